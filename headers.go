@@ -1,0 +1,40 @@
+package outbox
+
+import (
+	"slices"
+	"strings"
+)
+
+// Names of the headers that the forwarder sets on a message.
+const (
+	// HeaderID is the event's id, which is also the Watermill message UUID.
+	HeaderID = "id"
+	// HeaderEventType is [Event.Type].
+	HeaderEventType = "event_type"
+	// HeaderAggregateType is [Event.AggregateType], which may be empty.
+	HeaderAggregateType = "aggregate_type"
+	// HeaderAggregateID is [Event.AggregateID].
+	HeaderAggregateID = "aggregate_id"
+	// HeaderOccurredAt is the database's time at enqueue, in RFC 3339 and UTC.
+	HeaderOccurredAt = "occurred_at"
+	// HeaderSequence is a decimal number that rises, with gaps, within a key.
+	HeaderSequence = "sequence"
+	// HeaderSchemaVersion is [Event.SchemaVersion] in decimal.
+	HeaderSchemaVersion = "schema_version"
+	// HeaderContentType is the payload's media type.
+	HeaderContentType = "content-type"
+	// HeaderTraceParent is the W3C trace context, if the event has one.
+	HeaderTraceParent = "traceparent"
+	// HeaderTraceState is the W3C trace state, if the event has one.
+	HeaderTraceState = "tracestate"
+)
+
+// The table's insert check repeats this list, for writers that use plain SQL.
+var reservedHeaders = []string{
+	HeaderID, HeaderEventType, HeaderAggregateType, HeaderAggregateID, HeaderOccurredAt, HeaderSequence,
+	HeaderSchemaVersion, HeaderContentType, HeaderTraceParent, HeaderTraceState, "_watermill_message_uuid",
+}
+
+func isReservedHeader(name string) bool {
+	return slices.Contains(reservedHeaders, strings.ToLower(name))
+}

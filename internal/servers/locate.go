@@ -1,0 +1,46 @@
+package servers
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+)
+
+// cacheDir is where scripts/install-servers.sh puts what it fetches. Root's is
+// outside its home, which the account that PostgreSQL runs under cannot enter.
+func cacheDir() (string, error) {
+	if dir := os.Getenv("OUTBOX_SERVERS_DIR"); dir != "" {
+		return dir, nil
+	}
+	if os.Geteuid() == 0 {
+		return "/var/cache/outbox", nil
+	}
+	home, err := os.UserHomeDir()
+	return filepath.Join(home, ".cache", "outbox"), err
+}
+
+// locate finds a program by trying each pattern: an absolute glob, a glob under
+// the cache directory, or a bare name to look up in PATH.
+func locate(patterns ...string) (string, error) {
+	cache, err := cacheDir()
+	if err != nil {
+		return "", err
+	}
+	for _, pattern := range patterns {
+		if filepath.Base(pattern) == pattern {
+			if path, err := exec.LookPath(pattern); err == nil {
+				return path, nil
+			}
+			continue
+		}
+		if !filepath.IsAbs(pattern) {
+			pattern = filepath.Join(cache, pattern)
+		}
+		if matches, err := filepath.Glob(pattern); err == nil && len(matches) > 0 {
+			return slices.Max(matches), nil
+		}
+	}
+	return "", fmt.Errorf("%s is not installed; run `make servers`", filepath.Base(patterns[0]))
+}

@@ -1,0 +1,82 @@
+package servers
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"syscall"
+
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// Postgres is a private PostgreSQL server with the default durability settings.
+type Postgres struct {
+	*Process
+	port int
+}
+
+// StartPostgres starts the PostgreSQL in $OUTBOX_POSTGRES_BIN, else the machine's
+// own, else one that it fetches once. Settings are written as "name=value".
+func StartPostgres(ctx context.Context, settings ...string) (*Postgres, error) {
+	bin, err := postgresBin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	p, err := newProcess("postgres", unprivileged())
+	if err != nil {
+		return nil, err
+	}
+	server := &Postgres{Process: p}
+	// SIGKILL would orphan the backends. SIGQUIT ends them all and forces crash recovery.
+	p.halt = syscall.SIGQUIT
+	p.ready = func(ctx context.Context) error { return pingPostgres(ctx, server.URL("postgres")) }
+	return server, p.launch(ctx, func() error {
+		if err := reservePorts(ctx, &server.port); err != nil {
+			return err
+		}
+		p.args = []string{filepath.Join(bin, "postgres"), "-D", server.DataDir(), "-h", loopback, "-p", strconv.Itoa(server.port), "-k", ""}
+		for _, setting := range append([]string{"max_connections=300", "max_prepared_transactions=8"}, settings...) {
+			p.args = append(p.args, "-c", setting)
+		}
+		if err := p.write("password", Password); err != nil {
+			return err
+		}
+		return p.run(ctx, filepath.Join(bin, "initdb"), "-D", server.DataDir(), "-U", "postgres", "--pwfile", p.path("password"),
+			"--auth=scram-sha-256", "--encoding=UTF8", "--no-locale", "--no-sync")
+	})
+}
+
+// URL is the superuser's connection string for a database.
+func (s *Postgres) URL(database string) string { return postgresURL(s.port, database) }
+
+// DataDir is the cluster's data directory.
+func (s *Postgres) DataDir() string { return s.path("data") }
+
+// Shutdown stops the server cleanly.
+func (s *Postgres) Shutdown() { s.end(syscall.SIGINT) }
+
+func postgresURL(port int, database string) string {
+	return fmt.Sprintf("postgres://postgres:%s@%s/%s?sslmode=disable", Password, address(port), database)
+}
+
+func pingPostgres(ctx context.Context, url string) error {
+	conn, err := pgconn.Connect(ctx, url)
+	if err != nil {
+		return err
+	}
+	return conn.Close(ctx)
+}
+
+func postgresBin(ctx context.Context) (string, error) {
+	if dir := os.Getenv("OUTBOX_POSTGRES_BIN"); dir != "" {
+		return dir, nil
+	}
+	server, err := locate("postgresql/bin/postgres", "postgres", "/usr/lib/postgresql/1[4-9]/bin/postgres", "/usr/pgsql-1[4-9]/bin/postgres")
+	if err != nil {
+		return fetchPostgres(ctx)
+	}
+	server, err = filepath.EvalSymlinks(server)
+	return filepath.Dir(server), err
+}

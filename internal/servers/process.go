@@ -1,0 +1,188 @@
+// Package servers runs private PostgreSQL, PgBouncer, Redis, RabbitMQ and Apache
+// Kafka servers on loopback, for tests, benchmarks and examples. It can kill,
+// freeze and restart them. It needs Linux or macOS.
+package servers
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+)
+
+const startTimeout = 2 * time.Minute
+
+// Process is one server process with a directory of its own. Its methods must
+// not be called concurrently.
+type Process struct {
+	// Dir holds the server's configuration, data and log.
+	Dir string
+
+	name    string
+	args    []string
+	env     []string
+	account *syscall.Credential
+	// ready returns nil once the server serves clients.
+	ready func(context.Context) error
+	// halt ends the server at once, along with its children.
+	halt syscall.Signal
+	// orphaned replaces halt when this program dies: it reaches one process, not the group.
+	orphaned syscall.Signal
+
+	cmd    *exec.Cmd
+	exited chan struct{}
+}
+
+func newProcess(name string, account *syscall.Credential) (*Process, error) {
+	dir, err := os.MkdirTemp("", "outbox-"+name+"-")
+	if err != nil {
+		return nil, err
+	}
+	if account != nil {
+		if err := os.Chown(dir, int(account.Uid), int(account.Gid)); err != nil {
+			return nil, errors.Join(err, os.Remove(dir))
+		}
+	}
+	return &Process{Dir: dir, name: name, account: account, halt: syscall.SIGKILL}, nil
+}
+
+// unprivileged returns the account for servers that refuse to run as root, or
+// nil if the current one will do.
+func unprivileged() *syscall.Credential {
+	if os.Geteuid() != 0 {
+		return nil
+	}
+	const nobody = 65534
+	return &syscall.Credential{Uid: nobody, Gid: nobody}
+}
+
+// Start starts the server on its old port and data, and waits until it is ready.
+// It does nothing if the server is running.
+func (p *Process) Start(ctx context.Context) error {
+	if p.running() {
+		return nil
+	}
+	log, err := os.OpenFile(p.path("server.log"), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	cmd := p.command(context.WithoutCancel(ctx), p.args...)
+	cmd.Stdout, cmd.Stderr = log, log
+	if err := cmd.Start(); err != nil {
+		return fmt.Errorf("start %s: %w", p.name, err)
+	}
+	exited := make(chan struct{})
+	p.cmd, p.exited = cmd, exited
+	go func() {
+		_ = cmd.Wait() // Servers are meant to be killed; an early exit is reported below.
+		close(exited)
+	}()
+
+	_, err = backoff.Retry(ctx, func() (struct{}, error) {
+		if !p.running() {
+			return struct{}{}, backoff.Permanent(errors.New("it exited"))
+		}
+		attempt, cancel := context.WithTimeout(ctx, 5*time.Second)
+		defer cancel()
+		return struct{}{}, p.ready(attempt)
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(50*time.Millisecond)), backoff.WithMaxElapsedTime(startTimeout))
+	if err != nil {
+		p.Kill()
+		return fmt.Errorf("%s did not become ready: %w; its log ends:\n%s", p.name, err, p.logTail())
+	}
+	return nil
+}
+
+// Kill ends the server as a crash would, and keeps its data.
+func (p *Process) Kill() {
+	p.Resume()
+	p.end(p.halt)
+}
+
+// Freeze suspends the server: connections stay open and get no answer.
+func (p *Process) Freeze() { p.signal(syscall.SIGSTOP) }
+
+// Resume undoes Freeze.
+func (p *Process) Resume() { p.signal(syscall.SIGCONT) }
+
+// Close kills the server and removes its directory.
+func (p *Process) Close() error {
+	p.Kill()
+	return os.RemoveAll(p.Dir)
+}
+
+func (p *Process) end(signal syscall.Signal) {
+	if p.running() {
+		p.signal(signal)
+		<-p.exited
+	}
+}
+
+func (p *Process) signal(signal syscall.Signal) {
+	if p.running() {
+		_ = syscall.Kill(-p.cmd.Process.Pid, signal) // It fails only if the group has just exited.
+	}
+}
+
+func (p *Process) running() bool {
+	select {
+	case <-p.exited:
+		return false
+	default:
+		return p.cmd != nil
+	}
+}
+
+// launch runs the one-time set-up and starts the server. It cleans up on failure.
+func (p *Process) launch(ctx context.Context, setUp func() error) error {
+	err := setUp()
+	if err == nil {
+		err = p.Start(ctx)
+	}
+	if err != nil {
+		return errors.Join(err, p.Close())
+	}
+	return nil
+}
+
+func (p *Process) command(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, args[0], args[1:]...) //nolint:gosec // Running local servers is this package's job.
+	cmd.Dir = p.Dir
+	cmd.Env = append(os.Environ(), p.env...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Credential: p.account}
+	endWithParent(cmd.SysProcAttr, cmp.Or(p.orphaned, p.halt))
+	return cmd
+}
+
+// run runs one of the server's tools to its end.
+func (p *Process) run(ctx context.Context, args ...string) error {
+	if output, err := p.command(ctx, args...).CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w\n%s", filepath.Base(args[0]), err, output)
+	}
+	return nil
+}
+
+func (p *Process) path(name string) string { return filepath.Join(p.Dir, name) }
+
+func (p *Process) write(name, content string) error {
+	if err := os.WriteFile(p.path(name), []byte(content), 0o600); err != nil || p.account == nil {
+		return err
+	}
+	return os.Chown(p.path(name), int(p.account.Uid), int(p.account.Gid))
+}
+
+func (p *Process) logTail() string {
+	log, err := os.ReadFile(p.path("server.log"))
+	if err != nil {
+		return err.Error()
+	}
+	return string(log[max(0, len(log)-4000):])
+}

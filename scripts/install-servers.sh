@@ -1,0 +1,65 @@
+#!/usr/bin/env bash
+# Installs whichever test servers are missing. internal/servers looks in the same places.
+set -euo pipefail
+here=$(cd "$(dirname "$0")" && pwd)
+
+if [ -n "${OUTBOX_SERVERS_DIR:-}" ]; then
+  cache=$OUTBOX_SERVERS_DIR
+elif [ "$(id -u)" = 0 ]; then
+  cache=/var/cache/outbox
+else
+  cache=$HOME/.cache/outbox
+fi
+umask 022 # As root, PostgreSQL runs under another account.
+mkdir -p "$cache"
+PATH=$cache/openjdk/bin:$cache/maven/bin:$PATH
+
+# found PATTERN... succeeds if any is a program in PATH or matches a file.
+found() {
+  for pattern; do
+    if command -v "$pattern" >/dev/null || compgen -G "$pattern" >/dev/null; then return 0; fi
+  done
+  return 1
+}
+
+from_debian() {
+  if ! found apt-get; then
+    echo "$1 is missing and there is no apt-get: install it with your package manager" >&2
+    exit 1
+  fi
+  local as_root=(env DEBIAN_FRONTEND=noninteractive)
+  [ "$(id -u)" = 0 ] || as_root=(sudo "${as_root[@]}")
+  echo "installing $1 with apt-get"
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" apt-get install -y -qq --no-install-recommends "$1" >/dev/null
+}
+
+# fetch CONDA_PACKAGE DEBIAN_PACKAGE
+fetch() {
+  if found micromamba; then
+    echo "installing $1 from conda-forge"
+    micromamba create -y -q -p "$cache/$1" --override-channels -c conda-forge "$1"
+  else
+    from_debian "$2"
+  fi
+}
+
+found "$cache/postgresql/bin/postgres" postgres '/usr/lib/postgresql/1[4-9]/bin/postgres' '/usr/pgsql-1[4-9]/bin/postgres' ||
+  fetch postgresql postgresql
+found "$cache/redis-server/bin/redis-server" redis-server || fetch redis-server redis-server
+found "$cache/rabbitmq-server/lib/rabbitmq/sbin/rabbitmq-server" /usr/lib/rabbitmq/bin/rabbitmq-server ||
+  fetch rabbitmq-server rabbitmq-server
+found pgbouncer /usr/sbin/pgbouncer || from_debian pgbouncer # conda-forge has none.
+
+java -version 2>&1 | grep -E 'version "(1[7-9]|[2-9][0-9])' >/dev/null || fetch openjdk default-jre-headless
+
+# jars NAME fetches the dependencies of NAME-pom.xml into the cache.
+jars() {
+  [ -d "$cache/$1/libs" ] && return
+  found mvn || fetch maven maven
+  echo "fetching the $1 jars with Maven"
+  mvn -q -B -f "$here/$1-pom.xml" org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies \
+    -DoutputDirectory="$cache/$1/partial" -DmarkersDirectory="$cache/$1/markers"
+  mv "$cache/$1/partial" "$cache/$1/libs"
+}
+jars kafka
