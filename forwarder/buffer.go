@@ -1,0 +1,124 @@
+package forwarder
+
+import (
+	"slices"
+	"time"
+
+	"github.com/outbox/outbox/internal/source"
+)
+
+// buffer holds events from when they are read until they are recorded or dropped.
+type buffer struct {
+	events map[int64]*event
+	bytes  int
+	// keys holds those with events that the broker has not acknowledged.
+	keys map[source.Key]*key
+	// acknowledged events wait here for the recorder.
+	acknowledged []*event
+}
+
+type event struct {
+	source.Record
+	key *key
+}
+
+// key is the unacknowledged events of one key, oldest first.
+type key struct {
+	id    source.Key
+	shard int
+	queue []*event
+	bytes int
+	// inFlight is how many at the head of the queue are with a sender.
+	inFlight int
+
+	// strikes counts the failures of the oldest event that nobody has been blamed for.
+	strikes int
+	// acksAtStrike is the schedule's count of acknowledgements at the last of those.
+	acksAtStrike int
+	// company, if not zero, is the largest batch that the key may go in.
+	company int
+	// restUntil is when a resting key may be sent again.
+	restUntil time.Time
+}
+
+func (s *schedule) add(record source.Record) {
+	k := s.keys[record.Key]
+	if k == nil {
+		k = &key{id: record.Key, shard: record.Shard}
+		s.keys[k.id] = k
+		s.ready = append(s.ready, k)
+	}
+	e := &event{Record: record, key: k}
+	k.queue = append(k.queue, e)
+	k.bytes += e.Size
+	s.events[e.Sequence] = e
+	s.bytes += e.Size
+}
+
+// truncate drops all but a key's oldest events. The caller sees to it that they are read again.
+func (s *schedule) truncate(k *key, keep int) {
+	for _, e := range k.queue[keep:] {
+		k.bytes -= e.Size
+		s.forget(e)
+	}
+	k.queue = slices.Delete(k.queue, keep, len(k.queue))
+	if keep == 0 {
+		delete(s.keys, k.id)
+	}
+}
+
+// acknowledge passes a key's oldest events to the recorder.
+func (s *schedule) acknowledge(k *key, count int) {
+	for _, e := range k.queue[:count] {
+		k.bytes -= e.Size
+		s.acknowledged = append(s.acknowledged, e)
+	}
+	clear(k.queue[:count])
+	if k.queue = k.queue[count:]; len(k.queue) == 0 {
+		delete(s.keys, k.id)
+	}
+}
+
+func (s *schedule) forget(e *event) {
+	delete(s.events, e.Sequence)
+	s.bytes -= e.Size
+}
+
+// unrecorded returns acknowledged events. They stay in the buffer, and so out of
+// every read, until recorded is called.
+func (s *schedule) unrecorded() []source.Ref {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	refs := make([]source.Ref, len(s.acknowledged))
+	for i, e := range s.acknowledged {
+		refs[i] = e.Ref
+	}
+	return refs
+}
+
+func (s *schedule) recorded(count int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, e := range s.acknowledged[:count] {
+		s.forget(e)
+	}
+	s.acknowledged = slices.Delete(s.acknowledged, 0, count)
+}
+
+// readBytes is the most that one read or one batch carries.
+func (s *schedule) readBytes() int { return min(s.config.MaxBufferBytes/4, 4<<20) }
+
+func (s *schedule) hasRoom() bool {
+	return len(s.events)+s.sizes.batch <= s.sizes.buffer && s.bytes+s.readBytes() <= s.config.MaxBufferBytes
+}
+
+// limits returns the bounds of a read that starts after floor.
+func (s *schedule) limits(floor int64) source.Limits {
+	limits := source.Limits{Events: s.sizes.batch, Bytes: s.readBytes()}
+	for sequence := range s.events {
+		if sequence > floor {
+			limits.Skip = append(limits.Skip, sequence)
+		}
+	}
+	return limits
+}

@@ -1,0 +1,155 @@
+// Package forwarder publishes a store's events through a transport, at least once
+// and in order per key.
+//
+// Run one in every replica of a service, or run `outbox relay`. The running
+// forwarders, called relays, share the keys evenly and take over from one another.
+package forwarder
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/transports"
+)
+
+const (
+	// storeTimeout is the deadline of each call to the database.
+	storeTimeout = 15 * time.Second
+	// stopGrace is the time to record acknowledgements, once the last batch is back.
+	stopGrace = 5 * time.Second
+)
+
+// Store is where events come from: a *store.Store.
+type Store interface {
+	Source() source.Source
+}
+
+// Forwarder moves events from one store to one transport.
+type Forwarder struct {
+	source    source.Source
+	transport transports.Transport
+	config    Config
+	log       *journal
+}
+
+// New returns a forwarder. It touches neither the database nor the broker.
+func New(store Store, transport transports.Transport, config Config) (*Forwarder, error) {
+	if store == nil || transport == nil {
+		return nil, errors.New("outbox: a forwarder needs a store and a transport")
+	}
+	config, err := config.resolve()
+	if err != nil {
+		return nil, err
+	}
+	return &Forwarder{source: store.Source(), transport: transport, config: config, log: newJournal(config.Logger)}, nil
+}
+
+// Run forwards events until ctx ends, riding out database and broker outages. Then
+// it waits for the batches in flight, records what was acknowledged, hands its
+// shards over and returns nil. That takes milliseconds, and at worst PublishTimeout
+// plus five seconds. Close the pool and the transport after it returns.
+//
+// It returns an error only for what waiting cannot mend, such as a schema that is
+// missing or too new. Each call is a relay of its own.
+func (f *Forwarder) Run(ctx context.Context) error {
+	var background sync.WaitGroup
+	defer background.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+
+	// Calls run under grace, which outlasts ctx: cutting one short would leave its outcome unknown.
+	grace, endGrace := context.WithCancel(context.WithoutCancel(ctx))
+	defer endGrace()
+	background.Go(func() {
+		<-ctx.Done()
+		sleep(grace, f.config.PublishTimeout+stopGrace)
+		endGrace()
+	})
+	notified := newSignal()
+	if !f.config.DisableListen {
+		background.Go(func() { f.listen(ctx, notified) })
+	}
+
+	for failures := 0; sleep(ctx, outageDelay(failures)); failures++ {
+		session, err := withTimeout(grace, func(ctx context.Context) (source.Session, error) {
+			return f.source.Join(ctx, f.config.Name, f.config.LeaseDuration)
+		})
+		if isFatal(err) {
+			return err
+		}
+		if err != nil {
+			f.log.database.failed(err)
+			continue
+		}
+		began := time.Now()
+		if err := newTerm(f, session, notified).run(ctx, grace); err != nil {
+			f.log.restarting(err)
+		}
+		f.leave(ctx, grace, session)
+		if time.Since(began) > maxOutageDelay {
+			failures = 0
+		}
+	}
+	return nil
+}
+
+func isFatal(err error) bool {
+	return errors.Is(err, outbox.ErrSchemaMissing) || errors.Is(err, outbox.ErrSchemaTooNew) ||
+		errors.Is(err, outbox.ErrSchemaConflict) || errors.Is(err, errors.ErrUnsupported)
+}
+
+// leave persists unless the relay is stopping, in which case the leases can expire.
+func (f *Forwarder) leave(ctx, grace context.Context, session source.Session) {
+	for failures := 1; ; failures++ {
+		err := call(grace, session.Leave)
+		if err == nil {
+			return
+		}
+		f.log.database.failed(err)
+		if !sleep(ctx, outageDelay(failures)) {
+			return
+		}
+	}
+}
+
+func (f *Forwarder) listen(ctx context.Context, notified signal) {
+	// A pooler is not likely to go away, but a slow server can be mistaken for one.
+	const retryUnsupported = 10 * time.Minute
+	for failures := 1; ; failures++ {
+		err := f.source.Listen(ctx, func() {
+			failures = 1
+			f.log.listener.recovered()
+			notified.raise()
+		})
+		if ctx.Err() != nil {
+			return
+		}
+		notified.raise()
+		pause := outageDelay(failures)
+		if errors.Is(err, source.ErrCannotListen) {
+			f.log.pollingOnly(err, f.config.PollInterval)
+			pause = retryUnsupported
+		} else {
+			f.log.listener.failed(err)
+		}
+		if !sleep(ctx, pause) {
+			return
+		}
+	}
+}
+
+func withTimeout[T any](ctx context.Context, storeCall func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	return storeCall(ctx)
+}
+
+func call(ctx context.Context, storeCall func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	return storeCall(ctx)
+}

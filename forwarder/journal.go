@@ -1,0 +1,99 @@
+package forwarder
+
+import (
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/outbox/outbox/internal/source"
+)
+
+// journal is the forwarder's log. However fast things fail, each kind of line is rare.
+type journal struct {
+	logger                     *slog.Logger
+	database, broker, listener *trouble
+
+	restarts, pauses, resumes, retries, deadLetters rate.Sometimes
+	polling                                         sync.Once
+}
+
+func newJournal(logger *slog.Logger) *journal {
+	j := &journal{
+		logger:   logger,
+		database: newTrouble(logger, "outbox: a database call failed; retrying", "outbox: the database is back"),
+		broker:   newTrouble(logger, "outbox: publishing failed; retrying", "outbox: the broker is back"),
+		listener: newTrouble(logger, "outbox: not listening for notifications; polling meanwhile", "outbox: listening again"),
+	}
+	for _, kind := range []*rate.Sometimes{&j.restarts, &j.pauses, &j.resumes, &j.retries, &j.deadLetters} {
+		kind.First, kind.Interval = 10, 10*time.Second
+	}
+	return j
+}
+
+func (j *journal) restarting(cause error) {
+	j.restarts.Do(func() { j.logger.Warn("outbox: starting afresh from the table", "cause", cause) })
+}
+
+func (j *journal) pollingOnly(cause error, interval time.Duration) {
+	j.polling.Do(func() { j.logger.Info("outbox: polling only", "cause", cause, "interval", interval) })
+}
+
+func (j *journal) owns(shards source.Shards) {
+	j.logger.Info("outbox: relaying", "shards", shards.Len(), "of", source.ShardCount)
+}
+
+func (j *journal) paused(topic, reason string) {
+	j.pauses.Do(func() { j.logger.Warn("outbox: topic paused", "topic", topic, "cause", reason) })
+}
+
+func (j *journal) resumed(topic string) {
+	j.resumes.Do(func() { j.logger.Info("outbox: topic resumed", "topic", topic) })
+}
+
+func (j *journal) held(hold source.Hold) {
+	failure := hold.Failure
+	switch {
+	case failure == nil:
+	case failure.Dead:
+		j.deadLetters.Do(func() {
+			j.logger.Error("outbox: dead letter", "id", failure.Event.ID, "topic", hold.Key.Topic, "cause", failure.Reason)
+		})
+	default:
+		j.retries.Do(func() {
+			j.logger.Warn("outbox: event failed; its key waits", "id", failure.Event.ID, "topic", hold.Key.Topic,
+				"retry_in", failure.RetryIn.Round(time.Millisecond), "cause", failure.Reason)
+		})
+	}
+}
+
+func (j *journal) unrecorded(events int) {
+	j.logger.Warn("outbox: stopped before recording published events; they will be sent again", "events", events)
+}
+
+// trouble logs that something is failing, at most twice a minute, and that it has recovered.
+type trouble struct {
+	logger           *slog.Logger
+	failure, success string
+	often            rate.Sometimes
+	reported         atomic.Bool
+}
+
+func newTrouble(logger *slog.Logger, failure, success string) *trouble {
+	return &trouble{logger: logger, failure: failure, success: success, often: rate.Sometimes{Interval: 30 * time.Second}}
+}
+
+func (t *trouble) failed(cause error) {
+	t.often.Do(func() {
+		t.reported.Store(true)
+		t.logger.Warn(t.failure, "cause", cause)
+	})
+}
+
+func (t *trouble) recovered() {
+	if t.reported.Swap(false) {
+		t.logger.Info(t.success)
+	}
+}

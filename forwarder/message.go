@@ -1,0 +1,44 @@
+package forwarder
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"strconv"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/transports"
+)
+
+var errMalformedHeaders = fmt.Errorf("%w: its headers column is not a JSON object of strings", transports.ErrRejected)
+
+// newMessage gives an event its form on the wire.
+func newMessage(record *source.Record, topicPrefix string) (transports.Message, error) {
+	var own map[string]string
+	// The table refuses such rows, unless its triggers were off.
+	if record.Headers != nil && json.Unmarshal(record.Headers, &own) != nil {
+		return transports.Message{}, errMalformedHeaders
+	}
+	msg := message.NewMessage(record.ID.String(), record.Payload)
+	headers := msg.Metadata
+	maps.Copy(headers, own)
+	headers[outbox.HeaderID] = msg.UUID
+	headers[outbox.HeaderEventType] = record.Type
+	headers[outbox.HeaderAggregateType] = record.AggregateType
+	headers[outbox.HeaderAggregateID] = record.AggregateID
+	headers[outbox.HeaderOccurredAt] = record.CreatedAt.UTC().Format(time.RFC3339Nano)
+	headers[outbox.HeaderSequence] = strconv.FormatInt(record.Sequence, 10)
+	headers[outbox.HeaderSchemaVersion] = strconv.Itoa(record.SchemaVersion)
+	headers[outbox.HeaderContentType] = record.ContentType
+	if record.TraceParent != "" {
+		headers[outbox.HeaderTraceParent] = record.TraceParent
+	}
+	if record.TraceState != "" {
+		headers[outbox.HeaderTraceState] = record.TraceState
+	}
+	return transports.Message{Topic: topicPrefix + record.Topic, Key: record.AggregateID, Message: msg}, nil
+}

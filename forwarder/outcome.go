@@ -1,0 +1,207 @@
+package forwarder
+
+import (
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/transports"
+)
+
+const (
+	// maxStrikes is how often an event fails without blame before its key makes way for others.
+	maxStrikes = 3
+	// partitionRetry is about how long a key waits for its partition to get a leader.
+	partitionRetry = time.Second
+)
+
+type outcomeKind int
+
+const (
+	acknowledged outcomeKind = iota
+	notSent
+	unavailable
+	partitionUnavailable
+	topicRefused
+	rejected
+	unclassified
+)
+
+func classify(outcome error) outcomeKind {
+	switch {
+	case outcome == nil:
+		return acknowledged
+	case errors.Is(outcome, transports.ErrUnavailable):
+		return unavailable
+	case errors.Is(outcome, transports.ErrPartitionUnavailable):
+		return partitionUnavailable
+	case errors.Is(outcome, transports.ErrTopicRefused):
+		return topicRefused
+	case errors.Is(outcome, transports.ErrRejected):
+		return rejected
+	case errors.Is(outcome, transports.ErrNotSent):
+		return notSent
+	}
+	return unclassified
+}
+
+// health is what the broker said of itself just after a batch.
+type health int
+
+const (
+	healthUnknown health = iota
+	brokerUp
+	brokerDown
+)
+
+// setback is the first event of a key that a batch did not get through.
+type setback struct {
+	key   *key
+	cause error
+}
+
+// report takes in the outcomes of a batch.
+func (s *schedule) report(b *batch, outcomes []error, broker health, now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if b.ofSuspects {
+		s.investigating = false
+	}
+	acksBefore := s.acks
+	setbacks := s.takeAcknowledgements(b, outcomes)
+	s.adjustPace(setbacks, s.acks > acksBefore, broker, now)
+
+	refused := map[string]string{}
+	for _, failed := range setbacks {
+		k := failed.key
+		switch classify(failed.cause) {
+		case acknowledged, notSent:
+		case topicRefused:
+			refused[k.id.Topic] = reasonOf(failed.cause)
+		case rejected:
+			s.hold(k, source.Failure{Reason: reasonOf(failed.cause), SpendsAttempt: true, Dead: true})
+		case partitionUnavailable:
+			s.hold(k, source.Failure{Reason: reasonOf(failed.cause), RetryIn: backoffDelay(1, partitionRetry, maxOutageDelay)})
+		case unavailable:
+			s.afterUnknown(failed, b, broker, now)
+		case unclassified:
+			s.afterUnclassified(failed, b, broker, now)
+		}
+	}
+	if len(refused) > 0 {
+		s.pause(refused, now)
+	}
+	if s.surplus != 0 {
+		s.dropSurplus()
+	}
+}
+
+// takeAcknowledgements believes only the acknowledgements before a key's first failure.
+func (s *schedule) takeAcknowledgements(b *batch, outcomes []error) (setbacks []setback) {
+	for at := 0; at < len(b.events); {
+		k := b.events[at].key
+		own := outcomes[at : at+k.inFlight]
+		at, k.inFlight = at+k.inFlight, 0
+		stored := 0
+		for stored < len(own) && own[stored] == nil {
+			stored++
+		}
+		if stored > 0 {
+			s.acknowledge(k, stored)
+			s.acks += stored
+			k.strikes, k.company = 0, 0
+			s.resume(k.id.Topic)
+		}
+		if stored < len(own) {
+			setbacks = append(setbacks, setback{k, own[stored]})
+		}
+		if len(k.queue) > 0 && (stored == len(own) || classify(own[stored]) == notSent) {
+			s.enqueue(k)
+		}
+	}
+	return setbacks
+}
+
+// adjustPace backs all sending off while the broker seems to be down.
+func (s *schedule) adjustPace(setbacks []setback, anyStored bool, broker health, now time.Time) {
+	if anyStored {
+		s.outages = 0
+		s.log.broker.recovered()
+		return
+	}
+	var suspicious []error
+	var counts [unclassified + 1]int
+	for _, failed := range setbacks {
+		kind := classify(failed.cause)
+		if counts[kind]++; kind == unavailable || kind == unclassified {
+			suspicious = append(suspicious, failed.cause)
+		}
+	}
+	if len(suspicious) > 0 {
+		s.log.broker.failed(suspicious[0])
+	}
+	// Without word from the broker, one key failing alone is no sign of an outage.
+	seemsDown := broker == brokerDown || broker == healthUnknown && (counts[unavailable] > 0 || len(suspicious) > 1)
+	switch {
+	case now.Before(s.sendAt): // The other sender has just met the same outage.
+	case seemsDown:
+		s.outages++
+		s.sendAt = now.Add(outageDelay(s.outages))
+	case counts[partitionUnavailable]+counts[notSent] == len(setbacks):
+		s.sendAt = now.Add(outageDelay(1)) // Enough to keep from spinning through the backlog.
+	}
+}
+
+// afterUnknown never spends an attempt, but finds an event that looks like an outage and sets it aside.
+func (s *schedule) afterUnknown(failed setback, b *batch, broker health, now time.Time) {
+	k := failed.key
+	switch {
+	case broker != brokerUp:
+		k.strikes, k.company = 0, 0
+		s.enqueue(k)
+	case len(b.events) > 1:
+		k.company = len(b.events) / 2
+		s.enqueue(k)
+	case k.strikes+1 < maxStrikes:
+		k.company = 1
+		s.rest(k, now)
+	default:
+		s.hold(k, source.Failure{Reason: reasonOf(failed.cause), RetryIn: maxOutageDelay})
+	}
+}
+
+// afterUnclassified blames the event once it has failed twice with proof that the
+// broker was working in between. One failure may be the start of an outage.
+func (s *schedule) afterUnclassified(failed setback, b *batch, broker health, now time.Time) {
+	k := failed.key
+	switch {
+	case broker == brokerDown:
+		k.strikes = 0
+		s.enqueue(k)
+	case k.strikes > 0 && (broker == brokerUp || b.acksBefore > k.acksAtStrike):
+		attempts := k.queue[0].Attempts + 1
+		s.hold(k, source.Failure{
+			Reason: reasonOf(failed.cause), SpendsAttempt: true, Dead: attempts >= s.config.MaxAttempts,
+			RetryIn: backoffDelay(attempts, s.config.RetryBackoff, s.config.MaxRetryBackoff),
+		})
+	case k.strikes+1 >= maxStrikes && !s.hasRoom():
+		// No proof can come while failing events fill the buffer.
+		s.hold(k, source.Failure{Reason: reasonOf(failed.cause), RetryIn: maxOutageDelay})
+	default:
+		s.rest(k, now)
+	}
+}
+
+func (s *schedule) rest(k *key, now time.Time) {
+	k.strikes++
+	k.acksAtStrike, k.restUntil = s.acks, now.Add(outageDelay(k.strikes))
+	s.resting = append(s.resting, k)
+}
+
+// reasonOf makes an error fit to store, whatever bytes a broker put in it.
+func reasonOf(cause error) string {
+	const maxBytes, replacement = 1024, "\uFFFD"
+	text := cause.Error()
+	return strings.ReplaceAll(strings.ToValidUTF8(text[:min(len(text), maxBytes)], replacement), "\x00", replacement)
+}

@@ -1,0 +1,150 @@
+package forwarder
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/outbox/outbox/internal/source"
+)
+
+// errWriteUnknown ends a session, because a write that failed may yet happen, at a
+// time when it would be wrong.
+var errWriteUnknown = errors.New("a write to the relay's state failed")
+
+// reader makes all of a session's calls, one at a time. Order rests on that: no scan
+// is under way while a hold is written or released, or a shard is handed over.
+type reader struct {
+	*term
+	renewAt time.Time
+	owned   source.Shards
+}
+
+func (r *reader) run(ctx, grace context.Context) error {
+	for failures := 0; ctx.Err() == nil; {
+		select {
+		case <-r.notified:
+			r.schedule.hurry()
+		default:
+		}
+		idleUntil, err := r.step(grace)
+		switch {
+		case errors.Is(err, source.ErrLeaseLost), errors.Is(err, errWriteUnknown), isFatal(err):
+			return err
+		case err != nil:
+			r.log.database.failed(err)
+			failures++
+			sleep(ctx, outageDelay(failures))
+		case !idleUntil.IsZero():
+			select {
+			case <-r.notified:
+				r.schedule.hurry()
+			case <-r.readable:
+			case <-alarm(idleUntil):
+			case <-ctx.Done():
+			}
+		default:
+			failures = 0
+			r.log.database.recovered()
+		}
+	}
+	return nil
+}
+
+// step does the upkeep that is due and one read. If there was nothing to read, it
+// returns when to look again.
+func (r *reader) step(ctx context.Context) (idleUntil time.Time, err error) {
+	for _, upkeep := range []func(context.Context) error{r.renew, r.writeHolds, r.handOver, r.listDueKeys} {
+		if err := upkeep(ctx); err != nil {
+			return time.Time{}, err
+		}
+	}
+	next, retryAt := r.schedule.nextRead(time.Now())
+	if next == nil {
+		return earliest(retryAt, r.renewAt), nil
+	}
+	page, err := withTimeout(ctx, func(ctx context.Context) (source.Page, error) {
+		if next.keys != nil {
+			return r.session.ScanKeys(ctx, *next.keys)
+		}
+		return r.session.Scan(ctx, next.scan)
+	})
+	if err != nil {
+		return time.Time{}, err
+	}
+	r.schedule.admit(next, page, time.Now())
+	r.sendable.raise()
+	return time.Time{}, nil
+}
+
+func (r *reader) renew(ctx context.Context) error {
+	began := time.Now()
+	if began.Before(r.renewAt) {
+		return nil
+	}
+	share, err := withTimeout(ctx, r.session.Renew)
+	if err != nil {
+		return err
+	}
+	interval := min(r.config.LeaseDuration/10, time.Second)
+	if share.Owned.Len() < share.Fair {
+		interval /= 10 // Shards are about to be handed over, and wait until they are claimed.
+	}
+	r.renewAt = time.Now().Add(interval)
+	r.schedule.own(share, began.Add(r.config.LeaseDuration))
+	r.sendable.raise()
+	if share.Owned != r.owned {
+		r.owned = share.Owned
+		r.log.owns(r.owned)
+	}
+	return nil
+}
+
+func (r *reader) writeHolds(ctx context.Context) error {
+	holds, caughtUp := r.schedule.takeHolds()
+	if len(caughtUp) > 0 {
+		if err := write(ctx, func(ctx context.Context) error { return r.session.Release(ctx, caughtUp) }); err != nil {
+			return err
+		}
+	}
+	if len(holds) == 0 {
+		return nil
+	}
+	if err := write(ctx, func(ctx context.Context) error { return r.session.Hold(ctx, holds) }); err != nil {
+		return err
+	}
+	for _, hold := range holds {
+		r.log.held(hold)
+	}
+	return nil
+}
+
+func (r *reader) handOver(ctx context.Context) error {
+	shards := r.schedule.takeSurplus()
+	if shards == 0 {
+		return nil
+	}
+	return write(ctx, func(ctx context.Context) error { return r.session.HandOver(ctx, shards) })
+}
+
+func (r *reader) listDueKeys(ctx context.Context) error {
+	shards, pausedTopics, wanted := r.schedule.wantsDueKeys(time.Now())
+	if !wanted {
+		return nil
+	}
+	keys, err := withTimeout(ctx, func(ctx context.Context) ([]source.HeldKey, error) {
+		return r.session.DueKeys(ctx, shards, pausedTopics, maxDrainingKeys)
+	})
+	if err == nil {
+		r.schedule.drain(keys, time.Now())
+	}
+	return err
+}
+
+func write(ctx context.Context, storeCall func(context.Context) error) error {
+	if err := call(ctx, storeCall); err != nil {
+		return fmt.Errorf("%w: %w", errWriteUnknown, err)
+	}
+	return nil
+}

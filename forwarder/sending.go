@@ -1,0 +1,100 @@
+package forwarder
+
+import (
+	"slices"
+	"time"
+)
+
+// sending is the schedule's state for deciding what to send next. A key with events
+// is in one place at a time: ready, resting, suspect or in a batch. Keys that have
+// been emptied stay in the lists until they come up.
+type sending struct {
+	ready   []*key
+	resting []*key
+	// suspects were in a batch that failed while the broker was up. They go in ever
+	// smaller batches, one batch at a time, until the culprit fails alone.
+	suspects      []*key
+	investigating bool
+
+	// outages counts the batches in a row that the broker failed.
+	outages int
+	sendAt  time.Time
+	acks    int
+}
+
+// batch is events on their way to the broker. Those of one key are adjacent.
+type batch struct {
+	events     []*event
+	ofSuspects bool
+	// acksBefore is the schedule's count of acknowledgements when the batch left.
+	acksBefore int
+}
+
+// nextBatch returns a batch, or else when to ask again if nothing changes before then.
+func (s *schedule) nextBatch(now time.Time) (*batch, time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case !now.Before(s.leaseUntil):
+		return nil, time.Time{} // Another relay may own these keys by now.
+	case now.Before(s.sendAt):
+		return nil, s.sendAt
+	}
+	var retryAt time.Time
+	s.resting = slices.DeleteFunc(s.resting, func(k *key) bool {
+		if now.Before(k.restUntil) {
+			retryAt = earliest(retryAt, k.restUntil)
+			return len(k.queue) == 0
+		}
+		s.enqueue(k)
+		return true
+	})
+
+	b := &batch{acksBefore: s.acks}
+	if !s.investigating {
+		s.suspects = s.fill(b, s.suspects)
+		b.ofSuspects = len(b.events) > 0
+		s.investigating = b.ofSuspects
+	}
+	if !b.ofSuspects {
+		s.ready = s.fill(b, s.ready)
+	}
+	if len(b.events) == 0 {
+		return nil, retryAt
+	}
+	return b, time.Time{}
+}
+
+// fill moves keys from the front of a list into the batch, and returns the rest.
+func (s *schedule) fill(b *batch, keys []*key) []*key {
+	limit, bytes := s.sizes.batch, 0
+	for ; len(keys) > 0; keys[0], keys = nil, keys[1:] {
+		k := keys[0]
+		if len(k.queue) == 0 {
+			continue
+		}
+		if k.company > 0 {
+			limit = min(limit, k.company)
+		}
+		for _, e := range k.queue {
+			if len(b.events) >= limit || bytes >= s.readBytes() || k.inFlight > 0 && !s.keepsOrder {
+				break
+			}
+			b.events = append(b.events, e)
+			bytes += e.Size
+			k.inFlight++
+		}
+		if k.inFlight == 0 {
+			break
+		}
+	}
+	return keys
+}
+
+func (s *schedule) enqueue(k *key) {
+	if k.company > 0 {
+		s.suspects = append(s.suspects, k)
+	} else {
+		s.ready = append(s.ready, k)
+	}
+}

@@ -1,0 +1,170 @@
+package forwarder
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/transports"
+)
+
+// senders is the number of batches in flight. With two, one is encoded while the broker stores the other.
+const senders = 2
+
+// term is the work of one session: a reader, the senders and a recorder, around one
+// schedule. When a session ends, all that it knew goes with it.
+type term struct {
+	*Forwarder
+	session  source.Session
+	schedule *schedule
+	// notified is raised by the database, and the other signals by the term's own goroutines.
+	notified, readable, sendable, recordable signal
+}
+
+func newTerm(f *Forwarder, session source.Session, notified signal) *term {
+	return &term{
+		Forwarder: f, session: session, schedule: newSchedule(f.config, f.transport.Traits(), f.log),
+		notified: notified, readable: newSignal(), sendable: newSignal(), recordable: newSignal(),
+	}
+}
+
+// run returns nil when ctx ends, or else the reason why the session cannot go on.
+func (t *term) run(ctx, grace context.Context) error {
+	sending, stopSending := context.WithCancel(ctx)
+	sent := make(chan struct{})
+	var sendersDone, recorderDone sync.WaitGroup
+	for range senders {
+		sendersDone.Go(func() { t.send(sending, grace) })
+	}
+	recorderDone.Go(func() { t.record(grace, sent) })
+
+	r := reader{term: t}
+	err := r.run(ctx, grace)
+	stopSending()
+	sendersDone.Wait()
+	close(sent)
+	recorderDone.Wait()
+	if err == nil {
+		if err := r.writeHolds(grace); err != nil {
+			t.log.database.failed(err)
+		}
+	}
+	return err
+}
+
+func (t *term) send(ctx, grace context.Context) {
+	for ctx.Err() == nil {
+		b, retryAt := t.schedule.nextBatch(time.Now())
+		if b == nil {
+			select {
+			case <-t.sendable:
+			case <-alarm(retryAt):
+			case <-ctx.Done():
+			}
+			continue
+		}
+		t.sendable.raise() // There may be enough for the other sender too.
+		outcomes := t.publish(grace, b)
+		t.schedule.report(b, outcomes, t.brokerHealth(ctx, outcomes), time.Now())
+		t.recordable.raise()
+		t.readable.raise()
+	}
+}
+
+// publish returns an outcome for each event of the batch.
+func (t *term) publish(ctx context.Context, b *batch) []error {
+	outcomes := make([]error, len(b.events))
+	messages := make([]transports.Message, 0, len(b.events))
+	var malformed *key
+	for i, event := range b.events {
+		if event.key == malformed {
+			outcomes[i] = transports.ErrNotSent
+		} else if message, err := newMessage(&event.Record, t.config.TopicPrefix); err != nil {
+			outcomes[i], malformed = err, event.key
+		} else {
+			messages = append(messages, message)
+		}
+	}
+	if len(messages) == 0 {
+		return outcomes
+	}
+	ctx, cancel := context.WithTimeout(ctx, t.config.PublishTimeout)
+	defer cancel()
+	answers := t.transport.PublishBatch(ctx, messages)
+	var miscounted error
+	if len(answers) != len(messages) {
+		miscounted = fmt.Errorf("%w: the transport gave %d outcomes for %d messages", transports.ErrUnavailable, len(answers), len(messages))
+	}
+	for i := range outcomes {
+		switch {
+		case outcomes[i] != nil:
+		case miscounted != nil:
+			outcomes[i] = miscounted
+		default:
+			outcomes[i], answers = answers[0], answers[1:]
+		}
+	}
+	return outcomes
+}
+
+// brokerHealth asks the broker only if an outcome leaves open whose failure it was.
+func (t *term) brokerHealth(ctx context.Context, outcomes []error) health {
+	for _, outcome := range outcomes {
+		if kind := classify(outcome); kind != unavailable && kind != unclassified {
+			continue
+		}
+		ctx, cancel := context.WithTimeout(ctx, min(t.config.PublishTimeout, maxOutageDelay))
+		err := t.transport.Ping(ctx)
+		cancel()
+		switch {
+		case err == nil:
+			return brokerUp
+		case errors.Is(err, errors.ErrUnsupported):
+			return healthUnknown
+		default:
+			return brokerDown
+		}
+	}
+	return healthUnknown
+}
+
+// record moves acknowledged events to history, until the senders have finished and none is left.
+func (t *term) record(grace context.Context, sent <-chan struct{}) {
+	for failures, finishing := 0, false; ; {
+		events := t.schedule.unrecorded()
+		if len(events) == 0 {
+			if finishing {
+				return
+			}
+			select {
+			case <-t.recordable:
+			case <-sent:
+				finishing = true
+			}
+			continue
+		}
+		if err := call(grace, func(ctx context.Context) error { return t.source.Acknowledge(ctx, events) }); err != nil {
+			t.log.database.failed(err)
+			if failures++; isFatal(err) && isClosed(sent) || !sleep(grace, outageDelay(failures)) {
+				t.log.unrecorded(len(events))
+				return
+			}
+			continue
+		}
+		failures = 0
+		t.schedule.recorded(len(events))
+		t.readable.raise()
+	}
+}
+
+func isClosed(done <-chan struct{}) bool {
+	select {
+	case <-done:
+		return true
+	default:
+		return false
+	}
+}

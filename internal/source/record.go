@@ -1,0 +1,42 @@
+package source
+
+import (
+	"time"
+
+	"github.com/google/uuid"
+)
+
+// Key is the unit of order.
+type Key struct {
+	Topic       string
+	AggregateID string
+}
+
+// Ref names an event. The sequence alone would not: a database can hand one out
+// again after a crash.
+type Ref struct {
+	Sequence int64
+	ID       uuid.UUID
+}
+
+// Record is a pending event.
+type Record struct {
+	Ref
+	Key
+	Shard int
+	// Size is what the event counts against [Limits.Bytes].
+	Size int
+
+	AggregateType string
+	Type          string
+	ContentType   string
+	SchemaVersion int
+	Payload       []byte
+	// Headers is a JSON object of strings, or nil.
+	Headers     []byte
+	TraceParent string
+	TraceState  string
+	CreatedAt   time.Time
+	// Attempts counts the failures so far that the event was to blame for.
+	Attempts int
+}

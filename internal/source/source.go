@@ -1,0 +1,128 @@
+// Package source is the contract between the forwarder and a store. It is
+// internal so that it can change as stores are added.
+package source
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// ErrLeaseLost ends a session: its leases expired, or the database restarted or
+// was replaced, so nothing that it has read can be trusted.
+var ErrLeaseLost = errors.New("the relay's leases expired or the database restarted")
+
+// ErrCannotListen means that notifications do not reach this client.
+var ErrCannotListen = errors.New("notifications do not arrive, as behind a pooler in transaction mode")
+
+// Source holds the events that are owed to a broker. It is safe for concurrent use.
+type Source interface {
+	// Join checks the schema and starts a session that owns no shards yet.
+	Join(ctx context.Context, relayName string, lease time.Duration) (Session, error)
+	// Acknowledge records events as published. It needs no lease, since the broker
+	// has them whoever sent them, and it is safe to repeat.
+	Acknowledge(ctx context.Context, events []Ref) error
+	// Listen calls wake once it is listening, and then whenever events may have
+	// been committed, until it fails. Calls are hints and may be missed.
+	Listen(ctx context.Context, wake func()) error
+}
+
+// Session is one relay's turn at owning shards. Its methods are called one at a
+// time, and return [ErrLeaseLost] once it is over.
+//
+// After an error from HandOver, Hold or Release, the write may still happen at any
+// later time. The only safe step is Leave, whose success rules that out.
+type Session interface {
+	// Renew extends the session and claims free shards up to its fair share.
+	Renew(ctx context.Context) (Share, error)
+	// HandOver frees shards for other relays.
+	HandOver(ctx context.Context, shards Shards) error
+	// Leave ends the session and frees its shards. It is safe to repeat.
+	Leave(ctx context.Context) error
+
+	// Scan reads events of keys that have no hold, oldest first, in one snapshot.
+	Scan(ctx context.Context, scan Scan) (Page, error)
+	// ScanKeys reads events of the given keys, key after key and oldest first, in
+	// one snapshot.
+	ScanKeys(ctx context.Context, scan KeyScan) (Page, error)
+
+	// Hold hides keys from Scan until they are released.
+	Hold(ctx context.Context, holds []Hold) error
+	// DueKeys lists held keys that may be read again, longest overdue first.
+	DueKeys(ctx context.Context, shards Shards, exceptTopics []string, limit int) ([]HeldKey, error)
+	// Release removes the holds that have not changed since DueKeys listed them.
+	Release(ctx context.Context, keys []HeldKey) error
+}
+
+// Share is a session's part of the work.
+type Share struct {
+	Owned Shards
+	// Fair is how many shards it should own, given the live relays.
+	Fair int
+}
+
+// Limits bound one read.
+type Limits struct {
+	Events int
+	// Bytes may be exceeded by the last event, so that any event can be read.
+	Bytes int
+	// Skip lists the sequences that the caller already has.
+	Skip []int64
+}
+
+// Scan selects the events of some shards.
+type Scan struct {
+	Limits
+	Shards Shards
+	// Floor is the sequence to start after.
+	Floor int64
+	// Topics are the ones to select or, with Except, the ones to leave out.
+	Topics []string
+	Except bool
+}
+
+// KeyScan selects the events of some keys.
+type KeyScan struct {
+	Limits
+	Keys []HeldKey
+	// Floors holds the sequence to start after, for each of Keys.
+	Floors []int64
+	PerKey int
+}
+
+// Page is the result of a read.
+type Page struct {
+	Records []Record
+	// Floor is a sequence at or below which nothing new can appear. After a Scan,
+	// every selected event up to it has also been read or skipped.
+	Floor int64
+	// More is true if a limit may have cut the read short.
+	More bool
+}
+
+// Hold takes a key out of the ordinary scan.
+type Hold struct {
+	Key Key
+	// Failure is nil if the key only moves aside because it is busy.
+	Failure *Failure
+}
+
+// Failure is why a key's oldest event was not published.
+type Failure struct {
+	Event Ref
+	// Reason is valid UTF-8 without NUL.
+	Reason string
+	// SpendsAttempt is false if the event was not to blame.
+	SpendsAttempt bool
+	// Dead holds the key until an operator acts. Otherwise it is due after RetryIn.
+	Dead    bool
+	RetryIn time.Duration
+}
+
+// HeldKey is a key with a hold that has come due.
+type HeldKey struct {
+	Key
+	Shard int
+	// DueAt also serves as the hold's version.
+	DueAt time.Time
+}

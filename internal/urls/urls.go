@@ -1,0 +1,146 @@
+// Package urls parses connection URLs as people type them. Its errors never quote
+// a password.
+package urls
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+var schemePattern = regexp.MustCompile(`^([a-zA-Z][a-zA-Z0-9+._-]{0,31})://`)
+
+const encodeCure = "percent-encode the characters / ? # % and spaces in the user name and password (/ is %2F, ? is %3F, # is %23, % is %25)"
+
+// Clean removes what copying and pasting leaves around a URL: white space, a byte
+// order mark, and the quotes that an env file passes on literally.
+func Clean(raw string) string {
+	raw = strings.TrimFunc(raw, func(r rune) bool { return unicode.IsSpace(r) || r == '\ufeff' || r == '\u200b' })
+	if len(raw) >= 2 && raw[0] == raw[len(raw)-1] && (raw[0] == '"' || raw[0] == '\'') {
+		return strings.TrimSpace(raw[1 : len(raw)-1])
+	}
+	return raw
+}
+
+// Scheme returns the URL's scheme in lower case, or "" if it has none.
+func Scheme(raw string) string {
+	if match := schemePattern.FindStringSubmatch(Clean(raw)); match != nil {
+		return strings.ToLower(match[1])
+	}
+	return ""
+}
+
+// CheckScheme returns an error unless the URL has one of the schemes.
+func CheckScheme(raw string, schemes ...string) error {
+	wanted := strings.Join(schemes, "://, ") + "://"
+	switch scheme := Scheme(raw); {
+	case Clean(raw) == "":
+		return fmt.Errorf("the URL is empty; give one that starts with one of %s", wanted)
+	case scheme == "":
+		return fmt.Errorf("the URL has no scheme; start it with one of %s", wanted)
+	case !slices.Contains(schemes, scheme):
+		return fmt.Errorf("the URL's scheme %q is unknown; use one of %s", scheme, wanted)
+	}
+	return nil
+}
+
+// URL is a parsed connection URL. Its Host is the first of Hosts.
+type URL struct {
+	url.URL
+	// Hosts holds each comma-separated host, with its port if it has one.
+	Hosts  []string
+	Params url.Values
+}
+
+// Parse parses a URL that must have one of the schemes.
+func Parse(raw string, schemes ...string) (*URL, error) {
+	if err := CheckScheme(raw, schemes...); err != nil {
+		return nil, err
+	}
+	_, rest, _ := strings.Cut(Clean(raw), "://")
+	authority, tail := rest, ""
+	if end := strings.IndexAny(rest, "/?#"); end >= 0 {
+		authority, tail = rest[:end], rest[end:]
+	}
+	// An unencoded / ? or # cuts a password in two, and its halves would be quoted as host and path.
+	if strings.Contains(tail, "@") {
+		return nil, errors.New("the URL has an @ after its host; write that as %40, or " + encodeCure)
+	}
+	if strings.Contains(tail, "#") {
+		return nil, errors.New("the URL has a #; remove it or write it as %23")
+	}
+	hostsStart := strings.LastIndex(authority, "@") + 1
+	parsed, err := url.Parse(Scheme(raw) + "://" + authority[:hostsStart] + "host" + tail)
+	if err != nil {
+		return nil, errors.New("the URL is malformed; " + encodeCure)
+	}
+	u := &URL{URL: *parsed}
+	for host := range strings.SplitSeq(authority[hostsStart:], ",") {
+		host = strings.TrimSpace(host)
+		if err := checkHost(host); err != nil {
+			return nil, err
+		}
+		u.Hosts = append(u.Hosts, host)
+	}
+	u.Host = u.Hosts[0]
+	if u.Params, err = url.ParseQuery(u.RawQuery); err != nil {
+		return nil, errors.New("the URL's parameters are malformed; write them as ?name=value&name=value")
+	}
+	return u, nil
+}
+
+func checkHost(host string) error {
+	parsed, err := url.Parse("//" + host)
+	if err != nil || parsed.Hostname() == "" || strings.HasSuffix(host, ":") ||
+		strings.Count(host, ":") > 1 && !strings.HasPrefix(host, "[") {
+		return errors.New("the URL's host is missing or malformed; write scheme://user:password@host:port, with an IPv6 address in brackets")
+	}
+	if port, err := strconv.ParseUint(parsed.Port(), 10, 16); parsed.Port() != "" && (err != nil || port == 0) {
+		return errors.New("the URL's port is out of range; use 1 to 65535")
+	}
+	return nil
+}
+
+// Addresses returns the hosts, with the default port where none is given.
+func (u *URL) Addresses(defaultPort int) []string {
+	addresses := slices.Clone(u.Hosts)
+	for i, host := range addresses {
+		if parsed := (url.URL{Host: host}); parsed.Port() == "" {
+			addresses[i] = net.JoinHostPort(parsed.Hostname(), strconv.Itoa(defaultPort))
+		}
+	}
+	return addresses
+}
+
+// Allow refuses parameters that are repeated, or are neither the named ones nor those of [URL.TLS].
+func (u *URL) Allow(names ...string) error {
+	names = slices.Concat(names, tlsParams)
+	for _, name := range slices.Sorted(maps.Keys(u.Params)) {
+		if !slices.Contains(names, name) {
+			return fmt.Errorf("the URL parameter %q is unknown; the known ones are %s", name, strings.Join(names, ", "))
+		}
+		if len(u.Params[name]) > 1 {
+			return fmt.Errorf("the URL parameter %q is given more than once; keep one", name)
+		}
+	}
+	return nil
+}
+
+// Number returns a parameter that must be a whole number up to limit, or 0 if it is absent.
+func (u *URL) Number(name string, limit int) (int, error) {
+	if !u.Params.Has(name) {
+		return 0, nil
+	}
+	number, err := strconv.Atoi(u.Params.Get(name))
+	if err != nil || number < 0 || number > limit {
+		return 0, fmt.Errorf("the URL parameter %q must be a whole number from 0 to %d", name, limit)
+	}
+	return number, nil
+}

@@ -1,0 +1,77 @@
+package store
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox/outbox"
+)
+
+const (
+	// DefaultTablePrefix gives the names outbox_events, outbox_log and so on.
+	DefaultTablePrefix = "outbox_"
+	// DefaultMaxPayloadBytes leaves room for headers within Kafka's default
+	// message limit, which is the lowest of the three brokers'.
+	DefaultMaxPayloadBytes = 1_000_000
+)
+
+// Config holds a store's settings. The zero value is ready to use.
+type Config struct {
+	// Schema holds the tables, and is created if need be. Letter case matters. By
+	// default the connection's search_path decides, which usually means "public".
+	Schema string
+	// TablePrefix starts the name of every table and function: up to 32 lower-case
+	// letters, digits and underscores. The default is [DefaultTablePrefix].
+	TablePrefix string
+	// MaxPayloadBytes is the largest payload that enqueue accepts. The default is
+	// [DefaultMaxPayloadBytes] and the ceiling [outbox.MaxPayloadBytes]. Raise the
+	// broker's limit first, or large events become dead letters.
+	MaxPayloadBytes int
+	// LockKeys makes enqueue lock its aggregate ids until the transaction ends, so
+	// that concurrent writers of a key publish in commit order. It is not needed
+	// if they lock or write the aggregate's row first. The cost: ids share 1024
+	// locks, so unrelated writers sometimes wait, and transactions that enqueue
+	// in several calls can deadlock. One call per transaction cannot.
+	LockKeys bool
+}
+
+var tablePrefixPattern = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,31}$`)
+
+func (c Config) resolve() (Config, error) {
+	c.TablePrefix = cmp.Or(c.TablePrefix, DefaultTablePrefix)
+	c.MaxPayloadBytes = cmp.Or(c.MaxPayloadBytes, DefaultMaxPayloadBytes)
+	const maxIdentifierBytes = 63
+	switch {
+	case !tablePrefixPattern.MatchString(c.TablePrefix):
+		return c, fmt.Errorf("outbox: table prefix %q must be up to 32 lower-case letters, digits and underscores, and not start with a digit", c.TablePrefix)
+	case len(c.Schema) > maxIdentifierBytes || !utf8.ValidString(c.Schema) || strings.ContainsFunc(c.Schema, unicode.IsControl):
+		return c, fmt.Errorf("outbox: schema %q must be up to %d bytes of UTF-8 without control characters", c.Schema, maxIdentifierBytes)
+	case c.MaxPayloadBytes < 0 || c.MaxPayloadBytes > outbox.MaxPayloadBytes:
+		return c, fmt.Errorf("outbox: MaxPayloadBytes is %d; use 1 to %d", c.MaxPayloadBytes, outbox.MaxPayloadBytes)
+	}
+	return c, nil
+}
+
+// names fits SQL to a store's schema and prefix. This package writes its SQL for
+// the schema "public" and the prefix "outbox_", so that it runs as it stands.
+type names struct{ replacer *strings.Replacer }
+
+func newNames(config Config) names {
+	qualified := config.TablePrefix
+	if config.Schema != "" {
+		qualified = pgx.Identifier{config.Schema}.Sanitize() + "." + qualified
+	}
+	return names{strings.NewReplacer(
+		"outbox_version", "outbox_version", // A column, which marks the table as ours.
+		"public.outbox_", qualified,
+		"outbox_", config.TablePrefix,
+	)}
+}
+
+func (n names) apply(sql string) string { return n.replacer.Replace(sql) }

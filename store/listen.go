@@ -1,0 +1,102 @@
+package store
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/outbox/outbox/internal/source"
+)
+
+const (
+	listenTimeout = 10 * time.Second
+	// probeTimeout is how long a notification may take before LISTEN counts as not working.
+	probeTimeout = 3 * time.Second
+	// listenCheckInterval is how soon a connection that died silently is noticed.
+	listenCheckInterval = 30 * time.Second
+)
+
+func (r relaySource) Listen(ctx context.Context, wake func()) error {
+	conn, err := r.store.subscribe(ctx, wake)
+	if err != nil {
+		return err
+	}
+	defer conn.Close(ctx)
+	wake()
+	for {
+		quiet, cancel := context.WithTimeout(ctx, listenCheckInterval)
+		err := conn.WaitForNotification(quiet)
+		cancel()
+		if pgconn.Timeout(err) && ctx.Err() == nil {
+			check, cancel := context.WithTimeout(ctx, listenTimeout)
+			err = conn.Ping(check)
+			cancel()
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// subscribe opens a connection outside the pool that calls wake for this table's notifications.
+func (s *Store) subscribe(ctx context.Context, wake func()) (*pgconn.PgConn, error) {
+	ctx, cancel := context.WithTimeout(ctx, listenTimeout)
+	defer cancel()
+	var config *pgconn.Config
+	var tableOID string
+	err := s.withConn(ctx, func(conn *pgx.Conn) error {
+		config = conn.Config().Config.Copy()
+		return s.send(ctx, conn, sqlOf(`SELECT $1::text::regclass::oid::text`, s.eventsTable()).into(&tableOID))
+	})
+	if err != nil {
+		return nil, s.explain(err)
+	}
+	config.OnNotification = func(_ *pgconn.PgConn, notification *pgconn.Notification) {
+		if notification.Payload == tableOID {
+			wake()
+		}
+	}
+	conn, err := pgconn.ConnectConfig(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	if err = s.probe(ctx, conn); err == nil {
+		err = conn.Exec(ctx, s.names.apply("LISTEN outbox_events")).Close()
+	}
+	if err != nil {
+		_ = conn.Close(ctx) // The first error says more.
+		return nil, err
+	}
+	return conn, nil
+}
+
+// probe tries LISTEN on a throw-away channel. Behind a pooler in transaction mode
+// LISTEN succeeds but sticks to a shared backend, and the real channel's
+// notifications would pile up in whichever clients use that backend next.
+func (s *Store) probe(ctx context.Context, conn *pgconn.PgConn) error {
+	channel := "probe_" + strings.ToLower(rand.Text())
+	if err := conn.Exec(ctx, "LISTEN "+channel).Close(); err != nil {
+		if sqlState(err) != "" && !conn.IsClosed() {
+			return fmt.Errorf("%w: %w", source.ErrCannotListen, err)
+		}
+		return err
+	}
+	if err := s.transact(ctx, sqlOf("NOTIFY "+channel)); err != nil {
+		return err
+	}
+	wait, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	err := conn.WaitForNotification(wait)
+	if pgconn.Timeout(err) && ctx.Err() == nil {
+		return source.ErrCannotListen
+	}
+	if err != nil {
+		return err
+	}
+	return conn.Exec(ctx, "UNLISTEN "+channel).Close()
+}

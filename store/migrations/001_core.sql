@@ -1,0 +1,193 @@
+CREATE TABLE public.outbox_schema_versions (
+    outbox_version integer PRIMARY KEY,
+    applied_at     timestamptz NOT NULL DEFAULT now()
+);
+
+-- A UUIDv7: the time in milliseconds, the version digit, then the tail of a random UUID.
+CREATE FUNCTION public.outbox_new_id() RETURNS uuid LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (lpad(to_hex(floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint), 12, '0')
+        || '7' || substr(gen_random_uuid()::text, 16))::uuid;
+END $$;
+
+-- What is still owed to the broker.
+CREATE TABLE public.outbox_events (
+    -- Order and the relay's scan both rely on CACHE 1.
+    sequence       bigint GENERATED ALWAYS AS IDENTITY (SEQUENCE NAME public.outbox_sequence CACHE 1) PRIMARY KEY,
+    id             uuid NOT NULL DEFAULT public.outbox_new_id() CONSTRAINT outbox_events_id UNIQUE,
+    created_at     timestamptz NOT NULL DEFAULT clock_timestamp(),
+    aggregate_type text COLLATE "C",
+    aggregate_id   text COLLATE "C" NOT NULL,
+    event_type     text COLLATE "C" NOT NULL,
+    topic          text COLLATE "C",
+    schema_version integer NOT NULL DEFAULT 1,
+    content_type   text,
+    headers        jsonb,
+    traceparent    text,
+    tracestate     text,
+    payload        json,
+    payload_binary bytea,
+
+    -- The rest belongs to the relay.
+    destination    text COLLATE "C" GENERATED ALWAYS AS (
+        coalesce(nullif(topic, ''), nullif(aggregate_type, ''), 'events')) STORED,
+    -- Stored so that a read can be capped in bytes without fetching large payloads.
+    size           integer GENERATED ALWAYS AS (
+        coalesce(octet_length(payload::text), octet_length(payload_binary), 0)
+        + coalesce(octet_length(headers::text), 0) + octet_length(aggregate_id)) STORED,
+    attempts       integer NOT NULL DEFAULT 0,
+    last_error     text,
+    dead_at        timestamptz
+);
+CREATE INDEX outbox_events_key ON public.outbox_events (hashtext(aggregate_id), sequence) WHERE dead_at IS NULL;
+CREATE INDEX outbox_events_dead ON public.outbox_events (dead_at) WHERE dead_at IS NOT NULL;
+
+-- Events that are done with.
+CREATE TABLE public.outbox_history (
+    sequence       bigint NOT NULL,
+    id             uuid NOT NULL,
+    created_at     timestamptz NOT NULL,
+    finished_at    timestamptz NOT NULL DEFAULT now(),
+    schema_version integer NOT NULL,
+    attempts       integer NOT NULL,
+    aggregate_type text COLLATE "C",
+    aggregate_id   text COLLATE "C" NOT NULL,
+    event_type     text COLLATE "C" NOT NULL,
+    topic          text COLLATE "C" NOT NULL,
+    content_type   text,
+    headers        jsonb,
+    traceparent    text,
+    tracestate     text,
+    last_error     text,
+    payload        json,
+    payload_binary bytea
+);
+CREATE INDEX outbox_history_finished ON public.outbox_history (finished_at);
+
+-- Keys that the relay's main scan passes over. Once a hold is due, the relay reads
+-- that key's own rows, oldest first, and removes the hold when it has caught up.
+CREATE TABLE public.outbox_holds (
+    aggregate_id text COLLATE "C" NOT NULL,
+    topic        text COLLATE "C" NOT NULL,
+    -- The event that failed, if one did.
+    sequence     bigint,
+    -- 'infinity' behind a dead letter.
+    due_at       timestamptz NOT NULL,
+    PRIMARY KEY (aggregate_id, topic)
+);
+CREATE INDEX outbox_holds_due ON public.outbox_holds (due_at) WHERE due_at < 'infinity';
+
+-- Unlogged on purpose: a crash or a failover empties these two, which ends every
+-- lease at the very moment when the sequence may have gone back.
+CREATE UNLOGGED TABLE public.outbox_relays (
+    token      uuid PRIMARY KEY,
+    name       text NOT NULL,
+    started_at timestamptz NOT NULL DEFAULT now(),
+    expires_at timestamptz NOT NULL
+);
+CREATE UNLOGGED TABLE public.outbox_leases (
+    shard integer PRIMARY KEY,
+    relay uuid NOT NULL REFERENCES public.outbox_relays ON DELETE CASCADE
+);
+
+CREATE VIEW public.outbox_log AS
+SELECT id, sequence, destination AS topic, aggregate_type, aggregate_id, event_type,
+       CASE WHEN dead_at IS NULL THEN 'pending' ELSE 'dead' END AS status,
+       attempts, last_error, created_at, NULL::timestamptz AS published_at,
+       schema_version, content_type, headers, traceparent, tracestate, payload, payload_binary
+FROM public.outbox_events
+UNION ALL
+SELECT id, sequence, topic, aggregate_type, aggregate_id, event_type,
+       'published',
+       attempts, last_error, created_at, finished_at,
+       schema_version, content_type, headers, traceparent, tracestate, payload, payload_binary
+FROM public.outbox_history;
+
+-- A trigger, because a failed constraint would copy the payload into the error and the server's log.
+CREATE FUNCTION public.outbox_check_event() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    problem text := CASE
+        WHEN coalesce(octet_length(NEW.aggregate_id), 0) NOT BETWEEN 1 AND 1024
+            THEN 'aggregate_id must have 1 to 1024 bytes'
+        WHEN coalesce(octet_length(NEW.event_type), 0) NOT BETWEEN 1 AND 255
+            THEN 'event_type must have 1 to 255 bytes'
+        WHEN greatest(octet_length(NEW.topic), octet_length(NEW.aggregate_type), octet_length(NEW.content_type)) > 255
+            THEN 'topic, aggregate_type and content_type may have 255 bytes each'
+        WHEN greatest(octet_length(NEW.traceparent), octet_length(NEW.tracestate)) > 1024
+            THEN 'traceparent and tracestate may have 1024 bytes each'
+        WHEN num_nulls(NEW.id, NEW.created_at, NEW.schema_version) > 0
+            THEN 'id, created_at and schema_version cannot be null; leave them out to get the defaults'
+        WHEN NEW.schema_version < 1
+            THEN 'schema_version must be 1 or more'
+        WHEN num_nulls(NEW.payload, NEW.payload_binary) <> 1
+            THEN 'set exactly one of payload and payload_binary'
+        WHEN coalesce(octet_length(NEW.payload::text), octet_length(NEW.payload_binary)) > 16777216
+            THEN 'the payload is over 16 MiB; store the data elsewhere and send a reference'
+        WHEN jsonb_typeof(NEW.headers) NOT IN ('object', 'null')
+            THEN 'headers must be a JSON object of strings'
+    END;
+BEGIN
+    IF problem IS NULL AND jsonb_typeof(NEW.headers) = 'object' THEN
+        SELECT CASE
+            WHEN bool_or(jsonb_typeof(value) <> 'string')
+                THEN 'headers must be a JSON object of strings'
+            WHEN bool_or(octet_length(key) NOT BETWEEN 1 AND 255)
+                THEN 'headers must have names of 1 to 255 bytes'
+            WHEN bool_or(lower(key COLLATE "C") IN ('id', 'event_type', 'aggregate_type', 'aggregate_id', 'occurred_at',
+                    'sequence', 'schema_version', 'content-type', 'traceparent', 'tracestate', '_watermill_message_uuid'))
+                THEN 'headers has a name that the outbox sets itself; choose another'
+            WHEN count(*) > 128 OR sum(octet_length(key) + octet_length(value #>> '{}')) > 16384
+                THEN 'headers may have 128 entries and 16384 bytes; move data to the payload'
+        END INTO problem FROM jsonb_each(NEW.headers);
+    END IF;
+    IF problem IS NOT NULL THEN
+        RAISE check_violation USING MESSAGE = 'invalid outbox event: ' || problem;
+    END IF;
+    RETURN NEW;
+END $$;
+CREATE TRIGGER outbox_check BEFORE INSERT OR UPDATE OF aggregate_type, aggregate_id, event_type, topic,
+    schema_version, content_type, headers, traceparent, tracestate, payload, payload_binary
+    ON public.outbox_events FOR EACH ROW EXECUTE FUNCTION public.outbox_check_event();
+
+-- NOTIFY makes commits queue for one global lock, so of the transactions that commit
+-- together only one notifies. It is deferred so that an open one silences nobody.
+CREATE FUNCTION public.outbox_notify() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF (CASE WHEN lower(current_setting('outbox.notify', true)) IN ('off', 'false', 'no', '0') THEN false
+             ELSE pg_try_advisory_xact_lock(1868724344, TG_RELID::integer) END) THEN
+        PERFORM pg_notify(TG_TABLE_NAME, TG_RELID::text);
+    END IF;
+    RETURN NULL;
+END $$;
+CREATE CONSTRAINT TRIGGER outbox_notify AFTER INSERT ON public.outbox_events
+    DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION public.outbox_notify();
+
+-- However a dead letter leaves the table, its key must move again.
+CREATE FUNCTION public.outbox_free_key() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    make_due text := format('UPDATE %I.outbox_holds SET due_at = clock_timestamp()', TG_TABLE_SCHEMA);
+BEGIN
+    IF TG_OP = 'TRUNCATE' THEN
+        EXECUTE make_due;
+    ELSE
+        EXECUTE make_due || ' WHERE aggregate_id = $1 AND topic = $2 AND sequence = $3'
+            USING OLD.aggregate_id, OLD.destination, OLD.sequence;
+    END IF;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER outbox_free_key AFTER DELETE ON public.outbox_events
+    FOR EACH ROW WHEN (OLD.dead_at IS NOT NULL) EXECUTE FUNCTION public.outbox_free_key();
+CREATE TRIGGER outbox_free_keys AFTER TRUNCATE ON public.outbox_events
+    EXECUTE FUNCTION public.outbox_free_key();
+
+-- For writers that share no row lock: call it before inserting. The locks last until
+-- the transaction ends. There are 1024 in all, so that they cannot fill the lock table.
+CREATE FUNCTION public.outbox_lock_keys(VARIADIC aggregate_ids text[]) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    slot integer;
+BEGIN
+    FOR slot IN SELECT DISTINCT hashtext(id) & 1023 FROM unnest(aggregate_ids) AS id ORDER BY 1 LOOP
+        PERFORM pg_advisory_xact_lock(1868724345, slot);
+    END LOOP;
+    RETURN true;
+END $$;

@@ -1,0 +1,132 @@
+package store
+
+import (
+	"context"
+	"math"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/outbox/outbox/internal/source"
+)
+
+// scanWindow bounds how many rows of held keys, paused topics and other relays one
+// scan steps over.
+const scanWindow = 100_000
+
+const recordColumns = `sequence, id, destination, aggregate_id, hashtext(aggregate_id) & 63, size,
+	coalesce(aggregate_type, ''), event_type,
+	coalesce(nullif(content_type, ''), CASE WHEN payload IS NULL THEN 'application/octet-stream' ELSE 'application/json' END),
+	schema_version, payload, payload_binary, headers, coalesce(traceparent, ''), coalesce(tracestate, ''), created_at, attempts`
+
+// withinBytes selects records from rows, in the given order, until $1 bytes are reached.
+func withinBytes(rows, order string) string {
+	return `SELECT ` + recordColumns + ` FROM (
+		SELECT *, sum(size) OVER (ORDER BY ` + order + ` ROWS UNBOUNDED PRECEDING) - size AS bytes_before
+		FROM (` + rows + ` ORDER BY ` + order + ` LIMIT $2::integer) AS found) AS counted
+	WHERE bytes_before < $1::bigint ORDER BY ` + order
+}
+
+// Bounds stand in subqueries, which keeps the planner from probing the index's ends.
+// OFFSET 0 keeps the hold test a look-up per row, not a read of every hold.
+var scanSQL = withinBytes(`
+	SELECT * FROM public.outbox_events e
+	WHERE sequence > (SELECT $4::bigint) AND sequence <= (SELECT $5::bigint) AND dead_at IS NULL
+	  AND ($6::bigint >> (hashtext(aggregate_id) & 63)) & 1 = 1
+	  AND (destination IN (SELECT unnest($7::text[]))) <> $8::boolean
+	  AND sequence NOT IN (SELECT unnest($3::bigint[]))
+	  AND (NOT EXISTS (SELECT FROM public.outbox_holds) OR NOT EXISTS (
+	      SELECT FROM public.outbox_holds h WHERE h.aggregate_id = e.aggregate_id AND h.topic = e.destination OFFSET 0))`,
+	"sequence")
+
+// The range on the hash, where equality would do, leaves the key index as the only
+// way to get this order.
+var scanKeysSQL = withinBytes(`
+	SELECT k.place, e.* FROM unnest($4::text[], $5::text[], $6::bigint[]) WITH ORDINALITY k(topic, aggregate_id, floor, place),
+	LATERAL (
+		SELECT * FROM public.outbox_events e
+		WHERE (hashtext(e.aggregate_id), e.sequence) > (hashtext(k.aggregate_id), k.floor)
+		  AND hashtext(e.aggregate_id) <= hashtext(k.aggregate_id) AND e.dead_at IS NULL
+		  AND e.aggregate_id = k.aggregate_id AND e.destination = k.topic
+		  AND e.sequence NOT IN (SELECT unnest($3::bigint[]))
+		ORDER BY hashtext(e.aggregate_id), e.sequence LIMIT $7::integer) e`,
+	"place, sequence")
+
+func (s *session) Scan(ctx context.Context, scan source.Scan) (source.Page, error) {
+	// A window may end only among settled numbers, or the floor could not follow it.
+	windowed := scan.Floor+scanWindow < s.horizon.settled
+	through := int64(math.MaxInt64)
+	var afterWindow pgtype.Int8
+	var also []statement
+	if windowed {
+		through = scan.Floor + scanWindow
+		also = append(also, sqlOf(`SELECT sequence FROM public.outbox_events WHERE sequence > (SELECT $1::bigint)
+		                           ORDER BY sequence LIMIT 1`, through).into(&afterWindow))
+	}
+	page, err := s.read(ctx, scan.Limits, sqlOf(scanSQL, scan.Bytes, scan.Events, scan.Skip,
+		scan.Floor, through, shardBits(scan.Shards), scan.Topics, scan.Except), also...)
+	switch {
+	case err != nil:
+		return source.Page{}, err
+	case page.More:
+		page.Floor = min(page.Floor, page.Records[len(page.Records)-1].Sequence)
+	case windowed:
+		page.More = true
+		if afterWindow.Valid {
+			page.Floor = min(page.Floor, afterWindow.Int64-1)
+		}
+	}
+	return page, nil
+}
+
+func (s *session) ScanKeys(ctx context.Context, scan source.KeyScan) (source.Page, error) {
+	topics, aggregateIDs := keyColumns(scan.Keys)
+	return s.read(ctx, scan.Limits, sqlOf(scanKeysSQL, scan.Bytes, scan.Events, scan.Skip, topics, aggregateIDs, scan.Floors, scan.PerKey))
+}
+
+// read runs a query for records. The page's floor is what was settled before it began.
+func (s *session) read(ctx context.Context, limits source.Limits, query statement, also ...statement) (source.Page, error) {
+	page := source.Page{Floor: s.horizon.settled}
+	bytes := 0
+	var scanner recordScanner
+	statements := append([]statement{query.each(func(row pgx.Row) error {
+		record, err := scanner.scan(row)
+		page.Records = append(page.Records, record)
+		bytes += record.Size
+		return err
+	})}, also...)
+
+	var sample horizonSample
+	sampling := s.horizon.due()
+	if sampling {
+		statements = append(statements, sample.statements(s.store)...)
+	}
+	err := s.transact(ctx, statements...)
+	if err == nil && sampling {
+		err = s.horizon.advance(sample)
+	}
+	if err != nil {
+		return source.Page{}, err
+	}
+	page.More = len(page.Records) >= limits.Events || bytes >= limits.Bytes
+	return page, nil
+}
+
+// recordScanner holds the scan targets, so that they are not allocated for each row.
+type recordScanner struct {
+	record    source.Record
+	id        pgtype.UUID
+	binary    []byte
+	createdAt pgtype.Timestamptz
+}
+
+func (s *recordScanner) scan(row pgx.Row) (source.Record, error) {
+	r := &s.record
+	err := row.Scan(&r.Sequence, &s.id, &r.Topic, &r.AggregateID, &r.Shard, &r.Size, &r.AggregateType, &r.Type, &r.ContentType,
+		&r.SchemaVersion, &r.Payload, &s.binary, &r.Headers, &r.TraceParent, &r.TraceState, &s.createdAt, &r.Attempts)
+	r.ID, r.CreatedAt = s.id.Bytes, s.createdAt.Time
+	if r.Payload == nil {
+		r.Payload = s.binary
+	}
+	return *r, err
+}

@@ -1,0 +1,105 @@
+package store
+
+import (
+	"context"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox/outbox/internal/source"
+)
+
+// session is a row in the relays table, and the leases that hang on it. A row that
+// has been deleted never returns, so a token that is still there has owned its
+// shards without a break.
+type session struct {
+	store *Store
+	token string
+	lease time.Duration
+	// incarnation changes whenever the sequence might have gone back.
+	incarnation string
+	horizon     horizon
+}
+
+// stillOurs guards a write, with the token as $1. Its lock keeps the session from
+// being ended until the write has committed.
+const stillOurs = `EXISTS (SELECT FROM public.outbox_relays WHERE token = $1::uuid FOR KEY SHARE)`
+
+// The start time covers restarts and restores, and the file node covers TRUNCATE
+// RESTART IDENTITY. A crash that the postmaster survives empties the relays table.
+const incarnationSQL = `extract(epoch FROM pg_postmaster_start_time()) || '/' || pg_relation_filenode($1::text::regclass)`
+
+func (r relaySource) Join(ctx context.Context, relayName string, lease time.Duration) (source.Session, error) {
+	if err := r.store.CheckSchema(ctx); err != nil {
+		return nil, err
+	}
+	s := &session{store: r.store, token: uuid.NewString(), lease: lease}
+	var sample horizonSample
+	err := r.store.transact(ctx, append(sample.statements(r.store),
+		sqlOf(`SELECT `+incarnationSQL, s.sequenceName()).into(&s.incarnation),
+		sqlOf(`INSERT INTO public.outbox_relays (token, name, expires_at)
+		       VALUES ($1::uuid, $2::text, clock_timestamp() + $3::float8 * interval '1 second')`,
+			s.token, relayName, lease.Seconds()))...)
+	if err != nil {
+		return nil, err
+	}
+	return s, s.horizon.advance(sample)
+}
+
+func (s *session) sequenceName() string { return s.store.names.apply("public.outbox_sequence") }
+
+// transact runs statements and then checks that the session has lasted, so that
+// what they read was read as the owner.
+func (s *session) transact(ctx context.Context, statements ...statement) error {
+	var incarnation string
+	check := sqlOf(`SELECT `+incarnationSQL+` FROM public.outbox_relays WHERE token = $2::uuid`, s.sequenceName(), s.token)
+	all := append(append([]statement{indexesOnly}, statements...), check.into(&incarnation))
+	if err := s.store.transact(ctx, all...); err != nil {
+		return err
+	}
+	if incarnation != s.incarnation {
+		return source.ErrLeaseLost
+	}
+	return nil
+}
+
+// fairShare spreads 64 shards over the relays. Those with the lowest tokens take the remainder.
+const fairShare = `(SELECT (64 + count(*) FILTER (WHERE token > $1::uuid)) / greatest(count(*), 1) FROM public.outbox_relays)`
+
+func (s *session) Renew(ctx context.Context) (source.Share, error) {
+	var share source.Share
+	err := s.transact(ctx,
+		sqlOf(`UPDATE public.outbox_relays SET expires_at = clock_timestamp() + $2::float8 * interval '1 second'
+		       WHERE token = $1::uuid`, s.token, s.lease.Seconds()),
+		sqlOf(`DELETE FROM public.outbox_relays WHERE token IN (
+		           SELECT token FROM public.outbox_relays WHERE expires_at < clock_timestamp() FOR UPDATE SKIP LOCKED)`),
+		sqlOf(`INSERT INTO public.outbox_leases (shard, relay)
+		       SELECT shard, $1::uuid FROM generate_series(0, 63) WITH ORDINALITY AS every(shard, place)
+		       WHERE shard NOT IN (SELECT shard FROM public.outbox_leases) AND `+stillOurs+`
+		       ORDER BY place
+		       LIMIT greatest(0, `+fairShare+` - (SELECT count(*) FROM public.outbox_leases WHERE relay = $1::uuid))
+		       ON CONFLICT DO NOTHING`, s.token),
+		sqlOf(`SELECT `+fairShare, s.token).into(&share.Fair),
+		sqlOf(`SELECT shard FROM public.outbox_leases WHERE relay = $1::uuid`, s.token).each(func(row pgx.Row) error {
+			var shard int
+			err := row.Scan(&shard)
+			share.Owned |= source.Only(shard)
+			return err
+		}))
+	return share, err
+}
+
+func (s *session) HandOver(ctx context.Context, shards source.Shards) error {
+	return s.transact(ctx, sqlOf(`
+		DELETE FROM public.outbox_leases WHERE relay = $1::uuid AND ($2::bigint >> shard) & 1 = 1 AND `+stillOurs,
+		s.token, shardBits(shards)))
+}
+
+func (s *session) Leave(ctx context.Context) error {
+	return s.store.transact(ctx, sqlOf(`DELETE FROM public.outbox_relays WHERE token = $1::uuid`, s.token))
+}
+
+func shardBits(shards source.Shards) int64 {
+	return int64(shards) //nolint:gosec // The same 64 bits; PostgreSQL has no unsigned type.
+}

@@ -1,0 +1,77 @@
+package store
+
+import (
+	"context"
+	"errors"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// statement is SQL with its arguments and what to do with each row.
+type statement struct {
+	sql  string
+	args []any
+	row  func(pgx.Row) error
+}
+
+func sqlOf(sql string, args ...any) statement { return statement{sql: sql, args: args} }
+
+// each has every row of the result passed to a function.
+func (s statement) each(row func(pgx.Row) error) statement {
+	s.row = row
+	return s
+}
+
+// into has the result's row, if there is one, scanned into targets.
+func (s statement) into(targets ...any) statement {
+	return s.each(func(row pgx.Row) error { return row.Scan(targets...) })
+}
+
+// indexesOnly pins the plans of the relay's statements. A queue's statistics are
+// wrong most of the time: it was empty when they were taken, and now it is not.
+var indexesOnly = sqlOf(`
+	SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
+	       set_config('enable_sort', 'off', true), set_config('jit', 'off', true),
+	       set_config('max_parallel_workers_per_gather', '0', true)`)
+
+// transact runs statements as one transaction in one round trip, so a client that
+// freezes leaves no transaction open. Each statement gets a fresh snapshot.
+func (s *Store) transact(ctx context.Context, statements ...statement) error {
+	all := make([]statement, 0, len(statements)+2)
+	all = append(all, sqlOf("BEGIN ISOLATION LEVEL READ COMMITTED"))
+	all = append(append(all, statements...), sqlOf("COMMIT"))
+	return s.explain(s.withConn(ctx, func(conn *pgx.Conn) error {
+		err := s.send(ctx, conn, all...)
+		if err != nil && !conn.IsClosed() && conn.PgConn().TxStatus() != 'I' {
+			err = errors.Join(err, conn.PgConn().Exec(ctx, "ROLLBACK").Close())
+		}
+		return err
+	}))
+}
+
+// send pipelines statements as unnamed ones, whatever the pool's exec mode: those
+// need no state on the server, so they pass through any pooler.
+func (s *Store) send(ctx context.Context, conn *pgx.Conn, statements ...statement) error {
+	var batch pgconn.Batch
+	var params pgx.ExtendedQueryBuilder
+	for _, statement := range statements {
+		if err := params.Build(conn.TypeMap(), nil, statement.args); err != nil {
+			return err
+		}
+		batch.ExecParams(s.names.apply(statement.sql), params.ParamValues, nil, params.ParamFormats, []int16{pgx.BinaryFormatCode})
+	}
+	results := conn.PgConn().ExecBatch(ctx, &batch)
+	var rowErr error
+	for _, statement := range statements {
+		if !results.NextResult() {
+			break
+		}
+		rows := pgx.RowsFromResultReader(conn.TypeMap(), results.ResultReader())
+		for rowErr == nil && statement.row != nil && rows.Next() {
+			rowErr = statement.row(rows)
+		}
+		rows.Close()
+	}
+	return errors.Join(results.Close(), rowErr)
+}

@@ -1,0 +1,35 @@
+// Package brokers opens any built-in transport by its URL, so that a change of
+// broker is a change of configuration. It links all three clients: a program that
+// needs only one can call that transport's Open instead.
+package brokers
+
+import (
+	"github.com/outbox/outbox/internal/urls"
+	"github.com/outbox/outbox/transports"
+	"github.com/outbox/outbox/transports/kafka"
+	"github.com/outbox/outbox/transports/rabbitmq"
+	"github.com/outbox/outbox/transports/redisstreams"
+)
+
+// Open returns a publisher for a URL with the scheme kafka, amqp or redis, or with
+// an "s" added for TLS. It connects on first use; call Ping to check it sooner.
+// Unknown parameters are refused, and errors never quote the password.
+func Open(url string) (transports.Publisher, error) {
+	switch urls.Scheme(url) {
+	case "kafka", "kafkas":
+		return asInterface(kafka.Open(url))
+	case "amqp", "amqps":
+		return asInterface(rabbitmq.Open(url))
+	case "redis", "rediss":
+		return asInterface(redisstreams.Open(url))
+	}
+	return nil, urls.CheckScheme(url, "kafka", "kafkas", "amqp", "amqps", "redis", "rediss")
+}
+
+// asInterface keeps a nil pointer from becoming a non-nil interface.
+func asInterface[P transports.Publisher](publisher P, err error) (transports.Publisher, error) {
+	if err != nil {
+		return nil, err
+	}
+	return publisher, nil
+}

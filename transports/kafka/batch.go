@@ -1,0 +1,157 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"regexp"
+	"slices"
+	"sync"
+
+	"github.com/IBM/sarama"
+
+	"github.com/outbox/outbox/transports"
+	"github.com/outbox/outbox/transports/internal/outcomes"
+)
+
+// record is a marshaled message and its position in the batch.
+type record struct {
+	key, value []byte
+	headers    []*sarama.RecordHeader
+	position   int
+	size       int
+}
+
+// PublishBatch implements [transports.Transport].
+//
+// It writes produce requests itself. A partition stores a record batch whole or not
+// at all, and the next is sent only after that, so what is stored is a prefix.
+// Sarama's producer can store a record after failing the one before it.
+func (p *Publisher) PublishBatch(ctx context.Context, messages []transports.Message) []error {
+	return outcomes.Collect(ctx, len(messages), transports.ErrUnavailable, func(sheet *outcomes.Sheet) {
+		byLeader := map[*sarama.Broker][]*partitionQueue{}
+		var outage error
+		for _, queue := range p.partition(messages, sheet) {
+			if outage != nil {
+				queue.fail(outage)
+			} else if leader, err := p.client.Leader(queue.topic, queue.partition); err != nil {
+				queue.fail(classify(err))
+				if isOutage(err) {
+					outage = classify(err)
+				}
+			} else {
+				byLeader[leader] = append(byLeader[leader], queue)
+			}
+		}
+		var leaders sync.WaitGroup
+		for leader, queues := range byLeader {
+			leaders.Go(func() { p.produce(ctx, leader, queues) })
+		}
+		leaders.Wait()
+	})
+}
+
+// partition marshals the messages and sorts them into partitions.
+func (p *Publisher) partition(messages []transports.Message, sheet *outcomes.Sheet) []*partitionQueue {
+	type topicPartition struct {
+		topic     string
+		partition int32
+	}
+	queues := map[topicPartition]*partitionQueue{}
+	topics := p.describe(messages)
+	rejected := map[[2]string]bool{}
+	partitioner := sarama.NewMurmur2Partitioner("")
+	keyless := rand.Int32() //nolint:gosec // It only spreads load.
+	for i, m := range messages {
+		topic, key := topics[m.Topic], [2]string{m.Topic, m.Key}
+		if topic.err != nil {
+			sheet.Set(topic.err, i)
+			continue
+		}
+		if rejected[key] {
+			sheet.Set(transports.ErrNotSent, i)
+			continue
+		}
+		marshaled, err := p.marshal(m)
+		place := topicPartition{m.Topic, keyless % topic.partitions}
+		if err == nil && m.Key != "" {
+			place.partition, err = partitioner.Partition(&sarama.ProducerMessage{Key: sarama.ByteEncoder(marshaled.key)}, topic.partitions)
+		}
+		if err != nil {
+			rejected[key] = true
+			sheet.Set(fmt.Errorf("%w: %w", transports.ErrRejected, err), i)
+			continue
+		}
+		if queues[place] == nil {
+			queues[place] = &partitionQueue{topic: place.topic, partition: place.partition, sheet: sheet, maxRecords: len(messages)}
+		}
+		marshaled.position = i
+		queues[place].records = append(queues[place].records, marshaled)
+	}
+	return slices.Collect(maps.Values(queues))
+}
+
+type topicInfo struct {
+	partitions int32
+	err        error
+}
+
+var topicPattern = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
+
+func (p *Publisher) describe(messages []transports.Message) map[string]topicInfo {
+	topics := map[string]topicInfo{}
+	var outage error
+	for _, m := range messages {
+		if _, known := topics[m.Topic]; known {
+			continue
+		}
+		err := outage
+		var partitions []int32
+		if !topicPattern.MatchString(m.Topic) {
+			err = sarama.ErrInvalidTopic
+		} else if err == nil {
+			partitions, err = p.client.Partitions(m.Topic)
+		}
+		if err == nil && len(partitions) == 0 {
+			err = sarama.ErrUnknownTopicOrPartition
+		}
+		if err != nil {
+			topics[m.Topic] = topicInfo{err: classifyTopic(err)}
+			if isOutage(err) {
+				outage = err // Asking about each other topic would wait for the same time-out again.
+			}
+			continue
+		}
+		topics[m.Topic] = topicInfo{partitions: int32(len(partitions))} //nolint:gosec // Partition numbers are int32.
+	}
+	return topics
+}
+
+func (p *Publisher) marshal(m transports.Message) (*record, error) {
+	marshaled, err := p.marshaler.Marshal(m.Topic, m.Message)
+	if err != nil {
+		return nil, err
+	}
+	r := &record{}
+	if m.Key != "" {
+		r.key = []byte(m.Key)
+	}
+	if marshaled.Value != nil {
+		if r.value, err = marshaled.Value.Encode(); err != nil {
+			return nil, err
+		}
+	}
+	if r.value == nil {
+		r.value = []byte{} // A null value would be a tombstone.
+	}
+	const recordOverhead, headerOverhead = 32, 8
+	r.size = recordOverhead + len(r.key) + len(r.value)
+	r.headers = make([]*sarama.RecordHeader, len(marshaled.Headers))
+	for i := range marshaled.Headers {
+		header := &marshaled.Headers[i]
+		r.headers[i] = header
+		r.size += headerOverhead + len(header.Key) + len(header.Value)
+	}
+	return r, nil
+}

@@ -1,0 +1,62 @@
+package kafka
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/IBM/sarama"
+
+	"github.com/outbox/outbox/transports"
+)
+
+var topicCures = map[sarama.KError]string{
+	sarama.ErrUnknownTopicOrPartition:  "create the topic",
+	sarama.ErrInvalidTopic:             "a topic's name may have 249 of a-z, A-Z, 0-9, '.', '_' and '-'",
+	sarama.ErrTopicAuthorizationFailed: "allow this user Write and Describe on the topic",
+	sarama.ErrPolicyViolation:          "check the cluster's policy",
+}
+
+var partitionFaults = []sarama.KError{
+	sarama.ErrLeaderNotAvailable, sarama.ErrNotLeaderForPartition, sarama.ErrReplicaNotAvailable,
+	sarama.ErrNotEnoughReplicas, sarama.ErrNotEnoughReplicasAfterAppend, sarama.ErrKafkaStorageError,
+}
+
+var recordFaults = []sarama.KError{sarama.ErrMessageSizeTooLarge, sarama.ErrMessageSetSizeTooLarge, sarama.ErrInvalidRecord}
+
+func kafkaCode(err error) sarama.KError {
+	code, _ := errors.AsType[sarama.KError](err)
+	return code
+}
+
+func isRecordFault(err error) bool { return slices.Contains(recordFaults, kafkaCode(err)) }
+
+func isOutage(err error) bool {
+	return err != nil && errors.Is(classify(err), transports.ErrUnavailable)
+}
+
+func classify(err error) error {
+	code := kafkaCode(err)
+	switch {
+	case topicCures[code] != "":
+		return fmt.Errorf("%w: %s: %w", transports.ErrTopicRefused, topicCures[code], err)
+	case slices.Contains(partitionFaults, code):
+		return fmt.Errorf("%w: %w", transports.ErrPartitionUnavailable, err)
+	case code == sarama.ErrSASLAuthenticationFailed:
+		return fmt.Errorf("%w: Kafka refused the login; check the user name, password and SASL mechanism: %w", transports.ErrUnavailable, err)
+	case code == sarama.ErrUnsupportedSASLMechanism, code == sarama.ErrIllegalSASLState:
+		return fmt.Errorf("%w: this listener does not offer that SASL mechanism; check the port and the mechanism: %w", transports.ErrUnavailable, err)
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+		return fmt.Errorf("%w: Kafka closed the connection; if it is running, check whether this port needs TLS or SASL: %w", transports.ErrUnavailable, err)
+	}
+	return fmt.Errorf("%w: %w", transports.ErrUnavailable, err)
+}
+
+// classifyTopic is for metadata errors. A topic that is being created has no leader yet.
+func classifyTopic(err error) error {
+	if kafkaCode(err) == sarama.ErrLeaderNotAvailable {
+		return fmt.Errorf("%w: %w", transports.ErrTopicRefused, err)
+	}
+	return classify(err)
+}

@@ -1,0 +1,127 @@
+// Package rabbitmq publishes to RabbitMQ in the format of watermill-amqp. Each topic
+// is a durable fanout exchange. Messages are persistent, mandatory and confirmed,
+// so an event stays in the outbox until a queue has taken it.
+//
+// Bind quorum queues: classic queues confirm before they have synced to disk. A
+// queue with a length limit needs the overflow policy "reject-publish", since the
+// default confirms a message and drops another.
+package rabbitmq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	wmamqp "github.com/ThreeDotsLabs/watermill-amqp/v3/pkg/amqp"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/outbox/outbox/internal/urls"
+	"github.com/outbox/outbox/transports"
+	"github.com/outbox/outbox/transports/internal/inorder"
+	"github.com/outbox/outbox/transports/internal/outcomes"
+)
+
+// Publisher is a [transports.Publisher] for RabbitMQ.
+type Publisher struct {
+	config wmamqp.Config
+	// dialing admits one caller at a time, and unlike a mutex it can be given up on.
+	dialing chan struct{}
+
+	mu     sync.Mutex
+	conn   *connection
+	closed bool
+}
+
+// New returns a publisher for a watermill-amqp configuration, such as one from
+// NewDurablePubSubConfig. It connects on first use.
+//
+// It uses the connection settings, marshaler, exchange, routing key and topology
+// builder. Messages are always mandatory and confirmed, whatever else is set.
+func New(config wmamqp.Config) (*Publisher, error) {
+	if err := config.ValidatePublisher(); err != nil {
+		return nil, fmt.Errorf("rabbitmq: %w", err)
+	}
+	if _, err := urls.Parse(config.Connection.AmqpURI, "amqp", "amqps"); err != nil {
+		return nil, fmt.Errorf("rabbitmq: %w", err)
+	}
+	config.Connection.AmqpURI = urls.Clean(config.Connection.AmqpURI)
+	if config.TopologyBuilder == nil {
+		config.TopologyBuilder = &wmamqp.DefaultTopologyBuilder{}
+	}
+	config.Exchange.NoWait = false // A refusal must come as the answer to the declaration.
+	return &Publisher{config: config, dialing: make(chan struct{}, 1)}, nil
+}
+
+// Traits implements [transports.Transport]. RabbitMQ can refuse one message and take the next.
+func (*Publisher) Traits() transports.Traits { return transports.Traits{System: "rabbitmq"} }
+
+// Publish implements Watermill's publisher, and waits for every confirmation.
+func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
+	return inorder.Publish(p, topic, messages)
+}
+
+// Ping implements [transports.Transport].
+func (p *Publisher) Ping(ctx context.Context) error {
+	return outcomes.Of(ctx, transports.ErrUnavailable, func() error {
+		conn, err := p.connect(ctx)
+		if err != nil {
+			return unavailable(err)
+		}
+		defer conn.watch(ctx)()
+		channel, err := conn.Channel()
+		if err == nil {
+			err = channel.Close()
+		}
+		if err != nil {
+			return unavailable(err)
+		}
+		return nil
+	})
+}
+
+// Close closes the connection within a second, even if the broker is not reading.
+// It is safe to repeat.
+func (p *Publisher) Close() error {
+	p.mu.Lock()
+	conn := p.conn
+	p.conn, p.closed = nil, true
+	p.mu.Unlock()
+	if conn != nil {
+		conn.close()
+	}
+	return nil
+}
+
+var errClosed = errors.New("the publisher is closed")
+
+// connect returns the live connection, or makes one.
+func (p *Publisher) connect(ctx context.Context) (*connection, error) {
+	select {
+	case p.dialing <- struct{}{}:
+		defer func() { <-p.dialing }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	p.mu.Lock()
+	conn, closed := p.conn, p.closed
+	p.mu.Unlock()
+	if closed {
+		return nil, errClosed
+	}
+	if conn != nil && conn.alive() {
+		return conn, conn.blockage()
+	}
+	conn, err := dial(ctx, p.config.Connection)
+	if err != nil {
+		return nil, err
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed {
+		conn.close()
+		return nil, errClosed
+	}
+	p.conn = conn
+	return conn, nil
+}

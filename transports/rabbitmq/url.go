@@ -1,0 +1,40 @@
+package rabbitmq
+
+import (
+	"errors"
+	"fmt"
+	"math"
+
+	wmamqp "github.com/ThreeDotsLabs/watermill-amqp/v3/pkg/amqp"
+
+	"github.com/outbox/outbox/internal/urls"
+)
+
+// Open returns a publisher for a URL. It connects on first use.
+//
+//	amqp://[user:password@]host[:5672][/vhost][?heartbeat=SECONDS&auth_mechanism=plain|amqplain|external]
+//	amqps://...[?cacertfile=F&certfile=F&keyfile=F&server_name_indication=NAME]
+func Open(url string) (*Publisher, error) {
+	config, err := parseURL(url)
+	if err != nil {
+		return nil, fmt.Errorf("rabbitmq: %w", err)
+	}
+	return New(config)
+}
+
+func parseURL(raw string) (wmamqp.Config, error) {
+	u, err := urls.Parse(raw, "amqp", "amqps")
+	if err != nil {
+		return wmamqp.Config{}, err
+	}
+	if len(u.Hosts) > 1 {
+		return wmamqp.Config{}, errors.New("the URL has several hosts; give one, such as the cluster's load balancer")
+	}
+	_, err = u.Number("heartbeat", math.MaxUint16)
+	if err := errors.Join(u.Allow("heartbeat", "auth_mechanism"), err); err != nil {
+		return wmamqp.Config{}, err
+	}
+	config := wmamqp.NewDurablePubSubConfig(u.String(), nil)
+	config.Connection.TLSConfig, err = u.TLS("amqps")
+	return config, err
+}

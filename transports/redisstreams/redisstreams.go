@@ -1,0 +1,93 @@
+// Package redisstreams publishes to Redis Streams, 6.2 or later, in the format of
+// watermill-redisstream. Each topic is a stream.
+//
+// An acknowledged entry is as durable as the server's settings make it: use
+// "appendonly yes", "appendfsync always" and "maxmemory-policy noeviction".
+package redisstreams
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/ThreeDotsLabs/watermill-redisstream/pkg/redisstream"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/outbox/outbox/transports"
+	"github.com/outbox/outbox/transports/internal/inorder"
+	"github.com/outbox/outbox/transports/internal/outcomes"
+)
+
+// Config holds a publisher's settings. The zero value is ready to use.
+type Config struct {
+	// Marshaller lays out an entry. The default is Watermill's. Either way, the
+	// event type and aggregate id are added as plain fields.
+	Marshaller redisstream.Marshaller
+	// MaxLen trims each stream to about this many entries, read or not. By default
+	// nothing is trimmed.
+	MaxLen int
+}
+
+// Publisher is a [transports.Publisher] for Redis Streams.
+type Publisher struct {
+	client     redis.UniversalClient
+	config     Config
+	ownsClient bool
+}
+
+// New returns a publisher on the caller's client, which may be a cluster or
+// Sentinel client. Close leaves it open.
+//
+// Set MaxRetries to -1 on the client to avoid needless duplicates, and
+// ContextTimeoutEnabled so that an abandoned call frees its connection.
+func New(client redis.UniversalClient, config Config) (*Publisher, error) {
+	if client == nil {
+		return nil, errors.New("redis: the client is nil")
+	}
+	if config.MaxLen < 0 {
+		return nil, fmt.Errorf("redis: MaxLen is %d; use 0 to trim nothing", config.MaxLen)
+	}
+	if config.Marshaller == nil {
+		config.Marshaller = redisstream.DefaultMarshallerUnmarshaller{}
+	}
+	return &Publisher{client: client, config: config}, nil
+}
+
+// Traits implements [transports.Transport].
+func (*Publisher) Traits() transports.Traits {
+	return transports.Traits{System: "redis", KeepsOrder: true}
+}
+
+// Publish implements Watermill's publisher, and waits for every acknowledgement.
+func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
+	return inorder.Publish(p, topic, messages)
+}
+
+// pingScript is a write that changes nothing, since its stream does not exist.
+// Unlike PING it fails on a server that is full, read-only or unable to persist.
+const pingScript = `redis.call('XADD', KEYS[1], 'NOMKSTREAM', '*', 'ping', '') return 1`
+
+// Ping implements [transports.Transport].
+func (p *Publisher) Ping(ctx context.Context) error {
+	return outcomes.Of(ctx, transports.ErrUnavailable, func() error {
+		err := p.client.Eval(ctx, pingScript, []string{"outbox:ping:never-created"}).Err()
+		// A user who is confined to their own keys has still reached a working server.
+		if err == nil || redis.HasErrorPrefix(err, "NOPERM") && strings.Contains(err.Error(), " key") {
+			return nil
+		}
+		return unavailable(err)
+	})
+}
+
+// Close closes the client if [Open] made it. It is safe to repeat.
+func (p *Publisher) Close() error {
+	if !p.ownsClient {
+		return nil
+	}
+	if err := p.client.Close(); !errors.Is(err, redis.ErrClosed) {
+		return err
+	}
+	return nil
+}
