@@ -32,9 +32,9 @@ type Config struct {
 	// PollInterval is the longest pause between looks at the table. It bounds the
 	// delay of an event whose notification is missed, or where LISTEN cannot work.
 	PollInterval time.Duration
-	// DisableListen saves the database connection that LISTEN takes, and leaves
+	// PollOnly saves the database connection that LISTEN takes, and leaves
 	// polling alone. It is not needed behind a pooler, which is detected.
-	DisableListen bool
+	PollOnly bool
 	// PublishTimeout is how long the broker may take over a batch. After that the
 	// outcome is unknown, and the batch is sent again.
 	PublishTimeout time.Duration

@@ -70,7 +70,7 @@ func (f *Forwarder) Run(ctx context.Context) error {
 		endGrace()
 	})
 	notified := newSignal()
-	if !f.config.DisableListen {
+	if !f.config.PollOnly {
 		background.Go(func() { f.listen(ctx, notified) })
 	}
 

@@ -65,13 +65,9 @@ func Parse(raw string, schemes ...string) (*URL, error) {
 		return nil, err
 	}
 	_, rest, _ := strings.Cut(Clean(raw), "://")
-	authority, tail := rest, ""
-	if end := strings.IndexAny(rest, "/?#"); end >= 0 {
-		authority, tail = rest[:end], rest[end:]
-	}
-	// An unencoded / ? or # cuts a password in two, and its halves would be quoted as host and path.
+	authority, tail := splitAuthority(rest)
 	if strings.Contains(tail, "@") {
-		return nil, errors.New("the URL has an @ after its host; write that as %40, or " + encodeCure)
+		return nil, errSplitPassword
 	}
 	if strings.Contains(tail, "#") {
 		return nil, errors.New("the URL has a #; remove it or write it as %23")

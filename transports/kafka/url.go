@@ -19,14 +19,15 @@ import (
 // The mechanism is plain (the default with a user), scram-sha-256 or scram-sha-512.
 // The codec is none (the default), gzip, snappy, lz4 or zstd.
 func Open(url string) (*Publisher, error) {
-	config, err := parseURL(url)
+	config, err := ParseURL(url)
 	if err != nil {
 		return nil, fmt.Errorf("kafka: %w", err)
 	}
 	return New(config)
 }
 
-func parseURL(raw string) (Config, error) {
+// ParseURL returns the settings that [Open] would use, to adjust and pass to [New].
+func ParseURL(raw string) (Config, error) {
 	u, err := urls.Parse(raw, "kafka", "kafkas")
 	if err != nil {
 		return Config{}, err

@@ -15,14 +15,15 @@ import (
 //	amqp://[user:password@]host[:5672][/vhost][?heartbeat=SECONDS&auth_mechanism=plain|amqplain|external]
 //	amqps://...[?cacertfile=F&certfile=F&keyfile=F&server_name_indication=NAME]
 func Open(url string) (*Publisher, error) {
-	config, err := parseURL(url)
+	config, err := ParseURL(url)
 	if err != nil {
 		return nil, fmt.Errorf("rabbitmq: %w", err)
 	}
 	return New(config)
 }
 
-func parseURL(raw string) (wmamqp.Config, error) {
+// ParseURL returns the settings that [Open] would use, to adjust and pass to [New].
+func ParseURL(raw string) (wmamqp.Config, error) {
 	u, err := urls.Parse(raw, "amqp", "amqps")
 	if err != nil {
 		return wmamqp.Config{}, err

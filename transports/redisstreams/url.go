@@ -18,7 +18,7 @@ import (
 //	redis://[[user]:password@]host[:6379][/database][?max_len=N]
 //	rediss://...[?cacertfile=F&certfile=F&keyfile=F&server_name_indication=NAME]
 func Open(url string) (*Publisher, error) {
-	options, config, err := parseURL(url)
+	options, config, err := ParseURL(url)
 	if err != nil {
 		return nil, fmt.Errorf("redis: %w", err)
 	}
@@ -30,7 +30,8 @@ func Open(url string) (*Publisher, error) {
 	return publisher, nil
 }
 
-func parseURL(raw string) (*redis.Options, Config, error) {
+// ParseURL returns the client options and settings that [Open] would use.
+func ParseURL(raw string) (*redis.Options, Config, error) {
 	var config Config
 	u, err := urls.Parse(raw, "redis", "rediss")
 	if err != nil {

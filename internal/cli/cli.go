@@ -1,0 +1,87 @@
+// Package cli is the outbox command.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/urfave/cli/v3"
+)
+
+// Exit codes.
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+// usageError is a mistake in the command line itself.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// Run runs a command line and returns its exit code.
+func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	root := newRoot()
+	root.Writer, root.ErrWriter = stdout, stderr
+	err := root.Run(ctx, args)
+	if err == nil {
+		return 0
+	}
+	fmt.Fprintln(stderr, "outbox: "+printable(strings.Join(strings.Fields(strings.TrimPrefix(err.Error(), "outbox: ")), " ")))
+	if _, misused := errors.AsType[usageError](err); misused {
+		return exitUsage
+	}
+	return exitFailure
+}
+
+func newRoot() *cli.Command {
+	root := &cli.Command{
+		Name:  "outbox",
+		Usage: "publish events from a PostgreSQL outbox to Kafka, RabbitMQ or Redis Streams",
+		Description: `Every flag can also be set by its OUTBOX_* variable, which keeps passwords out of the process list.
+
+Examples:
+  export OUTBOX_DATABASE_URL=postgres://app:secret@localhost/shop
+  outbox migrate
+  outbox relay --broker-url kafka://localhost:9092
+  outbox status`,
+		Commands:                        []*cli.Command{migrateCommand(), relayCommand(), statusCommand(), versionCommand()},
+		Flags:                           databaseFlags(),
+		EnableShellCompletion:           true,
+		ConfigureShellCompletionCommand: func(completion *cli.Command) { completion.Hidden = false },
+		ExitErrHandler:                  func(context.Context, *cli.Command, error) {}, // Run reports errors.
+	}
+	prepare(root)
+	return root
+}
+
+// prepare gives every command the same handling of mistakes.
+func prepare(command *cli.Command) {
+	command.OnUsageError = func(_ context.Context, command *cli.Command, err error, _ bool) error {
+		return usagef("%w; see `%s --help`", err, command.FullName())
+	}
+	action := command.Action
+	command.Action = func(ctx context.Context, command *cli.Command) error {
+		switch {
+		case action == nil && command.NArg() == 0:
+			return cli.ShowSubcommandHelp(command)
+		case action == nil:
+			return usagef("no such command; the closest is `%s %s`", command.FullName(), cli.SuggestCommand(command.Commands, command.Args().First()))
+		case command.NArg() > 0 && command.ArgsUsage == "":
+			// The argument is not quoted, since it is often a URL with a password.
+			return usagef("`%s` takes only flags; see `%[1]s --help`", command.FullName())
+		}
+		return action(ctx, command)
+	}
+	for _, sub := range command.Commands {
+		prepare(sub)
+	}
+}
+
+// variable returns the environment variable of a flag.
+func variable(flag string) cli.ValueSourceChain {
+	return cli.EnvVars("OUTBOX_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_")))
+}

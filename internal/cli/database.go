@@ -1,0 +1,89 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/urfave/cli/v3"
+
+	"github.com/outbox/outbox/internal/urls"
+	"github.com/outbox/outbox/store"
+)
+
+// connectTimeout is how long a server may take to answer at start-up.
+const connectTimeout = 10 * time.Second
+
+func databaseFlags() []cli.Flag {
+	return []cli.Flag{
+		stringFlag("database-url", "", "PostgreSQL `URL`, such as postgres://user:password@host/database"),
+		stringFlag("schema", "", "`SCHEMA` of the outbox tables (default: by the search_path)"),
+		stringFlag("table-prefix", store.DefaultTablePrefix, "`PREFIX` of the outbox tables' names"),
+	}
+}
+
+func storeConfig(command *cli.Command) store.Config {
+	return store.Config{Schema: command.String("schema"), TablePrefix: command.String("table-prefix")}
+}
+
+// withStore makes an action that runs with the database connected.
+func withStore(action func(context.Context, *cli.Command, *store.Store) error) cli.ActionFunc {
+	return func(ctx context.Context, command *cli.Command) error {
+		config, err := parseDatabaseURL(command.String("database-url"))
+		if err != nil {
+			return usagef("--database-url: %w", err)
+		}
+		pool, err := pgxpool.NewWithConfig(ctx, config)
+		if err != nil {
+			return err
+		}
+		defer pool.Close()
+		events, err := store.New(pool, storeConfig(command))
+		if err != nil {
+			return usageError{err}
+		}
+		ping, cancel := context.WithTimeout(ctx, connectTimeout)
+		defer cancel()
+		if err := pool.Ping(ping); err != nil {
+			return fmt.Errorf("cannot use the database; %s: %w", databaseCure(err), err)
+		}
+		return action(ctx, command, events)
+	}
+}
+
+func parseDatabaseURL(raw string) (*pgxpool.Config, error) {
+	dsn, err := urls.Postgres(raw)
+	if err != nil {
+		return nil, err
+	}
+	config, err := pgxpool.ParseConfig(dsn)
+	if malformed, ok := errors.AsType[*pgconn.ParseConfigError](err); ok {
+		malformed.ConnString = "the URL" // pgx hides passwords only where it can tell them.
+	}
+	if err != nil {
+		return nil, err
+	}
+	if _, named := config.ConnConfig.RuntimeParams["application_name"]; !named {
+		config.ConnConfig.RuntimeParams["application_name"] = "outbox"
+	}
+	return config, nil
+}
+
+func databaseCure(err error) string {
+	server, answered := errors.AsType[*pgconn.PgError](err)
+	switch {
+	case !answered:
+		return "check the host, port and sslmode in --database-url, and that PostgreSQL is running"
+	case pgerrcode.IsInvalidAuthorizationSpecification(server.Code):
+		return "check the user name and password in --database-url"
+	case server.Code == pgerrcode.InvalidCatalogName:
+		return "check the database's name in --database-url"
+	case server.Code == pgerrcode.UndefinedObject:
+		return "check the parameters in --database-url"
+	}
+	return "the server refused the connection"
+}

@@ -1,0 +1,63 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+
+	"github.com/urfave/cli/v3"
+)
+
+// printable escapes whatever a terminal would act on, since topics, keys and errors are other people's text.
+func printable(text string) string {
+	var safe strings.Builder
+	for _, r := range text {
+		if unicode.IsGraphic(r) {
+			safe.WriteRune(r)
+		} else {
+			safe.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return safe.String()
+}
+
+// report prints a result as JSON if that was asked for, and otherwise as text.
+func report[T any](command *cli.Command, result T, asText func(io.Writer, T) error) error {
+	out := command.Root().Writer
+	if !command.Bool("json") {
+		return asText(out, result)
+	}
+	encoder := json.NewEncoder(out)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(result)
+}
+
+// table prints aligned columns. The heading's cells are separated by commas.
+func table[T any](out io.Writer, heading string, rows []T, cells func(T) []any) error {
+	aligned := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(aligned, strings.ReplaceAll(heading, ",", "\t"))
+	for _, row := range rows {
+		var line []string
+		for _, cell := range cells(row) {
+			line = append(line, printable(fmt.Sprint(cell)))
+		}
+		fmt.Fprintln(aligned, strings.Join(line, "\t"))
+	}
+	return aligned.Flush()
+}
+
+func seconds(value float64) string {
+	duration := time.Duration(value * float64(time.Second))
+	switch {
+	case value == 0:
+		return "-"
+	case duration < 10*time.Second:
+		return duration.Round(time.Millisecond).String()
+	}
+	return duration.Round(time.Second).String()
+}

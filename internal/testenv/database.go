@@ -1,0 +1,145 @@
+package testenv
+
+import (
+	"context"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/stretchr/testify/require"
+
+	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/servers"
+	"github.com/outbox/outbox/store"
+)
+
+// Database is one test's database.
+type Database struct {
+	Name  string
+	URL   string
+	Pool  *pgxpool.Pool
+	Store *store.Store
+	tb    testing.TB
+}
+
+// EmptyDatabase creates a database with no tables.
+func EmptyDatabase(tb testing.TB, server *servers.Postgres) *Database {
+	tb.Helper()
+	admin, err := pgx.Connect(tb.Context(), server.URL("postgres"))
+	require.NoError(tb, err)
+	defer admin.Close(tb.Context())
+	db := &Database{Name: Name(), tb: tb}
+	_, err = admin.Exec(tb.Context(), "CREATE DATABASE "+db.Name)
+	require.NoError(tb, err)
+	db.URL = server.URL(db.Name)
+	db.Pool = Pool(tb, db.URL)
+	db.Store, err = store.New(db.Pool, store.Config{})
+	require.NoError(tb, err)
+	return db
+}
+
+// DatabaseOn creates a database with the outbox's tables.
+func DatabaseOn(tb testing.TB, server *servers.Postgres) *Database {
+	tb.Helper()
+	db := EmptyDatabase(tb, server)
+	require.NoError(tb, db.Store.Migrate(tb.Context()))
+	return db
+}
+
+// NewDatabase is [DatabaseOn] the shared server.
+func NewDatabase(tb testing.TB) *Database {
+	tb.Helper()
+	return DatabaseOn(tb, Postgres(tb))
+}
+
+// Pool returns a pool that lasts as long as the test, and outlives server restarts.
+func Pool(tb testing.TB, url string) *pgxpool.Pool {
+	tb.Helper()
+	config, err := pgxpool.ParseConfig(url)
+	require.NoError(tb, err)
+	config.MaxConns = 16
+	config.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return true }
+	pool, err := pgxpool.NewWithConfig(tb.Context(), config)
+	require.NoError(tb, err)
+	tb.Cleanup(pool.Close)
+	return pool
+}
+
+// Exec runs SQL that must succeed.
+func (db *Database) Exec(sql string, args ...any) {
+	db.tb.Helper()
+	_, err := db.Pool.Exec(context.Background(), sql, args...)
+	require.NoError(db.tb, err)
+}
+
+// Column returns the only column of a query.
+func Column[T any](db *Database, sql string, args ...any) []T {
+	db.tb.Helper()
+	rows, err := db.Pool.Query(context.Background(), sql, args...)
+	require.NoError(db.tb, err)
+	values, err := pgx.CollectRows(rows, pgx.RowTo[T])
+	require.NoError(db.tb, err)
+	return values
+}
+
+// Value returns the only value of a query.
+func Value[T any](db *Database, sql string, args ...any) T {
+	db.tb.Helper()
+	values := Column[T](db, sql, args...)
+	require.Len(db.tb, values, 1)
+	return values[0]
+}
+
+// Count counts the rows of a table, which may be followed by a WHERE clause.
+func (db *Database) Count(from string, args ...any) int {
+	db.tb.Helper()
+	return Value[int](db, "SELECT count(*) FROM "+from, args...)
+}
+
+// Begin opens a transaction that is rolled back at the end of the test, if still open.
+func (db *Database) Begin() pgx.Tx {
+	db.tb.Helper()
+	tx, err := db.Pool.Begin(db.tb.Context())
+	require.NoError(db.tb, err)
+	db.tb.Cleanup(func() { _ = tx.Rollback(context.Background()) })
+	return tx
+}
+
+// Open enqueues events in a transaction that it leaves open.
+func (db *Database) Open(events ...outbox.Event) pgx.Tx {
+	db.tb.Helper()
+	tx := db.Begin()
+	require.NoError(db.tb, db.Store.Enqueue(db.tb.Context(), tx, events...))
+	return tx
+}
+
+// Commit enqueues events in one transaction.
+func (db *Database) Commit(events ...outbox.Event) {
+	db.tb.Helper()
+	require.NoError(db.tb, db.Open(events...).Commit(db.tb.Context()))
+}
+
+// Fill adds events numbered from 1, spread in turn over keys, each with {"n": number}.
+func (db *Database) Fill(topic, keyPrefix string, keys, events int) {
+	db.tb.Helper()
+	db.Exec(`INSERT INTO outbox_events (topic, aggregate_id, event_type, payload)
+	         SELECT $1, $2::text || n % $3, 'filled', json_build_object('n', n) FROM generate_series(1, $4::integer) n`,
+		topic, keyPrefix, keys, events)
+}
+
+// WaitForCount waits until Count gives the wanted number.
+func (db *Database) WaitForCount(want int, from string, args ...any) {
+	db.tb.Helper()
+	WaitFor(db.tb, "the count of "+from, func() bool { return db.Count(from, args...) == want })
+}
+
+// WaitUntilDrained waits until nothing is owed.
+func (db *Database) WaitUntilDrained() {
+	db.tb.Helper()
+	db.WaitForCount(0, "(SELECT FROM outbox_events LIMIT 1) AS owed")
+}
+
+// Event returns a valid event whose type is its label.
+func Event(topic, key, label string) outbox.Event {
+	return outbox.Event{Topic: topic, AggregateID: key, Type: label, Payload: []byte(`{}`)}
+}

@@ -1,0 +1,299 @@
+package store_test
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	_ "github.com/lib/pq"
+	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/otel/propagation"
+
+	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/store"
+)
+
+var awkwardEvents = []outbox.Event{
+	{AggregateID: "1", Type: "odd", Payload: []byte(" {\"z\" :1,\n\t\"a\":[ 1.10, 1e2 ],\"a\":null}\r\n")},
+	{AggregateType: "주문", AggregateID: "한국어", Type: "결제", Payload: []byte(`{"이름":"김민수 😀"}`)},
+	{AggregateID: `NULL`, Type: `"{a,b}" \`, Topic: `'; --$1?`, Payload: []byte(`["\u0000","\ud800","\\\"",12345678901234567890]`)},
+	{AggregateID: " ", Type: "binary", ContentType: "application/x-protobuf", Payload: []byte{0, 0xff, '\\', '"', 0x80}},
+	{AggregateID: "1", Type: "empty", ContentType: "text/plain", Payload: []byte{}},
+	{AggregateID: "1", Type: "deep", Payload: []byte(strings.Repeat("[", 10_000) + strings.Repeat("]", 10_000))},
+	{
+		ID: uuid.MustParse("00000000-0000-4000-8000-000000000001"), AggregateID: "1", Type: "full", SchemaVersion: 7,
+		ContentType: "application/ld+json", Payload: []byte(`null`), Headers: map[string]string{"tenant": `a"\<b>`, "이름": ""},
+	},
+}
+
+// A writer enqueues on one kind of transaction, and commits or rolls back.
+type writer func(events *store.Store, commit bool, batch ...outbox.Event)
+
+func pgxWriter(t *testing.T, url string) writer {
+	t.Helper()
+	pool := testenv.Pool(t, url)
+	return func(events *store.Store, commit bool, batch ...outbox.Event) {
+		tx, err := pool.Begin(t.Context())
+		require.NoError(t, err)
+		defer tx.Rollback(t.Context())
+		require.NoError(t, events.Enqueue(t.Context(), tx, batch...))
+		if commit {
+			require.NoError(t, tx.Commit(t.Context()))
+		}
+	}
+}
+
+func sqlWriter(t *testing.T, driver, url string) writer {
+	t.Helper()
+	pool, err := sql.Open(driver, url)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, pool.Close()) })
+	return func(events *store.Store, commit bool, batch ...outbox.Event) {
+		tx, err := pool.BeginTx(t.Context(), nil)
+		require.NoError(t, err)
+		defer tx.Rollback()
+		require.NoError(t, events.EnqueueSQL(t.Context(), tx, batch...))
+		if commit {
+			require.NoError(t, tx.Commit())
+		}
+	}
+}
+
+func TestEnqueueKeepsEveryByteInEveryMode(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	pooled := testenv.PgBouncer(t, testenv.Postgres(t)).URL(db.Name)
+	writers := map[string]writer{"lib/pq": sqlWriter(t, "postgres", db.URL)}
+	for _, mode := range []string{"cache_statement", "cache_describe", "describe_exec", "exec", "simple_protocol"} {
+		writers["pgx "+mode] = pgxWriter(t, db.URL+"&default_query_exec_mode="+mode)
+		writers["sql "+mode] = sqlWriter(t, "pgx", db.URL+"&default_query_exec_mode="+mode)
+		if mode != "cache_statement" { // That one cannot run any query through this pooler.
+			writers["pooled "+mode] = pgxWriter(t, pooled+"&default_query_exec_mode="+mode)
+		}
+	}
+	locking := newStore(t, db.URL, store.Config{LockKeys: true})
+	for name, write := range writers {
+		for _, events := range []*store.Store{db.Store, locking} {
+			write(events, false, awkwardEvents...)
+			write(events, true)
+			write(events, true, awkwardEvents...)
+			requireAwkwardEvents(t, db, name+", together")
+			for _, event := range awkwardEvents {
+				write(events, true, event)
+			}
+			requireAwkwardEvents(t, db, name+", singly")
+		}
+	}
+}
+
+func requireAwkwardEvents(t *testing.T, db *testenv.Database, how string) {
+	t.Helper()
+	session := join(t, db.Store)
+	records := scanAll(t, session).Records
+	require.Len(t, records, len(awkwardEvents), how)
+	for i, want := range awkwardEvents {
+		record := records[i]
+		got := outbox.Event{
+			ID: record.ID, AggregateType: record.AggregateType, AggregateID: record.AggregateID, Type: record.Type, Topic: record.Topic,
+			Payload: record.Payload, ContentType: record.ContentType, SchemaVersion: record.SchemaVersion,
+		}
+		if record.Headers != nil {
+			require.NoError(t, json.Unmarshal(record.Headers, &got.Headers))
+		}
+		if want.ID == uuid.Nil {
+			require.EqualValues(t, 7, record.ID.Version())
+			want.ID = record.ID
+		}
+		if want.ContentType == "" {
+			want.ContentType = outbox.ContentTypeJSON
+		}
+		want.Topic, want.SchemaVersion = want.Destination(), max(want.SchemaVersion, 1)
+		require.Equal(t, want, got, how)
+	}
+	require.NoError(t, session.Leave(t.Context()))
+	db.Exec("DELETE FROM outbox_events")
+}
+
+type countingTx struct {
+	pgx.Tx
+	statements atomic.Int32
+}
+
+func (tx *countingTx) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
+	tx.statements.Add(1)
+	return tx.Tx.Exec(ctx, sql, args...)
+}
+
+func TestAnyNumberOfEventsIsOneStatementInOrder(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	events := make([]outbox.Event, 70_000) // More than a statement may have parameters.
+	for i := range events {
+		events[i] = testenv.Event("t", strconv.Itoa(i%2000), strconv.Itoa(i))
+	}
+	tx := &countingTx{Tx: db.Begin()}
+	require.NoError(t, newStore(t, db.URL, store.Config{LockKeys: true}).Enqueue(t.Context(), tx, events...))
+	require.LessOrEqual(t, db.Count("pg_locks WHERE locktype = 'advisory' AND pid = $1", tx.Conn().PgConn().PID()), 1024)
+	require.NoError(t, tx.Commit(t.Context()))
+	require.EqualValues(t, 1, tx.statements.Load())
+	require.Equal(t, len(events), db.Count("outbox_events WHERE sequence = event_type::integer + 1"))
+}
+
+func TestARefusalLeavesTheTransactionUsable(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	good, id := testenv.Event("t", "k", "good"), uuid.New()
+	sized := func(bytes int) outbox.Event {
+		return outbox.Event{AggregateID: "k", Type: "sized", ContentType: "text/plain", Payload: make([]byte, bytes)}
+	}
+	withID, largest := good, sized(store.DefaultMaxPayloadBytes)
+	withID.ID = id
+	tooMuch := make([]outbox.Event, 300)
+	for i := range tooMuch {
+		tooMuch[i] = largest
+	}
+	tx := db.Begin()
+	for want, events := range map[string][]outbox.Event{
+		"events[1]: outbox: invalid event: Type is required": {good, testenv.Event("t", "k", "")},
+		"is 1000001 bytes long; the limit is 1000000":        {sized(store.DefaultMaxPayloadBytes + 1)},
+		"appears twice":            {withID, good, withID},
+		"enqueue in several calls": tooMuch,
+	} {
+		err := db.Store.Enqueue(t.Context(), tx, events...)
+		require.ErrorIs(t, err, outbox.ErrInvalidEvent)
+		require.ErrorContains(t, err, want)
+	}
+	require.NoError(t, db.Store.Enqueue(t.Context(), tx, withID, largest))
+	require.NoError(t, tx.Commit(t.Context()))
+	require.Equal(t, 2, db.Count("outbox_events"))
+	require.ErrorIs(t, db.Store.Enqueue(t.Context(), db.Begin(), withID), outbox.ErrDuplicateID)
+}
+
+func TestOnlyAnOpenTransactionWillDo(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	ctx, event := t.Context(), testenv.Event("t", "k", "e")
+	ended := db.Begin()
+	require.NoError(t, ended.Commit(ctx))
+	pool, err := sql.Open("pgx", db.URL)
+	require.NoError(t, err)
+	defer pool.Close()
+	endedSQL, err := pool.BeginTx(ctx, nil)
+	require.NoError(t, err)
+	require.NoError(t, endedSQL.Rollback())
+
+	require.ErrorIs(t, db.Store.Enqueue(ctx, nil, event), outbox.ErrNotTransaction)
+	require.ErrorIs(t, db.Store.Enqueue(ctx, ended, event), outbox.ErrNotTransaction)
+	require.ErrorIs(t, db.Store.EnqueueSQL(ctx, (*sql.Tx)(nil), event), outbox.ErrNotTransaction)
+	require.ErrorIs(t, db.Store.EnqueueSQL(ctx, endedSQL, event), outbox.ErrNotTransaction)
+	require.NotImplements(t, (*store.SQLTx)(nil), pool)
+	require.NotImplements(t, (*pgx.Tx)(nil), db.Pool)
+	require.Zero(t, db.Count("outbox_events"))
+}
+
+func TestAnotherDriverIsNamed(t *testing.T) {
+	pool, err := sql.Open("postgres", testenv.NewDatabase(t).URL)
+	require.NoError(t, err)
+	defer pool.Close()
+	events, err := store.NewSQL(pool, store.Config{})
+	require.NoError(t, err)
+	require.ErrorContains(t, events.Migrate(t.Context()), `*pq.conn; open the database with the "pgx" driver`)
+}
+
+func TestTheKeyLockIsTakenBeforeTheSequenceIsDrawn(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	locking := newStore(t, db.URL, store.Config{LockKeys: true})
+	for _, waiting := range [][]outbox.Event{
+		{testenv.Event("t", "k", "third")},
+		{testenv.Event("t", "other", "third"), testenv.Event("t", "k", "third")},
+	} {
+		first, second := db.Begin(), db.Begin()
+		require.NoError(t, locking.Enqueue(t.Context(), first, testenv.Event("t", "k", "first")))
+		done := make(chan error)
+		go func() { done <- locking.Enqueue(t.Context(), second, waiting...) }()
+		db.WaitForCount(1, "pg_locks WHERE NOT granted AND pid = $1", second.Conn().PgConn().PID())
+		require.NoError(t, locking.Enqueue(t.Context(), first, testenv.Event("t", "k", "second")))
+		require.NoError(t, first.Commit(t.Context()))
+		require.NoError(t, <-done)
+		require.NoError(t, second.Commit(t.Context()))
+		require.Equal(t, []string{"first", "second", "third"},
+			testenv.Column[string](db, "SELECT event_type FROM outbox_events ORDER BY sequence LIMIT 3"))
+		db.Exec("DELETE FROM outbox_events")
+	}
+}
+
+func TestEnqueueCarriesTheTraceContext(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	const parent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
+	var oversized []string
+	for i := range 8 {
+		oversized = append(oversized, "v"+strconv.Itoa(i)+"="+strings.Repeat("x", 200))
+	}
+	tx := db.Begin()
+	for _, state := range []string{"vendor=1", strings.Join(oversized, ",")} {
+		ctx := propagation.TraceContext{}.Extract(t.Context(), propagation.MapCarrier{"traceparent": parent, "tracestate": state})
+		require.NoError(t, db.Store.Enqueue(ctx, tx, testenv.Event("t", "k", "e")))
+	}
+	require.NoError(t, tx.Commit(t.Context()))
+	require.Equal(t, []string{parent + "vendor=1", parent},
+		testenv.Column[string](db, "SELECT concat(traceparent, tracestate) FROM outbox_events ORDER BY sequence"))
+}
+
+func TestPlainSQLGetsTheDefaults(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	db.Exec(`INSERT INTO outbox_events (id, aggregate_type, aggregate_id, event_type, payload) VALUES (gen_random_uuid(), 'order', '1', 'a', '{}')`)
+	db.Exec(`INSERT INTO outbox_events (aggregate_id, event_type, payload) VALUES ('1', 'b', '{}')`)
+	db.Exec(`INSERT INTO outbox_events (topic, aggregate_id, event_type, payload_binary, headers) VALUES ('raw', '1', 'c', '\x00ff', 'null')`)
+	records := scanAll(t, join(t, db.Store)).Records
+	require.Equal(t, []string{"order", "events", "raw"}, []string{records[0].Topic, records[1].Topic, records[2].Topic})
+	require.Equal(t, "application/octet-stream", records[2].ContentType)
+	id := records[1].ID
+	require.EqualValues(t, 7, id.Version())
+	require.Equal(t, uuid.RFC4122, id.Variant())
+	require.WithinDuration(t, records[1].CreatedAt, time.Unix(id.Time().UnixTime()), 10*time.Second)
+	require.Equal(t, 3, db.Count("outbox_log WHERE status = 'pending' AND attempts = 0 AND last_error IS NULL AND published_at IS NULL"))
+}
+
+func TestPlainSQLIsCheckedWithoutQuotingThePayload(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	refusals := map[[2]string]string{
+		{"aggregate_id", "NULL"}:                                   "aggregate_id must have",
+		{"event_type", "''"}:                                       "event_type must have",
+		{"topic", "repeat('x', 256)"}:                              "255 bytes",
+		{"id", "NULL"}:                                             "leave them out",
+		{"schema_version", "0"}:                                    "1 or more",
+		{"tracestate", "repeat('x', 1025)"}:                        "1024 bytes",
+		{"payload_binary", `'\x00'`}:                               "exactly one",
+		{"payload", "NULL"}:                                        "exactly one",
+		{"payload", "to_json(repeat('x', 16777215))"}:              "over 16 MiB",
+		{"headers", `'["a"]'`}:                                     "object of strings",
+		{"headers", `'{"a": 1}'`}:                                  "object of strings",
+		{"headers", `'{"": "a"}'`}:                                 "names of 1 to 255",
+		{"headers", "jsonb_build_object('a', repeat('x', 16384))"}: "16384 bytes",
+	}
+	for _, name := range []string{
+		outbox.HeaderID, outbox.HeaderEventType, outbox.HeaderAggregateType, outbox.HeaderAggregateID, outbox.HeaderOccurredAt,
+		outbox.HeaderSequence, outbox.HeaderSchemaVersion, outbox.HeaderContentType, outbox.HeaderTraceParent, outbox.HeaderTraceState,
+		"_watermill_message_uuid",
+	} {
+		refusals[[2]string{"headers", `'{"` + strings.ToUpper(name) + `": "a"}'`}] = "sets itself"
+	}
+	for spoiled, want := range refusals {
+		row := map[string]string{"aggregate_id": "'1'", "event_type": "'e'", "payload": `'"s3cret"'`}
+		row[spoiled[0]] = spoiled[1]
+		var columns, values []string
+		for column, value := range row {
+			columns, values = append(columns, column), append(values, value)
+		}
+		_, err := db.Pool.Exec(t.Context(), "INSERT INTO outbox_events ("+strings.Join(columns, ",")+") VALUES ("+strings.Join(values, ",")+")")
+		var refusal *pgconn.PgError
+		require.ErrorAs(t, err, &refusal, spoiled)
+		require.Contains(t, refusal.Message, want)
+		require.NotContains(t, refusal.Message+refusal.Detail, "s3cret")
+	}
+}

@@ -1,0 +1,294 @@
+package store_test
+
+import (
+	"context"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/stretchr/testify/require"
+
+	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/store"
+)
+
+const everyShard = ^source.Shards(0)
+
+var roomy = source.Limits{Events: 1000, Bytes: 1 << 20}
+
+func join(t *testing.T, events *store.Store) source.Session {
+	t.Helper()
+	session, err := events.Source().Join(t.Context(), t.Name(), time.Hour)
+	require.NoError(t, err)
+	return session
+}
+
+func renew(t *testing.T, session source.Session) source.Share {
+	t.Helper()
+	share, err := session.Renew(t.Context())
+	require.NoError(t, err)
+	return share
+}
+
+func scan(t *testing.T, session source.Session, selection source.Scan) source.Page {
+	t.Helper()
+	page, err := session.Scan(t.Context(), selection)
+	require.NoError(t, err)
+	return page
+}
+
+func scanAll(t *testing.T, session source.Session) source.Page {
+	t.Helper()
+	return scan(t, session, source.Scan{Limits: roomy, Shards: everyShard, Except: true})
+}
+
+func labels(page source.Page) (types []string) {
+	for _, record := range page.Records {
+		types = append(types, record.Type)
+	}
+	return types
+}
+
+func dueKeys(t *testing.T, session source.Session) []source.HeldKey {
+	t.Helper()
+	keys, err := session.DueKeys(t.Context(), everyShard, nil, 100)
+	require.NoError(t, err)
+	return keys
+}
+
+func kill(t *testing.T, session source.Session, record source.Record) error {
+	t.Helper()
+	return session.Hold(t.Context(), []source.Hold{{
+		Key: record.Key, Failure: &source.Failure{Event: record.Ref, Reason: "bad", SpendsAttempt: true, Dead: true},
+	}})
+}
+
+// floorsFor returns the highest floor of scans made over several samples of the horizon.
+func floorsFor(t *testing.T, session source.Session) (highest int64) {
+	t.Helper()
+	for began := time.Now(); time.Since(began) < 400*time.Millisecond; {
+		highest = max(highest, scanAll(t, session).Floor)
+	}
+	return highest
+}
+
+func TestTheFloorWaitsForOpenWritersOnly(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	session := join(t, db.Store)
+	reaches := func(floor int64) {
+		testenv.WaitFor(t, "the floor", func() bool { return scanAll(t, session).Floor == floor })
+	}
+	require.Zero(t, floorsFor(t, session), "a fresh sequence has drawn nothing")
+
+	_, err := db.Begin().Exec(t.Context(), "CREATE TABLE unrelated AS SELECT 1")
+	require.NoError(t, err)
+	slow := db.Open(testenv.Event("t", "a", "1"))
+	db.Commit(testenv.Event("t", "b", "2"))
+	require.Zero(t, floorsFor(t, session))
+
+	_, err = slow.Exec(t.Context(), "SET LOCAL outbox.notify = off; PREPARE TRANSACTION '"+db.Name+"'")
+	require.NoError(t, err)
+	require.Zero(t, floorsFor(t, session), "a prepared transaction is still open")
+	later := db.Open(testenv.Event("t", "c", "3"))
+	db.Exec("COMMIT PREPARED '" + db.Name + "'")
+	require.Less(t, floorsFor(t, session), int64(3))
+
+	require.NoError(t, later.Rollback(t.Context()))
+	reaches(3)
+	require.Equal(t, []string{"1", "2"}, labels(scanAll(t, session)))
+}
+
+func TestTheFloorMovesThoughSomeWriterIsAlwaysOpen(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	open := db.Open(testenv.Event("t", "k", "e"))
+	session := join(t, db.Store)
+	testenv.WaitFor(t, "the floor to move", func() bool {
+		next := db.Open(testenv.Event("t", "k", "e"))
+		require.NoError(t, open.Commit(t.Context()))
+		open = next
+		return scanAll(t, session).Floor > 0
+	})
+}
+
+func TestScanSelects(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	db.Commit(testenv.Event("a", "x", "1"), testenv.Event("b", "y", "2"), testenv.Event("a", "y", "3"), testenv.Event("a", "x", "4"))
+	session := join(t, db.Store)
+	all := scanAll(t, session)
+	require.NotEqual(t, all.Records[0].Shard, all.Records[1].Shard)
+	size := all.Records[0].Size
+	for name, c := range map[string]struct {
+		narrow func(*source.Scan)
+		want   []string
+		floor  int64
+	}{
+		"floor":         {func(s *source.Scan) { s.Floor = 2 }, []string{"3", "4"}, 4},
+		"skip":          {func(s *source.Scan) { s.Skip = []int64{1, 3} }, []string{"2", "4"}, 4},
+		"shards":        {func(s *source.Scan) { s.Shards = source.Only(all.Records[1].Shard) }, []string{"2", "3"}, 4},
+		"topic":         {func(s *source.Scan) { s.Topics, s.Except = []string{"b"}, false }, []string{"2"}, 4},
+		"except":        {func(s *source.Scan) { s.Topics = []string{"b"} }, []string{"1", "3", "4"}, 4},
+		"events":        {func(s *source.Scan) { s.Events = 3 }, []string{"1", "2", "3"}, 3},
+		"bytes":         {func(s *source.Scan) { s.Bytes = 2 * size }, []string{"1", "2"}, 2},
+		"one too large": {func(s *source.Scan) { s.Bytes = 1 }, []string{"1"}, 1},
+	} {
+		selection := source.Scan{Limits: roomy, Shards: everyShard, Except: true}
+		c.narrow(&selection)
+		page := scan(t, session, selection)
+		require.Equal(t, c.want, labels(page), name)
+		require.Equal(t, c.floor, page.Floor, name)
+		require.Equal(t, c.floor < 4, page.More, name)
+	}
+}
+
+func TestScanStepsOverAHugeGapAndALongBacklog(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	db.Exec("SELECT setval('outbox_sequence', 9000000000)")
+	db.Fill("paused", "k", 10, 120_000)
+	db.Commit(testenv.Event("live", "k", "found"))
+	session := join(t, db.Store)
+	selection := source.Scan{Limits: roomy, Shards: everyShard, Topics: []string{"paused"}, Except: true}
+	for range 2 {
+		page := scan(t, session, selection)
+		require.Empty(t, page.Records)
+		require.True(t, page.More)
+		selection.Floor = page.Floor
+	}
+	require.Equal(t, []string{"found"}, labels(scan(t, session, selection)))
+}
+
+func TestAHoldHidesItsKeyUntilReleased(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	db.Commit(testenv.Event("t", "bad", "1"), testenv.Event("t", "bad", "2"), testenv.Event("t", "bad", "3"), testenv.Event("u", "bad", "4"))
+	session := join(t, db.Store)
+	first := scanAll(t, session).Records[0]
+	require.NoError(t, kill(t, session, first))
+	require.Equal(t, []string{"4"}, labels(scanAll(t, session)))
+	require.Empty(t, dueKeys(t, session))
+	require.Equal(t, 1, db.Count("outbox_log WHERE status = 'dead' AND attempts = 1 AND last_error = 'bad'"))
+
+	// A former owner got it through after all.
+	require.NoError(t, db.Store.Source().Acknowledge(t.Context(), []source.Ref{first.Ref}))
+	due := dueKeys(t, session)
+	page, err := session.ScanKeys(t.Context(), source.KeyScan{Limits: roomy, Keys: due, Floors: []int64{0}, PerKey: 5})
+	require.NoError(t, err)
+	require.Equal(t, []string{"2", "3"}, labels(page))
+
+	db.Exec("UPDATE outbox_holds SET due_at = clock_timestamp()")
+	require.NoError(t, session.Release(t.Context(), due))
+	require.Equal(t, 1, db.Count("outbox_holds"), "a hold that has changed stays")
+	require.NoError(t, session.Release(t.Context(), dueKeys(t, session)))
+	require.Equal(t, []string{"2", "3", "4"}, labels(scanAll(t, session)))
+}
+
+func TestAKeyIsNotHeldForADeadLetterThatHasGone(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	session := join(t, db.Store)
+	db.Commit(testenv.Event("t", "early", "e"), testenv.Event("t", "truncated", "e"))
+	records := scanAll(t, session).Records
+	db.Exec("DELETE FROM outbox_events WHERE aggregate_id = 'early'")
+	require.NoError(t, kill(t, session, records[0]))
+	require.NoError(t, kill(t, session, records[1]))
+	require.Len(t, dueKeys(t, session), 1)
+	db.Exec("TRUNCATE outbox_events")
+	require.Len(t, dueKeys(t, session), 2)
+}
+
+func TestAcknowledgeNeedsBothSequenceAndID(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	db.Commit(testenv.Event("t", "k", "1"), testenv.Event("t", "k", "2"))
+	records := scanAll(t, join(t, db.Store)).Records
+	for range 2 {
+		require.NoError(t, db.Store.Source().Acknowledge(t.Context(), []source.Ref{records[0].Ref, {Sequence: records[1].Sequence, ID: uuid.New()}}))
+	}
+	require.Equal(t, []string{"published", "pending"}, testenv.Column[string](db, "SELECT status FROM outbox_log ORDER BY sequence"))
+}
+
+func TestShardsAreSpreadEvenlyAndNeverShared(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	var sessions []source.Session
+	for relays := 1; relays <= 7; relays++ {
+		sessions = append(sessions, join(t, db.Store))
+		for _, session := range sessions {
+			share, surplus := renew(t, session), source.Shards(0)
+			for shard := range share.Owned.All() {
+				if share.Owned.Len()-surplus.Len() > share.Fair {
+					surplus |= source.Only(shard)
+				}
+			}
+			require.NoError(t, session.HandOver(t.Context(), surplus))
+		}
+		var taken source.Shards
+		for _, session := range sessions {
+			owned := renew(t, session).Owned
+			require.Zero(t, owned&taken)
+			require.InDelta(t, 64.0/float64(relays), owned.Len(), 0.99)
+			taken |= owned
+		}
+		require.Equal(t, everyShard, taken)
+	}
+}
+
+func TestAnExpiredSessionCanNeitherReadNorWrite(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	db.Commit(testenv.Event("t", "k", "e"), testenv.Event("t", "busy", "e"))
+	old := join(t, db.Store)
+	renew(t, old)
+	records := scanAll(t, old).Records
+	require.NoError(t, old.Hold(t.Context(), []source.Hold{{Key: records[1].Key}}))
+	due := dueKeys(t, old)
+	db.Exec("UPDATE outbox_relays SET expires_at = now() - interval '1 second'")
+	successor := join(t, db.Store)
+	require.Equal(t, everyShard, renew(t, successor).Owned)
+	require.NoError(t, successor.Leave(t.Context()))
+
+	_, err := old.Renew(t.Context())
+	require.ErrorIs(t, err, source.ErrLeaseLost)
+	_, err = old.Scan(t.Context(), source.Scan{Limits: roomy, Shards: everyShard, Except: true})
+	require.ErrorIs(t, err, source.ErrLeaseLost)
+	require.ErrorIs(t, kill(t, old, records[0]), source.ErrLeaseLost)
+	require.ErrorIs(t, old.Release(t.Context(), due), source.ErrLeaseLost)
+	require.Equal(t, []string{"busy"}, testenv.Column[string](db, "SELECT aggregate_id FROM outbox_holds"))
+	require.Zero(t, db.Count("outbox_events WHERE attempts > 0"))
+	require.Zero(t, db.Count("outbox_leases"))
+}
+
+func TestASessionEndsWhenTheSequenceIsReset(t *testing.T) {
+	for _, reset := range []string{
+		"TRUNCATE outbox_events RESTART IDENTITY; SELECT setval('outbox_sequence', 50)",
+		"SELECT setval('outbox_sequence', 1)",
+	} {
+		db := testenv.NewDatabase(t)
+		db.Fill("t", "k", 1, 5)
+		session := join(t, db.Store)
+		db.Exec(reset)
+		var err error
+		testenv.WaitFor(t, "the session to end", func() bool {
+			_, err = session.Scan(t.Context(), source.Scan{Limits: roomy, Shards: everyShard, Except: true})
+			return err != nil
+		})
+		require.ErrorIs(t, err, source.ErrLeaseLost)
+	}
+}
+
+func TestAnOpenTransactionSilencesNobody(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	ctx, stop := context.WithCancel(t.Context())
+	var wakes atomic.Int32
+	done := make(chan error)
+	go func() { done <- db.Store.Source().Listen(ctx, func() { wakes.Add(1) }) }()
+	testenv.WaitFor(t, "listening", func() bool { return wakes.Load() == 1 })
+	db.Open(testenv.Event("t", "open", "e"))
+	db.Commit(testenv.Event("t", "k", "e"))
+	testenv.WaitFor(t, "a notification", func() bool { return wakes.Load() == 2 })
+	stop()
+	require.ErrorIs(t, <-done, context.Canceled)
+}
+
+func TestListenKeepsOffAPoolersBackends(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	pooled := newStore(t, testenv.PgBouncer(t, testenv.Postgres(t)).URL(db.Name), store.Config{})
+	require.ErrorIs(t, pooled.Source().Listen(t.Context(), func() { t.Error("woken") }), source.ErrCannotListen)
+	require.Zero(t, db.Count("pg_stat_activity WHERE datname = current_database() AND query = 'LISTEN outbox_events'"))
+}
