@@ -53,6 +53,9 @@ type Config struct {
 	MaxRetryBackoff time.Duration
 	// Logger gets a few lines per outage, and never a payload. The default is slog's.
 	Logger *slog.Logger
+
+	// firstPollPause follows any activity, and doubles up to PollInterval.
+	firstPollPause time.Duration
 }
 
 func (c Config) resolve() (Config, error) {
@@ -67,6 +70,7 @@ func (c Config) resolve() (Config, error) {
 	c.MaxAttempts = cmp.Or(c.MaxAttempts, DefaultMaxAttempts)
 	c.RetryBackoff = cmp.Or(c.RetryBackoff, DefaultRetryBackoff)
 	c.MaxRetryBackoff = cmp.Or(c.MaxRetryBackoff, max(DefaultMaxRetryBackoff, c.RetryBackoff))
+	c.firstPollPause = cmp.Or(c.firstPollPause, time.Millisecond)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	return c, cmp.Or(
 		printable("Name", c.Name),

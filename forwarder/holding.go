@@ -120,7 +120,8 @@ func (s *schedule) planKeyScan() *source.KeyScan {
 		return nil
 	}
 	slices.SortFunc(hungry, func(a, b *drainingKey) int {
-		return cmp.Or(cmp.Compare(a.lastRead, b.lastRead), a.DueAt.Compare(b.DueAt))
+		return cmp.Or(cmp.Compare(a.lastRead, b.lastRead), a.DueAt.Compare(b.DueAt),
+			cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.AggregateID, b.AggregateID))
 	})
 	scan := &source.KeyScan{PerKey: s.sizes.perKey}
 	if s.keepsOrder {

@@ -81,7 +81,7 @@ func (s *schedule) startRound(now time.Time) {
 	if now.Before(s.pollAt) {
 		return
 	}
-	s.pollPause = min(max(2*s.pollPause, time.Millisecond), s.config.PollInterval)
+	s.pollPause = min(max(2*s.pollPause, s.config.firstPollPause), s.config.PollInterval)
 	s.pollAt = now.Add(s.pollPause)
 	for _, shards := range s.main.groups(s.active) {
 		s.round = append(s.round, turn{kind: readMain, shards: shards})

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"time"
 
 	"github.com/urfave/cli/v3"
@@ -15,11 +16,26 @@ func boolFlag(name, usage string) cli.Flag {
 }
 
 func intFlag(name string, value int, usage string) cli.Flag {
-	return &cli.IntFlag{Name: name, Value: value, Usage: usage, Sources: variable(name), Config: cli.IntegerConfig{Base: 10}}
+	return &cli.IntFlag{
+		Name: name, Value: value, Usage: usage, Sources: variable(name), Config: cli.IntegerConfig{Base: 10},
+		HideDefault: value == 0, Validator: positiveUnlessDefault(value),
+	}
 }
 
 func durationFlag(name string, value time.Duration, usage string) cli.Flag {
-	return &cli.DurationFlag{Name: name, Value: value, Usage: usage, Sources: variable(name)}
+	return &cli.DurationFlag{
+		Name: name, Value: value, Usage: usage, Sources: variable(name), HideDefault: value == 0, Validator: positiveUnlessDefault(value),
+	}
+}
+
+// positiveUnlessDefault refuses a zero, which the library would silently take for its default.
+func positiveUnlessDefault[T int | time.Duration](byDefault T) func(T) error {
+	return func(value T) error {
+		if value <= 0 && value != byDefault {
+			return errors.New("it must be more than 0")
+		}
+		return nil
+	}
 }
 
 func jsonFlag() cli.Flag { return boolFlag("json", "print JSON") }

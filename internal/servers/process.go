@@ -108,7 +108,12 @@ func (p *Process) Kill() {
 }
 
 // Freeze suspends the server: connections stay open and get no answer.
-func (p *Process) Freeze() { p.signal(syscall.SIGSTOP) }
+func (p *Process) Freeze() {
+	p.signal(syscall.SIGSTOP)
+	for p.running() && anyThreadRuns(p.cmd.Process.Pid) {
+		time.Sleep(time.Millisecond)
+	}
+}
 
 // Resume undoes Freeze.
 func (p *Process) Resume() { p.signal(syscall.SIGCONT) }

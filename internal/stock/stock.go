@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill"
 	wmamqp "github.com/ThreeDotsLabs/watermill-amqp/v3/pkg/amqp"
 	wmkafka "github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
 	"github.com/ThreeDotsLabs/watermill-redisstream/pkg/redisstream"
@@ -34,7 +35,7 @@ func Subscriber(url, name string) (message.Subscriber, error) {
 		}
 		config.Queue.GenerateName = wmamqp.GenerateQueueNameTopicNameWithSuffix(name)
 		config.Consume.Qos.PrefetchCount = 500
-		return wmamqp.NewSubscriber(config, nil)
+		return wmamqp.NewSubscriber(config, watermill.NopLogger{})
 	default:
 		options, _, err := redisstreams.ParseURL(url)
 		if err != nil {

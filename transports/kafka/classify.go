@@ -25,27 +25,29 @@ var partitionFaults = []sarama.KError{
 
 var recordFaults = []sarama.KError{sarama.ErrMessageSizeTooLarge, sarama.ErrMessageSetSizeTooLarge, sarama.ErrInvalidRecord}
 
-func kafkaCode(err error) sarama.KError {
-	code, _ := errors.AsType[sarama.KError](err)
-	return code
+// isAny is needed because sarama's wrapped errors answer to errors.Is and not to errors.As.
+func isAny(err error, codes ...sarama.KError) bool {
+	return slices.ContainsFunc(codes, func(code sarama.KError) bool { return errors.Is(err, code) })
 }
 
-func isRecordFault(err error) bool { return slices.Contains(recordFaults, kafkaCode(err)) }
+func isRecordFault(err error) bool { return isAny(err, recordFaults...) }
 
 func isOutage(err error) bool {
 	return err != nil && errors.Is(classify(err), transports.ErrUnavailable)
 }
 
 func classify(err error) error {
-	code := kafkaCode(err)
+	for code, cure := range topicCures {
+		if errors.Is(err, code) {
+			return fmt.Errorf("%w: %s: %w", transports.ErrTopicRefused, cure, err)
+		}
+	}
 	switch {
-	case topicCures[code] != "":
-		return fmt.Errorf("%w: %s: %w", transports.ErrTopicRefused, topicCures[code], err)
-	case slices.Contains(partitionFaults, code):
+	case isAny(err, partitionFaults...):
 		return fmt.Errorf("%w: %w", transports.ErrPartitionUnavailable, err)
-	case code == sarama.ErrSASLAuthenticationFailed:
+	case errors.Is(err, sarama.ErrSASLAuthenticationFailed):
 		return fmt.Errorf("%w: Kafka refused the login; check the user name, password and SASL mechanism: %w", transports.ErrUnavailable, err)
-	case code == sarama.ErrUnsupportedSASLMechanism, code == sarama.ErrIllegalSASLState:
+	case isAny(err, sarama.ErrUnsupportedSASLMechanism, sarama.ErrIllegalSASLState):
 		return fmt.Errorf("%w: this listener does not offer that SASL mechanism; check the port and the mechanism: %w", transports.ErrUnavailable, err)
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		return fmt.Errorf("%w: Kafka closed the connection; if it is running, check whether this port needs TLS or SASL: %w", transports.ErrUnavailable, err)
@@ -55,7 +57,7 @@ func classify(err error) error {
 
 // classifyTopic is for metadata errors. A topic that is being created has no leader yet.
 func classifyTopic(err error) error {
-	if kafkaCode(err) == sarama.ErrLeaderNotAvailable {
+	if errors.Is(err, sarama.ErrLeaderNotAvailable) {
 		return fmt.Errorf("%w: %w", transports.ErrTopicRefused, err)
 	}
 	return classify(err)

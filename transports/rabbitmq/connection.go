@@ -129,10 +129,10 @@ func (c *connection) putChannel(ch *channel) {
 }
 
 func unavailable(err error) error {
-	switch {
+	switch reason, _ := errors.AsType[*amqp.Error](err); {
 	case errors.Is(err, amqp.ErrCredentials):
 		return fmt.Errorf("%w: RabbitMQ refused the login; check the user name and password: %w", transports.ErrUnavailable, err)
-	case errors.Is(err, amqp.ErrVhost):
+	case errors.Is(err, amqp.ErrVhost), reason != nil && reason.Code == amqp.NotAllowed:
 		return fmt.Errorf("%w: check the virtual host in the URL's path, and the user's permissions on it: %w", transports.ErrUnavailable, err)
 	}
 	return fmt.Errorf("%w: %w", transports.ErrUnavailable, err)

@@ -1,0 +1,25 @@
+GOLANGCI_LINT_VERSION := v2.12.2
+GOLANGCI_LINT := $(shell go env GOPATH)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
+
+.PHONY: test servers lint bench build
+
+# Each test binary starts the private servers that it needs, and stops them.
+test: servers
+	go test -race -count=1 -p 2 -parallel 6 -timeout 18m ./...
+
+servers:
+	@scripts/install-servers.sh
+
+lint: $(GOLANGCI_LINT)
+	go vet ./...
+	$(GOLANGCI_LINT) run ./...
+
+bench: servers
+	go test -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -count 3 -timeout 60m ./bench
+
+build:
+	go build -o bin/outbox ./cmd/outbox
+
+$(GOLANGCI_LINT):
+	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+	mkdir -p $(@D) && mv bin/golangci-lint $@

@@ -1,0 +1,231 @@
+package forwarder_test
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/forwarder"
+	"github.com/outbox/outbox/internal/servers"
+	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/store"
+)
+
+// gatedStore lets a test stop a relay's calls, as if it were not being scheduled,
+// so that no error tells it what happened meanwhile.
+type gatedStore struct {
+	inner
+	gate sync.RWMutex
+}
+
+func (g *gatedStore) Source() source.Source { return g }
+
+func (g *gatedStore) pass() func() {
+	g.gate.RLock()
+	return g.gate.RUnlock
+}
+
+func (g *gatedStore) Join(ctx context.Context, name string, lease time.Duration) (source.Session, error) {
+	session, err := g.inner.Join(ctx, name, lease)
+	return gatedSession{session, g}, err
+}
+
+type gatedSession struct {
+	source.Session
+	store *gatedStore
+}
+
+func (s gatedSession) Scan(ctx context.Context, scan source.Scan) (source.Page, error) {
+	defer s.store.pass()()
+	return s.Session.Scan(ctx, scan)
+}
+
+func (s gatedSession) Renew(ctx context.Context) (source.Share, error) {
+	defer s.store.pass()()
+	return s.Session.Renew(ctx)
+}
+
+func (s gatedSession) DueKeys(ctx context.Context, shards source.Shards, except []string, limit int) ([]source.HeldKey, error) {
+	defer s.store.pass()()
+	return s.Session.DueKeys(ctx, shards, except, limit)
+}
+
+func pooledStore(t *testing.T, server *servers.Postgres, db *testenv.Database) *store.Store {
+	t.Helper()
+	events, err := store.New(testenv.Pool(t, testenv.PgBouncer(t, server).URL(db.Name)), store.Config{})
+	require.NoError(t, err)
+	return events
+}
+
+func TestASequenceThatGoesBackBehindAPoolerLosesNothing(t *testing.T) {
+	t.Parallel()
+	// Each is prepared while the sequence is at 0, and strikes later.
+	for name, prepare := range map[string]func(*testing.T, *servers.Postgres, *testenv.Database) func(){
+		"failover to a copy that lags": func(t *testing.T, server *servers.Postgres, _ *testenv.Database) func() {
+			server.Shutdown()
+			require.NoError(t, exec.CommandContext(t.Context(), "cp", "-a", server.DataDir(), server.DataDir()+".copy").Run())
+			require.NoError(t, server.Start(t.Context()))
+			return func() {
+				server.Kill()
+				require.NoError(t, os.RemoveAll(server.DataDir()))
+				require.NoError(t, os.Rename(server.DataDir()+".copy", server.DataDir()))
+				require.NoError(t, server.Start(t.Context()))
+			}
+		},
+		"a crash that the postmaster survives": func(t *testing.T, _ *servers.Postgres, db *testenv.Database) func() {
+			return func() {
+				started := testenv.Value[time.Time](db, "SELECT pg_postmaster_start_time()")
+				db.Exec("CREATE UNLOGGED TABLE canary AS SELECT 1")
+				require.NoError(t, syscall.Kill(testenv.Value[int](db, "SELECT pg_backend_pid()"), syscall.SIGKILL))
+				testenv.WaitFor(t, "crash recovery", func() bool {
+					survivors := 1
+					return db.Pool.QueryRow(t.Context(), "SELECT count(*) FROM canary").Scan(&survivors) == nil && survivors == 0
+				})
+				require.Equal(t, started, testenv.Value[time.Time](db, "SELECT pg_postmaster_start_time()"))
+				// As if the log's tail had not reached the disk.
+				db.Exec("DELETE FROM outbox_events; SELECT setval('outbox_sequence', 1, false)")
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			server := testenv.Own(t, servers.StartPostgres)
+			db, broker := testenv.DatabaseOn(t, server), &scriptedBroker{}
+			strike := prepare(t, server, db)
+			gated := &gatedStore{inner: pooledStore(t, server, db).Source()}
+			start(t, gated, broker, forwarder.Config{LeaseDuration: time.Hour})
+			reached, release := broker.stall(t, "in flight", nil)
+			db.Commit(event("old", "k", "in flight"))
+			<-reached
+			keepBusy(t, db, broker, 500*time.Millisecond)
+
+			gated.gate.Lock()
+			drawn := testenv.Value[int](db, "SELECT last_value FROM outbox_sequence")
+			strike()
+			db.Fill("new", "k", 7, drawn+10)
+			require.Equal(t, 1, testenv.Value[int](db, "SELECT min(sequence) FROM outbox_events"))
+			release()
+			gated.gate.Unlock()
+
+			db.WaitUntilDrained()
+			require.Equal(t, drawn+10, strings.Count(strings.Join(broker.labels(), " "), "filled"))
+		})
+	}
+}
+
+func TestACleanRestartEndsTheSessionToo(t *testing.T) {
+	t.Parallel()
+	server := testenv.Own(t, servers.StartPostgres)
+	db, broker := testenv.DatabaseOn(t, server), &scriptedBroker{}
+	gated := &gatedStore{inner: db.Store.Source()}
+	start(t, gated, broker, forwarder.Config{LeaseDuration: time.Hour})
+	keepBusy(t, db, broker, 500*time.Millisecond)
+	db.WaitUntilDrained()
+
+	// A restore from a cold backup brings the relay's own row back with it.
+	gated.gate.Lock()
+	drawn := testenv.Value[int](db, "SELECT last_value FROM outbox_sequence")
+	server.Shutdown()
+	require.NoError(t, server.Start(t.Context()))
+	require.Equal(t, 1, db.Count("outbox_relays"))
+	db.Exec("SELECT setval('outbox_sequence', 1, false)")
+	db.Fill("new", "k", 7, drawn+10)
+	gated.gate.Unlock()
+	db.WaitUntilDrained()
+}
+
+func TestItRidesOutDatabaseRestarts(t *testing.T) {
+	t.Parallel()
+	server := testenv.Own(t, servers.StartPostgres)
+	db, broker := testenv.DatabaseOn(t, server), &scriptedBroker{}
+	server.Kill()
+	r := start(t, db.Store, broker, forwarder.Config{})
+	testenv.WaitFor(t, "a failed start", func() bool { return strings.Contains(r.logged(), "a database call failed") })
+	require.NoError(t, server.Start(t.Context()))
+
+	reached, release := broker.stall(t, "in flight", nil)
+	db.Commit(event("t", "k", "in flight"), event("t", "k", "next"))
+	<-reached
+	server.Kill()
+	release()
+	broker.waitFor(t, "in flight")
+	require.NoError(t, server.Start(t.Context()))
+	db.Commit(event("t", "k", "last"))
+	db.WaitUntilDrained()
+	require.Equal(t, []string{"in flight", "next", "last"}, broker.labels(), "acknowledgements are kept until they can be recorded")
+	require.NotContains(t, r.logged(), servers.Password)
+}
+
+func TestItWorksBehindPgBouncerWithNoSetting(t *testing.T) {
+	t.Parallel()
+	db, broker := testenv.NewDatabase(t), &scriptedBroker{}
+	events := pooledStore(t, testenv.Postgres(t), db)
+	r := start(t, events, broker, forwarder.Config{})
+	start(t, events, broker, forwarder.Config{})
+	testenv.WaitFor(t, "polling to take over", func() bool { return strings.Contains(r.logged(), "polling only") })
+	db.Fill("t", "k", 100, 5000)
+	db.WaitUntilDrained()
+	broker.requireOnceInOrder(t, 5000)
+	require.NotContains(t, r.logged(), "WARN")
+}
+
+func TestPollingAloneDeliversWhenWritersDoNotNotify(t *testing.T) {
+	db, broker, _ := running(t, forwarder.Config{PollOnly: true})
+	db.WaitForCount(64, "outbox_leases")
+	tx := db.Open(event("t", "k", "two-phase"))
+	_, err := tx.Exec(t.Context(), "SET LOCAL outbox.notify = off; PREPARE TRANSACTION '"+db.Name+"'")
+	require.NoError(t, err)
+	db.Exec("COMMIT PREPARED '" + db.Name + "'")
+	broker.waitFor(t, "two-phase")
+	require.Zero(t, db.Count("pg_stat_activity WHERE datname = current_database() AND query LIKE 'LISTEN%'"))
+}
+
+func TestACutListenerListensAgainAndPollsAtOnce(t *testing.T) {
+	db, broker, _ := running(t, forwarder.WithoutPolling(forwarder.Config{}))
+	const listener = "pg_stat_activity WHERE datname = current_database() AND query = 'LISTEN outbox_events' AND state = 'idle'"
+	db.WaitForCount(1, listener)
+	db.Commit(event("t", "k", "notified"))
+	broker.waitFor(t, "notified")
+	db.WaitUntilDrained()
+
+	db.Exec(`SET LOCAL outbox.notify = off; INSERT INTO outbox_events (aggregate_id, event_type, payload) VALUES ('k', 'missed', '{}')`)
+	cut := testenv.Value[int](db, "SELECT pid FROM "+listener)
+	db.Exec("SELECT pg_terminate_backend($1)", cut)
+	broker.waitFor(t, "missed")
+	db.WaitForCount(1, listener+" AND pid <> $1", cut)
+	db.Commit(event("t", "k", "notified again"))
+	broker.waitFor(t, "notified again")
+}
+
+func TestRunNamesASchemaProblem(t *testing.T) {
+	t.Parallel()
+	db := testenv.EmptyDatabase(t, testenv.Postgres(t))
+	f, err := forwarder.New(db.Store, &scriptedBroker{}, forwarder.Config{PollOnly: true})
+	require.NoError(t, err)
+	require.ErrorIs(t, f.Run(t.Context()), outbox.ErrSchemaMissing)
+}
+
+func TestBadConfigNamesItsField(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	for field, config := range map[string]forwarder.Config{
+		"LeaseDuration is 10ns": {LeaseDuration: 10},
+		"PollInterval":          {PollInterval: -1},
+		"MaxAttempts":           {MaxAttempts: -1},
+		"MaxBufferBytes":        {MaxBufferBytes: 32},
+		"MaxRetryBackoff":       {RetryBackoff: time.Minute, MaxRetryBackoff: time.Second},
+		"TopicPrefix":           {TopicPrefix: "a\n"},
+	} {
+		_, err := forwarder.New(db.Store, &scriptedBroker{}, config)
+		require.ErrorContains(t, err, field)
+	}
+	_, err := forwarder.New(db.Store, nil, forwarder.Config{})
+	require.ErrorContains(t, err, "needs a store and a transport")
+}

@@ -1,0 +1,149 @@
+package forwarder
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/outbox/outbox/internal/source"
+)
+
+// modelRow is an event in the model's table.
+type modelRow struct {
+	source.Record
+	committed, dead bool
+}
+
+// modelStore is the plainest store that meets the session contract. Every call
+// lets the rest of the world act before and after it takes effect.
+type modelStore struct {
+	rows       []*modelRow // By sequence.
+	drawn      int64
+	holds      map[source.Key]time.Time // The zero time is behind a dead letter.
+	owned      source.Shards
+	fair       int
+	interleave func()
+	onFailure  func(*modelRow, *source.Failure)
+}
+
+const modelShards = 4
+
+func (m *modelStore) turn() func() {
+	m.interleave()
+	return m.interleave
+}
+
+func (m *modelStore) settled() int64 {
+	for _, row := range m.rows {
+		if !row.committed {
+			return row.Sequence - 1
+		}
+	}
+	return m.drawn
+}
+
+func (m *modelStore) remove(sequence int64) {
+	m.rows = slices.DeleteFunc(m.rows, func(row *modelRow) bool { return row.Sequence == sequence })
+}
+
+func (m *modelStore) Renew(context.Context) (source.Share, error) {
+	defer m.turn()()
+	for shard := range modelShards {
+		if m.owned.Len() < m.fair {
+			m.owned |= source.Only(shard)
+		}
+	}
+	return source.Share{Owned: m.owned, Fair: m.fair}, nil
+}
+
+func (m *modelStore) HandOver(_ context.Context, shards source.Shards) error {
+	defer m.turn()()
+	m.owned &^= shards
+	return nil
+}
+
+func (*modelStore) Leave(context.Context) error { return nil }
+
+// collect adds up to most matching rows to a page.
+func (m *modelStore) collect(page *source.Page, limits source.Limits, most int, matches func(*modelRow) bool) {
+	bytes := 0
+	for _, record := range page.Records {
+		bytes += record.Size
+	}
+	for _, row := range m.rows {
+		if !page.More && most > 0 && row.committed && !row.dead && !slices.Contains(limits.Skip, row.Sequence) && matches(row) {
+			page.Records, bytes, most = append(page.Records, row.Record), bytes+row.Size, most-1
+			page.More = len(page.Records) >= limits.Events || bytes >= limits.Bytes
+		}
+	}
+}
+
+func (m *modelStore) Scan(_ context.Context, scan source.Scan) (source.Page, error) {
+	page := source.Page{Floor: m.settled()}
+	defer m.turn()()
+	m.collect(&page, scan.Limits, scan.Events, func(row *modelRow) bool {
+		_, held := m.holds[row.Key]
+		return !held && row.Sequence > scan.Floor && scan.Shards.Has(row.Shard) && slices.Contains(scan.Topics, row.Topic) != scan.Except
+	})
+	if page.More {
+		page.Floor = min(page.Floor, page.Records[len(page.Records)-1].Sequence)
+	}
+	return page, nil
+}
+
+func (m *modelStore) ScanKeys(_ context.Context, scan source.KeyScan) (source.Page, error) {
+	page := source.Page{Floor: m.settled()}
+	defer m.turn()()
+	for i, key := range scan.Keys {
+		m.collect(&page, scan.Limits, scan.PerKey, func(row *modelRow) bool { return row.Key == key.Key && row.Sequence > scan.Floors[i] })
+	}
+	return page, nil
+}
+
+func (m *modelStore) Hold(_ context.Context, holds []source.Hold) error {
+	defer m.turn()()
+	for _, hold := range holds {
+		m.holds[hold.Key] = time.Now()
+		for _, row := range m.rows {
+			if failure := hold.Failure; failure != nil && row.Ref == failure.Event {
+				m.onFailure(row, failure)
+				if failure.SpendsAttempt {
+					row.Attempts++
+				}
+				m.holds[hold.Key] = time.Now().Add(failure.RetryIn)
+				if row.dead = failure.Dead; row.dead {
+					m.holds[hold.Key] = time.Time{}
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func (m *modelStore) DueKeys(_ context.Context, shards source.Shards, exceptTopics []string, _ int) (due []source.HeldKey, _ error) {
+	defer m.turn()()
+	for _, key := range slices.SortedFunc(maps.Keys(m.holds), compareKeys) {
+		if at := m.holds[key]; !at.IsZero() && !at.After(time.Now()) && shards.Has(modelShard(key)) && !slices.Contains(exceptTopics, key.Topic) {
+			due = append(due, source.HeldKey{Key: key, Shard: modelShard(key), DueAt: at})
+		}
+	}
+	return due, nil
+}
+
+func (m *modelStore) Release(_ context.Context, keys []source.HeldKey) error {
+	defer m.turn()()
+	for _, key := range keys {
+		if m.holds[key.Key].Equal(key.DueAt) {
+			delete(m.holds, key.Key)
+		}
+	}
+	return nil
+}
+
+func modelShard(key source.Key) int { return int(key.AggregateID[0]) % modelShards }
+
+func compareKeys(a, b source.Key) int {
+	return strings.Compare(a.Topic+a.AggregateID, b.Topic+b.AggregateID)
+}

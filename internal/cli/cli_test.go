@@ -1,0 +1,150 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"github.com/urfave/cli/v3"
+
+	"github.com/outbox/outbox/internal/servers"
+	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/store"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+func run(ctx context.Context, args ...string) (code int, stdout, stderr string) {
+	var out, errOut bytes.Buffer
+	code = Run(ctx, append([]string{"outbox"}, args...), &out, &errOut)
+	return code, out.String(), errOut.String()
+}
+
+func succeed(t *testing.T, args ...string) string {
+	t.Helper()
+	code, stdout, stderr := run(t.Context(), args...)
+	require.Zero(t, code, stderr)
+	return stdout
+}
+
+func decoded[T any](t *testing.T, args ...string) (result T) {
+	t.Helper()
+	require.NoError(t, json.Unmarshal([]byte(succeed(t, append(args, "--json")...)), &result))
+	return result
+}
+
+func eachCommand(command *cli.Command, path []string, visit func(*cli.Command, []string)) {
+	visit(command, path)
+	for _, sub := range command.Commands {
+		eachCommand(sub, append(path[:len(path):len(path)], sub.Name), visit)
+	}
+}
+
+func TestMigrateRelayAndStatus(t *testing.T) {
+	db := testenv.EmptyDatabase(t, testenv.Postgres(t))
+	t.Setenv("OUTBOX_DATABASE_URL", ` "`+strings.Replace(db.URL, "postgres:", "PostgreSQL:", 1)+"\"\r\n")
+	code, _, stderr := run(t.Context(), "status")
+	require.Equal(t, exitFailure, code)
+	require.Contains(t, stderr, "run `outbox migrate`")
+	for range 2 {
+		require.Contains(t, succeed(t, "migrate"), "at version 1")
+	}
+	require.Contains(t, succeed(t, "status"), "Nothing is pending")
+
+	hostile := "a\x1b[2J\tb\u202e"
+	db.Fill(hostile, "k", 2, 3)
+	require.Regexp(t, `(?s)a\\x1b\[2J\\tb\\u202e +3 .*No relay is running`, succeed(t, "status"))
+	topic := decoded[store.Status](t, "status").Topics[0]
+	require.Equal(t, hostile, topic.Topic)
+	require.EqualValues(t, 3, topic.Pending)
+	require.Positive(t, topic.OldestAgeSeconds)
+
+	ctx, stop := context.WithCancel(t.Context())
+	log := make(chan string)
+	go func() {
+		_, _, stderr := run(ctx, "relay", "--broker-url", testenv.Redis(t).URL(), "--name", "first", "--log-format", "json")
+		log <- stderr
+	}()
+	db.WaitUntilDrained()
+	require.Regexp(t, `first +64`, succeed(t, "status"))
+	stop()
+	require.Contains(t, <-log, `"msg":"outbox: stopped"`)
+}
+
+func TestPrintedSQLNeedsNoDatabase(t *testing.T) {
+	db := testenv.EmptyDatabase(t, testenv.Postgres(t))
+	db.Exec(succeed(t, "migrate", "--print", "--schema", "billing", "--table-prefix", "pay_"))
+	require.Contains(t, succeed(t, "--database-url", db.URL, "status", "--schema", "billing", "--table-prefix", "pay_"), "Nothing is pending")
+}
+
+func TestAMistakeNamesItsCauseAndHidesPasswords(t *testing.T) {
+	db, redis, nowhere := testenv.NewDatabase(t), testenv.Redis(t).URL(), testenv.UnusedAddress(t)
+	const secret = servers.Password
+	status := func(url string) []string { return []string{"status", "--database-url", url} }
+	relay := func(flags ...string) []string { return append([]string{"relay", "--database-url", db.URL}, flags...) }
+	for _, c := range []struct {
+		args []string
+		code int
+		want string
+	}{
+		{[]string{"stauts"}, exitUsage, "the closest is `outbox status`"},
+		{[]string{"status", "--jsno"}, exitUsage, "jsno"},
+		{[]string{"status", db.URL}, exitUsage, "takes only flags"},
+		{[]string{"status"}, exitUsage, "--database-url: the URL is empty"},
+		{[]string{"migrate", "--from-version", "1"}, exitUsage, "goes with --print"},
+		{[]string{"migrate", "--print", "--table-prefix", "My-"}, exitUsage, "lower-case letters"},
+		{status("mysql://u:" + secret + "@" + nowhere), exitUsage, `scheme "mysql" is unknown`},
+		{status("jdbc:" + db.URL), exitUsage, "start it with one of postgres://"},
+		{status("postgres://u:" + secret + "/x@" + nowhere + "/db"), exitUsage, "percent-encode"},
+		{status("postgres://u:x?" + secret + "=@" + nowhere + "/db"), exitUsage, "percent-encode"},
+		{status("postgres://u:" + secret + "%zz@" + nowhere), exitUsage, "--database-url"},
+		{status("postgres://u:" + secret), exitUsage, "port"},
+		{status("host=127.0.0.1 password = " + secret + " port=x"), exitUsage, "invalid port"},
+		{status(db.URL + "x"), exitUsage, "sslmode is invalid"},
+		{status(db.URL + "&colour=red"), exitFailure, `check the parameters in --database-url`},
+		{status(strings.Replace(db.URL, secret, "x@"+secret, 1)), exitFailure, "check the user name and password"},
+		{status(strings.Replace(db.URL, db.Name, "missing", 1)), exitFailure, "check the database's name"},
+		{status("postgres://u:" + secret + "@" + nowhere), exitFailure, "connection refused"},
+		{relay(), exitUsage, "--broker-url: the URL is empty"},
+		{relay("--broker-url", "http://u:"+secret+"@"+nowhere), exitUsage, `scheme "http" is unknown`},
+		{relay("--broker-url", redis+"?pool=1"), exitUsage, `parameter "pool" is unknown`},
+		{relay("--broker-url", strings.Replace(redis, "@", "x@", 1)), exitFailure, "check the user name and password"},
+		{relay("--broker-url", "kafka://"+nowhere), exitFailure, "connection refused"},
+		{relay("--broker-url", redis, "--schema", "missing"), exitFailure, "run `outbox migrate`"},
+		{relay("--broker-url", redis, "--poll-interval", "5"), exitUsage, "missing unit"},
+		{relay("--broker-url", redis, "--lease-duration", "1ms"), exitUsage, "use 1s or more"},
+		{relay("--broker-url", redis, "--max-attempts", "0"), exitUsage, "more than 0"},
+		{relay("--broker-url", redis, "--log-level", "loud"), exitUsage, "use debug"},
+	} {
+		code, stdout, stderr := run(t.Context(), c.args...)
+		require.Contains(t, stderr, c.want)
+		require.Equal(t, c.code, code, stderr)
+		require.NotContains(t, stdout+stderr, secret)
+		require.Equal(t, 1, strings.Count(stderr, "\n"), stderr)
+	}
+}
+
+func TestHelpShowsEachVariableAndNoValue(t *testing.T) {
+	t.Setenv("OUTBOX_DATABASE_URL", "postgres://u:s3cret@a.test")
+	t.Setenv("OUTBOX_BROKER_URL", "redis://:s3cret@a.test")
+	eachCommand(newRoot(), nil, func(command *cli.Command, path []string) {
+		help := succeed(t, append(path, "--help")...)
+		require.NotContains(t, help, "s3cret")
+		for _, flag := range command.Flags {
+			require.Contains(t, help, "$OUTBOX_"+strings.ToUpper(strings.ReplaceAll(flag.Names()[0], "-", "_")))
+		}
+	})
+	require.Contains(t, succeed(t), "Examples:")
+}
+
+func TestVersionAndCompletion(t *testing.T) {
+	require.Contains(t, succeed(t, "version"), "schema version 1")
+	require.Equal(t, store.SchemaVersion, decoded[versions](t, "version").SchemaVersion)
+	for _, shell := range []string{"bash", "zsh", "fish", "pwsh"} {
+		require.NotEmpty(t, succeed(t, "completion", shell))
+	}
+	require.Contains(t, succeed(t, "--generate-shell-completion"), "relay")
+}

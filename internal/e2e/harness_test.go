@@ -1,0 +1,152 @@
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/outbox/outbox/internal/servers"
+	"github.com/outbox/outbox/internal/testenv"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+// broker is one kind of real broker.
+type broker struct {
+	name string
+	// shared returns the URL of the package's server, and own starts one to abuse.
+	shared func(*testing.T) string
+	own    func(*testing.T) (string, *servers.Process)
+}
+
+var realBrokers = []broker{
+	{
+		"kafka", func(t *testing.T) string { return testenv.Kafka(t).URL() },
+		func(t *testing.T) (string, *servers.Process) {
+			server := testenv.Own(t, servers.StartKafka)
+			return server.URL(), server.Process
+		},
+	},
+	{
+		"rabbitmq", func(t *testing.T) string { return testenv.RabbitMQ(t).URL() },
+		func(t *testing.T) (string, *servers.Process) {
+			// Quorum queues, because only they have synced what they confirm.
+			server := testenv.Own(t, servers.StartRabbitMQ, "default_queue_type = quorum")
+			return server.URL(), server.Process
+		},
+	},
+	{
+		"redis", func(t *testing.T) string { return testenv.Redis(t).URL() },
+		func(t *testing.T) (string, *servers.Process) {
+			server := testenv.Own(t, servers.StartRedis)
+			return server.URL(), server.Process
+		},
+	},
+}
+
+func onEachBroker(t *testing.T, test func(t *testing.T, url string)) {
+	t.Helper()
+	for _, b := range realBrokers {
+		t.Run(b.name, func(t *testing.T) { test(t, b.shared(t)) })
+	}
+}
+
+var buildCommand = sync.OnceValues(func() (string, error) {
+	dir, err := os.MkdirTemp("", "outbox-e2e-")
+	if err != nil {
+		return "", err
+	}
+	testenv.AtExit(func() error { return os.RemoveAll(dir) })
+	program := filepath.Join(dir, "outbox")
+	build := exec.CommandContext(context.Background(), "go", "build", "-race", "-o", program, "../../cmd/outbox")
+	build.Stderr = os.Stderr
+	return program, build.Run()
+})
+
+// relay is a running `outbox relay`.
+type relay struct {
+	t      *testing.T
+	name   string
+	cmd    *exec.Cmd
+	exited chan struct{}
+	mu     sync.Mutex
+	log    bytes.Buffer
+}
+
+func startRelay(t *testing.T, databaseURL, brokerURL string, flags ...string) *relay {
+	t.Helper()
+	program, err := buildCommand()
+	require.NoError(t, err)
+	r := &relay{t: t, name: testenv.Name(), exited: make(chan struct{})}
+	r.cmd = exec.CommandContext(t.Context(), program, append([]string{"relay", "--name", r.name}, flags...)...)
+	r.cmd.Env = append(os.Environ(), "OUTBOX_DATABASE_URL="+databaseURL, "OUTBOX_BROKER_URL="+brokerURL, "GORACE=atexit_sleep_ms=0")
+	r.cmd.Stderr = r
+	require.NoError(t, r.cmd.Start())
+	go func() {
+		_ = r.cmd.Wait() // Whoever stops it checks how it ended.
+		close(r.exited)
+	}()
+	t.Cleanup(func() {
+		<-r.exited
+		require.NotContains(t, r.logged(), "DATA RACE")
+		require.NotContains(t, r.logged(), servers.Password)
+		if t.Failed() {
+			t.Logf("relay %s:\n%s", r.name, r.logged())
+		}
+	})
+	return r
+}
+
+func (r *relay) Write(text []byte) (int, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.log.Write(text)
+}
+
+func (r *relay) logged() string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.log.String()
+}
+
+func (r *relay) waitForLog(text string) {
+	r.t.Helper()
+	testenv.WaitFor(r.t, "the relay to log "+text, func() bool { return bytes.Contains([]byte(r.logged()), []byte(text)) })
+}
+
+func (r *relay) waitForShards(db *testenv.Database) {
+	r.t.Helper()
+	testenv.WaitFor(r.t, "the relay to own shards", func() bool {
+		return db.Count("outbox_leases JOIN outbox_relays ON token = relay WHERE name = $1", r.name) > 0
+	})
+}
+
+func (r *relay) signal(signal syscall.Signal) {
+	r.t.Helper()
+	require.NoError(r.t, r.cmd.Process.Signal(signal))
+}
+
+func (r *relay) kill() {
+	r.t.Helper()
+	r.signal(syscall.SIGKILL)
+	<-r.exited
+}
+
+func (r *relay) terminate() {
+	r.t.Helper()
+	r.signal(syscall.SIGTERM)
+	select {
+	case <-r.exited:
+		require.Zero(r.t, r.cmd.ProcessState.ExitCode())
+	case <-time.After(testenv.Patience):
+		r.t.Fatal("the relay did not stop")
+	}
+}

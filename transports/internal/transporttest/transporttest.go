@@ -1,0 +1,135 @@
+// Package transporttest holds what the tests of all transports share.
+package transporttest
+
+import (
+	"context"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/google/uuid"
+	"github.com/stretchr/testify/require"
+
+	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/servers"
+	"github.com/outbox/outbox/internal/stock"
+	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/transports"
+	"github.com/outbox/outbox/transports/brokers"
+)
+
+// Message returns a message with a new id.
+func Message(topic, key, payload string) transports.Message {
+	msg := message.NewMessage(uuid.NewString(), []byte(payload))
+	msg.Metadata.Set(outbox.HeaderAggregateID, key)
+	msg.Metadata.Set(outbox.HeaderEventType, "tested")
+	return transports.Message{Topic: topic, Key: key, Message: msg}
+}
+
+// Open opens a publisher that is closed, twice, at the end of the test.
+func Open(t *testing.T, url string) transports.Publisher {
+	t.Helper()
+	publisher, err := brokers.Open(url)
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		require.NoError(t, publisher.Close())
+		require.NoError(t, publisher.Close())
+	})
+	return publisher
+}
+
+// Send publishes one batch.
+func Send(t *testing.T, transport transports.Transport, messages ...transports.Message) []error {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
+	defer cancel()
+	return transport.PublishBatch(ctx, messages)
+}
+
+// RequireOutcomes checks each outcome against the one wanted. Nil is an acknowledgement.
+func RequireOutcomes(t *testing.T, got []error, want ...error) {
+	t.Helper()
+	require.Len(t, got, len(want))
+	for i := range want {
+		require.ErrorIs(t, got[i], want[i], "message %d", i)
+	}
+}
+
+// Subscribe reads a topic with the stock Watermill subscriber, and returns a
+// function that waits for its next message.
+func Subscribe(t *testing.T, url, topic string) func() *message.Message {
+	t.Helper()
+	subscriber, err := stock.Subscriber(url, "test")
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, subscriber.Close()) })
+	messages, err := subscriber.Subscribe(t.Context(), topic)
+	require.NoError(t, err)
+	return func() *message.Message {
+		t.Helper()
+		select {
+		case msg := <-messages:
+			require.NotNil(t, msg, "the subscription ended")
+			msg.Ack()
+			return msg
+		case <-time.After(testenv.Patience):
+			t.Fatal("no message arrived")
+			return nil
+		}
+	}
+}
+
+// Basics checks what every transport must do, on a running server that it may freeze.
+func Basics(t *testing.T, url string, server *servers.Process) {
+	t.Helper()
+	t.Run("is a Watermill publisher that keeps order", func(t *testing.T) {
+		topic := testenv.Name()
+		next := Subscribe(t, url, topic)
+		var messages []*message.Message
+		for i := range 200 {
+			messages = append(messages, message.NewMessage(uuid.NewString(), []byte(strconv.Itoa(i))))
+		}
+		require.NoError(t, Open(t, url).Publish(topic, messages...))
+		for _, want := range messages {
+			require.True(t, want.Equals(next()))
+		}
+	})
+	t.Run("gives up on a frozen server at the deadline, and recovers", func(t *testing.T) {
+		topic := testenv.Name()
+		Subscribe(t, url, topic)
+		connected, fresh := Open(t, url), Open(t, url)
+		RequireOutcomes(t, Send(t, connected, Message(topic, "k", "before")), nil)
+		server.Freeze()
+		defer server.Resume()
+		for _, publisher := range []transports.Publisher{connected, fresh} {
+			ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+			RequireOutcomes(t, publisher.PublishBatch(ctx, []transports.Message{Message(topic, "k", "frozen")}), transports.ErrUnavailable)
+			cancel()
+			ctx, cancel = context.WithTimeout(t.Context(), 200*time.Millisecond)
+			require.ErrorIs(t, publisher.Ping(ctx), transports.ErrUnavailable)
+			cancel()
+		}
+		server.Resume()
+		testenv.WaitFor(t, "recovery", func() bool { return Send(t, connected, Message(topic, "k", "after"))[0] == nil })
+		require.NoError(t, fresh.Ping(t.Context()))
+	})
+	t.Run("sends nothing once closed", func(t *testing.T) {
+		publisher := Open(t, url)
+		require.NoError(t, publisher.Close())
+		require.ErrorIs(t, publisher.Publish("closed", Message("", "k", "{}").Message), transports.ErrUnavailable)
+	})
+}
+
+// RequireRefused checks that a URL opens but cannot be used, for a reason that is named without the password.
+func RequireRefused(t *testing.T, url, reason string) {
+	t.Helper()
+	publisher := Open(t, url)
+	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
+	defer cancel()
+	ping := publisher.Ping(ctx)
+	require.ErrorContains(t, ping, reason)
+	for _, err := range []error{ping, Send(t, publisher, Message("refused", "k", "{}"))[0]} {
+		require.ErrorIs(t, err, transports.ErrUnavailable)
+		require.NotContains(t, err.Error(), servers.Password)
+	}
+}

@@ -1,0 +1,137 @@
+package redisstreams_test
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/ThreeDotsLabs/watermill-redisstream/pkg/redisstream"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+
+	"github.com/outbox/outbox/internal/servers"
+	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/transports"
+	tt "github.com/outbox/outbox/transports/internal/transporttest"
+	"github.com/outbox/outbox/transports/redisstreams"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+func connect(t *testing.T, server *servers.Redis) *redis.Client {
+	t.Helper()
+	client := server.Client()
+	t.Cleanup(func() { require.NoError(t, client.Close()) })
+	return client
+}
+
+func payloads(t *testing.T, client *redis.Client, stream string) (found []string) {
+	t.Helper()
+	entries, err := client.XRange(t.Context(), stream, "-", "+").Result()
+	require.NoError(t, err)
+	for _, entry := range entries {
+		found = append(found, entry.Values["payload"].(string))
+	}
+	return found
+}
+
+func TestBasics(t *testing.T) {
+	tt.Basics(t, testenv.Redis(t).URL(), testenv.Redis(t).Process)
+}
+
+func TestEntriesHavePlainFieldsInTheChosenDatabase(t *testing.T) {
+	server, stream := testenv.Redis(t), testenv.Name()
+	tt.RequireOutcomes(t, tt.Send(t, tt.Open(t, server.URL()+"/3"), tt.Message(stream, "42", "body")), nil)
+	client := redis.NewClient(&redis.Options{Addr: server.Address(), Password: servers.Password, DB: 3})
+	defer client.Close()
+	fields := client.XRange(t.Context(), stream, "-", "+").Val()[0].Values
+	require.Equal(t, []any{"tested", "42", "body"}, []any{fields["event_type"], fields["aggregate_id"], fields["payload"]})
+}
+
+func TestWhatIsStoredIsAPrefix(t *testing.T) {
+	server, stream := testenv.Redis(t), testenv.Name()
+	client := connect(t, server)
+	// There is room for two more ids.
+	require.NoError(t, client.XAdd(t.Context(), &redis.XAddArgs{
+		Stream: stream, ID: "18446744073709551615-18446744073709551613", Values: []string{"payload", "0"},
+	}).Err())
+	outcomes := tt.Send(t, tt.Open(t, server.URL()),
+		tt.Message(stream, "k", "1"), tt.Message(stream, "k", "2"), tt.Message(stream, "k", "3"), tt.Message(stream, "j", "4"))
+	tt.RequireOutcomes(t, outcomes, nil, nil, transports.ErrTopicRefused, transports.ErrTopicRefused)
+	require.Equal(t, []string{"0", "1", "2"}, payloads(t, client, stream))
+}
+
+func TestARefusingStreamFailsAlone(t *testing.T) {
+	server, user := testenv.Redis(t), testenv.Name()
+	client := connect(t, server)
+	require.NoError(t, client.Set(t.Context(), user+":string", "x", 0).Err())
+	require.NoError(t, client.Do(t.Context(), "ACL", "SETUSER", user, "on", ">p@ss/word", "~"+user+":*", "+eval", "+xadd").Err())
+	publisher := tt.Open(t, "redis://"+user+":p@ss%2Fword@"+server.Address())
+	require.NoError(t, publisher.Ping(t.Context()))
+	outcomes := tt.Send(t, publisher, tt.Message(user+":string", "k", "1"), tt.Message("forbidden", "k", "2"), tt.Message(user+":ok", "k", "3"))
+	tt.RequireOutcomes(t, outcomes, transports.ErrTopicRefused, transports.ErrTopicRefused, nil)
+	require.ErrorContains(t, outcomes[0], "WRONGTYPE")
+}
+
+func TestAServerThatRefusesWritesIsAnOutage(t *testing.T) {
+	server := testenv.Own(t, servers.StartRedis)
+	client, publisher := connect(t, server), tt.Open(t, server.URL())
+	for setting, code := range map[string]string{"maxmemory": "OOM", "min-replicas-to-write": "NOREPLICAS"} {
+		require.NoError(t, client.ConfigSet(t.Context(), setting, "1").Err())
+		tt.RequireRefused(t, server.URL(), code)
+		require.NoError(t, client.ConfigSet(t.Context(), setting, "0").Err())
+		require.NoError(t, publisher.Ping(t.Context()))
+	}
+	require.Zero(t, client.DBSize(t.Context()).Val(), "a ping leaves nothing behind")
+}
+
+func TestStreamsAreTrimmedOnlyOnRequest(t *testing.T) {
+	server := testenv.Redis(t)
+	client := connect(t, server)
+	for parameters, check := range map[string]func(int64) bool{
+		"":             func(length int64) bool { return length == 1000 },
+		"?max_len=100": func(length int64) bool { return length >= 100 && length < 300 },
+	} {
+		stream := testenv.Name()
+		batch := make([]transports.Message, 1000)
+		for i := range batch {
+			batch[i] = tt.Message(stream, "k", "x")
+		}
+		require.NoError(t, errors.Join(tt.Send(t, tt.Open(t, server.URL()+parameters), batch...)...))
+		require.True(t, check(client.XLen(t.Context(), stream).Val()), parameters)
+	}
+}
+
+type pickyMarshaller struct {
+	redisstream.DefaultMarshallerUnmarshaller
+}
+
+func (m pickyMarshaller) Marshal(topic string, msg *message.Message) (map[string]any, error) {
+	if string(msg.Payload) == "bad" {
+		return nil, errors.New("cannot marshal")
+	}
+	return m.DefaultMarshallerUnmarshaller.Marshal(topic, msg)
+}
+
+func TestTheCallersClientAndMarshallerAreUsed(t *testing.T) {
+	client, stream := connect(t, testenv.Redis(t)), testenv.Name()
+	publisher, err := redisstreams.New(client, redisstreams.Config{Marshaller: pickyMarshaller{}})
+	require.NoError(t, err)
+	outcomes := tt.Send(t, publisher, tt.Message(stream, "k", "bad"), tt.Message(stream, "k", "behind"), tt.Message(stream, "j", "other"))
+	tt.RequireOutcomes(t, outcomes, transports.ErrRejected, transports.ErrNotSent, nil)
+	require.NoError(t, publisher.Close())
+	require.Equal(t, []string{"other"}, payloads(t, client, stream), "the client stays open")
+}
+
+func TestTLSAndPasswords(t *testing.T) {
+	server := testenv.Redis(t)
+	trusting := server.TLSURL() + "?cacertfile=" + server.CertificateFile()
+	mutual := trusting + "&certfile=" + server.CertificateFile() + "&keyfile=" + server.KeyFile()
+	tt.RequireOutcomes(t, tt.Send(t, tt.Open(t, mutual), tt.Message(testenv.Name(), "k", "{}")), nil)
+	tt.RequireRefused(t, server.TLSURL(), "unknown authority")
+	tt.RequireRefused(t, mutual+"&server_name_indication=other.test", "other.test")
+	tt.RequireRefused(t, strings.Replace(server.URL(), "@", "x@", 1), "check the user name and password")
+	tt.RequireRefused(t, "redis://"+server.Address(), "check the user name and password")
+	tt.RequireRefused(t, "redis://"+testenv.UnusedAddress(t), "connection refused")
+}
