@@ -105,7 +105,7 @@ func TestASequenceThatGoesBackBehindAPoolerLosesNothing(t *testing.T) {
 			reached, release := broker.stall(t, "in flight", nil)
 			db.Commit(event("old", "k", "in flight"))
 			<-reached
-			keepBusy(t, db, broker, 500*time.Millisecond)
+			keepBusy(t, db, broker)
 
 			gated.gate.Lock()
 			drawn := testenv.Value[int](db, "SELECT last_value FROM outbox_sequence")
@@ -127,7 +127,7 @@ func TestACleanRestartEndsTheSessionToo(t *testing.T) {
 	db, broker := testenv.DatabaseOn(t, server), &scriptedBroker{}
 	gated := &gatedStore{inner: db.Store.Source()}
 	start(t, gated, broker, forwarder.Config{LeaseDuration: time.Hour})
-	keepBusy(t, db, broker, 500*time.Millisecond)
+	keepBusy(t, db, broker)
 	db.WaitUntilDrained()
 
 	// A restore from a cold backup brings the relay's own row back with it.

@@ -19,9 +19,9 @@ import (
 )
 
 // keepBusy sends events through for long enough that a floor could have moved several times.
-func keepBusy(t *testing.T, db *testenv.Database, broker *scriptedBroker, duration time.Duration) {
+func keepBusy(t *testing.T, db *testenv.Database, broker *scriptedBroker) {
 	t.Helper()
-	for began := time.Now(); time.Since(began) < duration; {
+	for began := time.Now(); time.Since(began) < 500*time.Millisecond; {
 		name := testenv.Name()
 		db.Commit(event("busy", name, name))
 		broker.waitFor(t, name)
@@ -33,7 +33,7 @@ func TestALateCommitArrivesAndARolledBackGapDelaysNothing(t *testing.T) {
 	late, doomed := db.Open(event("t", "a", "late")), db.Open(event("t", "c", "doomed"))
 	db.Commit(event("t", "b", "prompt"))
 	broker.waitFor(t, "prompt")
-	keepBusy(t, db, broker, 500*time.Millisecond)
+	keepBusy(t, db, broker)
 	require.NoError(t, doomed.Rollback(t.Context()))
 	db.Commit(event("t", "c", "after the gap"))
 	broker.waitFor(t, "after the gap")
@@ -48,7 +48,7 @@ func TestALateCommitDuringABatchGoesBeforeItsSuccessor(t *testing.T) {
 	older := db.Open(event("t", "a", "older"))
 	db.Commit(event("t", "b", "in flight"))
 	<-reached
-	keepBusy(t, db, broker, 500*time.Millisecond)
+	keepBusy(t, db, broker)
 	require.NoError(t, older.Commit(t.Context()))
 	db.Commit(event("t", "a", "newer"))
 	release()

@@ -1,12 +1,15 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"math"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/internal/source"
 )
 
@@ -14,10 +17,11 @@ import (
 // scan steps over.
 const scanWindow = 100_000
 
-const recordColumns = `sequence, id, destination, aggregate_id, hashtext(aggregate_id) & 63, size,
-	coalesce(aggregate_type, ''), event_type,
-	coalesce(nullif(content_type, ''), CASE WHEN payload IS NULL THEN 'application/octet-stream' ELSE 'application/json' END),
-	schema_version, payload, payload_binary, headers, coalesce(traceparent, ''), coalesce(tracestate, ''), created_at, attempts`
+const recordColumns = `sequence, id, hashtext(aggregate_id) & 63, size, schema_version, attempts, created_at, payload_binary,
+	destination, aggregate_id, aggregate_type, event_type, content_type, payload, headers, traceparent, tracestate`
+
+// recordFormats asks for text as text, which costs the server less than binary does.
+var recordFormats = append(slices.Repeat([]int16{pgx.BinaryFormatCode}, 8), slices.Repeat([]int16{pgx.TextFormatCode}, 9)...)
 
 // withinBytes selects records from rows, in the given order, until $1 bytes are reached.
 func withinBytes(rows, order string) string {
@@ -87,10 +91,15 @@ func (s *session) ScanKeys(ctx context.Context, scan source.KeyScan) (source.Pag
 // read runs a query for records. The page's floor is what was settled before it began.
 func (s *session) read(ctx context.Context, limits source.Limits, query statement, also ...statement) (source.Page, error) {
 	page := source.Page{Floor: s.horizon.settled}
+	const manyRecords = 64 // A read that finds this many is likely to fill up.
 	bytes := 0
 	var scanner recordScanner
+	query.formats = recordFormats
 	statements := append([]statement{query.each(func(row pgx.Row) error {
 		record, err := scanner.scan(row)
+		if len(page.Records) == manyRecords {
+			page.Records = slices.Grow(page.Records, limits.Events-manyRecords)
+		}
 		page.Records = append(page.Records, record)
 		bytes += record.Size
 		return err
@@ -114,19 +123,28 @@ func (s *session) read(ctx context.Context, limits source.Limits, query statemen
 
 // recordScanner holds the scan targets, so that they are not allocated for each row.
 type recordScanner struct {
-	record    source.Record
-	id        pgtype.UUID
-	binary    []byte
-	createdAt pgtype.Timestamptz
+	record                                              source.Record
+	id                                                  pgtype.UUID
+	binary                                              []byte
+	createdAt                                           pgtype.Timestamptz
+	aggregateType, contentType, traceParent, traceState pgtype.Text
+	targets                                             []any
 }
 
 func (s *recordScanner) scan(row pgx.Row) (source.Record, error) {
 	r := &s.record
-	err := row.Scan(&r.Sequence, &s.id, &r.Topic, &r.AggregateID, &r.Shard, &r.Size, &r.AggregateType, &r.Type, &r.ContentType,
-		&r.SchemaVersion, &r.Payload, &s.binary, &r.Headers, &r.TraceParent, &r.TraceState, &s.createdAt, &r.Attempts)
-	r.ID, r.CreatedAt = s.id.Bytes, s.createdAt.Time
+	if s.targets == nil {
+		s.targets = []any{
+			&r.Sequence, &s.id, &r.Shard, &r.Size, &r.SchemaVersion, &r.Attempts, &s.createdAt, &s.binary,
+			&r.Topic, &r.AggregateID, &s.aggregateType, &r.Type, &s.contentType, &r.Payload, &r.Headers, &s.traceParent, &s.traceState,
+		}
+	}
+	err := row.Scan(s.targets...)
+	r.ID, r.CreatedAt, r.AggregateType = s.id.Bytes, s.createdAt.Time, s.aggregateType.String
+	r.TraceParent, r.TraceState = s.traceParent.String, s.traceState.String
+	r.ContentType = cmp.Or(s.contentType.String, outbox.ContentTypeJSON)
 	if r.Payload == nil {
-		r.Payload = s.binary
+		r.Payload, r.ContentType = s.binary, cmp.Or(s.contentType.String, "application/octet-stream")
 	}
 	return *r, err
 }

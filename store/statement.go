@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -13,9 +14,13 @@ type statement struct {
 	sql  string
 	args []any
 	row  func(pgx.Row) error
+	// formats gives each column's wire format. By default all are binary.
+	formats []int16
 }
 
-func sqlOf(sql string, args ...any) statement { return statement{sql: sql, args: args} }
+func sqlOf(sql string, args ...any) statement {
+	return statement{sql: sql, args: args, formats: []int16{pgx.BinaryFormatCode}}
+}
 
 // each has every row of the result passed to a function.
 func (s statement) each(row func(pgx.Row) error) statement {
@@ -56,10 +61,19 @@ func (s *Store) send(ctx context.Context, conn *pgx.Conn, statements ...statemen
 	var batch pgconn.Batch
 	var params pgx.ExtendedQueryBuilder
 	for _, statement := range statements {
-		if err := params.Build(conn.TypeMap(), nil, statement.args); err != nil {
+		// Naming the types lets arrays travel in binary without asking the server first.
+		var description pgconn.StatementDescription
+		for _, arg := range statement.args {
+			argType, known := conn.TypeMap().TypeForValue(arg)
+			if !known {
+				return fmt.Errorf("outbox: pgx has no PostgreSQL type for %T", arg)
+			}
+			description.ParamOIDs = append(description.ParamOIDs, argType.OID)
+		}
+		if err := params.Build(conn.TypeMap(), &description, statement.args); err != nil {
 			return err
 		}
-		batch.ExecParams(s.names.apply(statement.sql), params.ParamValues, nil, params.ParamFormats, []int16{pgx.BinaryFormatCode})
+		batch.ExecParams(s.names.apply(statement.sql), params.ParamValues, description.ParamOIDs, params.ParamFormats, statement.formats)
 	}
 	results := conn.PgConn().ExecBatch(ctx, &batch)
 	var rowErr error

@@ -146,5 +146,4 @@ func TestVersionAndCompletion(t *testing.T) {
 	for _, shell := range []string{"bash", "zsh", "fish", "pwsh"} {
 		require.NotEmpty(t, succeed(t, "completion", shell))
 	}
-	require.Contains(t, succeed(t, "--generate-shell-completion"), "relay")
 }

@@ -16,7 +16,7 @@ func migrateCommand() *cli.Command {
 		Description: `Safe to repeat, and to run from several places at once.
 
 Examples:
-  outbox migrate --database-url postgres://owner:secret@localhost/shop
+  outbox migrate --database-url postgres://owner@localhost/shop
   outbox migrate --print --schema billing > V7__outbox.sql`,
 		Flags: []cli.Flag{
 			boolFlag("print", "print the SQL for another migration tool, without connecting"),

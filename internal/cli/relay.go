@@ -24,9 +24,9 @@ the broker must answer at start-up; after that, outages are ridden out. SIGTERM 
 
 Examples:
   outbox relay --broker-url kafka://one:9092,two:9092
-  outbox relay --broker-url 'kafkas://app:secret@host:9093?sasl=scram-sha-512'
-  outbox relay --broker-url amqp://app:secret@localhost/shop
-  outbox relay --broker-url redis://:secret@localhost --topic-prefix shop.`,
+  outbox relay --broker-url "kafkas://app:$PASSWORD@host:9093?sasl=scram-sha-512"
+  outbox relay --broker-url amqp://localhost/shop
+  outbox relay --broker-url redis://localhost --topic-prefix shop.`,
 		Flags: []cli.Flag{
 			brokerURLFlag(),
 			stringFlag("topic-prefix", "", "`PREFIX` for each topic's name at the broker"),

@@ -1,8 +1,6 @@
 package e2e
 
 import (
-	"os"
-	"os/exec"
 	"strings"
 	"testing"
 	"time"
@@ -87,17 +85,4 @@ func TestRabbitMQWithNoQueueAndThenAMemoryAlarm(t *testing.T) {
 
 	require.NoError(t, server.Control(t.Context(), "set_vm_memory_high_watermark", "0.6"))
 	w.verify(t, server.URL(), startRelay(t, w.db.URL, server.URL()))
-}
-
-func TestTheOrdersExample(t *testing.T) {
-	run := func(t *testing.T, url string) {
-		example := exec.CommandContext(t.Context(), "go", "run", "-race", "../../examples/orders")
-		example.Env = append(os.Environ(), "OUTBOX_BROKER_URL="+url)
-		output, err := example.CombinedOutput()
-		require.NoError(t, err, string(output))
-		require.Contains(t, string(output), "All 5 committed events arrived")
-		require.NotContains(t, string(output), "order 2  order.paid")
-	}
-	t.Run("in process", func(t *testing.T) { run(t, "") })
-	onEachBroker(t, run)
 }

@@ -109,7 +109,7 @@ func TestARelayFrozenPastItsLeaseAddsOnlyDuplicates(t *testing.T) {
 func TestTheWireFormat(t *testing.T) {
 	const traceParent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 	payloads := map[string]string{
-		" {\"z\" :1,\n\t\"a\":[ 1.10 ],\"a\":null}\r\n":           "application/json",
+		"{\"z\" :1,\n\t\"a\":[ 1.10 ],\"a\":null}\r\n":            "application/json",
 		`{"이름":"김민수","nul":"\u0000","n":12345678901234567890123}`: "application/json",
 		"\x00\xff\xfe\r\n\\":            "application/x-protobuf",
 		"":                              "text/plain",

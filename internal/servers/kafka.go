@@ -78,12 +78,13 @@ broker.session.timeout.ms=6000
 log.cleaner.dedupe.buffer.size=4194304
 `, address(controllerPort), listeners, s.path(bundleFile), s.path("data"))
 	const module = "listener.name.%s.%s.sasl.jaas.config=org.apache.kafka.common.security.%s;\n"
+	var logins strings.Builder
 	for _, listener := range []string{"sasl_plaintext", "sasl_ssl"} {
-		properties += fmt.Sprintf(module, listener, "plain", fmt.Sprintf("plain.PlainLoginModule required user_outbox=%q", Password)) +
-			fmt.Sprintf(module, listener, "scram-sha-256", "scram.ScramLoginModule required") +
-			fmt.Sprintf(module, listener, "scram-sha-512", "scram.ScramLoginModule required")
+		fmt.Fprintf(&logins, module, listener, "plain", fmt.Sprintf("plain.PlainLoginModule required user_outbox=%q", Password))
+		fmt.Fprintf(&logins, module, listener, "scram-sha-256", "scram.ScramLoginModule required")
+		fmt.Fprintf(&logins, module, listener, "scram-sha-512", "scram.ScramLoginModule required")
 	}
-	return properties
+	return properties + logins.String()
 }
 
 func (s *Kafka) ready(ctx context.Context) error {

@@ -38,7 +38,7 @@ func fetchPostgres(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	defer os.RemoveAll(scratch) //nolint:errcheck // A leftover in the cache is harmless.
+	defer os.RemoveAll(scratch)
 	var port int
 	if err := reservePorts(ctx, &port); err != nil {
 		return "", err

@@ -31,7 +31,7 @@ func TestAServerThatCannotStartReportsItsLog(t *testing.T) {
 }
 
 func TestPostgresIsFetchedOnce(t *testing.T) {
-	cache, err := os.MkdirTemp("", "outbox-cache-")
+	cache, err := os.MkdirTemp("", "outbox-cache-") //nolint:usetesting // PostgreSQL's account cannot enter t.TempDir.
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, os.RemoveAll(cache)) })
 	require.NoError(t, os.Chmod(cache, 0o755))

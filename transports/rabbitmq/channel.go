@@ -65,14 +65,14 @@ func (ch *channel) pipeline(messages []*outgoing, settle func(*outgoing, error))
 	type identity struct{ exchange, routingKey, messageID string }
 	returned := map[identity]bool{}
 	var unsettled []*outgoing
-	for i, confirmation := range confirmations {
-		confirmed := confirmation.Wait()
+	for i, m := range messages[:len(confirmations)] {
+		confirmed := confirmations[i].Wait()
 		// A message's return arrives before its confirmation.
 		for len(ch.returns) > 0 {
 			r := <-ch.returns
 			returned[identity{r.Exchange, r.RoutingKey, r.MessageId}] = true
 		}
-		switch m := messages[i]; {
+		switch {
 		case returned[identity{m.exchange, m.routingKey, m.publishing.MessageId}]:
 			settle(m, errUnroutable)
 		case confirmed:

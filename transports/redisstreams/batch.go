@@ -9,116 +9,90 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/transports"
 	"github.com/outbox/outbox/transports/internal/outcomes"
 )
 
-// appendScript adds entries until one fails, so what was stored is always a prefix;
-// a pipeline or MULTI could leave a hole. Each entry is a count and that many
-// arguments for XADD. It returns how many it stored, and the error if any.
-const appendScript = `
-local at, stored = 1, 0
-while at <= #ARGV do
-  local last = at + tonumber(ARGV[at])
-  local reply = redis.pcall('XADD', KEYS[1], unpack(ARGV, at + 1, last))
-  if type(reply) == 'table' and reply.err then return {stored, reply.err} end
-  at, stored = last + 1, stored + 1
-end
-return {stored, ''}`
-
-// appendCall is one stream's part of a batch.
-type appendCall struct {
+// transaction is the XADD commands of one MULTI, and their positions in the batch.
+type transaction struct {
+	redis.Pipeliner
 	positions []int
-	args      []any
-	reply     *redis.Cmd
 }
 
-// PublishBatch implements [transports.Transport], in one round trip.
+// PublishBatch implements [transports.Transport], as one MULTI in one round trip.
+//
+// What is stored of a stream is a prefix. An error while queueing, such as a full or
+// read-only server, discards the whole transaction. At EXEC nothing else runs, and
+// with ids left to the server an XADD can fail only for its stream's type or last
+// id, which fail every later one too. A plain pipeline could leave a hole.
 func (p *Publisher) PublishBatch(ctx context.Context, messages []transports.Message) []error {
 	return outcomes.Collect(ctx, len(messages), transports.ErrUnavailable, func(sheet *outcomes.Sheet) {
-		calls := p.encode(messages, sheet)
-		pipeline := p.client.Pipeline()
-		for stream, call := range calls {
-			call.reply = pipeline.Eval(ctx, appendScript, []string{stream}, call.args...)
-		}
-		_, err := pipeline.Exec(ctx)
-		for _, call := range calls {
-			stored, failure := call.result(err)
-			sheet.Set(nil, call.positions[:stored]...)
-			sheet.Set(failure, call.positions[stored:]...)
+		for _, tx := range p.prepare(ctx, messages, sheet) {
+			commands, err := tx.Exec(ctx)
+			for i, command := range commands {
+				sheet.Set(classify(command.(*redis.StringCmd), err), tx.positions[i])
+			}
 		}
 	})
 }
 
-func (p *Publisher) encode(messages []transports.Message, sheet *outcomes.Sheet) map[string]*appendCall {
-	calls := map[string]*appendCall{}
+func (p *Publisher) prepare(ctx context.Context, messages []transports.Message, sheet *outcomes.Sheet) map[string]*transaction {
+	_, oneServer := p.client.(*redis.Client)
+	transactions := map[string]*transaction{}
 	rejected := map[[2]string]bool{}
+	encoder := newEncoder(p.config, len(messages))
 	for i, m := range messages {
 		key := [2]string{m.Topic, m.Key}
 		if rejected[key] {
 			sheet.Set(transports.ErrNotSent, i)
 			continue
 		}
-		fields, err := p.config.Marshaller.Marshal(m.Topic, m.Message)
-		if err == nil && len(fields) == 0 {
-			err = errors.New("the marshaller returned no fields")
-		}
+		args, err := encoder.xadd(m)
 		if err != nil {
 			rejected[key] = true
 			sheet.Set(fmt.Errorf("%w: %w", transports.ErrRejected, err), i)
 			continue
 		}
-		call := calls[m.Topic]
-		if call == nil {
-			call = &appendCall{}
-			calls[m.Topic] = call
+		var group string
+		if !oneServer {
+			group = m.Topic // A transaction cannot span a cluster's slots.
 		}
-		call.positions = append(call.positions, i)
-		count := len(call.args)
-		call.args = append(call.args, 0)
-		if p.config.MaxLen > 0 {
-			call.args = append(call.args, "MAXLEN", "~", p.config.MaxLen)
+		tx := transactions[group]
+		if tx == nil {
+			tx = &transaction{Pipeliner: p.client.TxPipeline()}
+			transactions[group] = tx
 		}
-		call.args = append(call.args, "*")
-		for name, value := range fields {
-			call.args = append(call.args, name, value)
-		}
-		for _, name := range [...]string{outbox.HeaderEventType, outbox.HeaderAggregateID} {
-			if value, set := m.Message.Metadata[name]; set && fields[name] == nil {
-				call.args = append(call.args, name, value)
-			}
-		}
-		call.args[count] = len(call.args) - count - 1
+		_ = tx.Process(ctx, redis.NewStringCmd(ctx, args...)) // It only queues the command.
+		tx.positions = append(tx.positions, i)
 	}
-	return calls
+	return transactions
 }
 
-// result returns how many entries were stored, and the outcome of the rest.
-func (c *appendCall) result(pipelineErr error) (int, error) {
-	reply, err := c.reply.Slice()
-	if redis.HasErrorPrefix(err, "NOPERM") {
-		return 0, fmt.Errorf("%w: %w; allow the user EVAL and XADD on this stream", transports.ErrTopicRefused, err)
-	}
-	if err != nil || len(reply) != 2 {
-		return 0, unavailable(cmp.Or(c.reply.Err(), pipelineErr, errors.New("the script's reply is malformed")))
-	}
-	stored, _ := reply[0].(int64)
-	failure, _ := reply[1].(string)
-	// Nothing in an entry makes XADD fail, so it is the stream's fault or the server's.
-	switch code, _, _ := strings.Cut(failure, " "); code {
-	case "WRONGTYPE":
-		return int(stored), fmt.Errorf("%w: %s; rename or delete that key, or set a topic prefix", transports.ErrTopicRefused, failure)
-	case "NOPERM", "ERR":
-		return int(stored), fmt.Errorf("%w: %s", transports.ErrTopicRefused, failure)
+func classify(xadd *redis.StringCmd, transactionErr error) error {
+	switch err := xadd.Err(); {
+	case err == nil && xadd.Val() != "":
+		return nil
+	case redis.HasErrorPrefix(err, "WRONGTYPE"):
+		return fmt.Errorf("%w: %w; rename or delete that key, or set a topic prefix", transports.ErrTopicRefused, err)
+	case isKeyForbidden(err), redis.HasErrorPrefix(err, "The stream has exhausted"):
+		return fmt.Errorf("%w: %w", transports.ErrTopicRefused, err)
+	case redis.HasErrorPrefix(err, "EXECABORT"):
+		return fmt.Errorf("%w: %w", transports.ErrNotSent, err)
 	default:
-		return int(stored), unavailable(errors.New(failure))
+		return unavailable(cmp.Or(err, transactionErr, errors.New("XADD returned no id")))
 	}
+}
+
+func isKeyForbidden(err error) bool {
+	return redis.HasErrorPrefix(err, "NOPERM") && strings.Contains(err.Error(), " key")
 }
 
 func unavailable(err error) error {
-	if redis.IsAuthError(err) {
+	switch {
+	case redis.IsAuthError(err):
 		return fmt.Errorf("%w: Redis refused the login; check the user name and password: %w", transports.ErrUnavailable, err)
+	case redis.HasErrorPrefix(err, "NOPERM"):
+		return fmt.Errorf("%w: allow the user MULTI, EXEC and XADD: %w", transports.ErrUnavailable, err)
 	}
 	return fmt.Errorf("%w: %w", transports.ErrUnavailable, err)
 }

@@ -6,10 +6,10 @@
 package redisstreams
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/ThreeDotsLabs/watermill-redisstream/pkg/redisstream"
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -49,9 +49,6 @@ func New(client redis.UniversalClient, config Config) (*Publisher, error) {
 	if config.MaxLen < 0 {
 		return nil, fmt.Errorf("redis: MaxLen is %d; use 0 to trim nothing", config.MaxLen)
 	}
-	if config.Marshaller == nil {
-		config.Marshaller = redisstream.DefaultMarshallerUnmarshaller{}
-	}
 	return &Publisher{client: client, config: config}, nil
 }
 
@@ -65,16 +62,15 @@ func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
 	return inorder.Publish(p, topic, messages)
 }
 
-// pingScript is a write that changes nothing, since its stream does not exist.
-// Unlike PING it fails on a server that is full, read-only or unable to persist.
-const pingScript = `redis.call('XADD', KEYS[1], 'NOMKSTREAM', '*', 'ping', '') return 1`
-
-// Ping implements [transports.Transport].
+// Ping implements [transports.Transport], with a write that changes nothing. Unlike
+// PING, that fails on a server that is full, read-only or unable to persist.
 func (p *Publisher) Ping(ctx context.Context) error {
 	return outcomes.Of(ctx, transports.ErrUnavailable, func() error {
-		err := p.client.Eval(ctx, pingScript, []string{"outbox:ping:never-created"}).Err()
+		tx := p.client.TxPipeline()
+		write := tx.XAdd(ctx, &redis.XAddArgs{Stream: "outbox:ping:never-created", NoMkStream: true, Values: []string{"ping", ""}})
+		_, err := tx.Exec(ctx)
 		// A user who is confined to their own keys has still reached a working server.
-		if err == nil || redis.HasErrorPrefix(err, "NOPERM") && strings.Contains(err.Error(), " key") {
+		if err = cmp.Or(write.Err(), err); err == nil || errors.Is(err, redis.Nil) || isKeyForbidden(err) {
 			return nil
 		}
 		return unavailable(err)

@@ -66,12 +66,18 @@ func TestARefusingStreamFailsAlone(t *testing.T) {
 	server, user := testenv.Redis(t), testenv.Name()
 	client := connect(t, server)
 	require.NoError(t, client.Set(t.Context(), user+":string", "x", 0).Err())
-	require.NoError(t, client.Do(t.Context(), "ACL", "SETUSER", user, "on", ">p@ss/word", "~"+user+":*", "+eval", "+xadd").Err())
+	require.NoError(t, client.Do(t.Context(), "ACL", "SETUSER", user, "on", ">p@ss/word", "~"+user+":*", "+multi", "+exec", "+xadd").Err())
 	publisher := tt.Open(t, "redis://"+user+":p@ss%2Fword@"+server.Address())
 	require.NoError(t, publisher.Ping(t.Context()))
-	outcomes := tt.Send(t, publisher, tt.Message(user+":string", "k", "1"), tt.Message("forbidden", "k", "2"), tt.Message(user+":ok", "k", "3"))
-	tt.RequireOutcomes(t, outcomes, transports.ErrTopicRefused, transports.ErrTopicRefused, nil)
+	outcomes := tt.Send(t, publisher, tt.Message(user+":ok", "k", "1"), tt.Message("forbidden", "k", "2"), tt.Message(user+":ok", "k", "3"))
+	tt.RequireOutcomes(t, outcomes, transports.ErrNotSent, transports.ErrTopicRefused, transports.ErrNotSent)
+	outcomes = tt.Send(t, publisher, tt.Message(user+":string", "k", "4"), tt.Message(user+":ok", "k", "5"))
+	tt.RequireOutcomes(t, outcomes, transports.ErrTopicRefused, nil)
 	require.ErrorContains(t, outcomes[0], "WRONGTYPE")
+	require.Equal(t, []string{"5"}, payloads(t, client, user+":ok"))
+
+	require.NoError(t, client.Do(t.Context(), "ACL", "SETUSER", user, "-multi").Err())
+	require.ErrorContains(t, publisher.Ping(t.Context()), "allow the user MULTI")
 }
 
 func TestAServerThatRefusesWritesIsAnOutage(t *testing.T) {
@@ -134,4 +140,17 @@ func TestTLSAndPasswords(t *testing.T) {
 	tt.RequireRefused(t, strings.Replace(server.URL(), "@", "x@", 1), "check the user name and password")
 	tt.RequireRefused(t, "redis://"+server.Address(), "check the user name and password")
 	tt.RequireRefused(t, "redis://"+testenv.UnusedAddress(t), "connection refused")
+}
+
+func TestAClusterClientTakesStreamsInSeveralSlots(t *testing.T) {
+	server := testenv.Own(t, servers.StartRedis, "cluster-enabled yes", "cluster-announce-ip 127.0.0.1",
+		"cluster-port "+strings.Split(testenv.UnusedAddress(t), ":")[1])
+	require.NoError(t, connect(t, server).ClusterAddSlotsRange(t.Context(), 0, 16383).Err())
+	cluster := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{server.Address()}, Password: servers.Password})
+	defer cluster.Close()
+	publisher, err := redisstreams.New(cluster, redisstreams.Config{})
+	require.NoError(t, err)
+	testenv.WaitFor(t, "the cluster", func() bool { return publisher.Ping(t.Context()) == nil })
+	tt.RequireOutcomes(t, tt.Send(t, publisher, tt.Message("a", "k", "1"), tt.Message("b", "k", "2"), tt.Message("a", "k", "3")), nil, nil, nil)
+	require.Equal(t, []string{"1", "3"}, payloads(t, connect(t, server), "a"))
 }

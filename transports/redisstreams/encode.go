@@ -1,0 +1,82 @@
+package redisstreams
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+
+	"github.com/ThreeDotsLabs/watermill-redisstream/pkg/redisstream"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/vmihailenco/msgpack"
+
+	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/transports"
+)
+
+// encoder builds the commands of one batch.
+type encoder struct {
+	config Config
+	// packed holds the metadata of all the batch's entries.
+	packed bytes.Buffer
+	packer *msgpack.Encoder
+}
+
+func newEncoder(config Config, messages int) *encoder {
+	const usualMetadataBytes = 256
+	e := &encoder{config: config}
+	e.packed.Grow(messages * usualMetadataBytes)
+	e.packer = msgpack.NewEncoder(&e.packed)
+	return e
+}
+
+// xadd returns the arguments of the command that stores a message.
+func (e *encoder) xadd(m transports.Message) ([]any, error) {
+	args := append(make([]any, 0, 13), "xadd", m.Topic)
+	if e.config.MaxLen > 0 {
+		args = append(args, "maxlen", "~", e.config.MaxLen)
+	}
+	args = append(args, "*")
+	var custom map[string]any
+	if e.config.Marshaller == nil {
+		metadata, err := e.pack(m.Message.Metadata)
+		if err != nil {
+			return nil, err
+		}
+		args = append(args, redisstream.UUIDHeaderKey, &m.Message.UUID, "metadata", metadata, "payload", []byte(m.Message.Payload))
+	} else {
+		var err error
+		if custom, err = e.config.Marshaller.Marshal(m.Topic, m.Message); err != nil {
+			return nil, err
+		}
+		if len(custom) == 0 {
+			return nil, errors.New("the marshaller returned no fields")
+		}
+		for name, value := range custom {
+			args = append(args, name, value)
+		}
+	}
+	if value, set := m.Message.Metadata[outbox.HeaderEventType]; set && custom[outbox.HeaderEventType] == nil {
+		args = append(args, outbox.HeaderEventType, value)
+	}
+	if value, set := m.Message.Metadata[outbox.HeaderAggregateID]; set && custom[outbox.HeaderAggregateID] == nil {
+		args = append(args, outbox.HeaderAggregateID, value)
+	}
+	return args, nil
+}
+
+// pack gives what Watermill's marshaller does. Calling that one, with its map and
+// buffer for each message, takes a quarter of the relay's time.
+func (e *encoder) pack(metadata message.Metadata) ([]byte, error) {
+	if metadata[redisstream.UUIDHeaderKey] != "" {
+		return nil, fmt.Errorf("the header %s is Watermill's own", redisstream.UUIDHeaderKey)
+	}
+	if len(metadata) == 0 {
+		return nil, nil
+	}
+	start := e.packed.Len()
+	err := e.packer.EncodeMapLen(len(metadata))
+	for name, value := range metadata {
+		err = errors.Join(err, e.packer.EncodeString(name), e.packer.EncodeString(value))
+	}
+	return e.packed.Bytes()[start:], err
+}
