@@ -25,6 +25,10 @@ const (
 	MaxPayloadBytes = 16 << 20
 )
 
+// Validator is a rule of the application's own, which a store applies at enqueue.
+// Its error should not quote the payload, since errors get logged.
+type Validator func(Event) error
+
 // Validate returns an [*InvalidEventError] if no store would accept the event.
 // Enqueue calls it, and applies the store's own payload limit too.
 func (e Event) Validate() error {

@@ -20,6 +20,8 @@ type buffer struct {
 type event struct {
 	source.Record
 	key *key
+	// queuedAt is QueuedAt on this machine's clock.
+	queuedAt time.Time
 }
 
 // key is the unacknowledged events of one key, oldest first.
@@ -41,14 +43,17 @@ type key struct {
 	restUntil time.Time
 }
 
-func (s *schedule) add(record source.Record) {
+func (s *schedule) add(record source.Record, queuedAt time.Time) {
 	k := s.keys[record.Key]
 	if k == nil {
 		k = &key{id: record.Key, shard: record.Shard}
+		if s.isPaused(k.id.Topic) {
+			k.company = 1 // A probe goes alone, so that it cannot take others down with it.
+		}
 		s.keys[k.id] = k
-		s.ready = append(s.ready, k)
+		s.enqueue(k)
 	}
-	e := &event{Record: record, key: k}
+	e := &event{Record: record, key: k, queuedAt: queuedAt}
 	k.queue = append(k.queue, e)
 	k.bytes += e.Size
 	s.events[e.Sequence] = e

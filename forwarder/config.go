@@ -2,13 +2,21 @@ package forwarder
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"log/slog"
+	"maps"
+	"math"
 	"os"
 	"strings"
 	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/google/uuid"
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
 )
 
 // Defaults for the fields of [Config].
@@ -20,7 +28,43 @@ const (
 	DefaultMaxAttempts     = 10
 	DefaultRetryBackoff    = time.Second
 	DefaultMaxRetryBackoff = 5 * time.Minute
+	DefaultRetention       = 7 * 24 * time.Hour
 )
+
+// Special values of [Config.Retention].
+const (
+	// KeepForever turns pruning off.
+	KeepForever time.Duration = math.MaxInt64
+	// KeepNothing deletes events as they are published. What is in history all the
+	// same, such as discarded events, is kept for [DefaultRetention].
+	KeepNothing time.Duration = -1
+)
+
+// Limits on [Config.Topics].
+const (
+	MaxWeight         = 100
+	MaxWeightedTopics = 100
+)
+
+// TopicConfig holds one topic's settings.
+type TopicConfig struct {
+	// Weight, from 1 to [MaxWeight], has the topic read apart from the others, so that
+	// it never waits behind their backlog. When several have one, each gets batches in
+	// proportion; all topics without a weight count together as 1. Each weighted topic
+	// costs a query per poll.
+	Weight int
+	// LetPass sends a key's later events past its dead letter, giving up their order.
+	// By default they wait until it is retried or discarded.
+	LetPass bool
+}
+
+// DeadLetter is an event that the forwarder has given up on.
+type DeadLetter struct {
+	ID                       uuid.UUID
+	Topic, AggregateID, Type string
+	Attempts                 int
+	LastError                string
+}
 
 // Config holds a forwarder's settings. The zero value is ready to use. Give every
 // relay of one outbox the same settings, apart from Name.
@@ -51,6 +95,18 @@ type Config struct {
 	// with each one, with jitter, up to MaxRetryBackoff.
 	RetryBackoff    time.Duration
 	MaxRetryBackoff time.Duration
+	// Topics holds the settings of particular topics, named without TopicPrefix.
+	Topics map[string]TopicConfig
+	// Retention is how long history is kept: at least a second, [KeepNothing] or
+	// [KeepForever]. The shortest among the running relays wins.
+	Retention time.Duration
+	// OnDeadLetter is called once each dead letter is stored, one call at a time. It
+	// should be quick: when a thousand calls are waiting, so does delivery. A crash can
+	// lose a call, so alert on the stored state too.
+	OnDeadLetter func(context.Context, DeadLetter)
+	// MeterProvider and TracerProvider default to OpenTelemetry's global ones.
+	MeterProvider  metric.MeterProvider
+	TracerProvider trace.TracerProvider
 	// Logger gets a few lines per outage, and never a payload. The default is slog's.
 	Logger *slog.Logger
 
@@ -71,6 +127,14 @@ func (c Config) resolve() (Config, error) {
 	c.RetryBackoff = cmp.Or(c.RetryBackoff, DefaultRetryBackoff)
 	c.MaxRetryBackoff = cmp.Or(c.MaxRetryBackoff, max(DefaultMaxRetryBackoff, c.RetryBackoff))
 	c.firstPollPause = cmp.Or(c.firstPollPause, time.Millisecond)
+	c.Retention = cmp.Or(c.Retention, DefaultRetention)
+	c.Topics = maps.Clone(c.Topics)
+	if c.MeterProvider == nil {
+		c.MeterProvider = otel.GetMeterProvider()
+	}
+	if c.TracerProvider == nil {
+		c.TracerProvider = otel.GetTracerProvider()
+	}
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	return c, cmp.Or(
 		printable("Name", c.Name),
@@ -82,7 +146,34 @@ func (c Config) resolve() (Config, error) {
 		atLeast("MaxAttempts", c.MaxAttempts, 1),
 		atLeast("RetryBackoff", c.RetryBackoff, time.Millisecond),
 		atLeast("MaxRetryBackoff", c.MaxRetryBackoff, c.RetryBackoff),
+		atLeast("Retention", c.historyAge(), time.Second),
+		checkTopics(c.Topics),
 	)
+}
+
+// historyAge is the age at which history is pruned.
+func (c Config) historyAge() time.Duration {
+	if c.Retention == KeepNothing {
+		return DefaultRetention
+	}
+	return c.Retention
+}
+
+func checkTopics(topics map[string]TopicConfig) error {
+	weighted := 0
+	for name, topic := range topics {
+		if name == "" || !utf8.ValidString(name) || strings.ContainsRune(name, 0) {
+			return fmt.Errorf("outbox: %q in Topics is not a topic's name", name)
+		}
+		if topic.Weight < 0 || topic.Weight > MaxWeight {
+			return fmt.Errorf("outbox: the weight of topic %q is %d; use 1 to %d", name, topic.Weight, MaxWeight)
+		}
+		weighted += min(topic.Weight, 1)
+	}
+	if weighted > MaxWeightedTopics {
+		return fmt.Errorf("outbox: %d topics have a weight; the limit is %d", weighted, MaxWeightedTopics)
+	}
+	return nil
 }
 
 func atLeast[T int | time.Duration](field string, value, least T) error {

@@ -211,6 +211,13 @@ func TestRunNamesASchemaProblem(t *testing.T) {
 	f, err := forwarder.New(db.Store, &scriptedBroker{}, forwarder.Config{PollOnly: true})
 	require.NoError(t, err)
 	require.ErrorIs(t, f.Run(t.Context()), outbox.ErrSchemaMissing)
+
+	require.NoError(t, db.Store.Migrate(t.Context()))
+	done := make(chan error)
+	go func() { done <- f.Run(t.Context()) }()
+	db.WaitForCount(64, "outbox_leases")
+	db.Exec("ALTER TABLE outbox_relays RENAME TO gone")
+	require.ErrorIs(t, <-done, outbox.ErrSchemaMissing)
 }
 
 func TestBadConfigNamesItsField(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -129,9 +130,9 @@ func (m *meteredStore) Join(ctx context.Context, name string, lease time.Duratio
 	return meteredSession{session, m}, err
 }
 
-func (m *meteredStore) Acknowledge(ctx context.Context, events []source.Ref) error {
+func (m *meteredStore) Acknowledge(ctx context.Context, events []source.Ref, keepHistory bool) error {
 	defer m.held.Add(-int64(len(events)) * m.eventSize.Load())
-	return m.inner.Acknowledge(ctx, events)
+	return m.inner.Acknowledge(ctx, events, keepHistory)
 }
 
 type meteredSession struct {
@@ -164,4 +165,36 @@ func TestMemoryIsCappedInBytes(t *testing.T) {
 
 	db.Exec(`INSERT INTO outbox_events (aggregate_id, event_type, payload) VALUES ('k', 'over the cap', to_json(repeat('x', $1)))`, 2*limit)
 	broker.waitFor(t, "over the cap")
+}
+
+// hangingBroker answers pings, but no batch that has an event for the topic "hung".
+type hangingBroker struct {
+	scriptedBroker
+	wait    bool
+	batches atomic.Int32
+}
+
+func (b *hangingBroker) PublishBatch(ctx context.Context, messages []transports.Message) []error {
+	b.batches.Add(1)
+	if !slices.ContainsFunc(messages, func(m transports.Message) bool { return m.Topic == "hung" }) {
+		return b.scriptedBroker.PublishBatch(ctx, messages)
+	}
+	if b.wait {
+		<-ctx.Done()
+	}
+	return slices.Repeat([]error{transports.ErrUnavailable}, len(messages))
+}
+
+func TestATopicThatLooksLikeAnOutageStallsNoOther(t *testing.T) {
+	t.Parallel()
+	for _, wait := range []bool{true, false} {
+		db, broker := testenv.NewDatabase(t), &hangingBroker{wait: wait}
+		db.Fill("hung", "k", 10_000, 10_000)
+		db.Commit(event("fine", "k", "flows"))
+		r := start(t, db.Store, broker, forwarder.Config{PublishTimeout: 200 * time.Millisecond})
+		broker.waitFor(t, "flows")
+		r.stop()
+		require.Less(t, broker.batches.Load(), int32(500))
+		require.Zero(t, db.Count("outbox_events WHERE attempts > 0"))
+	}
 }

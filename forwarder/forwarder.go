@@ -8,7 +8,9 @@ package forwarder
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/outbox/outbox"
@@ -34,6 +36,9 @@ type Forwarder struct {
 	transport transports.Transport
 	config    Config
 	log       *journal
+	meters    *meters
+	// leaseUntil is when the last lease that was renewed runs out.
+	leaseUntil atomic.Pointer[time.Time]
 }
 
 // New returns a forwarder. It touches neither the database nor the broker.
@@ -45,7 +50,26 @@ func New(store Store, transport transports.Transport, config Config) (*Forwarder
 	if err != nil {
 		return nil, err
 	}
-	return &Forwarder{source: store.Source(), transport: transport, config: config, log: newJournal(config.Logger)}, nil
+	meters, err := newMeters(config, transport.Traits())
+	if err != nil {
+		return nil, err
+	}
+	return &Forwarder{source: store.Source(), transport: transport, config: config, log: newJournal(config.Logger), meters: meters}, nil
+}
+
+// Ready returns nil if the forwarder is running, is in touch with the database, and
+// finds the broker taking messages. It suits a readiness probe, and not a liveness
+// probe: a restart mends no outage.
+func (f *Forwarder) Ready(ctx context.Context) error {
+	if until := f.leaseUntil.Load(); until == nil || time.Now().After(*until) {
+		return errors.New("outbox: the relay holds no lease; it is not running, or cannot use the database")
+	}
+	ctx, cancel := context.WithTimeout(ctx, f.config.PublishTimeout)
+	defer cancel()
+	if err := f.transport.Ping(ctx); err != nil && !errors.Is(err, errors.ErrUnsupported) {
+		return fmt.Errorf("outbox: %w", err)
+	}
+	return nil
 }
 
 // Run forwards events until ctx ends, riding out database and broker outages. Then
@@ -73,6 +97,11 @@ func (f *Forwarder) Run(ctx context.Context) error {
 	if !f.config.PollOnly {
 		background.Go(func() { f.listen(ctx, notified) })
 	}
+	if f.config.Retention != KeepForever {
+		background.Go(func() { f.prune(ctx) })
+	}
+	deadLetters, lastCallback := f.startCallbacks(grace)
+	defer lastCallback()
 
 	for failures := 0; sleep(ctx, outageDelay(failures)); failures++ {
 		session, err := withTimeout(grace, func(ctx context.Context) (source.Session, error) {
@@ -86,9 +115,10 @@ func (f *Forwarder) Run(ctx context.Context) error {
 			continue
 		}
 		began := time.Now()
-		if err := newTerm(f, session, notified).run(ctx, grace); err != nil {
+		if err := newTerm(f, session, notified, deadLetters).run(ctx, grace); err != nil {
 			f.log.restarting(err)
 		}
+		f.leaseUntil.Store(nil)
 		f.leave(ctx, grace, session)
 		if time.Since(began) > maxOutageDelay {
 			failures = 0
@@ -106,37 +136,11 @@ func isFatal(err error) bool {
 func (f *Forwarder) leave(ctx, grace context.Context, session source.Session) {
 	for failures := 1; ; failures++ {
 		err := call(grace, session.Leave)
-		if err == nil {
+		if err == nil || isFatal(err) {
 			return
 		}
 		f.log.database.failed(err)
 		if !sleep(ctx, outageDelay(failures)) {
-			return
-		}
-	}
-}
-
-func (f *Forwarder) listen(ctx context.Context, notified signal) {
-	// A pooler is not likely to go away, but a slow server can be mistaken for one.
-	const retryUnsupported = 10 * time.Minute
-	for failures := 1; ; failures++ {
-		err := f.source.Listen(ctx, func() {
-			failures = 1
-			f.log.listener.recovered()
-			notified.raise()
-		})
-		if ctx.Err() != nil {
-			return
-		}
-		notified.raise()
-		pause := outageDelay(failures)
-		if errors.Is(err, source.ErrCannotListen) {
-			f.log.pollingOnly(err, f.config.PollInterval)
-			pause = retryUnsupported
-		} else {
-			f.log.listener.failed(err)
-		}
-		if !sleep(ctx, pause) {
 			return
 		}
 	}

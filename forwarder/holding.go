@@ -37,7 +37,12 @@ type drainingKey struct {
 
 // hold drops a key's events, to be read again when the failure's time is up.
 func (s *schedule) hold(k *key, failure source.Failure) {
-	failure.Event = k.queue[0].Ref
+	failed := k.queue[0]
+	failure.Event, failure.Type, failure.Attempts = failed.Ref, failed.Type, failed.Attempts
+	if failure.SpendsAttempt {
+		failure.Attempts++
+	}
+	failure.LetPass = s.config.Topics[k.id.Topic].LetPass
 	s.holds[k.id] = &failure
 	s.truncate(k, 0)
 }
@@ -102,7 +107,9 @@ func (s *schedule) drain(due []source.HeldKey, now time.Time) {
 	defer s.mu.Unlock()
 	s.listAt, s.moreDue = now.Add(min(s.config.PollInterval, time.Second)), len(due) >= maxDrainingKeys
 	for _, held := range due {
-		if s.draining[held.Key] == nil && len(s.draining) < maxDrainingKeys && !s.isPaused(held.Topic) {
+		// A hold that has changed may stand for a retried event below the key's floor.
+		known := s.draining[held.Key]
+		if (known == nil && len(s.draining) < maxDrainingKeys || known != nil && !known.DueAt.Equal(held.DueAt)) && !s.isPaused(held.Topic) {
 			s.draining[held.Key] = &drainingKey{HeldKey: held}
 		}
 	}
@@ -134,7 +141,7 @@ func (s *schedule) planKeyScan() *source.KeyScan {
 	return scan
 }
 
-func (s *schedule) admitKeys(scan *source.KeyScan, page source.Page) {
+func (s *schedule) admitKeys(scan *source.KeyScan, page source.Page, now time.Time) {
 	s.keyReads++
 	records := page.Records
 	for _, key := range scan.Keys {
@@ -151,7 +158,7 @@ func (s *schedule) admitKeys(scan *source.KeyScan, page source.Page) {
 			held := s.draining[key.Key]
 			held.lastRead = s.keyReads
 			for _, record := range own {
-				s.add(record)
+				s.add(record, now.Add(record.QueuedAt.Sub(page.Now)))
 				held.floor = min(record.Sequence, page.Floor)
 			}
 			if count < scan.PerKey && !cutShort {

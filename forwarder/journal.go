@@ -13,8 +13,8 @@ import (
 
 // journal is the forwarder's log. However fast things fail, each kind of line is rare.
 type journal struct {
-	logger                     *slog.Logger
-	database, broker, listener *trouble
+	logger                             *slog.Logger
+	database, broker, listener, pruner *trouble
 
 	restarts, pauses, resumes, retries, deadLetters rate.Sometimes
 	polling                                         sync.Once
@@ -25,6 +25,7 @@ func newJournal(logger *slog.Logger) *journal {
 		logger:   logger,
 		database: newTrouble(logger, "outbox: a database call failed; retrying", "outbox: the database is back"),
 		broker:   newTrouble(logger, "outbox: publishing failed; retrying", "outbox: the broker is back"),
+		pruner:   newTrouble(logger, "outbox: pruning failed; delivery goes on", "outbox: pruning again"),
 		listener: newTrouble(logger, "outbox: not listening for notifications; polling meanwhile", "outbox: listening again"),
 	}
 	for _, kind := range []*rate.Sometimes{&j.restarts, &j.pauses, &j.resumes, &j.retries, &j.deadLetters} {
@@ -53,20 +54,17 @@ func (j *journal) resumed(topic string) {
 	j.resumes.Do(func() { j.logger.Info("outbox: topic resumed", "topic", topic) })
 }
 
-func (j *journal) held(hold source.Hold) {
-	failure := hold.Failure
-	switch {
-	case failure == nil:
-	case failure.Dead:
-		j.deadLetters.Do(func() {
-			j.logger.Error("outbox: dead letter", "id", failure.Event.ID, "topic", hold.Key.Topic, "cause", failure.Reason)
-		})
-	default:
-		j.retries.Do(func() {
-			j.logger.Warn("outbox: event failed; its key waits", "id", failure.Event.ID, "topic", hold.Key.Topic,
-				"retry_in", failure.RetryIn.Round(time.Millisecond), "cause", failure.Reason)
-		})
-	}
+func (j *journal) deadLetter(letter DeadLetter) {
+	j.deadLetters.Do(func() {
+		j.logger.Error("outbox: dead letter; see `outbox dead list`", "id", letter.ID, "topic", letter.Topic, "cause", letter.LastError)
+	})
+}
+
+func (j *journal) retrying(key source.Key, failure *source.Failure) {
+	j.retries.Do(func() {
+		j.logger.Warn("outbox: event failed; its key waits", "id", failure.Event.ID, "topic", key.Topic,
+			"retry_in", failure.RetryIn.Round(time.Millisecond), "cause", failure.Reason)
+	})
 }
 
 func (j *journal) unrecorded(events int) {

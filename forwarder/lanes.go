@@ -46,10 +46,11 @@ func (f *floors) groups(shards source.Shards) (groups []source.Shards) {
 	return groups
 }
 
-// lane is a topic that is read apart from the rest, with floors of its own, from
-// when it refuses an event until it has caught up.
+// lane is a topic that is read apart from the rest, with floors of its own: always if
+// it has a weight, and otherwise from when it refuses an event until it has caught up.
 type lane struct {
 	floors
+	weight int
 	// paused lanes are read only to probe them, one event at a time.
 	paused   bool
 	probeAt  time.Time
@@ -105,7 +106,7 @@ func (s *schedule) isPaused(topic string) bool {
 func (s *schedule) mergeLanes(now time.Time) {
 	for topic, l := range s.lanes {
 		// A topic that has yet to take an event keeps its backoff for a while.
-		merged := !l.paused && (l.refusals == 0 || now.Sub(l.probeAt) > time.Minute)
+		merged := l.weight == 0 && !l.paused && (l.refusals == 0 || now.Sub(l.probeAt) > time.Minute)
 		for shard := range s.active.All() {
 			merged = merged && l.floors[shard] >= s.main[shard]
 		}

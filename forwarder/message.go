@@ -1,6 +1,7 @@
 package forwarder
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -31,7 +32,7 @@ func newMessage(record *source.Record, topicPrefix string) (transports.Message, 
 	headers[outbox.HeaderAggregateType] = record.AggregateType
 	headers[outbox.HeaderAggregateID] = record.AggregateID
 	headers[outbox.HeaderOccurredAt] = record.CreatedAt.UTC().Format(time.RFC3339Nano)
-	headers[outbox.HeaderSequence] = strconv.FormatInt(record.Sequence, 10)
+	headers[outbox.HeaderSequence] = strconv.FormatInt(cmp.Or(record.ReplayOf, record.Sequence), 10)
 	headers[outbox.HeaderSchemaVersion] = strconv.Itoa(record.SchemaVersion)
 	headers[outbox.HeaderContentType] = record.ContentType
 	if record.TraceParent != "" {

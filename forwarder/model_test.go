@@ -102,7 +102,7 @@ func (m *modelStore) ScanKeys(_ context.Context, scan source.KeyScan) (source.Pa
 	return page, nil
 }
 
-func (m *modelStore) Hold(_ context.Context, holds []source.Hold) error {
+func (m *modelStore) Hold(_ context.Context, holds []source.Hold) (dead []source.Ref, _ error) {
 	defer m.turn()()
 	for _, hold := range holds {
 		m.holds[hold.Key] = time.Now()
@@ -115,12 +115,17 @@ func (m *modelStore) Hold(_ context.Context, holds []source.Hold) error {
 				m.holds[hold.Key] = time.Now().Add(failure.RetryIn)
 				if row.dead = failure.Dead; row.dead {
 					m.holds[hold.Key] = time.Time{}
+					if failure.LetPass {
+						m.holds[hold.Key] = time.Now()
+					}
 				}
 			}
 		}
 	}
-	return nil
+	return dead, nil
 }
+
+func (*modelStore) Report(context.Context, source.Report) error { return nil }
 
 func (m *modelStore) DueKeys(_ context.Context, shards source.Shards, exceptTopics []string, _ int) (due []source.HeldKey, _ error) {
 	defer m.turn()()

@@ -14,6 +14,7 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/forwarder"
+	"github.com/outbox/outbox/internal/source"
 	"github.com/outbox/outbox/internal/testenv"
 	"github.com/outbox/outbox/transports"
 )
@@ -176,17 +177,38 @@ func TestRelaysJoinAndLeaveUnderLoadWithoutDuplicates(t *testing.T) {
 	broker.requireOnceInOrder(t, db.Count("outbox_log"))
 }
 
+// slowToHold is a store whose relay freezes just as it is about to write a hold.
+type slowToHold struct {
+	inner
+	source.Session
+	reached, resume chan struct{}
+}
+
+func (s *slowToHold) Source() source.Source { return s }
+
+func (s *slowToHold) Join(ctx context.Context, name string, lease time.Duration) (_ source.Session, err error) {
+	s.Session, err = s.inner.Join(ctx, name, lease)
+	return s, err
+}
+
+func (s *slowToHold) Hold(ctx context.Context, holds []source.Hold) ([]source.Ref, error) {
+	close(s.reached)
+	<-s.resume
+	return s.Session.Hold(ctx, holds)
+}
+
 func TestAFormerOwnersVerdictIsIgnored(t *testing.T) {
-	db, stale, former := running(t, forwarder.Config{})
-	reached, release := stale.stall(t, "first", transports.ErrRejected)
+	t.Parallel()
+	db := testenv.NewDatabase(t)
+	frozen := &slowToHold{inner: db.Store.Source(), reached: make(chan struct{}), resume: make(chan struct{})}
+	former := start(t, frozen, &scriptedBroker{script: failing("first", transports.ErrRejected)}, forwarder.Config{LeaseDuration: time.Second})
 	db.Commit(event("t", "k", "first"), event("t", "k", "second"))
-	<-reached
-	db.Exec("DELETE FROM outbox_relays") // What a successor does to an expired relay.
+	<-frozen.reached
 	successor := &scriptedBroker{}
 	sending, finish := successor.stall(t, "first", nil)
 	start(t, db.Store, successor, forwarder.Config{})
 	<-sending
-	release()
+	close(frozen.resume)
 	former.stop()
 	require.Zero(t, db.Count("outbox_events WHERE attempts > 0"))
 	require.Zero(t, db.Count("outbox_holds"))

@@ -12,6 +12,8 @@ import (
 const (
 	// maxStrikes is how often an event fails without blame before its key makes way for others.
 	maxStrikes = 3
+	// maxLoneFailures is how many keys in a row fail alone before their topic is suspected.
+	maxLoneFailures = 5
 	// partitionRetry is about how long a key waits for its partition to get a leader.
 	partitionRetry = time.Second
 )
@@ -46,6 +48,11 @@ func classify(outcome error) outcomeKind {
 	return unclassified
 }
 
+// mayBeOutage reports whether the outcome could be the whole broker's failure.
+func (k outcomeKind) mayBeOutage() bool {
+	return k == unavailable || k == partitionUnavailable || k == unclassified
+}
+
 // health is what the broker said of itself just after a batch.
 type health int
 
@@ -69,13 +76,19 @@ func (s *schedule) report(b *batch, outcomes []error, broker health, now time.Ti
 		s.investigating = false
 	}
 	acksBefore := s.acks
-	setbacks := s.takeAcknowledgements(b, outcomes)
+	setbacks := s.takeAcknowledgements(b, outcomes, now)
 	s.adjustPace(setbacks, s.acks > acksBefore, broker, now)
 
 	refused := map[string]string{}
 	for _, failed := range setbacks {
 		k := failed.key
-		switch classify(failed.cause) {
+		kind := classify(failed.cause)
+		if broker == brokerDown && kind.mayBeOutage() {
+			k.strikes, k.company = 0, 0
+			s.enqueue(k)
+			continue
+		}
+		switch kind {
 		case acknowledged, notSent:
 		case topicRefused:
 			refused[k.id.Topic] = reasonOf(failed.cause)
@@ -84,11 +97,16 @@ func (s *schedule) report(b *batch, outcomes []error, broker health, now time.Ti
 		case partitionUnavailable:
 			s.hold(k, source.Failure{Reason: reasonOf(failed.cause), RetryIn: backoffDelay(1, partitionRetry, maxOutageDelay)})
 		case unavailable:
+			if broker == brokerUp && s.topicSeemsDown(k, b) {
+				refused[k.id.Topic] = "it fails while the broker works: " + reasonOf(failed.cause)
+			}
 			s.afterUnknown(failed, b, broker, now)
 		case unclassified:
 			s.afterUnclassified(failed, b, broker, now)
 		}
 	}
+	// In front, so that the search reaches a culprit in a few steps however many are waiting.
+	s.suspects, s.halved = append(s.halved, s.suspects...), nil
 	if len(refused) > 0 {
 		s.pause(refused, now)
 	}
@@ -98,7 +116,7 @@ func (s *schedule) report(b *batch, outcomes []error, broker health, now time.Ti
 }
 
 // takeAcknowledgements believes only the acknowledgements before a key's first failure.
-func (s *schedule) takeAcknowledgements(b *batch, outcomes []error) (setbacks []setback) {
+func (s *schedule) takeAcknowledgements(b *batch, outcomes []error, now time.Time) (setbacks []setback) {
 	for at := 0; at < len(b.events); {
 		k := b.events[at].key
 		own := outcomes[at : at+k.inFlight]
@@ -108,9 +126,11 @@ func (s *schedule) takeAcknowledgements(b *batch, outcomes []error) (setbacks []
 			stored++
 		}
 		if stored > 0 {
+			s.countLags(k.queue[:stored], now)
 			s.acknowledge(k, stored)
 			s.acks += stored
 			k.strikes, k.company = 0, 0
+			delete(s.loneFailures, k.id.Topic)
 			s.resume(k.id.Topic)
 		}
 		if stored < len(own) {
@@ -126,7 +146,7 @@ func (s *schedule) takeAcknowledgements(b *batch, outcomes []error) (setbacks []
 // adjustPace backs all sending off while the broker seems to be down.
 func (s *schedule) adjustPace(setbacks []setback, anyStored bool, broker health, now time.Time) {
 	if anyStored {
-		s.outages = 0
+		s.outages, s.brokerError = 0, ""
 		s.log.broker.recovered()
 		return
 	}
@@ -134,7 +154,7 @@ func (s *schedule) adjustPace(setbacks []setback, anyStored bool, broker health,
 	var counts [unclassified + 1]int
 	for _, failed := range setbacks {
 		kind := classify(failed.cause)
-		if counts[kind]++; kind == unavailable || kind == unclassified {
+		if counts[kind]++; kind.mayBeOutage() {
 			suspicious = append(suspicious, failed.cause)
 		}
 	}
@@ -142,28 +162,41 @@ func (s *schedule) adjustPace(setbacks []setback, anyStored bool, broker health,
 		s.log.broker.failed(suspicious[0])
 	}
 	// Without word from the broker, one key failing alone is no sign of an outage.
-	seemsDown := broker == brokerDown || broker == healthUnknown && (counts[unavailable] > 0 || len(suspicious) > 1)
+	seemsDown := broker == brokerDown && len(suspicious) > 0 || broker == healthUnknown && (counts[unavailable] > 0 || counts[unclassified] > 1)
 	switch {
 	case now.Before(s.sendAt): // The other sender has just met the same outage.
 	case seemsDown:
-		s.outages++
+		s.outages, s.brokerError = s.outages+1, reasonOf(suspicious[0])
 		s.sendAt = now.Add(outageDelay(s.outages))
-	case counts[partitionUnavailable]+counts[notSent] == len(setbacks):
+	case counts[unavailable]+counts[partitionUnavailable]+counts[notSent] == len(setbacks):
 		s.sendAt = now.Add(outageDelay(1)) // Enough to keep from spinning through the backlog.
 	}
+}
+
+// topicSeemsDown reports whether to stop looking for one bad event, which would take
+// hours if every batch hangs or every event fails, and pause its topic instead.
+func (s *schedule) topicSeemsDown(k *key, b *batch) bool {
+	if len(b.events) > 1 {
+		return b.timedOut && b.ofSuspects
+	}
+	lone := s.loneFailures[k.id.Topic]
+	if lone.lastKey != k.id.AggregateID {
+		lone = loneFailures{k.id.AggregateID, lone.keys + 1}
+		s.loneFailures[k.id.Topic] = lone
+	}
+	return b.timedOut || lone.keys >= maxLoneFailures
 }
 
 // afterUnknown never spends an attempt, but finds an event that looks like an outage and sets it aside.
 func (s *schedule) afterUnknown(failed setback, b *batch, broker health, now time.Time) {
 	k := failed.key
 	switch {
-	case broker != brokerUp:
-		k.strikes, k.company = 0, 0
+	case broker == healthUnknown:
 		s.enqueue(k)
 	case len(b.events) > 1:
 		k.company = len(b.events) / 2
-		s.enqueue(k)
-	case k.strikes+1 < maxStrikes:
+		s.halved = append(s.halved, k)
+	case k.strikes+1 < maxStrikes && !b.timedOut && !s.isPaused(k.id.Topic):
 		k.company = 1
 		s.rest(k, now)
 	default:
@@ -176,9 +209,6 @@ func (s *schedule) afterUnknown(failed setback, b *batch, broker health, now tim
 func (s *schedule) afterUnclassified(failed setback, b *batch, broker health, now time.Time) {
 	k := failed.key
 	switch {
-	case broker == brokerDown:
-		k.strikes = 0
-		s.enqueue(k)
 	case k.strikes > 0 && (broker == brokerUp || b.acksBefore > k.acksAtStrike):
 		attempts := k.queue[0].Attempts + 1
 		s.hold(k, source.Failure{

@@ -92,11 +92,19 @@ func (r *reader) renew(ctx context.Context) error {
 		interval /= 10 // Shards are about to be handed over, and wait until they are claimed.
 	}
 	r.renewAt = time.Now().Add(interval)
-	r.schedule.own(share, began.Add(r.config.LeaseDuration))
+	until := began.Add(r.config.LeaseDuration)
+	r.leaseUntil.Store(&until)
+	r.schedule.own(share, until)
 	r.sendable.raise()
 	if share.Owned != r.owned {
 		r.owned = share.Owned
 		r.log.owns(r.owned)
+	}
+	if report, due := r.schedule.takeReport(time.Now()); due {
+		// It is only for people to read, so its failure must not hold delivery up.
+		if err := call(ctx, func(ctx context.Context) error { return r.session.Report(ctx, report) }); err != nil {
+			r.log.database.failed(err)
+		}
 	}
 	return nil
 }
@@ -111,13 +119,39 @@ func (r *reader) writeHolds(ctx context.Context) error {
 	if len(holds) == 0 {
 		return nil
 	}
-	if err := write(ctx, func(ctx context.Context) error { return r.session.Hold(ctx, holds) }); err != nil {
+	dead := map[source.Ref]bool{}
+	err := write(ctx, func(ctx context.Context) error {
+		refs, err := r.session.Hold(ctx, holds)
+		for _, ref := range refs {
+			dead[ref] = true
+		}
+		return err
+	})
+	if err != nil {
 		return err
 	}
 	for _, hold := range holds {
-		r.log.held(hold)
+		switch failure := hold.Failure; {
+		case failure == nil:
+		case dead[failure.Event]:
+			r.announce(ctx, DeadLetter{
+				ID: failure.Event.ID, Topic: hold.Key.Topic, AggregateID: hold.Key.AggregateID, Type: failure.Type,
+				Attempts: failure.Attempts, LastError: failure.Reason,
+			})
+		case !failure.Dead:
+			r.log.retrying(hold.Key, failure)
+		}
 	}
 	return nil
+}
+
+func (r *reader) announce(ctx context.Context, letter DeadLetter) {
+	r.log.deadLetter(letter)
+	r.meters.countDeadLetter(ctx, letter.Topic)
+	select {
+	case r.deadLetters <- letter:
+	case <-ctx.Done():
+	}
 }
 
 func (r *reader) handOver(ctx context.Context) error {

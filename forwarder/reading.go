@@ -33,11 +33,16 @@ type turn struct {
 	kind   turnKind
 	shards source.Shards
 	topics []string
+	// credit is how many reads a weighted topic may make before the next turn.
+	credit int
 }
+
+// creditPerBatch makes a read that only steps over other topics' events cost little of a turn.
+const creditPerBatch = 16
 
 // read is a turn made concrete. It is a scan unless keys is set.
 type read struct {
-	kind turnKind
+	turn
 	scan source.Scan
 	keys *source.KeyScan
 }
@@ -83,12 +88,13 @@ func (s *schedule) startRound(now time.Time) {
 	}
 	s.pollPause = min(max(2*s.pollPause, s.config.firstPollPause), s.config.PollInterval)
 	s.pollAt = now.Add(s.pollPause)
-	for _, shards := range s.main.groups(s.active) {
-		s.round = append(s.round, turn{kind: readMain, shards: shards})
-	}
 	var resumed []string
 	for _, topic := range slices.Sorted(maps.Keys(s.lanes)) {
 		switch l := s.lanes[topic]; {
+		case !l.paused && l.weight > 0:
+			for _, shards := range l.groups(s.active) {
+				s.round = append(s.round, turn{kind: readLanes, shards: shards, topics: []string{topic}, credit: l.weight * creditPerBatch})
+			}
 		case !l.paused:
 			resumed = append(resumed, topic)
 		case now.Before(l.probeAt):
@@ -96,6 +102,9 @@ func (s *schedule) startRound(now time.Time) {
 		default:
 			s.round = append(s.round, turn{kind: probeLane, shards: s.active, topics: []string{topic}})
 		}
+	}
+	for _, shards := range s.main.groups(s.active) {
+		s.round = append(s.round, turn{kind: readMain, shards: shards})
 	}
 	// One scan serves all resumed topics, since after an outage there can be thousands.
 	if len(resumed) > 0 {
@@ -122,10 +131,10 @@ func (s *schedule) takeTurn(now time.Time) *read {
 		s.round = s.round[1:]
 		if t.kind == readKeys {
 			if scan := s.planKeyScan(); scan != nil {
-				return &read{kind: readKeys, keys: scan}
+				return &read{turn: t, keys: scan}
 			}
 		} else if scan, ok := s.planScan(t, now); ok {
-			return &read{kind: t.kind, scan: scan}
+			return &read{turn: t, scan: scan}
 		}
 	}
 	return nil
@@ -159,7 +168,7 @@ func (s *schedule) admit(r *read, page source.Page, now time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if r.kind == readKeys {
-		s.admitKeys(r.keys, page)
+		s.admitKeys(r.keys, page, now)
 		return
 	}
 	if page.More || len(page.Records) > 0 {
@@ -169,12 +178,15 @@ func (s *schedule) admit(r *read, page source.Page, now time.Time) {
 		// Earlier events of this key or topic may have been dropped during the read.
 		_, held := s.holds[record.Key]
 		if l := s.lanes[record.Topic]; !held && (l == nil || r.kind != readMain && !l.rewound) {
-			s.add(record)
+			s.add(record, now.Add(record.QueuedAt.Sub(page.Now)))
 		}
 	}
 	if r.kind == readMain {
 		s.main.advance(r.scan.Shards, page.Floor)
 		return
+	}
+	if r.credit -= max(1, creditPerBatch*min(len(page.Records), 1)); page.More && r.credit > 0 {
+		s.round = slices.Insert(s.round, 0, r.turn)
 	}
 	for _, topic := range r.scan.Topics {
 		l := s.lanes[topic]

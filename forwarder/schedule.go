@@ -1,6 +1,8 @@
 package forwarder
 
 import (
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -41,15 +43,24 @@ type schedule struct {
 	reading
 	holding
 	sending
+	reporting
 }
 
 func newSchedule(config Config, traits transports.Traits, log *journal) *schedule {
-	return &schedule{
+	s := &schedule{
 		config: config, sizes: defaultSizes, keepsOrder: traits.KeepsOrder, log: log,
 		buffer:  buffer{events: map[int64]*event{}, keys: map[source.Key]*key{}},
 		reading: reading{lanes: map[string]*lane{}},
 		holding: holding{holds: map[source.Key]*source.Failure{}, draining: map[source.Key]*drainingKey{}},
+		sending: sending{ready: []*readyKeys{{weight: 1}}, readyByTopic: map[string]*readyKeys{}, loneFailures: map[string]loneFailures{}},
 	}
+	for _, topic := range slices.Sorted(maps.Keys(config.Topics)) {
+		if weight := config.Topics[topic].Weight; weight > 0 {
+			s.lanes[topic], s.readyByTopic[topic] = &lane{weight: weight}, &readyKeys{weight: weight}
+			s.ready = append(s.ready, s.readyByTopic[topic])
+		}
+	}
+	return s
 }
 
 // own applies the result of renewing the leases.

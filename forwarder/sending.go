@@ -1,6 +1,7 @@
 package forwarder
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -9,12 +10,18 @@ import (
 // is in one place at a time: ready, resting, suspect or in a batch. Keys that have
 // been emptied stay in the lists until they come up.
 type sending struct {
-	ready   []*key
-	resting []*key
+	// ready starts with the keys of all topics that have no weight.
+	ready        []*readyKeys
+	readyByTopic map[string]*readyKeys
+	resting      []*key
 	// suspects were in a batch that failed while the broker was up. They go in ever
 	// smaller batches, one batch at a time, until the culprit fails alone.
 	suspects      []*key
 	investigating bool
+	// halved gathers the new suspects while a batch is being reported.
+	halved []*key
+	// loneFailures is by topic, since its last acknowledgement.
+	loneFailures map[string]loneFailures
 
 	// outages counts the batches in a row that the broker failed.
 	outages int
@@ -22,10 +29,23 @@ type sending struct {
 	acks    int
 }
 
+type loneFailures struct {
+	lastKey string
+	keys    int
+}
+
+type readyKeys struct {
+	weight int
+	keys   []*key
+}
+
 // batch is events on their way to the broker. Those of one key are adjacent.
 type batch struct {
 	events     []*event
+	bytes      int
 	ofSuspects bool
+	// timedOut is set by the sender if the broker used up all its time.
+	timedOut bool
 	// acksBefore is the schedule's count of acknowledgements when the batch left.
 	acksBefore int
 }
@@ -52,12 +72,12 @@ func (s *schedule) nextBatch(now time.Time) (*batch, time.Time) {
 
 	b := &batch{acksBefore: s.acks}
 	if !s.investigating {
-		s.suspects = s.fill(b, s.suspects)
+		s.suspects = s.fill(b, s.suspects, s.sizes.batch, s.readBytes())
 		b.ofSuspects = len(b.events) > 0
 		s.investigating = b.ofSuspects
 	}
 	if !b.ofSuspects {
-		s.ready = s.fill(b, s.ready)
+		s.fillByWeight(b)
 	}
 	if len(b.events) == 0 {
 		return nil, retryAt
@@ -65,9 +85,24 @@ func (s *schedule) nextBatch(now time.Time) (*batch, time.Time) {
 	return b, time.Time{}
 }
 
-// fill moves keys from the front of a list into the batch, and returns the rest.
-func (s *schedule) fill(b *batch, keys []*key) []*key {
-	limit, bytes := s.sizes.batch, 0
+// fillByWeight gives each weight its share of the batch, and what is left to whoever can use it.
+func (s *schedule) fillByWeight(b *batch) {
+	total := 0
+	for _, ready := range s.ready {
+		total += ready.weight * min(len(ready.keys), 1)
+	}
+	for _, ready := range s.ready {
+		if len(ready.keys) > 0 {
+			ready.keys = s.fill(b, ready.keys, len(b.events)+max(1, s.sizes.batch*ready.weight/total), b.bytes+max(1, s.readBytes()*ready.weight/total))
+		}
+	}
+	for _, ready := range s.ready {
+		ready.keys = s.fill(b, ready.keys, s.sizes.batch, s.readBytes())
+	}
+}
+
+// fill moves keys from the front of a list into the batch, up to a size, and returns the rest.
+func (s *schedule) fill(b *batch, keys []*key, limit, byteLimit int) []*key {
 	for ; len(keys) > 0; keys[0], keys = nil, keys[1:] {
 		k := keys[0]
 		if len(k.queue) == 0 {
@@ -77,11 +112,11 @@ func (s *schedule) fill(b *batch, keys []*key) []*key {
 			limit = min(limit, k.company)
 		}
 		for _, e := range k.queue {
-			if len(b.events) >= limit || bytes >= s.readBytes() || k.inFlight > 0 && !s.keepsOrder {
+			if len(b.events) >= limit || b.bytes >= byteLimit || k.inFlight > 0 && !s.keepsOrder {
 				break
 			}
 			b.events = append(b.events, e)
-			bytes += e.Size
+			b.bytes += e.Size
 			k.inFlight++
 		}
 		if k.inFlight == 0 {
@@ -95,6 +130,7 @@ func (s *schedule) enqueue(k *key) {
 	if k.company > 0 {
 		s.suspects = append(s.suspects, k)
 	} else {
-		s.ready = append(s.ready, k)
+		ready := cmp.Or(s.readyByTopic[k.id.Topic], s.ready[0])
+		ready.keys = append(ready.keys, k)
 	}
 }

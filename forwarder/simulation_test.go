@@ -68,7 +68,8 @@ func TestEveryInterleavingKeepsThePromises(t *testing.T) {
 
 func newSimulation(t *testing.T, seed uint64) *simulation {
 	t.Helper()
-	config, err := Config{MaxBufferBytes: 2048, MaxAttempts: 2, Logger: slog.New(slog.DiscardHandler)}.resolve()
+	topics := map[string]TopicConfig{"topic1": {Weight: int(seed % 5)}, "topic2": {LetPass: seed%7 < 2}}
+	config, err := Config{Topics: topics, MaxBufferBytes: 2048, MaxAttempts: 2, Logger: slog.New(slog.DiscardHandler)}.resolve()
 	require.NoError(t, err)
 	s := &simulation{
 		T: t, random: rand.New(rand.NewPCG(seed, 0)), canPing: seed%4 < 3,
@@ -243,6 +244,7 @@ func (s *simulation) disturb() {
 func (s *simulation) retryDead() {
 	for _, row := range s.store.rows {
 		if row.dead {
+			time.Sleep(time.Microsecond) // Each change to a hold has a time of its own.
 			row.dead, s.store.holds[row.Key] = false, time.Now()
 			delete(s.flaws, row.Sequence)
 		}
@@ -252,6 +254,11 @@ func (s *simulation) retryDead() {
 func (s *simulation) checkBlame(row *modelRow, failure *source.Failure) {
 	if failure.SpendsAttempt && !s.guilty[row.Sequence] {
 		s.Fatalf("event %d was blamed for %q", row.Sequence, failure.Reason)
+	}
+	if failure.Dead && failure.LetPass {
+		// It loses its place in the order, but must still leave the table in the end.
+		s.undelivered[row.Key] = slices.DeleteFunc(s.undelivered[row.Key], func(sequence int64) bool { return sequence == row.Sequence })
+		s.mayRepeat[row.Sequence] = true
 	}
 }
 
@@ -266,9 +273,10 @@ func (s *simulation) send(sender int) {
 	if s.down {
 		broker = brokerDown
 	}
-	if !s.canPing || !slices.ContainsFunc(outcomes, func(err error) bool { return classify(err) == unavailable || classify(err) == unclassified }) {
+	if !s.canPing || !slices.ContainsFunc(outcomes, func(err error) bool { return classify(err).mayBeOutage() }) {
 		broker = healthUnknown
 	}
+	b.timedOut = !s.calm && s.random.IntN(4) == 0
 	s.report(b, outcomes, broker, time.Now())
 }
 
@@ -329,7 +337,7 @@ func TestADrainingKeysFloorWaitsForOpenWriters(t *testing.T) {
 	s.drain([]source.HeldKey{{Key: key}}, time.Now())
 	s.admitKeys(s.planKeyScan(), source.Page{Floor: 6, Records: []source.Record{
 		{Key: key, Ref: source.Ref{Sequence: 5}}, {Key: key, Ref: source.Ref{Sequence: 8}},
-	}})
+	}}, time.Now())
 	s.acknowledge(s.keys[key], 2)
 	require.Equal(t, []int64{6}, s.planKeyScan().Floors, "7 may yet be committed")
 }

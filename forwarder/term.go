@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -22,12 +23,13 @@ type term struct {
 	schedule *schedule
 	// notified is raised by the database, and the other signals by the term's own goroutines.
 	notified, readable, sendable, recordable signal
+	deadLetters                              chan<- DeadLetter
 }
 
-func newTerm(f *Forwarder, session source.Session, notified signal) *term {
+func newTerm(f *Forwarder, session source.Session, notified signal, deadLetters chan<- DeadLetter) *term {
 	return &term{
 		Forwarder: f, session: session, schedule: newSchedule(f.config, f.transport.Traits(), f.log),
-		notified: notified, readable: newSignal(), sendable: newSignal(), recordable: newSignal(),
+		notified: notified, readable: newSignal(), sendable: newSignal(), recordable: newSignal(), deadLetters: deadLetters,
 	}
 }
 
@@ -68,6 +70,7 @@ func (t *term) send(ctx, grace context.Context) {
 		}
 		t.sendable.raise() // There may be enough for the other sender too.
 		outcomes := t.publish(grace, b)
+		t.meters.recordLags(grace, b, outcomes)
 		t.schedule.report(b, outcomes, t.brokerHealth(ctx, outcomes), time.Now())
 		t.recordable.raise()
 		t.readable.raise()
@@ -93,17 +96,16 @@ func (t *term) publish(ctx context.Context, b *batch) []error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, t.config.PublishTimeout)
 	defer cancel()
+	finish := t.meters.beginSend(ctx, messages)
 	answers := t.transport.PublishBatch(ctx, messages)
-	var miscounted error
+	b.timedOut = ctx.Err() != nil
 	if len(answers) != len(messages) {
-		miscounted = fmt.Errorf("%w: the transport gave %d outcomes for %d messages", transports.ErrUnavailable, len(answers), len(messages))
+		miscounted := fmt.Errorf("%w: the transport gave %d outcomes for %d messages", transports.ErrUnavailable, len(answers), len(messages))
+		answers = slices.Repeat([]error{miscounted}, len(messages))
 	}
+	finish(answers)
 	for i := range outcomes {
-		switch {
-		case outcomes[i] != nil:
-		case miscounted != nil:
-			outcomes[i] = miscounted
-		default:
+		if outcomes[i] == nil {
 			outcomes[i], answers = answers[0], answers[1:]
 		}
 	}
@@ -113,7 +115,7 @@ func (t *term) publish(ctx context.Context, b *batch) []error {
 // brokerHealth asks the broker only if an outcome leaves open whose failure it was.
 func (t *term) brokerHealth(ctx context.Context, outcomes []error) health {
 	for _, outcome := range outcomes {
-		if kind := classify(outcome); kind != unavailable && kind != unclassified {
+		if kind := classify(outcome); !kind.mayBeOutage() {
 			continue
 		}
 		ctx, cancel := context.WithTimeout(ctx, min(t.config.PublishTimeout, maxOutageDelay))
@@ -146,7 +148,9 @@ func (t *term) record(grace context.Context, sent <-chan struct{}) {
 			}
 			continue
 		}
-		if err := call(grace, func(ctx context.Context) error { return t.source.Acknowledge(ctx, events) }); err != nil {
+		if err := call(grace, func(ctx context.Context) error {
+			return t.source.Acknowledge(ctx, events, t.config.Retention != KeepNothing)
+		}); err != nil {
 			t.log.database.failed(err)
 			if failures++; isFatal(err) && isClosed(sent) || !sleep(grace, outageDelay(failures)) {
 				t.log.unrecorded(len(events))

@@ -49,6 +49,7 @@ found "$cache/postgresql/bin/postgres" postgres '/usr/lib/postgresql/1[4-9]/bin/
 found "$cache/redis-server/bin/redis-server" redis-server || fetch redis-server redis-server
 found "$cache/rabbitmq-server/lib/rabbitmq/sbin/rabbitmq-server" /usr/lib/rabbitmq/bin/rabbitmq-server ||
   fetch rabbitmq-server rabbitmq-server
+found "$cache/prometheus/bin/promtool" promtool || fetch prometheus prometheus
 found pgbouncer /usr/sbin/pgbouncer || from_debian pgbouncer # conda-forge has none.
 
 java -version 2>&1 | grep -E 'version "(1[7-9]|[2-9][0-9])' >/dev/null || fetch openjdk default-jre-headless

@@ -2,8 +2,10 @@ package store
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -39,6 +41,9 @@ type Config struct {
 	// locks, so unrelated writers sometimes wait, and transactions that enqueue
 	// in several calls can deadlock. One call per transaction cannot.
 	LockKeys bool
+	// Validators see each event before it is written. An error from one refuses the
+	// whole call and leaves the transaction usable. See package sensitive for one.
+	Validators []outbox.Validator
 }
 
 var tablePrefixPattern = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,31}$`)
@@ -52,6 +57,8 @@ func (c Config) resolve() (Config, error) {
 		return c, fmt.Errorf("outbox: table prefix %q must be up to 32 lower-case letters, digits and underscores, and not start with a digit", c.TablePrefix)
 	case len(c.Schema) > maxIdentifierBytes || !utf8.ValidString(c.Schema) || strings.ContainsFunc(c.Schema, unicode.IsControl):
 		return c, fmt.Errorf("outbox: schema %q must be up to %d bytes of UTF-8 without control characters", c.Schema, maxIdentifierBytes)
+	case slices.ContainsFunc(c.Validators, func(v outbox.Validator) bool { return v == nil }):
+		return c, errors.New("outbox: Validators has a nil function")
 	case c.MaxPayloadBytes < 0 || c.MaxPayloadBytes > outbox.MaxPayloadBytes:
 		return c, fmt.Errorf("outbox: MaxPayloadBytes is %d; use 1 to %d", c.MaxPayloadBytes, outbox.MaxPayloadBytes)
 	}

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"reflect"
 
@@ -99,6 +100,11 @@ func (s *Store) validate(events []outbox.Event) error {
 		default:
 			err = event.Validate()
 		}
+		for _, validator := range s.config.Validators {
+			if err == nil {
+				err = asInvalid(validator(event))
+			}
+		}
 		if err != nil {
 			if len(events) > 1 {
 				err = fmt.Errorf("events[%d]: %w", i, err)
@@ -110,6 +116,13 @@ func (s *Store) validate(events []outbox.Event) error {
 		}
 	}
 	return nil
+}
+
+func asInvalid(err error) error {
+	if err == nil || errors.Is(err, outbox.ErrInvalidEvent) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", outbox.ErrInvalidEvent, err)
 }
 
 func callBytes(event outbox.Event) int {

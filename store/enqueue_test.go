@@ -297,3 +297,13 @@ func TestPlainSQLIsCheckedWithoutQuotingThePayload(t *testing.T) {
 		require.NotContains(t, refusal.Message+refusal.Detail, "s3cret")
 	}
 }
+
+func TestAPendingEventsKeyCannotChange(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	db.Commit(testenv.Event("t", "k", "e"))
+	for _, column := range []string{"topic", "aggregate_type", "aggregate_id"} {
+		_, err := db.Pool.Exec(t.Context(), "UPDATE outbox_events SET "+column+" = 'other'")
+		require.ErrorContains(t, err, "delete the row and insert a new one")
+	}
+	db.Exec(`UPDATE outbox_events SET payload = '{"mended": true}'`)
+}

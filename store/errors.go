@@ -37,6 +37,8 @@ func (s *Store) explain(err error) error {
 	switch sqlState(err) {
 	case pgerrcode.UndefinedTable, pgerrcode.InvalidSchemaName:
 		return fmt.Errorf("%w: %s: %w", outbox.ErrSchemaMissing, migrateCure, err)
+	case pgerrcode.InsufficientPrivilege:
+		return fmt.Errorf("%w; `outbox doctor` names the missing grants", err)
 	case pgerrcode.UndefinedColumn:
 		return fmt.Errorf("%w: %s lacks the outbox's columns; %s: %w", outbox.ErrSchemaConflict, s.eventsTable(), conflictCure, err)
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/outbox/outbox/internal/source"
@@ -14,8 +13,9 @@ import (
 // still held: the relay has dropped what followed it. That hold is due at once.
 const holdSQL = `
 	WITH input AS (
-		SELECT * FROM unnest($2::text[], $3::text[], $4::bigint[], $5::uuid[], $6::text[], $7::boolean[], $8::boolean[], $9::float8[])
-		    AS input(topic, aggregate_id, sequence, id, reason, spends_attempt, dead, retry_seconds)
+		SELECT * FROM unnest($2::text[], $3::text[], $4::bigint[], $5::uuid[], $6::text[], $7::boolean[], $8::boolean[],
+		                     $9::boolean[], $10::float8[])
+		    AS input(topic, aggregate_id, sequence, id, reason, spends_attempt, dead, let_pass, retry_seconds)
 		WHERE ` + stillOurs + `
 	), failed AS (
 		UPDATE public.outbox_events e
@@ -23,30 +23,35 @@ const holdSQL = `
 		    dead_at = CASE WHEN i.dead THEN clock_timestamp() END
 		FROM input i
 		WHERE e.sequence = ANY ((SELECT $4::bigint[])::bigint[]) AND e.sequence = i.sequence AND e.id = i.id
-		RETURNING e.sequence
+		RETURNING e.sequence, e.id, i.dead
+	), held AS (
+		INSERT INTO public.outbox_holds (topic, aggregate_id, sequence, due_at)
+		SELECT topic, aggregate_id, nullif(sequence, 0), CASE
+		    WHEN sequence NOT IN (SELECT sequence FROM failed) OR dead AND let_pass THEN clock_timestamp()
+		    WHEN dead THEN 'infinity'
+		    ELSE clock_timestamp() + retry_seconds * interval '1 second' END
+		FROM input
+		ON CONFLICT (aggregate_id, topic) DO UPDATE SET sequence = excluded.sequence, due_at = excluded.due_at
 	)
-	INSERT INTO public.outbox_holds (topic, aggregate_id, sequence, due_at)
-	SELECT topic, aggregate_id, nullif(sequence, 0), CASE
-	    WHEN sequence NOT IN (SELECT sequence FROM failed) THEN clock_timestamp()
-	    WHEN dead THEN 'infinity'
-	    ELSE clock_timestamp() + retry_seconds * interval '1 second' END
-	FROM input
-	ON CONFLICT (aggregate_id, topic) DO UPDATE SET sequence = excluded.sequence, due_at = excluded.due_at`
+	SELECT sequence, id FROM failed WHERE dead`
 
-func (s *session) Hold(ctx context.Context, holds []source.Hold) error {
+func (s *session) Hold(ctx context.Context, holds []source.Hold) ([]source.Ref, error) {
 	n := len(holds)
 	topics, aggregateIDs, reasons := make([]string, n), make([]string, n), make([]string, n)
 	sequences, ids := make([]int64, n), make([]pgtype.UUID, n)
-	spendsAttempt, dead, retrySeconds := make([]bool, n), make([]bool, n), make([]float64, n)
+	spendsAttempt, dead, letPass, retrySeconds := make([]bool, n), make([]bool, n), make([]bool, n), make([]float64, n)
 	for i, hold := range holds {
 		topics[i], aggregateIDs[i] = hold.Key.Topic, hold.Key.AggregateID
 		if failure := hold.Failure; failure != nil {
 			sequences[i], ids[i] = failure.Event.Sequence, pgtype.UUID{Bytes: failure.Event.ID, Valid: true}
 			reasons[i], spendsAttempt[i] = failure.Reason, failure.SpendsAttempt
-			dead[i], retrySeconds[i] = failure.Dead, failure.RetryIn.Seconds()
+			dead[i], letPass[i], retrySeconds[i] = failure.Dead, failure.LetPass, failure.RetryIn.Seconds()
 		}
 	}
-	return s.transact(ctx, sqlOf(holdSQL, s.token, topics, aggregateIDs, sequences, ids, reasons, spendsAttempt, dead, retrySeconds))
+	var deadLetters []source.Ref
+	err := s.transact(ctx, sqlOf(holdSQL, s.token, topics, aggregateIDs, sequences, ids, reasons, spendsAttempt, dead, letPass, retrySeconds).
+		each(collect(&deadLetters, func(ref *source.Ref) []any { return []any{&ref.Sequence, &ref.ID} })))
+	return deadLetters, err
 }
 
 func (s *session) DueKeys(ctx context.Context, shards source.Shards, exceptTopics []string, limit int) ([]source.HeldKey, error) {
@@ -56,12 +61,8 @@ func (s *session) DueKeys(ctx context.Context, shards source.Shards, exceptTopic
 		WHERE due_at < 'infinity' AND due_at <= statement_timestamp()
 		  AND ($1::bigint >> (hashtext(aggregate_id) & 63)) & 1 = 1
 		  AND topic NOT IN (SELECT unnest($2::text[]))
-		ORDER BY due_at LIMIT $3::integer`, shardBits(shards), exceptTopics, limit).each(func(row pgx.Row) error {
-		var key source.HeldKey
-		err := row.Scan(&key.Topic, &key.AggregateID, &key.Shard, &key.DueAt)
-		keys = append(keys, key)
-		return err
-	}))
+		ORDER BY due_at LIMIT $3::integer`, shardBits(shards), exceptTopics, limit).
+		each(collect(&keys, func(key *source.HeldKey) []any { return []any{&key.Topic, &key.AggregateID, &key.Shard, &key.DueAt} })))
 	return keys, err
 }
 

@@ -17,11 +17,15 @@ import (
 // scan steps over.
 const scanWindow = 100_000
 
+// binaryContentType is that of a binary payload that names none.
+const binaryContentType = "application/octet-stream"
+
 const recordColumns = `sequence, id, hashtext(aggregate_id) & 63, size, schema_version, attempts, created_at, payload_binary,
+	replay_of, replayed_at,
 	destination, aggregate_id, aggregate_type, event_type, content_type, payload, headers, traceparent, tracestate`
 
 // recordFormats asks for text as text, which costs the server less than binary does.
-var recordFormats = append(slices.Repeat([]int16{pgx.BinaryFormatCode}, 8), slices.Repeat([]int16{pgx.TextFormatCode}, 9)...)
+var recordFormats = append(slices.Repeat([]int16{pgx.BinaryFormatCode}, 10), slices.Repeat([]int16{pgx.TextFormatCode}, 9)...)
 
 // withinBytes selects records from rows, in the given order, until $1 bytes are reached.
 func withinBytes(rows, order string) string {
@@ -117,6 +121,7 @@ func (s *session) read(ctx context.Context, limits source.Limits, query statemen
 	if err != nil {
 		return source.Page{}, err
 	}
+	page.Now = s.lastSeenAt
 	page.More = len(page.Records) >= limits.Events || bytes >= limits.Bytes
 	return page, nil
 }
@@ -126,7 +131,8 @@ type recordScanner struct {
 	record                                              source.Record
 	id                                                  pgtype.UUID
 	binary                                              []byte
-	createdAt                                           pgtype.Timestamptz
+	replayOf                                            pgtype.Int8
+	createdAt, replayedAt                               pgtype.Timestamptz
 	aggregateType, contentType, traceParent, traceState pgtype.Text
 	targets                                             []any
 }
@@ -135,16 +141,17 @@ func (s *recordScanner) scan(row pgx.Row) (source.Record, error) {
 	r := &s.record
 	if s.targets == nil {
 		s.targets = []any{
-			&r.Sequence, &s.id, &r.Shard, &r.Size, &r.SchemaVersion, &r.Attempts, &s.createdAt, &s.binary,
+			&r.Sequence, &s.id, &r.Shard, &r.Size, &r.SchemaVersion, &r.Attempts, &s.createdAt, &s.binary, &s.replayOf, &s.replayedAt,
 			&r.Topic, &r.AggregateID, &s.aggregateType, &r.Type, &s.contentType, &r.Payload, &r.Headers, &s.traceParent, &s.traceState,
 		}
 	}
 	err := row.Scan(s.targets...)
 	r.ID, r.CreatedAt, r.AggregateType = s.id.Bytes, s.createdAt.Time, s.aggregateType.String
+	r.ReplayOf, r.QueuedAt = s.replayOf.Int64, cmp.Or(s.replayedAt.Time, r.CreatedAt)
 	r.TraceParent, r.TraceState = s.traceParent.String, s.traceState.String
 	r.ContentType = cmp.Or(s.contentType.String, outbox.ContentTypeJSON)
 	if r.Payload == nil {
-		r.Payload, r.ContentType = s.binary, cmp.Or(s.contentType.String, "application/octet-stream")
+		r.Payload, r.ContentType = s.binary, cmp.Or(s.contentType.String, binaryContentType)
 	}
 	return *r, err
 }

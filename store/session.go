@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"encoding/json"
 	"time"
 
 	"github.com/google/uuid"
@@ -20,6 +21,8 @@ type session struct {
 	// incarnation changes whenever the sequence might have gone back.
 	incarnation string
 	horizon     horizon
+	// lastSeenAt is the database's time at the last call.
+	lastSeenAt time.Time
 }
 
 // stillOurs guards a write, with the token as $1. Its lock keeps the session from
@@ -53,8 +56,8 @@ func (s *session) sequenceName() string { return s.store.names.apply("public.out
 // what they read was read as the owner.
 func (s *session) transact(ctx context.Context, statements ...statement) error {
 	var incarnation string
-	check := sqlOf(`SELECT `+incarnationSQL+` FROM public.outbox_relays WHERE token = $2::uuid`, s.sequenceName(), s.token)
-	all := append(append([]statement{indexesOnly}, statements...), check.into(&incarnation))
+	check := sqlOf(`SELECT `+incarnationSQL+`, clock_timestamp() FROM public.outbox_relays WHERE token = $2::uuid`, s.sequenceName(), s.token)
+	all := append(append([]statement{indexesOnly}, statements...), check.into(&incarnation, &s.lastSeenAt))
 	if err := s.store.transact(ctx, all...); err != nil {
 		return err
 	}
@@ -94,6 +97,14 @@ func (s *session) HandOver(ctx context.Context, shards source.Shards) error {
 	return s.transact(ctx, sqlOf(`
 		DELETE FROM public.outbox_leases WHERE relay = $1::uuid AND ($2::bigint >> shard) & 1 = 1 AND `+stillOurs,
 		s.token, shardBits(shards)))
+}
+
+func (s *session) Report(ctx context.Context, report source.Report) error {
+	encoded, err := json.Marshal(report)
+	if err != nil {
+		return err
+	}
+	return s.transact(ctx, sqlOf(`UPDATE public.outbox_relays SET report = $2::text::json WHERE token = $1::uuid`, s.token, string(encoded)))
 }
 
 func (s *session) Leave(ctx context.Context) error {

@@ -60,9 +60,10 @@ func dueKeys(t *testing.T, session source.Session) []source.HeldKey {
 
 func kill(t *testing.T, session source.Session, record source.Record) error {
 	t.Helper()
-	return session.Hold(t.Context(), []source.Hold{{
+	_, err := session.Hold(t.Context(), []source.Hold{{
 		Key: record.Key, Failure: &source.Failure{Event: record.Ref, Reason: "bad", SpendsAttempt: true, Dead: true},
 	}})
+	return err
 }
 
 // floorsFor returns the highest floor of scans made over several samples of the horizon.
@@ -169,7 +170,7 @@ func TestAHoldHidesItsKeyUntilReleased(t *testing.T) {
 	require.Equal(t, 1, db.Count("outbox_log WHERE status = 'dead' AND attempts = 1 AND last_error = 'bad'"))
 
 	// A former owner got it through after all.
-	require.NoError(t, db.Store.Source().Acknowledge(t.Context(), []source.Ref{first.Ref}))
+	require.NoError(t, db.Store.Source().Acknowledge(t.Context(), []source.Ref{first.Ref}, true))
 	due := dueKeys(t, session)
 	page, err := session.ScanKeys(t.Context(), source.KeyScan{Limits: roomy, Keys: due, Floors: []int64{0}, PerKey: 5})
 	require.NoError(t, err)
@@ -200,7 +201,7 @@ func TestAcknowledgeNeedsBothSequenceAndID(t *testing.T) {
 	db.Commit(testenv.Event("t", "k", "1"), testenv.Event("t", "k", "2"))
 	records := scanAll(t, join(t, db.Store)).Records
 	for range 2 {
-		require.NoError(t, db.Store.Source().Acknowledge(t.Context(), []source.Ref{records[0].Ref, {Sequence: records[1].Sequence, ID: uuid.New()}}))
+		require.NoError(t, db.Store.Source().Acknowledge(t.Context(), []source.Ref{records[0].Ref, {Sequence: records[1].Sequence, ID: uuid.New()}}, true))
 	}
 	require.Equal(t, []string{"published", "pending"}, testenv.Column[string](db, "SELECT status FROM outbox_log ORDER BY sequence"))
 }
@@ -236,14 +237,15 @@ func TestAnExpiredSessionCanNeitherReadNorWrite(t *testing.T) {
 	old := join(t, db.Store)
 	renew(t, old)
 	records := scanAll(t, old).Records
-	require.NoError(t, old.Hold(t.Context(), []source.Hold{{Key: records[1].Key}}))
+	_, err := old.Hold(t.Context(), []source.Hold{{Key: records[1].Key}})
+	require.NoError(t, err)
 	due := dueKeys(t, old)
 	db.Exec("UPDATE outbox_relays SET expires_at = now() - interval '1 second'")
 	successor := join(t, db.Store)
 	require.Equal(t, everyShard, renew(t, successor).Owned)
 	require.NoError(t, successor.Leave(t.Context()))
 
-	_, err := old.Renew(t.Context())
+	_, err = old.Renew(t.Context())
 	require.ErrorIs(t, err, source.ErrLeaseLost)
 	_, err = old.Scan(t.Context(), source.Scan{Limits: roomy, Shards: everyShard, Except: true})
 	require.ErrorIs(t, err, source.ErrLeaseLost)

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgtype"
 
@@ -17,9 +18,9 @@ type relaySource struct{ store *Store }
 
 // historyColumns are the ones that an event takes along when it is done with.
 const historyColumns = `sequence, id, created_at, schema_version, attempts, aggregate_type, aggregate_id,
-	event_type, content_type, headers, traceparent, tracestate, last_error, payload, payload_binary`
+	event_type, content_type, headers, traceparent, tracestate, last_error, payload, payload_binary, replay_of`
 
-func (r relaySource) Acknowledge(ctx context.Context, events []source.Ref) error {
+func (r relaySource) Acknowledge(ctx context.Context, events []source.Ref, keepHistory bool) error {
 	sequences, ids := make([]int64, len(events)), make([]pgtype.UUID, len(events))
 	for i, event := range events {
 		sequences[i], ids[i] = event.Sequence, pgtype.UUID{Bytes: event.ID, Valid: true}
@@ -31,5 +32,14 @@ func (r relaySource) Acknowledge(ctx context.Context, events []source.Ref) error
 			WHERE sequence = ANY ((SELECT $1::bigint[])::bigint[])
 			  AND ((sequence, id) IN (SELECT * FROM unnest($1::bigint[], $2::uuid[]))) IS TRUE
 			RETURNING destination, `+historyColumns+`)
-		INSERT INTO public.outbox_history (topic, `+historyColumns+`) SELECT * FROM done`, sequences, ids))
+		INSERT INTO public.outbox_history (topic, `+historyColumns+`) SELECT * FROM done WHERE $3::boolean`,
+		sequences, ids, keepHistory))
+}
+
+func (r relaySource) Prune(ctx context.Context, olderThan time.Duration) (int64, error) {
+	cutoff, err := r.store.ago(ctx, olderThan)
+	if err != nil {
+		return 0, err
+	}
+	return r.store.pruneBefore(ctx, cutoff, nil)
 }

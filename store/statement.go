@@ -33,6 +33,16 @@ func (s statement) into(targets ...any) statement {
 	return s.each(func(row pgx.Row) error { return row.Scan(targets...) })
 }
 
+// collect is for each: it scans a row into the fields of a new element of a list.
+func collect[T any](list *[]T, fields func(*T) []any) func(pgx.Row) error {
+	return func(row pgx.Row) error {
+		var element T
+		err := row.Scan(fields(&element)...)
+		*list = append(*list, element)
+		return err
+	}
+}
+
 // indexesOnly pins the plans of the relay's statements. A queue's statistics are
 // wrong most of the time: it was empty when they were taken, and now it is not.
 var indexesOnly = sqlOf(`

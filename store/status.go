@@ -1,29 +1,59 @@
 package store
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
+	"maps"
+	"slices"
 	"time"
 
-	"github.com/jackc/pgx/v5"
+	"github.com/outbox/outbox/internal/source"
 )
 
-// Status is what an outbox owes, and who is working on it.
+// Status is what an outbox owes, how it is getting on, and who is working on it.
 type Status struct {
-	// Topics lists those with pending events or dead letters, by name.
+	// Topics lists, by name, those with a backlog, dead letters or recent traffic.
 	Topics []TopicStatus `json:"topics"`
+	// Retries lists the ten event types with the most failed attempts, among the
+	// failing events and those that finished in the last day.
+	Retries []RetryStatus `json:"retries"`
 	// Relays lists the live relays, by name.
 	Relays []RelayStatus `json:"relays"`
+	// UnownedShards is how many of the 64 shards no live relay is working on.
+	UnownedShards int `json:"unowned_shards"`
 }
 
-// TopicStatus is one topic's backlog.
+// TopicStatus is one topic's state.
 type TopicStatus struct {
-	Topic   string `json:"topic"`
-	Pending int64  `json:"pending"`
-	// OldestAgeSeconds is how long the oldest pending event has waited.
+	Topic string `json:"topic"`
+	// Pending includes the events behind held keys.
+	Pending int64 `json:"pending"`
+	// Estimated is true if the backlog is too large to count quickly, and was sampled.
+	Estimated bool `json:"estimated"`
+	// OldestAgeSeconds is how long the first pending event has waited.
 	OldestAgeSeconds float64 `json:"oldest_age_seconds"`
 	Dead             int64   `json:"dead"`
 	// HeldKeys counts the keys that wait for a retry or behind a dead letter.
 	HeldKeys int64 `json:"held_keys"`
+	// LastError is from one of the dead letters or held keys.
+	LastError string `json:"last_error,omitempty"`
+	// PausedBecause is the broker's reason, while the topic refuses events.
+	PausedBecause string `json:"paused_because,omitempty"`
+	// PerSecond and the lags, from enqueue to acknowledgement, are what the live
+	// relays saw in the last minute or less. The lags are good to 5%.
+	PerSecond     float64 `json:"per_second"`
+	LagP50Seconds float64 `json:"lag_p50_seconds"`
+	LagP95Seconds float64 `json:"lag_p95_seconds"`
+	LagP99Seconds float64 `json:"lag_p99_seconds"`
+}
+
+// RetryStatus is an event type that fails.
+type RetryStatus struct {
+	Topic    string `json:"topic"`
+	Type     string `json:"event_type"`
+	Events   int64  `json:"events"`
+	Attempts int64  `json:"attempts"`
 }
 
 // RelayStatus is one live relay.
@@ -32,33 +62,80 @@ type RelayStatus struct {
 	StartedAt time.Time `json:"started_at"`
 	// Shards lists which of the 64 shards it owns.
 	Shards []int `json:"shards"`
+	// BrokerError is set while it cannot publish.
+	BrokerError string `json:"broker_error,omitempty"`
 }
 
-// Status reports the backlog and the live relays.
+// Status reports on the outbox. Its cost grows with the number of topics and dead
+// letters, but not with the backlog or the history. It needs the primary server.
 func (s *Store) Status(ctx context.Context) (Status, error) {
 	if err := s.CheckSchema(ctx); err != nil {
 		return Status{}, err
 	}
-	status := Status{Topics: []TopicStatus{}, Relays: []RelayStatus{}}
-	err := s.transact(ctx,
-		sqlOf(`
-			SELECT destination, count(*) FILTER (WHERE dead_at IS NULL),
-			       greatest(extract(epoch FROM clock_timestamp() - min(created_at) FILTER (WHERE dead_at IS NULL)), 0)::float8,
-			       count(dead_at),
-			       (SELECT count(*) FROM public.outbox_holds h WHERE h.topic = e.destination AND due_at > now())
-			FROM public.outbox_events e GROUP BY destination ORDER BY destination`).each(func(row pgx.Row) error {
-			var topic TopicStatus
-			err := row.Scan(&topic.Topic, &topic.Pending, &topic.OldestAgeSeconds, &topic.Dead, &topic.HeldKeys)
-			status.Topics = append(status.Topics, topic)
+	status := Status{Topics: []TopicStatus{}, Retries: []RetryStatus{}, Relays: []RelayStatus{}, UnownedShards: source.ShardCount}
+	var backlogs, troubles []TopicStatus
+	var relays []reportingRelay
+	err := s.transact(ctx, indexesOnly,
+		sqlOf(backlogSQL, s.eventsTable()).
+			each(collect(&backlogs, func(t *TopicStatus) []any { return []any{&t.Topic, &t.Pending, &t.Estimated, &t.OldestAgeSeconds} })),
+		sqlOf(troubleSQL).each(collect(&troubles, func(t *TopicStatus) []any { return []any{&t.Topic, &t.Dead, &t.HeldKeys, &t.LastError} })),
+		sqlOf(retriesSQL).each(collect(&status.Retries, func(r *RetryStatus) []any { return []any{&r.Topic, &r.Type, &r.Events, &r.Attempts} })),
+		sqlOf(relaysSQL).each(collect(&relays, func(r *reportingRelay) []any { return []any{&r.Name, &r.StartedAt, &r.Shards, &r.report} })))
+	if err != nil {
+		return Status{}, err
+	}
+	topics := topicStatuses{}
+	for _, backlog := range backlogs {
+		*topics.of(backlog.Topic) = backlog
+	}
+	for _, trouble := range troubles {
+		t := topics.of(trouble.Topic)
+		t.Dead, t.HeldKeys, t.LastError = trouble.Dead, trouble.HeldKeys, trouble.LastError
+	}
+	if err := status.addRelays(relays, topics); err != nil {
+		return Status{}, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(topics)) {
+		status.Topics = append(status.Topics, *topics[name])
+	}
+	return status, nil
+}
+
+type topicStatuses map[string]*TopicStatus
+
+func (t topicStatuses) of(topic string) *TopicStatus {
+	if t[topic] == nil {
+		t[topic] = &TopicStatus{Topic: topic}
+	}
+	return t[topic]
+}
+
+type reportingRelay struct {
+	RelayStatus
+	report []byte
+}
+
+func (s *Status) addRelays(relays []reportingRelay, topics topicStatuses) error {
+	lags := map[string]source.Histogram{}
+	for _, relay := range relays {
+		var report source.Report
+		if err := json.Unmarshal(relay.report, &report); err != nil {
 			return err
-		}),
-		sqlOf(`
-			SELECT name, started_at, ARRAY(SELECT shard FROM public.outbox_leases WHERE relay = token ORDER BY shard)
-			FROM public.outbox_relays WHERE expires_at > clock_timestamp() ORDER BY name, started_at`).each(func(row pgx.Row) error {
-			var relay RelayStatus
-			err := row.Scan(&relay.Name, &relay.StartedAt, &relay.Shards)
-			status.Relays = append(status.Relays, relay)
-			return err
-		}))
-	return status, err
+		}
+		relay.BrokerError, relay.StartedAt = report.BrokerError, relay.StartedAt.UTC()
+		s.Relays, s.UnownedShards = append(s.Relays, relay.RelayStatus), s.UnownedShards-len(relay.Shards)
+		for topic, reason := range report.Paused {
+			topics.of(topic).PausedBecause = reason
+		}
+		for topic, lag := range report.Lags {
+			topics.of(topic).PerSecond += float64(lag.Count()) / cmp.Or(report.Seconds, 1)
+			lag.Merge(lags[topic])
+			lags[topic] = lag
+		}
+	}
+	for topic, lag := range lags {
+		t := topics.of(topic)
+		t.LagP50Seconds, t.LagP95Seconds, t.LagP99Seconds = lag.Quantile(0.5), lag.Quantile(0.95), lag.Quantile(0.99)
+	}
+	return nil
 }

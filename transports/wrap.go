@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
@@ -24,12 +25,16 @@ const maxWrappedCalls = 8
 // The publisher's errors may wrap this package's outcomes. Any other error counts
 // against an event only while other events get through.
 func Wrap(publisher message.Publisher) Publisher {
-	return &wrapper{Publisher: publisher, calls: make(chan struct{}, maxWrappedCalls)}
+	return &wrapper{Publisher: publisher, calls: make(chan struct{}, maxWrappedCalls), stuck: map[string]int{}}
 }
 
 type wrapper struct {
 	message.Publisher
 	calls chan struct{}
+
+	mu sync.Mutex
+	// stuck counts, by topic, the calls that have outlasted their deadline.
+	stuck map[string]int
 }
 
 func (*wrapper) Traits() Traits { return Traits{System: "watermill", KeepsOrder: true} }
@@ -71,8 +76,28 @@ func (w *wrapper) PublishBatch(ctx context.Context, messages []Message) []error 
 // publish ends the message's context with the batch's, but only during the call:
 // an in-process publisher hands the same context on to its subscribers.
 func (w *wrapper) publish(ctx context.Context, topic string, msg *message.Message) error {
+	if w.countStuck(topic, 0) > 0 {
+		return fmt.Errorf("%w: an earlier Publish to it has not returned", ErrTopicRefused)
+	}
 	call, cancel := context.WithCancel(msg.Context())
-	defer context.AfterFunc(ctx, cancel)()
+	inTime := context.AfterFunc(ctx, func() {
+		w.countStuck(topic, 1)
+		cancel()
+	})
 	msg.SetContext(call)
-	return w.Publish(topic, msg)
+	err := w.Publish(topic, msg)
+	if !inTime() {
+		w.countStuck(topic, -1)
+	}
+	return err
+}
+
+func (w *wrapper) countStuck(topic string, change int) int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	count := w.stuck[topic] + change
+	if w.stuck[topic] = count; count == 0 {
+		delete(w.stuck, topic)
+	}
+	return count
 }

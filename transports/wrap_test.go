@@ -3,6 +3,8 @@ package transports_test
 import (
 	"context"
 	"errors"
+	"strconv"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -25,7 +27,7 @@ func within(limit time.Duration, transport transports.Transport, payloads ...str
 	defer cancel()
 	var messages []transports.Message
 	for _, payload := range payloads {
-		messages = append(messages, tt.Message("t", payload[:1], payload))
+		messages = append(messages, tt.Message("t"+strings.TrimLeft(payload, "abcd123"), payload[:1], payload))
 	}
 	return transport.PublishBatch(ctx, messages)
 }
@@ -65,12 +67,15 @@ func TestWrapLeavesOnlyAFewCallsHanging(t *testing.T) {
 			return nil
 		}))
 		tt.RequireOutcomes(t, within(time.Second, wrapped, "a", "b"), transports.ErrUnavailable, transports.ErrNotSent)
-		for range 20 {
-			tt.RequireOutcomes(t, within(time.Second, wrapped, "a"), transports.ErrUnavailable)
+		synctest.Wait()
+		tt.RequireOutcomes(t, within(time.Second, wrapped, "a"), transports.ErrTopicRefused)
+		for topic := range 20 {
+			tt.RequireOutcomes(t, within(time.Second, wrapped, "a-"+strconv.Itoa(topic)), transports.ErrUnavailable)
 		}
 		require.Len(t, hanging, 8)
 		require.Error(t, (<-hanging).Err())
 		close(release)
+		synctest.Wait()
 		tt.RequireOutcomes(t, within(time.Second, wrapped, "a"), nil)
 	})
 }

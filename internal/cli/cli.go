@@ -47,8 +47,12 @@ Examples:
   export OUTBOX_DATABASE_URL=postgres://app:secret@localhost/shop
   outbox migrate
   outbox relay --broker-url kafka://localhost:9092
-  outbox status`,
-		Commands:                        []*cli.Command{migrateCommand(), relayCommand(), statusCommand(), versionCommand()},
+  outbox status
+  outbox doctor`,
+		Commands: []*cli.Command{
+			migrateCommand(), grantsCommand(), relayCommand(), monitorCommand(), statusCommand(), doctorCommand(),
+			eventsCommand(), deadCommand(), replayCommand(), pruneCommand(), versionCommand(),
+		},
 		Flags:                           databaseFlags(),
 		EnableShellCompletion:           true,
 		ConfigureShellCompletionCommand: func(completion *cli.Command) { completion.Hidden = false },

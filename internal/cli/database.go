@@ -67,6 +67,8 @@ func parseDatabaseURL(raw string) (*pgxpool.Config, error) {
 	if err != nil {
 		return nil, err
 	}
+	const relayAndScrapes = 8
+	config.MaxConns = max(config.MaxConns, relayAndScrapes)
 	if _, named := config.ConnConfig.RuntimeParams["application_name"]; !named {
 		config.ConnConfig.RuntimeParams["application_name"] = "outbox"
 	}

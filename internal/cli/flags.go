@@ -39,3 +39,7 @@ func positiveUnlessDefault[T int | time.Duration](byDefault T) func(T) error {
 }
 
 func jsonFlag() cli.Flag { return boolFlag("json", "print JSON") }
+
+func listFlag(name, usage string) cli.Flag {
+	return &cli.StringSliceFlag{Name: name, Usage: usage, Sources: variable(name), Config: cli.StringConfig{TrimSpace: true}}
+}

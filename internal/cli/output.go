@@ -56,8 +56,17 @@ func seconds(value float64) string {
 	switch {
 	case value == 0:
 		return "-"
+	case duration < 10*time.Millisecond:
+		return duration.Round(100 * time.Microsecond).String()
 	case duration < 10*time.Second:
 		return duration.Round(time.Millisecond).String()
 	}
 	return duration.Round(time.Second).String()
+}
+
+func count(number int64, noun string) string {
+	if number != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(number, " ", noun)
 }

@@ -1,10 +1,12 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"io"
-	"log/slog"
+	"strconv"
+	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/urfave/cli/v3"
@@ -26,10 +28,16 @@ Examples:
   outbox relay --broker-url kafka://one:9092,two:9092
   outbox relay --broker-url "kafkas://app:$PASSWORD@host:9093?sasl=scram-sha-512"
   outbox relay --broker-url amqp://localhost/shop
-  outbox relay --broker-url redis://localhost --topic-prefix shop.`,
-		Flags: []cli.Flag{
+  outbox relay --broker-url redis://localhost --topic-prefix shop.
+  outbox relay --weight payment=10 --weight refund=10 --let-pass metrics --retention 30d --listen :9464`,
+		Flags: append([]cli.Flag{
 			brokerURLFlag(),
-			stringFlag("topic-prefix", "", "`PREFIX` for each topic's name at the broker"),
+			topicPrefixFlag(),
+			listFlag("weight", "`TOPIC=N` gives a topic N batches, from 1 to 100, for each that all unweighted topics get"),
+			listFlag("let-pass", "let a key's later events in `TOPIC` pass its dead letter, giving up their order"),
+			stringFlag("retention", "7d", "how long history is kept: an `AGE`, none or forever"),
+			listenFlag(),
+			stringFlag("otlp-url", "", "send traces to the OpenTelemetry collector at `URL`, such as http://localhost:4318"),
 			stringFlag("name", "", "this relay's `NAME` in status reports (default: host:pid)"),
 			durationFlag("poll-interval", forwarder.DefaultPollInterval, "longest pause between looks at the table"),
 			boolFlag("poll-only", "do not LISTEN for notifications, which saves a connection"),
@@ -39,9 +47,7 @@ Examples:
 			intFlag("max-attempts", forwarder.DefaultMaxAttempts, "failures of its own after which an event is a dead letter"),
 			durationFlag("retry-backoff", forwarder.DefaultRetryBackoff, "wait after an event's first failure; it doubles each time"),
 			durationFlag("max-retry-backoff", forwarder.DefaultMaxRetryBackoff, "longest wait between an event's attempts"),
-			stringFlag("log-level", "info", "least `LEVEL` to log: debug, info, warn or error"),
-			stringFlag("log-format", "text", "`FORMAT` of the log: text or json"),
-		},
+		}, logFlags()...),
 		Action: withStore(relay),
 	}
 }
@@ -59,8 +65,12 @@ func openBroker(command *cli.Command) (transports.Publisher, error) {
 	return broker, nil
 }
 
+func topicPrefixFlag() cli.Flag {
+	return stringFlag("topic-prefix", "", "`PREFIX` for each topic's name at the broker")
+}
+
 func relay(ctx context.Context, command *cli.Command, events *store.Store) error {
-	logger, err := newLogger(command.Root().ErrWriter, command.String("log-format"), command.String("log-level"))
+	config, err := relayConfig(command)
 	if err != nil {
 		return err
 	}
@@ -69,7 +79,47 @@ func relay(ctx context.Context, command *cli.Command, events *store.Store) error
 		return err
 	}
 	defer broker.Close()
-	relay, err := forwarder.New(events, broker, forwarder.Config{
+	var scraped *metrics
+	if command.String("listen") != "" {
+		if scraped, err = newMetrics(events); err != nil {
+			return err
+		}
+		config.MeterProvider = scraped
+	}
+	if endpoint := command.String("otlp-url"); endpoint != "" {
+		provider, flush, err := newTracing(ctx, endpoint)
+		if err != nil {
+			return err
+		}
+		defer flush()
+		config.TracerProvider = provider
+	}
+	relay, err := forwarder.New(events, broker, config)
+	if err != nil {
+		return usageError{err}
+	}
+
+	ping, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	if err := broker.Ping(ping); err != nil && ctx.Err() == nil {
+		return fmt.Errorf("cannot use the broker at --broker-url: %w", err)
+	}
+	if scraped != nil {
+		stop, err := serve(ctx, command.String("listen"), config.Logger, scraped, relay.Ready)
+		if err != nil {
+			return err
+		}
+		defer stop() //nolint:errcheck // The process is ending.
+	}
+	if err := relay.Run(ctx); err != nil {
+		return err
+	}
+	config.Logger.InfoContext(ctx, "outbox: stopped")
+	return nil
+}
+
+func relayConfig(command *cli.Command) (forwarder.Config, error) {
+	config := forwarder.Config{
 		Name:            command.String("name"),
 		TopicPrefix:     command.String("topic-prefix"),
 		PollInterval:    command.Duration("poll-interval"),
@@ -80,34 +130,45 @@ func relay(ctx context.Context, command *cli.Command, events *store.Store) error
 		MaxAttempts:     command.Int("max-attempts"),
 		RetryBackoff:    command.Duration("retry-backoff"),
 		MaxRetryBackoff: command.Duration("max-retry-backoff"),
-		Logger:          logger,
-	})
-	if err != nil {
-		return usageError{err}
 	}
-	ping, cancel := context.WithTimeout(ctx, connectTimeout)
-	defer cancel()
-	if err := broker.Ping(ping); err != nil && ctx.Err() == nil {
-		return fmt.Errorf("cannot use the broker at --broker-url: %w", err)
-	}
-	if err := relay.Run(ctx); err != nil {
-		return err
-	}
-	logger.InfoContext(ctx, "outbox: stopped")
-	return nil
+	var errs [3]error
+	config.Logger, errs[0] = newLogger(command)
+	config.Retention, errs[1] = parseRetention(command.String("retention"))
+	config.Topics, errs[2] = parseTopics(command.StringSlice("weight"), command.StringSlice("let-pass"))
+	return config, cmp.Or(errs[:]...)
 }
 
-func newLogger(out io.Writer, format, levelName string) (*slog.Logger, error) {
-	var level slog.Level
-	if err := level.UnmarshalText([]byte(levelName)); err != nil {
-		return nil, usagef("--log-level %q is unknown; use debug, info, warn or error", levelName)
+func parseRetention(text string) (time.Duration, error) {
+	switch strings.ToLower(text) {
+	case "none":
+		return forwarder.KeepNothing, nil
+	case "forever":
+		return forwarder.KeepForever, nil
 	}
-	options := &slog.HandlerOptions{Level: level}
-	switch format {
-	case "text":
-		return slog.New(slog.NewTextHandler(out, options)), nil
-	case "json":
-		return slog.New(slog.NewJSONHandler(out, options)), nil
+	age, err := parseAge("retention", text)
+	if err != nil {
+		return 0, fmt.Errorf("%w; or write none or forever", err)
 	}
-	return nil, usagef("--log-format %q is unknown; use text or json", format)
+	return age, nil
+}
+
+func parseTopics(weights, letPass []string) (map[string]forwarder.TopicConfig, error) {
+	topics := map[string]forwarder.TopicConfig{}
+	for _, pair := range weights {
+		equals := strings.LastIndex(pair, "=")
+		weight, err := strconv.Atoi(strings.TrimSpace(pair[equals+1:]))
+		if equals < 1 || err != nil || weight < 1 {
+			return nil, usagef("--weight %q is malformed; write it like payment=10", pair)
+		}
+		topic := strings.TrimSpace(pair[:equals])
+		if _, repeated := topics[topic]; repeated {
+			return nil, usagef("--weight names topic %q twice; keep one", topic)
+		}
+		topics[topic] = forwarder.TopicConfig{Weight: weight}
+	}
+	for _, topic := range letPass {
+		topic = strings.TrimSpace(topic)
+		topics[topic] = forwarder.TopicConfig{Weight: topics[topic].Weight, LetPass: true}
+	}
+	return topics, nil
 }

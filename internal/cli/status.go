@@ -1,12 +1,17 @@
 package cli
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
+	"os"
 	"time"
 
 	"github.com/urfave/cli/v3"
+	"golang.org/x/term"
 
 	"github.com/outbox/outbox/store"
 )
@@ -14,35 +19,132 @@ import (
 func statusCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "status",
-		Usage: "show the backlog and the live relays",
-		Description: `Examples:
-  outbox status
+		Usage: "show each topic's backlog, rate, lag and troubles, and the live relays",
+		Description: `A ~ marks a backlog that was sampled, not counted. Rates and lags cover the last minute.
+
+Examples:
+  outbox status --watch
   outbox status --json | jq '[.topics[].pending] | add'`,
-		Flags: []cli.Flag{jsonFlag()},
+		Flags: []cli.Flag{
+			boolFlag("watch", "refresh until stopped; with --json, print a line each time"),
+			durationFlag("interval", 2*time.Second, "pause between refreshes"),
+			jsonFlag(),
+		},
 		Action: withStore(func(ctx context.Context, command *cli.Command, events *store.Store) error {
 			status, err := events.Status(ctx)
-			if err != nil {
+			switch {
+			case err != nil:
 				return err
+			case command.Bool("watch"):
+				return watch(ctx, command, events, status)
 			}
 			return report(command, status, printStatus)
 		}),
 	}
 }
 
+// watch carries on through errors, since it is most wanted during an outage.
+func watch(ctx context.Context, command *cli.Command, events *store.Store, status store.Status) error {
+	out := command.Root().Writer
+	file, _ := out.(*os.File)
+	for failure := error(nil); ctx.Err() == nil; status, failure = events.Status(ctx) {
+		var frame bytes.Buffer
+		var err error
+		switch {
+		case failure != nil:
+			fmt.Fprintln(command.Root().ErrWriter, "outbox: "+printable(failure.Error()))
+		case command.Bool("json"):
+			err = json.NewEncoder(&frame).Encode(status)
+		default:
+			if file != nil && term.IsTerminal(int(file.Fd())) {
+				frame.WriteString("\x1b[H\x1b[2J")
+			}
+			fmt.Fprintf(&frame, "%s\n\n", time.Now().UTC().Format(time.RFC3339))
+			err = printStatus(&frame, status)
+			frame.WriteString("\n")
+		}
+		if _, writeErr := frame.WriteTo(out); err != nil || writeErr != nil {
+			return cmp.Or(err, writeErr)
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(command.Duration("interval")):
+		}
+	}
+	return nil
+}
+
 func printStatus(out io.Writer, status store.Status) error {
 	if len(status.Topics) == 0 {
 		fmt.Fprintln(out, "Nothing is pending.")
-	} else if err := table(out, "TOPIC,PENDING,OLDEST,DEAD,HELD KEYS", status.Topics, func(t store.TopicStatus) []any {
-		return []any{t.Topic, t.Pending, seconds(t.OldestAgeSeconds), t.Dead, t.HeldKeys}
-	}); err != nil {
+	} else if err := table(out, "TOPIC,PENDING,OLDEST,PER SECOND,LAG P50,P95,P99,DEAD,HELD KEYS", status.Topics, topicCells); err != nil {
 		return err
 	}
-	fmt.Fprintln(out)
+	if notes := troubles(status); len(notes) > 0 {
+		fmt.Fprintln(out)
+		for _, note := range notes {
+			fmt.Fprintln(out, printable(note))
+		}
+	}
+	if len(status.Retries) > 0 {
+		if err := table(out, "\nRETRIED MOST,TOPIC,EVENTS,FAILED ATTEMPTS", status.Retries, func(r store.RetryStatus) []any {
+			return []any{r.Type, r.Topic, r.Events, r.Attempts}
+		}); err != nil {
+			return err
+		}
+	}
 	if len(status.Relays) == 0 {
-		_, err := fmt.Fprintln(out, "No relay is running, so nothing is being published. Start one with `outbox relay`.")
+		_, err := fmt.Fprintln(out, "\nNo relay is running, so nothing is being published. Start one with `outbox relay`.")
 		return err
 	}
-	return table(out, "RELAY,SHARDS,STARTED", status.Relays, func(r store.RelayStatus) []any {
-		return []any{r.Name, len(r.Shards), r.StartedAt.UTC().Format(time.RFC3339)}
+	return table(out, "\nRELAY,SHARDS,STARTED,OWNS", status.Relays, func(r store.RelayStatus) []any {
+		return []any{r.Name, len(r.Shards), r.StartedAt.Format(time.RFC3339), ranges(r.Shards)}
 	})
+}
+
+func topicCells(t store.TopicStatus) []any {
+	pending := fmt.Sprint(t.Pending)
+	if t.Estimated {
+		pending = "~" + pending
+	}
+	return []any{
+		t.Topic, pending, seconds(t.OldestAgeSeconds), fmt.Sprintf("%.1f", t.PerSecond),
+		seconds(t.LagP50Seconds), seconds(t.LagP95Seconds), seconds(t.LagP99Seconds), t.Dead, t.HeldKeys,
+	}
+}
+
+func troubles(status store.Status) (notes []string) {
+	for _, relay := range status.Relays {
+		if relay.BrokerError != "" {
+			notes = append(notes, fmt.Sprintf("Relay %s cannot publish: %s", relay.Name, relay.BrokerError))
+		}
+	}
+	for _, topic := range status.Topics {
+		if topic.PausedBecause != "" {
+			notes = append(notes, fmt.Sprintf("%s is paused: %s", topic.Topic, topic.PausedBecause))
+		}
+		if topic.LastError != "" {
+			notes = append(notes, fmt.Sprintf("%s has failing events: %s", topic.Topic, topic.LastError))
+		}
+	}
+	if len(status.Relays) > 0 && status.UnownedShards > 0 {
+		notes = append(notes, fmt.Sprintf("%d of 64 shards are waiting for a relay.", status.UnownedShards))
+	}
+	return notes
+}
+
+// ranges writes rising numbers as "0-3 7".
+func ranges(numbers []int) string {
+	var text bytes.Buffer
+	for start, i := 0, 1; i <= len(numbers); i++ {
+		if i < len(numbers) && numbers[i] == numbers[i-1]+1 {
+			continue
+		}
+		fmt.Fprint(&text, " ", numbers[start])
+		if i-1 > start {
+			fmt.Fprint(&text, "-", numbers[i-1])
+		}
+		start = i
+	}
+	return string(bytes.TrimSpace(text.Bytes()))
 }

@@ -44,3 +44,6 @@ func locate(patterns ...string) (string, error) {
 	}
 	return "", fmt.Errorf("%s is not installed; run `make servers`", filepath.Base(patterns[0]))
 }
+
+// Promtool returns the path of Prometheus's checker.
+func Promtool() (string, error) { return locate("prometheus/bin/promtool", "promtool") }

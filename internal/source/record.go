@@ -37,6 +37,10 @@ type Record struct {
 	TraceParent string
 	TraceState  string
 	CreatedAt   time.Time
+	// QueuedAt is CreatedAt, or when a replay was asked for.
+	QueuedAt time.Time
+	// ReplayOf is the original's sequence if this is a replay, and otherwise 0.
+	ReplayOf int64
 	// Attempts counts the failures so far that the event was to blame for.
 	Attempts int
 }

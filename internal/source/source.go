@@ -21,7 +21,10 @@ type Source interface {
 	Join(ctx context.Context, relayName string, lease time.Duration) (Session, error)
 	// Acknowledge records events as published. It needs no lease, since the broker
 	// has them whoever sent them, and it is safe to repeat.
-	Acknowledge(ctx context.Context, events []Ref) error
+	Acknowledge(ctx context.Context, events []Ref, keepHistory bool) error
+	// Prune deletes history older than an age, in short steps that wait for no lock,
+	// and returns how many events went.
+	Prune(ctx context.Context, olderThan time.Duration) (int64, error)
 	// Listen calls wake once it is listening, and then whenever events may have
 	// been committed, until it fails. Calls are hints and may be missed.
 	Listen(ctx context.Context, wake func()) error
@@ -37,6 +40,8 @@ type Session interface {
 	Renew(ctx context.Context) (Share, error)
 	// HandOver frees shards for other relays.
 	HandOver(ctx context.Context, shards Shards) error
+	// Report stores what the relay has lately seen, for status reports.
+	Report(ctx context.Context, report Report) error
 	// Leave ends the session and frees its shards. It is safe to repeat.
 	Leave(ctx context.Context) error
 
@@ -46,8 +51,9 @@ type Session interface {
 	// one snapshot.
 	ScanKeys(ctx context.Context, scan KeyScan) (Page, error)
 
-	// Hold hides keys from Scan until they are released.
-	Hold(ctx context.Context, holds []Hold) error
+	// Hold hides keys from Scan until they are released. It returns the events that
+	// became dead letters, which leaves out any that have gone meanwhile.
+	Hold(ctx context.Context, holds []Hold) ([]Ref, error)
 	// DueKeys lists held keys that may be read again, longest overdue first.
 	DueKeys(ctx context.Context, shards Shards, exceptTopics []string, limit int) ([]HeldKey, error)
 	// Release removes the holds that have not changed since DueKeys listed them.
@@ -98,6 +104,8 @@ type Page struct {
 	Floor int64
 	// More is true if a limit may have cut the read short.
 	More bool
+	// Now is the database's time at the read.
+	Now time.Time
 }
 
 // Hold takes a key out of the ordinary scan.
@@ -110,13 +118,17 @@ type Hold struct {
 // Failure is why a key's oldest event was not published.
 type Failure struct {
 	Event Ref
+	// Type is the event's, and Attempts its count with this failure.
+	Type     string
+	Attempts int
 	// Reason is valid UTF-8 without NUL.
 	Reason string
 	// SpendsAttempt is false if the event was not to blame.
 	SpendsAttempt bool
-	// Dead holds the key until an operator acts. Otherwise it is due after RetryIn.
-	Dead    bool
-	RetryIn time.Duration
+	// Dead holds the key until an operator acts, unless LetPass is set. Otherwise it
+	// is due after RetryIn.
+	Dead, LetPass bool
+	RetryIn       time.Duration
 }
 
 // HeldKey is a key with a hold that has come due.

@@ -2,6 +2,7 @@ package testenv
 
 import (
 	"context"
+	"strings"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -142,4 +143,26 @@ func (db *Database) WaitUntilDrained() {
 // Event returns a valid event whose type is its label.
 func Event(topic, key, label string) outbox.Event {
 	return outbox.Event{Topic: topic, AggregateID: key, Type: label, Payload: []byte(`{}`)}
+}
+
+// Role creates a login role with the grants of some duties and no others, and returns its URL.
+func (db *Database) Role(duties ...store.Duty) (name, url string) {
+	db.tb.Helper()
+	name = Name()
+	db.Exec("CREATE ROLE " + name + " LOGIN PASSWORD '" + servers.Password + "'")
+	for _, duty := range duties {
+		grants, err := store.GrantSQL(store.Config{}, duty, name)
+		require.NoError(db.tb, err)
+		db.Exec(grants)
+	}
+	return name, strings.Replace(db.URL, "//postgres:", "//"+name+":", 1)
+}
+
+// StoreAs returns a store that connects as a new role with one duty.
+func (db *Database) StoreAs(duty store.Duty, config store.Config) *store.Store {
+	db.tb.Helper()
+	_, url := db.Role(duty)
+	events, err := store.New(Pool(db.tb, url), config)
+	require.NoError(db.tb, err)
+	return events
 }

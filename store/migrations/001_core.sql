@@ -37,8 +37,17 @@ CREATE TABLE public.outbox_events (
         + coalesce(octet_length(headers::text), 0) + octet_length(aggregate_id)) STORED,
     attempts       integer NOT NULL DEFAULT 0,
     last_error     text,
-    dead_at        timestamptz
+    dead_at        timestamptz,
+    -- Set on a copy that sends history again: the original's sequence, and when.
+    replay_of      bigint,
+    replayed_at    timestamptz
+) WITH (
+    -- Every row is soon deleted, so vacuum by the count of dead rows, and briskly. Giving
+    -- space back would take a lock that makes writers wait, and it is soon needed again.
+    autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 10000, autovacuum_vacuum_cost_limit = 2000,
+    vacuum_truncate = false, toast.vacuum_truncate = false
 );
+CREATE INDEX outbox_events_topic ON public.outbox_events (destination, sequence) WHERE dead_at IS NULL;
 CREATE INDEX outbox_events_key ON public.outbox_events (hashtext(aggregate_id), sequence) WHERE dead_at IS NULL;
 CREATE INDEX outbox_events_dead ON public.outbox_events (dead_at) WHERE dead_at IS NOT NULL;
 
@@ -50,6 +59,8 @@ CREATE TABLE public.outbox_history (
     finished_at    timestamptz NOT NULL DEFAULT now(),
     schema_version integer NOT NULL,
     attempts       integer NOT NULL,
+    discarded      boolean NOT NULL DEFAULT false,
+    replay_of      bigint,
     aggregate_type text COLLATE "C",
     aggregate_id   text COLLATE "C" NOT NULL,
     event_type     text COLLATE "C" NOT NULL,
@@ -61,8 +72,14 @@ CREATE TABLE public.outbox_history (
     last_error     text,
     payload        json,
     payload_binary bytea
+) WITH (
+    autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_limit = 2000,
+    vacuum_truncate = false, toast.vacuum_truncate = false
 );
 CREATE INDEX outbox_history_finished ON public.outbox_history (finished_at);
+CREATE INDEX outbox_history_id ON public.outbox_history (id);
+CREATE INDEX outbox_history_key ON public.outbox_history (hashtext(aggregate_id));
+CREATE INDEX outbox_history_retried ON public.outbox_history (finished_at) WHERE attempts > 0;
 
 -- Keys that the relay's main scan passes over. Once a hold is due, the relay reads
 -- that key's own rows, oldest first, and removes the hold when it has caught up.
@@ -74,7 +91,7 @@ CREATE TABLE public.outbox_holds (
     -- 'infinity' behind a dead letter.
     due_at       timestamptz NOT NULL,
     PRIMARY KEY (aggregate_id, topic)
-);
+) WITH (autovacuum_vacuum_scale_factor = 0.01, vacuum_truncate = false);
 CREATE INDEX outbox_holds_due ON public.outbox_holds (due_at) WHERE due_at < 'infinity';
 
 -- Unlogged on purpose: a crash or a failover empties these two, which ends every
@@ -83,7 +100,9 @@ CREATE UNLOGGED TABLE public.outbox_relays (
     token      uuid PRIMARY KEY,
     name       text NOT NULL,
     started_at timestamptz NOT NULL DEFAULT now(),
-    expires_at timestamptz NOT NULL
+    expires_at timestamptz NOT NULL,
+    -- What the relay has lately seen, for status reports.
+    report     json
 );
 CREATE UNLOGGED TABLE public.outbox_leases (
     shard integer PRIMARY KEY,
@@ -91,15 +110,15 @@ CREATE UNLOGGED TABLE public.outbox_leases (
 );
 
 CREATE VIEW public.outbox_log AS
-SELECT id, sequence, destination AS topic, aggregate_type, aggregate_id, event_type,
+SELECT id, coalesce(replay_of, sequence) AS sequence, destination AS topic, aggregate_type, aggregate_id, event_type,
        CASE WHEN dead_at IS NULL THEN 'pending' ELSE 'dead' END AS status,
        attempts, last_error, created_at, NULL::timestamptz AS published_at,
        schema_version, content_type, headers, traceparent, tracestate, payload, payload_binary
 FROM public.outbox_events
 UNION ALL
-SELECT id, sequence, topic, aggregate_type, aggregate_id, event_type,
-       'published',
-       attempts, last_error, created_at, finished_at,
+SELECT id, coalesce(replay_of, sequence), topic, aggregate_type, aggregate_id, event_type,
+       CASE WHEN discarded THEN 'discarded' WHEN replay_of IS NULL THEN 'published' ELSE 'replayed' END,
+       attempts, last_error, created_at, CASE WHEN NOT discarded THEN finished_at END,
        schema_version, content_type, headers, traceparent, tracestate, payload, payload_binary
 FROM public.outbox_history;
 
@@ -125,6 +144,10 @@ DECLARE
             THEN 'the payload is over 16 MiB; store the data elsewhere and send a reference'
         WHEN jsonb_typeof(NEW.headers) NOT IN ('object', 'null')
             THEN 'headers must be a JSON object of strings'
+        -- The relay may have passed the row as part of its old key, and would not find it again.
+        WHEN TG_OP = 'UPDATE' AND (NEW.topic, NEW.aggregate_type, NEW.aggregate_id)
+                IS DISTINCT FROM (OLD.topic, OLD.aggregate_type, OLD.aggregate_id)
+            THEN 'topic, aggregate_type and aggregate_id cannot change; delete the row and insert a new one'
     END;
 BEGIN
     IF problem IS NULL AND jsonb_typeof(NEW.headers) = 'object' THEN
@@ -162,21 +185,31 @@ END $$;
 CREATE CONSTRAINT TRIGGER outbox_notify AFTER INSERT ON public.outbox_events
     DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION public.outbox_notify();
 
--- However a dead letter leaves the table, its key must move again.
+-- However a dead letter stops being one, its key must move again.
 CREATE FUNCTION public.outbox_free_key() RETURNS trigger LANGUAGE plpgsql AS $$
 DECLARE
     make_due text := format('UPDATE %I.outbox_holds SET due_at = clock_timestamp()', TG_TABLE_SCHEMA);
 BEGIN
     IF TG_OP = 'TRUNCATE' THEN
         EXECUTE make_due;
-    ELSE
+    ELSIF TG_OP = 'DELETE' THEN
         EXECUTE make_due || ' WHERE aggregate_id = $1 AND topic = $2 AND sequence = $3'
+            USING OLD.aggregate_id, OLD.destination, OLD.sequence;
+    ELSE
+        -- A retried event lies below the scan floor, so it needs a hold even if it had
+        -- none. A key that is held behind some other dead letter stays so.
+        EXECUTE format($sql$
+            INSERT INTO %I.outbox_holds AS h (aggregate_id, topic, due_at) VALUES ($1, $2, clock_timestamp())
+            ON CONFLICT (aggregate_id, topic) DO UPDATE SET due_at = clock_timestamp()
+            WHERE h.due_at < 'infinity' OR h.sequence = $3 $sql$, TG_TABLE_SCHEMA)
             USING OLD.aggregate_id, OLD.destination, OLD.sequence;
     END IF;
     RETURN NULL;
 END $$;
 CREATE TRIGGER outbox_free_key AFTER DELETE ON public.outbox_events
     FOR EACH ROW WHEN (OLD.dead_at IS NOT NULL) EXECUTE FUNCTION public.outbox_free_key();
+CREATE TRIGGER outbox_retry_key AFTER UPDATE OF dead_at ON public.outbox_events
+    FOR EACH ROW WHEN (OLD.dead_at IS NOT NULL AND NEW.dead_at IS NULL) EXECUTE FUNCTION public.outbox_free_key();
 CREATE TRIGGER outbox_free_keys AFTER TRUNCATE ON public.outbox_events
     EXECUTE FUNCTION public.outbox_free_key();
 

@@ -43,6 +43,8 @@ func classify(err error) error {
 		}
 	}
 	switch {
+	case errors.Is(err, transports.ErrPartitionUnavailable):
+		return err
 	case isAny(err, partitionFaults...):
 		return fmt.Errorf("%w: %w", transports.ErrPartitionUnavailable, err)
 	case errors.Is(err, sarama.ErrSASLAuthenticationFailed):

@@ -59,6 +59,7 @@ type Publisher struct {
 	marshaler  wmkafka.Marshaler
 	ownsClient bool
 	closing    sync.Once
+	avoided    avoidedBrokers
 }
 
 // New returns a publisher. With the default client settings it connects on first use.

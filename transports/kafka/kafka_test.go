@@ -163,6 +163,7 @@ func TestItAsksForAllReplicasAndReportsEachPartition(t *testing.T) {
 	defer mock.Close()
 	mock.SetHandlerByMap(map[string]sarama.MockResponse{
 		"MetadataRequest": sarama.NewMockMetadataResponse(t).SetBroker(mock.Addr(), 1).
+			SetBroker(testenv.UnusedAddress(t), 2).SetLeader("unreachable", 0, 2).
 			SetLeader("fine", 0, 1).SetLeader("short", 0, 1).SetLeader("leaderless", 0, -1).SetLeader("forbidden", 0, 1),
 		"ProduceRequest": sarama.NewMockProduceResponse(t).
 			SetError("short", 0, sarama.ErrNotEnoughReplicas).SetError("forbidden", 0, sarama.ErrTopicAuthorizationFailed),
@@ -175,6 +176,7 @@ func TestItAsksForAllReplicasAndReportsEachPartition(t *testing.T) {
 	outcomes := tt.Send(t, publisher,
 		tt.Message("short", "k", "{}"), tt.Message("leaderless", "k", "{}"), tt.Message("forbidden", "k", "{}"), tt.Message("fine", "k", "{}"))
 	tt.RequireOutcomes(t, outcomes, transports.ErrPartitionUnavailable, transports.ErrPartitionUnavailable, transports.ErrTopicRefused, nil)
+	tt.RequireOutcomes(t, tt.Send(t, publisher, tt.Message("unreachable", "k", "{}")), transports.ErrPartitionUnavailable)
 	var acks []sarama.RequiredAcks
 	for _, exchange := range mock.History() {
 		if request, ok := exchange.Request.(*sarama.ProduceRequest); ok {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -42,10 +43,7 @@ func (p *Publisher) produce(ctx context.Context, leader *sarama.Broker, queues [
 		for _, queue := range queues {
 			request.AddBatch(queue.topic, queue.partition, queue.nextBatch(settings))
 		}
-		response, err := leader.Produce(request)
-		if err != nil {
-			_ = leader.Close() // So that the next call reconnects; it may be closed already.
-		}
+		response, err := p.request(leader, request, queues)
 		for _, queue := range queues {
 			if !queue.settle(response, err) {
 				moved[queue.topic] = true
@@ -61,6 +59,45 @@ func (p *Publisher) produce(ctx context.Context, leader *sarama.Broker, queues [
 			return
 		}
 	}
+}
+
+// request sends to one leader. In a cluster, one that cannot be reached is only its
+// partitions' failure, and one that was slow to fail is left alone for a while, or
+// every batch would wait for it.
+func (p *Publisher) request(leader *sarama.Broker, request *sarama.ProduceRequest, queues []*partitionQueue) (*sarama.ProduceResponse, error) {
+	var unreachable error
+	if len(p.client.Brokers()) > 1 {
+		unreachable = fmt.Errorf("%w: its leader at %s does not answer", transports.ErrPartitionUnavailable, leader.Addr())
+		if p.avoided.has(leader.ID()) {
+			return nil, unreachable
+		}
+		for _, queue := range queues {
+			queue.presume(unreachable)
+		}
+	}
+	began := time.Now()
+	response, err := leader.Produce(request)
+	if err == nil {
+		return response, nil
+	}
+	_ = leader.Close() // So that the next call reconnects; it may be closed already.
+	if unreachable == nil {
+		return nil, err
+	}
+	p.avoided.add(leader.ID(), 3*time.Since(began))
+	return nil, fmt.Errorf("%w: %w", unreachable, err)
+}
+
+// avoidedBrokers maps brokers' ids to when they may be tried again.
+type avoidedBrokers struct{ until sync.Map }
+
+func (a *avoidedBrokers) add(id int32, duration time.Duration) {
+	a.until.Store(id, time.Now().Add(duration))
+}
+
+func (a *avoidedBrokers) has(id int32) bool {
+	until, found := a.until.Load(id)
+	return found && time.Now().Before(until.(time.Time))
 }
 
 func (q *partitionQueue) nextBatch(settings *sarama.Config) *sarama.RecordBatch {
@@ -126,9 +163,14 @@ func (q *partitionQueue) rejectFirst(cause error) {
 	})
 }
 
-func (q *partitionQueue) fail(outcome error) {
+// presume sets the outcome that stands if the deadline comes first.
+func (q *partitionQueue) presume(outcome error) {
 	for _, r := range q.records {
 		q.sheet.Set(outcome, r.position)
 	}
+}
+
+func (q *partitionQueue) fail(outcome error) {
+	q.presume(outcome)
 	q.records = nil
 }

@@ -64,7 +64,7 @@ func (b *batch) send(messages []*outgoing) {
 
 func (b *batch) sendTogether(messages []*outgoing) {
 	var unsettled []*outgoing
-	err := b.withChannel(func(ch *channel) (err error) {
+	err := b.conn.withChannel(func(ch *channel) (err error) {
 		unsettled, err = ch.pipeline(messages, b.settle)
 		return err
 	})
@@ -93,7 +93,7 @@ func (b *batch) sendAlone(m *outgoing) {
 	default:
 		err := b.declare(m)
 		if err == nil {
-			err = b.withChannel(func(ch *channel) error {
+			err = b.conn.withChannel(func(ch *channel) error {
 				_, err := ch.pipeline([]*outgoing{m}, b.settle)
 				return err
 			})
@@ -111,7 +111,7 @@ func (b *batch) declare(m *outgoing) error {
 		return nil
 	}
 	config := b.publisher.config
-	err := b.withChannel(func(ch *channel) error { return config.TopologyBuilder.ExchangeDeclare(ch.Channel, m.exchange, config) })
+	err := b.conn.withChannel(func(ch *channel) error { return config.TopologyBuilder.ExchangeDeclare(ch.Channel, m.exchange, config) })
 	if _, closedChannel := refusal(err); closedChannel {
 		return nil
 	}
@@ -140,17 +140,4 @@ func (b *batch) settle(m *outgoing, outcome error) {
 	} else if _, works := b.conn.working.Load(m.topic); outcome == nil && !works {
 		b.conn.working.Store(m.topic, true)
 	}
-}
-
-func (b *batch) withChannel(use func(*channel) error) error {
-	ch, err := b.conn.takeChannel()
-	if err != nil {
-		return err
-	}
-	if err := use(ch); err != nil {
-		_ = ch.Close() // It is usually closed already, and err says why.
-		return err
-	}
-	b.conn.putChannel(ch)
-	return nil
 }

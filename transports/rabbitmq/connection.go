@@ -51,7 +51,7 @@ func dial(ctx context.Context, settings wmamqp.ConnectionConfig) (*connection, e
 	stopWatching := func() bool { return true }
 	config.Dial = func(network, address string) (_ net.Conn, err error) {
 		if c.socket, err = open(network, address); err == nil {
-			stopWatching = c.watch(ctx)
+			stopWatching = context.AfterFunc(ctx, c.cut)
 		}
 		return c.socket, err
 	}
@@ -77,12 +77,13 @@ func dial(ctx context.Context, settings wmamqp.ConnectionConfig) (*connection, e
 	return c, nil
 }
 
-// watch cuts the connection if ctx ends before the returned function is called,
-// since nothing else frees a waiting call. A blocked connection is kept: the broker
-// would not notice it closing, and each new one would leave it more duplicates.
+// watch cuts the connection if ctx times out before the returned function is called,
+// since nothing else frees a waiting call. One caller's cancellation is no reason to
+// fail the others. A blocked connection is kept: the broker would not notice it
+// closing, and each new one would leave it more duplicates.
 func (c *connection) watch(ctx context.Context) (stop func() bool) {
 	return context.AfterFunc(ctx, func() {
-		if c.blockage() == nil {
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) && c.blockage() == nil {
 			c.cut()
 		}
 	})
@@ -122,10 +123,19 @@ func (c *connection) takeChannel() (*channel, error) {
 	return openChannel(c.Connection)
 }
 
-func (c *connection) putChannel(ch *channel) {
+func (c *connection) withChannel(use func(*channel) error) error {
+	ch, err := c.takeChannel()
+	if err != nil {
+		return err
+	}
+	if err := use(ch); err != nil {
+		_ = ch.Close() // It is usually closed already, and err says why.
+		return err
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.idle = append(c.idle, ch)
+	return nil
 }
 
 func unavailable(err error) error {

@@ -16,7 +16,6 @@ import (
 	wmamqp "github.com/ThreeDotsLabs/watermill-amqp/v3/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/outbox/outbox/internal/urls"
 	"github.com/outbox/outbox/transports"
 	"github.com/outbox/outbox/transports/internal/inorder"
 	"github.com/outbox/outbox/transports/internal/outcomes"
@@ -42,10 +41,11 @@ func New(config wmamqp.Config) (*Publisher, error) {
 	if err := config.ValidatePublisher(); err != nil {
 		return nil, fmt.Errorf("rabbitmq: %w", err)
 	}
-	if _, err := urls.Parse(config.Connection.AmqpURI, "amqp", "amqps"); err != nil {
+	u, err := parseAddress(config.Connection.AmqpURI)
+	if err != nil {
 		return nil, fmt.Errorf("rabbitmq: %w", err)
 	}
-	config.Connection.AmqpURI = urls.Clean(config.Connection.AmqpURI)
+	config.Connection.AmqpURI = u.String()
 	if config.TopologyBuilder == nil {
 		config.TopologyBuilder = &wmamqp.DefaultTopologyBuilder{}
 	}

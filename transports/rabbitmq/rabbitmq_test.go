@@ -192,6 +192,8 @@ func TestTheCallersConfigIsUsedButAlwaysConfirmed(t *testing.T) {
 
 	_, err = rabbitmq.New(wmamqp.Config{})
 	require.ErrorContains(t, err, "AmqpURI")
+	_, err = rabbitmq.New(wmamqp.NewDurableQueueConfig("amqp://u:s3cret@a.test:5672,b.test/"))
+	require.ErrorContains(t, err, "several hosts")
 }
 
 func TestTLSAndPasswords(t *testing.T) {

@@ -24,12 +24,9 @@ func Open(url string) (*Publisher, error) {
 
 // ParseURL returns the settings that [Open] would use, to adjust and pass to [New].
 func ParseURL(raw string) (wmamqp.Config, error) {
-	u, err := urls.Parse(raw, "amqp", "amqps")
+	u, err := parseAddress(raw)
 	if err != nil {
 		return wmamqp.Config{}, err
-	}
-	if len(u.Hosts) > 1 {
-		return wmamqp.Config{}, errors.New("the URL has several hosts; give one, such as the cluster's load balancer")
 	}
 	_, err = u.Number("heartbeat", math.MaxUint16)
 	if err := errors.Join(u.Allow("heartbeat", "auth_mechanism"), err); err != nil {
@@ -38,4 +35,13 @@ func ParseURL(raw string) (wmamqp.Config, error) {
 	config := wmamqp.NewDurablePubSubConfig(u.String(), nil)
 	config.Connection.TLSConfig, err = u.TLS("amqps")
 	return config, err
+}
+
+// parseAddress comes before the client's own parser, whose errors quote the password.
+func parseAddress(raw string) (*urls.URL, error) {
+	u, err := urls.Parse(raw, "amqp", "amqps")
+	if err == nil && len(u.Hosts) > 1 {
+		return nil, errors.New("the URL has several hosts; give one, such as the cluster's load balancer")
+	}
+	return u, err
 }

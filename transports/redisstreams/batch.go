@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -27,10 +28,22 @@ type transaction struct {
 // id, which fail every later one too. A plain pipeline could leave a hole.
 func (p *Publisher) PublishBatch(ctx context.Context, messages []transports.Message) []error {
 	return outcomes.Collect(ctx, len(messages), transports.ErrUnavailable, func(sheet *outcomes.Sheet) {
+		if !p.mayTransact.Load() {
+			if err := p.Ping(ctx); err != nil {
+				for i := range messages {
+					sheet.Set(err, i)
+				}
+				return
+			}
+		}
 		for _, tx := range p.prepare(ctx, messages, sheet) {
 			commands, err := tx.Exec(ctx)
+			oneForbidden := slices.ContainsFunc(commands, func(command redis.Cmder) bool { return isKeyForbidden(command.Err()) })
 			for i, command := range commands {
-				sheet.Set(classify(command.(*redis.StringCmd), err), tx.positions[i])
+				outcome := classify(command.(*redis.StringCmd), err, oneForbidden)
+				if sheet.Set(outcome, tx.positions[i]); errors.Is(outcome, transports.ErrUnavailable) {
+					p.mayTransact.Store(false)
+				}
 			}
 		}
 	})
@@ -68,7 +81,7 @@ func (p *Publisher) prepare(ctx context.Context, messages []transports.Message, 
 	return transactions
 }
 
-func classify(xadd *redis.StringCmd, transactionErr error) error {
+func classify(xadd *redis.StringCmd, transactionErr error, oneForbidden bool) error {
 	switch err := xadd.Err(); {
 	case err == nil && xadd.Val() != "":
 		return nil
@@ -76,7 +89,7 @@ func classify(xadd *redis.StringCmd, transactionErr error) error {
 		return fmt.Errorf("%w: %w; rename or delete that key, or set a topic prefix", transports.ErrTopicRefused, err)
 	case isKeyForbidden(err), redis.HasErrorPrefix(err, "The stream has exhausted"):
 		return fmt.Errorf("%w: %w", transports.ErrTopicRefused, err)
-	case redis.HasErrorPrefix(err, "EXECABORT"):
+	case redis.HasErrorPrefix(err, "EXECABORT") && oneForbidden:
 		return fmt.Errorf("%w: %w", transports.ErrNotSent, err)
 	default:
 		return unavailable(cmp.Or(err, transactionErr, errors.New("XADD returned no id")))
@@ -91,7 +104,7 @@ func unavailable(err error) error {
 	switch {
 	case redis.IsAuthError(err):
 		return fmt.Errorf("%w: Redis refused the login; check the user name and password: %w", transports.ErrUnavailable, err)
-	case redis.HasErrorPrefix(err, "NOPERM"):
+	case strings.Contains(err.Error(), "NOPERM"):
 		return fmt.Errorf("%w: allow the user MULTI, EXEC and XADD: %w", transports.ErrUnavailable, err)
 	}
 	return fmt.Errorf("%w: %w", transports.ErrUnavailable, err)

@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/ThreeDotsLabs/watermill-redisstream/pkg/redisstream"
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -35,6 +36,9 @@ type Publisher struct {
 	client     redis.UniversalClient
 	config     Config
 	ownsClient bool
+	// mayTransact is true while MULTI is known to be allowed. If it is not, the
+	// commands behind it run all the same, and every retry would store them again.
+	mayTransact atomic.Bool
 }
 
 // New returns a publisher on the caller's client, which may be a cluster or
@@ -71,6 +75,7 @@ func (p *Publisher) Ping(ctx context.Context) error {
 		_, err := tx.Exec(ctx)
 		// A user who is confined to their own keys has still reached a working server.
 		if err = cmp.Or(write.Err(), err); err == nil || errors.Is(err, redis.Nil) || isKeyForbidden(err) {
+			p.mayTransact.Store(true)
 			return nil
 		}
 		return unavailable(err)

@@ -76,8 +76,15 @@ func TestARefusingStreamFailsAlone(t *testing.T) {
 	require.ErrorContains(t, outcomes[0], "WRONGTYPE")
 	require.Equal(t, []string{"5"}, payloads(t, client, user+":ok"))
 
-	require.NoError(t, client.Do(t.Context(), "ACL", "SETUSER", user, "-multi").Err())
-	require.ErrorContains(t, publisher.Ping(t.Context()), "allow the user MULTI")
+	for _, command := range []string{"exec", "multi"} {
+		require.NoError(t, client.Do(t.Context(), "ACL", "SETUSER", user, "+exec", "-"+command).Err())
+		for range 3 {
+			outcomes = tt.Send(t, publisher, tt.Message(user+":ok", "k", "6"))
+			tt.RequireOutcomes(t, outcomes, transports.ErrUnavailable)
+			require.ErrorContains(t, outcomes[0], "allow the user MULTI")
+		}
+	}
+	require.Equal(t, []string{"5"}, payloads(t, client, user+":ok"), "retries store nothing")
 }
 
 func TestAServerThatRefusesWritesIsAnOutage(t *testing.T) {

@@ -1,0 +1,37 @@
+# Prometheus alert rules for one outbox. Relays and monitors all report the same
+# backlog, hence max(). For several outboxes, add the label that tells them apart.
+groups:
+  - name: outbox
+    rules:
+      - alert: OutboxBacklogOld
+        expr: max by (outbox_topic) (outbox_oldest_age_seconds) > 300
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: Events in {{ $labels.outbox_topic }} have waited for more than 5 minutes
+          action: Run `outbox doctor`.
+      - alert: OutboxDeadLetters
+        expr: max by (outbox_topic) (outbox_dead) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.outbox_topic }} has {{ $value }} dead letters"
+          action: Run `outbox dead list`, then retry or discard them.
+      - alert: OutboxTopicPaused
+        expr: max by (outbox_topic) (outbox_paused) > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: The broker refuses events for {{ $labels.outbox_topic }}
+          action: Run `outbox status` for the broker's reason.
+      # The gauge is absent when nothing reports, or the database does not answer.
+      - alert: OutboxNoRelay
+        expr: max(outbox_relays) == 0 or absent(outbox_relays)
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: No outbox relay is known to be running
+          action: Run `outbox doctor`.

@@ -1,0 +1,36 @@
+# Run by `promtool test rules`.
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+tests:
+  - name: trouble fires each alert once, whoever reports it
+    interval: 1m
+    input_series:
+      - {series: 'outbox_oldest_age_seconds{outbox_topic="order",instance="a"}', values: "200+60x10"}
+      - {series: 'outbox_oldest_age_seconds{outbox_topic="order",instance="b"}', values: "200+60x10"}
+      - {series: 'outbox_dead{outbox_topic="order"}', values: "2x10"}
+      - {series: 'outbox_paused{outbox_topic="order"}', values: "1x10"}
+      - {series: outbox_relays, values: "0x10"}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{alertname="OutboxBacklogOld"}', value: 1}
+          - {labels: '{alertname="OutboxDeadLetters"}', value: 1}
+          - {labels: '{alertname="OutboxTopicPaused"}', value: 1}
+          - {labels: '{alertname="OutboxNoRelay"}', value: 1}
+  - name: a healthy outbox with a short pause fires nothing
+    interval: 1m
+    input_series:
+      - {series: 'outbox_oldest_age_seconds{outbox_topic="order"}', values: "299x10"}
+      - {series: 'outbox_dead{outbox_topic="order"}', values: "0x10"}
+      - {series: 'outbox_paused{outbox_topic="order"}', values: "0 0 0 0 1 1 0"}
+      - {series: outbox_relays, values: "2x10"}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 5m, exp_samples: []}
+  - name: silence counts as no relay
+    interval: 1m
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{alertname="OutboxNoRelay"}', value: 1}

@@ -1,0 +1,73 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/outbox/outbox/store"
+)
+
+func deadCommand() *cli.Command {
+	look := func(name, usage string, inFull bool) *cli.Command {
+		return &cli.Command{
+			Name: name, Usage: usage, ArgsUsage: "[ID...]", Flags: append(filterFlags(), limitFlag(), jsonFlag()),
+			Action: withStore(func(ctx context.Context, command *cli.Command, events *store.Store) error {
+				return showEvents(ctx, command, events, store.Dead, inFull)
+			}),
+		}
+	}
+	return &cli.Command{
+		Name:  "dead",
+		Usage: "list, show, retry or discard dead letters",
+		Description: `Examples:
+  outbox dead list --topic order
+  outbox dead show 0198c0de-7a11-7000-8000-5e1ec7ed1d00
+  outbox dead retry --topic order --type order.paid --dry-run
+  outbox dead discard --older-than 30d`,
+		Commands: []*cli.Command{
+			look("list", "list dead letters", false),
+			look("show", "show dead letters with their headers and payloads", true),
+			changeDeadCommand("retry", "send dead letters again, each before the events held behind it", "retried", (*store.Store).RetryDead),
+			changeDeadCommand("discard", "move dead letters to history, and let the events behind them go", "discarded", (*store.Store).DiscardDead),
+		},
+	}
+}
+
+func dryRunFlag() cli.Flag { return boolFlag("dry-run", "only count what would change") }
+
+func allFlag() cli.Flag { return boolFlag("all", "select everything, when no other flag selects") }
+
+type deadChange struct {
+	Action string `json:"action"`
+	Events int64  `json:"events"`
+	DryRun bool   `json:"dry_run"`
+}
+
+func changeDeadCommand(name, usage, done string, change func(*store.Store, context.Context, store.Filter) (int64, error)) *cli.Command {
+	return &cli.Command{
+		Name: name, Usage: usage, ArgsUsage: "[ID...]", Flags: append(filterFlags(), allFlag(), dryRunFlag(), jsonFlag()),
+		Action: withStore(func(ctx context.Context, command *cli.Command, events *store.Store) error {
+			filter, err := requireSelection(command)
+			if err != nil {
+				return err
+			}
+			result, apply, verb := deadChange{Action: name, DryRun: command.Bool("dry-run")}, change, done
+			if result.DryRun {
+				apply, verb = (*store.Store).CountDead, "would be "+done
+			}
+			if result.Events, err = apply(events, ctx, filter); err != nil {
+				return fmt.Errorf("%s %s, then: %w", count(result.Events, "dead letter"), verb, err)
+			}
+			if result.Events == 0 && len(filter.IDs) > 0 {
+				return errNoSuchEvent(store.Dead)
+			}
+			return report(command, result, func(out io.Writer, result deadChange) error {
+				_, err := fmt.Fprintf(out, "%s %s.\n", count(result.Events, "dead letter"), verb)
+				return err
+			})
+		}),
+	}
+}

@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/outbox/outbox/store"
+)
+
+func limitFlag() cli.Flag {
+	return intFlag("limit", store.DefaultQueryLimit, "most events to show: the earliest with --since, else the latest")
+}
+
+func eventsCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "events",
+		Usage:     "look up pending and past events",
+		ArgsUsage: "[ID...]",
+		Description: `Examples:
+  outbox events --topic order --key 42
+  outbox events --type order.paid --since 2h --json
+  outbox events --payloads 0198c0de-7a11-7000-8000-5e1ec7ed1d00`,
+		Flags: append(filterFlags(), stringFlag("status", "", "`STATUS`: pending, dead, published, discarded or replayed"),
+			boolFlag("payloads", "show each event in full, with its headers and payload"), limitFlag(), jsonFlag()),
+		Action: withStore(func(ctx context.Context, command *cli.Command, events *store.Store) error {
+			return showEvents(ctx, command, events, store.EventStatus(command.String("status")), command.Bool("payloads"))
+		}),
+	}
+}
+
+func showEvents(ctx context.Context, command *cli.Command, events *store.Store, status store.EventStatus, inFull bool) error {
+	filter, err := parseFilter(command)
+	if err != nil {
+		return err
+	}
+	limit := command.Int("limit")
+	found, err := events.Events(ctx, store.Query{Filter: filter, Status: status, Limit: limit, WithContent: inFull})
+	if err != nil {
+		return err
+	}
+	if len(found) == 0 && len(filter.IDs) > 0 {
+		return errNoSuchEvent(status)
+	}
+	if len(found) == limit {
+		defer fmt.Fprintf(command.Root().ErrWriter, "There may be more than these %d; narrow the search or raise --limit.\n", limit)
+	}
+	return report(command, found, func(out io.Writer, found []store.StoredEvent) error {
+		switch {
+		case len(found) == 0:
+			_, err := fmt.Fprintln(out, "No events match.")
+			return err
+		case inFull:
+			printInFull(out, found)
+			return nil
+		}
+		return table(out, "ID,ENQUEUED,STATUS,TOPIC,KEY,TYPE,ATTEMPTS,LAST ERROR", found, func(e store.StoredEvent) []any {
+			return []any{e.ID, e.CreatedAt.Format(time.RFC3339), e.Status, e.Topic, e.AggregateID, e.Type, e.Attempts, cmp.Or(e.LastError, "-")}
+		})
+	})
+}
+
+func errNoSuchEvent(status store.EventStatus) error {
+	if status == "" {
+		return errors.New("no such event: it was never committed, has been pruned, or does not match the other flags")
+	}
+	return fmt.Errorf("no such %s event; `outbox events ID` shows what became of it", status)
+}
+
+func printInFull(out io.Writer, events []store.StoredEvent) {
+	for _, e := range events {
+		line := func(name, value string) {
+			if value != "" {
+				fmt.Fprintf(out, "%-16s%s\n", name, printable(value))
+			}
+		}
+		line("id", e.ID.String())
+		line("status", string(e.Status))
+		line("topic", e.Topic)
+		line("key", e.AggregateID)
+		line("aggregate type", e.AggregateType)
+		line("type", fmt.Sprintf("%s, version %d", e.Type, e.SchemaVersion))
+		line("sequence", fmt.Sprint(e.Sequence))
+		line("enqueued", e.CreatedAt.Format(time.RFC3339Nano))
+		if !e.FinishedAt.IsZero() {
+			line(string(e.Status), e.FinishedAt.Format(time.RFC3339Nano))
+		}
+		line("attempts", fmt.Sprint(e.Attempts))
+		line("last error", e.LastError)
+		line("traceparent", e.TraceParent)
+		for _, name := range slices.Sorted(maps.Keys(e.Headers)) {
+			line("header", name+": "+e.Headers[name])
+		}
+		line("content type", e.ContentType)
+		line("payload", e.Payload)
+		line("payload, base64", base64.StdEncoding.EncodeToString(e.PayloadBinary))
+		fmt.Fprintln(out)
+	}
+}

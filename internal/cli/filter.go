@@ -1,0 +1,86 @@
+package cli
+
+import (
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/prometheus/common/model"
+	"github.com/urfave/cli/v3"
+
+	"github.com/outbox/outbox/store"
+)
+
+func filterFlags() []cli.Flag {
+	return []cli.Flag{
+		listFlag("id", "event `ID`; repeat it or separate by commas for several"),
+		stringFlag("topic", "", "`TOPIC`, without the relay's prefix"),
+		stringFlag("type", "", "event `TYPE`"),
+		stringFlag("key", "", "aggregate `ID`"),
+		stringFlag("since", "", "enqueued at or after `TIME`: 2026-01-31T09:00:00+09:00, a UTC date, or an age such as 90m"),
+		stringFlag("until", "", "enqueued before `TIME`"),
+		stringFlag("older-than", "", "enqueued at least `AGE` ago, such as 12h or 7d"),
+	}
+}
+
+// parseFilter takes ids from the arguments too.
+func parseFilter(command *cli.Command) (filter store.Filter, err error) {
+	// A script's unset variable must not widen a change to more events than were meant.
+	for _, name := range []string{"topic", "type", "key", "since", "until", "older-than"} {
+		if command.IsSet(name) && command.String(name) == "" {
+			return filter, usagef("--%s is empty; give it a value or leave it out", name)
+		}
+	}
+	filter = store.Filter{Topic: command.String("topic"), Type: command.String("type"), AggregateID: command.String("key")}
+	for _, text := range append(command.StringSlice("id"), command.Args().Slice()...) {
+		id, err := uuid.Parse(strings.TrimSpace(text))
+		if err != nil {
+			return filter, usagef("an event's id must be a UUID, as `outbox events` shows it: %w", err)
+		}
+		filter.IDs = append(filter.IDs, id)
+	}
+	if filter.Since, err = parseTime(command, "since"); err != nil {
+		return filter, err
+	}
+	if filter.Until, err = parseTime(command, "until"); err != nil {
+		return filter, err
+	}
+	if command.IsSet("older-than") {
+		filter.OlderThan, err = parseAge("older-than", command.String("older-than"))
+	}
+	return filter, err
+}
+
+// requireSelection keeps a bare command from changing everything.
+func requireSelection(command *cli.Command) (store.Filter, error) {
+	filter, err := parseFilter(command)
+	if err == nil && filter.IsZero() && !command.Bool("all") {
+		err = usagef("say which events, by id or with --topic, --type, --key or a time; or pass --all")
+	}
+	return filter, err
+}
+
+func parseAge(flag, text string) (time.Duration, error) {
+	age, err := model.ParseDuration(strings.ReplaceAll(text, " ", ""))
+	if err != nil || age <= 0 {
+		return 0, usagef("--%s %q is not an age; write a whole number and a unit, such as 90s, 30m, 12h, 7d or 1h30m", flag, text)
+	}
+	return time.Duration(age), nil
+}
+
+func parseTime(command *cli.Command, flag string) (time.Time, error) {
+	text := command.String(flag)
+	if text == "" {
+		return time.Time{}, nil
+	}
+	if age, err := parseAge(flag, text); err == nil {
+		return time.Now().Add(-age), nil
+	}
+	// These cover what psql and `date --rfc-3339` print. A time of day needs its zone.
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z07", "2006-01-02T15:04:05Z0700", "2006-01-02T15:04Z07:00", time.DateOnly} {
+		if at, err := time.Parse(layout, strings.Replace(strings.ToUpper(text), " ", "T", 1)); err == nil {
+			return at, nil
+		}
+	}
+	return time.Time{}, usagef("--%s %q is not a time with a zone; write 2026-01-31T09:00:00Z, 2026-01-31T18:00:00+09:00, 2026-01-31 (UTC) or an age such as 2h", flag, text)
+}

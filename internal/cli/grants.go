@@ -1,0 +1,41 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/outbox/outbox/store"
+)
+
+func grantsCommand() *cli.Command {
+	duties := []store.Duty{store.Writer, store.Relay, store.Operator}
+	command := &cli.Command{
+		Name:  "grants",
+		Usage: "print the SQL that gives roles what they need, without connecting",
+		Description: `Examples:
+  outbox grants --writer app --relay app --operator oncall | psql "$OUTBOX_DATABASE_URL"`,
+		Action: func(_ context.Context, command *cli.Command) error {
+			var script string
+			for _, duty := range duties {
+				if role := command.String(string(duty)); role != "" {
+					statements, err := store.GrantSQL(storeConfig(command), duty, role)
+					if err != nil {
+						return usageError{err}
+					}
+					script += statements
+				}
+			}
+			if script == "" {
+				return usagef("name a role with --writer, --relay or --operator")
+			}
+			_, err := fmt.Fprint(command.Root().Writer, script)
+			return err
+		},
+	}
+	for _, duty := range duties {
+		command.Flags = append(command.Flags, stringFlag(string(duty), "", "the "+string(duty)+"'s database `ROLE`"))
+	}
+	return command
+}

@@ -1,0 +1,70 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+	"github.com/urfave/cli/v3"
+
+	"github.com/outbox/outbox/store"
+)
+
+func replayCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "replay",
+		Usage:     "send past events again, with their ids and in order per key",
+		ArgsUsage: "[ID...]",
+		Description: `It queues copies in the outbox, and the running relays publish them. Every consumer of the topic gets
+them, and one that drops duplicates by id will drop those that it has seen.
+
+Examples:
+  outbox replay --topic order --since 2026-01-31T09:00:00Z --until 2026-01-31T10:00:00Z --dry-run
+  outbox replay --topic order --key 42`,
+		Flags:  append(filterFlags(), boolFlag("discarded", "send discarded events instead of published ones"), allFlag(), dryRunFlag(), jsonFlag()),
+		Action: withStore(replay),
+	}
+}
+
+func replay(ctx context.Context, command *cli.Command, events *store.Store) error {
+	filter, err := requireSelection(command)
+	if err != nil {
+		return err
+	}
+	options := store.ReplayOptions{Filter: filter, Discarded: command.Bool("discarded"), DryRun: command.Bool("dry-run")}
+	if !command.Bool("json") {
+		options.Progress = progressBar(command.Root().ErrWriter)
+	}
+	result, err := events.Replay(ctx, options)
+	if err != nil {
+		return fmt.Errorf("%s queued, then: %w", count(int64(result.Queued), "event"), err)
+	}
+	return report(command, result, func(out io.Writer, result store.ReplayResult) error {
+		if options.DryRun {
+			_, err := fmt.Fprintf(out, "%s would be sent again.\n", count(int64(result.Matched), "event"))
+			return err
+		}
+		if skipped := result.Matched - result.Queued; skipped > 0 {
+			defer fmt.Fprintf(out, "%s had been queued already, or pruned meanwhile.\n", count(int64(skipped), "more event"))
+		}
+		_, err := fmt.Fprintf(out, "%s queued for the relays; follow them with `outbox status --watch`.\n", count(int64(result.Queued), "event"))
+		return err
+	})
+}
+
+func progressBar(out io.Writer) func(done, total int) {
+	var bar *progressbar.ProgressBar
+	return func(done, total int) {
+		if total == 0 {
+			return
+		}
+		if bar == nil {
+			bar = progressbar.NewOptions(total, progressbar.OptionSetWriter(out), progressbar.OptionShowCount(),
+				progressbar.OptionSetDescription("queueing"), progressbar.OptionThrottle(200*time.Millisecond),
+				progressbar.OptionOnCompletion(func() { fmt.Fprintln(out) }))
+		}
+		_ = bar.Set(done) // A bar that cannot be drawn is no reason to stop.
+	}
+}

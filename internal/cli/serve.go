@@ -1,0 +1,105 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/urfave/cli/v3"
+	otelprometheus "go.opentelemetry.io/otel/exporters/prometheus"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+
+	"github.com/outbox/outbox/store"
+	"github.com/outbox/outbox/telemetry"
+)
+
+func listenFlag() cli.Flag {
+	return stringFlag("listen", "", "serve /metrics, /healthz and /readyz on `ADDRESS`, such as :9464 or 127.0.0.1:9464")
+}
+
+func monitorCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "monitor",
+		Usage: "serve the backlog's metrics without relaying",
+		Description: `It keeps reporting when every relay has stopped, which is when the numbers matter most.
+
+Examples:
+  outbox monitor --listen :9464`,
+		Flags: append(logFlags(), listenFlag()),
+		Action: withStore(func(ctx context.Context, command *cli.Command, events *store.Store) error {
+			if command.String("listen") == "" {
+				return usagef("give --listen an address, such as :9464")
+			}
+			logger, err := newLogger(command)
+			if err != nil {
+				return err
+			}
+			if err := events.CheckSchema(ctx); err != nil {
+				return err
+			}
+			metrics, err := newMetrics(events)
+			if err != nil {
+				return err
+			}
+			stop, err := serve(ctx, command.String("listen"), logger, metrics, events.CheckSchema)
+			if err != nil {
+				return err
+			}
+			<-ctx.Done()
+			return stop()
+		}),
+	}
+}
+
+// metrics collects OpenTelemetry metrics for Prometheus to scrape.
+type metrics struct {
+	*sdkmetric.MeterProvider
+	registry *prometheus.Registry
+}
+
+func newMetrics(events *store.Store) (*metrics, error) {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	exporter, err := otelprometheus.New(otelprometheus.WithRegisterer(registry), otelprometheus.WithoutScopeInfo(), otelprometheus.WithoutTargetInfo())
+	if err != nil {
+		return nil, err
+	}
+	provider := sdkmetric.NewMeterProvider(sdkmetric.WithReader(exporter))
+	_, err = telemetry.ObserveBacklog(events, provider)
+	return &metrics{provider, registry}, err
+}
+
+// serve answers in the background until the returned function is called.
+func serve(ctx context.Context, address string, logger *slog.Logger, metrics *metrics, ready func(context.Context) error) (stop func() error, _ error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("--listen needs a free address, such as :9464: %w", err)
+	}
+	routes := http.NewServeMux()
+	routes.Handle("GET /metrics", promhttp.HandlerFor(metrics.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
+	routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	routes.HandleFunc("GET /readyz", func(w http.ResponseWriter, request *http.Request) {
+		ctx, cancel := context.WithTimeout(request.Context(), 3*time.Second)
+		defer cancel()
+		if err := ready(ctx); err != nil {
+			http.Error(w, printable(err.Error()), http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ok")
+	})
+	server := &http.Server{Handler: routes, ReadHeaderTimeout: 5 * time.Second, IdleTimeout: 2 * time.Minute}
+	go func() {
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			logger.ErrorContext(ctx, "outbox: stopped serving metrics", "cause", err)
+		}
+	}()
+	logger.InfoContext(ctx, "outbox: serving metrics", "address", listener.Addr().String())
+	return server.Close, nil
+}

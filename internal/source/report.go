@@ -1,0 +1,56 @@
+package source
+
+import (
+	"maps"
+	"math"
+	"slices"
+	"time"
+)
+
+// Report is what a relay has lately seen. Relays of different releases read each
+// other's, so fields may be added but not changed.
+type Report struct {
+	// BrokerError is set while the broker is failing.
+	BrokerError string `json:"broker_error,omitempty"`
+	// Paused maps topics to the reason why they are.
+	Paused map[string]string `json:"paused,omitempty"`
+	// Lags has the events published per topic in the last Seconds.
+	Lags    map[string]Histogram `json:"lags,omitempty"`
+	Seconds float64              `json:"seconds,omitempty"`
+}
+
+// Histogram counts durations in buckets that are 9% apart, so that relays' counts add up.
+type Histogram map[int]int64
+
+const bucketsPerDoubling = 8
+
+// Add counts one duration.
+func (h Histogram) Add(duration time.Duration) {
+	h[int(math.Round(bucketsPerDoubling*math.Log2(max(float64(duration.Microseconds()), 1))))]++
+}
+
+// Merge adds another histogram's counts.
+func (h Histogram) Merge(other Histogram) {
+	for bucket, count := range other {
+		h[bucket] += count
+	}
+}
+
+// Count returns the number of durations.
+func (h Histogram) Count() (total int64) {
+	for _, count := range h {
+		total += count
+	}
+	return total
+}
+
+// Quantile returns the seconds that this share of the durations stay within, or 0 if there are none.
+func (h Histogram) Quantile(share float64) float64 {
+	rest := share * float64(h.Count())
+	for _, bucket := range slices.Sorted(maps.Keys(h)) {
+		if rest -= float64(h[bucket]); rest <= 0 {
+			return math.Exp2(float64(bucket)/bucketsPerDoubling) / 1e6
+		}
+	}
+	return 0
+}

@@ -1,0 +1,65 @@
+package store
+
+import (
+	"context"
+	"fmt"
+)
+
+// deadStep is how many dead letters one transaction changes.
+const deadStep = 1000
+
+// CountDead returns how many dead letters match, which is what [Store.RetryDead] and
+// [Store.DiscardDead] would change. To list them, use [Store.Events].
+func (s *Store) CountDead(ctx context.Context, filter Filter) (int64, error) {
+	filter, err := s.resolve(ctx, filter)
+	if err != nil {
+		return 0, err
+	}
+	var count int64
+	err = s.transact(ctx, filter.on(eventsTable, "dead_at IS NOT NULL").in("SELECT count(*) FROM public.outbox_events WHERE {where}").into(&count))
+	return count, err
+}
+
+// RetryDead makes the matching dead letters pending again, with no attempts used, and
+// returns their number. Each goes out before the events that are held behind it.
+func (s *Store) RetryDead(ctx context.Context, filter Filter) (int64, error) {
+	return s.changeDead(ctx, filter, `
+		retried AS (UPDATE public.outbox_events SET dead_at = NULL, attempts = 0 WHERE sequence = ANY (ARRAY(SELECT sequence FROM chosen)))`)
+}
+
+// DiscardDead gives up on the matching dead letters, and returns their number. They
+// move to history, and the events behind them go out.
+func (s *Store) DiscardDead(ctx context.Context, filter Filter) (int64, error) {
+	return s.changeDead(ctx, filter, `
+		gone AS (
+			DELETE FROM public.outbox_events WHERE sequence = ANY (ARRAY(SELECT sequence FROM chosen))
+			RETURNING destination, `+historyColumns+`
+		), kept AS (
+			INSERT INTO public.outbox_history (topic, `+historyColumns+`, discarded) SELECT *, true FROM gone
+		)`)
+}
+
+// changeDead applies a change in short steps. It leaves alone what dies after it
+// began: that is the next event of a freed key, which the operator has not seen.
+func (s *Store) changeDead(ctx context.Context, filter Filter, change string) (total int64, err error) {
+	if filter, err = s.resolve(ctx, filter); err != nil {
+		return 0, err
+	}
+	began, err := s.ago(ctx, 0)
+	if err != nil {
+		return 0, err
+	}
+	matching := filter.on(eventsTable, "dead_at IS NOT NULL").and("dead_at <= ?::timestamptz", began)
+	for {
+		var changed int64
+		err := s.transact(ctx, matching.in(fmt.Sprintf(`
+			WITH chosen AS (SELECT sequence FROM public.outbox_events WHERE {where} ORDER BY dead_at, sequence LIMIT %d FOR UPDATE), %s
+			SELECT count(*) FROM chosen`, deadStep, change)).into(&changed))
+		if err != nil {
+			return total, err
+		}
+		if total += changed; changed == 0 {
+			return total, nil
+		}
+	}
+}

@@ -1,0 +1,110 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"strings"
+
+	"github.com/IBM/sarama"
+
+	"github.com/outbox/outbox/internal/finding"
+)
+
+const check = finding.Check("kafka")
+
+// Diagnose looks for settings of these topics that can lose acknowledged events. It
+// creates no topic. Package doctor calls it.
+func (p *Publisher) Diagnose(ctx context.Context, topics []string) []finding.Finding {
+	if len(topics) == 0 {
+		return []finding.Finding{check.Skip("name the topics with --topic", "no topic is known yet")}
+	}
+	result := make(chan []finding.Finding, 1)
+	go func() {
+		findings, err := p.inspect(topics)
+		if err != nil {
+			findings = append(findings, check.Skip("allow this user Describe and DescribeConfigs on the topics, and run the doctor again", "%v", err))
+		}
+		result <- check.OrOK(findings, "%d topics can each lose a broker without losing events", len(topics))
+	}()
+	select {
+	case findings := <-result:
+		return findings
+	case <-ctx.Done():
+		return []finding.Finding{check.Skip("run the doctor again", "the cluster did not answer in time")}
+	}
+}
+
+func (p *Publisher) inspect(topics []string) (findings []finding.Finding, err error) {
+	broker := p.client.LeastLoadedBroker()
+	if broker == nil {
+		return nil, sarama.ErrOutOfBrokers
+	}
+	request := sarama.NewMetadataRequest(p.client.Config().Version, topics)
+	request.AllowAutoTopicCreation = false
+	metadata, err := broker.GetMetadata(request)
+	if err != nil {
+		return nil, err
+	}
+	for _, topic := range metadata.Topics {
+		if !errors.Is(topic.Err, sarama.ErrNoError) {
+			findings = append(findings, check.Fail("create it with replication factor 3 and min.insync.replicas=2, and allow this user to write to it",
+				"topic %q: %v", topic.Name, topic.Err))
+			continue
+		}
+		settings, err := p.topicSettings(broker, topic.Name)
+		if err != nil {
+			return findings, err
+		}
+		findings = append(findings, judge(topic, settings)...)
+	}
+	return findings, nil
+}
+
+func (p *Publisher) topicSettings(broker *sarama.Broker, topic string) (map[string]string, error) {
+	request := &sarama.DescribeConfigsRequest{Resources: []*sarama.ConfigResource{{Type: sarama.TopicResource, Name: topic}}}
+	if p.client.Config().Version.IsAtLeast(sarama.V1_1_0_0) {
+		request.Version = 1
+	}
+	response, err := broker.DescribeConfigs(request)
+	if err != nil {
+		return nil, err
+	}
+	settings := map[string]string{}
+	for _, resource := range response.Resources {
+		if resource.ErrorCode != 0 {
+			return nil, sarama.KError(resource.ErrorCode)
+		}
+		for _, entry := range resource.Configs {
+			settings[entry.Name] = entry.Value
+		}
+	}
+	return settings, nil
+}
+
+func judge(topic *sarama.TopicMetadata, settings map[string]string) (findings []finding.Finding) {
+	minInSync, _ := strconv.Atoi(settings["min.insync.replicas"]) // Absent counts as too low.
+	replicas, stuck := 3, 0
+	for _, partition := range topic.Partitions {
+		replicas = min(replicas, len(partition.Replicas))
+		if partition.Leader < 0 || len(partition.Isr) < min(minInSync, len(partition.Replicas)) {
+			stuck++
+		}
+	}
+	if stuck > 0 {
+		findings = append(findings, check.Fail("bring its brokers back", "topic %q has %d partitions without a leader or enough replicas in sync", topic.Name, stuck))
+	}
+	if replicas < 3 {
+		findings = append(findings, check.Warn("raise its replication factor to 3", "topic %q has replication factor %d, so losing a broker loses events or stops it", topic.Name, replicas))
+	}
+	if minInSync < 2 {
+		findings = append(findings, check.Warn("set min.insync.replicas=2", "topic %q has min.insync.replicas=%d, so one copy can count as acknowledged", topic.Name, minInSync))
+	}
+	if settings["unclean.leader.election.enable"] == "true" {
+		findings = append(findings, check.Warn("set unclean.leader.election.enable=false", "topic %q can elect a leader that lacks acknowledged events", topic.Name))
+	}
+	if strings.Contains(settings["cleanup.policy"], "compact") {
+		findings = append(findings, check.Warn("unless that is meant, set cleanup.policy=delete", "topic %q is compacted, which keeps only each key's last event", topic.Name))
+	}
+	return findings
+}
