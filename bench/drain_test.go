@@ -14,6 +14,7 @@ import (
 	"github.com/outbox/outbox/forwarder"
 	"github.com/outbox/outbox/internal/servers"
 	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/transports"
 	"github.com/outbox/outbox/transports/redisstreams"
 )
 
@@ -38,7 +39,7 @@ func BenchmarkDrainToRedis(b *testing.B) {
 			defer client.Close()
 			var ours, textbook time.Duration
 			for b.Loop() {
-				ours += drainWithForwarder(b, server)
+				ours += drainWithForwarder(b, testenv.NewDatabase(b), server)
 				requireDelivered(b, client)
 				textbook += drainWithTextbookLoop(b, client)
 				requireDelivered(b, client)
@@ -57,31 +58,39 @@ func requireDelivered(b *testing.B, client *redis.Client) {
 	require.NoError(b, client.Del(b.Context(), "order").Err())
 }
 
-func fill(db *testenv.Database, table string) {
-	db.Exec("INSERT INTO "+table+backlogSQL, keys, backlog)
+func fill(db *testenv.Database, table string, events int) {
+	db.Exec("INSERT INTO "+table+backlogSQL, keys, events)
 	db.Exec("VACUUM ANALYZE " + table)
 	db.Exec("CHECKPOINT")
 }
 
-func drainWithForwarder(b *testing.B, server *servers.Redis) time.Duration {
+func startRelay(b *testing.B, db *testenv.Database, transport transports.Transport, config forwarder.Config) (stop func()) {
 	b.Helper()
-	db := testenv.NewDatabase(b)
-	fill(db, "outbox_events")
+	config.Logger = slog.New(slog.DiscardHandler)
+	relay, err := forwarder.New(db.Store, transport, config)
+	require.NoError(b, err)
+	ctx, cancel := context.WithCancel(b.Context())
+	done := make(chan error)
+	go func() { done <- relay.Run(ctx) }()
+	return func() {
+		cancel()
+		require.NoError(b, <-done)
+	}
+}
+
+func drainWithForwarder(b *testing.B, db *testenv.Database, server *servers.Redis) time.Duration {
+	b.Helper()
+	fill(db, "outbox_events", backlog)
 	publisher, err := redisstreams.Open(server.URL())
 	require.NoError(b, err)
 	defer publisher.Close()
 	client := server.Client()
 	defer client.Close()
-	relay, err := forwarder.New(db.Store, publisher, forwarder.Config{Logger: slog.New(slog.DiscardHandler)})
-	require.NoError(b, err)
 
 	began := time.Now()
-	ctx, stop := context.WithCancel(b.Context())
-	done := make(chan error)
-	go func() { done <- relay.Run(ctx) }()
-	testenv.WaitFor(b, "the stream to fill", func() bool { return client.XLen(ctx, "order").Val() >= backlog })
+	stop := startRelay(b, db, publisher, forwarder.Config{})
+	testenv.WaitFor(b, "the stream to fill", func() bool { return client.XLen(b.Context(), "order").Val() >= backlog })
 	stop()
-	require.NoError(b, <-done)
 	elapsed := time.Since(began)
 	require.Equal(b, backlog, db.Count("outbox_history"))
 	return elapsed
@@ -94,7 +103,7 @@ func drainWithTextbookLoop(b *testing.B, client *redis.Client) time.Duration {
 	db.Exec(`CREATE TABLE textbook (
 		id bigserial PRIMARY KEY, aggregate_type text, aggregate_id text, event_type text, payload json, published_at timestamptz);
 		CREATE INDEX ON textbook (id) WHERE published_at IS NULL`)
-	fill(db, "textbook")
+	fill(db, "textbook", backlog)
 	type row struct {
 		ID                                        int64
 		AggregateType, AggregateID, Type, Payload string

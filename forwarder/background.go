@@ -27,7 +27,7 @@ func (f *Forwarder) listen(ctx context.Context, notified signal) {
 		if errors.Is(err, source.ErrCannotListen) {
 			f.log.pollingOnly(err, f.config.PollInterval)
 			pause = retryUnsupported
-		} else {
+		} else if !isFatal(err) { // Run is about to return that one.
 			f.log.listener.failed(err)
 		}
 		if !sleep(ctx, pause) {

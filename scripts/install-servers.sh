@@ -22,15 +22,20 @@ found() {
   return 1
 }
 
-from_debian() {
+as_root=(env DEBIAN_FRONTEND=noninteractive)
+[ "$(id -u)" = 0 ] || as_root=(sudo "${as_root[@]}")
+
+update_debian() {
   if ! found apt-get; then
     echo "$1 is missing and there is no apt-get: install it with your package manager" >&2
     exit 1
   fi
-  local as_root=(env DEBIAN_FRONTEND=noninteractive)
-  [ "$(id -u)" = 0 ] || as_root=(sudo "${as_root[@]}")
   echo "installing $1 with apt-get"
   "${as_root[@]}" apt-get update -qq
+}
+
+from_debian() {
+  update_debian "$1"
   "${as_root[@]}" apt-get install -y -qq --no-install-recommends "$1" >/dev/null
 }
 
@@ -49,8 +54,14 @@ found "$cache/postgresql/bin/postgres" postgres '/usr/lib/postgresql/1[4-9]/bin/
 found "$cache/redis-server/bin/redis-server" redis-server || fetch redis-server redis-server
 found "$cache/rabbitmq-server/lib/rabbitmq/sbin/rabbitmq-server" /usr/lib/rabbitmq/bin/rabbitmq-server ||
   fetch rabbitmq-server rabbitmq-server
-found "$cache/prometheus/bin/promtool" promtool || fetch prometheus prometheus
 found pgbouncer /usr/sbin/pgbouncer || from_debian pgbouncer # conda-forge has none.
+
+# conda-forge's prometheus lacks promtool. Debian's is only unpacked, since installing it starts a server.
+if ! found "$cache/prometheus/usr/bin/promtool" promtool; then
+  update_debian promtool
+  mkdir -p "$cache/prometheus"
+  (cd "$cache/prometheus" && { apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus; } && dpkg -x ./*.deb . && rm ./*.deb)
+fi
 
 java -version 2>&1 | grep -E 'version "(1[7-9]|[2-9][0-9])' >/dev/null || fetch openjdk default-jre-headless
 

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/uuid"
 	"github.com/stretchr/testify/require"
 	"github.com/urfave/cli/v3"
 
@@ -85,6 +86,7 @@ func TestAMistakeNamesItsCauseAndHidesPasswords(t *testing.T) {
 	const secret = servers.Password
 	status := func(url string) []string { return []string{"status", "--database-url", url} }
 	relay := func(flags ...string) []string { return append([]string{"relay", "--database-url", db.URL}, flags...) }
+	operate := func(args ...string) []string { return append(args, "--database-url", db.URL) }
 	for _, c := range []struct {
 		args []string
 		code int
@@ -108,6 +110,27 @@ func TestAMistakeNamesItsCauseAndHidesPasswords(t *testing.T) {
 		{status(strings.Replace(db.URL, secret, "x@"+secret, 1)), exitFailure, "check the user name and password"},
 		{status(strings.Replace(db.URL, db.Name, "missing", 1)), exitFailure, "check the database's name"},
 		{status("postgres://u:" + secret + "@" + nowhere), exitFailure, "connection refused"},
+		{operate("dead", "discard"), exitUsage, "or pass --all"},
+		{operate("dead", "discard", "--topic", "", "--type", "t"), exitUsage, "--topic is empty"},
+		{operate("dead", "retry", "42"), exitUsage, "must be a UUID"},
+		{operate("dead", "retry", uuid.NewString()), exitFailure, "no such dead event"},
+		{operate("dead", "lsit"), exitUsage, "the closest is `outbox dead list`"},
+		{operate("replay"), exitUsage, "or pass --all"},
+		{operate("events", uuid.NewString()), exitFailure, "no such event"},
+		{operate("events", "--since", "2026-01-31 09:00"), exitUsage, "not a time with a zone"},
+		{operate("events", "--since", "01/02/2026"), exitUsage, "not a time with a zone"},
+		{operate("events", "--since", "1h", "--until", "2h"), exitFailure, "time range is empty"},
+		{operate("prune"), exitUsage, `--older-than "" is not an age`},
+		{operate("prune", "--older-than", "7"), exitUsage, "a whole number and a unit"},
+		{operate("prune", "--older-than", "7d", "--export", t.TempDir()), exitFailure, "regular file"},
+		{operate("monitor"), exitUsage, "give --listen an address"},
+		{operate("monitor", "--listen", "9464"), exitFailure, "such as :9464"},
+		{[]string{"grants"}, exitUsage, "name a role"},
+		{relay("--broker-url", redis, "--weight", "payment"), exitUsage, "like payment=10"},
+		{relay("--broker-url", redis, "--weight", "a=1,a=2"), exitUsage, "twice"},
+		{relay("--broker-url", redis, "--weight", "a=101"), exitUsage, "use 1 to 100"},
+		{relay("--broker-url", redis, "--retention", "0"), exitUsage, "none or forever"},
+		{relay("--broker-url", redis, "--otlp-url", nowhere), exitUsage, "has no scheme"},
 		{relay(), exitUsage, "--broker-url: the URL is empty"},
 		{relay("--broker-url", "http://u:"+secret+"@"+nowhere), exitUsage, `scheme "http" is unknown`},
 		{relay("--broker-url", redis+"?pool=1"), exitUsage, `parameter "pool" is unknown`},

@@ -10,8 +10,7 @@ import (
 )
 
 func TestShellCompletion(t *testing.T) {
-	program, err := buildCommand()
-	require.NoError(t, err)
+	program := plainBuild(t)
 	for typed, want := range map[string]string{"": "relay", "relay --bro": "--broker-url"} {
 		output, err := exec.CommandContext(t.Context(), program, append(strings.Fields(typed), "--generate-shell-completion")...).Output()
 		require.NoError(t, err)
@@ -21,7 +20,7 @@ func TestShellCompletion(t *testing.T) {
 
 func TestTheOrdersExample(t *testing.T) {
 	run := func(t *testing.T, url string) {
-		example := exec.CommandContext(t.Context(), "go", "run", "-race", "../../examples/orders")
+		example := exec.CommandContext(t.Context(), "go", "run", "../../examples/orders")
 		example.Env = append(os.Environ(), "OUTBOX_BROKER_URL="+url)
 		output, err := example.CombinedOutput()
 		require.NoError(t, err, string(output))

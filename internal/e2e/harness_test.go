@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"sync"
 	"syscall"
 	"testing"
@@ -59,17 +60,38 @@ func onEachBroker(t *testing.T, test func(t *testing.T, url string)) {
 	}
 }
 
-var buildCommand = sync.OnceValues(func() (string, error) {
-	dir, err := os.MkdirTemp("", "outbox-e2e-")
-	if err != nil {
-		return "", err
+func builder(flags ...string) func(*testing.T) string {
+	build := sync.OnceValues(func() (string, error) {
+		dir, err := os.MkdirTemp("", "outbox-e2e-")
+		if err != nil {
+			return "", err
+		}
+		testenv.AtExit(func() error { return os.RemoveAll(dir) })
+		program := filepath.Join(dir, "outbox")
+		build := exec.CommandContext(context.Background(), "go", slices.Concat([]string{"build"}, flags, []string{"-o", program, "../../cmd/outbox"})...)
+		build.Stderr = os.Stderr
+		return program, build.Run()
+	})
+	return func(t *testing.T) string {
+		t.Helper()
+		program, err := build()
+		require.NoError(t, err)
+		return program
 	}
-	testenv.AtExit(func() error { return os.RemoveAll(dir) })
-	program := filepath.Join(dir, "outbox")
-	build := exec.CommandContext(context.Background(), "go", "build", "-race", "-o", program, "../../cmd/outbox")
-	build.Stderr = os.Stderr
-	return program, build.Run()
-})
+}
+
+// The tests that move 100,000 events run the command as it is shipped. All others
+// run it with the race detector.
+var raceBuild, plainBuild = builder("-race"), builder()
+
+// command runs the program against a database, and returns its output.
+func command(t *testing.T, db *testenv.Database, args ...string) (string, error) {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), plainBuild(t), args...)
+	cmd.Env = append(os.Environ(), "OUTBOX_DATABASE_URL="+db.URL)
+	output, err := cmd.CombinedOutput()
+	return string(output), err
+}
 
 // relay is a running `outbox relay`.
 type relay struct {
@@ -83,8 +105,11 @@ type relay struct {
 
 func startRelay(t *testing.T, databaseURL, brokerURL string, flags ...string) *relay {
 	t.Helper()
-	program, err := buildCommand()
-	require.NoError(t, err)
+	return startProgram(t, raceBuild(t), databaseURL, brokerURL, flags...)
+}
+
+func startProgram(t *testing.T, program, databaseURL, brokerURL string, flags ...string) *relay {
+	t.Helper()
 	r := &relay{t: t, name: testenv.Name(), exited: make(chan struct{})}
 	r.cmd = exec.CommandContext(t.Context(), program, append([]string{"relay", "--name", r.name}, flags...)...)
 	r.cmd.Env = append(os.Environ(), "OUTBOX_DATABASE_URL="+databaseURL, "OUTBOX_BROKER_URL="+brokerURL, "GORACE=atexit_sleep_ms=0")

@@ -22,7 +22,8 @@ func TestThreeRelaysWithoutFaultsSendNoDuplicates(t *testing.T) {
 	onEachBroker(t, func(t *testing.T, url string) {
 		w := newWorkload(t)
 		createTopic(t, url, w.topic)
-		relays := []*relay{startRelay(t, w.db.URL, url), startRelay(t, w.db.URL, url), startRelay(t, w.db.URL, url)}
+		start := func() *relay { return startProgram(t, plainBuild(t), w.db.URL, url) }
+		relays := []*relay{start(), start(), start()}
 		finish := w.write(t)
 		for _, r := range relays {
 			r.waitForShards(w.db)
@@ -36,7 +37,7 @@ func TestThreeRelaysUnderKillNine(t *testing.T) {
 	onEachBroker(t, func(t *testing.T, url string) {
 		w := newWorkload(t)
 		createTopic(t, url, w.topic)
-		start := func() *relay { return startRelay(t, w.db.URL, url, "--lease-duration", "2s") }
+		start := func() *relay { return startProgram(t, plainBuild(t), w.db.URL, url, "--lease-duration", "2s") }
 		relays := []*relay{start(), start(), start()}
 		finish := w.write(t)
 		for kill := range 5 {

@@ -46,4 +46,4 @@ func locate(patterns ...string) (string, error) {
 }
 
 // Promtool returns the path of Prometheus's checker.
-func Promtool() (string, error) { return locate("prometheus/bin/promtool", "promtool") }
+func Promtool() (string, error) { return locate("prometheus/usr/bin/promtool", "promtool") }

@@ -71,7 +71,7 @@ func shared[S io.Closer](start Starter[S], settings ...string) func(testing.TB) 
 // The shared servers. A test that kills or reconfigures one uses [Own] instead.
 var (
 	Postgres = shared(servers.StartPostgres)
-	Redis    = shared(servers.StartRedis)
+	Redis    = shared(servers.StartRedis, "proto-max-bulk-len 1mb")
 	RabbitMQ = shared(servers.StartRabbitMQ)
 	Kafka    = shared(servers.StartKafka, "auto.create.topics.enable=false")
 )

@@ -5,8 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
+	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/redis/go-redis/v9"
 
@@ -53,6 +56,7 @@ func (p *Publisher) prepare(ctx context.Context, messages []transports.Message, 
 	_, oneServer := p.client.(*redis.Client)
 	transactions := map[string]*transaction{}
 	rejected := map[[2]string]bool{}
+	bulkLimit := sync.OnceValue(func() int { return p.bulkLimit(ctx) })
 	encoder := newEncoder(p.config, len(messages))
 	for i, m := range messages {
 		key := [2]string{m.Topic, m.Key}
@@ -61,6 +65,9 @@ func (p *Publisher) prepare(ctx context.Context, messages []transports.Message, 
 			continue
 		}
 		args, err := encoder.xadd(m)
+		if size := len(m.Message.Payload); size > leastBulkLimit && size > bulkLimit() {
+			err = fmt.Errorf("its payload has %d bytes; the server's proto-max-bulk-len is %d", size, bulkLimit())
+		}
 		if err != nil {
 			rejected[key] = true
 			sheet.Set(fmt.Errorf("%w: %w", transports.ErrRejected, err), i)
@@ -79,6 +86,20 @@ func (p *Publisher) prepare(ctx context.Context, messages []transports.Message, 
 		tx.positions = append(tx.positions, i)
 	}
 	return transactions
+}
+
+// leastBulkLimit is the lowest that proto-max-bulk-len can be set to.
+const leastBulkLimit = 1 << 20
+
+// bulkLimit is asked for because the server drops the connection over a longer
+// argument, which looks like an outage. If it will not say, there is none.
+func (p *Publisher) bulkLimit(ctx context.Context) int {
+	const setting = "proto-max-bulk-len"
+	limit, err := strconv.Atoi(p.client.ConfigGet(ctx, setting).Val()[setting])
+	if err != nil {
+		return math.MaxInt
+	}
+	return limit
 }
 
 func classify(xadd *redis.StringCmd, transactionErr error, oneForbidden bool) error {
