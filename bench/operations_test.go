@@ -8,7 +8,6 @@ import (
 
 	"github.com/outbox/outbox/forwarder"
 	"github.com/outbox/outbox/internal/servers"
-	"github.com/outbox/outbox/internal/stock"
 	"github.com/outbox/outbox/internal/testenv"
 	"github.com/outbox/outbox/store"
 	"github.com/outbox/outbox/transports/brokers"
@@ -32,22 +31,14 @@ func BenchmarkPriority(b *testing.B) {
 			publisher, err := brokers.Open(url)
 			require.NoError(b, err)
 			defer publisher.Close()
-			orders, err := stock.Subscriber(url, "bench")
-			require.NoError(b, err)
-			_, err = orders.Subscribe(b.Context(), "order") // Only to create the topic.
-			require.NoError(b, err)
-			require.NoError(b, orders.Close())
-			subscriber, err := stock.Subscriber(url, "bench")
-			require.NoError(b, err)
-			defer subscriber.Close()
-			payments, err := subscriber.Subscribe(b.Context(), "payment")
-			require.NoError(b, err)
+			testenv.CreateTopic(b, url, "order")
+			nextPayment, _ := testenv.Subscribe(b, url, "payment")
 			// pay enqueues a payment, runs next, and times the payment's arrival.
 			pay := func(next func()) time.Duration {
 				began := time.Now()
 				db.Commit(testenv.Event("payment", "k", "paid"))
 				next()
-				(<-payments).Ack()
+				nextPayment()
 				return time.Since(began)
 			}
 

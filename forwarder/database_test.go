@@ -102,7 +102,7 @@ func TestASequenceThatGoesBackBehindAPoolerLosesNothing(t *testing.T) {
 			strike := prepare(t, server, db)
 			gated := &gatedStore{inner: pooledStore(t, server, db).Source()}
 			start(t, gated, broker, forwarder.Config{LeaseDuration: time.Hour})
-			reached, release := broker.stall(t, "in flight", nil)
+			reached, release := broker.stall(t, "in flight")
 			db.Commit(event("old", "k", "in flight"))
 			<-reached
 			keepBusy(t, db, broker)
@@ -148,10 +148,10 @@ func TestItRidesOutDatabaseRestarts(t *testing.T) {
 	db, broker := testenv.DatabaseOn(t, server), &scriptedBroker{}
 	server.Kill()
 	r := start(t, db.Store, broker, forwarder.Config{})
-	testenv.WaitFor(t, "a failed start", func() bool { return strings.Contains(r.logged(), "a database call failed") })
+	testenv.WaitFor(t, "a failed start", func() bool { return strings.Contains(r.Logged(), "a database call failed") })
 	require.NoError(t, server.Start(t.Context()))
 
-	reached, release := broker.stall(t, "in flight", nil)
+	reached, release := broker.stall(t, "in flight")
 	db.Commit(event("t", "k", "in flight"), event("t", "k", "next"))
 	<-reached
 	server.Kill()
@@ -161,7 +161,7 @@ func TestItRidesOutDatabaseRestarts(t *testing.T) {
 	db.Commit(event("t", "k", "last"))
 	db.WaitUntilDrained()
 	require.Equal(t, []string{"in flight", "next", "last"}, broker.labels(), "acknowledgements are kept until they can be recorded")
-	require.NotContains(t, r.logged(), servers.Password)
+	require.NotContains(t, r.Logged(), servers.Password)
 }
 
 func TestItWorksBehindPgBouncerWithNoSetting(t *testing.T) {
@@ -170,11 +170,11 @@ func TestItWorksBehindPgBouncerWithNoSetting(t *testing.T) {
 	events := pooledStore(t, testenv.Postgres(t), db)
 	r := start(t, events, broker, forwarder.Config{})
 	start(t, events, broker, forwarder.Config{})
-	testenv.WaitFor(t, "polling to take over", func() bool { return strings.Contains(r.logged(), "polling only") })
+	testenv.WaitFor(t, "polling to take over", func() bool { return strings.Contains(r.Logged(), "polling only") })
 	db.Fill("t", "k", 100, 5000)
 	db.WaitUntilDrained()
 	broker.requireOnceInOrder(t, 5000)
-	require.NotContains(t, r.logged(), "WARN")
+	require.NotContains(t, r.Logged(), "WARN")
 }
 
 func TestPollingAloneDeliversWhenWritersDoNotNotify(t *testing.T) {

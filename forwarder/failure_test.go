@@ -63,7 +63,7 @@ func TestARefusingTopicHoldsOnlyItself(t *testing.T) {
 	db.Fill("missing", "k", 500, 20_000)
 	db.Commit(event("present", "k1", "flows"))
 	broker.waitFor(t, "flows")
-	require.Contains(t, r.logged(), "no such topic")
+	require.Contains(t, r.Logged(), "no such topic")
 	broker.follow(nil)
 	db.WaitUntilDrained()
 	broker.requireOnceInOrder(t, 20_001)

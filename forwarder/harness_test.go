@@ -1,7 +1,6 @@
 package forwarder_test
 
 import (
-	"bytes"
 	"context"
 	"log/slog"
 	"slices"
@@ -72,7 +71,7 @@ func (b *scriptedBroker) setDown(down bool) {
 }
 
 // stall keeps the message with this label in flight until release is called.
-func (b *scriptedBroker) stall(t *testing.T, wanted string, outcome error) (reached <-chan struct{}, release func()) {
+func (b *scriptedBroker) stall(t *testing.T, wanted string) (reached <-chan struct{}, release func()) {
 	t.Helper()
 	arrived, released := make(chan struct{}), make(chan struct{})
 	arrive := sync.OnceFunc(func() { close(arrived) })
@@ -85,7 +84,7 @@ func (b *scriptedBroker) stall(t *testing.T, wanted string, outcome error) (reac
 		case <-released:
 		case <-t.Context().Done():
 		}
-		return outcome
+		return nil
 	})
 	return arrived, func() { close(released) }
 }
@@ -127,20 +126,7 @@ func label(m transports.Message) string { return m.Message.Metadata[outbox.Heade
 
 type relay struct {
 	stop func()
-	mu   sync.Mutex
-	log  bytes.Buffer
-}
-
-func (r *relay) Write(line []byte) (int, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.log.Write(line)
-}
-
-func (r *relay) logged() string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.log.String()
+	testenv.Log
 }
 
 func start(t *testing.T, events forwarder.Store, broker transports.Transport, config forwarder.Config) *relay {
@@ -158,7 +144,7 @@ func start(t *testing.T, events forwarder.Store, broker transports.Transport, co
 	})
 	t.Cleanup(func() {
 		if r.stop(); t.Failed() {
-			t.Log(r.logged())
+			t.Log(r.Logged())
 		}
 	})
 	return r

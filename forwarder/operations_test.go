@@ -78,13 +78,13 @@ func TestLaterEventsPassWhereTheTopicSaysSoAndEachDeadLetterIsAnnounced(t *testi
 	}
 	keepBusy(t, db, broker)
 	require.NotContains(t, broker.labels(), "held")
-	require.Contains(t, r.logged(), "OnDeadLetter panicked")
+	require.Contains(t, r.Logged(), "OnDeadLetter panicked")
 
 	broker.follow(nil)
 	_, err := db.Store.RetryDead(t.Context(), store.Filter{})
 	require.NoError(t, err)
 	db.WaitUntilDrained()
-	require.Equal(t, db.Count("outbox_log"), len(broker.labels()))
+	require.Len(t, broker.labels(), db.Count("outbox_log"))
 	require.Empty(t, letters)
 }
 
@@ -117,7 +117,7 @@ func TestRetention(t *testing.T) {
 		db.WaitUntilDrained()
 		db.WaitForCount(kept, "outbox_history")
 		r.stop()
-		require.NotContains(t, r.logged(), "WARN")
+		require.NotContains(t, r.Logged(), "WARN")
 		broker.requireOnceInOrder(t, 100)
 	}
 }
@@ -130,10 +130,10 @@ func TestFailingUpkeepDoesNotStopDelivery(t *testing.T) {
 	events, err := store.New(testenv.Pool(t, url), store.Config{})
 	require.NoError(t, err)
 	r := start(t, events, broker, forwarder.Config{Retention: time.Second})
-	testenv.WaitFor(t, "pruning to fail", func() bool { return strings.Contains(r.logged(), "pruning failed") })
+	testenv.WaitFor(t, "pruning to fail", func() bool { return strings.Contains(r.Logged(), "pruning failed") })
 	keepBusy(t, db, broker)
 	db.WaitUntilDrained()
-	require.Equal(t, 1, strings.Count(r.logged(), "pruning failed"))
+	require.Equal(t, 1, strings.Count(r.Logged(), "pruning failed"))
 }
 
 func TestEachDutysGrantsAreEnoughAndAReplayIsTheSameMessage(t *testing.T) {

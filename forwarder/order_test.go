@@ -45,7 +45,7 @@ func TestALateCommitArrivesAndARolledBackGapDelaysNothing(t *testing.T) {
 
 func TestALateCommitDuringABatchGoesBeforeItsSuccessor(t *testing.T) {
 	db, broker, _ := running(t, forwarder.Config{})
-	reached, release := broker.stall(t, "in flight", nil)
+	reached, release := broker.stall(t, "in flight")
 	older := db.Open(event("t", "a", "older"))
 	db.Commit(event("t", "b", "in flight"))
 	<-reached
@@ -130,7 +130,7 @@ func TestOneTransactionsEventsKeepTheirOrderThoughTimesTie(t *testing.T) {
 
 func TestAHotKeyDoesNotCrowdOthersOut(t *testing.T) {
 	db, broker, _ := running(t, forwarder.Config{})
-	reached, release := broker.stall(t, "first", nil)
+	reached, release := broker.stall(t, "first")
 	db.Commit(event("t", "hot0", "first"))
 	<-reached
 	db.Fill("t", "hot", 1, 12_000)
@@ -205,7 +205,7 @@ func TestAFormerOwnersVerdictIsIgnored(t *testing.T) {
 	db.Commit(event("t", "k", "first"), event("t", "k", "second"))
 	<-frozen.reached
 	successor := &scriptedBroker{}
-	sending, finish := successor.stall(t, "first", nil)
+	sending, finish := successor.stall(t, "first")
 	start(t, db.Store, successor, forwarder.Config{})
 	<-sending
 	close(frozen.resume)

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/urfave/cli/v3"
 
@@ -17,20 +18,20 @@ func grantsCommand() *cli.Command {
 		Description: `Examples:
   outbox grants --writer app --relay app --operator oncall | psql "$OUTBOX_DATABASE_URL"`,
 		Action: func(_ context.Context, command *cli.Command) error {
-			var script string
+			var script strings.Builder
 			for _, duty := range duties {
 				if role := command.String(string(duty)); role != "" {
 					statements, err := store.GrantSQL(storeConfig(command), duty, role)
 					if err != nil {
 						return usageError{err}
 					}
-					script += statements
+					script.WriteString(statements)
 				}
 			}
-			if script == "" {
+			if script.Len() == 0 {
 				return usagef("name a role with --writer, --relay or --operator")
 			}
-			_, err := fmt.Fprint(command.Root().Writer, script)
+			_, err := fmt.Fprint(command.Root().Writer, script.String())
 			return err
 		},
 	}

@@ -1,12 +1,12 @@
 package e2e
 
 import (
-	"bytes"
 	"context"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -99,8 +99,7 @@ type relay struct {
 	name   string
 	cmd    *exec.Cmd
 	exited chan struct{}
-	mu     sync.Mutex
-	log    bytes.Buffer
+	testenv.Log
 }
 
 func startRelay(t *testing.T, databaseURL, brokerURL string, flags ...string) *relay {
@@ -121,30 +120,18 @@ func startProgram(t *testing.T, program, databaseURL, brokerURL string, flags ..
 	}()
 	t.Cleanup(func() {
 		<-r.exited
-		require.NotContains(t, r.logged(), "DATA RACE")
-		require.NotContains(t, r.logged(), servers.Password)
+		require.NotContains(t, r.Logged(), "DATA RACE")
+		require.NotContains(t, r.Logged(), servers.Password)
 		if t.Failed() {
-			t.Logf("relay %s:\n%s", r.name, r.logged())
+			t.Logf("relay %s:\n%s", r.name, r.Logged())
 		}
 	})
 	return r
 }
 
-func (r *relay) Write(text []byte) (int, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.log.Write(text)
-}
-
-func (r *relay) logged() string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.log.String()
-}
-
 func (r *relay) waitForLog(text string) {
 	r.t.Helper()
-	testenv.WaitFor(r.t, "the relay to log "+text, func() bool { return bytes.Contains([]byte(r.logged()), []byte(text)) })
+	testenv.WaitFor(r.t, "the relay to log "+text, func() bool { return strings.Contains(r.Logged(), text) })
 }
 
 func (r *relay) waitForShards(db *testenv.Database) {

@@ -5,44 +5,14 @@ import (
 	"fmt"
 	"strconv"
 	"testing"
-	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/stock"
 	"github.com/outbox/outbox/internal/testenv"
 	"github.com/outbox/outbox/transports/brokers"
 )
-
-// subscribe reads a topic from its start with the stock Watermill subscriber.
-func subscribe(t *testing.T, url, topic string) (next func() *message.Message, stop func()) {
-	t.Helper()
-	subscriber, err := stock.Subscriber(url, "test")
-	require.NoError(t, err)
-	messages, err := subscriber.Subscribe(t.Context(), topic)
-	require.NoError(t, err)
-	return func() *message.Message {
-		t.Helper()
-		select {
-		case msg := <-messages:
-			require.NotNil(t, msg, "the subscription ended")
-			msg.Ack()
-			return msg
-		case <-time.After(testenv.Patience):
-			t.Fatal("no message arrived")
-			return nil
-		}
-	}, func() { require.NoError(t, subscriber.Close()) }
-}
-
-// createTopic makes what a consumer would: the Kafka topic, or the bound RabbitMQ queue.
-func createTopic(t *testing.T, url, topic string) {
-	t.Helper()
-	_, stop := subscribe(t, url, topic)
-	stop()
-}
 
 // readAll returns everything in a topic, which nothing may be writing to. It puts
 // a marker behind the last message of every partition, and reads up to those.
@@ -57,7 +27,7 @@ func readAll(t *testing.T, url, topic string) (messages []*message.Message) {
 		marker.Metadata.Set(outbox.HeaderAggregateID, strconv.Itoa(i))
 		require.NoError(t, publisher.Publish(topic, marker))
 	}
-	next, stop := subscribe(t, url, topic)
+	next, stop := testenv.Subscribe(t, url, topic)
 	defer stop()
 	for seen := 0; seen < markers; {
 		if msg := next(); msg.UUID == "marker" {

@@ -24,7 +24,7 @@ func poison(url string) string {
 func refuse(t *testing.T, url, topic string) (mend func()) {
 	t.Helper()
 	if !strings.HasPrefix(url, "redis") {
-		return func() { createTopic(t, url, topic) } // There is no such topic, or no queue.
+		return func() { testenv.CreateTopic(t, url, topic) } // There is no such topic, or no queue.
 	}
 	client := testenv.Redis(t).Client()
 	t.Cleanup(func() { require.NoError(t, client.Close()) })
@@ -71,7 +71,7 @@ func TestAPoisonEventHoldsOnlyItsKeyUntilRetriedOrDiscarded(t *testing.T) {
 	const behind, second = 100_000, 500
 	onEachBroker(t, func(t *testing.T, url string) {
 		db, topic := testenv.NewDatabase(t), testenv.Name()
-		createTopic(t, url, topic)
+		testenv.CreateTopic(t, url, topic)
 		db.Fill(topic, "held", 1, 1+behind)
 		db.Exec("UPDATE outbox_events SET "+poison(url)+" WHERE sequence IN (1, $1)", second)
 		db.Exec(`INSERT INTO outbox_events (topic, aggregate_id, event_type, payload)
@@ -99,7 +99,7 @@ func TestARefusingTopicHoldsOnlyItselfUntilMended(t *testing.T) {
 	onEachBroker(t, func(t *testing.T, url string) {
 		db, refusing, working := testenv.NewDatabase(t), testenv.Name(), testenv.Name()
 		mend := refuse(t, url, refusing)
-		createTopic(t, url, working)
+		testenv.CreateTopic(t, url, working)
 		db.Fill(refusing, "k", 500, 10_000)
 		db.Fill(working, "k", 500, 1000)
 		r := startRelay(t, db.URL, url, impatient...)
@@ -117,13 +117,13 @@ func TestARefusingTopicHoldsOnlyItselfUntilMended(t *testing.T) {
 func TestALonePoisonEventIsNotTakenForAnOutage(t *testing.T) {
 	onEachBroker(t, func(t *testing.T, url string) {
 		db, topic := testenv.NewDatabase(t), testenv.Name()
-		createTopic(t, url, topic)
+		testenv.CreateTopic(t, url, topic)
 		db.Fill(topic, "k", 1, 1)
 		db.Exec("UPDATE outbox_events SET " + poison(url))
 		r := startRelay(t, db.URL, url)
 		r.waitForLog("dead letter")
 		require.Equal(t, 1, db.Count("outbox_log WHERE status = 'dead' AND attempts = 1"))
-		require.NotContains(t, r.logged(), "publishing failed")
+		require.NotContains(t, r.Logged(), "publishing failed")
 	})
 }
 
@@ -133,7 +133,7 @@ func TestOneOversizedEventAmongGoodOnesIsTheOnlyDeadOne(t *testing.T) {
 		if strings.HasPrefix(url, "amqp") {
 			url = testenv.Own(t, servers.StartRabbitMQ, "max_message_size = 1048576").URL()
 		}
-		createTopic(t, url, topic)
+		testenv.CreateTopic(t, url, topic)
 		db.Fill(topic, "k", 200, 200)
 		db.Exec("UPDATE outbox_events SET " + poison("") + " WHERE sequence = 100")
 		startRelay(t, db.URL, url)

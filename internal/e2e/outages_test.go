@@ -23,8 +23,8 @@ func TestBrokerOutages(t *testing.T) {
 			t.Parallel()
 			url, server := b.own(t)
 			w, lonely := newWorkload(t), testenv.NewDatabase(t)
-			createTopic(t, url, w.topic)
-			createTopic(t, url, "lonely")
+			testenv.CreateTopic(t, url, w.topic)
+			testenv.CreateTopic(t, url, "lonely")
 			busy, idle := startRelay(t, w.db.URL, url, impatient...), startRelay(t, lonely.URL, url, impatient...)
 			idle.waitForShards(lonely)
 			finish := w.write(t)
@@ -37,7 +37,7 @@ func TestBrokerOutages(t *testing.T) {
 			<-over
 			require.GreaterOrEqual(t, w.db.Count("outbox_events"), 2000)
 			require.Equal(t, 1, lonely.Count("outbox_events"))
-			require.Less(t, strings.Count(busy.logged(), "\n"), 20, "an outage makes few log lines")
+			require.Less(t, strings.Count(busy.Logged(), "\n"), 20, "an outage makes few log lines")
 			require.NoError(t, server.Start(t.Context()))
 
 			lonely.WaitUntilDrained()
@@ -60,7 +60,7 @@ func TestABrokerThatIsUpButRefusesWrites(t *testing.T) {
 	w.write(t)(3000)
 	<-over
 	require.Zero(t, w.db.Count("outbox_history"))
-	require.Contains(t, r.logged(), "OOM")
+	require.Contains(t, r.Logged(), "OOM")
 	require.NoError(t, client.ConfigSet(t.Context(), "maxmemory", "0").Err())
 	require.Zero(t, w.verify(t, server.URL(), r))
 }
@@ -73,13 +73,13 @@ func TestRabbitMQWithNoQueueAndThenAMemoryAlarm(t *testing.T) {
 	w.write(t)(1000)
 	r.waitForLog("no queue is bound")
 	require.EqualValues(t, w.committed.Load(), w.db.Count("outbox_log WHERE status = 'pending' AND attempts = 0"))
-	createTopic(t, server.URL(), w.topic)
+	testenv.CreateTopic(t, server.URL(), w.topic)
 	w.db.WaitUntilDrained()
 
 	require.NoError(t, server.Control(t.Context(), "set_vm_memory_high_watermark", "0.0000001"))
 	w.write(t)(w.committed.Load() + 3000)
 	r.terminate()
-	require.Contains(t, r.logged(), "publishing failed")
+	require.Contains(t, r.Logged(), "publishing failed")
 	require.Positive(t, w.db.Count("outbox_events"))
 	require.Zero(t, w.db.Count("outbox_relays"))
 

@@ -21,7 +21,7 @@ const fullLoad = 100_000
 func TestThreeRelaysWithoutFaultsSendNoDuplicates(t *testing.T) {
 	onEachBroker(t, func(t *testing.T, url string) {
 		w := newWorkload(t)
-		createTopic(t, url, w.topic)
+		testenv.CreateTopic(t, url, w.topic)
 		start := func() *relay { return startProgram(t, plainBuild(t), w.db.URL, url) }
 		relays := []*relay{start(), start(), start()}
 		finish := w.write(t)
@@ -36,7 +36,7 @@ func TestThreeRelaysWithoutFaultsSendNoDuplicates(t *testing.T) {
 func TestThreeRelaysUnderKillNine(t *testing.T) {
 	onEachBroker(t, func(t *testing.T, url string) {
 		w := newWorkload(t)
-		createTopic(t, url, w.topic)
+		testenv.CreateTopic(t, url, w.topic)
 		start := func() *relay { return startProgram(t, plainBuild(t), w.db.URL, url, "--lease-duration", "2s") }
 		relays := []*relay{start(), start(), start()}
 		finish := w.write(t)
@@ -70,7 +70,7 @@ func TestThreeRelaysUnderKillNine(t *testing.T) {
 func TestSIGTERMUnderLoadLeavesNoDuplicates(t *testing.T) {
 	onEachBroker(t, func(t *testing.T, url string) {
 		w := newWorkload(t)
-		createTopic(t, url, w.topic)
+		testenv.CreateTopic(t, url, w.topic)
 		finish := w.write(t)
 		for range 10 {
 			r := startRelay(t, w.db.URL, url, "--lease-duration", "1h") // Only a handover lets the next one work.
@@ -87,7 +87,7 @@ func TestSIGTERMUnderLoadLeavesNoDuplicates(t *testing.T) {
 func TestARelayFrozenPastItsLeaseAddsOnlyDuplicates(t *testing.T) {
 	onEachBroker(t, func(t *testing.T, url string) {
 		w := newWorkload(t)
-		createTopic(t, url, w.topic)
+		testenv.CreateTopic(t, url, w.topic)
 		frozen := startRelay(t, w.db.URL, url, "--lease-duration", "2s")
 		finish := w.write(t)
 		w.waitForMore(t, 3000)
@@ -122,7 +122,7 @@ func TestTheWireFormat(t *testing.T) {
 	}
 	onEachBroker(t, func(t *testing.T, url string) {
 		db, topic := testenv.NewDatabase(t), testenv.Name()
-		next, stop := subscribe(t, url, "shop."+topic)
+		next, stop := testenv.Subscribe(t, url, "shop."+topic)
 		defer stop()
 		startRelay(t, db.URL, url, "--topic-prefix", "shop.")
 		ctx := propagation.TraceContext{}.Extract(t.Context(), propagation.MapCarrier{"traceparent": traceParent, "tracestate": "a=b"})

@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// Report is what a relay has lately seen. Relays of different releases read each
-// other's, so fields may be added but not changed.
+// Report is what a relay has lately seen. Other releases read it, so
+// fields may be added but not changed.
 type Report struct {
 	// BrokerError is set while the broker is failing.
 	BrokerError string `json:"broker_error,omitempty"`

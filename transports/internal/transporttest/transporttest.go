@@ -13,7 +13,6 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/internal/servers"
-	"github.com/outbox/outbox/internal/stock"
 	"github.com/outbox/outbox/internal/testenv"
 	"github.com/outbox/outbox/transports"
 	"github.com/outbox/outbox/transports/brokers"
@@ -56,35 +55,12 @@ func RequireOutcomes(t *testing.T, got []error, want ...error) {
 	}
 }
 
-// Subscribe reads a topic with the stock Watermill subscriber, and returns a
-// function that waits for its next message.
-func Subscribe(t *testing.T, url, topic string) func() *message.Message {
-	t.Helper()
-	subscriber, err := stock.Subscriber(url, "test")
-	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, subscriber.Close()) })
-	messages, err := subscriber.Subscribe(t.Context(), topic)
-	require.NoError(t, err)
-	return func() *message.Message {
-		t.Helper()
-		select {
-		case msg := <-messages:
-			require.NotNil(t, msg, "the subscription ended")
-			msg.Ack()
-			return msg
-		case <-time.After(testenv.Patience):
-			t.Fatal("no message arrived")
-			return nil
-		}
-	}
-}
-
 // Basics checks what every transport must do, on a running server that it may freeze.
 func Basics(t *testing.T, url string, server *servers.Process) {
 	t.Helper()
 	t.Run("is a Watermill publisher that keeps order", func(t *testing.T) {
 		topic := testenv.Name()
-		next := Subscribe(t, url, topic)
+		next, _ := testenv.Subscribe(t, url, topic)
 		var messages []*message.Message
 		for i := range 200 {
 			messages = append(messages, message.NewMessage(uuid.NewString(), []byte(strconv.Itoa(i))))
@@ -96,7 +72,7 @@ func Basics(t *testing.T, url string, server *servers.Process) {
 	})
 	t.Run("gives up on a frozen server at the deadline, and recovers", func(t *testing.T) {
 		topic := testenv.Name()
-		Subscribe(t, url, topic)
+		testenv.CreateTopic(t, url, topic)
 		connected, fresh := Open(t, url), Open(t, url)
 		RequireOutcomes(t, Send(t, connected, Message(topic, "k", "before")), nil)
 		server.Freeze()

@@ -1,0 +1,33 @@
+package outbox_test
+
+import (
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestEachLayerLinksOnlyWhatItNeeds(t *testing.T) {
+	const sarama, amqp, redis, pgx, gorm = "IBM/sarama", "amqp091", "go-redis", "jackc/pgx", "gorm.io"
+	linked := func(pkg string) string {
+		output, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", pkg).Output()
+		require.NoError(t, err)
+		return string(output)
+	}
+	require.Equal(t, []string{"github.com/google/uuid", "github.com/outbox/outbox"}, strings.Fields(linked(".")))
+	for pkg, forbidden := range map[string][]string{
+		"./forwarder":               {sarama, amqp, redis, pgx, gorm},
+		"./store":                   {sarama, amqp, redis, gorm, "watermill"},
+		"./doctor":                  {sarama, amqp, redis, gorm},
+		"./transports/kafka":        {amqp, redis, pgx},
+		"./transports/rabbitmq":     {sarama, redis, pgx},
+		"./transports/redisstreams": {sarama, amqp, pgx},
+		"./cmd/outbox":              {gorm, "embedded-postgres", "testify"},
+	} {
+		packages := linked(pkg)
+		for _, name := range forbidden {
+			require.NotContains(t, packages, name, pkg)
+		}
+	}
+}
