@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -11,7 +12,7 @@ import (
 
 const delivery = finding.Check("delivery")
 
-func checkDelivery(status store.Status, oldAfter time.Duration) []Finding {
+func checkDelivery(status store.Status, config store.Config, oldAfter time.Duration) []Finding {
 	var findings []Finding
 	if len(status.Relays) == 0 {
 		findings = append(findings, delivery.Fail("start `outbox relay`, or the service that runs the forwarder", "no relay is running"))
@@ -23,28 +24,49 @@ func checkDelivery(status store.Status, oldAfter time.Duration) []Finding {
 		if relay.BrokerError != "" {
 			findings = append(findings, delivery.Fail("mend the broker; the relay carries on by itself", "relay %q cannot publish: %s", relay.Name, relay.BrokerError))
 		}
+		if relay.DatabaseError != "" {
+			findings = append(findings, delivery.Fail("mend that, and run the doctor with the relay's role; it carries on by itself",
+				"relay %q cannot use the tables: %s", relay.Name, relay.DatabaseError))
+		}
 	}
 	stopped := len(findings) > 0
+	anyMoving := slices.ContainsFunc(status.Topics, func(topic store.TopicStatus) bool { return topic.PerSecond > 0 })
 	for _, topic := range status.Topics {
 		before := len(findings)
 		if topic.PausedBecause != "" {
 			findings = append(findings, delivery.Fail("mend the topic at the broker; it resumes by itself within seconds",
 				"topic %q is paused with %d pending: %s", topic.Topic, topic.Pending, topic.PausedBecause))
 		}
-		if selector := "--topic " + shellWord(topic.Topic); topic.Dead > 0 {
+		if selector := selectTopic(config, topic.Topic); topic.Dead > 0 {
 			findings = append(findings, delivery.Fail(
 				"see `outbox dead list "+selector+"`; mend the cause and run `outbox dead retry "+selector+"`, or give up with `outbox dead discard "+selector+"`",
 				"topic %q has %d dead letters and %d held keys: %s", topic.Topic, topic.Dead, topic.HeldKeys, topic.LastError))
 		} else if topic.HeldKeys > 0 {
-			findings = append(findings, delivery.Warn("mend the cause; they retry by themselves",
+			findings = append(findings, delivery.Warn("mend the cause, and they retry by themselves; or find them with `outbox events --failing "+selector+"` and discard them by id",
 				"topic %q has %d keys waiting to retry: %s", topic.Topic, topic.HeldKeys, topic.LastError))
 		}
 		if age := time.Duration(topic.OldestAgeSeconds * float64(time.Second)); age > oldAfter && len(findings) == before && !stopped {
-			findings = append(findings, delivery.Warn("watch it drain with `outbox status --watch`; if it must go first, give it a --weight",
+			report, cure := delivery.Warn, "watch it drain with `outbox status --watch`; if it must go first, give it a --weight"
+			if !anyMoving {
+				report, cure = delivery.Fail, "no topic is moving; unless the relays have just started, read their logs and restart them"
+			}
+			findings = append(findings, report(cure,
 				"topic %q has %d pending, the oldest for %s, and is sending %.0f a second", topic.Topic, topic.Pending, age.Round(time.Second), topic.PerSecond))
 		}
 	}
 	return delivery.OrOK(findings, "%d relays; nothing is paused, dead or late", len(status.Relays))
+}
+
+// selectTopic names the outbox too, so that a pasted command cannot act on another.
+func selectTopic(config store.Config, topic string) string {
+	flags := "--topic " + shellWord(topic)
+	if config.Schema != "" {
+		flags += " --schema " + shellWord(config.Schema)
+	}
+	if config.TablePrefix != store.DefaultTablePrefix {
+		flags += " --table-prefix " + config.TablePrefix
+	}
+	return flags
 }
 
 var plainWord = regexp.MustCompile(`^\w[\w.:-]*$`)

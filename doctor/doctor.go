@@ -86,7 +86,7 @@ func Examine(ctx context.Context, events *store.Store, options Options) []Findin
 		for _, event := range recent {
 			topics = append(topics, event.Topic)
 		}
-		return checkDelivery(status, options.OldAfter)
+		return checkDelivery(status, events.Config(), options.OldAfter)
 	})
 	run(func(ctx context.Context) []Finding { return events.Diagnose(ctx, options.OldAfter) })
 	run(func(ctx context.Context) []Finding { return checkBroker(ctx, options, topics) })

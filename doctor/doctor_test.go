@@ -62,7 +62,10 @@ func TestItFindsEachFaultOfTheDatabase(t *testing.T) {
 		`problem delivery: relay "r" cannot publish: refused`:        `UPDATE outbox_relays SET report = '{"broker_error": "refused"}'`,
 		`problem delivery: topic "t" is paused with 0 pending: full`: `UPDATE outbox_relays SET report = '{"paused": {"t": "full"}}'`,
 		`1 dead letters .*: bad => .*retry --topic 'it'\\''s'`:       "UPDATE outbox_events SET dead_at = now(), last_error = 'bad'",
-		"warning delivery: .*the oldest for 1h":                      "UPDATE outbox_events SET created_at = now() - interval '1 hour'",
+		`problem delivery: relay "r" cannot use the tables: denied`:  `UPDATE outbox_relays SET report = '{"database_error": "denied"}'`,
+		"warning delivery: .*the oldest for 2h.*--weight": `UPDATE outbox_events SET created_at = now() - interval '2 hours';
+			UPDATE outbox_relays SET report = '{"lags": {"other": {"80": 5}}}'`,
+		"problem delivery: .*the oldest for 1h.*no topic is moving": "UPDATE outbox_events SET created_at = now() - interval '1 hour'",
 		"warning delivery: .*1 keys waiting to retry: later": `UPDATE outbox_events SET last_error = 'later';
 			INSERT INTO outbox_holds SELECT aggregate_id, topic, sequence, now() FROM outbox_events`,
 		"problem settings: the sequence caches 20":              "ALTER SEQUENCE outbox_sequence CACHE 20",

@@ -136,6 +136,22 @@ func TestFailingUpkeepDoesNotStopDelivery(t *testing.T) {
 	require.Equal(t, 1, strings.Count(r.Logged(), "pruning failed"))
 }
 
+func TestStatusTellsOfARelayThatCannotRecord(t *testing.T) {
+	db, _, _ := running(t, forwarder.Config{})
+	db.Exec("ALTER TABLE outbox_history ADD CONSTRAINT broken CHECK (false)")
+	db.Commit(event("t", "k", "e"))
+	reports := func(failing bool) {
+		testenv.WaitFor(t, "the report", func() bool {
+			status, err := db.Store.Status(t.Context())
+			require.NoError(t, err)
+			return len(status.Relays) == 1 && strings.Contains(status.Relays[0].DatabaseError, "broken") == failing
+		})
+	}
+	reports(true)
+	db.Exec("ALTER TABLE outbox_history DROP CONSTRAINT broken")
+	reports(false)
+}
+
 func TestEachDutysGrantsAreEnoughAndAReplayIsTheSameMessage(t *testing.T) {
 	t.Parallel()
 	db, broker, ctx := testenv.NewDatabase(t), &scriptedBroker{}, t.Context()

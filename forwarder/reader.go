@@ -29,6 +29,9 @@ func (r *reader) run(ctx, grace context.Context) error {
 		default:
 		}
 		idleUntil, err := r.step(grace)
+		if idleUntil.IsZero() {
+			r.schedule.note(&r.schedule.readError, err)
+		}
 		switch {
 		case errors.Is(err, source.ErrLeaseLost), errors.Is(err, errWriteUnknown), isFatal(err):
 			return err

@@ -1,6 +1,7 @@
 package forwarder
 
 import (
+	"cmp"
 	"maps"
 	"time"
 
@@ -19,6 +20,8 @@ const (
 // reporting is the schedule's state for telling operators how it is getting on.
 type reporting struct {
 	brokerError string
+	// readError and recordError are the results of the last such calls to the store.
+	readError, recordError error
 	// periods holds the lags of the one before and the one under way.
 	periods    [2]lagsSince
 	lastReport source.Report
@@ -28,6 +31,12 @@ type reporting struct {
 type lagsSince struct {
 	start time.Time
 	lags  map[string]source.Histogram
+}
+
+func (s *schedule) note(result *error, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	*result = err
 }
 
 // countLags takes acknowledged events of one key.
@@ -63,12 +72,16 @@ func (s *schedule) takeReport(now time.Time) (source.Report, bool) {
 	if len(s.keys) > 0 {
 		report.BrokerError = s.brokerError
 	}
+	if err := cmp.Or(s.readError, s.recordError); err != nil {
+		report.DatabaseError = reasonOf(err)
+	}
 	for topic, l := range s.lanes {
 		if l.paused && len(report.Paused) < maxReportedTopics {
 			report.Paused[topic] = l.reason
 		}
 	}
-	changed := report.BrokerError != s.lastReport.BrokerError || !maps.Equal(report.Paused, s.lastReport.Paused)
+	changed := report.BrokerError != s.lastReport.BrokerError || report.DatabaseError != s.lastReport.DatabaseError ||
+		!maps.Equal(report.Paused, s.lastReport.Paused)
 	hasFigures := len(s.periods[0].lags)+len(s.periods[1].lags)+len(s.lastReport.Lags) > 0
 	if !changed && (!hasFigures || now.Sub(s.reportedAt) < reportInterval) {
 		return report, false

@@ -148,9 +148,11 @@ func (t *term) record(grace context.Context, sent <-chan struct{}) {
 			}
 			continue
 		}
-		if err := call(grace, func(ctx context.Context) error {
+		err := call(grace, func(ctx context.Context) error {
 			return t.source.Acknowledge(ctx, events, t.config.Retention != KeepNothing)
-		}); err != nil {
+		})
+		t.schedule.note(&t.schedule.recordError, err)
+		if err != nil {
 			t.log.database.failed(err)
 			if failures++; isFatal(err) && isClosed(sent) || !sleep(grace, outageDelay(failures)) {
 				t.log.unrecorded(len(events))

@@ -16,11 +16,11 @@ const (
 // What a field's name suggests. Names are matched as lower-case words.
 var (
 	wordBoundary = regexp.MustCompile(`([a-z])([A-Z])|[^\pL\d]+`)
-	cardName     = regexp.MustCompile(`\b(pan|cc|ccn|cardno|cardnumber|creditcard)\b|\bcards?( (no|num|number|value))?$|카드`)
-	residentName = regexp.MustCompile(`\b(rrn|ssn|jumin|resident|national)\b|주민`)
+	cardName     = regexp.MustCompile(`(\b(pan|cc|ccn|cardno|cardnumber|creditcard|cards?)|카드|카드 ?번호)( (no|num|number|value))?$`)
+	residentName = regexp.MustCompile(`(\b(rrn|ssn|jumin|resident( registration)?|national)|주민(등록)? ?(번호)?)( (id|no|num|number|value))?$`)
 	// An order's or invoice's number may have any shape.
 	documentName = regexp.MustCompile(`\b(order|invoice|receipt|tracking|shipment|transaction|txn|ref|reference|sku|serial)s?( (id|ids|no|num|number|code))?$|주문`)
-	ordinaryName = regexp.MustCompile(`\b(ids?|key|amount|total|price|cents|balance|at|time|timestamp|ts|sequence|barcode|ean|imei)$`)
+	ordinaryName = regexp.MustCompile(`\b(ids?|key|amount|total|price|cents|balance|at|time|timestamp|ts|sequence|barcode|ean|imei)$|(시각|시간|일시|금액)$`)
 )
 
 var (
@@ -80,10 +80,10 @@ func detectInDigits(name, written string) string {
 	switch {
 	case len(digits) == 13 && isResidentNumber(digits) && residentName.MatchString(name):
 		return residentNumber
-	case cardName.MatchString(name) && passesLuhn(digits):
-		return cardNumber
 	case documentName.MatchString(name):
 		return ""
+	case cardName.MatchString(name) && passesLuhn(digits):
+		return cardNumber
 	case len(digits) == 13:
 		// Thirteen bare digits are far more often a time in milliseconds.
 		if grouped && isResidentNumber(digits) {

@@ -15,6 +15,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/outbox/outbox"
 )
@@ -22,7 +23,7 @@ import (
 // Check is an [outbox.Validator]. It looks at the aggregate id, the headers and the
 // payload. Its error names the field and never the value.
 func Check(event outbox.Event) error {
-	if kind := detect("id", event.AggregateID); kind != "" {
+	if kind := detect(event.AggregateType+"_id", event.AggregateID); kind != "" {
 		return refusal("AggregateID", kind, "")
 	}
 	for _, name := range slices.Sorted(maps.Keys(event.Headers)) {
@@ -84,7 +85,7 @@ func walk(decoder *json.Decoder, field string) (kind, path string) {
 
 // qualify reads order.number as "order number", since "number" alone says nothing.
 func qualify(parent, name string) string {
-	if slices.Contains([]string{"number", "no", "num", "value"}, name) {
+	if slices.Contains([]string{"number", "no", "num", "value", "id"}, strings.ToLower(name)) {
 		return parent + "_" + name
 	}
 	return name

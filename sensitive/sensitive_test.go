@@ -30,6 +30,7 @@ func TestItNamesTheFieldAndNeverTheValue(t *testing.T) {
 		"card number at $.e":                         payload(`{"e": "{\"at\": 1766690000000,\"x\":\"2223003122003222\"}"}`),
 		"card number at $.cardNumber":                payload(`{"cardNumber": 4111111111111111}`),
 		"card number at $.card.number":               payload(`{"card": {"number": "4222222222222"}}`),
+		"card number at $.Card.Number":               payload(`{"Card": {"Number": 4111111111111111}}`),
 		"card number at $.customer_id":               payload(`{"customer_id": "4111-1111-1111-1111"}`),
 		"card number at $.*.x":                       payload(`{"4111111111111111": {"x": "4111111111111111"}}`),
 		"card number at $, in a field's name":        payload(`{"4111 1111 1111 1111": true}`),
@@ -70,10 +71,12 @@ func TestOrdinaryOrdersNeverTripIt(t *testing.T) {
 		sixteen := 1e15 + random.Int64N(9e15)
 		event := payload(fmt.Sprintf(
 			`{"id":"%[1]d","orderId":"%[1]d","order_no":"%[2]s-%07[3]d","user":"%[4]s","amount":"%[1]d","total":%[1]d,"rate":"0.%[1]d",
-			"a":"%[5]d","b":"%[6]d","c":"%[7]d","d":"%[8]s","e":"%[9]s","f":"%[10]d","note":"ORD-%[1]d"}`,
+			"a":"%[5]d","b":"%[6]d","c":"%[7]d","d":"%[8]s","e":"%[9]s","f":"%[10]d","note":"ORD-%[1]d",
+			"cc_charged_at":%[5]d,"cc_order_id":"%[5]d","카드승인시각":"%[5]d","resident_since":"%[5]d","order":{"id":"%[2]s-%07[3]d"}}`,
 			sixteen, at.Format("060102"), random.IntN(1e7), id, at.UnixMilli(), at.UnixMicro(), at.UnixNano(),
 			at.Format("20060102150405"), at.Format(time.RFC3339Nano), random.Int64N(8e18)+1e18))
 		event.AggregateID = fmt.Sprint(sixteen)
+		require.NoError(t, sensitive.Check(outbox.Event{AggregateType: "order", AggregateID: at.Format("060102") + "-1234567"}))
 		require.NoError(t, sensitive.Check(event), string(event.Payload))
 	}
 }

@@ -10,13 +10,20 @@ const deadStep = 1000
 
 // CountDead returns how many dead letters match, which is what [Store.RetryDead] and
 // [Store.DiscardDead] would change. To list them, use [Store.Events].
+//
+// For all three, an event that is failing and not yet dead counts if it is named in
+// [Filter.IDs]. Some failures use up no attempts, and so never end by themselves.
 func (s *Store) CountDead(ctx context.Context, filter Filter) (int64, error) {
 	filter, err := s.resolve(ctx, filter)
 	if err != nil {
 		return 0, err
 	}
 	var count int64
-	err = s.transact(ctx, filter.on(eventsTable, "dead_at IS NOT NULL").in("SELECT count(*) FROM public.outbox_events WHERE {where}").into(&count))
+	state := "dead_at IS NOT NULL"
+	if len(filter.IDs) > 0 {
+		state = "(" + state + " OR " + failing + ")"
+	}
+	err = s.transact(ctx, filter.on(eventsTable, state).in("SELECT count(*) FROM public.outbox_events WHERE {where}").into(&count))
 	return count, err
 }
 
@@ -50,11 +57,16 @@ func (s *Store) changeDead(ctx context.Context, filter Filter, change string) (t
 		return 0, err
 	}
 	matching := filter.on(eventsTable, "dead_at IS NOT NULL").and("dead_at <= ?::timestamptz", began)
-	for {
+	var before []statement
+	if len(filter.IDs) > 0 {
+		// These sort first, so they are changed in the same transaction and never seen dead.
+		before = append(before, filter.on(eventsTable, failing).in("UPDATE public.outbox_events SET dead_at = '-infinity' WHERE {where}"))
+	}
+	for ; ; before = nil {
 		var changed int64
-		err := s.transact(ctx, matching.in(fmt.Sprintf(`
+		err := s.transact(ctx, append(before, matching.in(fmt.Sprintf(`
 			WITH chosen AS (SELECT sequence FROM public.outbox_events WHERE {where} ORDER BY dead_at, sequence LIMIT %d FOR UPDATE), %s
-			SELECT count(*) FROM chosen`, deadStep, change)).into(&changed))
+			SELECT count(*) FROM chosen`, max(deadStep, len(filter.IDs)), change)).into(&changed))...)
 		if err != nil {
 			return total, err
 		}

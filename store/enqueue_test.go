@@ -266,6 +266,7 @@ func TestPlainSQLIsCheckedWithoutQuotingThePayload(t *testing.T) {
 		{"event_type", "''"}:                                       "event_type must have",
 		{"topic", "repeat('x', 256)"}:                              "255 bytes",
 		{"id", "NULL"}:                                             "leave them out",
+		{"created_at", "to_timestamp(1700000000000)"}:              "years 1 to 9999",
 		{"schema_version", "0"}:                                    "1 or more",
 		{"tracestate", "repeat('x', 1025)"}:                        "1024 bytes",
 		{"payload_binary", `'\x00'`}:                               "exactly one",

@@ -78,6 +78,8 @@ type Query struct {
 	Filter
 	// Status narrows it to one status, if set.
 	Status EventStatus
+	// Failing narrows it to the pending events that have failed and hold up their keys.
+	Failing bool
 	// Limit is the most events to return: the earliest if Since is set, else the latest.
 	Limit int
 	// WithContent also reads payloads and headers.
@@ -90,6 +92,8 @@ type part struct {
 	table  table
 	where  string
 }
+
+const failing = "dead_at IS NULL AND last_error IS NOT NULL AND sequence IN (SELECT sequence FROM public.outbox_holds)"
 
 var parts = []part{
 	{Pending, eventsTable, "dead_at IS NULL"},
@@ -112,6 +116,9 @@ func (s *Store) Events(ctx context.Context, query Query) ([]StoredEvent, error) 
 	}
 	if len(searched) == 0 {
 		return nil, fmt.Errorf("outbox: the status %q is unknown; use pending, dead, published, discarded or replayed", query.Status)
+	}
+	if query.Failing {
+		searched = []part{{Pending, eventsTable, failing}}
 	}
 	filter, err := s.resolve(ctx, query.Filter)
 	if err != nil {
@@ -173,6 +180,9 @@ func scanStored(row pgx.Row, further ...any) (StoredEvent, error) {
 		&createdAt, &e.Attempts, &e.LastError, &e.TraceParent, &e.TraceState, &headers, &e.Payload, &e.PayloadBinary,
 	}, further...)...)
 	e.CreatedAt, e.FinishedAt = createdAt.Time.UTC(), finishedAt.Time.UTC()
+	if year := e.CreatedAt.Year(); year < 1 || year > 9999 {
+		e.CreatedAt = time.Time{} // It dodged the table's check, and JSON could not hold it.
+	}
 	// A dead letter may be one because of its headers, and must still be shown and exported.
 	if headers != nil && json.Unmarshal(headers, &e.Headers) != nil {
 		e.Headers = map[string]string{"malformed": string(headers)}

@@ -22,11 +22,15 @@ type Filter struct {
 	Since, Until time.Time
 	// OlderThan selects events enqueued at least this long ago, by the database's clock.
 	OlderThan time.Duration
+	// PublishedSince selects history from this time on, whenever it was enqueued. That is
+	// what a broker loses in a crash.
+	PublishedSince time.Time
 }
 
 // IsZero reports whether the filter selects everything.
 func (f Filter) IsZero() bool {
-	return len(f.IDs) == 0 && f.Topic == "" && f.Type == "" && f.AggregateID == "" && f.Since.IsZero() && f.Until.IsZero() && f.OlderThan == 0
+	return len(f.IDs) == 0 && f.Topic == "" && f.Type == "" && f.AggregateID == "" &&
+		f.Since.IsZero() && f.Until.IsZero() && f.OlderThan == 0 && f.PublishedSince.IsZero()
 }
 
 // table is one of the two that hold events.
@@ -98,6 +102,11 @@ func (f Filter) on(t table, first string) condition {
 		if t == historyTable {
 			c = c.and("finished_at >= ?::timestamptz", f.Since) // It follows, and it has the index.
 		}
+	}
+	if !f.PublishedSince.IsZero() && t == historyTable {
+		c = c.and("finished_at >= ?::timestamptz", f.PublishedSince)
+	} else if !f.PublishedSince.IsZero() {
+		c = c.and("?::boolean", false)
 	}
 	if !f.Until.IsZero() {
 		c = c.and("created_at < ?::timestamptz", f.Until)

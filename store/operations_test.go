@@ -143,12 +143,19 @@ func TestReplayQueuesTheSameEventsInOrder(t *testing.T) {
 	const content = "SELECT concat_ws(' ', id, created_at, aggregate_id, payload) FROM "
 	require.Equal(t, testenv.Column[string](db, content+"outbox_history WHERE event_type = 'filled' ORDER BY sequence"),
 		testenv.Column[string](db, content+"outbox_events ORDER BY sequence"))
-	replay(2500, 0)
+	_, err = db.Store.Replay(t.Context(), options)
+	require.ErrorContains(t, err, "earlier replay")
 
 	publishAll(t, db)
 	require.Equal(t, 2500, db.Count("outbox_log WHERE status = 'replayed' AND sequence <= 2500"))
 	replay(2500, 2500)
 	options.Discarded = true
+	replay(1, 1)
+
+	// The discarded event has now been published, lately, though it was enqueued long ago.
+	publishAll(t, db)
+	db.Exec("UPDATE outbox_history SET created_at = '2020-01-01', finished_at = '2020-01-02' WHERE event_type <> 'given up' OR discarded")
+	options = store.ReplayOptions{Filter: store.Filter{PublishedSince: time.Now().Add(-time.Hour)}}
 	replay(1, 1)
 }
 
@@ -282,4 +289,27 @@ func TestAValidatorRefusesTheCallAndLeavesTheTransactionUsable(t *testing.T) {
 	require.NoError(t, events.Enqueue(t.Context(), tx, testenv.Event("t", "k", "good")))
 	require.NoError(t, tx.Commit(t.Context()))
 	require.Equal(t, 1, db.Count("outbox_events"))
+}
+
+func TestAFailingEventCanBeDiscardedOrRetriedByID(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	db.Commit(testenv.Event("t", "a", "stuck"), testenv.Event("t", "b", "stuck"), testenv.Event("t", "a", "behind"))
+	session := join(t, db.Store)
+	records := scanAll(t, session).Records
+	for _, record := range records[:2] {
+		_, err := session.Hold(t.Context(), []source.Hold{{Key: record.Key, Failure: &source.Failure{Event: record.Ref, Reason: "cut", RetryIn: time.Hour}}})
+		require.NoError(t, err)
+	}
+	require.Equal(t, "stuck:pending stuck:pending", lookUp(t, db, store.Query{Failing: true}))
+	for i, change := range []func(context.Context, store.Filter) (int64, error){db.Store.DiscardDead, db.Store.RetryDead} {
+		for _, step := range []func(context.Context, store.Filter) (int64, error){db.Store.CountDead, change} {
+			for want, filter := range []store.Filter{{Topic: "t"}, {IDs: []uuid.UUID{records[i].ID, records[2].ID}}} {
+				changed, err := step(t.Context(), filter)
+				require.NoError(t, err)
+				require.EqualValues(t, want, changed)
+			}
+		}
+	}
+	require.Equal(t, "stuck:discarded stuck:pending behind:pending", lookUp(t, db, store.Query{}))
+	require.Len(t, dueKeys(t, session), 2)
 }

@@ -69,11 +69,11 @@ var expiredRows = fmt.Sprintf(`FROM public.outbox_history WHERE finished_at >= $
 
 func (s *Store) pruneBefore(ctx context.Context, cutoff time.Time, export io.Writer) (total int64, err error) {
 	for from := (time.Time{}); ; {
-		step, cancel := context.WithTimeout(ctx, pruneStepTimeout)
 		chosen := sqlOf("SELECT ctid "+expiredRows, from, cutoff)
 		if export != nil {
-			chosen, err = s.export(step, from, cutoff, export)
+			chosen, err = s.export(ctx, from, cutoff, export) // Large payloads may take any time.
 		}
+		step, cancel := context.WithTimeout(ctx, pruneStepTimeout)
 		var deleted int64
 		var last pgtype.Timestamptz
 		if err == nil {

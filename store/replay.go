@@ -2,10 +2,12 @@ package store
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/google/uuid"
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 )
 
@@ -14,6 +16,8 @@ const (
 	MaxReplay  = 5_000_000
 	replayStep = 1000
 )
+
+var errReplayUnderWay = errors.New("outbox: an earlier replay of some of these events is still waiting; let it finish, and retry or discard its dead letters")
 
 // ReplayOptions say what [Store.Replay] sends again.
 type ReplayOptions struct {
@@ -29,7 +33,7 @@ type ReplayOptions struct {
 // ReplayResult is what [Store.Replay] did.
 type ReplayResult struct {
 	Matched int `json:"matched"`
-	// Queued leaves out events that were pending already, or were pruned meanwhile.
+	// Queued leaves out events that were pruned meanwhile.
 	Queued int `json:"queued"`
 }
 
@@ -38,7 +42,8 @@ type ReplayResult struct {
 // sequence, so a consumer that drops duplicates will drop it. Copies go behind what is
 // pending, and may be mixed with new events of their key.
 //
-// It works in steps. If it is interrupted, those done stay done.
+// It works in steps. If it is interrupted, those done stay done. It refuses while a
+// copy of a matching event is still waiting, since older events would go behind that.
 func (s *Store) Replay(ctx context.Context, options ReplayOptions) (result ReplayResult, err error) {
 	ids, err := s.findForReplay(ctx, options)
 	if result.Matched = len(ids); err != nil || options.DryRun {
@@ -58,11 +63,13 @@ func (s *Store) Replay(ctx context.Context, options ReplayOptions) (result Repla
 				    content_type, headers, traceparent, tracestate, payload, payload_binary, replay_of, replayed_at)
 				SELECT h.*, now() FROM unnest($1::uuid[]) WITH ORDINALITY wanted(id, place), LATERAL (
 				    SELECT id, created_at, aggregate_type, aggregate_id, event_type, topic, schema_version,
-				           content_type, headers, traceparent, tracestate, payload, payload_binary, sequence
-				    FROM public.outbox_history WHERE id = wanted.id AND replay_of IS NULL LIMIT 1) h
-				ORDER BY place
-				ON CONFLICT (id) DO NOTHING RETURNING 1)
+				           content_type, headers, traceparent, tracestate, payload, payload_binary, coalesce(replay_of, sequence)
+				    FROM public.outbox_history WHERE id = wanted.id LIMIT 1) h
+				ORDER BY place RETURNING 1)
 			SELECT count(*) FROM queued`, asUUIDs(step)).into(&queued))
+		if sqlState(err) == pgerrcode.UniqueViolation {
+			err = errReplayUnderWay
+		}
 		if err != nil {
 			return result, err
 		}
@@ -77,18 +84,25 @@ func (s *Store) findForReplay(ctx context.Context, options ReplayOptions) ([]uui
 	if err != nil {
 		return nil, err
 	}
-	matching := filter.on(historyTable, "replay_of IS NULL").and("discarded = ?::boolean", options.Discarded)
+	// Earlier copies count too: one may be an event's only publication.
+	matching := filter.on(historyTable, "true").and("discarded = ?::boolean", options.Discarded)
 	var count int
-	err = s.transact(ctx, matching.in(fmt.Sprintf(
-		"SELECT count(*) FROM (SELECT FROM public.outbox_history WHERE {where} LIMIT %d) AS found", MaxReplay+1)).into(&count))
+	var waiting bool
+	err = s.transact(ctx, matching.in(fmt.Sprintf(`
+		SELECT count(*), count(e.id) > 0 FROM (SELECT id FROM public.outbox_history WHERE {where} LIMIT %d) AS found
+		LEFT JOIN public.outbox_events e USING (id)`, MaxReplay+1)).into(&count, &waiting))
 	if err != nil {
 		return nil, err
 	}
 	if count > MaxReplay {
 		return nil, fmt.Errorf("outbox: more than %d events match; replay them in several time ranges, earliest first", MaxReplay)
 	}
+	if waiting {
+		return nil, errReplayUnderWay
+	}
 	ids := make([]uuid.UUID, 0, count)
-	err = s.transact(ctx, matching.in("SELECT id FROM public.outbox_history WHERE {where} ORDER BY sequence").each(func(row pgx.Row) error {
+	err = s.transact(ctx, matching.in(`
+		SELECT id FROM public.outbox_history WHERE {where} GROUP BY id ORDER BY min(coalesce(replay_of, sequence))`).each(func(row pgx.Row) error {
 		var id [16]byte
 		err := row.Scan(&id)
 		ids = append(ids, id)

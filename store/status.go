@@ -64,6 +64,8 @@ type RelayStatus struct {
 	Shards []int `json:"shards"`
 	// BrokerError is set while it cannot publish.
 	BrokerError string `json:"broker_error,omitempty"`
+	// DatabaseError is set while it cannot read or record events.
+	DatabaseError string `json:"database_error,omitempty"`
 }
 
 // Status reports on the outbox. Its cost grows with the number of topics and dead
@@ -122,7 +124,7 @@ func (s *Status) addRelays(relays []reportingRelay, topics topicStatuses) error 
 		if err := json.Unmarshal(relay.report, &report); err != nil {
 			return err
 		}
-		relay.BrokerError, relay.StartedAt = report.BrokerError, relay.StartedAt.UTC()
+		relay.BrokerError, relay.DatabaseError, relay.StartedAt = report.BrokerError, report.DatabaseError, relay.StartedAt.UTC()
 		s.Relays, s.UnownedShards = append(s.Relays, relay.RelayStatus), s.UnownedShards-len(relay.Shards)
 		for topic, reason := range report.Paused {
 			topics.of(topic).PausedBecause = reason

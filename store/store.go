@@ -65,3 +65,6 @@ func newStore(config Config, withConn func(context.Context, func(*pgx.Conn) erro
 	names := newNames(config)
 	return &Store{config: config, names: names, inserts: newInserts(names, config.LockKeys), withConn: withConn}, nil
 }
+
+// Config returns the store's settings, with the defaults filled in.
+func (s *Store) Config() Config { return s.config }

@@ -55,9 +55,10 @@ func TestMigrateRelayAndStatus(t *testing.T) {
 	}
 	require.Contains(t, succeed(t, "status"), "Nothing is pending")
 
-	hostile := "a\x1b[2J\tb\u202e"
+	hostile := "a\x1b[2J\tb\u202e\u009b"
 	db.Fill(hostile, "k", 2, 3)
-	require.Regexp(t, `(?s)a\\x1b\[2J\\tb\\u202e +3 .*No relay is running`, succeed(t, "status"))
+	require.Regexp(t, `(?s)a\\x1b\[2J\\tb\\u202e\\u009b +3 .*No relay is running`, succeed(t, "status"))
+	require.Contains(t, succeed(t, "status", "--json"), `\u202e\u009b`)
 	topic := decoded[store.Status](t, "status").Topics[0]
 	require.Equal(t, hostile, topic.Topic)
 	require.EqualValues(t, 3, topic.Pending)
@@ -115,6 +116,9 @@ func TestAMistakeNamesItsCauseAndHidesPasswords(t *testing.T) {
 		{operate("dead", "retry", "42"), exitUsage, "must be a UUID"},
 		{operate("dead", "retry", uuid.NewString()), exitFailure, "no such dead event"},
 		{operate("dead", "lsit"), exitUsage, "the closest is `outbox dead list`"},
+		{operate("dead", "discard", "--key", "a", "--key", "b"), exitUsage, "duplicate"},
+		{operate("dead", "discard", "--topic", "t", "--until", "0001-01-01"), exitUsage, "not a time"},
+		{operate("replay", uuid.NewString()), exitFailure, "no such published event"},
 		{operate("replay"), exitUsage, "or pass --all"},
 		{operate("events", uuid.NewString()), exitFailure, "no such event"},
 		{operate("events", "--since", "2026-01-31 09:00"), exitUsage, "not a time with a zone"},

@@ -15,7 +15,7 @@ func deadCommand() *cli.Command {
 		return &cli.Command{
 			Name: name, Usage: usage, ArgsUsage: "[ID...]", Flags: append(filterFlags(), limitFlag(), jsonFlag()),
 			Action: withStore(func(ctx context.Context, command *cli.Command, events *store.Store) error {
-				return showEvents(ctx, command, events, store.Dead, inFull)
+				return showEvents(ctx, command, events, store.Query{Status: store.Dead, WithContent: inFull})
 			}),
 		}
 	}

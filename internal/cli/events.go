@@ -30,25 +30,29 @@ func eventsCommand() *cli.Command {
   outbox events --type order.paid --since 2h --json
   outbox events --payloads 0198c0de-7a11-7000-8000-5e1ec7ed1d00`,
 		Flags: append(filterFlags(), stringFlag("status", "", "`STATUS`: pending, dead, published, discarded or replayed"),
+			boolFlag("failing", "only pending events that have failed and hold up their keys"),
 			boolFlag("payloads", "show each event in full, with its headers and payload"), limitFlag(), jsonFlag()),
 		Action: withStore(func(ctx context.Context, command *cli.Command, events *store.Store) error {
-			return showEvents(ctx, command, events, store.EventStatus(command.String("status")), command.Bool("payloads"))
+			return showEvents(ctx, command, events, store.Query{
+				Status: store.EventStatus(command.String("status")), Failing: command.Bool("failing"), WithContent: command.Bool("payloads"),
+			})
 		}),
 	}
 }
 
-func showEvents(ctx context.Context, command *cli.Command, events *store.Store, status store.EventStatus, inFull bool) error {
+func showEvents(ctx context.Context, command *cli.Command, events *store.Store, query store.Query) error {
 	filter, err := parseFilter(command)
 	if err != nil {
 		return err
 	}
 	limit := command.Int("limit")
-	found, err := events.Events(ctx, store.Query{Filter: filter, Status: status, Limit: limit, WithContent: inFull})
+	query.Filter, query.Limit = filter, limit
+	found, err := events.Events(ctx, query)
 	if err != nil {
 		return err
 	}
 	if len(found) == 0 && len(filter.IDs) > 0 {
-		return errNoSuchEvent(status)
+		return errNoSuchEvent(query.Status)
 	}
 	if len(found) == limit {
 		defer fmt.Fprintf(command.Root().ErrWriter, "There may be more than these %d; narrow the search or raise --limit.\n", limit)
@@ -58,7 +62,7 @@ func showEvents(ctx context.Context, command *cli.Command, events *store.Store, 
 		case len(found) == 0:
 			_, err := fmt.Fprintln(out, "No events match.")
 			return err
-		case inFull:
+		case query.WithContent:
 			printInFull(out, found)
 			return nil
 		}

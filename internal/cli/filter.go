@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"os"
 	"strings"
 	"time"
 
@@ -14,11 +15,12 @@ import (
 func filterFlags() []cli.Flag {
 	return []cli.Flag{
 		listFlag("id", "event `ID`; repeat it or separate by commas for several"),
-		stringFlag("topic", "", "`TOPIC`, without the relay's prefix"),
-		stringFlag("type", "", "event `TYPE`"),
-		stringFlag("key", "", "aggregate `ID`"),
+		exactFlag("topic", "`TOPIC`, without the relay's prefix"),
+		exactFlag("type", "event `TYPE`"),
+		exactFlag("key", "aggregate `ID`"),
 		stringFlag("since", "", "enqueued at or after `TIME`: 2026-01-31T09:00:00+09:00, a UTC date, or an age such as 90m"),
 		stringFlag("until", "", "enqueued before `TIME`"),
+		stringFlag("published-since", "", "published or discarded at or after `TIME`, whenever enqueued"),
 		stringFlag("older-than", "", "enqueued at least `AGE` ago, such as 12h or 7d"),
 	}
 }
@@ -26,10 +28,13 @@ func filterFlags() []cli.Flag {
 // parseFilter takes ids from the arguments too.
 func parseFilter(command *cli.Command) (filter store.Filter, err error) {
 	// A script's unset variable must not widen a change to more events than were meant.
-	for _, name := range []string{"topic", "type", "key", "since", "until", "older-than"} {
+	for _, name := range []string{"topic", "type", "key", "since", "until", "published-since", "older-than"} {
 		if command.IsSet(name) && command.String(name) == "" {
 			return filter, usagef("--%s is empty; give it a value or leave it out", name)
 		}
+	}
+	if value, set := os.LookupEnv("OUTBOX_ID"); set && value == "" { // The library takes an empty list for an unset one.
+		return filter, usagef("OUTBOX_ID is empty; give it a value or unset it")
 	}
 	filter = store.Filter{Topic: command.String("topic"), Type: command.String("type"), AggregateID: command.String("key")}
 	for _, text := range append(command.StringSlice("id"), command.Args().Slice()...) {
@@ -43,6 +48,9 @@ func parseFilter(command *cli.Command) (filter store.Filter, err error) {
 		return filter, err
 	}
 	if filter.Until, err = parseTime(command, "until"); err != nil {
+		return filter, err
+	}
+	if filter.PublishedSince, err = parseTime(command, "published-since"); err != nil {
 		return filter, err
 	}
 	if command.IsSet("older-than") {
@@ -78,7 +86,8 @@ func parseTime(command *cli.Command, flag string) (time.Time, error) {
 	}
 	// These cover what psql and `date --rfc-3339` print. A time of day needs its zone.
 	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z07", "2006-01-02T15:04:05Z0700", "2006-01-02T15:04Z07:00", time.DateOnly} {
-		if at, err := time.Parse(layout, strings.Replace(strings.ToUpper(text), " ", "T", 1)); err == nil {
+		// The year 1 is a program's unset time, and would select everything.
+		if at, err := time.Parse(layout, strings.Replace(strings.ToUpper(text), " ", "T", 1)); err == nil && at.Year() > 1 {
 			return at, nil
 		}
 	}

@@ -8,7 +8,12 @@ import (
 )
 
 func stringFlag(name, value, usage string) cli.Flag {
-	return &cli.StringFlag{Name: name, Value: value, Usage: usage, Sources: variable(name), Config: cli.StringConfig{TrimSpace: true}}
+	return &cli.StringFlag{Name: name, Value: value, Usage: usage, Sources: variable(name), OnlyOnce: true, Config: cli.StringConfig{TrimSpace: true}}
+}
+
+// exactFlag keeps spaces, which can tell one key from another.
+func exactFlag(name, usage string) cli.Flag {
+	return &cli.StringFlag{Name: name, Usage: usage, Sources: variable(name), OnlyOnce: true}
 }
 
 func boolFlag(name, usage string) cli.Flag {

@@ -46,6 +46,15 @@ func TestDeadLetterCommands(t *testing.T) {
 	require.Equal(t, []string{"discarded", "pending", "dead", "pending"}, testenv.Column[string](db, "SELECT status FROM outbox_log ORDER BY sequence"))
 }
 
+func TestASelectionIsNeverWidened(t *testing.T) {
+	db := troubledDatabase(t)
+	require.Equal(t, "0 dead letters discarded.\n", succeed(t, "dead", "discard", "--key", "k1 "))
+	t.Setenv("OUTBOX_ID", "")
+	code, _, stderr := run(t.Context(), "dead", "discard", "--topic", "a")
+	require.Equal(t, exitUsage, code, stderr)
+	require.Zero(t, db.Count("outbox_history"))
+}
+
 func TestTimesAsPeopleTypeThem(t *testing.T) {
 	troubledDatabase(t)
 	for until, want := range map[string]int{
@@ -64,7 +73,7 @@ func TestReplayAndPruneCommands(t *testing.T) {
 	require.Zero(t, code)
 	require.Contains(t, stdout, "3 events queued")
 	require.Contains(t, progress, "(3/3)")
-	require.Equal(t, store.ReplayResult{Matched: 4, Queued: 1}, decoded[store.ReplayResult](t, "replay", "--discarded", "--all"))
+	require.Equal(t, store.ReplayResult{Matched: 1, Queued: 1}, decoded[store.ReplayResult](t, "replay", "--discarded", "--topic", "b"))
 
 	db.Exec("UPDATE outbox_history SET finished_at = now() - interval '168 hours' + (sequence - 2.5) * interval '2 minutes'")
 	export := filepath.Join(t.TempDir(), "history.jsonl")

@@ -41,13 +41,19 @@ func replay(ctx context.Context, command *cli.Command, events *store.Store) erro
 	if err != nil {
 		return fmt.Errorf("%s queued, then: %w", count(int64(result.Queued), "event"), err)
 	}
+	if result.Matched == 0 && len(filter.IDs) > 0 {
+		if options.Discarded {
+			return errNoSuchEvent(store.Discarded)
+		}
+		return errNoSuchEvent(store.Published)
+	}
 	return report(command, result, func(out io.Writer, result store.ReplayResult) error {
 		if options.DryRun {
 			_, err := fmt.Fprintf(out, "%s would be sent again.\n", count(int64(result.Matched), "event"))
 			return err
 		}
 		if skipped := result.Matched - result.Queued; skipped > 0 {
-			defer fmt.Fprintf(out, "%s had been queued already, or pruned meanwhile.\n", count(int64(skipped), "more event"))
+			defer fmt.Fprintf(out, "%s had been pruned meanwhile.\n", count(int64(skipped), "more event"))
 		}
 		_, err := fmt.Fprintf(out, "%s queued for the relays; follow them with `outbox status --watch`.\n", count(int64(result.Queued), "event"))
 		return err

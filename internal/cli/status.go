@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -54,7 +53,7 @@ func watch(ctx context.Context, command *cli.Command, events *store.Store, statu
 		case failure != nil:
 			fmt.Fprintln(command.Root().ErrWriter, "outbox: "+printable(failure.Error()))
 		case command.Bool("json"):
-			err = json.NewEncoder(&frame).Encode(status)
+			err = writeJSON(&frame, status, "")
 		default:
 			if file != nil && term.IsTerminal(int(file.Fd())) {
 				frame.WriteString("\x1b[H\x1b[2J")
@@ -117,6 +116,9 @@ func troubles(status store.Status) (notes []string) {
 	for _, relay := range status.Relays {
 		if relay.BrokerError != "" {
 			notes = append(notes, fmt.Sprintf("Relay %s cannot publish: %s", relay.Name, relay.BrokerError))
+		}
+		if relay.DatabaseError != "" {
+			notes = append(notes, fmt.Sprintf("Relay %s cannot use the tables: %s", relay.Name, relay.DatabaseError))
 		}
 	}
 	for _, topic := range status.Topics {

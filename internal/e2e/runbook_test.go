@@ -27,6 +27,7 @@ func TestEveryCommandInTheRunbookRuns(t *testing.T) {
 	lines := regexp.MustCompile(`(?m)^outbox .*$`).FindAllString(string(runbook), -1)
 	require.Greater(t, len(lines), 20)
 	for i, line := range lines {
+		line, _, pipedToPsql := strings.Cut(line, " | psql")
 		args := strings.Fields(strings.NewReplacer("$ID", id, "127.0.0.1:9464", testenv.UnusedAddress(t)).Replace(line))[1:]
 		cmd := exec.CommandContext(t.Context(), plainBuild(t), args...)
 		cmd.Dir, cmd.Env = t.TempDir(), append(os.Environ(), "OUTBOX_DATABASE_URL="+db.URL, "OUTBOX_BROKER_URL="+brokerURL)
@@ -41,8 +42,13 @@ func TestEveryCommandInTheRunbookRuns(t *testing.T) {
 			continue
 		}
 		require.NoError(t, err, "%s\n%s", line, output)
-		require.NotRegexp(t, `^(0 dead|No events|0 events (queued|would be sent))`, string(output), line)
-		if args[0] == "dead" && args[1] == "discard" {
+		if pipedToPsql {
+			db.Exec("CREATE ROLE app; CREATE ROLE oncall;" + string(output))
+		}
+		if !strings.Contains(line, "--failing") {
+			require.NotRegexp(t, `^(0 dead|No events|0 events (queued|would be sent))`, string(output), line)
+		}
+		if args[0] == "replay" || args[0] == "dead" && args[1] == "discard" {
 			db.WaitUntilDrained()
 		}
 	}

@@ -12,6 +12,8 @@ import (
 type Report struct {
 	// BrokerError is set while the broker is failing.
 	BrokerError string `json:"broker_error,omitempty"`
+	// DatabaseError is set while the relay keeps its lease but cannot read or record events.
+	DatabaseError string `json:"database_error,omitempty"`
 	// Paused maps topics to the reason why they are.
 	Paused map[string]string `json:"paused,omitempty"`
 	// Lags has the events published per topic in the last Seconds.

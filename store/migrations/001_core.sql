@@ -136,6 +136,8 @@ DECLARE
             THEN 'traceparent and tracestate may have 1024 bytes each'
         WHEN num_nulls(NEW.id, NEW.created_at, NEW.schema_version) > 0
             THEN 'id, created_at and schema_version cannot be null; leave them out to get the defaults'
+        WHEN NEW.created_at NOT BETWEEN '0001-01-01 00:00Z' AND '9999-12-31 00:00Z'
+            THEN 'created_at must be in the years 1 to 9999; was it given in milliseconds?'
         WHEN NEW.schema_version < 1
             THEN 'schema_version must be 1 or more'
         WHEN num_nulls(NEW.payload, NEW.payload_binary) <> 1
@@ -168,7 +170,7 @@ BEGIN
     END IF;
     RETURN NEW;
 END $$;
-CREATE TRIGGER outbox_check BEFORE INSERT OR UPDATE OF aggregate_type, aggregate_id, event_type, topic,
+CREATE TRIGGER outbox_check BEFORE INSERT OR UPDATE OF created_at, aggregate_type, aggregate_id, event_type, topic,
     schema_version, content_type, headers, traceparent, tracestate, payload, payload_binary
     ON public.outbox_events FOR EACH ROW EXECUTE FUNCTION public.outbox_check_event();
 
