@@ -15,10 +15,15 @@ func TestEachLayerLinksOnlyWhatItNeeds(t *testing.T) {
 		require.NoError(t, err)
 		return string(output)
 	}
-	require.Equal(t, []string{"github.com/google/uuid", "github.com/outbox/outbox"}, strings.Fields(linked(".")))
+	require.Equal(t, []string{"github.com/google/uuid", "github.com/outbox/outbox/internal/recording", "github.com/outbox/outbox"}, strings.Fields(linked(".")))
 	for pkg, forbidden := range map[string][]string{
 		"./forwarder":               {sarama, amqp, redis, pgx, gorm},
 		"./store":                   {sarama, amqp, redis, gorm, "watermill"},
+		"./inbox":                   {sarama, amqp, redis, gorm},
+		"./ormadapter":              {sarama, amqp, redis},
+		"./outboxtest":              {sarama, amqp, redis, "testify", "sqlite"},
+		"./transports/routing":      {sarama, amqp, redis, pgx},
+		"./transports/cloudevents":  {sarama, amqp, redis, pgx, "cloudevents/sdk-go"},
 		"./doctor":                  {sarama, amqp, redis, gorm},
 		"./transports/kafka":        {amqp, redis, pgx},
 		"./transports/rabbitmq":     {sarama, redis, pgx},

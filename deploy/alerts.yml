@@ -18,6 +18,13 @@ groups:
         annotations:
           summary: "{{ $labels.outbox_topic }} has {{ $value }} dead letters"
           action: Run `outbox dead list`, then retry or discard them.
+      - alert: OutboxConsumerDeadLetters
+        expr: max by (outbox_consumer, outbox_topic) (outbox_inbox_dead) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.outbox_consumer }} has {{ $value }} dead letters of {{ $labels.outbox_topic }}"
+          action: Run `outbox dead list` on the consumer's database, then retry or discard them.
       - alert: OutboxTopicPaused
         expr: max by (outbox_topic) (outbox_paused) > 0
         for: 2m

@@ -8,6 +8,7 @@ tests:
       - {series: 'outbox_oldest_age_seconds{outbox_topic="order",instance="a"}', values: "200+60x10"}
       - {series: 'outbox_oldest_age_seconds{outbox_topic="order",instance="b"}', values: "200+60x10"}
       - {series: 'outbox_dead{outbox_topic="order"}', values: "2x10"}
+      - {series: 'outbox_inbox_dead{outbox_consumer="inventory",outbox_topic="order"}', values: "1x10"}
       - {series: 'outbox_paused{outbox_topic="order"}', values: "1x10"}
       - {series: outbox_relays, values: "0x10"}
     promql_expr_test:
@@ -16,6 +17,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="OutboxBacklogOld"}', value: 1}
           - {labels: '{alertname="OutboxDeadLetters"}', value: 1}
+          - {labels: '{alertname="OutboxConsumerDeadLetters"}', value: 1}
           - {labels: '{alertname="OutboxTopicPaused"}', value: 1}
           - {labels: '{alertname="OutboxNoRelay"}', value: 1}
   - name: a healthy outbox with a short pause fires nothing

@@ -38,8 +38,7 @@ func checkDelivery(status store.Status, config store.Config, oldAfter time.Durat
 				"topic %q is paused with %d pending: %s", topic.Topic, topic.Pending, topic.PausedBecause))
 		}
 		if selector := selectTopic(config, topic.Topic); topic.Dead > 0 {
-			findings = append(findings, delivery.Fail(
-				"see `outbox dead list "+selector+"`; mend the cause and run `outbox dead retry "+selector+"`, or give up with `outbox dead discard "+selector+"`",
+			findings = append(findings, delivery.Fail(deadLetterCure(selector),
 				"topic %q has %d dead letters and %d held keys: %s", topic.Topic, topic.Dead, topic.HeldKeys, topic.LastError))
 		} else if topic.HeldKeys > 0 {
 			findings = append(findings, delivery.Warn("mend the cause, and they retry by themselves; or find them with `outbox events --failing "+selector+"` and discard them by id",
@@ -54,7 +53,20 @@ func checkDelivery(status store.Status, config store.Config, oldAfter time.Durat
 				"topic %q has %d pending, the oldest for %s, and is sending %.0f a second", topic.Topic, topic.Pending, age.Round(time.Second), topic.PerSecond))
 		}
 	}
+	for _, c := range status.Consumers {
+		if selector := "--consumer " + shellWord(c.Consumer) + " " + selectTopic(config, c.Topic); c.Dead > 0 {
+			findings = append(findings, delivery.Fail(deadLetterCure(selector),
+				"consumer %q has %d dead letters of topic %q, and %d messages waiting: %s", c.Consumer, c.Dead, c.Topic, c.Waiting, c.LastError))
+		} else {
+			findings = append(findings, delivery.Warn("they retry by themselves while the consumer runs; see `outbox events "+selector+"`",
+				"consumer %q has %d messages of topic %q waiting: %s", c.Consumer, c.Waiting, c.Topic, c.LastError))
+		}
+	}
 	return delivery.OrOK(findings, "%d relays; nothing is paused, dead or late", len(status.Relays))
+}
+
+func deadLetterCure(selector string) string {
+	return "see `outbox dead list " + selector + "`; mend the cause and run `outbox dead retry " + selector + "`, or give up with `outbox dead discard " + selector + "`"
 }
 
 // selectTopic names the outbox too, so that a pasted command cannot act on another.

@@ -112,12 +112,9 @@ func checkBroker(ctx context.Context, options Options, topics []string) []Findin
 	default:
 		findings = append(findings, check.OK("it takes messages"))
 	}
-	if diagnoser, ok := options.Broker.(Diagnoser); ok {
-		for i := range topics {
-			topics[i] = options.TopicPrefix + topics[i]
-		}
-		slices.Sort(topics)
-		findings = append(findings, diagnoser.Diagnose(ctx, slices.Compact(topics))...)
+	for i := range topics {
+		topics[i] = options.TopicPrefix + topics[i]
 	}
-	return findings
+	slices.Sort(topics)
+	return append(findings, finding.Of(ctx, options.Broker, slices.Compact(topics))...)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/outbox/outbox/internal/retry"
 	"github.com/outbox/outbox/internal/source"
 )
 
@@ -16,21 +17,21 @@ func (f *Forwarder) listen(ctx context.Context, notified signal) {
 	for failures := 1; ; failures++ {
 		err := f.source.Listen(ctx, func() {
 			failures = 1
-			f.log.listener.recovered()
+			f.log.listener.Recovered()
 			notified.raise()
 		})
 		if ctx.Err() != nil {
 			return
 		}
 		notified.raise()
-		pause := outageDelay(failures)
+		pause := retry.OutageDelay(failures)
 		if errors.Is(err, source.ErrCannotListen) {
 			f.log.pollingOnly(err, f.config.PollInterval)
 			pause = retryUnsupported
 		} else if !isFatal(err) { // Run is about to return that one.
-			f.log.listener.failed(err)
+			f.log.listener.Failed(err)
 		}
-		if !sleep(ctx, pause) {
+		if !retry.Sleep(ctx, pause) {
 			return
 		}
 	}
@@ -38,13 +39,13 @@ func (f *Forwarder) listen(ctx context.Context, notified signal) {
 
 func (f *Forwarder) prune(ctx context.Context) {
 	age := f.config.historyAge()
-	for sleep(ctx, min(age/4, 30*time.Second)) {
+	for retry.Sleep(ctx, min(age/4, 30*time.Second)) {
 		pruned, err := f.source.Prune(ctx, age)
 		f.meters.pruned.Add(ctx, pruned)
 		if err == nil {
-			f.log.pruner.recovered()
+			f.log.pruner.Recovered()
 		} else if ctx.Err() == nil {
-			f.log.pruner.failed(err)
+			f.log.pruner.Failed(err)
 		}
 	}
 }

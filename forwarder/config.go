@@ -17,6 +17,8 @@ import (
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
+
+	"github.com/outbox/outbox/internal/settings"
 )
 
 // Defaults for the fields of [Config].
@@ -139,14 +141,14 @@ func (c Config) resolve() (Config, error) {
 	return c, cmp.Or(
 		printable("Name", c.Name),
 		printable("TopicPrefix", c.TopicPrefix),
-		atLeast("PollInterval", c.PollInterval, time.Millisecond),
-		atLeast("PublishTimeout", c.PublishTimeout, time.Millisecond),
-		atLeast("LeaseDuration", c.LeaseDuration, time.Second),
-		atLeast("MaxBufferBytes", c.MaxBufferBytes, 1024),
-		atLeast("MaxAttempts", c.MaxAttempts, 1),
-		atLeast("RetryBackoff", c.RetryBackoff, time.Millisecond),
-		atLeast("MaxRetryBackoff", c.MaxRetryBackoff, c.RetryBackoff),
-		atLeast("Retention", c.historyAge(), time.Second),
+		settings.AtLeast("PollInterval", c.PollInterval, time.Millisecond),
+		settings.AtLeast("PublishTimeout", c.PublishTimeout, time.Millisecond),
+		settings.AtLeast("LeaseDuration", c.LeaseDuration, time.Second),
+		settings.AtLeast("MaxBufferBytes", c.MaxBufferBytes, 1024),
+		settings.AtLeast("MaxAttempts", c.MaxAttempts, 1),
+		settings.AtLeast("RetryBackoff", c.RetryBackoff, time.Millisecond),
+		settings.AtLeast("MaxRetryBackoff", c.MaxRetryBackoff, c.RetryBackoff),
+		settings.AtLeast("Retention", c.historyAge(), time.Second),
 		checkTopics(c.Topics),
 	)
 }
@@ -172,13 +174,6 @@ func checkTopics(topics map[string]TopicConfig) error {
 	}
 	if weighted > MaxWeightedTopics {
 		return fmt.Errorf("outbox: %d topics have a weight; the limit is %d", weighted, MaxWeightedTopics)
-	}
-	return nil
-}
-
-func atLeast[T int | time.Duration](field string, value, least T) error {
-	if value < least {
-		return fmt.Errorf("outbox: %s is %v; use %v or more", field, value, least)
 	}
 	return nil
 }

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/retry"
 	"github.com/outbox/outbox/internal/source"
 	"github.com/outbox/outbox/transports"
 )
@@ -90,7 +91,7 @@ func (f *Forwarder) Run(ctx context.Context) error {
 	defer endGrace()
 	background.Go(func() {
 		<-ctx.Done()
-		sleep(grace, f.config.PublishTimeout+stopGrace)
+		retry.Sleep(grace, f.config.PublishTimeout+stopGrace)
 		endGrace()
 	})
 	notified := newSignal()
@@ -103,7 +104,7 @@ func (f *Forwarder) Run(ctx context.Context) error {
 	deadLetters, lastCallback := f.startCallbacks(grace)
 	defer lastCallback()
 
-	for failures := 0; sleep(ctx, outageDelay(failures)); failures++ {
+	for failures := 0; retry.Sleep(ctx, retry.OutageDelay(failures)); failures++ {
 		session, err := withTimeout(grace, func(ctx context.Context) (source.Session, error) {
 			return f.source.Join(ctx, f.config.Name, f.config.LeaseDuration)
 		})
@@ -111,7 +112,7 @@ func (f *Forwarder) Run(ctx context.Context) error {
 			return err
 		}
 		if err != nil {
-			f.log.database.failed(err)
+			f.log.database.Failed(err)
 			continue
 		}
 		began := time.Now()
@@ -120,7 +121,7 @@ func (f *Forwarder) Run(ctx context.Context) error {
 		}
 		f.leaseUntil.Store(nil)
 		f.leave(ctx, grace, session)
-		if time.Since(began) > maxOutageDelay {
+		if time.Since(began) > retry.MaxOutageDelay {
 			failures = 0
 		}
 	}
@@ -139,8 +140,8 @@ func (f *Forwarder) leave(ctx, grace context.Context, session source.Session) {
 		if err == nil || isFatal(err) {
 			return
 		}
-		f.log.database.failed(err)
-		if !sleep(ctx, outageDelay(failures)) {
+		f.log.database.Failed(err)
+		if !retry.Sleep(ctx, retry.OutageDelay(failures)) {
 			return
 		}
 	}

@@ -3,18 +3,18 @@ package forwarder
 import (
 	"log/slog"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
 
+	"github.com/outbox/outbox/internal/retry"
 	"github.com/outbox/outbox/internal/source"
 )
 
 // journal is the forwarder's log. However fast things fail, each kind of line is rare.
 type journal struct {
 	logger                             *slog.Logger
-	database, broker, listener, pruner *trouble
+	database, broker, listener, pruner *retry.Trouble
 
 	restarts, pauses, resumes, retries, deadLetters rate.Sometimes
 	polling                                         sync.Once
@@ -23,10 +23,10 @@ type journal struct {
 func newJournal(logger *slog.Logger) *journal {
 	j := &journal{
 		logger:   logger,
-		database: newTrouble(logger, "outbox: a database call failed; retrying", "outbox: the database is back"),
-		broker:   newTrouble(logger, "outbox: publishing failed; retrying", "outbox: the broker is back"),
-		pruner:   newTrouble(logger, "outbox: pruning failed; delivery goes on", "outbox: pruning again"),
-		listener: newTrouble(logger, "outbox: not listening for notifications; polling meanwhile", "outbox: listening again"),
+		database: retry.NewTrouble(logger, "outbox: a database call failed; retrying", "outbox: the database is back"),
+		broker:   retry.NewTrouble(logger, "outbox: publishing failed; retrying", "outbox: the broker is back"),
+		pruner:   retry.NewTrouble(logger, "outbox: pruning failed; delivery goes on", "outbox: pruning again"),
+		listener: retry.NewTrouble(logger, "outbox: not listening for notifications; polling meanwhile", "outbox: listening again"),
 	}
 	for _, kind := range []*rate.Sometimes{&j.restarts, &j.pauses, &j.resumes, &j.retries, &j.deadLetters} {
 		kind.First, kind.Interval = 10, 10*time.Second
@@ -69,29 +69,4 @@ func (j *journal) retrying(key source.Key, failure *source.Failure) {
 
 func (j *journal) unrecorded(events int) {
 	j.logger.Warn("outbox: stopped before recording published events; they will be sent again", "events", events)
-}
-
-// trouble logs that something is failing, at most twice a minute, and that it has recovered.
-type trouble struct {
-	logger           *slog.Logger
-	failure, success string
-	often            rate.Sometimes
-	reported         atomic.Bool
-}
-
-func newTrouble(logger *slog.Logger, failure, success string) *trouble {
-	return &trouble{logger: logger, failure: failure, success: success, often: rate.Sometimes{Interval: 30 * time.Second}}
-}
-
-func (t *trouble) failed(cause error) {
-	t.often.Do(func() {
-		t.reported.Store(true)
-		t.logger.Warn(t.failure, "cause", cause)
-	})
-}
-
-func (t *trouble) recovered() {
-	if t.reported.Swap(false) {
-		t.logger.Info(t.success)
-	}
 }

@@ -4,6 +4,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/outbox/outbox/internal/retry"
 	"github.com/outbox/outbox/internal/source"
 )
 
@@ -71,7 +72,7 @@ func (s *schedule) pause(topics map[string]string, now time.Time) {
 		if l.refusals++; l.refusals == 1 {
 			s.log.paused(topic, reason)
 		}
-		l.paused, l.rewound, l.reason, l.probeAt = true, true, reason, now.Add(outageDelay(l.refusals))
+		l.paused, l.rewound, l.reason, l.probeAt = true, true, reason, now.Add(retry.OutageDelay(l.refusals))
 	}
 	for _, k := range s.keys {
 		if _, refused := topics[k.id.Topic]; refused {

@@ -15,6 +15,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/retry"
 	"github.com/outbox/outbox/transports"
 )
 
@@ -81,7 +82,7 @@ func (m *meters) beginSend(ctx context.Context, messages []transports.Message) (
 			if span := spans[i]; span != nil {
 				if outcome != nil {
 					span.SetAttributes(semconv.ErrorTypeKey.String(errorTypes[kind]))
-					span.SetStatus(codes.Error, reasonOf(outcome))
+					span.SetStatus(codes.Error, retry.Reason(outcome))
 				}
 				span.End()
 			}

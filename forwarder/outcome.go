@@ -2,9 +2,9 @@ package forwarder
 
 import (
 	"errors"
-	"strings"
 	"time"
 
+	"github.com/outbox/outbox/internal/retry"
 	"github.com/outbox/outbox/internal/source"
 	"github.com/outbox/outbox/transports"
 )
@@ -91,14 +91,14 @@ func (s *schedule) report(b *batch, outcomes []error, broker health, now time.Ti
 		switch kind {
 		case acknowledged, notSent:
 		case topicRefused:
-			refused[k.id.Topic] = reasonOf(failed.cause)
+			refused[k.id.Topic] = retry.Reason(failed.cause)
 		case rejected:
-			s.hold(k, source.Failure{Reason: reasonOf(failed.cause), SpendsAttempt: true, Dead: true})
+			s.hold(k, source.Failure{Reason: retry.Reason(failed.cause), SpendsAttempt: true, Dead: true})
 		case partitionUnavailable:
-			s.hold(k, source.Failure{Reason: reasonOf(failed.cause), RetryIn: backoffDelay(1, partitionRetry, maxOutageDelay)})
+			s.hold(k, source.Failure{Reason: retry.Reason(failed.cause), RetryIn: retry.Delay(1, partitionRetry, retry.MaxOutageDelay)})
 		case unavailable:
 			if broker == brokerUp && s.topicSeemsDown(k, b) {
-				refused[k.id.Topic] = "it fails while the broker works: " + reasonOf(failed.cause)
+				refused[k.id.Topic] = "it fails while the broker works: " + retry.Reason(failed.cause)
 			}
 			s.afterUnknown(failed, b, broker, now)
 		case unclassified:
@@ -147,7 +147,7 @@ func (s *schedule) takeAcknowledgements(b *batch, outcomes []error, now time.Tim
 func (s *schedule) adjustPace(setbacks []setback, anyStored bool, broker health, now time.Time) {
 	if anyStored {
 		s.outages, s.brokerError = 0, ""
-		s.log.broker.recovered()
+		s.log.broker.Recovered()
 		return
 	}
 	var suspicious []error
@@ -159,17 +159,17 @@ func (s *schedule) adjustPace(setbacks []setback, anyStored bool, broker health,
 		}
 	}
 	if len(suspicious) > 0 {
-		s.log.broker.failed(suspicious[0])
+		s.log.broker.Failed(suspicious[0])
 	}
 	// Without word from the broker, one key failing alone is no sign of an outage.
 	seemsDown := broker == brokerDown && len(suspicious) > 0 || broker == healthUnknown && (counts[unavailable] > 0 || counts[unclassified] > 1)
 	switch {
 	case now.Before(s.sendAt): // The other sender has just met the same outage.
 	case seemsDown:
-		s.outages, s.brokerError = s.outages+1, reasonOf(suspicious[0])
-		s.sendAt = now.Add(outageDelay(s.outages))
+		s.outages, s.brokerError = s.outages+1, retry.Reason(suspicious[0])
+		s.sendAt = now.Add(retry.OutageDelay(s.outages))
 	case counts[unavailable]+counts[partitionUnavailable]+counts[notSent] == len(setbacks):
-		s.sendAt = now.Add(outageDelay(1)) // Enough to keep from spinning through the backlog.
+		s.sendAt = now.Add(retry.OutageDelay(1)) // Enough to keep from spinning through the backlog.
 	}
 }
 
@@ -200,7 +200,7 @@ func (s *schedule) afterUnknown(failed setback, b *batch, broker health, now tim
 		k.company = 1
 		s.rest(k, now)
 	default:
-		s.hold(k, source.Failure{Reason: reasonOf(failed.cause), RetryIn: maxOutageDelay})
+		s.hold(k, source.Failure{Reason: retry.Reason(failed.cause), RetryIn: retry.MaxOutageDelay})
 	}
 }
 
@@ -212,12 +212,12 @@ func (s *schedule) afterUnclassified(failed setback, b *batch, broker health, no
 	case k.strikes > 0 && (broker == brokerUp || b.acksBefore > k.acksAtStrike):
 		attempts := k.queue[0].Attempts + 1
 		s.hold(k, source.Failure{
-			Reason: reasonOf(failed.cause), SpendsAttempt: true, Dead: attempts >= s.config.MaxAttempts,
-			RetryIn: backoffDelay(attempts, s.config.RetryBackoff, s.config.MaxRetryBackoff),
+			Reason: retry.Reason(failed.cause), SpendsAttempt: true, Dead: attempts >= s.config.MaxAttempts,
+			RetryIn: retry.Delay(attempts, s.config.RetryBackoff, s.config.MaxRetryBackoff),
 		})
 	case k.strikes+1 >= maxStrikes && !s.hasRoom():
 		// No proof can come while failing events fill the buffer.
-		s.hold(k, source.Failure{Reason: reasonOf(failed.cause), RetryIn: maxOutageDelay})
+		s.hold(k, source.Failure{Reason: retry.Reason(failed.cause), RetryIn: retry.MaxOutageDelay})
 	default:
 		s.rest(k, now)
 	}
@@ -225,13 +225,6 @@ func (s *schedule) afterUnclassified(failed setback, b *batch, broker health, no
 
 func (s *schedule) rest(k *key, now time.Time) {
 	k.strikes++
-	k.acksAtStrike, k.restUntil = s.acks, now.Add(outageDelay(k.strikes))
+	k.acksAtStrike, k.restUntil = s.acks, now.Add(retry.OutageDelay(k.strikes))
 	s.resting = append(s.resting, k)
-}
-
-// reasonOf makes an error fit to store, whatever bytes a broker put in it.
-func reasonOf(cause error) string {
-	const maxBytes, replacement = 1024, "\uFFFD"
-	text := cause.Error()
-	return strings.ReplaceAll(strings.ToValidUTF8(text[:min(len(text), maxBytes)], replacement), "\x00", replacement)
 }

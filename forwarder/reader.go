@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/outbox/outbox/internal/retry"
 	"github.com/outbox/outbox/internal/source"
 )
 
@@ -36,9 +37,9 @@ func (r *reader) run(ctx, grace context.Context) error {
 		case errors.Is(err, source.ErrLeaseLost), errors.Is(err, errWriteUnknown), isFatal(err):
 			return err
 		case err != nil:
-			r.log.database.failed(err)
+			r.log.database.Failed(err)
 			failures++
-			sleep(ctx, outageDelay(failures))
+			retry.Sleep(ctx, retry.OutageDelay(failures))
 		case !idleUntil.IsZero():
 			select {
 			case <-r.notified:
@@ -49,7 +50,7 @@ func (r *reader) run(ctx, grace context.Context) error {
 			}
 		default:
 			failures = 0
-			r.log.database.recovered()
+			r.log.database.Recovered()
 		}
 	}
 	return nil
@@ -106,7 +107,7 @@ func (r *reader) renew(ctx context.Context) error {
 	if report, due := r.schedule.takeReport(time.Now()); due {
 		// It is only for people to read, so its failure must not hold delivery up.
 		if err := call(ctx, func(ctx context.Context) error { return r.session.Report(ctx, report) }); err != nil {
-			r.log.database.failed(err)
+			r.log.database.Failed(err)
 		}
 	}
 	return nil

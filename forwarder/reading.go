@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/outbox/outbox/internal/retry"
 	"github.com/outbox/outbox/internal/source"
 )
 
@@ -197,7 +198,7 @@ func (s *schedule) admit(r *read, page source.Page, now time.Time) {
 		switch {
 		case r.kind != probeLane:
 		case len(page.Records) > 0:
-			l.probeAt = now.Add(outageDelay(l.refusals))
+			l.probeAt = now.Add(retry.OutageDelay(l.refusals))
 		case !page.More:
 			l.paused = false // There is nothing to probe with, so the next event will tell.
 		}

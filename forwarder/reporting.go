@@ -5,6 +5,7 @@ import (
 	"maps"
 	"time"
 
+	"github.com/outbox/outbox/internal/retry"
 	"github.com/outbox/outbox/internal/source"
 )
 
@@ -73,7 +74,7 @@ func (s *schedule) takeReport(now time.Time) (source.Report, bool) {
 		report.BrokerError = s.brokerError
 	}
 	if err := cmp.Or(s.readError, s.recordError); err != nil {
-		report.DatabaseError = reasonOf(err)
+		report.DatabaseError = retry.Reason(err)
 	}
 	for topic, l := range s.lanes {
 		if l.paused && len(report.Paused) < maxReportedTopics {

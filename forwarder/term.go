@@ -8,6 +8,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/outbox/outbox/internal/wire"
+
+	"github.com/outbox/outbox/internal/retry"
 	"github.com/outbox/outbox/internal/source"
 	"github.com/outbox/outbox/transports"
 )
@@ -51,7 +54,7 @@ func (t *term) run(ctx, grace context.Context) error {
 	recorderDone.Wait()
 	if err == nil {
 		if err := r.writeHolds(grace); err != nil {
-			t.log.database.failed(err)
+			t.log.database.Failed(err)
 		}
 	}
 	return err
@@ -85,7 +88,7 @@ func (t *term) publish(ctx context.Context, b *batch) []error {
 	for i, event := range b.events {
 		if event.key == malformed {
 			outcomes[i] = transports.ErrNotSent
-		} else if message, err := newMessage(&event.Record, t.config.TopicPrefix); err != nil {
+		} else if message, err := wire.Message(&event.Record, t.config.TopicPrefix); err != nil {
 			outcomes[i], malformed = err, event.key
 		} else {
 			messages = append(messages, message)
@@ -118,7 +121,7 @@ func (t *term) brokerHealth(ctx context.Context, outcomes []error) health {
 		if kind := classify(outcome); !kind.mayBeOutage() {
 			continue
 		}
-		ctx, cancel := context.WithTimeout(ctx, min(t.config.PublishTimeout, maxOutageDelay))
+		ctx, cancel := context.WithTimeout(ctx, min(t.config.PublishTimeout, retry.MaxOutageDelay))
 		err := t.transport.Ping(ctx)
 		cancel()
 		switch {
@@ -153,8 +156,8 @@ func (t *term) record(grace context.Context, sent <-chan struct{}) {
 		})
 		t.schedule.note(&t.schedule.recordError, err)
 		if err != nil {
-			t.log.database.failed(err)
-			if failures++; isFatal(err) && isClosed(sent) || !sleep(grace, outageDelay(failures)) {
+			t.log.database.Failed(err)
+			if failures++; isFatal(err) && isClosed(sent) || !retry.Sleep(grace, retry.OutageDelay(failures)) {
 				t.log.unrecorded(len(events))
 				return
 			}

@@ -1,19 +1,36 @@
-// Package ormadapter enqueues outbox events on GORM transactions.
+// Package ormadapter puts an outbox and an inbox on a service's GORM connection.
+//
+// An [Outbox] enqueues events on a transaction. Passed to db.Use, it also enqueues the
+// events of models that embed [outbox.Recorder] or are an [outbox.Emitter], in the
+// transaction that writes their rows.
 package ormadapter
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
 	"gorm.io/gorm"
 
 	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/inbox"
+	"github.com/outbox/outbox/internal/ledger"
 	"github.com/outbox/outbox/store"
 )
 
-// Outbox is a store on a service's GORM connection. It is safe for concurrent use.
+// Outbox is a store on a service's GORM connection, and a GORM plugin. It is safe for concurrent use.
 type Outbox struct {
-	store *store.Store
+	db     *gorm.DB
+	store  *store.Store
+	ledger ledger.Ledger
+	// enqueue takes no receipt, and so needs no grant but INSERT.
+	enqueue func(context.Context, store.SQLTx, ...outbox.Event) error
+}
+
+// standIn is what package outboxtest puts in PostgreSQL's place.
+type standIn interface {
+	ledger.Ledger
+	EnqueueSQL(ctx context.Context, tx store.SQLTx, events ...outbox.Event) error
 }
 
 // New returns an outbox that shares db's connection pool. It does not touch the database.
@@ -21,8 +38,9 @@ func New(db *gorm.DB, config store.Config) (*Outbox, error) {
 	if db == nil {
 		return nil, errors.New("outbox: the GORM handle is nil")
 	}
-	if dialect := db.Name(); dialect != "postgres" {
-		return nil, fmt.Errorf("outbox: the GORM dialect is %q; only \"postgres\" is supported", dialect)
+	fake, isTest := db.Plugins[ledger.StandIn].(standIn)
+	if dialect := db.Name(); dialect != "postgres" && !isTest {
+		return nil, fmt.Errorf("outbox: the GORM dialect is %q; only \"postgres\" is supported, and outboxtest.OnGORM for tests", dialect)
 	}
 	pool, err := db.DB()
 	if err != nil {
@@ -32,11 +50,28 @@ func New(db *gorm.DB, config store.Config) (*Outbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Outbox{store: events}, nil
+	if isTest {
+		return &Outbox{db: db, store: events, ledger: fake, enqueue: fake.EnqueueSQL}, nil
+	}
+	return &Outbox{db: db, store: events, ledger: events.Ledger(), enqueue: events.EnqueueSQL}, nil
 }
 
 // Store returns the store, to migrate it or hand it to a forwarder.
 func (o *Outbox) Store() *store.Store { return o.store }
+
+// Inbox returns an inbox whose handlers get a GORM transaction. Models that they write
+// and events that they enqueue commit with the record of the message.
+func (o *Outbox) Inbox(config inbox.Config) (*inbox.Inbox[*gorm.DB], error) {
+	return inbox.NewWith(o.store, func(ctx context.Context, body func(*gorm.DB, store.SQLTx) error) error {
+		return o.db.WithContext(ctx).Transaction(func(tx *gorm.DB) error {
+			transaction, err := transactionOf(tx)
+			if err != nil {
+				return err
+			}
+			return body(tx, transaction)
+		})
+	}, config)
+}
 
 // Enqueue adds events to the transaction that tx is in, with tx's context. It is
 // otherwise like [store.Store.Enqueue]. The handle comes from db.Transaction, from
@@ -51,17 +86,27 @@ func (o *Outbox) Enqueue(tx *gorm.DB, events ...outbox.Event) error {
 	if tx.DryRun {
 		return nil
 	}
-	// Only Statement.ConnPool is the transaction. Writes through tx.ConnPool survive a rollback.
-	transaction, ok := tx.Statement.ConnPool.(store.SQLTx)
-	if !ok {
-		return fmt.Errorf("%w: use the handle that db.Transaction passes; with SkipDefaultTransaction, hooks need one too", outbox.ErrNotTransaction)
+	transaction, err := transactionOf(tx)
+	if err == nil {
+		err = o.enqueue(tx.Statement.Context, transaction, events...)
 	}
-	// PrepareStmt's wrapper would prepare on the server, and can hide a failed Begin.
-	if prepared, ok := transaction.(*gorm.PreparedStmtTX); ok && prepared != nil {
-		transaction = prepared.Tx
-	}
-	if err := o.store.EnqueueSQL(tx.Statement.Context, transaction, events...); err != nil {
+	if err != nil {
 		return errors.Join(err, tx.Error)
 	}
 	return nil
+}
+
+var errNoTransaction = fmt.Errorf("%w: use the handle that db.Transaction passes; with SkipDefaultTransaction, hooks need one too", outbox.ErrNotTransaction)
+
+func transactionOf(tx *gorm.DB) (ledger.Tx, error) {
+	// Only Statement.ConnPool is the transaction. Writes through tx.ConnPool survive a rollback.
+	transaction, ok := tx.Statement.ConnPool.(ledger.Tx)
+	// PrepareStmt's wrapper would prepare on the server, and can hide a failed Begin.
+	for prepared, wrapped := transaction.(*gorm.PreparedStmtTX); wrapped && prepared != nil; prepared, wrapped = transaction.(*gorm.PreparedStmtTX) {
+		transaction = prepared.Tx
+	}
+	if !ok || transaction == nil {
+		return nil, errNoTransaction
+	}
+	return transaction, nil
 }

@@ -13,12 +13,17 @@ const deadStep = 1000
 //
 // For all three, an event that is failing and not yet dead counts if it is named in
 // [Filter.IDs]. Some failures use up no attempts, and so never end by themselves.
+// With [Filter.Consumer], so does any parked message, even a discarded one.
 func (s *Store) CountDead(ctx context.Context, filter Filter) (int64, error) {
 	filter, err := s.resolve(ctx, filter)
 	if err != nil {
 		return 0, err
 	}
 	var count int64
+	if filter.Consumer != "" {
+		err = s.transact(ctx, chosenParked(filter).in("SELECT count(*) FROM public.outbox_parked WHERE {where}").into(&count))
+		return count, err
+	}
 	state := "dead_at IS NOT NULL"
 	if len(filter.IDs) > 0 {
 		state = "(" + state + " OR " + failing + ")"
@@ -30,13 +35,19 @@ func (s *Store) CountDead(ctx context.Context, filter Filter) (int64, error) {
 // RetryDead makes the matching dead letters pending again, with no attempts used, and
 // returns their number. Each goes out before the events that are held behind it.
 func (s *Store) RetryDead(ctx context.Context, filter Filter) (int64, error) {
+	if filter.Consumer != "" {
+		return s.changeParked(ctx, filter, "due_at = clock_timestamp(), dead_at = NULL, discarded_at = NULL, holds_key = true, attempts = 0")
+	}
 	return s.changeDead(ctx, filter, `
 		retried AS (UPDATE public.outbox_events SET dead_at = NULL, attempts = 0 WHERE sequence = ANY (ARRAY(SELECT sequence FROM chosen)))`)
 }
 
 // DiscardDead gives up on the matching dead letters, and returns their number. They
-// move to history, and the events behind them go out.
+// move to history, or a consumer's stay parked until pruned, and the events behind them go on.
 func (s *Store) DiscardDead(ctx context.Context, filter Filter) (int64, error) {
+	if filter.Consumer != "" {
+		return s.changeParked(ctx, filter, "due_at = NULL, dead_at = NULL, discarded_at = clock_timestamp(), holds_key = false")
+	}
 	return s.changeDead(ctx, filter, `
 		gone AS (
 			DELETE FROM public.outbox_events WHERE sequence = ANY (ARRAY(SELECT sequence FROM chosen))

@@ -13,7 +13,7 @@ import (
 
 const (
 	migrateCure  = "run `outbox migrate` or call Migrate, and check the schema and table prefix"
-	conflictCure = "choose another table prefix or schema, or rename that table"
+	conflictCure = "choose another table prefix or schema, rename that table, or replace it with `outbox import --take-over`"
 )
 
 // serverError is what pgx and lib/pq both return for an error from PostgreSQL.

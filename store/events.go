@@ -30,6 +30,8 @@ const (
 
 // StoredEvent is an event as the tables hold it. Its JSON form is a line of an export.
 type StoredEvent struct {
+	// Consumer is set on a message that an inbox has parked.
+	Consumer      string      `json:"consumer,omitempty"`
 	ID            uuid.UUID   `json:"id"`
 	Sequence      int64       `json:"sequence"`
 	Status        EventStatus `json:"status"`
@@ -120,6 +122,9 @@ func (s *Store) Events(ctx context.Context, query Query) ([]StoredEvent, error) 
 	if query.Failing {
 		searched = []part{{Pending, eventsTable, failing}}
 	}
+	if query.Consumer != "" {
+		searched = []part{parkedPart(query)}
+	}
 	filter, err := s.resolve(ctx, query.Filter)
 	if err != nil {
 		return nil, err
@@ -136,10 +141,14 @@ func (s *Store) Events(ctx context.Context, query Query) ([]StoredEvent, error) 
 		if p.table == historyTable {
 			order = "e.finished_at" + direction + ", " + order
 		}
+		columns, scan := storedColumns(p.table, query.WithContent), func(row pgx.Row) (StoredEvent, error) { return scanStored(row) }
+		if p.table == parkedTable {
+			columns, scan = parkedColumns(query.WithContent)
+		}
 		statements = append(statements, filter.on(p.table, p.where).
-			in(fmt.Sprintf("SELECT %s FROM %s e WHERE {where} ORDER BY %s LIMIT %d", storedColumns(p.table, query.WithContent), p.table.name, order, limit)).
+			in(fmt.Sprintf("SELECT %s FROM %s e WHERE {where} ORDER BY %s LIMIT %d", columns, p.table.name, order, limit)).
 			each(func(row pgx.Row) error {
-				event, err := scanStored(row)
+				event, err := scan(row)
 				events = append(events, event)
 				return err
 			}))

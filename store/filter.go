@@ -14,6 +14,9 @@ import (
 
 // Filter selects the events that match every field that is set. The zero value selects all.
 type Filter struct {
+	// Consumer turns from the outbox's events to the messages that this consumer's inbox
+	// has parked, or with [AnyConsumer] that any has. Their times are those of parking.
+	Consumer    string
 	IDs         []uuid.UUID
 	Topic       string
 	Type        string
@@ -27,18 +30,22 @@ type Filter struct {
 	PublishedSince time.Time
 }
 
+// AnyConsumer is a [Filter.Consumer] that matches every consumer.
+const AnyConsumer = "*"
+
 // IsZero reports whether the filter selects everything.
 func (f Filter) IsZero() bool {
-	return len(f.IDs) == 0 && f.Topic == "" && f.Type == "" && f.AggregateID == "" &&
+	return f.Consumer == "" && len(f.IDs) == 0 && f.Topic == "" && f.Type == "" && f.AggregateID == "" &&
 		f.Since.IsZero() && f.Until.IsZero() && f.OlderThan == 0 && f.PublishedSince.IsZero()
 }
 
-// table is one of the two that hold events.
+// table is one of those that hold events.
 type table struct{ name, topicColumn string }
 
 var (
 	eventsTable  = table{"public.outbox_events", "destination"}
 	historyTable = table{"public.outbox_history", "topic"}
+	parkedTable  = table{"public.outbox_parked", "topic"}
 )
 
 // condition is a WHERE clause with its arguments.
@@ -85,6 +92,9 @@ func (s *Store) ago(ctx context.Context, age time.Duration) (time.Time, error) {
 // on returns a resolved filter's condition for a table, on top of a first term.
 func (f Filter) on(t table, first string) condition {
 	c := condition{terms: []string{first}}
+	if f.Consumer != "" && f.Consumer != AnyConsumer {
+		c = c.and("consumer = ?::text", f.Consumer)
+	}
 	if len(f.IDs) > 0 {
 		c = c.and("id = ANY (?::uuid[])", asUUIDs(f.IDs))
 	}

@@ -22,23 +22,27 @@ const (
 	Relay Duty = "relay"
 	// Operator looks things up, retries, discards, replays and prunes.
 	Operator Duty = "operator"
+	// Consumer runs an inbox. To enqueue follow-up events it must be a Writer too.
+	Consumer Duty = "consumer"
 )
 
 type grant struct{ privileges, on string }
 
-// Pruning needs UPDATE on history only to lock rows.
+// Pruning needs UPDATE only to lock rows. A writer reads xmin, which shows nothing
+// of an event, for the GORM plugin to learn whether its transaction committed.
 var grants = map[Duty][]grant{
-	Writer: {{"SELECT", "schema_versions"}, {"INSERT", "events"}},
+	Writer: {{"SELECT", "schema_versions"}, {"INSERT, SELECT (xmin)", "events"}},
 	Relay: {
 		{"SELECT", "schema_versions"}, {"SELECT, UPDATE, DELETE", "events"}, {"SELECT", "sequence"},
 		{"SELECT, INSERT, UPDATE, DELETE", "history"}, {"SELECT, INSERT, UPDATE, DELETE", "holds"},
-		{"SELECT, INSERT, UPDATE, DELETE", "relays"}, {"SELECT, INSERT, DELETE", "leases"},
+		{"SELECT, INSERT, UPDATE, DELETE", "relays"}, {"SELECT, INSERT, DELETE", "leases"}, {"SELECT", "parked"},
 	},
 	Operator: {
 		{"SELECT", "schema_versions"}, {"SELECT, INSERT, UPDATE, DELETE", "events"},
 		{"SELECT, INSERT, UPDATE, DELETE", "history"}, {"SELECT, INSERT, UPDATE", "holds"},
-		{"SELECT", "relays"}, {"SELECT", "leases"}, {"SELECT", "log"},
+		{"SELECT", "relays"}, {"SELECT", "leases"}, {"SELECT", "log"}, {"SELECT", "inbox"}, {"SELECT, UPDATE", "parked"},
 	},
+	Consumer: {{"SELECT", "schema_versions"}, {"SELECT, INSERT, UPDATE, DELETE", "inbox"}, {"SELECT, INSERT, UPDATE, DELETE", "parked"}},
 }
 
 // GrantSQL returns the statements that let a role do a duty, and no more.
@@ -48,7 +52,7 @@ func GrantSQL(config Config, duty Duty, role string) (string, error) {
 		return "", err
 	}
 	if grants[duty] == nil || role == "" {
-		return "", fmt.Errorf("outbox: grants need a role's name, and a duty of writer, relay or operator; got %q and %q", role, duty)
+		return "", fmt.Errorf("outbox: grants need a role's name, and a duty of writer, relay, operator or consumer; got %q and %q", role, duty)
 	}
 	var script strings.Builder
 	grantee := pgx.Identifier{role}.Sanitize()
@@ -65,7 +69,7 @@ func (s *Store) checkGrants(ctx context.Context) ([]finding.Finding, error) {
 	const check = finding.Check("grants")
 	var role string
 	var able, lacking []string
-	for _, duty := range []Duty{Writer, Relay, Operator} {
+	for _, duty := range []Duty{Writer, Relay, Operator, Consumer} {
 		var tables, privileges, missing []string
 		for _, g := range grants[duty] {
 			for privilege := range strings.SplitSeq(g.privileges, ", ") {
@@ -73,7 +77,8 @@ func (s *Store) checkGrants(ctx context.Context) ([]finding.Finding, error) {
 			}
 		}
 		err := s.transact(ctx, sqlOf(`
-			SELECT current_user::text, array_agg(privilege || ' on ' || name) FILTER (WHERE NOT has_table_privilege(name, privilege))
+			SELECT current_user::text, array_agg(privilege || ' on ' || name) FILTER (WHERE NOT CASE
+			    WHEN privilege = 'SELECT (xmin)' THEN has_column_privilege(name, 'xmin', 'SELECT') ELSE has_table_privilege(name, privilege) END)
 			FROM unnest($1::text[], $2::text[]) AS needed(name, privilege)`, tables, privileges).into(&role, &missing))
 		if err != nil {
 			return nil, err

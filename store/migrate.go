@@ -65,8 +65,7 @@ func (s *Store) Migrate(ctx context.Context) error {
 	}
 	return s.withConn(ctx, func(conn *pgx.Conn) error {
 		return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(pgx.Tx) error {
-			// One lock for all outboxes, since two of them may need the same new schema.
-			if err := s.send(ctx, conn, sqlOf("SELECT pg_advisory_xact_lock(1868724346, 0)")); err != nil {
+			if err := s.send(ctx, conn, migrationLock); err != nil {
 				return err
 			}
 			found, err := s.inspect(ctx, conn)
@@ -85,21 +84,30 @@ func (s *Store) Migrate(ctx context.Context) error {
 	})
 }
 
+// migrationLock is one for all outboxes, since two of them may need the same new schema.
+var migrationLock = sqlOf("SELECT pg_advisory_xact_lock(1868724346, 0)")
+
 // CheckSchema returns nil if the tables are at [SchemaVersion]. Otherwise its error
 // matches [outbox.ErrSchemaMissing], [outbox.ErrSchemaTooNew] or
 // [outbox.ErrSchemaConflict], unless the database could not be asked.
 func (s *Store) CheckSchema(ctx context.Context) error {
 	return s.withConn(ctx, func(conn *pgx.Conn) error {
 		found, err := s.inspect(ctx, conn)
-		switch {
-		case err != nil || found.version == SchemaVersion:
+		if err != nil {
 			return err
-		case found.version == 0:
-			return fmt.Errorf("%w: there is no table %s; %s", outbox.ErrSchemaMissing, s.eventsTable(), migrateCure)
-		default:
-			return fmt.Errorf("%w: it is at version %d and this release needs %d; %s", outbox.ErrSchemaMissing, found.version, SchemaVersion, migrateCure)
 		}
+		return s.checkVersion(found)
 	})
+}
+
+func (s *Store) checkVersion(found installation) error {
+	switch found.version {
+	case SchemaVersion:
+		return nil
+	case 0:
+		return fmt.Errorf("%w: there is no table %s; %s", outbox.ErrSchemaMissing, s.eventsTable(), migrateCure)
+	}
+	return fmt.Errorf("%w: it is at version %d and this release needs %d; %s", outbox.ErrSchemaMissing, found.version, SchemaVersion, migrateCure)
 }
 
 // relation is one of our tables or views, with a column that tells it from a stranger's.
@@ -112,6 +120,8 @@ var relations = []relation{
 	{"public.outbox_holds", "due_at"},
 	{"public.outbox_relays", "token"},
 	{"public.outbox_leases", "relay"},
+	{"public.outbox_inbox", "received_at"},
+	{"public.outbox_parked", "holds_key"},
 	{"public.outbox_log", "payload_binary"},
 }
 

@@ -67,20 +67,29 @@ func (s *Store) Prune(ctx context.Context, options PruneOptions) (result PruneRe
 var expiredRows = fmt.Sprintf(`FROM public.outbox_history WHERE finished_at >= $1::timestamptz AND finished_at < $2::timestamptz
 	ORDER BY finished_at LIMIT %d FOR UPDATE SKIP LOCKED`, pruneStep)
 
-func (s *Store) pruneBefore(ctx context.Context, cutoff time.Time, export io.Writer) (total int64, err error) {
-	for from := (time.Time{}); ; {
+func (s *Store) pruneBefore(ctx context.Context, cutoff time.Time, export io.Writer) (int64, error) {
+	return s.deleteInSteps(ctx, func(from time.Time) (_ statement, err error) {
 		chosen := sqlOf("SELECT ctid "+expiredRows, from, cutoff)
 		if export != nil {
 			chosen, err = s.export(ctx, from, cutoff, export) // Large payloads may take any time.
 		}
+		return sqlOf(`
+			WITH gone AS (DELETE FROM public.outbox_history WHERE ctid = ANY (ARRAY(`+chosen.sql+`)) RETURNING finished_at)
+			SELECT count(*), max(finished_at) FROM gone`, chosen.args...), err
+	})
+}
+
+// deleteInSteps runs statements that each return how many rows went and the time of the last, until none goes.
+func (s *Store) deleteInSteps(ctx context.Context, next func(from time.Time) (statement, error)) (total int64, _ error) {
+	for from := (time.Time{}); ; {
+		deletion, err := next(from)
+		if err != nil {
+			return total, err
+		}
 		step, cancel := context.WithTimeout(ctx, pruneStepTimeout)
 		var deleted int64
 		var last pgtype.Timestamptz
-		if err == nil {
-			err = s.transact(step, indexesOnly, sqlOf(`
-				WITH gone AS (DELETE FROM public.outbox_history WHERE ctid = ANY (ARRAY(`+chosen.sql+`)) RETURNING finished_at)
-				SELECT count(*), max(finished_at) FROM gone`, chosen.args...).into(&deleted, &last))
-		}
+		err = s.transact(step, indexesOnly, deletion.into(&deleted, &last))
 		cancel()
 		if err != nil || deleted == 0 {
 			return total, err

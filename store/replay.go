@@ -80,6 +80,9 @@ func (s *Store) Replay(ctx context.Context, options ReplayOptions) (result Repla
 }
 
 func (s *Store) findForReplay(ctx context.Context, options ReplayOptions) ([]uuid.UUID, error) {
+	if options.Consumer != "" {
+		return nil, errors.New("outbox: a replay goes to every consumer; leave Consumer out, or retry its dead letters")
+	}
 	filter, err := s.resolve(ctx, options.Filter)
 	if err != nil {
 		return nil, err

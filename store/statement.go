@@ -16,10 +16,19 @@ type statement struct {
 	row  func(pgx.Row) error
 	// formats gives each column's wire format. By default all are binary.
 	formats []int16
+	// isVerbatim keeps the store's schema and prefix from being put in.
+	isVerbatim bool
 }
 
 func sqlOf(sql string, args ...any) statement {
 	return statement{sql: sql, args: args, formats: []int16{pgx.BinaryFormatCode}}
+}
+
+// verbatim is sqlOf for SQL with names that are not ours.
+func verbatim(sql string, args ...any) statement {
+	s := sqlOf(sql, args...)
+	s.isVerbatim = true
+	return s
 }
 
 // each has every row of the result passed to a function.
@@ -83,7 +92,10 @@ func (s *Store) send(ctx context.Context, conn *pgx.Conn, statements ...statemen
 		if err := params.Build(conn.TypeMap(), &description, statement.args); err != nil {
 			return err
 		}
-		batch.ExecParams(s.names.apply(statement.sql), params.ParamValues, description.ParamOIDs, params.ParamFormats, statement.formats)
+		if !statement.isVerbatim {
+			statement.sql = s.names.apply(statement.sql)
+		}
+		batch.ExecParams(statement.sql, params.ParamValues, description.ParamOIDs, params.ParamFormats, statement.formats)
 	}
 	results := conn.PgConn().ExecBatch(ctx, &batch)
 	var rowErr error

@@ -22,6 +22,19 @@ type Status struct {
 	Relays []RelayStatus `json:"relays"`
 	// UnownedShards is how many of the 64 shards no live relay is working on.
 	UnownedShards int `json:"unowned_shards"`
+	// Consumers lists, by name and topic, the inboxes in this database that have parked messages.
+	Consumers []ConsumerStatus `json:"consumers"`
+}
+
+// ConsumerStatus is what one consumer has parked of one topic.
+type ConsumerStatus struct {
+	Consumer string `json:"consumer"`
+	Topic    string `json:"topic"`
+	Dead     int64  `json:"dead"`
+	// Waiting counts the messages that wait for a retry or behind another, up to 200,000 in all.
+	Waiting int64 `json:"waiting"`
+	// LastError is from one of them.
+	LastError string `json:"last_error,omitempty"`
 }
 
 // TopicStatus is one topic's state.
@@ -74,7 +87,7 @@ func (s *Store) Status(ctx context.Context) (Status, error) {
 	if err := s.CheckSchema(ctx); err != nil {
 		return Status{}, err
 	}
-	status := Status{Topics: []TopicStatus{}, Retries: []RetryStatus{}, Relays: []RelayStatus{}, UnownedShards: source.ShardCount}
+	status := Status{Topics: []TopicStatus{}, Retries: []RetryStatus{}, Relays: []RelayStatus{}, Consumers: []ConsumerStatus{}, UnownedShards: source.ShardCount}
 	var backlogs, troubles []TopicStatus
 	var relays []reportingRelay
 	err := s.transact(ctx, indexesOnly,
@@ -82,6 +95,8 @@ func (s *Store) Status(ctx context.Context) (Status, error) {
 			each(collect(&backlogs, func(t *TopicStatus) []any { return []any{&t.Topic, &t.Pending, &t.Estimated, &t.OldestAgeSeconds} })),
 		sqlOf(troubleSQL).each(collect(&troubles, func(t *TopicStatus) []any { return []any{&t.Topic, &t.Dead, &t.HeldKeys, &t.LastError} })),
 		sqlOf(retriesSQL).each(collect(&status.Retries, func(r *RetryStatus) []any { return []any{&r.Topic, &r.Type, &r.Events, &r.Attempts} })),
+		sqlOf(consumersSQL).
+			each(collect(&status.Consumers, func(c *ConsumerStatus) []any { return []any{&c.Consumer, &c.Topic, &c.Dead, &c.Waiting, &c.LastError} })),
 		sqlOf(relaysSQL).each(collect(&relays, func(r *reportingRelay) []any { return []any{&r.Name, &r.StartedAt, &r.Shards, &r.report} })))
 	if err != nil {
 		return Status{}, err

@@ -57,3 +57,10 @@ const retriesSQL = `
 const relaysSQL = `
 	SELECT name, started_at, ARRAY(SELECT shard FROM public.outbox_leases WHERE relay = token ORDER BY shard), coalesce(report::text, '{}')
 	FROM public.outbox_relays WHERE expires_at > clock_timestamp() ORDER BY name, started_at`
+
+const consumersSQL = `
+	SELECT consumer, topic, count(dead_at), count(due_at), coalesce(max(last_error), '') FROM (
+		SELECT consumer, topic, dead_at, due_at, last_error FROM public.outbox_parked WHERE dead_at IS NOT NULL
+		UNION ALL
+		(SELECT consumer, topic, dead_at, due_at, last_error FROM public.outbox_parked WHERE holds_key AND dead_at IS NULL LIMIT 200000)) AS parked
+	GROUP BY 1, 2 ORDER BY 1, 2`

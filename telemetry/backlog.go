@@ -38,6 +38,8 @@ func ObserveBacklog(events *store.Store, provider metric.MeterProvider) (metric.
 	paused := gauge("outbox.paused", "{topic}", "1 while the topic refuses events.")
 	relays := gauge("outbox.relays", "{relay}", "Relays with a live lease.")
 	unowned := gauge("outbox.unowned_shards", "{shard}", "Shards that no live relay works on.")
+	inboxDead := gauge("outbox.inbox.dead", "{message}", "A consumer's dead letters.")
+	inboxWaiting := gauge("outbox.inbox.waiting", "{message}", "Messages that a consumer has parked for a retry, or behind another.")
 	if failure != nil {
 		return nil, failure
 	}
@@ -57,6 +59,11 @@ func ObserveBacklog(events *store.Store, provider metric.MeterProvider) (metric.
 			observer.ObserveFloat64(dead, float64(topic.Dead), name)
 			observer.ObserveFloat64(held, float64(topic.HeldKeys), name)
 			observer.ObserveFloat64(paused, float64(min(len(topic.PausedBecause), 1)), name)
+		}
+		for _, consumer := range status.Consumers {
+			name := metric.WithAttributes(attribute.String("outbox.consumer", consumer.Consumer), attribute.String("outbox.topic", consumer.Topic))
+			observer.ObserveFloat64(inboxDead, float64(consumer.Dead), name)
+			observer.ObserveFloat64(inboxWaiting, float64(consumer.Waiting), name)
 		}
 		return nil
 	}, gauges...)

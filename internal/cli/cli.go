@@ -51,7 +51,8 @@ Examples:
   outbox doctor`,
 		Commands: []*cli.Command{
 			migrateCommand(), grantsCommand(), relayCommand(), monitorCommand(), statusCommand(), doctorCommand(),
-			eventsCommand(), deadCommand(), replayCommand(), pruneCommand(), versionCommand(),
+			eventsCommand(), deadCommand(), replayCommand(), pruneCommand(),
+			tailCommand(), subscribeCommand(), awaitCommand(), importCommand(), versionCommand(),
 		},
 		Flags:                           databaseFlags(),
 		EnableShellCompletion:           true,

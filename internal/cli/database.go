@@ -33,26 +33,32 @@ func storeConfig(command *cli.Command) store.Config {
 // withStore makes an action that runs with the database connected.
 func withStore(action func(context.Context, *cli.Command, *store.Store) error) cli.ActionFunc {
 	return func(ctx context.Context, command *cli.Command) error {
-		config, err := parseDatabaseURL(command.String("database-url"))
-		if err != nil {
-			return usagef("--database-url: %w", err)
-		}
-		pool, err := pgxpool.NewWithConfig(ctx, config)
-		if err != nil {
-			return err
-		}
-		defer pool.Close()
-		events, err := store.New(pool, storeConfig(command))
-		if err != nil {
-			return usageError{err}
-		}
-		ping, cancel := context.WithTimeout(ctx, connectTimeout)
-		defer cancel()
-		if err := pool.Ping(ping); err != nil {
-			return fmt.Errorf("cannot use the database; %s: %w", databaseCure(err), err)
-		}
-		return action(ctx, command, events)
+		return withPool(ctx, command, "database-url", func(pool *pgxpool.Pool) error {
+			events, err := store.New(pool, storeConfig(command))
+			if err != nil {
+				return usageError{err}
+			}
+			return action(ctx, command, events)
+		})
 	}
+}
+
+func withPool(ctx context.Context, command *cli.Command, flag string, use func(*pgxpool.Pool) error) error {
+	config, err := parseDatabaseURL(command.String(flag))
+	if err != nil {
+		return usagef("--%s: %w", flag, err)
+	}
+	pool, err := pgxpool.NewWithConfig(ctx, config)
+	if err != nil {
+		return err
+	}
+	defer pool.Close()
+	ping, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	if err := pool.Ping(ping); err != nil {
+		return fmt.Errorf("cannot use the database; %s: %w", databaseCure(err, "--"+flag), err)
+	}
+	return use(pool)
 }
 
 func parseDatabaseURL(raw string) (*pgxpool.Config, error) {
@@ -75,17 +81,17 @@ func parseDatabaseURL(raw string) (*pgxpool.Config, error) {
 	return config, nil
 }
 
-func databaseCure(err error) string {
+func databaseCure(err error, flag string) string {
 	server, answered := errors.AsType[*pgconn.PgError](err)
 	switch {
 	case !answered:
-		return "check the host, port and sslmode in --database-url, and that PostgreSQL is running"
+		return "check the host, port and sslmode in " + flag + ", and that PostgreSQL is running"
 	case pgerrcode.IsInvalidAuthorizationSpecification(server.Code):
-		return "check the user name and password in --database-url"
+		return "check the user name and password in " + flag
 	case server.Code == pgerrcode.InvalidCatalogName:
-		return "check the database's name in --database-url"
+		return "check the database's name in " + flag
 	case server.Code == pgerrcode.UndefinedObject:
-		return "check the parameters in --database-url"
+		return "check the parameters in " + flag
 	}
 	return "the server refused the connection"
 }

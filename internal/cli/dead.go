@@ -13,7 +13,7 @@ import (
 func deadCommand() *cli.Command {
 	look := func(name, usage string, inFull bool) *cli.Command {
 		return &cli.Command{
-			Name: name, Usage: usage, ArgsUsage: "[ID...]", Flags: append(filterFlags(), limitFlag(), jsonFlag()),
+			Name: name, Usage: usage, ArgsUsage: "[ID...]", Flags: append(parkedFlags(), limitFlag(), jsonFlag()),
 			Action: withStore(func(ctx context.Context, command *cli.Command, events *store.Store) error {
 				return showEvents(ctx, command, events, store.Query{Status: store.Dead, WithContent: inFull})
 			}),
@@ -22,10 +22,14 @@ func deadCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "dead",
 		Usage: "list, show, retry or discard dead letters",
-		Description: `Examples:
+		Description: `These are the relays' dead letters, and those of the consumers whose inboxes are in this database. Both are
+listed; to change a consumer's, name it with --consumer.
+
+Examples:
   outbox dead list --topic order
   outbox dead show 0198c0de-7a11-7000-8000-5e1ec7ed1d00
   outbox dead retry --topic order --type order.paid --dry-run
+  outbox dead retry --consumer inventory --all
   outbox dead discard --older-than 30d`,
 		Commands: []*cli.Command{
 			look("list", "list dead letters", false),
@@ -48,7 +52,7 @@ type deadChange struct {
 
 func changeDeadCommand(name, usage, done string, change func(*store.Store, context.Context, store.Filter) (int64, error)) *cli.Command {
 	return &cli.Command{
-		Name: name, Usage: usage, ArgsUsage: "[ID...]", Flags: append(filterFlags(), allFlag(), dryRunFlag(), jsonFlag()),
+		Name: name, Usage: usage, ArgsUsage: "[ID...]", Flags: append(parkedFlags(), allFlag(), dryRunFlag(), jsonFlag()),
 		Action: withStore(func(ctx context.Context, command *cli.Command, events *store.Store) error {
 			filter, err := requireSelection(command)
 			if err != nil {
@@ -61,6 +65,9 @@ func changeDeadCommand(name, usage, done string, change func(*store.Store, conte
 			if result.Events, err = apply(events, ctx, filter); err != nil {
 				return fmt.Errorf("%s %s, then: %w", count(result.Events, "dead letter"), verb, err)
 			}
+			if filter.Consumer == "" {
+				hintAtConsumers(ctx, command, events, filter)
+			}
 			if result.Events == 0 && len(filter.IDs) > 0 {
 				return errNoSuchEvent(store.Dead)
 			}
@@ -69,5 +76,13 @@ func changeDeadCommand(name, usage, done string, change func(*store.Store, conte
 				return err
 			})
 		}),
+	}
+}
+
+func hintAtConsumers(ctx context.Context, command *cli.Command, events *store.Store, filter store.Filter) {
+	filter.Consumer = store.AnyConsumer
+	// The change is made, so a failure to look is not worth reporting.
+	if parked, _ := events.CountDead(ctx, filter); parked > 0 {
+		fmt.Fprintf(command.Root().ErrWriter, "Left alone: %s of consumers. Add --consumer NAME for those.\n", count(parked, "dead letter"))
 	}
 }

@@ -22,33 +22,36 @@ func doctorCommand() *cli.Command {
 Examples:
   outbox doctor --broker-url kafka://localhost:9092
   outbox doctor --sensitive --json`,
-		Flags: []cli.Flag{
-			brokerURLFlag(), topicPrefixFlag(),
+		Flags: append(destinationFlags(),
 			listFlag("topic", "also check `TOPIC` at the broker, though it has no recent events"),
 			durationFlag("old-after", doctor.DefaultOldAfter, "age at which a pending event or an open transaction is reported"),
 			boolFlag("sensitive", "look for card numbers, resident registration numbers and tokens in stored events"),
 			intFlag("sample-size", doctor.DefaultSampleSize, "how many of the latest events --sensitive reads"),
 			jsonFlag(),
-		},
+		),
 		Action: withStore(examine),
 	}
 }
 
 func examine(ctx context.Context, command *cli.Command, events *store.Store) error {
 	options := doctor.Options{
-		TopicPrefix: command.String("topic-prefix"), Topics: command.StringSlice("topic"),
+		Topics:   command.StringSlice("topic"),
 		OldAfter: command.Duration("old-after"), SampleSize: command.Int("sample-size"),
 	}
 	if command.Bool("sensitive") {
 		options.Validator = sensitive.Check
 	}
-	if command.String("broker-url") != "" {
-		broker, err := openBroker(command)
+	file, err := readConfigFile(command)
+	if err != nil {
+		return err
+	}
+	if command.String("broker-url")+command.String("mirror-url") != "" || len(file.Brokers) > 0 {
+		broker, err := openDestination(command, file)
 		if err != nil {
 			return err
 		}
 		defer broker.Close()
-		options.Broker = broker
+		options.Broker, options.TopicPrefix = broker.transport, broker.prefix
 	}
 	findings := doctor.Examine(ctx, events, options)
 	if err := report(command, findings, printFindings); err != nil {

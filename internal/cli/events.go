@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"encoding/base64"
 	"errors"
@@ -29,7 +28,7 @@ func eventsCommand() *cli.Command {
   outbox events --topic order --key 42
   outbox events --type order.paid --since 2h --json
   outbox events --payloads 0198c0de-7a11-7000-8000-5e1ec7ed1d00`,
-		Flags: append(filterFlags(), stringFlag("status", "", "`STATUS`: pending, dead, published, discarded or replayed"),
+		Flags: append(parkedFlags(), stringFlag("status", "", "`STATUS`: pending, dead, published, discarded or replayed"),
 			boolFlag("failing", "only pending events that have failed and hold up their keys"),
 			boolFlag("payloads", "show each event in full, with its headers and payload"), limitFlag(), jsonFlag()),
 		Action: withStore(func(ctx context.Context, command *cli.Command, events *store.Store) error {
@@ -51,11 +50,20 @@ func showEvents(ctx context.Context, command *cli.Command, events *store.Store, 
 	if err != nil {
 		return err
 	}
+	mayBeMore := len(found) == limit
+	if query.Status == store.Dead && query.Consumer == "" {
+		query.Consumer = store.AnyConsumer
+		parked, err := events.Events(ctx, query)
+		if err != nil {
+			return err
+		}
+		found, mayBeMore = append(found, parked...), mayBeMore || len(parked) == limit
+	}
 	if len(found) == 0 && len(filter.IDs) > 0 {
 		return errNoSuchEvent(query.Status)
 	}
-	if len(found) == limit {
-		defer fmt.Fprintf(command.Root().ErrWriter, "There may be more than these %d; narrow the search or raise --limit.\n", limit)
+	if mayBeMore {
+		defer fmt.Fprintf(command.Root().ErrWriter, "There may be more than these %d; narrow the search or raise --limit.\n", len(found))
 	}
 	return report(command, found, func(out io.Writer, found []store.StoredEvent) error {
 		switch {
@@ -67,9 +75,16 @@ func showEvents(ctx context.Context, command *cli.Command, events *store.Store, 
 			return nil
 		}
 		return table(out, "ID,ENQUEUED,STATUS,TOPIC,KEY,TYPE,ATTEMPTS,LAST ERROR", found, func(e store.StoredEvent) []any {
-			return []any{e.ID, e.CreatedAt.Format(time.RFC3339), e.Status, e.Topic, e.AggregateID, e.Type, e.Attempts, cmp.Or(e.LastError, "-")}
+			return []any{e.ID, e.CreatedAt.Format(time.RFC3339), statusOf(e), e.Topic, e.AggregateID, e.Type, e.Attempts, firstLine(e.LastError)}
 		})
 	})
+}
+
+func statusOf(e store.StoredEvent) string {
+	if e.Consumer != "" {
+		return fmt.Sprintf("%s at %s", e.Status, e.Consumer)
+	}
+	return string(e.Status)
 }
 
 func errNoSuchEvent(status store.EventStatus) error {
@@ -87,7 +102,7 @@ func printInFull(out io.Writer, events []store.StoredEvent) {
 			}
 		}
 		line("id", e.ID.String())
-		line("status", string(e.Status))
+		line("status", statusOf(e))
 		line("topic", e.Topic)
 		line("key", e.AggregateID)
 		line("aggregate type", e.AggregateType)

@@ -25,10 +25,15 @@ func filterFlags() []cli.Flag {
 	}
 }
 
+// parkedFlags are filterFlags for commands that also reach into inboxes.
+func parkedFlags() []cli.Flag {
+	return append(filterFlags(), stringFlag("consumer", "", "turn from the outbox's events to those that consumer `NAME` has parked; '*' is any"))
+}
+
 // parseFilter takes ids from the arguments too.
 func parseFilter(command *cli.Command) (filter store.Filter, err error) {
 	// A script's unset variable must not widen a change to more events than were meant.
-	for _, name := range []string{"topic", "type", "key", "since", "until", "published-since", "older-than"} {
+	for _, name := range []string{"consumer", "topic", "type", "key", "since", "until", "published-since", "older-than"} {
 		if command.IsSet(name) && command.String(name) == "" {
 			return filter, usagef("--%s is empty; give it a value or leave it out", name)
 		}
@@ -36,7 +41,7 @@ func parseFilter(command *cli.Command) (filter store.Filter, err error) {
 	if value, set := os.LookupEnv("OUTBOX_ID"); set && value == "" { // The library takes an empty list for an unset one.
 		return filter, usagef("OUTBOX_ID is empty; give it a value or unset it")
 	}
-	filter = store.Filter{Topic: command.String("topic"), Type: command.String("type"), AggregateID: command.String("key")}
+	filter = store.Filter{Consumer: command.String("consumer"), Topic: command.String("topic"), Type: command.String("type"), AggregateID: command.String("key")}
 	for _, text := range append(command.StringSlice("id"), command.Args().Slice()...) {
 		id, err := uuid.Parse(strings.TrimSpace(text))
 		if err != nil {
@@ -62,7 +67,9 @@ func parseFilter(command *cli.Command) (filter store.Filter, err error) {
 // requireSelection keeps a bare command from changing everything.
 func requireSelection(command *cli.Command) (store.Filter, error) {
 	filter, err := parseFilter(command)
-	if err == nil && filter.IsZero() && !command.Bool("all") {
+	narrowed := filter
+	narrowed.Consumer = "" // It only says on which side to look.
+	if err == nil && narrowed.IsZero() && !command.Bool("all") {
 		err = usagef("say which events, by id or with --topic, --type, --key or a time; or pass --all")
 	}
 	return filter, err

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/schollz/progressbar/v3"
 	"github.com/urfave/cli/v3"
 )
 
@@ -84,4 +86,26 @@ func count(number int64, noun string) string {
 		noun += "s"
 	}
 	return fmt.Sprint(number, " ", noun)
+}
+
+func progressBar(command *cli.Command, label string) func(done, total int) {
+	var bar *progressbar.ProgressBar
+	out := command.Root().ErrWriter
+	return func(done, total int) {
+		if total == 0 || command.Bool("json") {
+			return
+		}
+		if bar == nil {
+			bar = progressbar.NewOptions(total, progressbar.OptionSetWriter(out), progressbar.OptionShowCount(),
+				progressbar.OptionSetDescription(label), progressbar.OptionThrottle(200*time.Millisecond),
+				progressbar.OptionOnCompletion(func() { fmt.Fprintln(out) }))
+		}
+		_ = bar.Set(done) // A bar that cannot be drawn is no reason to stop.
+	}
+}
+
+// firstLine leaves out the stack that a handler's panic comes with.
+func firstLine(text string) string {
+	line, _, _ := strings.Cut(text, "\n")
+	return cmp.Or(line, "-")
 }

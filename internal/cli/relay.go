@@ -4,17 +4,15 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/redis/go-redis/v9/logging"
 	"github.com/urfave/cli/v3"
 
 	"github.com/outbox/outbox/forwarder"
 	"github.com/outbox/outbox/store"
-	"github.com/outbox/outbox/transports"
-	"github.com/outbox/outbox/transports/brokers"
 )
 
 func relayCommand() *cli.Command {
@@ -29,10 +27,10 @@ Examples:
   outbox relay --broker-url "kafkas://app:$PASSWORD@host:9093?sasl=scram-sha-512"
   outbox relay --broker-url amqp://localhost/shop
   outbox relay --broker-url redis://localhost --topic-prefix shop.
+  outbox relay --broker-url redis://localhost --mirror-url kafka://localhost
+  outbox relay --config outbox.yaml
   outbox relay --weight payment=10 --weight refund=10 --let-pass metrics --retention 30d --listen :9464`,
-		Flags: append([]cli.Flag{
-			brokerURLFlag(),
-			topicPrefixFlag(),
+		Flags: slices.Concat(destinationFlags(), []cli.Flag{
 			listFlag("weight", "`TOPIC=N` gives a topic N batches, from 1 to 100, for each that all unweighted topics get"),
 			listFlag("let-pass", "let a key's later events in `TOPIC` pass its dead letter, giving up their order"),
 			stringFlag("retention", "7d", "how long history is kept: an `AGE`, none or forever"),
@@ -47,38 +45,26 @@ Examples:
 			intFlag("max-attempts", forwarder.DefaultMaxAttempts, "failures of its own after which an event is a dead letter"),
 			durationFlag("retry-backoff", forwarder.DefaultRetryBackoff, "wait after an event's first failure; it doubles each time"),
 			durationFlag("max-retry-backoff", forwarder.DefaultMaxRetryBackoff, "longest wait between an event's attempts"),
-		}, logFlags()...),
+		}, logFlags()),
 		Action: withStore(relay),
 	}
 }
 
-func brokerURLFlag() cli.Flag {
-	return stringFlag("broker-url", "", "broker `URL`: kafka://, amqp:// or redis://, with an s added for TLS")
-}
-
-func openBroker(command *cli.Command) (transports.Publisher, error) {
-	logging.Disable() // go-redis would print each failed dial to standard error.
-	broker, err := brokers.Open(command.String("broker-url"))
-	if err != nil {
-		return nil, usagef("--broker-url: %w", err)
-	}
-	return broker, nil
-}
-
-func topicPrefixFlag() cli.Flag {
-	return stringFlag("topic-prefix", "", "`PREFIX` for each topic's name at the broker")
-}
-
 func relay(ctx context.Context, command *cli.Command, events *store.Store) error {
-	config, err := relayConfig(command)
+	file, err := readConfigFile(command)
 	if err != nil {
 		return err
 	}
-	broker, err := openBroker(command)
+	config, err := relayConfig(command, file)
+	if err != nil {
+		return err
+	}
+	broker, err := openDestination(command, file)
 	if err != nil {
 		return err
 	}
 	defer broker.Close()
+	config.TopicPrefix = broker.prefix
 	var scraped *metrics
 	if command.String("listen") != "" {
 		if scraped, err = newMetrics(events); err != nil {
@@ -94,15 +80,15 @@ func relay(ctx context.Context, command *cli.Command, events *store.Store) error
 		defer flush()
 		config.TracerProvider = provider
 	}
-	relay, err := forwarder.New(events, broker, config)
+	relay, err := forwarder.New(events, broker.transport, config)
 	if err != nil {
 		return usageError{err}
 	}
 
 	ping, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	if err := broker.Ping(ping); err != nil && ctx.Err() == nil {
-		return fmt.Errorf("cannot use the broker at --broker-url: %w", err)
+	if err := broker.transport.Ping(ping); err != nil && ctx.Err() == nil {
+		return fmt.Errorf("cannot use the broker; check its URL: %w", err)
 	}
 	if scraped != nil {
 		stop, err := serve(ctx, command.String("listen"), config.Logger, scraped, relay.Ready)
@@ -118,10 +104,9 @@ func relay(ctx context.Context, command *cli.Command, events *store.Store) error
 	return nil
 }
 
-func relayConfig(command *cli.Command) (forwarder.Config, error) {
+func relayConfig(command *cli.Command, file configFile) (forwarder.Config, error) {
 	config := forwarder.Config{
 		Name:            command.String("name"),
-		TopicPrefix:     command.String("topic-prefix"),
 		PollInterval:    command.Duration("poll-interval"),
 		PollOnly:        command.Bool("poll-only"),
 		PublishTimeout:  command.Duration("publish-timeout"),
@@ -133,8 +118,8 @@ func relayConfig(command *cli.Command) (forwarder.Config, error) {
 	}
 	var errs [3]error
 	config.Logger, errs[0] = newLogger(command)
-	config.Retention, errs[1] = parseRetention(command.String("retention"))
-	config.Topics, errs[2] = parseTopics(command.StringSlice("weight"), command.StringSlice("let-pass"))
+	config.Retention, errs[1] = parseRetention(setting(command, "retention", file.Retention))
+	config.Topics, errs[2] = parseTopics(command.StringSlice("weight"), command.StringSlice("let-pass"), file.Topics)
 	return config, cmp.Or(errs[:]...)
 }
 
@@ -152,7 +137,7 @@ func parseRetention(text string) (time.Duration, error) {
 	return age, nil
 }
 
-func parseTopics(weights, letPass []string) (map[string]forwarder.TopicConfig, error) {
+func parseTopics(weights, letPass []string, inFile map[string]topicEntry) (map[string]forwarder.TopicConfig, error) {
 	topics := map[string]forwarder.TopicConfig{}
 	for _, pair := range weights {
 		equals := strings.LastIndex(pair, "=")
@@ -165,6 +150,13 @@ func parseTopics(weights, letPass []string) (map[string]forwarder.TopicConfig, e
 			return nil, usagef("--weight names topic %q twice; keep one", topic)
 		}
 		topics[topic] = forwarder.TopicConfig{Weight: weight}
+	}
+	for topic, entry := range inFile {
+		weight, err := strconv.Atoi(cmp.Or(entry.Weight, "0"))
+		if err != nil || weight < 1 && entry.Weight != "" {
+			return nil, usagef("--config: the weight of topic %q is %q; use a whole number from 1 to %d", topic, entry.Weight, forwarder.MaxWeight)
+		}
+		topics[topic] = forwarder.TopicConfig{Weight: cmp.Or(topics[topic].Weight, weight), LetPass: entry.LetPass}
 	}
 	for _, topic := range letPass {
 		topic = strings.TrimSpace(topic)

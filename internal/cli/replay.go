@@ -4,9 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"time"
 
-	"github.com/schollz/progressbar/v3"
 	"github.com/urfave/cli/v3"
 
 	"github.com/outbox/outbox/store"
@@ -18,7 +16,7 @@ func replayCommand() *cli.Command {
 		Usage:     "send past events again, with their ids and in order per key",
 		ArgsUsage: "[ID...]",
 		Description: `It queues copies in the outbox, and the running relays publish them. Every consumer of the topic gets
-them, and one that drops duplicates by id will drop those that it has seen.
+them, and one that drops duplicates by id will drop those that it has seen. An inbox remembers them for 90 days.
 
 Examples:
   outbox replay --topic order --since 2026-01-31T09:00:00Z --until 2026-01-31T10:00:00Z --dry-run
@@ -34,9 +32,7 @@ func replay(ctx context.Context, command *cli.Command, events *store.Store) erro
 		return err
 	}
 	options := store.ReplayOptions{Filter: filter, Discarded: command.Bool("discarded"), DryRun: command.Bool("dry-run")}
-	if !command.Bool("json") {
-		options.Progress = progressBar(command.Root().ErrWriter)
-	}
+	options.Progress = progressBar(command, "queueing")
 	result, err := events.Replay(ctx, options)
 	if err != nil {
 		return fmt.Errorf("%s queued, then: %w", count(int64(result.Queued), "event"), err)
@@ -58,19 +54,4 @@ func replay(ctx context.Context, command *cli.Command, events *store.Store) erro
 		_, err := fmt.Fprintf(out, "%s queued for the relays; follow them with `outbox status --watch`.\n", count(int64(result.Queued), "event"))
 		return err
 	})
-}
-
-func progressBar(out io.Writer) func(done, total int) {
-	var bar *progressbar.ProgressBar
-	return func(done, total int) {
-		if total == 0 {
-			return
-		}
-		if bar == nil {
-			bar = progressbar.NewOptions(total, progressbar.OptionSetWriter(out), progressbar.OptionShowCount(),
-				progressbar.OptionSetDescription("queueing"), progressbar.OptionThrottle(200*time.Millisecond),
-				progressbar.OptionOnCompletion(func() { fmt.Fprintln(out) }))
-		}
-		_ = bar.Set(done) // A bar that cannot be drawn is no reason to stop.
-	}
 }

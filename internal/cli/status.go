@@ -92,6 +92,13 @@ func printStatus(out io.Writer, status store.Status) error {
 			return err
 		}
 	}
+	if len(status.Consumers) > 0 {
+		if err := table(out, "\nCONSUMER,TOPIC,DEAD,WAITING,ERROR", status.Consumers, func(c store.ConsumerStatus) []any {
+			return []any{c.Consumer, c.Topic, c.Dead, c.Waiting, firstLine(c.LastError)}
+		}); err != nil {
+			return err
+		}
+	}
 	if len(status.Relays) == 0 {
 		_, err := fmt.Fprintln(out, "\nNo relay is running, so nothing is being published. Start one with `outbox relay`.")
 		return err

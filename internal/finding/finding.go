@@ -2,7 +2,10 @@
 // doctor itself imports.
 package finding
 
-import "fmt"
+import (
+	"context"
+	"fmt"
+)
 
 // Level is how much a finding matters.
 type Level string
@@ -55,4 +58,14 @@ func (c Check) OrOK(findings []Finding, format string, args ...any) []Finding {
 
 func (c Check) at(level Level, cure, format string, args []any) Finding {
 	return Finding{Check: string(c), Level: level, Summary: fmt.Sprintf(format, args...), Cure: cure}
+}
+
+// Of returns what a transport finds about its broker's topics, if it can look.
+func Of[Transport any](ctx context.Context, transport Transport, topics []string) []Finding {
+	if diagnoser, ok := any(transport).(interface {
+		Diagnose(context.Context, []string) []Finding
+	}); ok {
+		return diagnoser.Diagnose(ctx, topics)
+	}
+	return nil
 }

@@ -109,6 +109,43 @@ CREATE UNLOGGED TABLE public.outbox_leases (
     relay uuid NOT NULL REFERENCES public.outbox_relays ON DELETE CASCADE
 );
 
+-- The messages that each consumer has taken in: handled, or parked.
+CREATE TABLE public.outbox_inbox (
+    consumer    text COLLATE "C" NOT NULL,
+    id          uuid NOT NULL,
+    received_at timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (consumer, id)
+) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_truncate = false);
+CREATE INDEX outbox_inbox_received ON public.outbox_inbox (consumer, received_at);
+
+-- Messages that a consumer has taken off the broker and not handled: those that
+-- failed, and those behind them. One waits, is dead or has been discarded.
+CREATE TABLE public.outbox_parked (
+    sequence      bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    id            uuid NOT NULL,
+    -- Stands for the aggregate id, which in a stranger's message may be anything.
+    key           uuid NOT NULL,
+    created_at    timestamptz NOT NULL DEFAULT clock_timestamp(),
+    due_at        timestamptz,
+    dead_at       timestamptz,
+    discarded_at  timestamptz,
+    attempts      integer NOT NULL,
+    holds_key     boolean NOT NULL,
+    consumer      text COLLATE "C" NOT NULL,
+    topic         text COLLATE "C" NOT NULL,
+    aggregate_id  text COLLATE "C" NOT NULL,
+    event_type    text COLLATE "C" NOT NULL,
+    last_error    text,
+    message_id    bytea NOT NULL,
+    header_names  bytea[] NOT NULL,
+    header_values bytea[] NOT NULL,
+    payload       bytea NOT NULL,
+    CONSTRAINT outbox_parked_id UNIQUE (id, consumer)
+) WITH (autovacuum_vacuum_scale_factor = 0.01, vacuum_truncate = false, toast.vacuum_truncate = false);
+CREATE INDEX outbox_parked_key ON public.outbox_parked (consumer, topic, key, sequence) WHERE holds_key;
+CREATE INDEX outbox_parked_dead ON public.outbox_parked (dead_at) WHERE dead_at IS NOT NULL;
+CREATE INDEX outbox_parked_discarded ON public.outbox_parked (discarded_at) WHERE discarded_at IS NOT NULL;
+
 CREATE VIEW public.outbox_log AS
 SELECT id, coalesce(replay_of, sequence) AS sequence, destination AS topic, aggregate_type, aggregate_id, event_type,
        CASE WHEN dead_at IS NULL THEN 'pending' ELSE 'dead' END AS status,

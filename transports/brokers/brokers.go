@@ -17,19 +17,43 @@ import (
 func Open(url string) (transports.Publisher, error) {
 	switch urls.Scheme(url) {
 	case "kafka", "kafkas":
-		return asInterface(kafka.Open(url))
+		return asPublisher(kafka.Open(url))
 	case "amqp", "amqps":
-		return asInterface(rabbitmq.Open(url))
+		return asPublisher(rabbitmq.Open(url))
 	case "redis", "rediss":
-		return asInterface(redisstreams.Open(url))
+		return asPublisher(redisstreams.Open(url))
 	}
-	return nil, urls.CheckScheme(url, "kafka", "kafkas", "amqp", "amqps", "redis", "rediss")
+	return nil, unknownScheme(url)
 }
 
-// asInterface keeps a nil pointer from becoming a non-nil interface.
-func asInterface[P transports.Publisher](publisher P, err error) (transports.Publisher, error) {
+// OpenSubscriber returns a subscriber for a URL that [Open] takes. It does not connect.
+func OpenSubscriber(url string, config transports.SubscriberConfig) (transports.Subscriber, error) {
+	switch urls.Scheme(url) {
+	case "kafka", "kafkas":
+		return asSubscriber(kafka.OpenSubscriber(url, config))
+	case "amqp", "amqps":
+		return asSubscriber(rabbitmq.OpenSubscriber(url, config))
+	case "redis", "rediss":
+		return asSubscriber(redisstreams.OpenSubscriber(url, config))
+	}
+	return nil, unknownScheme(url)
+}
+
+func unknownScheme(url string) error {
+	return urls.CheckScheme(url, "kafka", "kafkas", "amqp", "amqps", "redis", "rediss")
+}
+
+// asPublisher keeps a nil pointer from becoming a non-nil interface.
+func asPublisher[P transports.Publisher](publisher P, err error) (transports.Publisher, error) {
 	if err != nil {
 		return nil, err
 	}
 	return publisher, nil
+}
+
+func asSubscriber[S transports.Subscriber](subscriber S, err error) (transports.Subscriber, error) {
+	if err != nil {
+		return nil, err
+	}
+	return subscriber, nil
 }

@@ -1,4 +1,4 @@
-// Package kafka publishes to Apache Kafka, 1.0 or later, in the format of
+// Package kafka publishes to and reads from Apache Kafka, 1.0 or later, in the format of
 // watermill-kafka. The record key is the aggregate id, partitioned as the Java
 // client does, and every write waits for all in-sync replicas.
 //
@@ -22,7 +22,7 @@ import (
 	"github.com/outbox/outbox/transports/internal/outcomes"
 )
 
-// Config holds a publisher's settings. Set either Brokers or Client.
+// Config holds a publisher's or subscriber's settings. Set either Brokers or Client.
 type Config struct {
 	// Brokers are the addresses to bootstrap from.
 	Brokers []string
@@ -37,7 +37,7 @@ type Config struct {
 	Marshaler wmkafka.Marshaler
 }
 
-// NewSaramaConfig returns the client settings that a publisher uses by default.
+// NewSaramaConfig returns the client settings that are used by default.
 func NewSaramaConfig() *sarama.Config {
 	config := sarama.NewConfig()
 	config.ClientID = "outbox"
@@ -46,6 +46,7 @@ func NewSaramaConfig() *sarama.Config {
 	config.Net.WriteTimeout = 15 * time.Second
 	config.Producer.Timeout = 8 * time.Second
 	config.Producer.MaxMessageBytes = 1_000_000
+	config.Consumer.Group.Heartbeat.Interval = time.Second // Members hear of a rebalance by it.
 	// Connect on first use, and leave retries to the forwarder.
 	config.Metadata.Full = false
 	config.Metadata.Retry.Max = 0

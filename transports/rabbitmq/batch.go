@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	wmamqp "github.com/ThreeDotsLabs/watermill-amqp/v3/pkg/amqp"
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/outbox/outbox/transports"
@@ -104,14 +105,17 @@ func (b *batch) sendAlone(m *outgoing) {
 	}
 }
 
-// declare makes the exchange if it may be missing. One that exists with other
-// settings, or that this user may not configure, is used as it is.
+// declare makes the exchange if it may be missing.
 func (b *batch) declare(m *outgoing) error {
 	if _, works := b.conn.working.Load(m.topic); works || m.exchange == "" {
 		return nil
 	}
-	config := b.publisher.config
-	err := b.conn.withChannel(func(ch *channel) error { return config.TopologyBuilder.ExchangeDeclare(ch.Channel, m.exchange, config) })
+	return declareExchange(b.conn, m.exchange, b.publisher.config)
+}
+
+// declareExchange accepts one that exists with other settings, or that this user may not configure.
+func declareExchange(conn *connection, exchange string, config wmamqp.Config) error {
+	err := conn.withChannel(func(ch *channel) error { return config.TopologyBuilder.ExchangeDeclare(ch.Channel, exchange, config) })
 	if _, closedChannel := refusal(err); closedChannel {
 		return nil
 	}

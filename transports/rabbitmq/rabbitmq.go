@@ -1,4 +1,4 @@
-// Package rabbitmq publishes to RabbitMQ in the format of watermill-amqp. Each topic
+// Package rabbitmq publishes to and reads from RabbitMQ, in the format of watermill-amqp. Each topic
 // is a durable fanout exchange. Messages are persistent, mandatory and confirmed,
 // so an event stays in the outbox until a queue has taken it.
 //
@@ -38,19 +38,27 @@ type Publisher struct {
 // It uses the connection settings, marshaler, exchange, routing key and topology
 // builder. Messages are always mandatory and confirmed, whatever else is set.
 func New(config wmamqp.Config) (*Publisher, error) {
-	if err := config.ValidatePublisher(); err != nil {
-		return nil, fmt.Errorf("rabbitmq: %w", err)
+	config, err := resolve(config, wmamqp.Config.ValidatePublisher)
+	if err != nil {
+		return nil, err
+	}
+	return &Publisher{config: config, dialing: make(chan struct{}, 1)}, nil
+}
+
+func resolve(config wmamqp.Config, validate func(wmamqp.Config) error) (wmamqp.Config, error) {
+	if err := validate(config); err != nil {
+		return config, fmt.Errorf("rabbitmq: %w", err)
 	}
 	u, err := parseAddress(config.Connection.AmqpURI)
 	if err != nil {
-		return nil, fmt.Errorf("rabbitmq: %w", err)
+		return config, fmt.Errorf("rabbitmq: %w", err)
 	}
 	config.Connection.AmqpURI = u.String()
 	if config.TopologyBuilder == nil {
 		config.TopologyBuilder = &wmamqp.DefaultTopologyBuilder{}
 	}
 	config.Exchange.NoWait = false // A refusal must come as the answer to the declaration.
-	return &Publisher{config: config, dialing: make(chan struct{}, 1)}, nil
+	return config, nil
 }
 
 // Traits implements [transports.Transport]. RabbitMQ can refuse one message and take the next.

@@ -1,4 +1,4 @@
-// Package redisstreams publishes to Redis Streams, 6.2 or later, in the format of
+// Package redisstreams publishes to and reads from Redis Streams, 6.2 or later, in the format of
 // watermill-redisstream. Each topic is a stream.
 //
 // An acknowledged entry is as durable as the server's settings make it: use
@@ -83,11 +83,13 @@ func (p *Publisher) Ping(ctx context.Context) error {
 }
 
 // Close closes the client if [Open] made it. It is safe to repeat.
-func (p *Publisher) Close() error {
-	if !p.ownsClient {
+func (p *Publisher) Close() error { return closeIf(p.ownsClient, p.client) }
+
+func closeIf(owned bool, client redis.UniversalClient) error {
+	if !owned {
 		return nil
 	}
-	if err := p.client.Close(); !errors.Is(err, redis.ErrClosed) {
+	if err := client.Close(); !errors.Is(err, redis.ErrClosed) {
 		return err
 	}
 	return nil

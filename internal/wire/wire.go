@@ -1,4 +1,5 @@
-package forwarder
+// Package wire gives an event the form that consumers see.
+package wire
 
 import (
 	"cmp"
@@ -17,8 +18,8 @@ import (
 
 var errMalformedHeaders = fmt.Errorf("%w: its headers column is not a JSON object of strings", transports.ErrRejected)
 
-// newMessage gives an event its form on the wire.
-func newMessage(record *source.Record, topicPrefix string) (transports.Message, error) {
+// Message returns an event as a transport takes it.
+func Message(record *source.Record, topicPrefix string) (transports.Message, error) {
 	var own map[string]string
 	// The table refuses such rows, unless its triggers were off.
 	if record.Headers != nil && json.Unmarshal(record.Headers, &own) != nil {

@@ -1,0 +1,110 @@
+package inbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/outbox/outbox/internal/intake"
+	"github.com/outbox/outbox/internal/retry"
+)
+
+// storeTimeout is the deadline of each call to the database outside a handler's transaction.
+const storeTimeout = 15 * time.Second
+
+// arrival is a message as it came, before middleware or a handler could change it.
+type arrival struct {
+	intake.Message
+	isParked bool
+	// lasts ends when the message is taken back: at shutdown, or when its partition moves.
+	lasts context.Context
+}
+
+// The keys of a message's context name the inbox, since several may be in one process.
+type (
+	arrivalKey struct{ inbox *Config }
+	txKey      struct{ inbox *Config }
+)
+
+var errBypassed = errors.New("outbox: this message did not come through the inbox's Subscriber, so nothing would retry it; " +
+	"give the router inbox.Subscriber(subscriber)")
+
+// process returns nil once the broker may forget the message: it is handled, parked or a duplicate.
+func (in *Inbox[Tx]) process(msg *message.Message, handle Handler[Tx]) error {
+	ctx := msg.Context()
+	a, found := ctx.Value(arrivalKey{&in.config}).(*arrival)
+	if !found {
+		return errBypassed
+	}
+	take := in.intake.Claim
+	if a.isParked {
+		take = in.intake.Unpark
+	}
+	taken := false
+	err := in.transact(ctx, func(tx Tx, exec intake.Exec) (err error) {
+		if taken, err = take(ctx, exec, a.Ref); !taken {
+			return err
+		}
+		return in.call(ctx, tx, msg, handle)
+	})
+	switch {
+	case err == nil && (taken || a.isParked):
+	case err == nil: // It is a duplicate, or its key is held.
+		err = in.park(a, nil)
+	case a.lasts.Err() != nil:
+		return errors.Join(a.lasts.Err(), err)
+	case taken && !isOutage(err):
+		err = in.park(a, err)
+	}
+	if err != nil {
+		in.database.Failed(err)
+	} else {
+		in.database.Recovered()
+	}
+	return err
+}
+
+func (in *Inbox[Tx]) call(ctx context.Context, tx Tx, msg *message.Message, handle Handler[Tx]) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("the handler panicked: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	return handle(ctx, tx, msg)
+}
+
+// park stores a message with its handler's error, if it got that far.
+func (in *Inbox[Tx]) park(a *arrival, cause error) error {
+	ctx, cancel := context.WithTimeout(a.lasts, storeTimeout)
+	defer cancel()
+	if cause == nil {
+		_, err := in.intake.Park(ctx, a.Message, nil)
+		return err
+	}
+	failure := intake.Failure{Reason: retry.Reason(cause), Attempts: a.Attempts + 1, LetPass: in.config.LetPass}
+	failure.Dead = isPermanent(cause) || failure.Attempts >= in.config.MaxAttempts
+	failure.RetryIn = retry.Delay(failure.Attempts, in.config.RetryBackoff, in.config.MaxRetryBackoff)
+	var noted bool
+	var err error
+	if a.isParked {
+		noted, err = in.intake.Fail(ctx, a.Ref, failure)
+	} else {
+		noted, err = in.intake.Park(ctx, a.Message, &failure)
+	}
+	if logger := in.config.Logger.With("id", a.ID, "topic", a.Topic, "cause", failure.Reason); noted && failure.Dead {
+		in.deadLetters.Do(func() { logger.ErrorContext(ctx, "outbox: dead letter; see `outbox dead list`") })
+	} else if noted {
+		in.retries.Do(func() {
+			logger.WarnContext(ctx, "outbox: the handler failed; its key waits", "retry_in", failure.RetryIn.Round(time.Millisecond))
+		})
+	}
+	return err
+}
+
+func (in *Inbox[Tx]) arrive(ctx context.Context, msg intake.Message, isParked bool) context.Context {
+	return context.WithValue(ctx, arrivalKey{&in.config}, &arrival{Message: msg, isParked: isParked, lasts: ctx})
+}

@@ -1,0 +1,183 @@
+package inbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/google/uuid"
+
+	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/delivery"
+	"github.com/outbox/outbox/internal/intake"
+	"github.com/outbox/outbox/internal/retry"
+)
+
+// Consume handles a topic's messages until ctx ends, riding out database and broker
+// outages. Then it waits for the handlers, whose context has ended too, and returns
+// nil. A message that was cut short comes again and has used no attempt.
+//
+// Order per key is as good as the subscriber's: use this module's. Consume leaves it open.
+func (in *Inbox[Tx]) Consume(ctx context.Context, subscriber message.Subscriber, topic string, handle Handler[Tx]) error {
+	messages, err := in.Subscriber(subscriber).Subscribe(ctx, topic)
+	if err == nil {
+		var handlers sync.WaitGroup
+		for msg := range messages {
+			handlers.Go(func() {
+				if in.process(msg, handle) == nil {
+					msg.Ack()
+				} else {
+					msg.Nack()
+				}
+			})
+		}
+		handlers.Wait()
+		err = errors.New("outbox: the subscriber was closed")
+	}
+	if ctx.Err() != nil {
+		return nil //nolint:nilerr // Being stopped is no failure.
+	}
+	return err
+}
+
+// Subscriber wraps a subscriber for a Watermill router that uses [Inbox.Middleware]. To
+// the broker's messages it adds the parked ones that are due, and it prunes the records.
+// Closing it closes the subscriber.
+func (in *Inbox[Tx]) Subscriber(subscriber message.Subscriber) message.Subscriber {
+	return &merger[Tx]{inbox: in, broker: subscriber, subscriptions: delivery.NewSubscriptions()}
+}
+
+type merger[Tx any] struct {
+	inbox         *Inbox[Tx]
+	broker        message.Subscriber
+	subscriptions *delivery.Subscriptions
+}
+
+func (m *merger[Tx]) Close() error {
+	m.subscriptions.Close()
+	return m.broker.Close()
+}
+
+func (m *merger[Tx]) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
+	in := m.inbox
+	if topic == "" || retry.Storable(topic) != topic {
+		return nil, fmt.Errorf("outbox: the topic %q must be 1 to 1024 bytes of UTF-8 without NUL", topic)
+	}
+	if err := in.store.CheckSchema(ctx); err != nil {
+		return nil, err
+	}
+	ctx, unsubscribe := context.WithCancel(ctx)
+	live, err := m.broker.Subscribe(ctx, topic)
+	if err != nil {
+		unsubscribe()
+		return nil, err
+	}
+	out, err := m.subscriptions.Start(ctx, func(ctx context.Context, out chan<- *message.Message) {
+		defer unsubscribe()
+		var background sync.WaitGroup
+		defer background.Wait()
+		ctx, stop := context.WithCancel(ctx)
+		defer stop()
+		background.Go(func() { in.offerParked(ctx, topic, out) })
+		background.Go(func() { in.pruneRegularly(ctx) })
+		for {
+			var msg *message.Message
+			select {
+			case msg = <-live:
+			case <-ctx.Done():
+			}
+			if msg == nil {
+				return
+			}
+			background.Go(in.passOn(ctx, topic, msg, out))
+		}
+	})
+	if err != nil {
+		unsubscribe()
+	}
+	return out, err
+}
+
+// passOn hands a copy of the broker's message on, and returns the job of taking its answer back.
+func (in *Inbox[Tx]) passOn(ctx context.Context, topic string, msg *message.Message, out chan<- *message.Message) func() {
+	lasts, end := context.WithCancel(msg.Context())
+	unlink := context.AfterFunc(ctx, end)
+	passed := msg.Copy()
+	passed.SetContext(in.arrive(lasts, intake.Message{
+		Ref: refOf(topic, msg.UUID, msg.Metadata[outbox.HeaderAggregateID]), UUID: msg.UUID, Headers: msg.Metadata, Payload: msg.Payload,
+	}, false))
+	select {
+	case out <- passed:
+	case <-lasts.Done():
+	}
+	return func() {
+		defer end()
+		defer unlink()
+		if delivery.Answer(lasts, passed) {
+			msg.Ack()
+		} else {
+			msg.Nack()
+		}
+	}
+}
+
+func (in *Inbox[Tx]) offerParked(ctx context.Context, topic string, out chan<- *message.Message) {
+	for failures, pause := 0, time.Duration(0); retry.Sleep(ctx, pause); {
+		keys, err := withTimeout(ctx, func(ctx context.Context) ([]uuid.UUID, error) { return in.intake.DueKeys(ctx, topic) })
+		for i := 0; i < len(keys) && err == nil; i++ {
+			err = in.offerKey(ctx, topic, keys[i], out)
+		}
+		switch {
+		case err != nil:
+			if ctx.Err() == nil && !errors.Is(err, errNacked) {
+				in.database.Failed(err)
+			}
+			failures++
+			pause = retry.OutageDelay(failures)
+		case len(keys) > 0:
+			failures, pause = 0, min(in.config.PollInterval, 10*time.Millisecond)
+		default:
+			failures, pause = 0, in.config.PollInterval
+		}
+	}
+}
+
+var errNacked = errors.New("a parked message was nacked")
+
+// offerKey gives a key a turn, short enough that a long queue does not starve the others.
+func (in *Inbox[Tx]) offerKey(ctx context.Context, topic string, key uuid.UUID, out chan<- *message.Message) error {
+	const turn = 100
+	var last uuid.UUID
+	for range turn {
+		parked, err := withTimeout(ctx, func(ctx context.Context) (*intake.Message, error) { return in.intake.Next(ctx, topic, key) })
+		if err != nil || parked == nil || parked.ID == last {
+			return err
+		}
+		msg := message.NewMessage(parked.UUID, parked.Payload)
+		maps.Copy(msg.Metadata, parked.Headers)
+		if last = parked.ID; !delivery.Offer(in.arrive(ctx, *parked, true), out, msg) {
+			return errNacked
+		}
+	}
+	return nil
+}
+
+func (in *Inbox[Tx]) pruneRegularly(ctx context.Context) {
+	for retry.Sleep(ctx, min(in.config.Retention/4, time.Minute)) {
+		if _, err := in.Prune(ctx); err == nil {
+			in.pruner.Recovered()
+		} else if ctx.Err() == nil {
+			in.pruner.Failed(err)
+		}
+	}
+}
+
+func withTimeout[T any](ctx context.Context, storeCall func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	return storeCall(ctx)
+}

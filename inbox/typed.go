@@ -1,0 +1,88 @@
+package inbox
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/outbox/outbox"
+)
+
+// Event is a message with its JSON payload decoded.
+type Event[T any] struct {
+	AggregateID string
+	Payload     T
+	// Message has the id and all the headers.
+	Message *message.Message
+}
+
+// Case is a handler for one event type and schema version. [On] makes one.
+type Case[Tx any] struct {
+	eventType string
+	version   int
+	handle    Handler[Tx]
+}
+
+// On returns a case that decodes a JSON payload as T, ignoring fields that T lacks. A
+// payload that does not fit makes a dead letter.
+func On[Tx, T any](eventType string, schemaVersion int, handle func(ctx context.Context, tx Tx, event Event[T]) error) Case[Tx] {
+	if handle == nil {
+		return Case[Tx]{eventType: eventType, version: schemaVersion}
+	}
+	return Case[Tx]{eventType, schemaVersion, func(ctx context.Context, tx Tx, msg *message.Message) error {
+		event := Event[T]{AggregateID: msg.Metadata[outbox.HeaderAggregateID], Message: msg}
+		if err := json.Unmarshal(msg.Payload, &event.Payload); err != nil {
+			return Permanent(fmt.Errorf("the payload does not fit %T%s", event.Payload, where(err)))
+		}
+		return handle(ctx, tx, event)
+	}}
+}
+
+// where leaves out the decoder's own message, which can quote the payload.
+func where(err error) string {
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fmt.Sprintf(": field %q must be a %s", mismatch.Field, mismatch.Type)
+	}
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return fmt.Sprintf(": it is not valid JSON at byte %d", syntax.Offset)
+	}
+	return fmt.Sprintf(": a field's own decoder returned a %T", err)
+}
+
+// ByType returns a handler that picks a case by a message's event type and schema
+// version. It skips a type that has no case, since a topic carries many. It fails on a
+// message without a type, and on an unknown version of a type that it knows: that one
+// waits, and then becomes a dead letter, until a newer consumer is deployed.
+func ByType[Tx any](cases ...Case[Tx]) (Handler[Tx], error) {
+	handlers := map[string]map[string]Handler[Tx]{}
+	for _, c := range cases {
+		version := strconv.Itoa(c.version)
+		switch {
+		case c.eventType == "" || c.version < 1 || c.handle == nil:
+			return nil, fmt.Errorf("outbox: the case for %q, version %d, needs an event type, a version of 1 or more and a handler", c.eventType, c.version)
+		case handlers[c.eventType][version] != nil:
+			return nil, fmt.Errorf("outbox: there are two cases for %q, version %d; keep one", c.eventType, c.version)
+		case handlers[c.eventType] == nil:
+			handlers[c.eventType] = map[string]Handler[Tx]{}
+		}
+		handlers[c.eventType][version] = c.handle
+	}
+	return func(ctx context.Context, tx Tx, msg *message.Message) error {
+		eventType, version := msg.Metadata[outbox.HeaderEventType], cmp.Or(msg.Metadata[outbox.HeaderSchemaVersion], "1")
+		switch versions := handlers[eventType]; {
+		case eventType == "":
+			return Permanent(fmt.Errorf("the message has no %s header", outbox.HeaderEventType))
+		case versions == nil:
+			return nil
+		case versions[version] == nil:
+			return fmt.Errorf("there is no case for version %q of %q; deploy a consumer that has one", version, eventType)
+		default:
+			return versions[version](ctx, tx, msg)
+		}
+	}, nil
+}

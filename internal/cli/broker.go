@@ -1,0 +1,136 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+
+	"github.com/redis/go-redis/v9/logging"
+	"github.com/urfave/cli/v3"
+
+	"github.com/outbox/outbox/transports"
+	"github.com/outbox/outbox/transports/brokers"
+	"github.com/outbox/outbox/transports/cloudevents"
+	"github.com/outbox/outbox/transports/routing"
+)
+
+// The names that routes have for the flags' brokers.
+const (
+	defaultBroker = "default"
+	mirrorBroker  = "mirror"
+)
+
+func brokerURLFlag() cli.Flag {
+	return stringFlag("broker-url", "", "broker `URL`: kafka://, amqp:// or redis://, with an s added for TLS")
+}
+
+func topicPrefixFlag() cli.Flag {
+	return stringFlag("topic-prefix", "", "`PREFIX` for each topic's name at the broker")
+}
+
+func destinationFlags() []cli.Flag {
+	return []cli.Flag{
+		brokerURLFlag(),
+		stringFlag("mirror-url", "", "second broker's `URL`; an event is published once both have it"),
+		configFlag(),
+		topicPrefixFlag(),
+		stringFlag("cloudevents-source", "", "add CloudEvents headers, with `URI` as the source"),
+	}
+}
+
+// destination is where a relay publishes.
+type destination struct {
+	transport transports.Transport
+	// prefix is empty if the routes add it, so that they match topics as the outbox names them.
+	prefix string
+	opened []io.Closer
+}
+
+func (d *destination) Close() (err error) {
+	for _, broker := range d.opened {
+		err = errors.Join(err, broker.Close())
+	}
+	return err
+}
+
+func openDestination(command *cli.Command, file configFile) (*destination, error) {
+	d := &destination{prefix: setting(command, "topic-prefix", file.TopicPrefix)}
+	if err := d.open(command, file); err != nil {
+		return nil, errors.Join(usageError{err}, d.Close())
+	}
+	return d, nil
+}
+
+func (d *destination) open(command *cli.Command, file configFile) (err error) {
+	logging.Disable() // go-redis would print each failed dial to standard error.
+	source := setting(command, "cloudevents-source", file.CloudEventsSource)
+	if len(file.Brokers)+len(file.Routes) == 0 && command.String("mirror-url") == "" {
+		if d.transport, err = d.openBroker(command.String("broker-url"), source); err != nil {
+			return fmt.Errorf("--broker-url: %w", err)
+		}
+		return nil
+	}
+	urls, routes, err := routesOf(command, file)
+	if err != nil {
+		return err
+	}
+	config := routing.Config{Brokers: map[string]transports.Transport{}}
+	for _, route := range routes {
+		config.Routes = append(config.Routes, routing.Route{Topic: route.Topic, To: route.To, Rename: d.prefix + cmp.Or(route.Rename, "{topic}")})
+		for _, name := range route.To {
+			url, known := urls[name]
+			if !known {
+				return fmt.Errorf("the route for %q goes to the unknown broker %q; the brokers are %q", route.Topic, name, slices.Sorted(maps.Keys(urls)))
+			}
+			if url, err = expand(url); err == nil && config.Brokers[name] == nil {
+				config.Brokers[name], err = d.openBroker(url, source)
+			}
+			if err != nil {
+				return fmt.Errorf("broker %q: %w", name, err)
+			}
+		}
+	}
+	d.prefix = ""
+	d.transport, err = routing.New(config)
+	return err
+}
+
+// routesOf adds the flags' brokers to the file's, with a last route to them.
+func routesOf(command *cli.Command, file configFile) (urls map[string]string, routes []routeEntry, _ error) {
+	urls, routes = map[string]string{}, file.Routes
+	maps.Copy(urls, file.Brokers)
+	var fromFlags []string
+	for _, pair := range [][2]string{{defaultBroker, "broker-url"}, {mirrorBroker, "mirror-url"}} {
+		if url := command.String(pair[1]); url != "" {
+			urls[pair[0]], fromFlags = url, append(fromFlags, pair[0])
+		}
+	}
+	switch {
+	case slices.ContainsFunc(routes, func(route routeEntry) bool { return route.Topic == "*" }):
+	case slices.Contains(fromFlags, defaultBroker):
+		routes = append(routes, routeEntry{Topic: "*", To: fromFlags})
+	case len(routes) == 0 && len(fromFlags) == 0 && len(urls) == 1:
+		routes = []routeEntry{{Topic: "*", To: slices.Collect(maps.Keys(urls))}}
+	}
+	for _, name := range fromFlags {
+		if !slices.ContainsFunc(routes, func(route routeEntry) bool { return slices.Contains(route.To, name) }) {
+			return nil, nil, fmt.Errorf("nothing would go to the %[1]s broker; --mirror-url needs --broker-url, and both get only topics that have no route, "+
+				"so unset the flag or its variable, or send a route to %[1]q", name)
+		}
+	}
+	return urls, routes, nil
+}
+
+func (d *destination) openBroker(url, cloudEventsSource string) (transports.Transport, error) {
+	broker, err := brokers.Open(url)
+	if err != nil {
+		return nil, err
+	}
+	if d.opened = append(d.opened, broker); cloudEventsSource != "" {
+		return cloudevents.Wrap(broker, cloudEventsSource)
+	}
+	return broker, nil
+}

@@ -1,0 +1,101 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/outbox/outbox/store"
+)
+
+func importCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "import",
+		Usage: "move unpublished rows from another outbox's table, with their ids and in order",
+		Description: `Stop the old relay first. Moved rows are deleted from the old table, so this can be interrupted and run again.
+
+Examples:
+  outbox import --from outbox --pending-if-null published_at --dry-run
+  outbox import --from legacy.messages --pending-if status=PENDING --map aggregate_id=order_id --map payload=body
+  outbox import --from outboxevent --all
+  outbox import --from outbox_events --pending-if-null published_at --take-over`,
+		Flags: []cli.Flag{
+			stringFlag("from", "", "the old `TABLE`, as written in SQL"),
+			stringFlag("pending-if-null", "", "a row is unpublished if `COLUMN` is null"),
+			listFlag("pending-if", "a row is unpublished if `COLUMN=VALUE`; repeat it for more values"),
+			boolFlag("all", "every row is unpublished, as far as is known"),
+			listFlag("map", "`OURS=THEIRS` reads one of the outbox's columns, or header.NAME, from an old column"),
+			listFlag("ignore", "old `COLUMN` whose values may be lost"),
+			stringFlag("order-by", "", "old `COLUMN` that gives the order (default: an integer id, else the time of creation)"),
+			boolFlag("out-of-order", "move old events even if their keys have newer ones in this outbox"),
+			boolFlag("take-over", "the old table has the name of the outbox's own: rename it, migrate and move in one transaction"),
+			dryRunFlag(), jsonFlag(),
+		},
+		Action: withStore(importRows),
+	}
+}
+
+func importOptions(command *cli.Command) (store.ImportOptions, error) {
+	options := store.ImportOptions{
+		Table: command.String("from"), PendingColumn: command.String("pending-if-null"), All: command.Bool("all"), Columns: map[string]string{},
+		OrderBy: command.String("order-by"), OutOfOrder: command.Bool("out-of-order"), TakeOver: command.Bool("take-over"), DryRun: command.Bool("dry-run"),
+		Progress: progressBar(command, "moving"),
+	}
+	marks := []bool{options.PendingColumn != "", len(command.StringSlice("pending-if")) > 0, options.All}
+	if options.Table == "" || len(slices.DeleteFunc(marks, func(set bool) bool { return !set })) != 1 {
+		return options, usagef("name the old table with --from, and its unpublished rows with one of --pending-if-null, --pending-if and --all")
+	}
+	for _, pair := range command.StringSlice("pending-if") {
+		column, value, ok := cutPair(pair)
+		if !ok || options.PendingColumn != "" && column != options.PendingColumn {
+			return options, usagef("--pending-if %q is malformed; write it like status=PENDING, with the same column each time", pair)
+		}
+		options.PendingColumn, options.PendingValues = column, append(options.PendingValues, strings.Trim(value, `'"`))
+	}
+	for _, pair := range command.StringSlice("map") {
+		ours, theirs, ok := cutPair(pair)
+		if !ok || options.Columns[ours] != "" {
+			return options, usagef("--map %q is malformed or repeated; write it like aggregate_id=order_id", pair)
+		}
+		options.Columns[ours] = theirs
+	}
+	for _, column := range command.StringSlice("ignore") {
+		options.Ignore = append(options.Ignore, strings.TrimSpace(column))
+	}
+	return options, nil
+}
+
+func cutPair(pair string) (name, value string, ok bool) {
+	name, value, _ = strings.Cut(pair, "=")
+	name, value = strings.TrimSpace(name), strings.TrimSpace(value)
+	return name, value, name != "" && value != ""
+}
+
+func importRows(ctx context.Context, command *cli.Command, events *store.Store) error {
+	options, err := importOptions(command)
+	if err != nil {
+		return err
+	}
+	result, err := events.Import(ctx, options)
+	if err != nil && result.Moved > 0 {
+		return fmt.Errorf("%s moved, then: %w", count(int64(result.Moved), "row"), err)
+	} else if err != nil {
+		return err
+	}
+	return report(command, result, func(out io.Writer, result store.ImportResult) error {
+		if err := table(out, "COLUMN,FROM", slices.Sorted(maps.Keys(result.Columns)), func(ours string) []any { return []any{ours, result.Columns[ours]} }); err != nil {
+			return err
+		}
+		rows, verb := result.Moved, "moved"
+		if options.DryRun {
+			rows, verb = result.Matched, "would be moved"
+		}
+		_, err := fmt.Fprintf(out, "\n%s %s from %s, by %s.\n", count(int64(rows), "row"), verb, printable(result.Table), printable(result.OrderBy))
+		return err
+	})
+}

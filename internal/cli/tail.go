@@ -1,0 +1,106 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/urfave/cli/v3"
+
+	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/urls"
+	"github.com/outbox/outbox/transports"
+)
+
+func tailCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "tail",
+		Usage:     "print a topic's messages as they arrive, without taking them from consumers",
+		ArgsUsage: "[TOPIC]",
+		Description: `It prints payloads. On RabbitMQ it needs the name of one of the topic's consumers or queues: with
+no other queue bound, a tail would take events that should wait in the outbox.
+
+Examples:
+  outbox tail order --broker-url kafka://localhost
+  outbox tail order --broker-url redis://localhost --from-start --limit 10 --json
+  outbox tail order --broker-url amqp://localhost --consumer inventory`,
+		Flags: append([]cli.Flag{
+			brokerURLFlag(), topicPrefixFlag(),
+			exactFlag("topic", "`TOPIC`, if it is not the argument"),
+			stringFlag("consumer", "", "on RabbitMQ, the `NAME` of a consumer or queue that gets the topic"),
+			boolFlag("from-start", "begin with the oldest message that Kafka or Redis has"),
+			intFlag("limit", 0, "stop after this many messages"),
+			boolFlag("json", "print a line of JSON for each message, with its headers"),
+		}, logFlags()...),
+		Action: tail,
+	}
+}
+
+func tail(ctx context.Context, command *cli.Command) error {
+	topic := cmp.Or(command.Args().First(), command.String("topic"))
+	switch {
+	case topic == "" || command.NArg() > 1 || strings.Contains(topic, "://"):
+		return usagef("name one topic, as in `outbox tail order --broker-url URL`")
+	case strings.HasPrefix(urls.Scheme(command.String("broker-url")), "amqp") && command.String("consumer") == "":
+		return usagef("on RabbitMQ, name one of the topic's consumers or queues with --consumer; a tail with none would take its events")
+	}
+	logger, err := newLogger(command)
+	if err != nil {
+		return err
+	}
+	subscriber, err := openSubscriber(command, transports.SubscriberConfig{Consumer: command.String("consumer"), Logger: logger})
+	if err != nil {
+		return err
+	}
+	defer subscriber.Close()
+	topic = command.String("topic-prefix") + topic
+	messages, err := subscriber.Tail(ctx, topic, transports.TailOptions{FromStart: command.Bool("from-start")})
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(command.Root().ErrWriter, "Following %s; Ctrl-C stops.\n", printable(topic))
+	printed := 0
+	for msg := range messages {
+		if err := printMessage(command, msg); err != nil {
+			return err
+		}
+		msg.Ack()
+		if printed++; printed == command.Int("limit") {
+			return nil
+		}
+	}
+	if ctx.Err() == nil {
+		return errors.New("the broker ended the tail; was the topic deleted?")
+	}
+	return nil
+}
+
+type tailedMessage struct {
+	ID            string            `json:"id"`
+	Headers       map[string]string `json:"headers"`
+	Payload       string            `json:"payload,omitempty"`
+	PayloadBinary []byte            `json:"payload_binary,omitempty"`
+}
+
+func printMessage(command *cli.Command, msg *message.Message) error {
+	out, tailed := command.Root().Writer, tailedMessage{ID: msg.UUID, Headers: msg.Metadata, Payload: string(msg.Payload)}
+	if !utf8.Valid(msg.Payload) {
+		tailed.Payload, tailed.PayloadBinary = "", msg.Payload
+	}
+	if command.Bool("json") {
+		return writeJSON(out, tailed, "")
+	}
+	if tailed.PayloadBinary != nil {
+		tailed.Payload = fmt.Sprintf("(%d bytes of binary; --json shows them)", len(msg.Payload))
+	}
+	cells := []string{msg.Metadata[outbox.HeaderOccurredAt], msg.UUID, msg.Metadata[outbox.HeaderAggregateID], msg.Metadata[outbox.HeaderEventType], tailed.Payload}
+	for i, cell := range cells {
+		cells[i] = printable(cmp.Or(cell, "-"))
+	}
+	_, err := fmt.Fprintln(out, strings.Join(cells, "  "))
+	return err
+}

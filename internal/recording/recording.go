@@ -1,0 +1,67 @@
+// Package recording is the state behind outbox.Recorder. It has functions where methods
+// would do, because methods would show up on every model that embeds a recorder.
+package recording
+
+import (
+	"reflect"
+	"slices"
+
+	"github.com/google/uuid"
+)
+
+// Log is a model's recorded events. A copy shares the entries so far and no later
+// ones, and leaves the model comparable.
+type Log[Event any] struct{ last *Entry[Event] }
+
+// Entry is one recorded event, and how far it has got.
+type Entry[Event any] struct {
+	// Build takes a pointer to the model that was written.
+	Build func(model any) (Event, error)
+	// Write numbers the first write that saw the entry, and FromHook is true if one of
+	// that write's hooks recorded it.
+	Write    uint64
+	FromHook bool
+	// ID and Receipt are set once it has been enqueued, in a transaction that may roll back.
+	ID      uuid.UUID
+	Receipt string
+	// Done is set once it is known to be committed, or has been merged into another.
+	Done bool
+
+	previous *Entry[Event]
+}
+
+func (l *Log[Event]) recordingLog() *Log[Event] { return l }
+
+// Of returns the log of a pointer to a model that embeds one, and otherwise nil.
+func Of[Event any](model any) *Log[Event] {
+	if owner, ok := model.(interface{ recordingLog() *Log[Event] }); ok && !isNilPointer(model) {
+		return owner.recordingLog()
+	}
+	return nil
+}
+
+func isNilPointer(model any) bool {
+	value := reflect.ValueOf(model)
+	return value.Kind() == reflect.Pointer && value.IsNil()
+}
+
+// Add records an event.
+func Add[Event any](log *Log[Event], build func(model any) (Event, error)) {
+	log.last = &Entry[Event]{Build: build, previous: log.last}
+}
+
+// Open returns the entries that are not done, oldest first, and lets go of the others. The log may be nil.
+func Open[Event any](log *Log[Event]) (entries []*Entry[Event]) {
+	if log == nil {
+		return nil
+	}
+	for link := &log.last; *link != nil; {
+		if entry := *link; entry.Done {
+			*link = entry.previous
+		} else {
+			entries, link = append(entries, entry), &entry.previous
+		}
+	}
+	slices.Reverse(entries)
+	return entries
+}

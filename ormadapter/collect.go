@@ -1,0 +1,148 @@
+package ormadapter
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/google/uuid"
+
+	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/ledger"
+)
+
+// owed is an event to enqueue, with its entry if it was recorded.
+type owed struct {
+	event outbox.Event
+	entry *entry
+	// repeatedBy is the last write whose entry was merged into this one.
+	repeatedBy uint64
+}
+
+// collector gathers the events of the rows that a write and its associations wrote.
+type collector struct {
+	ledger ledger.Ledger
+	tx     ledger.Tx
+	fates  map[string]ledger.Fate
+	seen   map[*entry]bool
+	owed   []owed
+}
+
+func (w *write) enqueue() error {
+	w.stamp(true)
+	if w.root != w || len(w.written) == 0 {
+		return nil
+	}
+	tx, err := transactionOf(w.db)
+	if err != nil {
+		return err
+	}
+	ctx := w.db.Statement.Context
+	c := collector{ledger: w.box.ledger, tx: tx, fates: map[string]ledger.Fate{}, seen: map[*entry]bool{}}
+	// Association.Append is an update that sets no column, and its model's events are about what it appended.
+	for i := range w.idle {
+		w.idle[i].silent = true
+	}
+	for _, r := range slices.Concat(w.idle, w.written) {
+		if err := c.add(ctx, r); err != nil {
+			return fmt.Errorf("events of %s: %w", r.schema.Name, err)
+		}
+	}
+	var events []outbox.Event
+	again := false
+	for _, o := range c.owed {
+		if events = append(events, o.event); o.entry != nil {
+			w.enqueued, again = append(w.enqueued, o.entry), again || o.entry.Receipt != ""
+		}
+	}
+	if len(w.enqueued) == 0 {
+		return w.box.enqueue(ctx, tx, events...)
+	}
+	receipt, err := w.box.ledger.Enqueue(ctx, tx, events, again)
+	if err == nil {
+		for _, e := range w.enqueued {
+			e.Receipt, e.Done = receipt, receipt == ""
+		}
+	}
+	return err
+}
+
+func (c *collector) add(ctx context.Context, r row) error {
+	first := len(c.owed)
+	for _, e := range r.entries() {
+		isOwed, err := c.isOwed(ctx, e)
+		if err != nil {
+			return err
+		}
+		if !isOwed {
+			continue
+		}
+		event, err := e.Build(r.model())
+		if err != nil {
+			return err
+		}
+		event.AggregateID = cmp.Or(event.AggregateID, r.primaryKey(ctx))
+		if merge(c.owed[first:], e, event) {
+			continue
+		}
+		// One id for all tries, so that consumers can drop a copy sent in doubt.
+		if e.ID = cmp.Or(e.ID, event.ID); e.ID == uuid.Nil {
+			if e.ID, err = uuid.NewV7(); err != nil {
+				return err
+			}
+		}
+		event.ID = e.ID
+		c.owed = append(c.owed, owed{event: event, entry: e, repeatedBy: e.Write})
+	}
+	emitter, emits := r.model().(outbox.Emitter)
+	if !emits || r.silent {
+		return nil
+	}
+	events, err := emitter.OutboxEvents(r.change)
+	for _, event := range events {
+		event.AggregateID = cmp.Or(event.AggregateID, r.primaryKey(ctx))
+		c.owed = append(c.owed, owed{event: event})
+	}
+	return err
+}
+
+// isOwed reports whether an entry has yet to be enqueued, or was rolled back.
+func (c *collector) isOwed(ctx context.Context, e *entry) (_ bool, err error) {
+	if c.seen[e] {
+		return false, nil
+	}
+	if c.seen[e] = true; e.Receipt == "" {
+		return true, nil
+	}
+	if c.fates[e.Receipt] == "" {
+		if c.fates[e.Receipt], err = c.ledger.Fate(ctx, c.tx, e.Receipt); err != nil {
+			return false, err
+		}
+	}
+	e.Done = c.fates[e.Receipt] == ledger.Committed
+	return c.fates[e.Receipt] == ledger.Lost, nil
+}
+
+// merge folds an event into one that an earlier, failed write left behind, if it repeats that.
+// Hooks run on every try, so theirs need only have the same type.
+func merge(earlier []owed, e *entry, event outbox.Event) bool {
+	for i := range earlier {
+		old := &earlier[i]
+		if old.repeatedBy == e.Write || old.event.Type != event.Type || old.event.AggregateID != event.AggregateID {
+			continue
+		}
+		if old.entry.FromHook && e.FromHook || sameContent(old.event, event) {
+			event.ID = old.event.ID
+			old.event, old.repeatedBy, old.entry.Build, e.Done = event, e.Write, e.Build, true
+			return true
+		}
+	}
+	return false
+}
+
+func sameContent(a, b outbox.Event) bool {
+	return a.Destination() == b.Destination() && a.SchemaVersion == b.SchemaVersion && bytes.Equal(a.Payload, b.Payload) && maps.Equal(a.Headers, b.Headers)
+}

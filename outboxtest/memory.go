@@ -1,0 +1,112 @@
+package outboxtest
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/recording"
+	"github.com/outbox/outbox/store"
+)
+
+// Memory has the enqueue methods of a [store.Store], for code that takes one through an
+// interface. It ignores their transaction, which may be nil, and so knows no rollbacks.
+type Memory struct {
+	*Outbox
+	list *list
+}
+
+// InMemory returns an empty outbox that needs no database.
+func InMemory(tb testing.TB) *Memory {
+	events := &list{}
+	return &Memory{Outbox: &Outbox{tb: tb, backing: events}, list: events}
+}
+
+// Enqueue adds the events if all are valid. It is safe for concurrent use.
+func (m *Memory) Enqueue(ctx context.Context, _ pgx.Tx, events ...outbox.Event) error {
+	return m.EnqueueSQL(ctx, nil, events...)
+}
+
+// EnqueueSQL is [Memory.Enqueue] for database/sql.
+func (m *Memory) EnqueueSQL(_ context.Context, _ store.SQLTx, events ...outbox.Event) error {
+	if err := validate(events); err != nil {
+		return err
+	}
+	m.list.add(events...)
+	return nil
+}
+
+// Recorded shows the events that a model has recorded so far and that are not known to be
+// committed. Pass a pointer to a struct that embeds [outbox.Recorder]. An aggregate id that
+// would come from the primary key is empty.
+func Recorded[Model any](tb testing.TB, model *Model) *Outbox {
+	tb.Helper()
+	memory, log := InMemory(tb), recording.Of[outbox.Event](model)
+	if log == nil {
+		memory.must(fmt.Errorf("this %T is nil, or does not embed outbox.Recorder", model))
+	}
+	for _, entry := range recording.Open(log) {
+		event, err := entry.Build(model)
+		memory.must(err)
+		memory.list.add(event)
+	}
+	return memory.Outbox
+}
+
+func validate(events []outbox.Event) error {
+	for _, event := range events {
+		if err := event.Validate(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// asStored fills in what the database would, apart from the sequence.
+func asStored(e outbox.Event) store.StoredEvent {
+	return store.StoredEvent{
+		ID: cmp.Or(e.ID, uuid.Must(uuid.NewV7())), Topic: e.Destination(), AggregateType: e.AggregateType, AggregateID: e.AggregateID, Type: e.Type,
+		SchemaVersion: cmp.Or(e.SchemaVersion, 1), ContentType: cmp.Or(e.ContentType, outbox.ContentTypeJSON), CreatedAt: time.Now(),
+		Headers: maps.Clone(e.Headers), PayloadBinary: bytes.Clone(e.Payload),
+	}
+}
+
+type list struct {
+	mu       sync.Mutex
+	events   []store.StoredEvent
+	sequence int64
+}
+
+func (l *list) add(events ...outbox.Event) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, event := range events {
+		stored := asStored(event)
+		l.sequence++
+		stored.Sequence = l.sequence
+		l.events = append(l.events, stored)
+	}
+}
+
+func (l *list) pending() ([]store.StoredEvent, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.events), nil
+}
+
+func (l *list) published(done store.StoredEvent) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.events = slices.DeleteFunc(l.events, func(e store.StoredEvent) bool { return e.Sequence == done.Sequence })
+	return nil
+}

@@ -1,0 +1,232 @@
+package transporttest
+
+import (
+	"context"
+	"log/slog"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/stretchr/testify/require"
+
+	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/servers"
+	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/transports"
+	"github.com/outbox/outbox/transports/brokers"
+)
+
+// OpenSubscriber opens a subscriber that is closed at the end of the test.
+func OpenSubscriber(t *testing.T, url, consumer string) transports.Subscriber {
+	t.Helper()
+	subscriber, err := brokers.OpenSubscriber(url, transports.SubscriberConfig{Consumer: consumer, Logger: slog.New(slog.NewTextHandler(t.Output(), nil))})
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, subscriber.Close()) })
+	return subscriber
+}
+
+// Subscribe opens a subscriber, creates the topic and subscribes to it.
+func Subscribe(t *testing.T, url, consumer, topic string) (transports.Subscriber, <-chan *message.Message) {
+	t.Helper()
+	subscriber := OpenSubscriber(t, url, consumer)
+	require.NoError(t, subscriber.SubscribeInitialize(topic))
+	messages, err := subscriber.Subscribe(t.Context(), topic)
+	require.NoError(t, err)
+	return subscriber, messages
+}
+
+// Next waits for a message, and leaves it unanswered.
+func Next(t *testing.T, messages <-chan *message.Message) *message.Message {
+	t.Helper()
+	select {
+	case msg := <-messages:
+		require.NotNil(t, msg, "the subscription ended")
+		return msg
+	case <-time.After(testenv.Patience):
+		t.Fatal("no message arrived")
+		return nil
+	}
+}
+
+// Expect acknowledges messages with these payloads, in this order.
+func Expect(t *testing.T, messages <-chan *message.Message, payloads ...string) {
+	t.Helper()
+	for _, want := range payloads {
+		msg := Next(t, messages)
+		require.Equal(t, want, string(msg.Payload))
+		msg.Ack()
+	}
+}
+
+// Publish sends payloads under one key, waiting out a topic that is still being created.
+func Publish(t *testing.T, publisher transports.Publisher, topic, key string, payloads ...string) {
+	t.Helper()
+	for _, payload := range payloads {
+		testenv.WaitFor(t, "the broker to take a message", func() bool { return Send(t, publisher, Message(topic, key, payload))[0] == nil })
+	}
+}
+
+// Subscribing checks what every subscriber must do, on a running server that it restarts.
+func Subscribing(t *testing.T, url string, server *servers.Process) {
+	t.Helper()
+	for name, test := range map[string]func(*testing.T, string){
+		"each consumer gets all, from before it ran": eachConsumerGetsAll,
+		"order holds through nacks and restarts":     orderHoldsThroughNacksAndRestarts,
+		"processes share a consumer in order":        processesShareAConsumer,
+		"a tail takes nothing":                       aTailTakesNothing,
+		"mistakes are named":                         mistakesAreNamed,
+	} {
+		t.Run(name, func(t *testing.T) { test(t, url) })
+	}
+	t.Run("rides out a restart of the broker", func(t *testing.T) {
+		topic, publisher := testenv.Name(), Open(t, url)
+		_, messages := Subscribe(t, url, "c"+topic, topic)
+		Publish(t, publisher, topic, "k", "in hand", "behind it")
+		inHand := Next(t, messages)
+		server.Kill()
+		select {
+		case <-inHand.Context().Done():
+		case <-time.After(testenv.Patience):
+			t.Fatal("the message was not taken back")
+		}
+		require.NoError(t, server.Start(t.Context()))
+		Publish(t, publisher, topic, "k", "after")
+		Expect(t, messages, "in hand", "behind it", "after")
+	})
+}
+
+func eachConsumerGetsAll(t *testing.T, url string) {
+	topic, sent := testenv.Name(), Message("", "주문 1", "\x00\xff").Message
+	for _, consumer := range []string{"a", "b", "a"} {
+		require.NoError(t, OpenSubscriber(t, url, consumer+topic).SubscribeInitialize(topic))
+	}
+	publisher := Open(t, url)
+	Publish(t, publisher, topic, "주문 1", "first")
+	require.NoError(t, publisher.Publish(topic, sent))
+	for _, consumer := range []string{"a", "b"} {
+		_, messages := Subscribe(t, url, consumer+topic, topic)
+		Expect(t, messages, "first")
+		got := Next(t, messages)
+		require.True(t, sent.Equals(got), "got %v", got)
+	}
+}
+
+func orderHoldsThroughNacksAndRestarts(t *testing.T, url string) {
+	topic := testenv.Name()
+	subscriber, messages := Subscribe(t, url, "c"+topic, topic)
+	Publish(t, Open(t, url), topic, "k", "0", "1", "2", "3")
+	Expect(t, messages, "0")
+	for range 3 {
+		msg := Next(t, messages)
+		require.Equal(t, "1", string(msg.Payload))
+		require.NotContains(t, msg.Metadata, "scribble")
+		msg.Metadata.Set("scribble", "by the handler")
+		msg.Nack()
+	}
+	Expect(t, messages, "1")
+	for range 2 {
+		inHand := Next(t, messages)
+		require.Equal(t, "2", string(inHand.Payload))
+		require.NoError(t, subscriber.Close())
+		require.Error(t, inHand.Context().Err())
+		require.Nil(t, <-messages)
+		subscriber, messages = Subscribe(t, url, "c"+topic, topic)
+	}
+	Expect(t, messages, "2", "3")
+}
+
+// processesShareAConsumer replaces one of three processes at a time, each with a message in hand if it can.
+func processesShareAConsumer(t *testing.T, url string) {
+	const keys, perKey, replacements = 8, 40, 4
+	topic, publisher := testenv.Name(), Open(t, url)
+	var mu sync.Mutex
+	reached, handled, inHand, faults := map[string]int{}, 0, map[string]bool{}, []string{}
+	start := func() (stop func()) {
+		subscriber, messages := Subscribe(t, url, "c"+topic, topic)
+		go func() {
+			for msg := range messages {
+				key := msg.Metadata[outbox.HeaderAggregateID]
+				n, _ := strconv.Atoi(string(msg.Payload))
+				mu.Lock()
+				if n > reached[key]+1 || inHand[key] && msg.Context().Err() == nil {
+					faults = append(faults, key+": "+string(msg.Payload))
+				}
+				inHand[key] = true
+				mu.Unlock()
+				time.Sleep(time.Millisecond) // The handler's work, during which no other may have this key.
+				mu.Lock()
+				if inHand[key] = false; n == reached[key]+1 {
+					reached[key], handled = n, handled+1
+				}
+				mu.Unlock()
+				msg.Ack()
+			}
+		}()
+		return func() { require.NoError(t, subscriber.Close()) }
+	}
+	waitFor := func(total int) {
+		testenv.WaitFor(t, "messages to be handled", func() bool {
+			mu.Lock()
+			defer mu.Unlock()
+			require.Empty(t, faults)
+			return handled >= total
+		})
+	}
+	stops := []func(){start(), start(), start()}
+	for round := range replacements {
+		for n := round*perKey/replacements + 1; n <= (round+1)*perKey/replacements; n++ {
+			for key := range keys {
+				Publish(t, publisher, topic, strconv.Itoa(key), strconv.Itoa(n))
+			}
+		}
+		waitFor(round*keys*perKey/replacements + keys)
+		stops[round%3]()
+		stops[round%3] = start()
+	}
+	waitFor(keys * perKey)
+}
+
+func aTailTakesNothing(t *testing.T, url string) {
+	topic, publisher := testenv.Name(), Open(t, url)
+	subscriber := OpenSubscriber(t, url, "c"+topic)
+	require.NoError(t, subscriber.SubscribeInitialize(topic))
+	Publish(t, publisher, topic, "k", "old")
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	tail, err := subscriber.Tail(ctx, topic, transports.TailOptions{})
+	require.NoError(t, err)
+	Publish(t, publisher, topic, "k", "new")
+	Expect(t, tail, "new")
+	stop()
+	require.Nil(t, <-tail)
+
+	if tail, err = subscriber.Tail(t.Context(), topic, transports.TailOptions{FromStart: true}); strings.HasPrefix(url, "amqp") {
+		require.ErrorContains(t, err, "keeps no past messages")
+	} else {
+		require.NoError(t, err)
+		Expect(t, tail, "old", "new")
+	}
+	_, messages := Subscribe(t, url, "c"+topic, topic)
+	Expect(t, messages, "old", "new")
+}
+
+func mistakesAreNamed(t *testing.T, url string) {
+	for _, consumer := range []string{"", "a b", strings.Repeat("x", 101)} {
+		_, err := brokers.OpenSubscriber(url, transports.SubscriberConfig{Consumer: consumer})
+		require.ErrorContains(t, err, "consumer's name")
+	}
+	subscriber := OpenSubscriber(t, url, "c")
+	_, err := subscriber.Subscribe(t.Context(), "")
+	require.ErrorContains(t, err, "name")
+	require.NoError(t, subscriber.Close())
+	_, err = subscriber.Subscribe(t.Context(), testenv.Name())
+	require.ErrorContains(t, err, "closed")
+
+	scheme, _, _ := strings.Cut(url, "://")
+	_, err = OpenSubscriber(t, scheme+"://user:"+servers.Password+"@"+testenv.UnusedAddress(t), "c").Subscribe(t.Context(), "topic")
+	require.ErrorIs(t, err, transports.ErrUnavailable)
+	require.NotContains(t, err.Error(), servers.Password)
+}

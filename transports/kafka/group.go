@@ -1,0 +1,64 @@
+package kafka
+
+import (
+	"context"
+
+	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/outbox/outbox/internal/delivery"
+)
+
+// takePart stays in the consumer's group, through rebalances, until ctx ends or something fails.
+func (s *Subscriber) takePart(ctx context.Context, topic string, m member) error {
+	config := s.sarama
+	group, err := sarama.NewConsumerGroup(s.brokers, s.consumer, &config)
+	if err != nil {
+		return err
+	}
+	defer group.Close()
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	go func() {
+		// Sarama would retry some of these for ever, and unseen.
+		for err := range group.Errors() {
+			if !isAny(err, sarama.ErrRebalanceInProgress, sarama.ErrIllegalGeneration, sarama.ErrNotLeaderForPartition) {
+				fail(err)
+			}
+		}
+	}()
+	for ctx.Err() == nil {
+		if err := group.Consume(ctx, []string{topic}, m); err != nil {
+			fail(err)
+		}
+	}
+	return context.Cause(ctx)
+}
+
+// member delivers the partitions that the group assigns to this process.
+type member struct {
+	subscriber *Subscriber
+	out        chan<- *message.Message
+	working    func()
+}
+
+func (m member) Setup(sarama.ConsumerGroupSession) error {
+	m.working()
+	return nil
+}
+
+func (member) Cleanup(sarama.ConsumerGroupSession) error { return nil }
+
+func (m member) ConsumeClaim(session sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) error {
+	for {
+		select {
+		case record, open := <-claim.Messages():
+			if !open || !delivery.Send(session.Context(), m.out, m.subscriber.unmarshal(record)) {
+				return nil
+			}
+			session.MarkMessage(record, "")
+		case <-session.Context().Done():
+			return nil
+		}
+	}
+}

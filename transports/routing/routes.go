@@ -1,0 +1,88 @@
+package routing
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/outbox/outbox/transports"
+)
+
+// Config holds a router's settings.
+type Config struct {
+	// Brokers are by the names that routes and errors use. One that no route names is
+	// ignored. The caller closes them.
+	Brokers map[string]transports.Transport
+	// Routes are tried in order, and the first that matches a topic wins. A topic with
+	// no route is paused, and its events wait in the outbox.
+	Routes []Route
+}
+
+// Route says where some topics go.
+type Route struct {
+	// Topic is a name, or a prefix followed by "*". It includes the forwarder's TopicPrefix.
+	Topic string
+	// To names the brokers. With several, an event is published once all have it.
+	To []string
+	// Rename is the topic's name at the brokers, in which "{topic}" stands for the old one.
+	Rename string
+}
+
+const placeholder = "{topic}"
+
+func (r Route) matches(topic string) bool {
+	prefix, isPattern := strings.CutSuffix(r.Topic, "*")
+	return topic == r.Topic || isPattern && strings.HasPrefix(topic, prefix)
+}
+
+func (r Route) name(topic string) string {
+	if r.Rename == "" {
+		return topic
+	}
+	return strings.ReplaceAll(r.Rename, placeholder, topic)
+}
+
+func (c Config) check() error {
+	if len(c.Routes) == 0 {
+		return errors.New(`outbox: there are no routes; add one, such as the topic "*" to a broker`)
+	}
+	for i, route := range c.Routes {
+		if err := c.checkRoute(route, c.Routes[:i]); err != nil {
+			return fmt.Errorf("outbox: route %d, for %q, %w", i+1, route.Topic, err)
+		}
+	}
+	return nil
+}
+
+func (c Config) checkRoute(route Route, earlier []Route) error {
+	switch names := route.Topic + route.Rename; {
+	case route.Topic == "":
+		return errors.New(`has no topic; give a name, a prefix and "*", or "*" for all`)
+	case strings.Contains(strings.TrimSuffix(route.Topic, "*"), "*"):
+		return errors.New(`has a "*" that is not at its end; only prefixes can be matched`)
+	case !utf8.ValidString(names) || strings.ContainsFunc(names, unicode.IsControl):
+		return errors.New("must be UTF-8 without control characters")
+	case strings.ContainsAny(strings.ReplaceAll(route.Rename, placeholder, ""), "{}*"):
+		return fmt.Errorf("renames to %q; write %s for the old name", route.Rename, placeholder)
+	case len(route.To) == 0:
+		return errors.New("goes to no broker; name one")
+	}
+	for _, before := range earlier {
+		if before.matches(route.Topic) {
+			return fmt.Errorf("would never be used, since %q comes first; move it up or remove it", before.Topic)
+		}
+	}
+	for i, name := range route.To {
+		if c.Brokers[name] == nil {
+			return fmt.Errorf("goes to the unknown broker %q; the brokers are %q", name, slices.Sorted(maps.Keys(c.Brokers)))
+		}
+		if slices.Contains(route.To[:i], name) {
+			return fmt.Errorf("names broker %q twice; keep one", name)
+		}
+	}
+	return nil
+}

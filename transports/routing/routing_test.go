@@ -1,0 +1,157 @@
+package routing_test
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"strings"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/outbox/outbox/doctor"
+	"github.com/outbox/outbox/forwarder"
+	"github.com/outbox/outbox/internal/servers"
+	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/transports"
+	tt "github.com/outbox/outbox/transports/internal/transporttest"
+	"github.com/outbox/outbox/transports/routing"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+// fake answers each message with the error that its payload is listed under.
+type fake struct {
+	outcomes map[string]error
+	traits   transports.Traits
+	ping     error
+	got      []string
+}
+
+func (f *fake) Traits() transports.Traits  { return f.traits }
+func (f *fake) Ping(context.Context) error { return f.ping }
+
+func (f *fake) PublishBatch(_ context.Context, messages []transports.Message) (outcomes []error) {
+	for _, m := range messages {
+		f.got, outcomes = append(f.got, m.Topic), append(outcomes, f.outcomes[string(m.Message.Payload)])
+	}
+	return outcomes
+}
+
+func newRouter(t *testing.T, a, b transports.Transport, routes ...routing.Route) *routing.Router {
+	t.Helper()
+	router, err := routing.New(routing.Config{Brokers: map[string]transports.Transport{"a": a, "b": b}, Routes: routes})
+	require.NoError(t, err)
+	return router
+}
+
+var toA, toB, toBoth = []string{"a"}, []string{"b"}, []string{"a", "b"}
+
+func TestTheFirstMatchingRouteWins(t *testing.T) {
+	a, b := &fake{}, &fake{}
+	router := newRouter(t, a, b,
+		routing.Route{Topic: "audit.login", To: toA, Rename: "logins"},
+		routing.Route{Topic: "audit.*", To: toB, Rename: "old.{topic}.v1"},
+		routing.Route{Topic: "order", To: toBoth})
+	var batch []transports.Message
+	for _, topic := range []string{"audit.login", "audit.{topic}", "order", "orders", "audit.login2"} {
+		batch = append(batch, tt.Message(topic, "k", ""))
+	}
+	tt.RequireOutcomes(t, tt.Send(t, router, batch...), nil, nil, nil, transports.ErrTopicRefused, nil)
+	require.Equal(t, []string{"logins", "order"}, a.got)
+	require.Equal(t, []string{"old.audit.{topic}.v1", "order", "old.audit.login2.v1"}, b.got)
+	require.Equal(t, "audit.login", batch[0].Topic)
+}
+
+func TestAMirroredEventIsPublishedOnlyWhenBothHaveIt(t *testing.T) {
+	a := &fake{traits: transports.Traits{System: "x", KeepsOrder: true}, outcomes: map[string]error{"a": transports.ErrRejected, "both": transports.ErrNotSent}}
+	b := &fake{traits: transports.Traits{System: "y"}, outcomes: map[string]error{"b": transports.ErrUnavailable, "both": transports.ErrTopicRefused}}
+	router := newRouter(t, a, b, routing.Route{Topic: "*", To: toBoth})
+	outcomes := tt.Send(t, router, tt.Message("t", "1", "a"), tt.Message("t", "2", "b"), tt.Message("t", "3", "both"), tt.Message("t", "4", "neither"))
+	tt.RequireOutcomes(t, outcomes, transports.ErrRejected, transports.ErrUnavailable, transports.ErrTopicRefused, nil)
+	require.ErrorContains(t, outcomes[1], `broker "b"`)
+	require.Equal(t, transports.Traits{System: "x+y"}, router.Traits())
+	require.Equal(t, a.traits, newRouter(t, a, b, routing.Route{Topic: "*", To: toA}).Traits())
+
+	require.NoError(t, router.Ping(t.Context()))
+	a.ping = errors.ErrUnsupported
+	require.ErrorIs(t, router.Ping(t.Context()), errors.ErrUnsupported)
+	b.ping = transports.ErrUnavailable
+	require.ErrorIs(t, router.Ping(t.Context()), transports.ErrUnavailable)
+}
+
+func TestOnlyItsOwnBrokersAcknowledgementsPutTheBlameOnAnEvent(t *testing.T) {
+	router := newRouter(t, &fake{}, &fake{outcomes: map[string]error{"bad": errors.New("no reason")}},
+		routing.Route{Topic: "a", To: toA}, routing.Route{Topic: "b", To: toB})
+	tt.RequireOutcomes(t, tt.Send(t, router, tt.Message("a", "1", ""), tt.Message("b", "2", "bad")), nil, transports.ErrPartitionUnavailable)
+	outcome := tt.Send(t, router, tt.Message("b", "1", ""), tt.Message("b", "2", "bad"))[1]
+	require.ErrorContains(t, outcome, "no reason")
+	require.NotErrorIs(t, outcome, transports.ErrPartitionUnavailable)
+}
+
+func TestMistakesInRoutesAreNamed(t *testing.T) {
+	for want, routes := range map[string][]routing.Route{
+		"no routes":           nil,
+		"has no topic":        {{To: toA}},
+		"not at its end":      {{Topic: "*.x", To: toA}},
+		"goes to no broker":   {{Topic: "x"}},
+		`unknown broker "b"`:  {{Topic: "x", To: toB}},
+		"twice":               {{Topic: "x", To: []string{"a", "a"}}},
+		"write {topic}":       {{Topic: "x", To: toA, Rename: "new.{name}"}},
+		"control characters":  {{Topic: "x", To: toA, Rename: "a\nb"}},
+		"would never be used": {{Topic: "a*", To: toA}, {Topic: "ab*", To: toA}},
+	} {
+		_, err := routing.New(routing.Config{Brokers: map[string]transports.Transport{"a": &fake{}}, Routes: routes})
+		require.ErrorContains(t, err, want)
+	}
+}
+
+func TestABrokerThatIsDownHoldsBackOnlyItsTopics(t *testing.T) {
+	up, down, db := testenv.Own(t, servers.StartRedis), testenv.Own(t, servers.StartRedis), testenv.NewDatabase(t)
+	router := newRouter(t, tt.Open(t, up.URL()), tt.Open(t, down.URL()),
+		routing.Route{Topic: "alone", To: toA}, routing.Route{Topic: "mirrored", To: toBoth})
+	relay, err := forwarder.New(db.Store, router, forwarder.Config{MaxAttempts: 1, Logger: slog.New(slog.DiscardHandler)})
+	require.NoError(t, err)
+	down.Kill()
+	db.Fill("mirrored", "k", 10, 100)
+	db.Fill("unrouted", "k", 1, 1)
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		assert.NoError(t, relay.Run(t.Context()))
+	}()
+	t.Cleanup(func() { <-stopped })
+	testenv.WaitFor(t, "the topic to be paused", func() bool {
+		status, err := db.Store.Status(t.Context())
+		require.NoError(t, err)
+		return strings.Contains(status.Topics[0].PausedBecause, `broker "b"`)
+	})
+	length := func(server *servers.Redis, stream string) int64 {
+		client := server.Client()
+		defer client.Close()
+		return client.XLen(t.Context(), stream).Val()
+	}
+	before := length(up, "mirrored")
+	db.Fill("alone", "k", 10, 3000)
+	db.WaitForCount(3000, "outbox_history")
+	require.Equal(t, before, length(up, "mirrored"), "the mirror that is up gets no more duplicates")
+	require.Equal(t, 101, db.Count("outbox_log WHERE status = 'pending' AND attempts = 0"))
+
+	require.NoError(t, down.Start(t.Context()))
+	db.WaitForCount(1, "outbox_events")
+	require.EqualValues(t, 100, length(down, "mirrored"))
+	require.Zero(t, length(down, "alone"))
+
+	client := down.Client()
+	defer client.Close()
+	require.NoError(t, client.SetArgs(t.Context(), "mirrored", "text", redis.SetArgs{}).Err())
+	var problems []string
+	for _, finding := range doctor.Examine(t.Context(), db.Store, doctor.Options{Broker: router, Topics: []string{"mirrored"}}) {
+		if finding.Level == doctor.Problem {
+			problems = append(problems, finding.Summary)
+		}
+	}
+	require.Regexp(t, `(?s)"unrouted" has no route.*broker "b": .*mirrored`, strings.Join(problems, "\n"))
+}
