@@ -1,11 +1,14 @@
 GOLANGCI_LINT_VERSION := v2.12.2
 GOLANGCI_LINT := $(shell go env GOPATH)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 
-.PHONY: test servers lint bench build
+.PHONY: test soak servers lint bench build
 
 # Each test binary starts the private servers that it needs, and stops them.
 test: servers
 	go test -race -count=1 -p 2 -parallel 6 -timeout 18m ./...
+
+soak: servers
+	go test -race -count=1 -timeout 30m -run 'ThreeRelays|APoisonEvent' ./internal/e2e -events 100000
 
 servers:
 	@scripts/install-servers.sh

@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"runtime/debug"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/outbox/outbox/internal/intake"
 	"github.com/outbox/outbox/internal/retry"
@@ -40,17 +43,13 @@ func (in *Inbox[Tx]) process(msg *message.Message, handle Handler[Tx]) error {
 	if !found {
 		return errBypassed
 	}
-	take := in.intake.Claim
-	if a.isParked {
-		take = in.intake.Unpark
+	result, err := in.try(ctx, a, msg, handle)
+	if result == cutOff && a.lasts.Err() == nil {
+		// One lost connection is the database's fault. A second may be the handler's, as when it times out.
+		msg.Metadata = maps.Clone(a.Headers)
+		result, err = in.try(ctx, a, msg, handle)
 	}
-	taken := false
-	err := in.transact(ctx, func(tx Tx, exec intake.Exec) (err error) {
-		if taken, err = take(ctx, exec, a.Ref); !taken {
-			return err
-		}
-		return in.call(ctx, tx, msg, handle)
-	})
+	taken := result != notTaken
 	switch {
 	case err == nil && (taken || a.isParked):
 	case err == nil: // It is a duplicate, or its key is held.
@@ -66,6 +65,46 @@ func (in *Inbox[Tx]) process(msg *message.Message, handle Handler[Tx]) error {
 		in.database.Recovered()
 	}
 	return err
+}
+
+// reach is how far a transaction got.
+type reach int
+
+const (
+	notTaken reach = iota
+	answered
+	cutOff
+)
+
+func (in *Inbox[Tx]) try(ctx context.Context, a *arrival, msg *message.Message, handle Handler[Tx]) (reach, error) {
+	take := in.intake.Claim
+	if a.isParked {
+		take = in.intake.Unpark
+	}
+	var taken bool
+	var handlerErr, probeErr error
+	err := in.transact(ctx, func(tx Tx, exec intake.Exec) (err error) {
+		if taken, err = take(ctx, exec, a.Ref); !taken {
+			return err
+		}
+		if handlerErr = in.call(ctx, tx, msg, handle); handlerErr != nil {
+			_, probeErr = exec(ctx, "SELECT 1")
+		}
+		return handlerErr
+	})
+	switch {
+	case !taken:
+		return notTaken, err
+	case handlerErr != nil && isAnswer(probeErr), handlerErr == nil && isAnswer(err):
+		return answered, err
+	}
+	return cutOff, err
+}
+
+// isAnswer reports whether a statement's outcome came over a connection that still works.
+func isAnswer(err error) bool {
+	refusal, fromServer := errors.AsType[*pgconn.PgError](err)
+	return err == nil || errors.Is(err, pgx.ErrTxCommitRollback) || fromServer && refusal.SeverityUnlocalized == "ERROR"
 }
 
 func (in *Inbox[Tx]) call(ctx context.Context, tx Tx, msg *message.Message, handle Handler[Tx]) (err error) {

@@ -1,11 +1,9 @@
 package ormadapter
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/google/uuid"
@@ -71,21 +69,24 @@ func (w *write) enqueue() error {
 }
 
 func (c *collector) add(ctx context.Context, r row) error {
-	first := len(c.owed)
+	var recorded []owed
+	var early []*entry
 	for _, e := range r.entries() {
 		isOwed, err := c.isOwed(ctx, e)
 		if err != nil {
 			return err
 		}
 		if !isOwed {
+			if e.Early && !e.Done {
+				early = append(early, e)
+			}
 			continue
 		}
-		event, err := e.Build(r.model())
+		event, err := r.build(ctx, e)
 		if err != nil {
 			return err
 		}
-		event.AggregateID = cmp.Or(event.AggregateID, r.primaryKey(ctx))
-		if merge(c.owed[first:], e, event) {
+		if e.Early = false; mergeIntoEarly(early, e, event) || merge(recorded, e, event) {
 			continue
 		}
 		// One id for all tries, so that consumers can drop a copy sent in doubt.
@@ -94,8 +95,12 @@ func (c *collector) add(ctx context.Context, r row) error {
 				return err
 			}
 		}
-		event.ID = e.ID
-		c.owed = append(c.owed, owed{event: event, entry: e, repeatedBy: e.Write})
+		recorded = append(recorded, owed{event: event, entry: e, repeatedBy: e.Write})
+	}
+	markEarly(recorded)
+	for _, o := range recorded {
+		o.event.ID, o.entry.Last = o.entry.ID, &o.event
+		c.owed = append(c.owed, o)
 	}
 	emitter, emits := r.model().(outbox.Emitter)
 	if !emits || r.silent {
@@ -124,25 +129,4 @@ func (c *collector) isOwed(ctx context.Context, e *entry) (_ bool, err error) {
 	}
 	e.Done = c.fates[e.Receipt] == ledger.Committed
 	return c.fates[e.Receipt] == ledger.Lost, nil
-}
-
-// merge folds an event into one that an earlier, failed write left behind, if it repeats that.
-// Hooks run on every try, so theirs need only have the same type.
-func merge(earlier []owed, e *entry, event outbox.Event) bool {
-	for i := range earlier {
-		old := &earlier[i]
-		if old.repeatedBy == e.Write || old.event.Type != event.Type || old.event.AggregateID != event.AggregateID {
-			continue
-		}
-		if old.entry.FromHook && e.FromHook || sameContent(old.event, event) {
-			event.ID = old.event.ID
-			old.event, old.repeatedBy, old.entry.Build, e.Done = event, e.Write, e.Build, true
-			return true
-		}
-	}
-	return false
-}
-
-func sameContent(a, b outbox.Event) bool {
-	return a.Destination() == b.Destination() && a.SchemaVersion == b.SchemaVersion && bytes.Equal(a.Payload, b.Payload) && maps.Equal(a.Headers, b.Headers)
 }

@@ -1,6 +1,7 @@
 package ormadapter
 
 import (
+	"cmp"
 	"context"
 	"database/sql/driver"
 	"encoding/hex"
@@ -77,6 +78,12 @@ func (r row) log() *eventLog { return recording.Of[outbox.Event](r.model()) }
 
 func (r row) entries() []*entry {
 	return slices.Concat(recording.Open(r.log()), recording.Open(r.twin))
+}
+
+func (r row) build(ctx context.Context, e *entry) (outbox.Event, error) {
+	event, err := e.Build(r.model())
+	event.AggregateID = cmp.Or(event.AggregateID, r.primaryKey(ctx))
+	return event, err
 }
 
 // key returns the fields' values as text, or "" if all are unset.

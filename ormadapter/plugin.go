@@ -118,7 +118,9 @@ func finish(db *gorm.DB) {
 		return
 	}
 	db.Statement.Settings.Delete(writeKey)
-	w.stamp(true)
+	if w.stamp(true); db.Error != nil && w.change != outbox.Created {
+		w.rememberUnsent()
+	}
 	if w.pool != nil {
 		if db.Error == nil {
 			db.Commit()

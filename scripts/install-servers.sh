@@ -12,7 +12,7 @@ else
 fi
 umask 022 # As root, PostgreSQL runs under another account.
 mkdir -p "$cache"
-PATH=$cache/openjdk/bin:$cache/maven/bin:$PATH
+PATH=$cache/openjdk/bin:$cache/maven/bin:$cache/nodejs/bin:$PATH
 
 # found PATTERN... succeeds if any is a program in PATH or matches a file.
 found() {
@@ -75,3 +75,7 @@ jars() {
   mv "$cache/$1/partial" "$cache/$1/libs"
 }
 jars kafka
+
+# For the Node.js example.
+found npm || fetch nodejs npm
+[ -d "$here/../examples/node/node_modules" ] || npm ci --silent --ignore-scripts --prefix "$here/../examples/node"

@@ -9,7 +9,6 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/ThreeDotsLabs/watermill/pubsub/gochannel"
 
-	"github.com/outbox/outbox/internal/stock"
 	"github.com/outbox/outbox/transports"
 	"github.com/outbox/outbox/transports/brokers"
 )
@@ -34,16 +33,12 @@ func openBroker(ctx context.Context, url string) (*broker, error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	if err = publisher.Ping(ctx); err == nil {
-		b.subscriber, err = stock.Subscriber(url, "orders-example")
+		b.subscriber, err = brokers.OpenSubscriber(url, transports.SubscriberConfig{Consumer: "orders-example"})
 	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("OUTBOX_BROKER_URL: %w", err), publisher.Close())
 	}
 	return b, nil
-}
-
-func (b *broker) subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
-	return b.subscriber.Subscribe(ctx, topic)
 }
 
 func (b *broker) Close() error { return errors.Join(b.subscriber.Close(), b.Publisher.Close()) }

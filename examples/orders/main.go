@@ -60,7 +60,7 @@ func run(ctx context.Context, out io.Writer, brokerURL string) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(db.AutoMigrate(&Order{}), box.Store().Migrate(ctx)); err != nil {
+	if err := errors.Join(db.Use(box), db.AutoMigrate(&Order{}), box.Store().Migrate(ctx)); err != nil {
 		return err
 	}
 	// A prefix of its own keeps each run apart on a real broker.
@@ -72,11 +72,11 @@ func run(ctx context.Context, out io.Writer, brokerURL string) error {
 
 	ctx, finish := context.WithTimeout(ctx, time.Minute)
 	defer finish()
-	committed, err := placeOrders(ctx, out, &Orders{db: db, outbox: box})
+	committed, err := placeOrders(ctx, out, &Orders{db: db})
 	if err != nil {
 		return err
 	}
-	messages, err := broker.subscribe(ctx, prefix+"order")
+	messages, err := broker.subscriber.Subscribe(ctx, prefix+"order")
 	if err != nil {
 		return err
 	}

@@ -45,21 +45,23 @@ func await(ctx context.Context, command *cli.Command, events *store.Store) error
 	if filter.Consumer == "" || filter.Topic == "" {
 		return usagef("name the --consumer and the --topic")
 	}
-	flag := func(name string) string {
-		if command.String("inbox-"+name) != "" {
-			return "inbox-" + name
+	either := func(own, shared string) string {
+		if command.String(own) != "" {
+			return own
 		}
-		return map[string]string{"url": "database-url", "schema": "schema", "table-prefix": "table-prefix"}[name]
+		return shared
 	}
-	return withPool(ctx, command, flag("url"), func(pool *pgxpool.Pool) error {
-		options := store.AwaitOptions{Filter: filter, Progress: progressBar(command, "taken in")}
-		if options.Inbox, err = store.New(pool, store.Config{Schema: command.String(flag("schema")), TablePrefix: command.String(flag("table-prefix"))}); err != nil {
+	config := store.Config{Schema: command.String(either("inbox-schema", "schema")), TablePrefix: command.String(either("inbox-table-prefix", "table-prefix"))}
+	return withPool(ctx, command, either("inbox-url", "database-url"), func(pool *pgxpool.Pool) error {
+		showBar, endBar := progressBar(command, "taken in")
+		options := store.AwaitOptions{Filter: filter, Progress: showBar}
+		if options.Inbox, err = store.New(pool, config); err != nil {
 			return usageError{err}
 		}
 		ctx, cancel := context.WithTimeout(ctx, command.Duration("timeout"))
 		defer cancel()
 		total, err := events.AwaitConsumer(ctx, options)
-		if err != nil {
+		if endBar(); err != nil {
 			return err
 		}
 		return report(command, awaited{filter.Consumer, total}, func(out io.Writer, result awaited) error {

@@ -44,7 +44,6 @@ func importOptions(command *cli.Command) (store.ImportOptions, error) {
 	options := store.ImportOptions{
 		Table: command.String("from"), PendingColumn: command.String("pending-if-null"), All: command.Bool("all"), Columns: map[string]string{},
 		OrderBy: command.String("order-by"), OutOfOrder: command.Bool("out-of-order"), TakeOver: command.Bool("take-over"), DryRun: command.Bool("dry-run"),
-		Progress: progressBar(command, "moving"),
 	}
 	marks := []bool{options.PendingColumn != "", len(command.StringSlice("pending-if")) > 0, options.All}
 	if options.Table == "" || len(slices.DeleteFunc(marks, func(set bool) bool { return !set })) != 1 {
@@ -81,9 +80,11 @@ func importRows(ctx context.Context, command *cli.Command, events *store.Store) 
 	if err != nil {
 		return err
 	}
+	var endBar func()
+	options.Progress, endBar = progressBar(command, "moving")
 	result, err := events.Import(ctx, options)
-	if err != nil && result.Moved > 0 {
-		return fmt.Errorf("%s moved, then: %w", count(int64(result.Moved), "row"), err)
+	if endBar(); err != nil && result.Moved > 0 {
+		return afterSome(count(int64(result.Moved), "row")+" moved", err)
 	} else if err != nil {
 		return err
 	}

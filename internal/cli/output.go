@@ -88,9 +88,14 @@ func count(number int64, noun string) string {
 	return fmt.Sprint(number, " ", noun)
 }
 
-func progressBar(command *cli.Command, label string) func(done, total int) {
+func progressBar(command *cli.Command, label string) (show func(done, total int), end func()) {
 	var bar *progressbar.ProgressBar
 	out := command.Root().ErrWriter
+	end = func() {
+		if bar != nil && !bar.IsFinished() {
+			fmt.Fprintln(out)
+		}
+	}
 	return func(done, total int) {
 		if total == 0 || command.Bool("json") {
 			return
@@ -101,7 +106,12 @@ func progressBar(command *cli.Command, label string) func(done, total int) {
 				progressbar.OptionOnCompletion(func() { fmt.Fprintln(out) }))
 		}
 		_ = bar.Set(done) // A bar that cannot be drawn is no reason to stop.
-	}
+	}, end
+}
+
+// afterSome says what had been done before an error.
+func afterSome(done string, err error) error {
+	return fmt.Errorf("%s, then: %s", done, strings.TrimPrefix(err.Error(), "outbox: "))
 }
 
 // firstLine leaves out the stack that a handler's panic comes with.

@@ -32,10 +32,11 @@ func replay(ctx context.Context, command *cli.Command, events *store.Store) erro
 		return err
 	}
 	options := store.ReplayOptions{Filter: filter, Discarded: command.Bool("discarded"), DryRun: command.Bool("dry-run")}
-	options.Progress = progressBar(command, "queueing")
+	var endBar func()
+	options.Progress, endBar = progressBar(command, "queueing")
 	result, err := events.Replay(ctx, options)
-	if err != nil {
-		return fmt.Errorf("%s queued, then: %w", count(int64(result.Queued), "event"), err)
+	if endBar(); err != nil {
+		return afterSome(count(int64(result.Queued), "event")+" queued", err)
 	}
 	if result.Matched == 0 && len(filter.IDs) > 0 {
 		if options.Discarded {

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"os"
 	"os/exec"
 	"strings"
 	"testing"
@@ -16,17 +15,4 @@ func TestShellCompletion(t *testing.T) {
 		require.NoError(t, err)
 		require.Contains(t, string(output), want)
 	}
-}
-
-func TestTheOrdersExample(t *testing.T) {
-	run := func(t *testing.T, url string) {
-		example := exec.CommandContext(t.Context(), "go", "run", "../../examples/orders")
-		example.Env = append(os.Environ(), "OUTBOX_BROKER_URL="+url)
-		output, err := example.CombinedOutput()
-		require.NoError(t, err, string(output))
-		require.Contains(t, string(output), "All 5 committed events arrived")
-		require.NotContains(t, string(output), "order 2  order.paid")
-	}
-	t.Run("in process", func(t *testing.T) { run(t, "") })
-	onEachBroker(t, run)
 }

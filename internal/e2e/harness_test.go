@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"flag"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -17,6 +18,8 @@ import (
 	"github.com/outbox/outbox/internal/servers"
 	"github.com/outbox/outbox/internal/testenv"
 )
+
+var fullLoad = flag.Int("events", 20_000, "how many events the load tests move; `make soak` asks for 100,000")
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
@@ -60,15 +63,16 @@ func onEachBroker(t *testing.T, test func(t *testing.T, url string)) {
 	}
 }
 
-func builder(flags ...string) func(*testing.T) string {
+// builder builds a package of this module once.
+func builder(path string, flags ...string) func(*testing.T) string {
 	build := sync.OnceValues(func() (string, error) {
 		dir, err := os.MkdirTemp("", "outbox-e2e-")
 		if err != nil {
 			return "", err
 		}
 		testenv.AtExit(func() error { return os.RemoveAll(dir) })
-		program := filepath.Join(dir, "outbox")
-		build := exec.CommandContext(context.Background(), "go", slices.Concat([]string{"build"}, flags, []string{"-o", program, "../../cmd/outbox"})...)
+		program := filepath.Join(dir, filepath.Base(path))
+		build := exec.CommandContext(context.Background(), "go", slices.Concat([]string{"build"}, flags, []string{"-o", program, "../../" + path})...)
 		build.Stderr = os.Stderr
 		return program, build.Run()
 	})
@@ -80,9 +84,9 @@ func builder(flags ...string) func(*testing.T) string {
 	}
 }
 
-// The tests that move 100,000 events run the command as it is shipped. All others
+// The tests that move the most events run the command as it is shipped. All others
 // run it with the race detector.
-var raceBuild, plainBuild = builder("-race"), builder()
+var raceBuild, plainBuild = builder("cmd/outbox", "-race"), builder("cmd/outbox")
 
 // command runs the program against a database, and returns its output.
 func command(t *testing.T, db *testenv.Database, args ...string) (string, error) {
@@ -93,8 +97,8 @@ func command(t *testing.T, db *testenv.Database, args ...string) (string, error)
 	return string(output), err
 }
 
-// relay is a running `outbox relay`.
-type relay struct {
+// process is a running `outbox relay`, or an example.
+type process struct {
 	t      *testing.T
 	name   string
 	cmd    *exec.Cmd
@@ -102,17 +106,25 @@ type relay struct {
 	testenv.Log
 }
 
-func startRelay(t *testing.T, databaseURL, brokerURL string, flags ...string) *relay {
+func startRelay(t *testing.T, databaseURL, brokerURL string, flags ...string) *process {
 	t.Helper()
 	return startProgram(t, raceBuild(t), databaseURL, brokerURL, flags...)
 }
 
-func startProgram(t *testing.T, program, databaseURL, brokerURL string, flags ...string) *relay {
+func startProgram(t *testing.T, program, databaseURL, brokerURL string, flags ...string) *process {
 	t.Helper()
-	r := &relay{t: t, name: testenv.Name(), exited: make(chan struct{})}
-	r.cmd = exec.CommandContext(t.Context(), program, append([]string{"relay", "--name", r.name}, flags...)...)
-	r.cmd.Env = append(os.Environ(), "OUTBOX_DATABASE_URL="+databaseURL, "OUTBOX_BROKER_URL="+brokerURL, "GORACE=atexit_sleep_ms=0")
-	r.cmd.Stderr = r
+	name := testenv.Name()
+	env := []string{"OUTBOX_DATABASE_URL=" + databaseURL, "OUTBOX_BROKER_URL=" + brokerURL}
+	r := startProcess(t, program, env, append([]string{"relay", "--name", name}, flags...)...)
+	r.name = name
+	return r
+}
+
+func startProcess(t *testing.T, program string, env []string, args ...string) *process {
+	t.Helper()
+	r := &process{t: t, cmd: exec.CommandContext(t.Context(), program, args...), exited: make(chan struct{})}
+	r.cmd.Env = slices.Concat(os.Environ(), env, []string{"GORACE=atexit_sleep_ms=0"})
+	r.cmd.Stdout, r.cmd.Stderr = r, r
 	require.NoError(t, r.cmd.Start())
 	go func() {
 		_ = r.cmd.Wait() // Whoever stops it checks how it ended.
@@ -123,42 +135,42 @@ func startProgram(t *testing.T, program, databaseURL, brokerURL string, flags ..
 		require.NotContains(t, r.Logged(), "DATA RACE")
 		require.NotContains(t, r.Logged(), servers.Password)
 		if t.Failed() {
-			t.Logf("relay %s:\n%s", r.name, r.Logged())
+			t.Logf("%s %s:\n%s", filepath.Base(program), r.name, r.Logged())
 		}
 	})
 	return r
 }
 
-func (r *relay) waitForLog(text string) {
+func (r *process) waitForLog(text string) {
 	r.t.Helper()
-	testenv.WaitFor(r.t, "the relay to log "+text, func() bool { return strings.Contains(r.Logged(), text) })
+	testenv.WaitFor(r.t, "the process to log "+text, func() bool { return strings.Contains(r.Logged(), text) })
 }
 
-func (r *relay) waitForShards(db *testenv.Database) {
+func (r *process) waitForShards(db *testenv.Database) {
 	r.t.Helper()
 	testenv.WaitFor(r.t, "the relay to own shards", func() bool {
 		return db.Count("outbox_leases JOIN outbox_relays ON token = relay WHERE name = $1", r.name) > 0
 	})
 }
 
-func (r *relay) signal(signal syscall.Signal) {
+func (r *process) signal(signal syscall.Signal) {
 	r.t.Helper()
 	require.NoError(r.t, r.cmd.Process.Signal(signal))
 }
 
-func (r *relay) kill() {
+func (r *process) kill() {
 	r.t.Helper()
 	r.signal(syscall.SIGKILL)
 	<-r.exited
 }
 
-func (r *relay) terminate() {
+func (r *process) terminate() {
 	r.t.Helper()
 	r.signal(syscall.SIGTERM)
 	select {
 	case <-r.exited:
 		require.Zero(r.t, r.cmd.ProcessState.ExitCode())
 	case <-time.After(testenv.Patience):
-		r.t.Fatal("the relay did not stop")
+		r.t.Fatal("the process did not stop")
 	}
 }

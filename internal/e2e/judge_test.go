@@ -63,7 +63,7 @@ func judge(delivered []change, final []int) (duplicates int, err error) {
 }
 
 // verify waits for the relays to finish, stops them, and judges what the broker holds.
-func (w *workload) verify(t *testing.T, url string, relays ...*relay) (duplicates int) {
+func (w *workload) verify(t *testing.T, url string, relays ...*process) (duplicates int) {
 	t.Helper()
 	w.db.WaitUntilDrained()
 	for _, r := range relays {

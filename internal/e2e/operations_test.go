@@ -68,7 +68,7 @@ func waitForDiagnosis(t *testing.T, db *testenv.Database, want string) {
 
 func TestAPoisonEventHoldsOnlyItsKeyUntilRetriedOrDiscarded(t *testing.T) {
 	t.Parallel()
-	const behind, second = 100_000, 500
+	behind, second := *fullLoad, 500
 	onEachBroker(t, func(t *testing.T, url string) {
 		db, topic := testenv.NewDatabase(t), testenv.Name()
 		testenv.CreateTopic(t, url, topic)

@@ -16,19 +16,17 @@ import (
 	"github.com/outbox/outbox/internal/testenv"
 )
 
-const fullLoad = 100_000
-
 func TestThreeRelaysWithoutFaultsSendNoDuplicates(t *testing.T) {
 	onEachBroker(t, func(t *testing.T, url string) {
 		w := newWorkload(t)
 		testenv.CreateTopic(t, url, w.topic)
-		start := func() *relay { return startProgram(t, plainBuild(t), w.db.URL, url) }
-		relays := []*relay{start(), start(), start()}
+		start := func() *process { return startProgram(t, plainBuild(t), w.db.URL, url) }
+		relays := []*process{start(), start(), start()}
 		finish := w.write(t)
 		for _, r := range relays {
 			r.waitForShards(w.db)
 		}
-		finish(fullLoad)
+		finish(int64(*fullLoad))
 		require.Zero(t, w.verify(t, url, relays...))
 	})
 }
@@ -37,8 +35,8 @@ func TestThreeRelaysUnderKillNine(t *testing.T) {
 	onEachBroker(t, func(t *testing.T, url string) {
 		w := newWorkload(t)
 		testenv.CreateTopic(t, url, w.topic)
-		start := func() *relay { return startProgram(t, plainBuild(t), w.db.URL, url, "--lease-duration", "2s") }
-		relays := []*relay{start(), start(), start()}
+		start := func() *process { return startProgram(t, plainBuild(t), w.db.URL, url, "--lease-duration", "2s") }
+		relays := []*process{start(), start(), start()}
 		finish := w.write(t)
 		for kill := range 5 {
 			victim := &relays[kill%3]
@@ -62,7 +60,7 @@ func TestThreeRelaysUnderKillNine(t *testing.T) {
 		for _, r := range relays {
 			r.waitForShards(w.db)
 		}
-		finish(fullLoad)
+		finish(int64(*fullLoad))
 		require.Positive(t, w.verify(t, url, relays...), "no kill struck a batch in flight")
 	})
 }

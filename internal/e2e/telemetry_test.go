@@ -15,6 +15,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/google/uuid"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
@@ -23,6 +24,7 @@ import (
 	otlptrace "go.opentelemetry.io/proto/otlp/trace/v1"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/outbox/outbox/internal/intake"
 	"github.com/outbox/outbox/internal/servers"
 	"github.com/outbox/outbox/internal/stock"
 	"github.com/outbox/outbox/internal/testenv"
@@ -128,6 +130,8 @@ func TestMetricsAndProbes(t *testing.T) {
 	db.Fill("order", "k", 5, 10)
 	db.Exec("UPDATE outbox_events SET " + poison("") + " WHERE sequence = 1")
 	db.Fill("refusing", "k", 1, 3)
+	_, err := db.Store.Intake("inventory").Park(t.Context(), intake.Message{Ref: intake.Ref{ID: uuid.New(), Topic: "order"}}, &intake.Failure{Attempts: 1, Dead: true})
+	require.NoError(t, err)
 	monitor := exec.CommandContext(t.Context(), raceBuild(t), "monitor", "--database-url", db.URL, "--listen", monitorAddress)
 	require.NoError(t, monitor.Start())
 	t.Cleanup(func() { _ = monitor.Wait() })
@@ -138,6 +142,7 @@ func TestMetricsAndProbes(t *testing.T) {
 		`^outbox_relays 1$`, `^outbox_dead{outbox_topic="order"} 1$`, `^outbox_held_keys{outbox_topic="order"} 1$`,
 		`^outbox_paused{outbox_topic="refusing"} 1$`, `^outbox_lag_seconds_count{outbox_topic="order"} 8$`,
 		`^outbox_dead_lettered_total{outbox_topic="order"} 1$`, `^outbox_pruned_total 8$`,
+		`^outbox_inbox_dead{outbox_consumer="inventory",outbox_topic="order"} 1$`,
 		`^messaging_client_sent_messages_total{messaging_destination_name="order",.*messaging_system="redis"} 8$`,
 		`^messaging_client_sent_messages_total{error_type="rejected",.*} 1$`)
 	for _, file := range []string{"alerts.yml", "grafana-dashboard.json"} {

@@ -24,6 +24,10 @@ type Entry[Event any] struct {
 	// ID and Receipt are set once it has been enqueued, in a transaction that may roll back.
 	ID      uuid.UUID
 	Receipt string
+	// Last is the event as its latest write built it.
+	Last *Event
+	// Early is set while it is enqueued ahead of the step of a retry that will record it again.
+	Early bool
 	// Done is set once it is known to be committed, or has been merged into another.
 	Done bool
 

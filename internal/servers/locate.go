@@ -47,3 +47,6 @@ func locate(patterns ...string) (string, error) {
 
 // Promtool returns the path of Prometheus's checker.
 func Promtool() (string, error) { return locate("prometheus/usr/bin/promtool", "promtool") }
+
+// Node returns the path of Node.js.
+func Node() (string, error) { return locate("nodejs/bin/node", "node") }

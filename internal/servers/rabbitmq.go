@@ -116,5 +116,13 @@ func (s *RabbitMQ) Control(ctx context.Context, args ...string) error {
 	return s.run(ctx, append([]string{filepath.Join(s.scripts, "rabbitmqctl")}, args...)...)
 }
 
+// HasSavedQuorumQueue reports whether a quorum queue with this in its name would survive
+// a kill. RabbitMQ saves its list of them about half a second after it confirms a new one.
+func (s *RabbitMQ) HasSavedQuorumQueue(name string) bool {
+	const node = "outbox@localhost"
+	saved, err := os.ReadFile(s.path(filepath.Join("data", node, "quorum", node, "names.dets")))
+	return err == nil && strings.Contains(string(saved), name)
+}
+
 // Close kills the node and its port mapper, and removes their directories.
 func (s *RabbitMQ) Close() error { return errors.Join(s.Process.Close(), s.epmd.Close()) }

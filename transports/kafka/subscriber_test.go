@@ -12,7 +12,7 @@ import (
 )
 
 func TestSubscribing(t *testing.T) {
-	tt.Subscribing(t, testenv.Kafka(t).URL(), testenv.Kafka(t).Process)
+	tt.Subscribing(t, testenv.Kafka(t).URL(), testenv.Kafka(t).Process, nil)
 }
 
 func TestASubscriberWaitsForItsTopicAndReadsStrangersRecords(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 )
 
 func TestSubscribing(t *testing.T) {
-	tt.Subscribing(t, testenv.Redis(t).URL(), testenv.Redis(t).Process)
+	tt.Subscribing(t, testenv.Redis(t).URL(), testenv.Redis(t).Process, nil)
 }
 
 func TestTheGroupIsMadeAgainWhenRedisRestartsEmpty(t *testing.T) {

@@ -65,12 +65,21 @@ func Expect(t *testing.T, messages <-chan *message.Message, payloads ...string) 
 func Publish(t *testing.T, publisher transports.Publisher, topic, key string, payloads ...string) {
 	t.Helper()
 	for _, payload := range payloads {
-		testenv.WaitFor(t, "the broker to take a message", func() bool { return Send(t, publisher, Message(topic, key, payload))[0] == nil })
+		refusal := ""
+		testenv.WaitFor(t, "the broker to take a message", func() bool {
+			err := Send(t, publisher, Message(topic, key, payload))[0]
+			if err != nil && err.Error() != refusal {
+				refusal = err.Error()
+				t.Log(refusal)
+			}
+			return err == nil
+		})
 	}
 }
 
 // Subscribing checks what every subscriber must do, on a running server that it restarts.
-func Subscribing(t *testing.T, url string, server *servers.Process) {
+// If the server is slow to store a new subscription, isStored says when it may be killed.
+func Subscribing(t *testing.T, url string, server *servers.Process, isStored func(topic string) bool) {
 	t.Helper()
 	for name, test := range map[string]func(*testing.T, string){
 		"each consumer gets all, from before it ran": eachConsumerGetsAll,
@@ -86,6 +95,7 @@ func Subscribing(t *testing.T, url string, server *servers.Process) {
 		_, messages := Subscribe(t, url, "c"+topic, topic)
 		Publish(t, publisher, topic, "k", "in hand", "behind it")
 		inHand := Next(t, messages)
+		testenv.WaitFor(t, "the subscription to be on disk", func() bool { return isStored == nil || isStored(topic) })
 		server.Kill()
 		select {
 		case <-inHand.Context().Done():

@@ -1,0 +1,224 @@
+package inbox_test
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"gorm.io/driver/postgres"
+	"gorm.io/gorm"
+	"gorm.io/gorm/logger"
+
+	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/inbox"
+	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/ormadapter"
+	"github.com/outbox/outbox/store"
+)
+
+var errFailed = errors.New("it failed")
+
+func TestTheRecordTheEffectAndAFollowUpCommitTogether(t *testing.T) {
+	followUp := testenv.Event("stock", "k", "reserved")
+	openSQL := func(r *rig) *sql.DB {
+		db, err := sql.Open("pgx", r.url)
+		require.NoError(r.t, err)
+		r.t.Cleanup(func() { require.NoError(r.t, db.Close()) })
+		return db
+	}
+	t.Run("pgx", func(t *testing.T) {
+		r := newRig(t)
+		requireAtomic(r, r.inbox(inbox.Config{}), func(ctx context.Context, tx pgx.Tx, label string) error {
+			_, err := tx.Exec(ctx, effectSQL, label)
+			return errors.Join(err, r.Store.Enqueue(ctx, tx, followUp))
+		})
+	})
+	t.Run("database/sql", func(t *testing.T) {
+		r := newRig(t)
+		in, err := inbox.NewSQL(r.Store, openSQL(r), r.config(inbox.Config{}))
+		require.NoError(t, err)
+		requireAtomic(r, in, func(ctx context.Context, tx *sql.Tx, label string) error {
+			_, err := tx.ExecContext(ctx, effectSQL, label)
+			return errors.Join(err, r.Store.EnqueueSQL(ctx, tx, followUp))
+		})
+	})
+	t.Run("GORM", func(t *testing.T) {
+		r := newRig(t)
+		pool := openSQL(r)
+		pool.SetMaxOpenConns(1)
+		db, err := gorm.Open(postgres.New(postgres.Config{Conn: pool}), &gorm.Config{Logger: logger.Discard, PrepareStmt: true})
+		require.NoError(t, err)
+		box, err := ormadapter.New(db, store.Config{})
+		require.NoError(t, err)
+		require.NoError(t, db.Use(box))
+		in, err := box.Inbox(r.config(inbox.Config{}))
+		require.NoError(t, err)
+		type effect struct {
+			outbox.Recorder
+			N     int `gorm:"primaryKey"`
+			Label string
+		}
+		requireAtomic(r, in, func(_ context.Context, tx *gorm.DB, label string) error {
+			e := &effect{Label: label}
+			e.Record("stock", "reserved", e)
+			return tx.Create(e).Error
+		})
+	})
+}
+
+func requireAtomic[Tx any](r *rig, in *inbox.Inbox[Tx], write func(context.Context, Tx, string) error) {
+	t := r.t
+	t.Helper()
+	var calls atomic.Int32
+	f, _ := consume(t, in, func(ctx context.Context, tx Tx, msg *message.Message) error {
+		if err := write(ctx, tx, string(msg.Payload)); err != nil || calls.Add(1) > 1 {
+			return err
+		}
+		return errFailed
+	})
+	first, second := labelled("k", "first"), labelled("k", "second")
+	f.send(t, first, second, first)
+	r.requireEffects("first", "second")
+	f.send(t, second, first)
+
+	once := func(verdict error) (bool, error) {
+		return in.Once(t.Context(), "not a UUID", func(tx Tx) error { return errors.Join(write(t.Context(), tx, "once"), verdict) })
+	}
+	_, err := once(errFailed)
+	require.ErrorIs(t, err, errFailed)
+	for _, want := range []bool{true, false} {
+		handled, err := once(nil)
+		require.NoError(t, err)
+		require.Equal(t, want, handled)
+	}
+	r.requireEffects("first", "second", "once")
+	require.Equal(t, 3, r.Count("outbox_events"))
+	require.Zero(t, r.Count("outbox_parked"))
+}
+
+func TestTwoCopiesAtOnceToEachOfTwoConsumersTakeEffectOncePerConsumer(t *testing.T) {
+	r, msg := newRig(t), labelled("k", "")
+	release := make(chan struct{})
+	var copies sync.WaitGroup
+	for _, consumer := range []string{"billing", "billing", "inventory", "inventory"} {
+		f, _ := consume(t, r.inbox(inbox.Config{Consumer: consumer}), func(ctx context.Context, tx pgx.Tx, _ *message.Message) error {
+			<-release
+			_, err := tx.Exec(ctx, effectSQL, consumer)
+			return err
+		})
+		copies.Go(func() { f.send(t, msg, msg) })
+	}
+	r.WaitForCount(2, "pg_stat_activity WHERE datname = current_database() AND wait_event = 'transactionid'")
+	close(release)
+	copies.Wait()
+	require.ElementsMatch(t, []string{"billing", "inventory"}, testenv.Column[string](r.Database, "SELECT label FROM effects"))
+	require.Zero(t, r.Count("outbox_parked"))
+}
+
+func TestMessagesWithoutAnIDAreNeverTakenForDuplicates(t *testing.T) {
+	r := newRig(t)
+	f, _ := consume(t, r.inbox(inbox.Config{}), apply)
+	for _, id := range []string{"", "", uuid.Nil.String(), uuid.Nil.String(), "42", "42", "\x00\xff", "\x00\xff"} {
+		f.send(t, message.NewMessage(id, []byte("x")))
+	}
+	require.Equal(t, 6, r.Count("effects"))
+}
+
+func TestAStrangersMessageIsParkedAndComesBackByteForByte(t *testing.T) {
+	r, sent := newRig(t), message.NewMessage("\x00\xff", []byte("\x00\xfe"))
+	sent.Metadata = message.Metadata{"\x00": "\xff", "aggregate_id": strings.Repeat("\x00키", 3000), "schema_version": "x", "": ""}
+	got := make(chan *message.Message, 2)
+	f, _ := consume(t, r.inbox(inbox.Config{MaxAttempts: 2}), func(_ context.Context, _ pgx.Tx, msg *message.Message) error {
+		got <- msg.Copy()
+		msg.Metadata.Set("scribble", "x")
+		return errors.New("\x00\xff")
+	})
+	f.send(t, sent)
+	require.Equal(t, []byte("\x00\xfe"), r.deadLetters(1)[0].PayloadBinary)
+	require.True(t, sent.Equals(<-got))
+	require.True(t, sent.Equals(<-got))
+}
+
+func TestShutdownDuringAHandlerCostsNoAttempt(t *testing.T) {
+	r, msg := newRig(t), labelled("k", "cut short")
+	entered := make(chan struct{})
+	waitForShutdown := func(ctx context.Context, tx pgx.Tx, msg *message.Message) error {
+		assert.NoError(t, apply(ctx, tx, msg))
+		entered <- struct{}{}
+		<-ctx.Done()
+		return inbox.Permanent(ctx.Err())
+	}
+	in := r.inbox(inbox.Config{MaxAttempts: 1})
+	f, stop := consume(t, in, waitForShutdown)
+	delivered := msg.Copy()
+	f <- delivered
+	<-entered
+	stop()
+	<-delivered.Nacked()
+	require.Zero(t, r.Count("outbox_parked")+r.Count("outbox_inbox"))
+
+	// The same for a message that comes from the parked ones.
+	f, stop = consume(t, r.inbox(inbox.Config{RetryBackoff: time.Hour}), applyThen(func(string) error { return errFailed }))
+	f.send(t, msg)
+	stop()
+	r.Exec("UPDATE outbox_parked SET due_at = now()")
+	_, stop = consume(t, in, waitForShutdown)
+	<-entered
+	stop()
+	require.Equal(t, 1, r.Count("outbox_parked WHERE attempts = 1 AND dead_at IS NULL"))
+	consume(t, in, apply)
+	r.requireEffects("cut short")
+}
+
+func TestOldRecordsArePrunedUnlessTheirMessageIsParked(t *testing.T) {
+	r := newRig(t)
+	in := r.inbox(inbox.Config{})
+	f, stop := consume(t, in, applyThen(func(label string) error { return inbox.Permanent(map[string]error{"dead": errFailed}[label]) }))
+	old, recent, discarded := labelled("a", "old"), labelled("a", "recent"), labelled("c", "dead")
+	f.send(t, old, recent, labelled("b", "dead"), discarded)
+	r.Exec("UPDATE outbox_inbox SET received_at = now() - CASE WHEN id = $1 THEN interval '89 days' ELSE interval '91 days' END", recent.UUID)
+	r.Exec("UPDATE outbox_parked SET dead_at = NULL, discarded_at = now() - interval '91 days', holds_key = false WHERE id = $1", discarded.UUID)
+	r.Exec("INSERT INTO outbox_inbox SELECT c, gen_random_uuid(), now() - interval '1 year' FROM generate_series(1, 5000), unnest('{inventory,other}'::text[]) c")
+	pruned, err := in.Prune(t.Context())
+	require.NoError(t, err)
+	require.EqualValues(t, 5002, pruned)
+	f.send(t, old, recent)
+	r.requireEffects("old", "recent", "old")
+	stop()
+
+	consume(t, r.inbox(inbox.Config{Retention: time.Second}), apply)
+	r.WaitForCount(1, "outbox_inbox WHERE consumer = 'inventory'")
+	require.Equal(t, 5000, r.Count("outbox_inbox WHERE consumer = 'other'"))
+	require.Equal(t, 1, r.Count("outbox_parked"))
+}
+
+func TestMistakesAreNamed(t *testing.T) {
+	db := testenv.EmptyDatabase(t, testenv.Postgres(t))
+	for want, config := range map[string]inbox.Config{
+		"consumer's name": {},
+		"MaxAttempts":     {Consumer: "c", MaxAttempts: -1},
+		"MaxRetryBackoff": {Consumer: "c", RetryBackoff: time.Minute, MaxRetryBackoff: time.Second},
+		"Retention":       {Consumer: "c", Retention: 90},
+	} {
+		_, err := inbox.New(db.Store, db.Pool, config)
+		require.ErrorContains(t, err, want)
+	}
+	in, err := inbox.New(db.Store, db.Pool, inbox.Config{Consumer: "c"})
+	require.NoError(t, err)
+	require.ErrorIs(t, in.Consume(t.Context(), make(feed), topic, apply), outbox.ErrSchemaMissing)
+	require.ErrorContains(t, in.Consume(t.Context(), make(feed), "", apply), "topic")
+	require.NoError(t, db.Store.Migrate(t.Context()))
+	closed := make(feed)
+	close(closed)
+	require.ErrorContains(t, in.Consume(t.Context(), closed, topic, apply), "closed")
+}

@@ -1,0 +1,103 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/outbox/outbox/internal/servers"
+	"github.com/outbox/outbox/internal/testenv"
+)
+
+// The shop example runs in TestACutOverFromRedisToRabbitMQToKafka.
+
+func TestTheOrdersExample(t *testing.T) {
+	program := builder("examples/orders")(t)
+	run := func(t *testing.T, url string) {
+		example := exec.CommandContext(t.Context(), program)
+		example.Env = append(os.Environ(), "OUTBOX_BROKER_URL="+url)
+		output, err := example.CombinedOutput()
+		require.NoError(t, err, string(output))
+		require.Contains(t, string(output), "All 5 committed events arrived")
+		require.NotContains(t, string(output), "order 2  order.paid")
+	}
+	t.Run("in process", func(t *testing.T) { run(t, "") })
+	onEachBroker(t, run)
+}
+
+func TestThePgxExample(t *testing.T) {
+	db, url := testenv.EmptyDatabase(t, testenv.Postgres(t)), testenv.Redis(t).URL()
+	example := startProcess(t, builder("examples/pgx")(t), []string{"OUTBOX_DATABASE_URL=" + db.URL, "OUTBOX_BROKER_URL=" + url})
+	next, _ := testenv.Subscribe(t, url, "account")
+	require.JSONEq(t, `{"cents": 5000, "balance": 5000}`, string(next().Payload))
+	require.JSONEq(t, `{"cents": 1250, "balance": 6250}`, string(next().Payload))
+	example.terminate()
+}
+
+func TestTheNodeExample(t *testing.T) {
+	node, err := servers.Node()
+	require.NoError(t, err)
+	db, url := testenv.NewDatabase(t), testenv.Redis(t).URL()
+	signUp := func(email string) string {
+		example := exec.CommandContext(t.Context(), node, "../../examples/node/sign-up.mjs", email)
+		example.Env = append(os.Environ(), "OUTBOX_DATABASE_URL="+db.URL)
+		output, _ := example.CombinedOutput()
+		return fmt.Sprint(example.ProcessState.ExitCode(), " ", string(output))
+	}
+	require.Equal(t, "0 Signed up user 1.\n", signUp("민수@example.com"))
+	require.Contains(t, signUp("민수@example.com"), "1 duplicate key")
+	require.Equal(t, 1, db.Count("outbox_events"))
+	startRelay(t, db.URL, url)
+	next, _ := testenv.Subscribe(t, url, "user")
+	msg := next()
+	require.Equal(t, []string{"1", "user.signed_up", `{"id":1,"email":"민수@example.com"}`},
+		[]string{msg.Metadata["aggregate_id"], msg.Metadata["event_type"], string(msg.Payload)})
+}
+
+const aroundTheSnippet = `package main
+
+import (
+	"context"
+	"os"
+
+	"gorm.io/driver/postgres"
+	"gorm.io/gorm"
+
+	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/forwarder"
+	"github.com/outbox/outbox/ormadapter"
+	"github.com/outbox/outbox/store"
+	"github.com/outbox/outbox/transports/brokers"
+)
+
+func main() {
+	ctx, brokerURL := context.Background(), os.Args[2]
+	db, _ := gorm.Open(postgres.Open(os.Args[1]))
+	%s
+	select {}
+}
+`
+
+func TestTheREADMESnippetIsShortAndWorks(t *testing.T) {
+	readme, err := os.ReadFile("../../README.md")
+	require.NoError(t, err)
+	snippet := regexp.MustCompile("(?s)```go\n(.*?)```").FindStringSubmatch(string(readme))[1]
+	require.LessOrEqual(t, strings.Count(snippet, "\n"), 15)
+	checked := regexp.MustCompile(`(?m)^.*err :?=.*$`).ReplaceAllString(snippet, "$0\nif err != nil { panic(err) }")
+	source, program := filepath.Join(t.TempDir(), "main.go"), filepath.Join(t.TempDir(), "readme")
+	require.NoError(t, os.WriteFile(source, fmt.Appendf(nil, aroundTheSnippet, checked), 0o600))
+	output, err := exec.CommandContext(t.Context(), "go", "build", "-o", program, source).CombinedOutput()
+	require.NoError(t, err, string(output))
+
+	db, url := testenv.EmptyDatabase(t, testenv.Postgres(t)), testenv.Own(t, servers.StartRedis).URL()
+	db.Exec("CREATE TABLE orders (id serial, item text)")
+	startProcess(t, program, nil, db.URL, url)
+	next, _ := testenv.Subscribe(t, url, "order")
+	require.JSONEq(t, `{"ID": 1, "Item": "kettle"}`, string(next().Payload))
+}

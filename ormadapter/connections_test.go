@@ -1,0 +1,130 @@
+package ormadapter_test
+
+import (
+	"errors"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"gorm.io/driver/postgres"
+	"gorm.io/gorm"
+	"gorm.io/gorm/logger"
+	"gorm.io/plugin/dbresolver"
+
+	"github.com/outbox/outbox/internal/servers"
+	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/ormadapter"
+	"github.com/outbox/outbox/store"
+)
+
+func connectShop(t *testing.T, database *testenv.Database, url string, config gorm.Config) *shop {
+	t.Helper()
+	config.Logger = logger.Discard
+	db, err := gorm.Open(postgres.Open(url), &config)
+	require.NoError(t, err)
+	pool, err := db.DB()
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = pool.Close() }) // Its server may have been killed.
+	box, err := ormadapter.New(db, store.Config{})
+	require.NoError(t, err)
+	require.NoError(t, errors.Join(db.Use(box), box.Store().Migrate(t.Context())))
+	return &shop{DB: db, t: t, database: database}
+}
+
+func TestPrepareStmtOnAPoolOfTwoNeedsNoThirdConnection(t *testing.T) {
+	s := openShop(t, postgres.Config{}, gorm.Config{PrepareStmt: true})
+	pool, err := s.DB.DB()
+	require.NoError(t, err)
+	pool.SetMaxOpenConns(2)
+	var begun, writers sync.WaitGroup
+	begun.Add(2)
+	for range 2 {
+		writers.Go(func() {
+			assert.NoError(t, s.Transaction(func(tx *gorm.DB) error {
+				begun.Done()
+				begun.Wait()
+				o := newOrder("placed")
+				return errors.Join(tx.Create(o).Error, tx.Save(o.become("paid")).Error, tx.Save([]line{{ID: o.ID, Item: testenv.Name()}}).Error)
+			}))
+		})
+	}
+	writers.Wait()
+	require.Equal(t, 6, s.database.Count("outbox_events"))
+	require.Zero(t, pool.Stats().WaitCount)
+}
+
+func TestEnqueueLeavesAHandleWithClausesAsItIs(t *testing.T) {
+	database, db, box := open(t, postgres.Config{}, gorm.Config{})
+	require.NoError(t, db.Use(box))
+	database.Exec("INSERT INTO notes VALUES (1), (2)")
+	require.NoError(t, db.Transaction(func(tx *gorm.DB) error {
+		scoped := tx.Table("notes").Where("id = ?", 2)
+		require.NoError(t, box.Enqueue(scoped, event("scoped")))
+		var ids []int
+		require.NoError(t, scoped.Pluck("id", &ids).Error)
+		require.Equal(t, []int{2}, ids)
+		return nil
+	}))
+	require.Equal(t, []string{"scoped"}, enqueued(database))
+}
+
+func TestWithDBResolverEverythingGoesToTheSource(t *testing.T) {
+	for _, config := range []gorm.Config{{}, {PrepareStmt: true}, {SkipDefaultTransaction: true}} {
+		database, replica := testenv.EmptyDatabase(t, testenv.Postgres(t)), testenv.EmptyDatabase(t, testenv.Postgres(t))
+		s := connectShop(t, database, database.URL, config)
+		require.NoError(t, s.AutoMigrate(&order{}, &line{}))
+		require.NoError(t, s.Use(dbresolver.Register(dbresolver.Config{
+			Sources: []gorm.Dialector{postgres.Open(database.URL)}, Replicas: []gorm.Dialector{postgres.Open(replica.URL)},
+		}).SetMaxIdleConns(0)))
+		require.ErrorContains(t, s.First(&order{}).Error, "does not exist", "reads go to the replica, which has no tables")
+
+		o := newOrder("placed")
+		o.Lines = []line{{Item: "kettle"}}
+		s.gave(s.Create(o).Error, "order 1 placed", "line 1 created")
+		s.gave(s.Save(o.Lines).Error, "line 1 updated")
+		s.refused(s.Transaction(func(tx *gorm.DB) error { return errors.Join(tx.Save(o.become("paid")).Error, errRollBack) }), "roll back")
+		s.gave(s.Save(o).Error, "order 1 paid")
+		s.refused(s.Create(newOrder("")).Error, "Type")
+		require.Equal(t, 1, database.Count("orders"))
+	}
+}
+
+func TestAWritersGrantsAreEnoughAlsoBehindPgBouncer(t *testing.T) {
+	owner := openShop(t, postgres.Config{}, gorm.Config{})
+	role, url := owner.database.Role(store.Writer)
+	owner.database.Exec("GRANT ALL ON orders, orders_id_seq TO " + role)
+	pooled := testenv.PgBouncer(t, testenv.Postgres(t)).URL(owner.database.Name) + "&default_query_exec_mode=simple_protocol"
+	for id, url := range []string{url, pooled} {
+		owner.database.Exec("DELETE FROM outbox_events")
+		s, o := connectShop(t, owner.database, url, gorm.Config{}), newOrder("placed")
+		o.ID = uint(id + 1)
+		s.refused(s.Transaction(func(tx *gorm.DB) error { return errors.Join(tx.Create(o).Error, errRollBack) }), "roll back")
+		require.NoError(t, s.Transaction(func(tx *gorm.DB) error { return tx.Create(o).Error }))
+		require.Equal(t, 1, owner.database.Count("outbox_events"))
+		owner.database.Exec("DELETE FROM outbox_events")
+		s.gave(s.Save(o).Error)
+	}
+}
+
+// After a crash another transaction commits with the id of the one that was lost.
+func TestAnEventLostInACrashIsSentWithTheRetry(t *testing.T) {
+	t.Parallel()
+	server := testenv.Own(t, servers.StartPostgres)
+	database := testenv.EmptyDatabase(t, server)
+	s := connectShop(t, database, database.URL, gorm.Config{})
+	require.NoError(t, s.AutoMigrate(&order{}))
+	committed, lost := newOrder("committed"), newOrder("lost")
+	s.gave(s.Transaction(func(tx *gorm.DB) error { return tx.Create(committed).Error }), "order 1 committed")
+	require.Error(t, s.Transaction(func(tx *gorm.DB) error {
+		require.NoError(t, tx.Create(lost).Error)
+		server.Kill()
+		return nil
+	}))
+	require.NoError(t, server.Start(t.Context()))
+	for range 5 {
+		database.Exec("UPDATE orders SET status = status")
+	}
+	s = connectShop(t, database, database.URL, gorm.Config{})
+	s.gave(errors.Join(s.Save(lost).Error, s.Save(committed).Error), "order 1 committed", "order 2 lost")
+}
