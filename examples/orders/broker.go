@@ -41,4 +41,14 @@ func openBroker(ctx context.Context, url string) (*broker, error) {
 	return b, nil
 }
 
+// subscribe first creates the topic, where the broker has such a thing.
+func (b *broker) subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
+	if creator, ok := b.subscriber.(message.SubscribeInitializer); ok {
+		if err := creator.SubscribeInitialize(topic); err != nil {
+			return nil, err
+		}
+	}
+	return b.subscriber.Subscribe(ctx, topic)
+}
+
 func (b *broker) Close() error { return errors.Join(b.subscriber.Close(), b.Publisher.Close()) }

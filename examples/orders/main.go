@@ -76,7 +76,7 @@ func run(ctx context.Context, out io.Writer, brokerURL string) error {
 	if err != nil {
 		return err
 	}
-	messages, err := broker.subscriber.Subscribe(ctx, prefix+"order")
+	messages, err := broker.subscribe(ctx, prefix+"order")
 	if err != nil {
 		return err
 	}

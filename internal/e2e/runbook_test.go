@@ -14,13 +14,14 @@ import (
 	"github.com/outbox/outbox/internal/testenv"
 )
 
-// TestEveryCommandInTheRunbookRuns takes them in order, on an outbox with two dead letters.
+// TestEveryCommandInTheRunbookRuns takes them in order, on an outbox with two dead letters and one of a consumer.
 func TestEveryCommandInTheRunbookRuns(t *testing.T) {
 	runbook, err := os.ReadFile("../../docs/runbook.md")
 	require.NoError(t, err)
 	db, brokerURL := testenv.NewDatabase(t), testenv.Redis(t).URL()
 	db.Commit(testenv.Event("order", "42", "order.created"), testenv.Event("order", "43", "order.paid"), testenv.Event("order", "42", "order.shipped"))
 	db.Exec("UPDATE outbox_events SET dead_at = now(), last_error = 'too large' WHERE sequence <= 2")
+	parkDeadLetter(t, db)
 	id := testenv.Value[string](db, "SELECT id::text FROM outbox_events WHERE sequence = 1")
 	startRelay(t, db.URL, brokerURL).waitForShards(db)
 

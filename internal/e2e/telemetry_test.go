@@ -121,6 +121,12 @@ func waitForPage(t *testing.T, address, path string, wantStatus int, wantLines .
 	return body
 }
 
+func parkDeadLetter(t *testing.T, db *testenv.Database) {
+	t.Helper()
+	_, err := db.Store.Intake("inventory").Park(t.Context(), intake.Message{Ref: intake.Ref{ID: uuid.New(), Topic: "order"}}, &intake.Failure{Attempts: 1, Dead: true})
+	require.NoError(t, err)
+}
+
 func TestMetricsAndProbes(t *testing.T) {
 	postgres, redis := testenv.Own(t, servers.StartPostgres), testenv.Own(t, servers.StartRedis, "proto-max-bulk-len 1mb")
 	db, relayAddress, monitorAddress := testenv.DatabaseOn(t, postgres), testenv.UnusedAddress(t), testenv.UnusedAddress(t)
@@ -130,8 +136,7 @@ func TestMetricsAndProbes(t *testing.T) {
 	db.Fill("order", "k", 5, 10)
 	db.Exec("UPDATE outbox_events SET " + poison("") + " WHERE sequence = 1")
 	db.Fill("refusing", "k", 1, 3)
-	_, err := db.Store.Intake("inventory").Park(t.Context(), intake.Message{Ref: intake.Ref{ID: uuid.New(), Topic: "order"}}, &intake.Failure{Attempts: 1, Dead: true})
-	require.NoError(t, err)
+	parkDeadLetter(t, db)
 	monitor := exec.CommandContext(t.Context(), raceBuild(t), "monitor", "--database-url", db.URL, "--listen", monitorAddress)
 	require.NoError(t, monitor.Start())
 	t.Cleanup(func() { _ = monitor.Wait() })
