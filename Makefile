@@ -1,6 +1,9 @@
 GOLANGCI_LINT_VERSION := v2.12.2
 GOLANGCI_LINT := $(shell go env GOPATH)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
 
+# The tests' SQLite compiles five times faster unoptimised.
+export CGO_CFLAGS := -O0
+
 .PHONY: test soak servers lint bench build
 
 # Each test binary starts the private servers that it needs, and stops them.

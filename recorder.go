@@ -1,6 +1,10 @@
 package outbox
 
-import "github.com/outbox/outbox/internal/recording"
+import (
+	"reflect"
+
+	"github.com/outbox/outbox/internal/recording"
+)
 
 // Recorder lets a model record events. Embed it by value, and the GORM plugin enqueues
 // them in the transaction that next writes the model's row.
@@ -18,7 +22,12 @@ type recorded = recording.Log[Event]
 func (r *Recorder) Record(aggregateType, eventType string, payload any) {
 	if recording.Of[Event](payload) == &r.recorded {
 		// The model may be copied before it is written, and only the copy gets an id.
-		recording.Add(&r.recorded, func(model any) (Event, error) { return NewEvent(aggregateType, "", eventType, model) })
+		recording.Add(&r.recorded, func(model any) (Event, error) {
+			if reflect.TypeOf(model) != reflect.TypeOf(payload) {
+				model = payload // It only embeds the model, or is a part of it.
+			}
+			return NewEvent(aggregateType, "", eventType, model)
+		})
 		return
 	}
 	r.RecordFunc(func() (Event, error) { return NewEvent(aggregateType, "", eventType, payload) })

@@ -179,3 +179,31 @@ func TestProcessesThatRaceAndFailKeepEachKeysOrder(t *testing.T) {
 	}
 	require.Contains(t, r.log.Logged(), "the handler failed")
 }
+
+func TestAParkedMessageInAnOutageOrInHandHoldsUpNoOtherKeyOrReplica(t *testing.T) {
+	r := newRig(t)
+	var mended atomic.Bool
+	var slowCalls atomic.Int32
+	release := make(chan struct{})
+	handle := applyThen(func(label string) error {
+		switch {
+		case !mended.Load():
+			return errFailed
+		case label == "outage":
+			return inbox.Outage(errFailed)
+		case label == "slow":
+			slowCalls.Add(1)
+			<-release
+		}
+		return nil
+	})
+	config := inbox.Config{RetryBackoff: time.Hour}
+	f, _ := consume(t, r.inbox(config), handle)
+	f.send(t, labelled("a", "outage"), labelled("b", "slow"), labelled("c", "healthy"))
+	mended.Store(true)
+	defer close(release)
+	r.Exec("UPDATE outbox_parked SET due_at = now() - interval '1 hour' + sequence * interval '1 s'")
+	testenv.WaitFor(t, "the slow handler", func() bool { return slowCalls.Load() == 1 })
+	consume(t, r.inbox(config), handle)
+	r.requireEffects("healthy")
+}

@@ -44,7 +44,7 @@ func (in *Inbox[Tx]) process(msg *message.Message, handle Handler[Tx]) error {
 		return errBypassed
 	}
 	result, err := in.try(ctx, a, msg, handle)
-	if result == cutOff && a.lasts.Err() == nil {
+	if result == cutOff && ctx.Err() == nil {
 		// One lost connection is the database's fault. A second may be the handler's, as when it times out.
 		msg.Metadata = maps.Clone(a.Headers)
 		result, err = in.try(ctx, a, msg, handle)

@@ -106,3 +106,19 @@ func TestHandlersByTypeAndVersion(t *testing.T) {
 	_, err = inbox.ByType(inbox.On[pgx.Tx, paidV1]("order.paid", 1, nil))
 	require.ErrorContains(t, err, "needs")
 }
+
+func TestAHandlerThatOutlastsATimeoutMiddlewareSpendsAnAttempt(t *testing.T) {
+	r, f := newRig(t), make(feed)
+	in := r.inbox(inbox.Config{MaxAttempts: 1})
+	router, err := message.NewRouter(message.RouterConfig{}, watermill.NopLogger{})
+	require.NoError(t, err)
+	router.AddMiddleware(middleware.Timeout(500*time.Millisecond), in.Middleware)
+	router.AddConsumerHandler("inventory", topic, in.Subscriber(f), in.HandlerFunc(func(ctx context.Context, tx pgx.Tx, _ *message.Message) error {
+		_, err := tx.Exec(ctx, "SELECT pg_sleep(1)")
+		return err
+	}))
+	go func() { assert.NoError(t, router.Run(t.Context())) }()
+	defer router.Close()
+	f.send(t, labelled("k", ""))
+	require.Contains(t, r.deadLetters(1)[0].LastError, "deadline")
+}

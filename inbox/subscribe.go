@@ -128,17 +128,20 @@ func (in *Inbox[Tx]) passOn(ctx context.Context, topic string, msg *message.Mess
 func (in *Inbox[Tx]) offerParked(ctx context.Context, topic string, out chan<- *message.Message) {
 	for failures, pause := 0, time.Duration(0); retry.Sleep(ctx, pause); {
 		keys, err := withTimeout(ctx, func(ctx context.Context) ([]uuid.UUID, error) { return in.intake.DueKeys(ctx, topic) })
+		anyMoved := false
 		for i := 0; i < len(keys) && err == nil; i++ {
-			err = in.offerKey(ctx, topic, keys[i], out)
+			var moved bool
+			moved, err = in.offerKey(ctx, topic, keys[i], out)
+			anyMoved = anyMoved || moved
 		}
 		switch {
 		case err != nil:
-			if ctx.Err() == nil && !errors.Is(err, errNacked) {
+			if ctx.Err() == nil {
 				in.database.Failed(err)
 			}
 			failures++
 			pause = retry.OutageDelay(failures)
-		case len(keys) > 0:
+		case anyMoved:
 			failures, pause = 0, min(in.config.PollInterval, 10*time.Millisecond)
 		default:
 			failures, pause = 0, in.config.PollInterval
@@ -146,24 +149,23 @@ func (in *Inbox[Tx]) offerParked(ctx context.Context, topic string, out chan<- *
 	}
 }
 
-var errNacked = errors.New("a parked message was nacked")
-
 // offerKey gives a key a turn, short enough that a long queue does not starve the others.
-func (in *Inbox[Tx]) offerKey(ctx context.Context, topic string, key uuid.UUID, out chan<- *message.Message) error {
+// A key has not moved if its message was nacked, or is in another process's hands.
+func (in *Inbox[Tx]) offerKey(ctx context.Context, topic string, key uuid.UUID, out chan<- *message.Message) (moved bool, _ error) {
 	const turn = 100
 	var last uuid.UUID
 	for range turn {
 		parked, err := withTimeout(ctx, func(ctx context.Context) (*intake.Message, error) { return in.intake.Next(ctx, topic, key) })
 		if err != nil || parked == nil || parked.ID == last {
-			return err
+			return parked == nil, err
 		}
 		msg := message.NewMessage(parked.UUID, parked.Payload)
 		maps.Copy(msg.Metadata, parked.Headers)
 		if last = parked.ID; !delivery.Offer(in.arrive(ctx, *parked, true), out, msg) {
-			return errNacked
+			return false, nil
 		}
 	}
-	return nil
+	return true, nil
 }
 
 func (in *Inbox[Tx]) pruneRegularly(ctx context.Context) {

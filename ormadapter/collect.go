@@ -3,6 +3,7 @@ package ormadapter
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -18,6 +19,8 @@ type owed struct {
 	entry *entry
 	// repeatedBy is the last write whose entry was merged into this one.
 	repeatedBy uint64
+	// inDoubt marks one that may have been committed, and so must stay as it was.
+	inDoubt bool
 }
 
 // collector gathers the events of the rows that a write and its associations wrote.
@@ -31,7 +34,7 @@ type collector struct {
 
 func (w *write) enqueue() error {
 	w.stamp(true)
-	if w.root != w || len(w.written) == 0 {
+	if w.root != w || len(w.written) == 0 && (len(w.idle) == 0 || !w.wroteAssociation) {
 		return nil
 	}
 	tx, err := transactionOf(w.db)
@@ -82,9 +85,17 @@ func (c *collector) add(ctx context.Context, r row) error {
 			}
 			continue
 		}
+		if c.fates[e.Receipt] == ledger.Unknown {
+			recorded = append(recorded, owed{event: *e.Last, entry: e, repeatedBy: e.Write, inDoubt: true})
+			continue
+		}
 		event, err := r.build(ctx, e)
 		if err != nil {
 			return err
+		}
+		if r.silent && e.FromHook && event.AggregateID == "" {
+			e.Done = true // A hook ran on the blank model of a bulk write.
+			continue
 		}
 		if e.Early = false; mergeIntoEarly(early, e, event) || merge(recorded, e, event) {
 			continue
@@ -109,12 +120,15 @@ func (c *collector) add(ctx context.Context, r row) error {
 	events, err := emitter.OutboxEvents(r.change)
 	for _, event := range events {
 		event.AggregateID = cmp.Or(event.AggregateID, r.primaryKey(ctx))
+		if event.AggregateID == "" {
+			return errors.New("the model has no primary key to use as the aggregate id; write a struct and not a map, or set AggregateID")
+		}
 		c.owed = append(c.owed, owed{event: event})
 	}
 	return err
 }
 
-// isOwed reports whether an entry has yet to be enqueued, or was rolled back.
+// isOwed reports whether an entry has yet to be enqueued, or may have been rolled back.
 func (c *collector) isOwed(ctx context.Context, e *entry) (_ bool, err error) {
 	if c.seen[e] {
 		return false, nil
@@ -128,5 +142,5 @@ func (c *collector) isOwed(ctx context.Context, e *entry) (_ bool, err error) {
 		}
 	}
 	e.Done = c.fates[e.Receipt] == ledger.Committed
-	return c.fates[e.Receipt] == ledger.Lost, nil
+	return c.fates[e.Receipt] == ledger.Lost || c.fates[e.Receipt] == ledger.Unknown, nil
 }

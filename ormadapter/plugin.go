@@ -61,8 +61,10 @@ type write struct {
 	before  lookedAhead
 	written []row
 	// idle is the models of an update that had no column to set.
-	idle     []row
-	enqueued []*entry
+	idle []row
+	// wroteAssociation is true once a row of any kind was written on this one's behalf.
+	wroteAssociation bool
+	enqueued         []*entry
 }
 
 func (o *Outbox) begin(db *gorm.DB, change outbox.Change) {
@@ -120,6 +122,9 @@ func finish(db *gorm.DB) {
 	db.Statement.Settings.Delete(writeKey)
 	if w.stamp(true); db.Error != nil && w.change != outbox.Created {
 		w.rememberUnsent()
+	}
+	if db.Error == nil && w.isAssociation {
+		w.unstampSkipped()
 	}
 	if w.pool != nil {
 		if db.Error == nil {

@@ -16,7 +16,7 @@ import (
 func merge(earlier []owed, e *entry, event outbox.Event) bool {
 	for i := range earlier {
 		old := &earlier[i]
-		if old.repeatedBy == e.Write || old.event.Type != event.Type || old.event.AggregateID != event.AggregateID {
+		if old.inDoubt || old.repeatedBy == e.Write || old.event.Type != event.Type || old.event.AggregateID != event.AggregateID {
 			continue
 		}
 		if old.entry.FromHook && e.FromHook || sameContent(old.event, event) {
@@ -69,6 +69,22 @@ func (w *write) rememberUnsent() {
 			}
 			if event, err := r.build(ctx, e); err == nil {
 				e.Last = &event
+			}
+		}
+	}
+}
+
+// unstampSkipped forgets that a write saw the associations that it had no need to write.
+// They did not fail, so what they record next is no repeat.
+func (w *write) unstampSkipped() {
+	written := map[*eventLog]bool{}
+	for _, r := range w.root.written {
+		written[r.log()] = true
+	}
+	for _, r := range w.rows() {
+		for _, e := range r.entries() {
+			if e.Write == w.number && !e.FromHook && !written[r.log()] {
+				e.Write = 0
 			}
 		}
 	}

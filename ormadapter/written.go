@@ -54,7 +54,7 @@ func (w *write) lookAhead() (err error) {
 }
 
 // load reads the stored rows that have the same values in some fields as these do.
-func (w *write) load(rows []row, fields []*schema.Field) (map[string]row, error) {
+func (w *write) load(rows []row, fields []*schema.Field, conditions ...clause.Expression) (map[string]row, error) {
 	statement := w.db.Statement
 	var names []string
 	for _, field := range fields {
@@ -73,7 +73,7 @@ func (w *write) load(rows []row, fields []*schema.Field) (map[string]row, error)
 	for _, field := range w.linkFields() {
 		names = append(names, field.DBName)
 	}
-	query := w.db.Session(&gorm.Session{NewDB: true, SkipHooks: true}).Unscoped().Select(names).Where(clause.IN{Column: column, Values: values})
+	query := w.db.Session(&gorm.Session{NewDB: true, SkipHooks: true}).Unscoped().Select(names).Where(clause.IN{Column: column, Values: values}).Clauses(conditions...)
 	query.Statement.Table, query.Statement.TableExpr = statement.Table, statement.TableExpr
 	found := reflect.New(models.Type())
 	if err := query.Find(found.Interface()).Error; err != nil {
@@ -97,6 +97,9 @@ func (w *write) linkFields() (fields []*schema.Field) {
 }
 
 func (w *write) noteWritten() error {
+	if w.isAssociation && w.db.RowsAffected > 0 {
+		w.root.wroteAssociation = true
+	}
 	if !w.mayHaveEvents() && w.before.logs == nil {
 		return nil
 	}
@@ -120,14 +123,13 @@ func (w *write) noteWritten() error {
 	}
 	if skipsSome {
 		// GORM's count includes some of the rows that were skipped.
-		now, err := w.load(rows, w.before.conflictFields)
+		key := func(r row) string { return r.key(ctx, w.before.conflictFields) }
+		rows = slices.DeleteFunc(rows, func(r row) bool { return w.before.stored[key(r)].value.IsValid() })
+		added, err := w.load(rows, w.before.conflictFields, w.notYetCommitted()...)
 		if err != nil {
 			return err
 		}
-		rows = slices.DeleteFunc(rows, func(r row) bool {
-			key := r.key(ctx, w.before.conflictFields)
-			return w.before.stored[key].value.IsValid() || key != "" && !now[key].value.IsValid()
-		})
+		rows = slices.DeleteFunc(rows, func(r row) bool { return key(r) != "" && !added[key(r)].value.IsValid() })
 	}
 	for _, r := range rows {
 		if old, existed := w.before.stored[r.key(ctx, w.before.conflictFields)]; isUpsert && existed && !conflict.DoNothing {
@@ -148,4 +150,15 @@ func (w *write) unclear(models int) error {
 	}
 	return fmt.Errorf("outbox: the statement wrote only some of its %d %s models, and GORM does not say which; write them one at a time",
 		models, w.db.Statement.Schema.Name)
+}
+
+// notYetCommitted tells this transaction's rows from those that another has just added.
+// The tests' SQLite has one writer at a time.
+func (w *write) notYetCommitted() []clause.Expression {
+	if w.db.Name() != "postgres" {
+		return nil
+	}
+	// Ours are no older than the transaction. Their xmin is cut to 32 bits.
+	return []clause.Expression{clause.Expr{SQL: `(SELECT CASE WHEN age(xmin) <= 0 THEN pg_xact_status((top + ((xmin::text::bigint - top) & 4294967295))::text::xid8) END
+		FROM (SELECT pg_current_xact_id()::text::bigint AS top) AS current) = 'in progress'`}}
 }

@@ -27,7 +27,7 @@ type ImportOptions struct {
 	// OrderBy is the old column that gives the events' order. The default is an integer
 	// column named sequence, seq or id; else the time of creation; else the order of writing.
 	OrderBy string
-	// OutOfOrder allows old events of keys that already have events in this outbox.
+	// OutOfOrder allows old events of keys that already have events in this outbox, and rows that tie on OrderBy.
 	OutOfOrder bool
 	// TakeOver is for an old table that has the name of the outbox's own. One transaction
 	// adds "_old" to its name, migrates, lets its writers write, and moves the rows.
@@ -47,6 +47,8 @@ type ImportResult struct {
 	// Columns and OrderBy are the options with their defaults filled in.
 	Columns map[string]string `json:"columns"`
 	OrderBy string            `json:"order_by"`
+	// Statuses, with PendingValues, counts the old rows by the ten commonest values, from before the move.
+	Statuses map[string]int `json:"statuses,omitempty"`
 }
 
 const (
@@ -119,7 +121,26 @@ func (r *importRun) plan(ctx context.Context, old oldTable) (importPlan, error) 
 		return plan, err
 	}
 	r.result.Table, r.result.Columns, r.result.OrderBy = old.name, plan.columns, plan.orderName
-	return plan, r.store.send(ctx, r.conn, plan.count().into(&r.result.Matched))
+	var tied bool
+	looks := []statement{plan.count().into(&r.result.Matched)}
+	if plan.orderColumn != "" && !r.options.OutOfOrder {
+		looks = append(looks, plan.tied().into(&tied))
+	}
+	if len(plan.pendingValues) > 0 {
+		r.result.Statuses = map[string]int{}
+		looks = append(looks, plan.statuses().each(func(row pgx.Row) error {
+			var status string
+			var rows int
+			err := row.Scan(&status, &rows)
+			r.result.Statuses[status] = rows
+			return err
+		}))
+	}
+	if err := r.store.send(ctx, r.conn, looks...); err != nil || !tied {
+		return plan, err
+	}
+	return plan, fmt.Errorf("outbox: some rows of one key have the same %s, so their order is unknown; "+
+		"name a column that gives it (--order-by), or accept a guess (--out-of-order)", plan.orderColumn)
 }
 
 func (r *importRun) checkOrder(ctx context.Context, plan importPlan) error {

@@ -33,6 +33,8 @@ func (p importPlan) text(ours string) string {
 func (p importPlan) pending(selected, rest string) statement {
 	where := "$1::text[] IS NOT NULL"
 	switch {
+	case len(p.pendingValues) > 0 && p.old.types[p.pendingColumn] == "boolean":
+		where = oldColumn(p.pendingColumn) + " = ANY ($1::text[]::boolean[])"
 	case len(p.pendingValues) > 0:
 		where = "lower(" + oldColumn(p.pendingColumn) + "::text) = ANY (ARRAY(SELECT lower(unnest($1::text[]))))"
 	case p.pendingColumn != "":
@@ -42,6 +44,18 @@ func (p importPlan) pending(selected, rest string) statement {
 }
 
 func (p importPlan) count() statement { return p.pending("count(*)", "") }
+
+// statuses counts the commonest values of the column that marks unpublished rows.
+func (p importPlan) statuses() statement {
+	return verbatim(fmt.Sprintf("SELECT coalesce(left(%s::text, 40), 'NULL'), count(*) FROM %s o GROUP BY 1 ORDER BY 2 DESC LIMIT 10", oldColumn(p.pendingColumn), p.old.name))
+}
+
+// tied finds rows of one key that the order column does not tell apart, and that were not
+// written together. An update may have moved one, so the order of writing is no help.
+func (p importPlan) tied() statement {
+	return p.pending("true", fmt.Sprintf("GROUP BY %s, coalesce(%s, %s), %s HAVING min(o.xmin::text) <> max(o.xmin::text) LIMIT 1",
+		p.text("aggregate_id"), p.text("topic"), p.text("aggregate_type"), oldColumn(p.orderColumn)))
+}
 
 func (p importPlan) list(limit int) statement {
 	order := "age(o.xmin) DESC, o.cmin::text::bigint, o.tableoid, o.ctid"

@@ -90,7 +90,7 @@ func (r *importRun) replace(ctx context.Context, old oldTable) error {
 		verbatim(fmt.Sprintf("ALTER TABLE %s RENAME TO %s", old.name, pgx.Identifier{old.bareName + takenOverSuffix}.Sanitize())),
 		sqlOf(`
 			SELECT ARRAY(SELECT relname::text FROM pg_index JOIN pg_class i ON i.oid = indexrelid WHERE indrelid = t.oid),
-			       ARRAY(SELECT DISTINCT rolname::text FROM aclexplode(coalesce(relacl, acldefault('r', relowner))) JOIN pg_roles ON pg_roles.oid = grantee
+			       ARRAY(SELECT DISTINCT coalesce(rolname::text, 'public') FROM aclexplode(coalesce(relacl, acldefault('r', relowner))) LEFT JOIN pg_roles ON pg_roles.oid = grantee
 			             WHERE privilege_type = 'INSERT')
 			FROM pg_class t WHERE t.oid = $1::text::regclass`, pgx.Identifier{old.schema, old.bareName + takenOverSuffix}.Sanitize()).into(&indexes, &writers))
 	if err != nil {

@@ -108,14 +108,14 @@ func TestImportRefusesWhatWouldReorderOrLoseEvents(t *testing.T) {
 	good := handMade(db, "outbox", 5)
 	db.Commit(testenv.Event("order", "3", "newer"))
 	for want, change := range map[string]func(*store.ImportOptions){
-		"would arrive after them":     func(*store.ImportOptions) {},
-		"cannot find the table":       func(o *store.ImportOptions) { o.Table = "outbox; DROP TABLE outbox" },
-		"own table":                   func(o *store.ImportOptions) { o.Table = "outbox_events" },
-		"which rows are unpublished":  func(o *store.ImportOptions) { o.All = true },
-		`has no column "sent"`:        func(o *store.ImportOptions) { o.PendingColumn = "sent" },
-		`"key" cannot be mapped`:      func(o *store.ImportOptions) { o.Columns = map[string]string{"key": "id"} },
-		"is mapped to event_type":     func(o *store.ImportOptions) { o.Ignore = []string{"event_type"} },
-		"is not in the way": func(o *store.ImportOptions) { o.TakeOver = true },
+		"would arrive after them":    func(*store.ImportOptions) {},
+		"cannot find the table":      func(o *store.ImportOptions) { o.Table = "outbox; DROP TABLE outbox" },
+		"own table":                  func(o *store.ImportOptions) { o.Table = "outbox_events" },
+		"which rows are unpublished": func(o *store.ImportOptions) { o.All = true },
+		`has no column "sent"`:       func(o *store.ImportOptions) { o.PendingColumn = "sent" },
+		`"key" cannot be mapped`:     func(o *store.ImportOptions) { o.Columns = map[string]string{"key": "id"} },
+		"is mapped to event_type":    func(o *store.ImportOptions) { o.Ignore = []string{"event_type"} },
+		"is not in the way":          func(o *store.ImportOptions) { o.TakeOver = true },
 	} {
 		options := good
 		change(&options)
@@ -136,7 +136,8 @@ func TestTakingOverAnOldTableCalledOutboxEvents(t *testing.T) {
 	db := testenv.EmptyDatabase(t, testenv.Postgres(t))
 	options := handMade(db, "outbox_events", 1500)
 	role, url := db.Role()
-	db.Exec("GRANT INSERT ON outbox_events TO " + role)
+	named, _ := db.Role()
+	db.Exec("GRANT INSERT ON outbox_events TO PUBLIC, " + named)
 	oldWriter := testenv.Pool(t, url)
 	write := func() error {
 		_, err := oldWriter.Exec(t.Context(), `INSERT INTO outbox_events (id, aggregate_type, aggregate_id, event_type, payload, created_at)
@@ -166,5 +167,19 @@ func TestTakingOverAnOldTableCalledOutboxEvents(t *testing.T) {
 	require.Zero(t, importRows(t, db, options).Moved)
 	require.NoError(t, db.Store.Migrate(t.Context()))
 	requireImported(t, db, 1501)
+	require.Equal(t, 1, db.Count("information_schema.table_privileges WHERE table_name = 'outbox_events' AND grantee = $1", named))
 	require.Equal(t, 150, db.Count("outbox_events_old"))
+}
+
+func TestImportRefusesATieThatAnUpdateMayHaveReversed(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	db.Exec(`CREATE TABLE old (aggregate_id text, type text, payload json, created_at timestamptz DEFAULT now(), sent boolean, attempts integer);
+	         INSERT INTO old (aggregate_id, type, payload, sent) VALUES ('1', 'placed', '{}', false), ('1', 'paid', '{}', false), ('1', 'old', '{}', true)`)
+	options := store.ImportOptions{Table: "old", PendingColumn: "sent", PendingValues: []string{"f"}, DryRun: true}
+	result := importRows(t, db, options)
+	require.Equal(t, 2, result.Matched)
+	require.Equal(t, map[string]int{"false": 2, "true": 1}, result.Statuses)
+	db.Exec("UPDATE old SET attempts = 1 WHERE type = 'placed'")
+	_, err := db.Store.Import(t.Context(), options)
+	require.ErrorContains(t, err, "the same created_at")
 }

@@ -32,10 +32,13 @@ func (c consumerIntake) Claim(ctx context.Context, exec intake.Exec, ref intake.
 		ON CONFLICT DO NOTHING`)
 }
 
+// A replica that waited for the lock would try again the moment that this one failed.
 func (c consumerIntake) Unpark(ctx context.Context, exec intake.Exec, ref intake.Ref) (bool, error) {
 	return c.change(ctx, exec, ref, `
-		DELETE FROM public.outbox_parked
-		WHERE sequence = (SELECT sequence `+sameKey+` ORDER BY key, sequence LIMIT 1) AND id = $4::text::uuid AND due_at <= clock_timestamp()`)
+		DELETE FROM public.outbox_parked WHERE sequence = (
+			SELECT sequence FROM public.outbox_parked
+			WHERE sequence = (SELECT sequence `+sameKey+` ORDER BY key, sequence LIMIT 1) AND id = $4::text::uuid AND due_at <= clock_timestamp()
+			FOR UPDATE SKIP LOCKED)`)
 }
 
 func (c consumerIntake) change(ctx context.Context, exec intake.Exec, ref intake.Ref, sql string) (bool, error) {

@@ -36,11 +36,12 @@ func (r receipts) Enqueue(ctx context.Context, tx ledger.Tx, events []outbox.Eve
 }
 
 // After a crash or a failover another transaction may have the same id. A connection
-// that has lasted since the enqueue rules that out.
+// that has lasted since the enqueue rules that out, and so do statistics, which a crash resets.
 const fateSQL = `
 	SELECT coalesce(CASE WHEN r.server = pg_postmaster_start_time() AND (
-	        r.backend = pg_backend_pid() OR EXISTS (SELECT FROM pg_stat_get_activity(NULL) a WHERE a.pid = r.backend OR a.backend_start < r.at))
-	    THEN pg_xact_status(r.xid::xid8) END, 'aborted')
+	        r.backend = pg_backend_pid() OR EXISTS (SELECT FROM pg_stat_get_activity(NULL) a WHERE a.pid = r.backend OR a.backend_start < r.at)
+	        OR pg_stat_get_bgwriter_stat_reset_time() < r.at)
+	    THEN pg_xact_status(r.xid::xid8) END, 'unknown')
 	FROM json_to_record($1::text::json) AS r(xid text, backend integer, at timestamptz, server timestamptz)`
 
 func (receipts) Fate(ctx context.Context, tx ledger.Tx, receipt string) (fate ledger.Fate, err error) {

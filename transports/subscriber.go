@@ -20,6 +20,10 @@ type SubscriberConfig struct {
 type TailOptions struct {
 	// FromStart includes what the broker still has. RabbitMQ keeps nothing, and refuses it.
 	FromStart bool
+	// Queue, on RabbitMQ, stands in for the consumer's queue as proof that the topic has
+	// one. It must be bound to the topic, which cannot be checked: if none is, the tail
+	// takes events that should wait in the outbox.
+	Queue string
 }
 
 // Subscriber is a Watermill subscriber that loses nothing and keeps each key's order,

@@ -34,7 +34,7 @@ func topicPrefixFlag() cli.Flag {
 func destinationFlags() []cli.Flag {
 	return []cli.Flag{
 		brokerURLFlag(),
-		stringFlag("mirror-url", "", "second broker's `URL`; an event is published once both have it"),
+		stringFlag("mirror-url", "", "`URL` of a broker that gets every topic too; an event is published once both have it"),
 		configFlag(),
 		topicPrefixFlag(),
 		stringFlag("cloudevents-source", "", "add CloudEvents headers, with `URI` as the source"),
@@ -98,27 +98,30 @@ func (d *destination) open(command *cli.Command, file configFile) (err error) {
 	return err
 }
 
-// routesOf adds the flags' brokers to the file's, with a last route to them.
+// routesOf adds the flags' brokers to the file's: one gets a last route, and the mirror every route.
 func routesOf(command *cli.Command, file configFile) (urls map[string]string, routes []routeEntry, _ error) {
-	urls, routes = map[string]string{}, file.Routes
+	urls, routes = map[string]string{}, slices.Clone(file.Routes)
 	maps.Copy(urls, file.Brokers)
-	var fromFlags []string
-	for _, pair := range [][2]string{{defaultBroker, "broker-url"}, {mirrorBroker, "mirror-url"}} {
-		if url := command.String(pair[1]); url != "" {
-			urls[pair[0]], fromFlags = url, append(fromFlags, pair[0])
+	if url := command.String("broker-url"); url != "" {
+		urls[defaultBroker] = url
+		if !slices.ContainsFunc(routes, func(route routeEntry) bool { return route.Topic == "*" }) {
+			routes = append(routes, routeEntry{Topic: "*", To: oneOrMore{defaultBroker}})
 		}
-	}
-	switch {
-	case slices.ContainsFunc(routes, func(route routeEntry) bool { return route.Topic == "*" }):
-	case slices.Contains(fromFlags, defaultBroker):
-		routes = append(routes, routeEntry{Topic: "*", To: fromFlags})
-	case len(routes) == 0 && len(fromFlags) == 0 && len(urls) == 1:
+		if !slices.ContainsFunc(routes, func(route routeEntry) bool { return slices.Contains(route.To, defaultBroker) }) {
+			return nil, nil, fmt.Errorf("nothing would go to --broker-url, which gets only topics that have no route; unset it or its variable, or send a route to %q", defaultBroker)
+		}
+	} else if len(routes) == 0 && len(urls) == 1 {
 		routes = []routeEntry{{Topic: "*", To: slices.Collect(maps.Keys(urls))}}
 	}
-	for _, name := range fromFlags {
-		if !slices.ContainsFunc(routes, func(route routeEntry) bool { return slices.Contains(route.To, name) }) {
-			return nil, nil, fmt.Errorf("nothing would go to the %[1]s broker; --mirror-url needs --broker-url, and both get only topics that have no route, "+
-				"so unset the flag or its variable, or send a route to %[1]q", name)
+	if url := command.String("mirror-url"); url != "" {
+		if len(routes) == 0 {
+			return nil, nil, errors.New("--mirror-url needs --broker-url, or routes in --config")
+		}
+		urls[mirrorBroker] = url
+		for i, route := range routes {
+			if !slices.Contains(route.To, mirrorBroker) {
+				routes[i].To = append(slices.Clone(route.To), mirrorBroker)
+			}
 		}
 	}
 	return urls, routes, nil

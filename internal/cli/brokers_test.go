@@ -39,6 +39,7 @@ func relayAll(t *testing.T, db *testenv.Database, flags ...string) {
 
 func TestAFileRoutesRenamesAndMirrors(t *testing.T) {
 	db, one, two := testenv.NewDatabase(t), testenv.Own(t, servers.StartRedis), testenv.Own(t, servers.StartRedis)
+	t.Setenv("STAGE", "shop")
 	t.Setenv("SECOND_URL", two.URL())
 	file := fileWith(t, `
 brokers:
@@ -50,7 +51,7 @@ routes:
 topics:
   order: {weight: 10}
 retention: none
-topic_prefix: shop.
+topic_prefix: ${STAGE}.
 cloudevents_source: /shop
 `)
 	db.Fill("order", "k", 1, 2)
@@ -62,8 +63,10 @@ cloudevents_source: /shop
 	require.Equal(t, 1, db.Count("outbox_history"), "a flag wins over the file")
 	db.Fill("mirrored", "k", 1, 1)
 	relayAll(t, db, "--broker-url", one.URL(), "--mirror-url", two.URL())
+	db.Fill("routed", "k", 1, 1)
+	relayAll(t, db, "--broker-url", one.URL(), "--mirror-url", two.URL(), "--config", fileWith(t, "routes: [{topic: routed, to: default, rename: renamed}]"))
 
-	for server, want := range map[*servers.Redis][]string{one: {"shop.order.v2", "shop.audit", "flag.audit", "mirrored"}, two: {"shop.order.v2", "mirrored"}} {
+	for server, want := range map[*servers.Redis][]string{one: {"shop.order.v2", "shop.audit", "flag.audit", "mirrored", "renamed"}, two: {"shop.order.v2", "mirrored", "renamed"}} {
 		client := server.Client()
 		require.ElementsMatch(t, want, client.Keys(t.Context(), "*").Val())
 		require.NoError(t, client.Close())
@@ -97,24 +100,26 @@ func TestAMistakeInTheFileIsNamed(t *testing.T) {
 	url := "redis://:" + servers.Password + "@" + testenv.UnusedAddress(t)
 	brokers := "brokers:\n  main: " + url + "\n"
 	for text, want := range map[string]string{
-		"":                                            "it is empty",
-		url:                                           "cannot make",
-		strings.Repeat("#", 1<<20+1):                  "over 1 MiB",
-		"brokers:\n\tmain: " + url:                    "indent with spaces",
-		"brokers:\n  main:" + url:                     "each a name and a URL",
-		"brokers: {" + url + "}":                      "write a name",
-		"brokers:\n  main: ${NO_SUCH}":                "${NO_SUCH} is not set",
-		brokers + "retension: 7d":                     "line 3: field retension is unknown",
-		brokers + "retention: 7":                      "a whole number and a unit",
-		brokers + "  main: " + url:                    "already defined",
-		brokers + "---\nretention: 7d":                "more than one document",
-		brokers + "  second: " + url:                  "route",
-		brokers + "topics: {a: {prio: 1}}":            "a topic has weight and let_pass",
-		brokers + "topics: {a: {weight: 1.5}}":        "a whole number",
-		brokers + "routes:\n- topic: *\n  to: main":   "put quotes",
-		brokers + "routes:\n- topic: a\n  to: mian":   `unknown broker "mian"`,
-		brokers + "routes:\n- topic: a\n  to: " + url: "must go to a name",
-		brokers + "routes:\n- topic: a":               "broker",
+		"":                             "it is empty",
+		url:                            "cannot make",
+		strings.Repeat("#", 1<<20+1):   "over 1 MiB",
+		"brokers:\n\tmain: " + url:     "no tabs",
+		"brokers:\n  main:" + url:      "each a name and a URL",
+		"brokers: {" + url + "}":       "write a name",
+		"brokers:\n  main: ${NO_SUCH}": "${NO_SUCH} is not set",
+		brokers + "retension: 7d":      "line 3: field retension is unknown",
+		brokers + "routes: [{topic: 'a, b', to: main}]":                  "has a comma",
+		brokers + "topic_prefix: ${NO_SUCH}.":                            "${NO_SUCH} is not set",
+		brokers + "retention: 7":                                         "a whole number and a unit",
+		brokers + "  main: " + url:                                       "already defined",
+		brokers + "---\nretention: 7d":                                   "more than one document",
+		brokers + "  second: " + url:                                     "route",
+		brokers + "topics: {a: {prio: 1}}":                               "a topic has weight and let_pass",
+		brokers + "topics: {a: {weight: 1.5}}":                           "a whole number",
+		brokers + "routes:\n- topic: *\n  to: main":                      "put quotes",
+		brokers + "routes:\n- topic: a\n  to: mian":                      `unknown broker "mian"`,
+		brokers + "routes:\n- topic: a\n  to: " + url:                    "must go to a name",
+		brokers + "routes:\n- topic: a":                                  "broker",
 		brokers + "routes:\n- topic: a\n  to: main\n  rename: {topic}":   "put quotes",
 		brokers + "routes: [{topic: a, to: main}, {topic: a, to: main}]": `"a"`,
 	} {
@@ -125,7 +130,6 @@ func TestAMistakeInTheFileIsNamed(t *testing.T) {
 		require.NotContains(t, stderr, servers.Password)
 		require.NotContains(t, stderr, "cli.")
 		require.Equal(t, 1, strings.Count(stderr, "\n"), stderr)
-		t.Log(stderr)
 	}
 }
 

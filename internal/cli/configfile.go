@@ -7,10 +7,13 @@ import (
 	"io"
 	"os"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/urfave/cli/v3"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/outbox/outbox/forwarder"
 )
 
 // configFile is what --config names. A flag wins over its entry.
@@ -104,8 +107,33 @@ func parseConfig(text []byte) (config configFile, _ error) {
 				return config, fmt.Errorf("route %d must go to a name under brokers, or to a list such as [old, new]", i+1)
 			}
 		}
+		if strings.Contains(route.Topic, ",") {
+			return config, fmt.Errorf("the topic of route %d has a comma; give each topic a route of its own", i+1)
+		}
 	}
-	return config, nil
+	return config, config.resolve()
+}
+
+// resolve expands and checks all but the brokers, of which only those in use need their variables.
+func (c *configFile) resolve() (err error) {
+	texts := []*string{&c.Retention, &c.TopicPrefix, &c.CloudEventsSource}
+	for i := range c.Routes {
+		texts = append(texts, &c.Routes[i].Topic, &c.Routes[i].Rename)
+	}
+	for _, text := range texts {
+		if *text, err = expand(*text); err != nil {
+			return err
+		}
+	}
+	if _, err := parseRetention(c.Retention); c.Retention != "" && err != nil {
+		return errors.New(strings.TrimPrefix(err.Error(), "--"))
+	}
+	for topic, entry := range c.Topics {
+		if weight, _ := strconv.Atoi(entry.Weight); entry.Weight != "" && (weight < 1 || weight > forwarder.MaxWeight) {
+			return fmt.Errorf("the weight of topic %q is %q; use a whole number from 1 to %d", topic, entry.Weight, forwarder.MaxWeight)
+		}
+	}
+	return nil
 }
 
 var yamlTerms = strings.NewReplacer(
@@ -126,7 +154,7 @@ var urlInError = regexp.MustCompile(`\w+://\S*`)
 func explainYAML(err error) error {
 	text := strings.TrimSpace(yamlTerms.Replace(urlInError.ReplaceAllString(err.Error(), "<URL>")))
 	if _, wellFormed := errors.AsType[*yaml.TypeError](err); !wellFormed {
-		text += "; save it as UTF-8, indent with spaces, and put quotes around a value that starts with * or {"
+		text += "; save it as UTF-8 without ``` fences, use plain spaces and no tabs, and put quotes around a value that starts with * or {"
 	}
 	return errors.New(text)
 }

@@ -32,7 +32,7 @@ Examples:
 			listFlag("map", "`OURS=THEIRS` reads one of the outbox's columns, or header.NAME, from an old column"),
 			listFlag("ignore", "old `COLUMN` whose values may be lost"),
 			stringFlag("order-by", "", "old `COLUMN` that gives the order (default: an integer id, else the time of creation)"),
-			boolFlag("out-of-order", "move old events even if their keys have newer ones in this outbox"),
+			boolFlag("out-of-order", "move rows even if their order is unknown, or their keys have newer events in this outbox"),
 			boolFlag("take-over", "the old table has the name of the outbox's own: rename it, migrate and move in one transaction"),
 			dryRunFlag(), jsonFlag(),
 		},
@@ -91,6 +91,13 @@ func importRows(ctx context.Context, command *cli.Command, events *store.Store) 
 	return report(command, result, func(out io.Writer, result store.ImportResult) error {
 		if err := table(out, "COLUMN,FROM", slices.Sorted(maps.Keys(result.Columns)), func(ours string) []any { return []any{ours, result.Columns[ours]} }); err != nil {
 			return err
+		}
+		if len(result.Statuses) > 0 {
+			fmt.Fprintln(out)
+			statuses := slices.Sorted(maps.Keys(result.Statuses))
+			if err := table(out, "OLD STATUS,ROWS", statuses, func(status string) []any { return []any{status, result.Statuses[status]} }); err != nil {
+				return err
+			}
 		}
 		rows, verb := result.Moved, "moved"
 		if options.DryRun {

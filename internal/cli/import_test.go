@@ -15,7 +15,7 @@ func TestImportCommand(t *testing.T) {
 	db.Exec(`CREATE TABLE messages (id serial, order_id integer, type text, body text, status text);
 	         INSERT INTO messages (order_id, type, body, status) VALUES (1, 'a', '{}', 'SENT'), (1, 'b', '{}', 'PENDING'), (1, 'c', '<xml/>', 'FAILED')`)
 	args := []string{"import", "--from", "Messages", "--pending-if", "status = 'PENDING'", "--pending-if", "status=failed", "--map", "aggregate_id=order_id, payload=body"}
-	require.Regexp(t, `(?s)event_type +type.*2 rows would be moved from messages, by id`, succeed(t, append(args, "--dry-run")...))
+	require.Regexp(t, `(?s)event_type +type.*SENT +1.*2 rows would be moved from messages, by id`, succeed(t, append(args, "--dry-run")...))
 	code, _, stderr := run(t.Context(), args...)
 	require.Equal(t, exitFailure, code)
 	require.Contains(t, stderr, "\noutbox: 1 row moved, then: the old row with id 3")

@@ -152,10 +152,7 @@ func parseTopics(weights, letPass []string, inFile map[string]topicEntry) (map[s
 		topics[topic] = forwarder.TopicConfig{Weight: weight}
 	}
 	for topic, entry := range inFile {
-		weight, err := strconv.Atoi(cmp.Or(entry.Weight, "0"))
-		if err != nil || weight < 1 && entry.Weight != "" {
-			return nil, usagef("--config: the weight of topic %q is %q; use a whole number from 1 to %d", topic, entry.Weight, forwarder.MaxWeight)
-		}
+		weight, _ := strconv.Atoi(entry.Weight) // It has been checked, and none gives 0.
 		topics[topic] = forwarder.TopicConfig{Weight: cmp.Or(topics[topic].Weight, weight), LetPass: entry.LetPass}
 	}
 	for _, topic := range letPass {

@@ -31,7 +31,8 @@ Examples:
 		Flags: append([]cli.Flag{
 			brokerURLFlag(), topicPrefixFlag(),
 			exactFlag("topic", "`TOPIC`, if it is not the argument"),
-			stringFlag("consumer", "", "on RabbitMQ, the `NAME` of a consumer or queue that gets the topic"),
+			stringFlag("consumer", "", "on RabbitMQ, the `NAME` of one of the topic's consumers"),
+			stringFlag("queue", "", "on RabbitMQ, instead, a `QUEUE` that you know to be bound to the topic"),
 			boolFlag("from-start", "begin with the oldest message that Kafka or Redis has"),
 			intFlag("limit", 0, "stop after this many messages"),
 			boolFlag("json", "print a line of JSON for each message, with its headers"),
@@ -45,8 +46,8 @@ func tail(ctx context.Context, command *cli.Command) error {
 	switch {
 	case topic == "" || command.NArg() > 1 || strings.Contains(topic, "://"):
 		return usagef("name one topic, as in `outbox tail order --broker-url URL`")
-	case strings.HasPrefix(urls.Scheme(command.String("broker-url")), "amqp") && command.String("consumer") == "":
-		return usagef("on RabbitMQ, name one of the topic's consumers or queues with --consumer; a tail with none would take its events")
+	case strings.HasPrefix(urls.Scheme(command.String("broker-url")), "amqp") && command.String("consumer")+command.String("queue") == "":
+		return usagef("on RabbitMQ, name one of the topic's consumers with --consumer, or a queue bound to it with --queue; a tail with none would take its events")
 	}
 	logger, err := newLogger(command)
 	if err != nil {
@@ -58,7 +59,7 @@ func tail(ctx context.Context, command *cli.Command) error {
 	}
 	defer subscriber.Close()
 	topic = command.String("topic-prefix") + topic
-	messages, err := subscriber.Tail(ctx, topic, transports.TailOptions{FromStart: command.Bool("from-start")})
+	messages, err := subscriber.Tail(ctx, topic, transports.TailOptions{FromStart: command.Bool("from-start"), Queue: command.String("queue")})
 	if err != nil {
 		return err
 	}

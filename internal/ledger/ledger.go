@@ -20,8 +20,10 @@ const (
 	Committed Fate = "committed"
 	// Open means that their transaction is still under way.
 	Open Fate = "in progress"
-	// Lost means that they were rolled back, or that there is no telling.
+	// Lost means that they were rolled back.
 	Lost Fate = "aborted"
+	// Unknown means that there is no telling, as after a crash.
+	Unknown Fate = "unknown"
 )
 
 // Tx is a database/sql transaction.

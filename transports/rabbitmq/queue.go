@@ -39,10 +39,9 @@ func (s *Subscriber) declareQueue(conn *connection, topic string) (string, error
 	return "", fmt.Errorf("declare queue %q: %w", queue, err)
 }
 
-func (s *Subscriber) declareTailQueue(conn *connection, topic string) (queue string, _ error) {
-	own := s.config.Queue.GenerateName(topic)
-	if findQueue(conn, own) != nil && findQueue(conn, s.consumer) != nil {
-		return "", fmt.Errorf("there is no queue %q or %q; name a consumer of this topic, since a tail with none would take its events", own, s.consumer)
+func (s *Subscriber) declareTailQueue(conn *connection, topic, realQueue string) (queue string, _ error) {
+	if findQueue(conn, realQueue) != nil {
+		return "", fmt.Errorf("there is no queue %q; name a consumer or a queue of this topic, since a tail with none would take its events", realQueue)
 	}
 	err := conn.withChannel(func(ch *channel) error {
 		// It drops its oldest when full, where refusing would stop the topic.

@@ -81,7 +81,9 @@ func (s *Subscriber) Tail(ctx context.Context, topic string, options transports.
 		return nil, errors.New("rabbitmq: an exchange keeps no past messages; see `outbox events` for those")
 	}
 	const prefetch = 32
-	return s.read(ctx, topic, prefetch, s.declareTailQueue)
+	return s.read(ctx, topic, prefetch, func(conn *connection, topic string) (string, error) {
+		return s.declareTailQueue(conn, topic, cmp.Or(options.Queue, s.config.Queue.GenerateName(topic)))
+	})
 }
 
 // Close ends the subscriptions. Messages in hand go back to their queues. It is safe to repeat.

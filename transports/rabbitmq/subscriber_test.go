@@ -75,7 +75,9 @@ func TestATailIsNeverATopicsOnlyQueue(t *testing.T) {
 	tt.RequireOutcomes(t, tt.Send(t, tt.Open(t, url), tt.Message(topic, "k", "{}")), transports.ErrTopicRefused)
 
 	handMade := boundTopic(t, admin(t), nil)
-	tail, err := tt.OpenSubscriber(t, url, handMade).Tail(t.Context(), handMade, transports.TailOptions{})
+	_, err = tt.OpenSubscriber(t, url, handMade).Tail(t.Context(), topic, transports.TailOptions{})
+	require.ErrorContains(t, err, "there is no queue", "a queue of the consumer's name may be another topic's")
+	tail, err := tt.OpenSubscriber(t, url, "tail").Tail(t.Context(), handMade, transports.TailOptions{Queue: handMade})
 	require.NoError(t, err)
 	// More than its queue holds, while it reads nothing.
 	large := strings.Repeat("x", 1<<20)
