@@ -11,7 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/urfave/cli/v3"
 
-	"github.com/outbox/outbox/internal/urls"
+	"github.com/outbox/outbox/internal/pgurl"
 	"github.com/outbox/outbox/store"
 )
 
@@ -62,14 +62,7 @@ func withPool(ctx context.Context, command *cli.Command, flag string, use func(*
 }
 
 func parseDatabaseURL(raw string) (*pgxpool.Config, error) {
-	dsn, err := urls.Postgres(raw)
-	if err != nil {
-		return nil, err
-	}
-	config, err := pgxpool.ParseConfig(dsn)
-	if malformed, ok := errors.AsType[*pgconn.ParseConfigError](err); ok {
-		malformed.ConnString = "the URL" // pgx hides passwords only where it can tell them.
-	}
+	config, err := pgurl.Parse(raw)
 	if err != nil {
 		return nil, err
 	}

@@ -15,34 +15,43 @@ import (
 // The user "outbox" can log in with PLAIN and both SCRAM mechanisms.
 type Kafka struct {
 	*Process
-	port, saslPort, tlsPort int
+	id                                      int
+	port, saslPort, tlsPort, controllerPort int
 }
 
 // StartKafka starts a node. Settings are lines of server.properties.
 func StartKafka(ctx context.Context, settings ...string) (*Kafka, error) {
+	server := &Kafka{id: 1}
+	if err := server.reservePorts(ctx); err != nil {
+		return nil, err
+	}
+	return server, server.start(ctx, []*Kafka{server}, settings)
+}
+
+func (s *Kafka) reservePorts(ctx context.Context) error {
+	return reservePorts(ctx, &s.port, &s.saslPort, &s.tlsPort, &s.controllerPort)
+}
+
+func (s *Kafka) start(ctx context.Context, cluster []*Kafka, settings []string) error {
 	jar, err := locate("kafka/libs/kafka_2.13-*.jar")
 	if err != nil {
-		return nil, err
+		return err
 	}
 	java, err := locate("openjdk/bin/java", "java")
 	if err != nil {
-		return nil, err
+		return err
 	}
 	p, err := newProcess("kafka", nil)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	server := &Kafka{Process: p}
+	s.Process = p
 	jvm := []string{java, "-Xms256m", "-Xmx1g", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Djava.net.preferIPv4Stack=true",
 		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", filepath.Join(filepath.Dir(jar), "*")}
 	p.args = slices.Concat(jvm, []string{"kafka.Kafka", p.path("server.properties")})
-	p.ready = server.ready
-	return server, p.launch(ctx, func() error {
-		var controllerPort int
-		if err := reservePorts(ctx, &server.port, &server.saslPort, &server.tlsPort, &controllerPort); err != nil {
-			return err
-		}
-		properties := server.properties(controllerPort) + strings.Join(settings, "\n")
+	p.ready = s.ready
+	return p.launch(ctx, func() error {
+		properties := s.properties(cluster) + strings.Join(settings, "\n")
 		if err := errors.Join(p.writeCertificate(), p.write("server.properties", properties)); err != nil {
 			return err
 		}
@@ -53,12 +62,16 @@ func StartKafka(ctx context.Context, settings ...string) (*Kafka, error) {
 	})
 }
 
-func (s *Kafka) properties(controllerPort int) string {
+func (s *Kafka) properties(cluster []*Kafka) string {
+	var voters []string
+	for _, node := range cluster {
+		voters = append(voters, fmt.Sprint(node.id, "@", address(node.controllerPort)))
+	}
 	listeners := fmt.Sprintf("PLAINTEXT://%s,SASL_PLAINTEXT://%s,SASL_SSL://%s", s.Address(), s.SASLAddress(), s.TLSAddress())
 	properties := fmt.Sprintf(`
 process.roles=broker,controller
-node.id=1
-controller.quorum.voters=1@%[1]s
+node.id=%[5]d
+controller.quorum.voters=%[6]s
 controller.listener.names=CONTROLLER
 listeners=%[2]s,CONTROLLER://%[1]s
 advertised.listeners=%[2]s
@@ -76,7 +89,7 @@ group.initial.rebalance.delay.ms=0
 broker.heartbeat.interval.ms=500
 broker.session.timeout.ms=6000
 log.cleaner.dedupe.buffer.size=4194304
-`, address(controllerPort), listeners, s.path(bundleFile), s.path("data"))
+`, address(s.controllerPort), listeners, s.path(bundleFile), s.path("data"), s.id, strings.Join(voters, ","))
 	const module = "listener.name.%s.%s.sasl.jaas.config=org.apache.kafka.common.security.%s;\n"
 	var logins strings.Builder
 	for _, listener := range []string{"sasl_plaintext", "sasl_ssl"} {

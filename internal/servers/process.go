@@ -191,3 +191,9 @@ func (p *Process) logTail() string {
 	}
 	return string(log[max(0, len(log)-4000):])
 }
+
+// Crash is Kill in the form that the conformance suite takes.
+func (p *Process) Crash(context.Context, string) (restart func(context.Context) error, _ error) {
+	p.Kill()
+	return p.Start, nil
+}

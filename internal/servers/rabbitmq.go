@@ -16,13 +16,18 @@ import (
 // RabbitMQ is a private RabbitMQ node, with an Erlang port mapper of its own.
 type RabbitMQ struct {
 	*Process
-	epmd          *Process
-	scripts       string
-	port, tlsPort int
+	epmd                      *Process
+	scripts, node             string
+	port, tlsPort, mapperPort int
 }
 
 // StartRabbitMQ starts a node. Settings are lines of rabbitmq.conf.
 func StartRabbitMQ(ctx context.Context, settings ...string) (*RabbitMQ, error) {
+	return startRabbitMQ(ctx, nil, 1, settings)
+}
+
+// startRabbitMQ shares the port mapper of the cluster's first node, if there is one.
+func startRabbitMQ(ctx context.Context, first *RabbitMQ, number int, settings []string) (*RabbitMQ, error) {
 	// Not from PATH: Debian puts a wrapper there that switches to the system's node.
 	program, err := locate("rabbitmq-server/lib/rabbitmq/sbin/rabbitmq-server", "/usr/lib/rabbitmq/bin/rabbitmq-server")
 	if err != nil {
@@ -32,17 +37,19 @@ func StartRabbitMQ(ctx context.Context, settings ...string) (*RabbitMQ, error) {
 	if err != nil {
 		return nil, err
 	}
-	server := &RabbitMQ{scripts: filepath.Dir(program)}
-	var mapperPort, distributionPort int
-	if err := reservePorts(ctx, &server.port, &server.tlsPort, &mapperPort, &distributionPort); err != nil {
+	server := &RabbitMQ{scripts: filepath.Dir(program), node: fmt.Sprintf("outbox%d@localhost", number)}
+	var distributionPort int
+	if err := reservePorts(ctx, &server.port, &server.tlsPort, &server.mapperPort, &distributionPort); err != nil {
 		return nil, err
 	}
-	if server.epmd, err = startPortMapper(ctx, mapper, mapperPort); err != nil {
+	if first != nil {
+		server.mapperPort = first.mapperPort
+	} else if server.epmd, err = startPortMapper(ctx, mapper, server.mapperPort); err != nil {
 		return nil, err
 	}
 	p, err := newProcess("rabbitmq", nil)
 	if err != nil {
-		return nil, errors.Join(err, server.epmd.Close())
+		return nil, errors.Join(err, server.closeMapper())
 	}
 	server.Process = p
 	// The start script forks the runtime, which would outlive it. If this program
@@ -53,8 +60,8 @@ func StartRabbitMQ(ctx context.Context, settings ...string) (*RabbitMQ, error) {
 	p.env = []string{
 		"PATH=" + filepath.Dir(mapper) + string(os.PathListSeparator) + os.Getenv("PATH"),
 		"HOME=" + p.Dir,
-		"ERL_EPMD_PORT=" + strconv.Itoa(mapperPort),
-		"RABBITMQ_NODENAME=outbox@localhost",
+		"ERL_EPMD_PORT=" + strconv.Itoa(server.mapperPort),
+		"RABBITMQ_NODENAME=" + server.node,
 		"RABBITMQ_DIST_PORT=" + strconv.Itoa(distributionPort),
 		"RABBITMQ_CONFIG_FILE=" + p.path("rabbitmq.conf"),
 		"RABBITMQ_CONF_ENV_FILE=" + p.path("rabbitmq-env.conf"),
@@ -72,7 +79,7 @@ func StartRabbitMQ(ctx context.Context, settings ...string) (*RabbitMQ, error) {
 		return conn.Close()
 	}
 	err = p.launch(ctx, func() error {
-		return errors.Join(p.writeCertificate(), p.write("enabled_plugins", "[]."), p.write("rabbitmq.conf", fmt.Sprintf(`
+		return errors.Join(p.writeCertificate(), p.write("enabled_plugins", "[]."), p.write(".erlang.cookie", Password), p.write("rabbitmq.conf", fmt.Sprintf(`
 listeners.tcp.1 = %s
 listeners.ssl.1 = %s
 ssl_options.certfile = %s
@@ -85,7 +92,7 @@ log.console = true
 `, server.Address(), address(server.tlsPort), p.CertificateFile(), p.KeyFile(), Password, strings.Join(settings, "\n"))))
 	})
 	if err != nil {
-		return nil, errors.Join(err, server.epmd.Close())
+		return nil, errors.Join(err, server.closeMapper())
 	}
 	return server, nil
 }
@@ -116,13 +123,22 @@ func (s *RabbitMQ) Control(ctx context.Context, args ...string) error {
 	return s.run(ctx, append([]string{filepath.Join(s.scripts, "rabbitmqctl")}, args...)...)
 }
 
-// HasSavedQuorumQueue reports whether a quorum queue with this in its name would survive
-// a kill. RabbitMQ saves its list of them about half a second after it confirms a new one.
-func (s *RabbitMQ) HasSavedQuorumQueue(name string) bool {
-	const node = "outbox@localhost"
-	saved, err := os.ReadFile(s.path(filepath.Join("data", node, "quorum", node, "names.dets")))
-	return err == nil && strings.Contains(string(saved), name)
+// CheckSaved returns nil once a quorum queue with this in its name would survive a kill.
+// RabbitMQ saves its list of them about half a second after it confirms a new one.
+func (s *RabbitMQ) CheckSaved(name string) error {
+	saved, err := os.ReadFile(s.path(filepath.Join("data", s.node, "quorum", s.node, "names.dets")))
+	if err == nil && !strings.Contains(string(saved), name) {
+		return fmt.Errorf("queue %s is not on disk", name)
+	}
+	return err
 }
 
 // Close kills the node and its port mapper, and removes their directories.
-func (s *RabbitMQ) Close() error { return errors.Join(s.Process.Close(), s.epmd.Close()) }
+func (s *RabbitMQ) Close() error { return errors.Join(s.Process.Close(), s.closeMapper()) }
+
+func (s *RabbitMQ) closeMapper() error {
+	if s.epmd == nil {
+		return nil
+	}
+	return s.epmd.Close()
+}

@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/stretchr/testify/require"
 
@@ -114,4 +115,11 @@ func WaitFor(tb testing.TB, what string, condition func() bool) {
 		}
 		time.Sleep(pause)
 	}
+}
+
+// Retry calls try until it succeeds or patience runs out. It suits other goroutines than a test's.
+func Retry(ctx context.Context, try func() error) error {
+	_, err := backoff.Retry(ctx, func() (struct{}, error) { return struct{}{}, try() },
+		backoff.WithBackOff(backoff.NewConstantBackOff(50*time.Millisecond)), backoff.WithMaxElapsedTime(Patience))
+	return err
 }

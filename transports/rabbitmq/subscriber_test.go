@@ -13,7 +13,7 @@ import (
 )
 
 func TestSubscribing(t *testing.T) {
-	tt.Subscribing(t, testenv.RabbitMQ(t).URL(), testenv.RabbitMQ(t).Process, testenv.RabbitMQ(t).HasSavedQuorumQueue)
+	tt.Subscribing(t, testenv.RabbitMQ(t).URL(), testenv.RabbitMQ(t).Process, testenv.RabbitMQ(t).CheckSaved)
 }
 
 func TestAMessageOutlastsMoreCrashesThanAQuorumQueueAllowsByDefault(t *testing.T) {

@@ -78,8 +78,8 @@ func Publish(t *testing.T, publisher transports.Publisher, topic, key string, pa
 }
 
 // Subscribing checks what every subscriber must do, on a running server that it restarts.
-// If the server is slow to store a new subscription, isStored says when it may be killed.
-func Subscribing(t *testing.T, url string, server *servers.Process, isStored func(topic string) bool) {
+// If the server is slow to store a new subscription, checkStored says when it may be killed.
+func Subscribing(t *testing.T, url string, server *servers.Process, checkStored func(topic string) error) {
 	t.Helper()
 	for name, test := range map[string]func(*testing.T, string){
 		"each consumer gets all, from before it ran": eachConsumerGetsAll,
@@ -95,7 +95,7 @@ func Subscribing(t *testing.T, url string, server *servers.Process, isStored fun
 		_, messages := Subscribe(t, url, "c"+topic, topic)
 		Publish(t, publisher, topic, "k", "in hand", "behind it")
 		inHand := Next(t, messages)
-		testenv.WaitFor(t, "the subscription to be on disk", func() bool { return isStored == nil || isStored(topic) })
+		testenv.WaitFor(t, "the subscription to be on disk", func() bool { return checkStored == nil || checkStored(topic) == nil })
 		server.Kill()
 		select {
 		case <-inHand.Context().Done():

@@ -1,0 +1,77 @@
+package conformance_test
+
+import (
+	"context"
+	"flag"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/outbox/outbox/conformance"
+	"github.com/outbox/outbox/conformance/target"
+	"github.com/outbox/outbox/internal/servers"
+	"github.com/outbox/outbox/internal/testenv"
+)
+
+var seed = flag.Uint64("seed", 0, "the seed of a failure to try again; by default a random one")
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+func must(t *testing.T) func(target.Broker, error) target.Broker {
+	return func(broker target.Broker, err error) target.Broker {
+		t.Helper()
+		require.NoError(t, err)
+		return broker
+	}
+}
+
+// onOwnDatabase returns the settings for a broker, with a database that may be killed.
+func onOwnDatabase(t *testing.T, broker target.Broker, faults target.Faults) conformance.Config {
+	t.Helper()
+	database := testenv.Own(t, servers.StartPostgres)
+	faults.KillDatabase = database.Crash
+	return conformance.Config{DatabaseURL: database.URL("postgres"), Broker: broker, Faults: faults, Seed: *seed, Parallel: 4, Patience: testenv.Patience}
+}
+
+func rabbitMQ(queueType string) func(*testing.T) conformance.Config {
+	return func(t *testing.T) conformance.Config {
+		server := testenv.Own(t, servers.StartRabbitMQ)
+		crash := func(ctx context.Context, topic string) (func(context.Context) error, error) {
+			if queueType == "quorum" {
+				if err := testenv.Retry(ctx, func() error { return server.CheckSaved(topic) }); err != nil {
+					return nil, err
+				}
+			}
+			return server.Crash(ctx, topic)
+		}
+		return onOwnDatabase(t, must(t)(target.RabbitMQ(server.URL(), queueType)), target.Faults{KillBroker: crash})
+	}
+}
+
+// singleNodes start each built-in broker.
+var singleNodes = map[string]func(*testing.T) conformance.Config{
+	"kafka": func(t *testing.T) conformance.Config {
+		server := testenv.Own(t, servers.StartKafka, "auto.create.topics.enable=false")
+		return onOwnDatabase(t, must(t)(target.FromURL(server.URL())), target.Faults{KillBroker: server.Crash})
+	},
+	"rabbitmq-quorum":  rabbitMQ("quorum"),
+	"rabbitmq-classic": rabbitMQ("classic"),
+	"redis": func(t *testing.T) conformance.Config {
+		server := testenv.Own(t, servers.StartRedis, "proto-max-bulk-len 1mb")
+		return onOwnDatabase(t, must(t)(target.FromURL(server.URL())), target.Faults{KillBroker: server.Crash})
+	},
+}
+
+func TestSuite(t *testing.T) {
+	for name, start := range singleNodes {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			for _, result := range conformance.Run(t, start(t)) {
+				if result.Scenario != "leader killed" {
+					assert.NotEqual(t, conformance.NotRun, result.Status, "%s: %s", result.Scenario, result.Reason)
+				}
+			}
+		})
+	}
+}

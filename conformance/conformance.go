@@ -1,0 +1,151 @@
+// Package conformance proves the outbox's promises on a transport and a broker of your
+// choice. Call [Run] from a test.
+//
+// Each scenario runs writers, relays and a consumer in a schema and topics of its own,
+// injects a fault, checks that the fault struck, and has package history judge the record.
+package conformance
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/outbox/outbox/conformance/history"
+	"github.com/outbox/outbox/conformance/target"
+	"github.com/outbox/outbox/internal/pgurl"
+	"github.com/outbox/outbox/internal/rig"
+	"github.com/outbox/outbox/internal/scenario"
+	"github.com/outbox/outbox/internal/settings"
+)
+
+// Config says what to test. DatabaseURL and Broker are required.
+type Config struct {
+	// DatabaseURL is a PostgreSQL database in which the user may create schemas, with no pooler in between.
+	DatabaseURL string
+	Broker      target.Broker
+	Faults      target.Faults
+	// Seed decides the workload and the order of faults, though not their timing. By default it is random.
+	Seed uint64
+	// Events is the least that a scenario commits. The default is 500.
+	Events int
+	// Parallel is how many scenarios run at once, each on up to 30 database connections. The
+	// default is 2. One that kills a server runs alone.
+	Parallel int
+	// Patience is how long to wait when nothing moves, before failing. The default is a minute.
+	Patience time.Duration
+}
+
+// Status is how a scenario ended.
+type Status string
+
+// The statuses.
+const (
+	Passed Status = "passed"
+	Failed Status = "failed"
+	// NotRun proves nothing. The subtest is skipped, and does not fail.
+	NotRun Status = "not run"
+)
+
+// Result is one scenario's.
+type Result struct {
+	Scenario string
+	Status   Status
+	// Reason says why it failed or was not run.
+	Reason  string
+	Verdict history.Verdict
+}
+
+// Run plays every scenario as a subtest, and logs and returns their results.
+func Run(t *testing.T, config Config) []Result {
+	t.Helper()
+	played, err := config.resolve()
+	if err != nil {
+		t.Fatal(err)
+	}
+	scenarios := scenario.All()
+	results := make([]Result, len(scenarios))
+	var running errgroup.Group
+	running.SetLimit(cmp.Or(config.Parallel, 2))
+	for i, s := range scenarios {
+		if s.Alone {
+			_ = running.Wait() // Failures go to the subtests.
+			results[i] = play(t, played, s)
+			continue
+		}
+		running.Go(func() error {
+			results[i] = play(t, played, s)
+			return nil
+		})
+	}
+	_ = running.Wait()
+	counts := map[Status]int{}
+	for _, result := range results {
+		if counts[result.Status]++; result.Status == NotRun {
+			t.Logf("%s: %s", result.Scenario, result.Reason)
+		}
+	}
+	t.Logf("%d passed, %d failed, %d not run; seed %d", counts[Passed], counts[Failed], counts[NotRun], played.Seed)
+	return results
+}
+
+// Soak plays one long scenario, as a subtest: Config.Events pass through a random mix of
+// every fault that the target allows, one after another. It logs how often each struck.
+func Soak(t *testing.T, config Config, faults int) Result {
+	t.Helper()
+	played, err := config.resolve()
+	if err := cmp.Or(err, settings.AtLeast("the number of faults", faults, 1)); err != nil {
+		t.Fatal(err)
+	}
+	struck, total, began := map[string]int{}, 0, time.Now()
+	result := play(t, played, scenario.Mix(faults, func(name string) {
+		struck[name]++
+		total++
+		t.Logf("%v: fault %d of %d, %s", time.Since(began).Round(time.Second), total, faults, name)
+	}))
+	for _, name := range slices.Sorted(maps.Keys(struck)) {
+		t.Logf("%d times: %s", struck[name], name)
+	}
+	return result
+}
+
+func play(t *testing.T, config scenario.Config, s scenario.Scenario) Result {
+	t.Helper()
+	result := Result{Scenario: s.Name, Status: NotRun, Reason: "not run: the test's flags left it out"}
+	t.Run(s.Name, func(t *testing.T) {
+		var err error
+		switch result.Verdict, err = scenario.Play(t.Context(), config, s); {
+		case errors.Is(err, scenario.ErrNotRun):
+			result.Reason = err.Error()
+			t.Skip(result.Reason)
+		case err != nil:
+			result.Status, result.Reason = Failed, fmt.Sprintf("seed %d: %v", config.Seed, err)
+			t.Error(result.Reason)
+		default:
+			result.Status, result.Reason = Passed, ""
+			t.Logf("%d events, %d duplicates; seed %d", result.Verdict.Committed, result.Verdict.Duplicates, config.Seed)
+		}
+	})
+	return result
+}
+
+func (c Config) resolve() (scenario.Config, error) {
+	played := scenario.Config{
+		Rig:    rig.Config{Broker: c.Broker, Patience: cmp.Or(c.Patience, time.Minute)},
+		Faults: c.Faults, Seed: cmp.Or(c.Seed, rand.Uint64()), Events: cmp.Or(c.Events, 500), //nolint:gosec // It is printed.
+	}
+	if c.Broker.Open == nil || c.Broker.OpenSubscriber == nil || c.Broker.CreateTopic == nil {
+		return played, errors.New("conformance: Broker needs Open, OpenSubscriber and CreateTopic; target.FromURL gives a built-in one")
+	}
+	var err error
+	if played.Rig.Database, err = pgurl.Parse(c.DatabaseURL); err != nil {
+		return played, fmt.Errorf("conformance: DatabaseURL: %w", err)
+	}
+	return played, cmp.Or(settings.AtLeast("Events", played.Events, 1), settings.AtLeast("Parallel", c.Parallel, 0), settings.AtLeast("Patience", played.Rig.Patience, time.Second))
+}

@@ -1,0 +1,62 @@
+// Package history records what happened to events, and judges the record against the
+// outbox's promises. The judge is a pure function: it knows no database and no broker.
+package history
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/google/uuid"
+)
+
+// Kind is what a record says.
+type Kind string
+
+// The kinds. Of several outcomes of one transaction the last counts, and none counts as CommitUnknown.
+const (
+	// Enqueued must be recorded while the writer holds the lock that orders the key, and
+	// before it commits. A key's Enqueued records are then in the promised order.
+	Enqueued      Kind = "enqueued"
+	Committed     Kind = "committed"
+	RolledBack    Kind = "rolled back"
+	CommitUnknown Kind = "commit unknown"
+	// Delivered must be recorded before the message is acknowledged.
+	Delivered Kind = "delivered"
+	// Discarded is an operator giving an event up. Its key's later events must have waited for that.
+	Discarded Kind = "discarded"
+)
+
+// Key is the unit of order.
+type Key struct{ Topic, AggregateID string }
+
+func (k Key) String() string { return fmt.Sprintf("%q in %q", k.AggregateID, k.Topic) }
+
+// Record is one step of a history. Only its place in the history orders it.
+type Record struct {
+	Kind Kind
+	// At is the time since the start, for people and for measurements.
+	At time.Duration
+	// Tx numbers the transaction of an enqueue or an outcome.
+	Tx int64
+	// ID is the event's, in all but outcomes.
+	ID uuid.UUID
+	// Key, Body and Headers are as enqueued or as delivered. The last two are digests.
+	Key           Key
+	Body, Headers uint64
+	// Sequence is a delivery's header of that name.
+	Sequence int64
+}
+
+func (r Record) String() string {
+	at := r.At.Round(time.Millisecond)
+	switch r.Kind {
+	case Enqueued:
+		return fmt.Sprintf("%v: %s enqueued in transaction %d", at, r.ID, r.Tx)
+	case Delivered:
+		return fmt.Sprintf("%v: %s delivered with sequence %d", at, r.ID, r.Sequence)
+	case Discarded:
+		return fmt.Sprintf("%v: %s discarded", at, r.ID)
+	default:
+		return fmt.Sprintf("%v: transaction %d %s", at, r.Tx, r.Kind)
+	}
+}

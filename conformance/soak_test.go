@@ -1,0 +1,80 @@
+//go:build soak
+
+package conformance_test
+
+import (
+	"context"
+	"flag"
+	"net"
+	"testing"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/stretchr/testify/require"
+
+	"github.com/outbox/outbox/conformance"
+	"github.com/outbox/outbox/conformance/target"
+	"github.com/outbox/outbox/internal/servers"
+	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/transports"
+)
+
+var (
+	events = flag.Int("events", 1_000_000, "how many events each single node gets; a cluster gets a twentieth")
+	faults = flag.Int("faults", 100, "how many faults each single node gets")
+)
+
+func TestSoak(t *testing.T) {
+	for name, start := range singleNodes {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			config := start(t)
+			config.Events = *events
+			require.Equal(t, conformance.Passed, conformance.Soak(t, config, *faults).Status)
+		})
+	}
+}
+
+func kafkaCluster(t *testing.T) (target.Broker, target.Kill) {
+	cluster := testenv.Own(t, servers.StartKafkaCluster, "auto.create.topics.enable=false")
+	return must(t)(target.FromURL(cluster.URL())), cluster.CrashLeader
+}
+
+func rabbitMQCluster(t *testing.T) (target.Broker, target.Kill) {
+	cluster := testenv.Own(t, servers.StartRabbitMQCluster)
+	broker := must(t)(target.FromURL(cluster[0].URL()))
+	balanced := func(dial target.Dial) target.Dial {
+		return func(ctx context.Context, _, _ string) (net.Conn, error) { return cluster.Balance(ctx, dial) }
+	}
+	open, openSubscriber := broker.Open, broker.OpenSubscriber
+	broker.Open = func(dial target.Dial) (transports.Transport, error) { return open(balanced(dial)) }
+	broker.OpenSubscriber = func(dial target.Dial, topic string) (message.Subscriber, error) {
+		return openSubscriber(balanced(dial), topic)
+	}
+	return broker, func(ctx context.Context, topic string) (func(context.Context) error, error) {
+		var leader *servers.RabbitMQ
+		err := testenv.Retry(ctx, func() (err error) {
+			if leader, err = cluster.Leader(ctx, topic); err != nil {
+				return err
+			}
+			return leader.CheckSaved(topic)
+		})
+		if err != nil {
+			return nil, err
+		}
+		return leader.Crash(ctx, topic)
+	}
+}
+
+// Each of the mix's rounds kills the leader once, among the other faults.
+func TestClusters(t *testing.T) {
+	const threeRounds = 3 * 14
+	for name, start := range map[string]func(*testing.T) (target.Broker, target.Kill){"kafka": kafkaCluster, "rabbitmq": rabbitMQCluster} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			broker, killLeader := start(t)
+			config := onOwnDatabase(t, broker, target.Faults{KillLeader: killLeader})
+			config.Events = *events / 20
+			require.Equal(t, conformance.Passed, conformance.Soak(t, config, threeRounds).Status)
+		})
+	}
+}

@@ -1,0 +1,58 @@
+// Package target describes a broker to the conformance suite and to `outbox compare`.
+package target
+
+import (
+	"context"
+	"net"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/transports"
+)
+
+// Dial opens a TCP connection that the suite can cut, stall or deafen. A client may run TLS over it.
+type Dial func(ctx context.Context, network, address string) (net.Conn, error)
+
+// Broker is a transport and its subscriber. Its functions may be called at the same time.
+type Broker struct {
+	// Open returns a new transport, which is closed after use if it is an [io.Closer].
+	// Unless it connects through dial, the scenarios about its connections are not run.
+	Open func(dial Dial) (transports.Transport, error)
+	// OpenSubscriber returns a new subscriber for a topic's one consumer, which carries on
+	// where the last left off. It must keep each key's order.
+	OpenSubscriber func(dial Dial, topic string) (message.Subscriber, error)
+	// CreateTopic makes a topic and its consumer, which gets all that is published from
+	// then on. Names have letters, digits and underscores.
+	CreateTopic func(ctx context.Context, topic string) error
+
+	// The rest are optional.
+
+	// DeleteTopic undoes CreateTopic, also one that failed or was cut short.
+	DeleteTopic func(ctx context.Context, topic string) error
+	// Poison changes an event so that the broker refuses it for good.
+	Poison func(event *outbox.Event)
+	// Durability says what an acknowledgement for a topic stands for.
+	Durability func(ctx context.Context, topic string) (Durability, error)
+}
+
+// Durability is the settings in force.
+type Durability struct {
+	// Promise is a phrase by which brokers can be compared, such as "synced to disk".
+	Promise string `json:"promise"`
+	// Settings are the broker's own terms for it.
+	Settings string `json:"settings"`
+}
+
+// Kill ends a server as a crash would, and returns a function that starts it again with its data.
+type Kill func(ctx context.Context, topic string) (restart func(context.Context) error, err error)
+
+// Faults are those that only a server's owner can inject. The scenario of one that is nil is not run.
+type Faults struct {
+	// KillBroker takes the whole broker down.
+	KillBroker Kill
+	// KillLeader takes down the node of a cluster that leads the topic, or a part of it.
+	KillLeader Kill
+	// KillDatabase takes PostgreSQL down.
+	KillDatabase Kill
+}

@@ -1,0 +1,51 @@
+package target
+
+import (
+	"context"
+	"log/slog"
+	"net"
+
+	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/urls"
+	"github.com/outbox/outbox/transports"
+)
+
+// FromURL returns one of the built-in brokers, for a URL that package brokers takes. It does
+// not connect. Its user must be allowed to create and delete topics.
+func FromURL(url string) (Broker, error) {
+	if err := urls.CheckScheme(url, "kafka", "kafkas", "amqp", "amqps", "redis", "rediss"); err != nil {
+		return Broker{}, err
+	}
+	switch urls.Scheme(url) {
+	case "kafka", "kafkas":
+		return kafkaBroker(url)
+	case "amqp", "amqps":
+		return RabbitMQ(url, "quorum")
+	}
+	return redisBroker(url)
+}
+
+const synced = "synced to disk"
+
+// consumerOf gives each topic a consumer of its own, so that none waits for another's rebalance.
+func consumerOf(topic string) transports.SubscriberConfig {
+	return transports.SubscriberConfig{Consumer: topic, Logger: slog.New(slog.DiscardHandler)}
+}
+
+// oversize is past Kafka's default limit, and past Redis's only if proto-max-bulk-len has been lowered.
+func oversize(event *outbox.Event) {
+	event.Payload, event.ContentType = make([]byte, 2<<20), "application/octet-stream"
+}
+
+// Dial is for the clients that pass no context.
+func (d Dial) Dial(network, address string) (net.Conn, error) {
+	return d(context.Background(), network, address)
+}
+
+// unlessNil keeps a nil pointer from becoming a non-nil interface.
+func unlessNil[Interface any](value Interface, err error) (none Interface, _ error) {
+	if err != nil {
+		return none, err
+	}
+	return value, nil
+}

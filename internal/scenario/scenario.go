@@ -1,0 +1,126 @@
+// Package scenario holds the conformance suite's scenarios, and plays them on a rig.
+package scenario
+
+import (
+	"context"
+	"errors"
+
+	"github.com/outbox/outbox/conformance/target"
+	"github.com/outbox/outbox/internal/proxy"
+)
+
+// ErrNotRun is wrapped by the error of a scenario that cannot be played on its target.
+var ErrNotRun = errors.New("not run")
+
+// strike makes something happen, sees that it has, and ends it.
+type strike func(*stage, context.Context) error
+
+// Scenario is a workload, and what happens to it.
+type Scenario struct {
+	Name string
+	// Alone is set if it kills a server, which other scenarios share.
+	Alone bool
+	// Times is how often it strikes.
+	Times int
+	// Topics is 1 unless it is set.
+	Topics int
+
+	strike strike
+	// calm means that nothing fails, so duplicates are violations.
+	calm bool
+	// backlog keeps the relays, and then the consumer, from starting until their input is complete.
+	backlog bool
+	// idle has no writers but the strike's own.
+	idle bool
+	keys int
+	skew float64
+	// lacks names what the target must provide for it, if it does not.
+	lacks func(target.Broker, target.Faults) string
+}
+
+func needs(what string, has func(target.Broker, target.Faults) bool) func(target.Broker, target.Faults) string {
+	return func(broker target.Broker, faults target.Faults) string {
+		if has(broker, faults) {
+			return ""
+		}
+		return what
+	}
+}
+
+// All returns the suite.
+func All() []Scenario {
+	return []Scenario{
+		{Name: "concurrent writers", Times: 2, strike: (*stage).commitLate, calm: true, keys: 20},
+		{Name: "hot key", Times: 1, strike: (*stage).floodKey, calm: true, backlog: true, skew: 0.8},
+		{Name: "relays join and leave", Times: 3, strike: (*stage).replaceRelay, calm: true},
+		{Name: "relay killed", Times: 2, strike: (*stage).killRelay},
+		{Name: "relay frozen", Times: 1, strike: (*stage).freezeRelay},
+		{Name: "crash between acknowledgements", Times: 1, strike: (*stage).crashBetweenAcknowledgements},
+		{Name: "partly accepted batch", Times: 1, strike: (*stage).splitBatches},
+		{Name: "broker connections cut", Times: 2, strike: failBrokerNetwork(proxy.Cut)},
+		{Name: "broker connections stalled", Times: 1, strike: failBrokerNetwork(proxy.Stall)},
+		{Name: "broker replies lost", Times: 1, strike: failBrokerNetwork(proxy.LoseReplies)},
+		{Name: "lone event in an outage", Times: 1, strike: (*stage).writeInOutage, idle: true},
+		{Name: "database connections cut", Times: 1, strike: failDatabaseNetwork(proxy.Cut)},
+		{Name: "database connections stalled", Times: 1, strike: failDatabaseNetwork(proxy.Stall)},
+		{Name: "database replies lost", Times: 1, strike: failDatabaseNetwork(proxy.LoseReplies)},
+		{Name: "consumer restarts", Times: 2, strike: (*stage).restartConsumer},
+		{
+			Name: "poison event", Times: 1, strike: (*stage).poison,
+			lacks: needs("Broker.Poison", func(b target.Broker, _ target.Faults) bool { return b.Poison != nil }),
+		},
+		{
+			Name: "database killed", Alone: true, Times: 1, strike: (*stage).killDatabase,
+			lacks: needs("Faults.KillDatabase", func(_ target.Broker, f target.Faults) bool { return f.KillDatabase != nil }),
+		},
+		{
+			Name: "broker killed", Alone: true, Times: 1, strike: (*stage).killBroker,
+			lacks: needs("Faults.KillBroker", func(_ target.Broker, f target.Faults) bool { return f.KillBroker != nil }),
+		},
+		{
+			Name: "leader killed", Alone: true, Times: 3, strike: (*stage).killLeader,
+			lacks: needs("Faults.KillLeader", func(_ target.Broker, f target.Faults) bool { return f.KillLeader != nil }),
+		},
+	}
+}
+
+// Named returns one of [All]. It panics if there is none.
+func Named(name string) Scenario {
+	for _, s := range All() {
+		if s.Name == name {
+			return s
+		}
+	}
+	panic("there is no scenario " + name)
+}
+
+// Mix returns a scenario that strikes with every fault that the target allows, in rounds
+// of random order. It calls struck after each.
+func Mix(times int, struck func(name string)) Scenario {
+	var round []Scenario
+	return Scenario{Name: "random mix", Alone: true, Times: times, Topics: 8, keys: 2000, skew: 0.002, strike: func(s *stage, ctx context.Context) error {
+		for {
+			if len(round) == 0 {
+				round = All()
+				s.random.Shuffle(len(round), func(i, j int) { round[i], round[j] = round[j], round[i] })
+			}
+			next := round[0]
+			if round = round[1:]; next.calm || next.idle || next.lacks != nil && next.lacks(s.Broker, s.faults) != "" {
+				continue
+			}
+			if err := next.strike(s, ctx); !errors.Is(err, ErrNotRun) {
+				if err != nil {
+					return errors.Join(errors.New("in the fault "+next.Name), err)
+				}
+				struck(next.Name)
+				// What is no fault goes on beside those that are.
+				return []strike{(*stage).commitLate, (*stage).floodKey, (*stage).replaceRelay}[s.random.IntN(3)](s, ctx)
+			}
+		}
+	}}
+}
+
+// Around returns a scenario for a fault of the caller's, which must make publishing fail.
+func Around(name string, fault target.Kill) Scenario {
+	return Scenario{Name: name, Alone: true, Times: 1, strike: func(s *stage, ctx context.Context) error { return s.outage(ctx, fault) }}
+}

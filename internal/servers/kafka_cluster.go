@@ -1,0 +1,95 @@
+package servers
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/cenkalti/backoff/v5"
+	"golang.org/x/sync/errgroup"
+)
+
+const clusterSize = 3
+
+// KafkaCluster is three nodes. Each topic is on all of them, and a write needs two.
+type KafkaCluster []*Kafka
+
+// StartKafkaCluster starts the nodes. Settings are lines of server.properties.
+func StartKafkaCluster(ctx context.Context, settings ...string) (cluster KafkaCluster, _ error) {
+	for id := range clusterSize {
+		cluster = append(cluster, &Kafka{id: id})
+		if err := cluster[id].reservePorts(ctx); err != nil {
+			return nil, err
+		}
+	}
+	settings = append([]string{"default.replication.factor=3", "offsets.topic.replication.factor=3", "min.insync.replicas=2"}, settings...)
+	var starting errgroup.Group // None is ready before a majority runs.
+	for _, node := range cluster {
+		starting.Go(func() error { return node.start(ctx, cluster, settings) })
+	}
+	err := starting.Wait()
+	if err == nil {
+		err = cluster.await(ctx, func(client sarama.Client) bool { return len(client.Brokers()) == clusterSize })
+	}
+	if err != nil {
+		return nil, errors.Join(err, cluster.Close())
+	}
+	return cluster, nil
+}
+
+func (c KafkaCluster) addresses() (all []string) {
+	for _, node := range c {
+		all = append(all, node.Address())
+	}
+	return all
+}
+
+// URL names every node.
+func (c KafkaCluster) URL() string { return "kafka://" + strings.Join(c.addresses(), ",") }
+
+// await asks with a new client each time, since one keeps what it has learnt.
+func (c KafkaCluster) await(ctx context.Context, holds func(sarama.Client) bool) error {
+	_, err := backoff.Retry(ctx, func() (struct{}, error) {
+		client, err := sarama.NewClient(c.addresses(), sarama.NewConfig())
+		if err != nil {
+			return struct{}{}, err
+		}
+		defer client.Close()
+		if !holds(client) {
+			err = errors.New("the Kafka cluster did not become whole")
+		}
+		return struct{}{}, err
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(200*time.Millisecond)), backoff.WithMaxElapsedTime(startTimeout))
+	return err
+}
+
+// CrashLeader kills the leader of a topic's first partition, once all its replicas are in sync.
+func (c KafkaCluster) CrashLeader(ctx context.Context, topic string) (restart func(context.Context) error, err error) {
+	var leader *sarama.Broker
+	err = c.await(ctx, func(client sarama.Client) bool {
+		partitions, _ := client.Partitions(topic) // Each failure shows as something missing.
+		for _, partition := range partitions {
+			if inSync, _ := client.InSyncReplicas(topic, partition); len(inSync) < clusterSize {
+				return false
+			}
+		}
+		leader, _ = client.Leader(topic, 0)
+		return leader != nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return c[leader.ID()].Crash(ctx, topic)
+}
+
+// Close kills the nodes and removes their directories.
+func (c KafkaCluster) Close() (err error) {
+	for _, node := range c {
+		if node.Process != nil {
+			err = errors.Join(err, node.Close())
+		}
+	}
+	return err
+}

@@ -1,0 +1,65 @@
+package servers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"path/filepath"
+	"regexp"
+	"slices"
+)
+
+// RabbitMQCluster is three nodes.
+type RabbitMQCluster []*RabbitMQ
+
+// StartRabbitMQCluster starts the nodes and joins them. Settings are lines of rabbitmq.conf.
+func StartRabbitMQCluster(ctx context.Context, settings ...string) (RabbitMQCluster, error) {
+	first, err := StartRabbitMQ(ctx, settings...)
+	if err != nil {
+		return nil, err
+	}
+	cluster := RabbitMQCluster{first}
+	for len(cluster) < clusterSize && err == nil {
+		var node *RabbitMQ
+		if node, err = startRabbitMQ(ctx, first, len(cluster)+1, settings); err == nil {
+			cluster = append(cluster, node)
+			err = errors.Join(node.Control(ctx, "stop_app"), node.Control(ctx, "join_cluster", first.node), node.Control(ctx, "start_app"))
+		}
+	}
+	if err != nil {
+		return nil, errors.Join(err, cluster.Close())
+	}
+	return cluster, nil
+}
+
+// Balance connects to any node that is up, as a load balancer does.
+func (c RabbitMQCluster) Balance(ctx context.Context, dial func(context.Context, string, string) (net.Conn, error)) (conn net.Conn, err error) {
+	for _, i := range rand.Perm(len(c)) { //nolint:gosec // It only spreads load.
+		if conn, err = dial(ctx, "tcp", c[i].Address()); err == nil {
+			break
+		}
+	}
+	return conn, err
+}
+
+// Leader returns the node that leads a quorum queue, which must have a member on every node.
+func (c RabbitMQCluster) Leader(ctx context.Context, queue string) (*RabbitMQ, error) {
+	output, err := c[0].command(ctx, filepath.Join(c[0].scripts, "rabbitmqctl"), "list_queues", "name", "leader", "online").CombinedOutput()
+	found := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(queue) + `\s+(\S+)\s+\[\S+, ?\S+, ?\S+\]`).FindSubmatch(output)
+	if err == nil && found != nil {
+		if i := slices.IndexFunc(c, func(node *RabbitMQ) bool { return node.node == string(found[1]) }); i >= 0 {
+			return c[i], nil
+		}
+	}
+	return nil, errors.Join(err, fmt.Errorf("queue %s has no leader, or not all its members:\n%s", queue, output))
+}
+
+// Close kills the nodes and removes their directories.
+func (c RabbitMQCluster) Close() (err error) {
+	for _, node := range slices.Backward(c) {
+		err = errors.Join(err, node.Close())
+	}
+	return err
+}
