@@ -4,14 +4,20 @@ GOLANGCI_LINT := $(shell go env GOPATH)/bin/golangci-lint-$(GOLANGCI_LINT_VERSIO
 # The tests' SQLite compiles five times faster unoptimised.
 export CGO_CFLAGS := -O0
 
-.PHONY: test soak servers lint bench build
+.PHONY: test soak compare servers lint bench build
 
 # Each test binary starts the private servers that it needs, and stops them.
 test: servers
 	go test -race -count=1 -p 2 -parallel 6 -timeout 18m ./...
+	go -C examples/nats test -race -count=1 ./...
 
 soak: servers
-	go test -race -count=1 -timeout 30m -run 'ThreeRelays|APoisonEvent' ./internal/e2e -events 100000
+	go test -count=1 -timeout 2h -parallel 4 -v -tags soak -run 'Soak|Clusters' ./conformance
+	go test -race -count=1 -timeout 30m -run 'RelayProcesses|APoisonEvent' ./internal/e2e -events 100000
+
+compare: servers
+	@mkdir -p bin
+	go run ./internal/cmd/compare --json bin/compare.json --html bin/compare.html $(ARGS)
 
 servers:
 	@scripts/install-servers.sh
@@ -19,6 +25,7 @@ servers:
 lint: $(GOLANGCI_LINT)
 	go vet ./...
 	$(GOLANGCI_LINT) run ./...
+	cd examples/nats && go vet ./... && $(GOLANGCI_LINT) run ./...
 
 bench: servers
 	go test -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -count 3 -timeout 60m ./bench

@@ -24,6 +24,8 @@ func TestEachLayerLinksOnlyWhatItNeeds(t *testing.T) {
 		"./outboxtest":              {sarama, amqp, redis, "testify", "sqlite"},
 		"./transports/routing":      {sarama, amqp, redis, pgx},
 		"./transports/cloudevents":  {sarama, amqp, redis, pgx, "cloudevents/sdk-go"},
+		"./conformance/history":     {sarama, amqp, redis, pgx, gorm, "watermill"},
+		"./conformance":             {"testify", "embedded-postgres"},
 		"./doctor":                  {sarama, amqp, redis, gorm},
 		"./transports/kafka":        {amqp, redis, pgx},
 		"./transports/rabbitmq":     {sarama, redis, pgx},

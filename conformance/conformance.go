@@ -35,6 +35,9 @@ type Config struct {
 	Seed uint64
 	// Events is the least that a scenario commits. The default is 500.
 	Events int
+	// Topics is how many a scenario spreads its keys over, each with its own subscriber. The
+	// default is 1, and 8 in a soak. More help a broker whose subscriber is slow.
+	Topics int
 	// Parallel is how many scenarios run at once, each on up to 30 database connections. The
 	// default is 2. One that kills a server runs alone.
 	Parallel int
@@ -137,7 +140,7 @@ func play(t *testing.T, config scenario.Config, s scenario.Scenario) Result {
 
 func (c Config) resolve() (scenario.Config, error) {
 	played := scenario.Config{
-		Rig:    rig.Config{Broker: c.Broker, Patience: cmp.Or(c.Patience, time.Minute)},
+		Rig:    rig.Config{Broker: c.Broker, Topics: c.Topics, Patience: cmp.Or(c.Patience, time.Minute)},
 		Faults: c.Faults, Seed: cmp.Or(c.Seed, rand.Uint64()), Events: cmp.Or(c.Events, 500), //nolint:gosec // It is printed.
 	}
 	if c.Broker.Open == nil || c.Broker.OpenSubscriber == nil || c.Broker.CreateTopic == nil {
@@ -147,5 +150,6 @@ func (c Config) resolve() (scenario.Config, error) {
 	if played.Rig.Database, err = pgurl.Parse(c.DatabaseURL); err != nil {
 		return played, fmt.Errorf("conformance: DatabaseURL: %w", err)
 	}
-	return played, cmp.Or(settings.AtLeast("Events", played.Events, 1), settings.AtLeast("Parallel", c.Parallel, 0), settings.AtLeast("Patience", played.Rig.Patience, time.Second))
+	return played, cmp.Or(settings.AtLeast("Events", played.Events, 1), settings.AtLeast("Topics", c.Topics, 0),
+		settings.AtLeast("Parallel", c.Parallel, 0), settings.AtLeast("Patience", played.Rig.Patience, time.Second))
 }

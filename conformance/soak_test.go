@@ -6,6 +6,7 @@ import (
 	"context"
 	"flag"
 	"net"
+	"strings"
 	"testing"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -28,7 +29,9 @@ func TestSoak(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			config := start(t)
-			config.Events = *events
+			if config.Events = *events; strings.HasPrefix(name, "rabbitmq") {
+				config.Topics = 32 // A queue gives one message per round trip.
+			}
 			require.Equal(t, conformance.Passed, conformance.Soak(t, config, *faults).Status)
 		})
 	}

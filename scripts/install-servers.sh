@@ -56,12 +56,19 @@ found "$cache/rabbitmq-server/lib/rabbitmq/sbin/rabbitmq-server" /usr/lib/rabbit
   fetch rabbitmq-server rabbitmq-server
 found pgbouncer /usr/sbin/pgbouncer || from_debian pgbouncer # conda-forge has none.
 
-# conda-forge's prometheus lacks promtool. Debian's is only unpacked, since installing it starts a server.
-if ! found "$cache/prometheus/usr/bin/promtool" promtool; then
-  update_debian promtool
-  mkdir -p "$cache/prometheus"
-  (cd "$cache/prometheus" && { apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus; } && dpkg -x ./*.deb . && rm ./*.deb)
-fi
+# unpack DIRECTORY PACKAGE... takes the first that Debian has. Installing it would start a server.
+unpack() {
+  update_debian "$2"
+  mkdir -p "$cache/$1"
+  cd "$cache/$1"
+  for package in "${@:2}"; do
+    apt-get download -qq "$package" 2>/dev/null && break
+  done
+  dpkg -x ./*.deb . && rm ./*.deb
+}
+# conda-forge has neither.
+found "$cache/prometheus/usr/bin/promtool" promtool || (unpack prometheus promtool prometheus)
+found "$cache/nats/usr/sbin/nats-server" nats-server || (unpack nats nats-server)
 
 java -version 2>&1 | grep -E 'version "(1[7-9]|[2-9][0-9])' >/dev/null || fetch openjdk default-jre-headless
 

@@ -19,48 +19,15 @@ import (
 	"github.com/outbox/outbox/internal/testenv"
 )
 
-var fullLoad = flag.Int("events", 20_000, "how many events the load tests move; `make soak` asks for 100,000")
+var fullLoad = flag.Int("events", 10_000, "how many events the load tests move; `make soak` asks for 100,000")
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-// broker is one kind of real broker.
-type broker struct {
-	name string
-	// shared returns the URL of the package's server, and own starts one to abuse.
-	shared func(*testing.T) string
-	own    func(*testing.T) (string, *servers.Process)
-}
-
-var realBrokers = []broker{
-	{
-		"kafka", func(t *testing.T) string { return testenv.Kafka(t).URL() },
-		func(t *testing.T) (string, *servers.Process) {
-			server := testenv.Own(t, servers.StartKafka)
-			return server.URL(), server.Process
-		},
-	},
-	{
-		"rabbitmq", func(t *testing.T) string { return testenv.RabbitMQ(t).URL() },
-		func(t *testing.T) (string, *servers.Process) {
-			// Quorum queues, because only they have synced what they confirm.
-			server := testenv.Own(t, servers.StartRabbitMQ, "default_queue_type = quorum")
-			return server.URL(), server.Process
-		},
-	},
-	{
-		"redis", func(t *testing.T) string { return testenv.Redis(t).URL() },
-		func(t *testing.T) (string, *servers.Process) {
-			server := testenv.Own(t, servers.StartRedis)
-			return server.URL(), server.Process
-		},
-	},
-}
-
 func onEachBroker(t *testing.T, test func(t *testing.T, url string)) {
 	t.Helper()
-	for _, b := range realBrokers {
-		t.Run(b.name, func(t *testing.T) { test(t, b.shared(t)) })
-	}
+	t.Run("kafka", func(t *testing.T) { test(t, testenv.Kafka(t).URL()) })
+	t.Run("rabbitmq", func(t *testing.T) { test(t, testenv.RabbitMQ(t).URL()) })
+	t.Run("redis", func(t *testing.T) { test(t, testenv.Redis(t).URL()) })
 }
 
 // builder builds a package of this module once.

@@ -1,13 +1,13 @@
 package e2e
 
 import (
-	"encoding/json"
 	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/outbox/outbox/conformance/history"
 	"github.com/outbox/outbox/internal/servers"
 	"github.com/outbox/outbox/internal/testenv"
 )
@@ -30,25 +30,6 @@ func refuse(t *testing.T, url, topic string) (mend func()) {
 	t.Cleanup(func() { require.NoError(t, client.Close()) })
 	require.NoError(t, client.Set(t.Context(), topic, "not a stream", 0).Err())
 	return func() { require.NoError(t, client.Del(t.Context(), topic).Err()) }
-}
-
-// requireNumbers checks that a topic has each of 1 to last exactly once, rising within each key.
-func requireNumbers(t *testing.T, url, topic string, last int, except ...int) {
-	t.Helper()
-	seen, latest := map[int]bool{}, map[string]int{}
-	for _, msg := range readAll(t, url, topic) {
-		var body struct{ N int }
-		require.NoError(t, json.Unmarshal(msg.Payload, &body))
-		key := msg.Metadata["aggregate_id"]
-		if body.N <= latest[key] {
-			t.Fatalf("key %s: %d came after %d", key, body.N, latest[key])
-		}
-		seen[body.N], latest[key] = true, body.N
-	}
-	for _, missing := range except {
-		require.False(t, seen[missing])
-	}
-	require.Equal(t, last-len(except), len(seen)) //nolint:testifylint // Len would print the whole map.
 }
 
 func succeed(t *testing.T, db *testenv.Database, args ...string) string {
@@ -91,7 +72,7 @@ func TestAPoisonEventHoldsOnlyItsKeyUntilRetriedOrDiscarded(t *testing.T) {
 		}
 		db.WaitUntilDrained()
 		r.terminate()
-		requireNumbers(t, url, topic, 1+behind+1000, second)
+		requireDelivered(t, db, url, topic, behind+1000, history.Options{})
 	})
 }
 
@@ -109,8 +90,8 @@ func TestARefusingTopicHoldsOnlyItselfUntilMended(t *testing.T) {
 		db.WaitUntilDrained()
 		r.terminate()
 		require.Zero(t, db.Count("outbox_log WHERE attempts > 0"))
-		requireNumbers(t, url, refusing, 10_000)
-		requireNumbers(t, url, working, 1000)
+		requireDelivered(t, db, url, refusing, 10_000, history.Options{})
+		requireDelivered(t, db, url, working, 1000, history.Options{})
 	})
 }
 

@@ -1,148 +1,75 @@
 package e2e
 
 import (
-	"maps"
+	"context"
+	"errors"
 	"strconv"
-	"strings"
 	"syscall"
 	"testing"
-	"time"
 
-	"github.com/google/uuid"
+	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/require"
-	"go.opentelemetry.io/otel/propagation"
 
-	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/conformance/target"
+	"github.com/outbox/outbox/forwarder"
+	"github.com/outbox/outbox/internal/rig"
+	"github.com/outbox/outbox/internal/scenario"
+	"github.com/outbox/outbox/internal/stock"
 	"github.com/outbox/outbox/internal/testenv"
 )
 
-func TestThreeRelaysWithoutFaultsSendNoDuplicates(t *testing.T) {
-	onEachBroker(t, func(t *testing.T, url string) {
-		w := newWorkload(t)
-		testenv.CreateTopic(t, url, w.topic)
-		start := func() *process { return startProgram(t, plainBuild(t), w.db.URL, url) }
-		relays := []*process{start(), start(), start()}
-		finish := w.write(t)
-		for _, r := range relays {
-			r.waitForShards(w.db)
-		}
-		finish(int64(*fullLoad))
-		require.Zero(t, w.verify(t, url, relays...))
-	})
+// relayProcess takes the suite's faults as signals.
+type relayProcess struct{ *process }
+
+func (r relayProcess) Stop() error {
+	if r.terminate(); r.t.Failed() {
+		return errors.New("the relay did not stop cleanly")
+	}
+	return nil
 }
 
-func TestThreeRelaysUnderKillNine(t *testing.T) {
+func (r relayProcess) Kill() {
+	_ = r.cmd.Process.Kill() // It may have ended already.
+	<-r.exited
+}
+
+func (r relayProcess) Freeze(context.Context) error { return r.cmd.Process.Signal(syscall.SIGSTOP) }
+
+func (r relayProcess) Resume() { r.signal(syscall.SIGCONT) }
+
+// The conformance suite's relays run in the test's process. Here its scenarios get three of the
+// shipped command, real signals, and Watermill's stock subscribers.
+func TestRelayProcesses(t *testing.T) {
 	onEachBroker(t, func(t *testing.T, url string) {
-		w := newWorkload(t)
-		testenv.CreateTopic(t, url, w.topic)
-		start := func() *process { return startProgram(t, plainBuild(t), w.db.URL, url, "--lease-duration", "2s") }
-		relays := []*process{start(), start(), start()}
-		finish := w.write(t)
-		for kill := range 5 {
-			victim := &relays[kill%3]
-			(*victim).waitForShards(w.db)
-			w.waitForMore(t, 3000)
-			if kill == 0 {
-				// Sure to strike between the broker's acknowledgement and the database's.
-				lock := w.db.Begin()
-				_, err := lock.Exec(t.Context(), "LOCK outbox_history IN SHARE MODE")
+		for name, size := range map[string]struct{ times, events int }{
+			"relays join and leave": {10, *fullLoad}, "relay killed": {5, *fullLoad}, "crash between acknowledgements": {1, 2000}, "relay frozen": {1, 2000},
+		} {
+			t.Run(name, func(t *testing.T) {
+				t.Parallel()
+				db := testenv.NewDatabase(t)
+				broker, err := target.FromURL(url)
 				require.NoError(t, err)
-				const recorders = "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock' AND query LIKE '%outbox_history%'"
-				w.db.WaitForCount(3, recorders)
-				(*victim).kill()
-				w.db.Exec("SELECT pg_terminate_backend(pid) FROM " + recorders)
-				require.NoError(t, lock.Rollback(t.Context()))
-			} else {
-				(*victim).kill()
-			}
-			*victim = start()
-		}
-		for _, r := range relays {
-			r.waitForShards(w.db)
-		}
-		finish(int64(*fullLoad))
-		require.Positive(t, w.verify(t, url, relays...), "no kill struck a batch in flight")
-	})
-}
-
-func TestSIGTERMUnderLoadLeavesNoDuplicates(t *testing.T) {
-	onEachBroker(t, func(t *testing.T, url string) {
-		w := newWorkload(t)
-		testenv.CreateTopic(t, url, w.topic)
-		finish := w.write(t)
-		for range 10 {
-			r := startRelay(t, w.db.URL, url, "--lease-duration", "1h") // Only a handover lets the next one work.
-			w.waitForMore(t, 100)
-			r.terminate()
-		}
-		finish(0)
-		last := startRelay(t, w.db.URL, url)
-		last.waitForShards(w.db)
-		require.Zero(t, w.verify(t, url, last))
-	})
-}
-
-func TestARelayFrozenPastItsLeaseAddsOnlyDuplicates(t *testing.T) {
-	onEachBroker(t, func(t *testing.T, url string) {
-		w := newWorkload(t)
-		testenv.CreateTopic(t, url, w.topic)
-		frozen := startRelay(t, w.db.URL, url, "--lease-duration", "2s")
-		finish := w.write(t)
-		w.waitForMore(t, 3000)
-		frozen.signal(syscall.SIGSTOP)
-		finish(w.committed.Load() + 2000)
-		successor := startRelay(t, w.db.URL, url)
-		w.db.WaitUntilDrained()
-		require.Zero(t, w.db.Count("outbox_relays WHERE name = $1", frozen.name))
-
-		finish = w.write(t)
-		frozen.signal(syscall.SIGCONT)
-		frozen.waitForLog("starting afresh")
-		frozen.waitForShards(w.db)
-		finish(w.committed.Load() + 2000)
-		w.verify(t, url, frozen, successor)
-		require.Zero(t, w.db.Count("outbox_holds WHERE due_at > now()"))
-	})
-}
-
-func TestTheWireFormat(t *testing.T) {
-	const traceParent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
-	payloads := map[string]string{
-		"{\"z\" :1,\n\t\"a\":[ 1.10 ],\"a\":null}\r\n":            "application/json",
-		`{"이름":"김민수","nul":"\u0000","n":12345678901234567890123}`: "application/json",
-		"\x00\xff\xfe\r\n\\":            "application/x-protobuf",
-		"":                              "text/plain",
-		string(make([]byte, 1_000_000)): "application/octet-stream",
-	}
-	headers := map[string]string{}
-	for i := range 64 { // As much as is allowed.
-		headers["헤더"+strconv.Itoa(10+i)] = strings.Repeat("v", 248)
-	}
-	onEachBroker(t, func(t *testing.T, url string) {
-		db, topic := testenv.NewDatabase(t), testenv.Name()
-		next, stop := testenv.Subscribe(t, url, "shop."+topic)
-		defer stop()
-		startRelay(t, db.URL, url, "--topic-prefix", "shop.")
-		ctx := propagation.TraceContext{}.Extract(t.Context(), propagation.MapCarrier{"traceparent": traceParent, "tracestate": "a=b"})
-		for payload, contentType := range payloads {
-			event := outbox.Event{
-				ID: uuid.New(), AggregateType: topic, AggregateID: "주문-1", Type: "order.paid", SchemaVersion: 3,
-				Payload: []byte(payload), ContentType: contentType, Headers: headers,
-			}
-			tx := db.Begin()
-			require.NoError(t, db.Store.Enqueue(ctx, tx, event))
-			require.NoError(t, tx.Commit(ctx))
-			msg := next()
-			require.Equal(t, event.ID.String(), msg.UUID)
-			require.True(t, payload == string(msg.Payload), "the %s payload changed", contentType) //nolint:testifylint // No megabyte diffs.
-			want := maps.Clone(headers)
-			maps.Copy(want, map[string]string{
-				"id": msg.UUID, "event_type": "order.paid", "aggregate_type": topic, "aggregate_id": "주문-1",
-				"occurred_at":    testenv.Value[time.Time](db, "SELECT created_at FROM outbox_log WHERE id = $1", event.ID).UTC().Format(time.RFC3339Nano),
-				"sequence":       testenv.Value[string](db, "SELECT sequence::text FROM outbox_log WHERE id = $1", event.ID),
-				"schema_version": "3", "content-type": contentType, "traceparent": traceParent, "tracestate": "a=b",
+				broker.OpenSubscriber = func(target.Dial, string) (message.Subscriber, error) { return stock.Subscriber(url, "test") }
+				broker.DeleteTopic, broker.CreateTopic = nil, func(_ context.Context, topic string) error {
+					testenv.CreateTopic(t, url, topic)
+					return nil
+				}
+				config := scenario.Config{Seed: 1, Events: size.events, Relays: 3, Rig: rig.Config{Database: db.Pool.Config(), Broker: broker, Patience: testenv.Patience}}
+				config.Rig.StartRelay = func(schema string, c forwarder.Config) (rig.Relay, error) {
+					return relayProcess{startProcess(t, plainBuild(t), []string{"OUTBOX_DATABASE_URL=" + db.URL, "OUTBOX_BROKER_URL=" + url},
+						"relay", "--schema", schema, "--name", c.Name, "--lease-duration", c.LeaseDuration.String(),
+						"--publish-timeout", c.PublishTimeout.String(), "--max-attempts", strconv.Itoa(c.MaxAttempts))}, nil
+				}
+				played := scenario.Named(name)
+				played.Times = size.times
+				verdict, err := scenario.Play(t.Context(), config, played)
+				require.NoError(t, err)
+				require.GreaterOrEqual(t, verdict.Delivered, size.events)
+				if name == "crash between acknowledgements" {
+					require.Positive(t, verdict.Duplicates)
+				}
+				t.Logf("%d events, %d duplicates", verdict.Delivered, verdict.Duplicates)
 			})
-			require.Equal(t, want, map[string]string(msg.Metadata))
 		}
 	})
 }

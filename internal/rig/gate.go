@@ -16,6 +16,7 @@ type Sends struct {
 	// Acknowledged counts messages. Failed counts batches with any failure, and Split
 	// those that Splitting has made partly accepted.
 	Acknowledged, Failed, Split atomic.Int64
+	LastAcknowledged            atomic.Pointer[time.Time]
 	// Splitting fails about a third of each batch: some before they reach the broker, and some after.
 	Splitting atomic.Bool
 }
@@ -58,6 +59,9 @@ func (g *gate) PublishBatch(ctx context.Context, messages []transports.Message) 
 		if outcome == nil {
 			acknowledged++
 		}
+	}
+	if now := time.Now(); acknowledged > 0 {
+		g.sends.LastAcknowledged.Store(&now)
 	}
 	if g.sends.Acknowledged.Add(int64(acknowledged)); acknowledged < len(messages) {
 		g.sends.Failed.Add(1)

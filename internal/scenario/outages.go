@@ -85,10 +85,8 @@ func (s *stage) during(ctx context.Context, kill target.Kill, wait func() error)
 	return errors.Join(wait(), restart(context.WithoutCancel(ctx)))
 }
 
-func (s *stage) killBroker(ctx context.Context) error { return s.outage(ctx, s.faults.KillBroker) }
-
-func (s *stage) outage(ctx context.Context, kill target.Kill) error {
-	return s.during(ctx, kill, func() error { return s.awaitFailures(ctx, s.Sends.Failed.Load(), s.Relay.MaxAttempts+1) })
+func (s *stage) killBroker(ctx context.Context) error {
+	return s.during(ctx, s.faults.KillBroker, func() error { return s.awaitFailures(ctx, s.Sends.Failed.Load(), s.Relay.MaxAttempts+1) })
 }
 
 func (s *stage) killLeader(ctx context.Context) error {

@@ -22,8 +22,6 @@ type Scenario struct {
 	Alone bool
 	// Times is how often it strikes.
 	Times int
-	// Topics is 1 unless it is set.
-	Topics int
 
 	strike strike
 	// calm means that nothing fails, so duplicates are violations.
@@ -31,9 +29,9 @@ type Scenario struct {
 	// backlog keeps the relays, and then the consumer, from starting until their input is complete.
 	backlog bool
 	// idle has no writers but the strike's own.
-	idle bool
-	keys int
-	skew float64
+	idle         bool
+	topics, keys int
+	skew         float64
 	// lacks names what the target must provide for it, if it does not.
 	lacks func(target.Broker, target.Faults) string
 }
@@ -98,7 +96,7 @@ func Named(name string) Scenario {
 // of random order. It calls struck after each.
 func Mix(times int, struck func(name string)) Scenario {
 	var round []Scenario
-	return Scenario{Name: "random mix", Alone: true, Times: times, Topics: 8, keys: 2000, skew: 0.002, strike: func(s *stage, ctx context.Context) error {
+	return Scenario{Name: "random mix", Alone: true, Times: times, topics: 8, keys: 2000, skew: 0.002, strike: func(s *stage, ctx context.Context) error {
 		for {
 			if len(round) == 0 {
 				round = All()
@@ -118,9 +116,4 @@ func Mix(times int, struck func(name string)) Scenario {
 			}
 		}
 	}}
-}
-
-// Around returns a scenario for a fault of the caller's, which must make publishing fail.
-func Around(name string, fault target.Kill) Scenario {
-	return Scenario{Name: name, Alone: true, Times: 1, strike: func(s *stage, ctx context.Context) error { return s.outage(ctx, fault) }}
 }

@@ -54,7 +54,7 @@ func Play(ctx context.Context, config Config, scenario Scenario) (verdict histor
 		}
 	}
 	settings := config.Rig
-	settings.Topics, settings.Keys, settings.Writers = cmp.Or(scenario.Topics, 1), cmp.Or(scenario.keys, 200), writers
+	settings.Topics, settings.Keys, settings.Writers = cmp.Or(settings.Topics, scenario.topics, 1), cmp.Or(scenario.keys, 200), writers
 	// With few attempts, an outage that used any would soon make a dead letter.
 	settings.Relay = forwarder.Config{LeaseDuration: 2 * time.Second, PublishTimeout: 2 * time.Second, MaxAttempts: 3, RetryBackoff: 20 * time.Millisecond}
 	if scenario.calm {

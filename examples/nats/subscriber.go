@@ -1,0 +1,69 @@
+package natsexample
+
+import (
+	"context"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+const consumerName = "example"
+
+// CreateTopic creates a stream and its consumer. With one message out at a time, no
+// redelivery can be overtaken.
+func (c *Client) CreateTopic(ctx context.Context, topic string) error {
+	stream, err := c.streams.CreateStream(ctx, jetstream.StreamConfig{Name: topic, Subjects: []string{topic}, Storage: jetstream.FileStorage})
+	if err != nil {
+		return err
+	}
+	_, err = stream.CreateConsumer(ctx, jetstream.ConsumerConfig{Durable: consumerName, MaxAckPending: 1, AckWait: 5 * time.Second})
+	return err
+}
+
+// Subscribe implements Watermill's subscriber.
+func (c *Client) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
+	consumer, err := c.streams.Consumer(ctx, topic, consumerName)
+	if err != nil {
+		return nil, err
+	}
+	incoming, err := consumer.Messages(jetstream.PullMaxMessages(1), jetstream.PullExpiry(2*time.Second))
+	if err != nil {
+		return nil, err
+	}
+	out := make(chan *message.Message)
+	go func() {
+		defer close(out)
+		defer incoming.Stop()
+		for {
+			received, err := incoming.Next(jetstream.NextContext(ctx))
+			if err != nil || deliver(ctx, received, out) != nil {
+				return
+			}
+		}
+	}()
+	return out, nil
+}
+
+func deliver(ctx context.Context, received jetstream.Msg, out chan<- *message.Message) error {
+	msg := message.NewMessage(received.Headers().Get(uuidHeader), received.Data())
+	for name := range received.Headers() {
+		if name != uuidHeader {
+			msg.Metadata.Set(name, received.Headers().Get(name))
+		}
+	}
+	msg.SetContext(ctx)
+	select {
+	case out <- msg:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	select {
+	case <-msg.Acked():
+		return received.Ack()
+	case <-msg.Nacked():
+		return received.Nak()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

@@ -1,0 +1,96 @@
+// Package natsexample plugs a fourth broker into the outbox: NATS JetStream. It uses only the
+// outbox's public packages, and its test runs the conformance suite.
+//
+// A topic is a stream with one subject, both of the topic's name.
+package natsexample
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/outbox/outbox/transports"
+)
+
+const uuidHeader = "_watermill_message_uuid"
+
+// Client is a [transports.Transport], and a Watermill subscriber.
+type Client struct {
+	conn    *nats.Conn
+	streams jetstream.JetStream
+}
+
+// Connect returns a client that keeps trying to connect.
+func Connect(url string, options ...nats.Option) (*Client, error) {
+	conn, err := nats.Connect(url, append([]nats.Option{
+		nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1), nats.ReconnectWait(200 * time.Millisecond),
+		// What cannot be sent now stays in the outbox, and not in this client's memory.
+		nats.ReconnectBufSize(-1),
+	}, options...)...)
+	if err != nil {
+		return nil, err
+	}
+	// The time-out frees the client's record of a message whose answer was lost.
+	streams, err := jetstream.New(conn, jetstream.WithPublishAsyncTimeout(time.Minute))
+	return &Client{conn: conn, streams: streams}, err
+}
+
+// Traits leaves KeepsOrder off, since JetStream can fail one message and store the next. The
+// forwarder then puts only one message of a key in each batch.
+func (*Client) Traits() transports.Traits { return transports.Traits{System: "nats"} }
+
+// PublishBatch sends all the messages, and then collects their acknowledgements.
+func (c *Client) PublishBatch(ctx context.Context, messages []transports.Message) []error {
+	outcomes, answers := make([]error, len(messages)), make([]jetstream.PubAckFuture, len(messages))
+	for i, m := range messages {
+		msg := &nats.Msg{Subject: m.Topic, Data: m.Message.Payload, Header: nats.Header{uuidHeader: {m.Message.UUID}}}
+		for name, value := range m.Message.Metadata {
+			msg.Header.Set(name, value)
+		}
+		if outcomes[i] = ctx.Err(); outcomes[i] == nil {
+			answers[i], outcomes[i] = c.streams.PublishMsgAsync(msg, jetstream.WithRetryAttempts(0))
+		}
+	}
+	for i, answer := range answers {
+		if outcomes[i] == nil {
+			select {
+			case <-answer.Ok():
+			case outcomes[i] = <-answer.Err():
+			case <-ctx.Done():
+				outcomes[i] = ctx.Err()
+			}
+		}
+		outcomes[i] = classify(outcomes[i])
+	}
+	return outcomes
+}
+
+// classify says whose failure it is. What is not known to be the message's or the topic's is an outage.
+func classify(err error) error {
+	const messageTooLarge = 10054
+	switch refusal, fromServer := errors.AsType[*jetstream.APIError](err); {
+	case err == nil:
+		return nil
+	case errors.Is(err, nats.ErrMaxPayload), errors.Is(err, nats.ErrBadHeaderMsg), fromServer && refusal.ErrorCode == messageTooLarge:
+		return fmt.Errorf("%w: %w", transports.ErrRejected, err)
+	case errors.Is(err, jetstream.ErrNoStreamResponse), fromServer:
+		return fmt.Errorf("%w: %w", transports.ErrTopicRefused, err)
+	}
+	return fmt.Errorf("%w: %w", transports.ErrUnavailable, err)
+}
+
+// Ping succeeds if JetStream answers.
+func (c *Client) Ping(ctx context.Context) error {
+	_, err := c.streams.AccountInfo(ctx)
+	return err
+}
+
+// Close closes the connection, which ends any subscription.
+func (c *Client) Close() error {
+	c.conn.Close()
+	return nil
+}

@@ -1,0 +1,181 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/redis/go-redis/v9/logging"
+	"github.com/urfave/cli/v3"
+
+	"github.com/outbox/outbox/conformance/target"
+	"github.com/outbox/outbox/internal/compare"
+	"github.com/outbox/outbox/internal/urls"
+)
+
+func compareCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "compare",
+		Usage: "run one workload through several brokers, and compare speed, recovery and guarantees",
+		Description: `It works in a schema and topics of its own, which it removes, also on Ctrl-C. Faults strike only its own
+connections, but the load is real: keep it off busy servers. It exits with 1 if a guarantee is broken.
+
+Examples:
+  outbox compare --broker-url redis://localhost --broker-url kafka://localhost --html report.html
+  outbox compare --broker-url amqp://localhost --events 100000 --skew 0.2 --faults none --json report.json`,
+		DisableSliceFlagSeparator: true, // Kafka's URLs have commas.
+		Flags: []cli.Flag{
+			listFlag("broker-url", "broker `URL`; repeat it for each"),
+			intFlag("events", 20_000, "size of the backlog to drain"),
+			intFlag("payload-bytes", 256, "size of each payload"),
+			intFlag("keys", 10_000, "number of aggregates"),
+			&cli.FloatFlag{Name: "skew", Usage: "share of events, from 0 to 1, that go to one hot key", Sources: variable("skew")},
+			intFlag("topics", 1, "number of topics that the keys are spread over"),
+			intFlag("writers", 8, "concurrent transactions"),
+			intFlag("relays", 1, "number of relays"),
+			intFlag("rate", 200, "events a second that are offered for latency and faults"),
+			durationFlag("duration", 10*time.Second, "how long latency is measured"),
+			stringFlag("faults", strings.Join(compare.AllFaults, ","), "`LIST` of faults to strike with, or none"),
+			durationFlag("fault-duration", 2*time.Second, "how long each fault lasts"),
+			intFlag("runs", 3, "how often to repeat it all"),
+			&cli.Uint64Flag{Name: "seed", Value: 1, Usage: "seed of the keys and payloads", Sources: variable("seed"), Config: cli.IntegerConfig{Base: 10}},
+			durationFlag("patience", time.Minute, "how long to wait when nothing moves, before a run fails"),
+			stringFlag("json", "", "write every figure to `FILE`"),
+			stringFlag("html", "", "write a report with charts to `FILE`"),
+		},
+		Action: compareBrokers,
+	}
+}
+
+func compareBrokers(ctx context.Context, command *cli.Command) error {
+	logging.Disable()
+	config, err := compareConfig(command)
+	if err != nil {
+		return usageError{err}
+	}
+	return withPool(ctx, command, "database-url", func(pool *pgxpool.Pool) error {
+		config.Database = pool.Config()
+		result, err := compare.Compare(ctx, config)
+		if err != nil {
+			return err
+		}
+		err = errors.Join(printComparison(command.Root().Writer, result),
+			saveReport(command.String("json"), func(out io.Writer) error { return writeJSON(out, result, "  ") }),
+			saveReport(command.String("html"), result.WriteHTML))
+		if !result.IsSound() {
+			return errors.Join(errors.New("a guarantee was broken, or a run did not finish; the details are above"), err)
+		}
+		return err
+	})
+}
+
+func compareConfig(command *cli.Command) (compare.Config, error) {
+	config := compare.Config{
+		Workload: compare.Workload{
+			Events: command.Int("events"), PayloadBytes: command.Int("payload-bytes"), Keys: command.Int("keys"), Skew: command.Float("skew"),
+			Topics: command.Int("topics"), Writers: command.Int("writers"), Relays: command.Int("relays"), Rate: command.Int("rate"),
+			Seconds: command.Duration("duration").Seconds(), FaultSeconds: command.Duration("fault-duration").Seconds(),
+			Faults: []string{}, Runs: command.Int("runs"), Seed: command.Uint64("seed"),
+		},
+		Patience: command.Duration("patience"),
+		Progress: func(step, steps int, what string) {
+			fmt.Fprintf(command.Root().ErrWriter, "[%d/%d] %s\n", step, steps, what)
+		},
+	}
+	if faults := strings.ToLower(command.String("faults")); faults != "none" {
+		config.Workload.Faults = strings.Fields(strings.ReplaceAll(faults, ",", " "))
+	}
+	seen := map[string]int{}
+	for i, url := range command.StringSlice("broker-url") {
+		if strings.Count(url, "://") > 1 {
+			return config, errors.New("--broker-url has several URLs; repeat the flag for each")
+		}
+		broker, err := target.FromURL(url)
+		if err != nil {
+			return config, fmt.Errorf("--broker-url number %d: %w", i+1, err)
+		}
+		name := map[string]string{"kafka": "Kafka", "kafkas": "Kafka", "amqp": "RabbitMQ", "amqps": "RabbitMQ", "redis": "Redis", "rediss": "Redis"}[urls.Scheme(url)]
+		if seen[name]++; seen[name] > 1 {
+			name = fmt.Sprint(name, " ", seen[name])
+		}
+		config.Brokers = append(config.Brokers, compare.Candidate{Broker: broker, Name: name})
+	}
+	if len(config.Brokers) == 0 {
+		return config, errors.New("name a broker with --broker-url")
+	}
+	if json := command.String("json"); json != "" && filepath.Clean(json) == filepath.Clean(command.String("html")) {
+		return config, errors.New("--json and --html name the same file; give each its own")
+	}
+	return config, errors.Join(config.Workload.Check(), checkWritable(command, "json"), checkWritable(command, "html"))
+}
+
+// checkWritable finds a bad path before the long run, and leaves an old report as it is.
+func checkWritable(command *cli.Command, flag string) error {
+	path := command.String(flag)
+	if path == "" {
+		return nil
+	}
+	if strings.HasPrefix(path, "-") {
+		return fmt.Errorf("--%s needs a file's name, such as report.%[1]s", flag)
+	}
+	_, missing := os.Lstat(path)
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600) //nolint:gosec // The user names their own file.
+	if err != nil {
+		return fmt.Errorf("--%s: %w", flag, err)
+	}
+	if err := file.Close(); err != nil || missing == nil {
+		return err
+	}
+	return os.Remove(path)
+}
+
+func saveReport(path string, write func(io.Writer) error) error {
+	if path == "" {
+		return nil
+	}
+	var text bytes.Buffer
+	if err := write(&text); err != nil {
+		return err
+	}
+	return os.WriteFile(path, text.Bytes(), 0o644) //nolint:gosec // A report is for sharing, and names no server.
+}
+
+func printComparison(out io.Writer, result compare.Report) error {
+	heading := "MEDIAN (RANGE)"
+	for _, broker := range result.Brokers {
+		heading += "," + broker.Name
+	}
+	err := table(out, heading, result.Table(), func(row compare.Row) []any {
+		cells := []any{row.Label}
+		for _, cell := range row.Cells {
+			if cell.Range != "" {
+				cell.Value += " (" + cell.Range + ")"
+			}
+			cells = append(cells, cell.Value)
+		}
+		return cells
+	})
+	lines := []string{"", result.Database}
+	for _, broker := range result.Brokers {
+		lines = append(lines, broker.Name+": "+broker.Durability.Settings)
+	}
+	if caution := result.Caution(); caution != "" {
+		lines = append(lines, "", caution)
+	}
+	for _, broker := range result.Brokers {
+		for _, problem := range broker.Problems {
+			lines = append(lines, strings.Split("\n"+broker.Name+", "+problem, "\n")...)
+		}
+	}
+	for _, line := range lines {
+		fmt.Fprintln(out, printable(line))
+	}
+	return err
+}

@@ -1,0 +1,69 @@
+package compare
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/stretchr/testify/require"
+
+	"github.com/outbox/outbox/conformance/history"
+	"github.com/outbox/outbox/conformance/target"
+	"github.com/outbox/outbox/internal/rig"
+	"github.com/outbox/outbox/internal/testenv"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+func TestFiguresFromAKnownHistory(t *testing.T) {
+	// Event n is due at n seconds and takes n milliseconds. It comes again later, and a last one is rolled back.
+	var records []history.Record
+	for n := range time.Duration(101) {
+		id, tx := uuid.New(), int64(n)
+		records = append(records, history.Record{Kind: history.Enqueued, ID: id, Tx: tx, At: (n + 1) * time.Second})
+		if n < 100 {
+			records = append(records, history.Record{Kind: history.Committed, Tx: tx},
+				history.Record{Kind: history.Delivered, ID: id, At: (n + 1) * (time.Second + time.Millisecond)}, history.Record{Kind: history.Delivered, ID: id, At: time.Hour})
+		}
+	}
+	trips := tripsOf(records)
+	latency, distribution := latencyOf(trips)
+	require.Equal(t, Latency[float64]{P50: 50, P95: 95, P99: 99, Max: 100}, latency)
+	require.Equal(t, Point{0, 1}, distribution[0])
+	require.InDelta(t, 1/1.001, consumeRate(trips), 1e-9)
+	require.Equal(t, 7007*time.Millisecond, clearedAt(trips, 7*time.Second))
+	require.Equal(t, notYet, clearedAt(append(trips, trip{0, notYet}), time.Second))
+	backlog := backlogOf(trips, 49900*time.Millisecond, 50300*time.Millisecond)
+	require.Equal(t, []Point{{0.099, 0}, {0.1, 1}, {0.149, 1}, {0.15, 0}}, []Point{backlog[99], backlog[100], backlog[149], backlog[150]})
+	require.Equal(t, Spread{Median: 2.5, Min: 1, Max: 9}, spreadOf([]float64{9, 1, 3, 2}))
+	require.Equal(t, []string{"78,600", "346", "0.052", "1,000"}, []string{figure(78_649), figure(346.2), figure(0.0523), figure(999.7)})
+}
+
+func TestWritesThatAreHeldUpAreTimedFromWhenTheyWereDue(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	broker := target.Broker{CreateTopic: func(context.Context, string) error { return nil }}
+	r, err := rig.Open(t.Context(), rig.Config{Database: db.Pool.Config(), Broker: broker, Topics: 1, Keys: 1, Writers: 1, Patience: testenv.Patience, Direct: true})
+	require.NoError(t, err)
+	defer r.Close()
+	// No single writer keeps up with this rate.
+	run := trial{Config: Config{Workload: Workload{Writers: 1, Rate: 1_000_000, PayloadBytes: 20}}, rig: r}
+	require.NoError(t, run.offer(t.Context(), 50, nil))
+	trips := tripsOf(r.Journal.Records())
+	require.Len(t, trips, 50)
+	require.InDelta(t, 49*time.Microsecond, trips[49].due-trips[0].due, 2)
+	require.Equal(t, 50, db.Count(r.SQL("trial.outbox_events WHERE octet_length(payload::text) = 20")))
+}
+
+func TestThePageKeepsAServersWordsAsTextAndLeavesOutAnUnfinishedRun(t *testing.T) {
+	broker := Result{Name: "Redis", Durability: target.Durability{Settings: "<script>"}, Recovery: map[string]Spread{}}
+	broker.add(Run{Drain: 777, Calm: history.Verdict{Lost: 3}}, errors.New("<img src=x>"))
+	report := Report{Brokers: []Result{broker}}
+	require.False(t, report.IsSound())
+	var page strings.Builder
+	require.NoError(t, report.WriteHTML(&page))
+	require.NotRegexp(t, `<script|<img|NaN|777`, page.String())
+	require.Regexp(t, `(?s)&lt;img.*Lost</th><td>3<.*BROKEN`, page.String())
+}

@@ -1,0 +1,88 @@
+// Package compare runs one workload through several brokers, judges each run with the
+// conformance suite's checker, and reports speed beside durability.
+package compare
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/outbox/outbox/conformance/target"
+	"github.com/outbox/outbox/internal/proxy"
+	"github.com/outbox/outbox/internal/rig"
+	"github.com/outbox/outbox/store"
+)
+
+// Config is what to compare, and how.
+type Config struct {
+	Database *pgxpool.Config
+	Brokers  []Candidate
+	Workload Workload
+	// Patience is how long to wait when nothing moves.
+	Patience time.Duration
+	// Progress is called as each step begins.
+	Progress func(step, steps int, what string)
+}
+
+// Candidate is a broker to compare.
+type Candidate struct {
+	target.Broker
+	Name string
+}
+
+// Workload is the same for every broker. Its fields are named as the command's flags are.
+type Workload struct {
+	Events       int      `json:"events"`
+	PayloadBytes int      `json:"payload_bytes"`
+	Keys         int      `json:"keys"`
+	Skew         float64  `json:"skew"`
+	Topics       int      `json:"topics"`
+	Writers      int      `json:"writers"`
+	Relays       int      `json:"relays"`
+	Rate         int      `json:"rate"`
+	Seconds      float64  `json:"duration_seconds"`
+	Faults       []string `json:"faults"`
+	FaultSeconds float64  `json:"fault_duration_seconds"`
+	Runs         int      `json:"runs"`
+	Seed         uint64   `json:"seed"`
+}
+
+const killRelay = "kill-relay"
+
+// AllFaults lists the faults. None touches a server: they strike this program's own connections.
+var AllFaults = []string{"cut", "stall", "lose-replies", killRelay}
+
+var networkModes = map[string]proxy.Mode{"cut": proxy.Cut, "stall": proxy.Stall, "lose-replies": proxy.LoseReplies}
+
+// Check returns an error for a workload past a limit.
+func (w Workload) Check() error {
+	const maxEvents, maxBytes = 5_000_000, 4 << 30
+	for _, fault := range w.Faults {
+		if !slices.Contains(AllFaults, fault) {
+			return fmt.Errorf("the fault %q is unknown; use %s, or none", fault, strings.Join(AllFaults, ", "))
+		}
+	}
+	err := cmp.Or(
+		within("events", w.Events, 100, maxEvents), within("payload-bytes", w.PayloadBytes, rig.MinPayloadBytes, store.DefaultMaxPayloadBytes),
+		within("keys", w.Keys, 1, 1_000_000), within("skew", w.Skew, 0, 1), within("topics", w.Topics, 1, 64),
+		within("writers", w.Writers, 1, 64), within("relays", w.Relays, 1, 16), within("rate", w.Rate, 10, 100_000), within("runs", w.Runs, 1, 100),
+		within("duration", asDuration(w.Seconds), time.Second, 10*time.Minute), within("fault-duration", asDuration(w.FaultSeconds), 500*time.Millisecond, 30*time.Second),
+	)
+	if total := float64(w.Events) + float64(w.Rate)*w.Seconds; err == nil && (total > 2*maxEvents || total*float64(w.PayloadBytes) > maxBytes) {
+		return fmt.Errorf("a run would write %.0f events of %d bytes; keep it to 10 million events and 4 GiB", total, w.PayloadBytes)
+	}
+	return err
+}
+
+func within[T int | float64 | time.Duration](flag string, value, least, most T) error {
+	if value >= least && value <= most {
+		return nil
+	}
+	return fmt.Errorf("--%s is %v; use %v to %v", flag, value, least, most)
+}
+
+func asDuration(seconds float64) time.Duration { return time.Duration(seconds * float64(time.Second)) }

@@ -1,0 +1,71 @@
+package compare
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/outbox/outbox/internal/retry"
+	"github.com/outbox/outbox/internal/rig"
+)
+
+// lull separates faults, so that each strikes a system at rest.
+const lull = time.Second
+
+// disturb offers the fixed rate throughout, and strikes with each fault in turn.
+func (t *trial) disturb(ctx context.Context) error {
+	r := t.rig
+	t.consumer = r.StartConsumer()
+	if err := t.addRelays(t.Workload.Relays); err != nil {
+		return err
+	}
+	// One event all the way through, so that the consumer has joined.
+	if err := cmp.Or(r.Write(ctx, r.Pgx, rig.Write{Keys: []int{0}}).Err, t.awaitConsumed(ctx)); err != nil {
+		return err
+	}
+	start, stop, offered := r.Journal.Now(), make(chan struct{}), make(chan error)
+	go func() { offered <- t.offer(ctx, math.MaxInt32, stop) }()
+	var err error
+	for i := 0; i < len(t.Workload.Faults) && err == nil && retry.Sleep(ctx, lull); i++ {
+		err = t.strike(ctx, t.Workload.Faults[i], start)
+	}
+	retry.Sleep(ctx, lull)
+	close(stop)
+	err = errors.Join(err, <-offered)
+	t.run.Backlog = backlogOf(tripsOf(r.Journal.Records()), start, r.Journal.Now())
+	return err
+}
+
+func (t *trial) strike(ctx context.Context, name string, start time.Duration) error {
+	r := t.rig
+	t.begin("fault " + name)
+	began, struck := r.Journal.Now(), r.ToBroker.Struck.Load()
+	if name == killRelay {
+		t.relays[0].Kill()
+		t.relays = t.relays[1:]
+	} else {
+		r.ToBroker.Set(networkModes[name])
+	}
+	retry.Sleep(ctx, asDuration(t.Workload.FaultSeconds))
+	r.Heal()
+	ended := r.Journal.Now()
+	if name != killRelay && r.ToBroker.Struck.Load() == struck {
+		return fmt.Errorf("the fault %s hit no traffic; raise --rate or --fault-duration", name)
+	}
+	if err := cmp.Or(t.addRelays(t.Workload.Relays-len(t.relays)), t.awaitConsumed(ctx)); err != nil {
+		return err
+	}
+	var cleared time.Duration
+	err := r.Await(ctx, "recovery from the fault "+name, func() bool {
+		cleared = clearedAt(tripsOf(r.Journal.Records()), ended)
+		return cleared != notYet
+	})
+	if err != nil {
+		return err
+	}
+	t.run.Faults = append(t.run.Faults, Fault{Name: name, Began: (began - start).Seconds(), Ended: (ended - start).Seconds(), Recovery: (cleared - ended).Seconds()})
+	return t.awaitConsumed(ctx)
+}

@@ -1,0 +1,140 @@
+package compare
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/outbox/outbox/conformance/history"
+	"github.com/outbox/outbox/conformance/target"
+)
+
+// Report is a comparison's result, and its JSON form.
+type Report struct {
+	StartedAt time.Time `json:"started_at"`
+	// Cores is this machine's. Database is PostgreSQL's version and durability settings.
+	Cores    int      `json:"cores"`
+	Database string   `json:"database"`
+	Workload Workload `json:"workload"`
+	Brokers  []Result `json:"brokers"`
+}
+
+// Result is one broker's figures. Spreads and counts are over all its runs.
+type Result struct {
+	Name       string            `json:"name"`
+	Durability target.Durability `json:"durability"`
+	// Problems lists broken guarantees, and runs that did not finish. It is empty if all is well.
+	Problems   []string `json:"problems"`
+	Events     int      `json:"events"`
+	Lost       int      `json:"lost"`
+	Duplicates int      `json:"duplicates"`
+	Reordered  int      `json:"reordered"`
+
+	Drain    Spread            `json:"drain_per_second"`
+	Consume  Spread            `json:"consume_per_second"`
+	Latency  Latency[Spread]   `json:"latency_ms"`
+	Recovery map[string]Spread `json:"recovery_seconds"`
+	Runs     []Run             `json:"runs"`
+}
+
+// Spread is a figure over several runs.
+type Spread struct {
+	Median float64 `json:"median"`
+	Min    float64 `json:"min"`
+	Max    float64 `json:"max"`
+}
+
+// Latency runs from the moment that a write was due to its event's first delivery.
+type Latency[T float64 | Spread] struct {
+	P50 T `json:"p50"`
+	P95 T `json:"p95"`
+	P99 T `json:"p99"`
+	Max T `json:"max"`
+}
+
+// Run is one pass of the workload through one broker.
+type Run struct {
+	// Finished is false if it was given up. Its figures then count for nothing.
+	Finished bool             `json:"finished"`
+	Drain    float64          `json:"drain_per_second"`
+	Consume  float64          `json:"consume_per_second"`
+	Latency  Latency[float64] `json:"latency_ms"`
+	// Distribution holds the latency in milliseconds, by percentile.
+	Distribution []Point `json:"latency_distribution"`
+	// Backlog holds the events that are due and not yet consumed, by seconds into the faults.
+	Backlog     []Point         `json:"backlog"`
+	Faults      []Fault         `json:"faults"`
+	Calm        history.Verdict `json:"without_faults"`
+	UnderFaults history.Verdict `json:"under_faults"`
+}
+
+// Point is a point of a curve.
+type Point struct {
+	X float64 `json:"x"`
+	Y float64 `json:"y"`
+}
+
+// Fault is one that struck. Its times are in seconds.
+type Fault struct {
+	Name  string  `json:"name"`
+	Began float64 `json:"began"`
+	Ended float64 `json:"ended"`
+	// Recovery runs from its end until every event that was due by then has been consumed.
+	Recovery float64 `json:"recovery"`
+}
+
+// IsSound reports whether every run finished with every guarantee kept.
+func (r Report) IsSound() bool {
+	return !slices.ContainsFunc(r.Brokers, func(b Result) bool { return len(b.Problems) > 0 })
+}
+
+// Caution says why the brokers' speeds are not of like things, or is empty.
+func (r Report) Caution() string {
+	for _, broker := range r.Brokers {
+		if broker.Durability.Promise != r.Brokers[0].Durability.Promise || broker.Durability.Promise == unknownPromise && len(r.Brokers) > 1 {
+			return "These brokers' acknowledgements are not known to promise the same, so their speeds are not of like things."
+		}
+	}
+	return ""
+}
+
+func (r *Result) add(run Run, problem error) {
+	r.Runs = append(r.Runs, run)
+	if problem != nil {
+		r.Problems = append(r.Problems, fmt.Sprintf("run %d: %v", len(r.Runs), problem))
+	}
+	for _, v := range []history.Verdict{run.Calm, run.UnderFaults} {
+		r.Events, r.Lost, r.Duplicates, r.Reordered = r.Events+v.Committed, r.Lost+v.Lost, r.Duplicates+v.Duplicates, r.Reordered+v.Reordered
+	}
+	over := func(figure func(Run) float64) Spread {
+		var values []float64
+		for _, run := range r.finished() {
+			values = append(values, figure(run))
+		}
+		return spreadOf(values)
+	}
+	r.Drain, r.Consume = over(func(r Run) float64 { return r.Drain }), over(func(r Run) float64 { return r.Consume })
+	r.Latency = Latency[Spread]{
+		over(func(r Run) float64 { return r.Latency.P50 }), over(func(r Run) float64 { return r.Latency.P95 }),
+		over(func(r Run) float64 { return r.Latency.P99 }), over(func(r Run) float64 { return r.Latency.Max }),
+	}
+	recoveries := map[string][]float64{}
+	for _, run := range r.finished() {
+		for _, fault := range run.Faults {
+			recoveries[fault.Name] = append(recoveries[fault.Name], fault.Recovery)
+			r.Recovery[fault.Name] = spreadOf(recoveries[fault.Name])
+		}
+	}
+}
+
+func (r *Result) finished() []Run {
+	return slices.DeleteFunc(slices.Clone(r.Runs), func(run Run) bool { return !run.Finished })
+}
+
+func spreadOf(values []float64) Spread {
+	if len(values) == 0 {
+		return Spread{}
+	}
+	values = slices.Sorted(slices.Values(values))
+	return Spread{Median: (values[(len(values)-1)/2] + values[len(values)/2]) / 2, Min: values[0], Max: values[len(values)-1]}
+}

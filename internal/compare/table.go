@@ -1,0 +1,80 @@
+package compare
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+
+	"golang.org/x/text/language"
+	"golang.org/x/text/message"
+)
+
+// Row is one figure, with a cell for each broker.
+type Row struct {
+	Label string
+	Cells []Cell
+}
+
+// Cell is a value, and its range if there were several runs.
+type Cell struct{ Value, Range string }
+
+// Table returns the figures as text, for the terminal and the page alike.
+func (r Report) Table() (rows []Row) {
+	add := func(label string, cell func(Result) Cell) {
+		row := Row{Label: label}
+		for _, broker := range r.Brokers {
+			row.Cells = append(row.Cells, cell(broker))
+		}
+		rows = append(rows, row)
+	}
+	spread := func(label string, of func(Result) Spread) {
+		add(label, func(b Result) Cell {
+			switch s := of(b); len(b.finished()) {
+			case 0:
+				return Cell{Value: "-"}
+			case 1:
+				return Cell{Value: figure(s.Median)}
+			default:
+				return Cell{figure(s.Median), figure(s.Min) + "–" + figure(s.Max)}
+			}
+		})
+	}
+	count := func(label string, of func(Result) int) {
+		add(label, func(b Result) Cell { return Cell{Value: english.Sprint(of(b))} })
+	}
+	add("An acknowledged event is", func(b Result) Cell { return Cell{Value: b.Durability.Promise} })
+	spread("Drain, events/s", func(b Result) Spread { return b.Drain })
+	spread("Consume, events/s", func(b Result) Spread { return b.Consume })
+	spread("Latency p50, ms", func(b Result) Spread { return b.Latency.P50 })
+	spread("Latency p95, ms", func(b Result) Spread { return b.Latency.P95 })
+	spread("Latency p99, ms", func(b Result) Spread { return b.Latency.P99 })
+	spread("Latency max, ms", func(b Result) Spread { return b.Latency.Max })
+	for i, fault := range r.Workload.Faults {
+		if slices.Index(r.Workload.Faults, fault) == i {
+			spread(fmt.Sprintf("Recovery from %s, s", fault), func(b Result) Spread { return b.Recovery[fault] })
+		}
+	}
+	count("Events", func(b Result) int { return b.Events })
+	count("Lost", func(b Result) int { return b.Lost })
+	count("Reordered", func(b Result) int { return b.Reordered })
+	count("Duplicates", func(b Result) int { return b.Duplicates })
+	add("Guarantees", func(b Result) Cell {
+		if len(b.Problems) > 0 {
+			return Cell{Value: "BROKEN"}
+		}
+		return Cell{Value: "kept"}
+	})
+	return rows
+}
+
+var english = message.NewPrinter(language.English)
+
+// figure keeps three digits, which is more than runs agree on.
+func figure(value float64) string {
+	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(value, 'g', 3, 64), 64) // It reads what it has written.
+	if rounded >= 1000 {
+		return english.Sprint(int(rounded))
+	}
+	return strconv.FormatFloat(math.Round(rounded*1000)/1000, 'f', -1, 64)
+}

@@ -1,0 +1,130 @@
+package compare
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/outbox/outbox/conformance/history"
+	"github.com/outbox/outbox/conformance/target"
+	"github.com/outbox/outbox/forwarder"
+	"github.com/outbox/outbox/internal/retry"
+	"github.com/outbox/outbox/internal/rig"
+)
+
+const calmSteps = 4
+
+// trial is one run on one broker.
+type trial struct {
+	Config
+	broker Candidate
+	result *Result
+	begin  func(what string)
+
+	run      Run
+	rig      *rig.Rig
+	relays   []rig.Relay
+	consumer *rig.Consumer
+	// leftOver says what could not be removed.
+	leftOver error
+}
+
+// perform returns what went wrong with the broker, or else what kept it from being tried.
+func (t *trial) perform(ctx context.Context) (problem, err error) {
+	if problem, err = t.onRig(ctx, true, &t.run.Calm, t.measure); problem == nil && err == nil && len(t.Workload.Faults) > 0 {
+		problem, err = t.onRig(ctx, false, &t.run.UnderFaults, t.disturb)
+	}
+	t.run.Finished = problem == nil && err == nil
+	return problem, err
+}
+
+func (t *trial) onRig(ctx context.Context, direct bool, verdict *history.Verdict, act func(context.Context) error) (problem, err error) {
+	w := t.Workload
+	t.relays, t.consumer = nil, nil
+	t.rig, err = rig.Open(ctx, rig.Config{
+		Database: t.Database, Broker: t.broker.Broker, Topics: w.Topics, Keys: w.Keys, Writers: w.Writers, Patience: t.Patience, Direct: direct,
+		Relay: forwarder.Config{PublishTimeout: forwarder.DefaultPublishTimeout},
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer func() { t.leftOver = errors.Join(t.leftOver, t.rig.Close()) }()
+	if direct {
+		t.describeBroker(ctx)
+	}
+	actErr := act(ctx)
+	if len(t.relays) == 0 {
+		return nil, actErr
+	}
+	if t.consumer == nil {
+		t.rig.StartConsumer()
+	}
+	var unfinished error
+	*verdict, unfinished = t.rig.Settle(ctx, t.relays, history.Options{AllowDuplicates: true})
+	return errors.Join(verdict.Err(), actErr, unfinished), nil
+}
+
+func (t *trial) describeBroker(ctx context.Context) {
+	found, err := t.broker.Durability(ctx, t.rig.TopicNames[0])
+	if err != nil {
+		found = target.Durability{Promise: unknownPromise, Settings: "its settings could not be read: " + retry.Reason(err)}
+	}
+	t.result.Durability = found
+}
+
+func (t *trial) addRelays(count int) error {
+	for range count {
+		relay, err := t.rig.StartRelay(fmt.Sprint("relay-", t.rig.Journal.Now().Microseconds()))
+		if err != nil {
+			return err
+		}
+		t.relays = append(t.relays, relay)
+	}
+	return nil
+}
+
+func (t *trial) awaitConsumed(ctx context.Context) error {
+	committed := t.rig.Journal.Counts().Committed
+	return t.rig.AwaitZero(ctx, "the consumer to catch up", func() int { return committed - t.rig.Journal.Counts().Settled })
+}
+
+// measure takes the figures without faults, one at a time so that none disturbs another.
+func (t *trial) measure(ctx context.Context) error {
+	w, r := t.Workload, t.rig
+	t.begin(fmt.Sprintf("writing a backlog of %d events", w.Events))
+	if err := t.fill(ctx); err != nil {
+		return err
+	}
+
+	t.begin("draining it")
+	began := time.Now()
+	if err := t.addRelays(w.Relays); err != nil {
+		return err
+	}
+	if err := r.AwaitZero(ctx, "the relays to drain the backlog", func() int { return w.Events - int(r.Sends.Acknowledged.Load()) }); err != nil {
+		return err
+	}
+	if err := r.AwaitPublished(ctx); err != nil {
+		return err
+	}
+	t.run.Drain = float64(w.Events) / r.Sends.LastAcknowledged.Load().Sub(began).Seconds()
+
+	t.begin("consuming it")
+	t.consumer = r.StartConsumer()
+	if err := t.awaitConsumed(ctx); err != nil {
+		return err
+	}
+	t.run.Consume = consumeRate(tripsOf(r.Journal.Records()))
+
+	t.begin(fmt.Sprintf("offering %d events a second", w.Rate))
+	before := len(r.Journal.Records())
+	if err := t.offer(ctx, int(float64(w.Rate)*w.Seconds), nil); err != nil {
+		return err
+	}
+	if err := t.awaitConsumed(ctx); err != nil {
+		return err
+	}
+	t.run.Latency, t.run.Distribution = latencyOf(tripsOf(r.Journal.Records()[before:]))
+	return nil
+}

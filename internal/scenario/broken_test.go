@@ -1,0 +1,201 @@
+package scenario_test
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	wmamqp "github.com/ThreeDotsLabs/watermill-amqp/v3/pkg/amqp"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/require"
+
+	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/conformance/history"
+	"github.com/outbox/outbox/conformance/target"
+	"github.com/outbox/outbox/internal/retry"
+	"github.com/outbox/outbox/internal/scenario"
+	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/internal/wire"
+	"github.com/outbox/outbox/transports"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+// textbook is the usual hand-made relay. With none of its flaws, and alone, it is sound.
+type textbook struct {
+	marksFirst, hasCursor bool
+}
+
+func (b textbook) forward(ctx context.Context, pool *pgxpool.Pool, schema string, transport transports.Transport) error {
+	for cursor := int64(0); retry.Sleep(ctx, 5*time.Millisecond); {
+		// It finishes its batch when it is stopped, and tries again after any failure.
+		batch, cancel := context.WithTimeout(context.WithoutCancel(ctx), testenv.Patience)
+		_ = pgx.BeginFunc(batch, pool, func(tx pgx.Tx) error {
+			rows, _ := tx.Query(batch, `SELECT sequence, id, destination, aggregate_id, aggregate_type, event_type, content_type, schema_version,
+				coalesce(convert_to(payload::text, 'UTF8'), payload_binary), headers, created_at
+				FROM `+schema+`.outbox_events WHERE sequence > $1 ORDER BY sequence LIMIT 100 FOR UPDATE SKIP LOCKED`, cursor)
+			records, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (r source.Record, _ error) {
+				return r, row.Scan(&r.Sequence, &r.ID, &r.Topic, &r.AggregateID, &r.AggregateType, &r.Type, &r.ContentType, &r.SchemaVersion, &r.Payload, &r.Headers, &r.CreatedAt)
+			})
+			for _, r := range records {
+				mark := func() {
+					_, err = tx.Exec(batch, "DELETE FROM "+schema+".outbox_events WHERE sequence = $1", r.Sequence)
+				}
+				if b.marksFirst {
+					mark()
+				}
+				msg, _ := wire.Message(&r, "")
+				if err != nil || transport.PublishBatch(batch, []transports.Message{msg})[0] != nil {
+					break
+				}
+				if mark(); b.hasCursor {
+					cursor = r.Sequence
+				}
+			}
+			return err
+		})
+		cancel()
+	}
+	return nil
+}
+
+// keyless leaves Kafka's record key out.
+type keyless struct{ transports.Transport }
+
+func (k keyless) PublishBatch(ctx context.Context, messages []transports.Message) (outcomes []error) {
+	for _, m := range messages {
+		m.Key = ""
+		outcomes = append(outcomes, k.Transport.PublishBatch(ctx, []transports.Message{m})...)
+	}
+	return outcomes
+}
+
+// unconfirmed takes a write to RabbitMQ's socket for an acknowledgement.
+type unconfirmed struct {
+	transports.Transport
+	url  string
+	dial target.Dial
+
+	mu      sync.Mutex
+	channel *amqp.Channel
+}
+
+func (u *unconfirmed) PublishBatch(ctx context.Context, messages []transports.Message) []error {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.channel == nil || u.channel.IsClosed() {
+		conn, err := amqp.DialConfig(u.url, amqp.Config{Dial: u.dial.Dial})
+		if err == nil {
+			u.channel, err = conn.Channel()
+		}
+		if err != nil {
+			return slices.Repeat([]error{errors.Join(transports.ErrUnavailable, err)}, len(messages))
+		}
+	}
+	outcomes := make([]error, len(messages))
+	for i, m := range messages {
+		publishing, _ := wmamqp.DefaultMarshaler{}.Marshal(m.Message)
+		if err := u.channel.PublishWithContext(ctx, m.Topic, "", false, false, publishing); err != nil {
+			outcomes[i] = errors.Join(transports.ErrUnavailable, err)
+		}
+	}
+	return outcomes
+}
+
+func configFor(t *testing.T, url string) scenario.Config {
+	t.Helper()
+	broker, err := target.FromURL(url)
+	require.NoError(t, err)
+	config := scenario.Config{Seed: 1, Events: 500}
+	config.Rig.Database, config.Rig.Broker, config.Rig.Patience = testenv.NewDatabase(t).Pool.Config(), broker, testenv.Patience
+	return config
+}
+
+func wrapTransport(config *scenario.Config, wrap func(transports.Transport, target.Dial) transports.Transport) {
+	open := config.Rig.Broker.Open
+	config.Rig.Broker.Open = func(dial target.Dial) (transports.Transport, error) {
+		transport, err := open(dial)
+		return wrap(transport, dial), err
+	}
+}
+
+func TestEveryBrokenSetUpIsCaught(t *testing.T) {
+	lost, reordered := func(v history.Verdict) int { return v.Lost }, func(v history.Verdict) int { return v.Reordered }
+	for name, c := range map[string]struct {
+		scenario, url string
+		relay         *textbook
+		relays        int
+		wrap          func(transports.Transport, target.Dial) transports.Transport
+		caught        func(history.Verdict) int
+	}{
+		"marking before the ack":  {scenario: "broker connections cut", relay: &textbook{marksFirst: true}, relays: 1, caught: lost},
+		"SKIP LOCKED, two relays": {scenario: "hot key", relay: &textbook{}, relays: 2, caught: reordered},
+		"a last-seen cursor":      {scenario: "concurrent writers", relay: &textbook{hasCursor: true}, relays: 1, caught: lost},
+		"no record key on Kafka": {scenario: "hot key", url: testenv.Kafka(t).URL(), caught: reordered,
+			wrap: func(sound transports.Transport, _ target.Dial) transports.Transport { return keyless{sound} }},
+		"no confirms on RabbitMQ": {scenario: "broker connections cut", url: testenv.RabbitMQ(t).URL(), caught: lost,
+			wrap: func(sound transports.Transport, dial target.Dial) transports.Transport {
+				return &unconfirmed{Transport: sound, url: testenv.RabbitMQ(t).URL(), dial: dial}
+			}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			config := configFor(t, cmp.Or(c.url, testenv.Redis(t).URL()))
+			// What is lost is waited for until patience runs out.
+			config.Rig.Patience, config.Relays = 15*time.Second, c.relays
+			if c.relay != nil {
+				config.Rig.Forward = c.relay.forward
+			} else {
+				wrapTransport(&config, c.wrap)
+			}
+			verdict, err := scenario.Play(t.Context(), config, scenario.Named(c.scenario))
+			require.Positive(t, c.caught(verdict), "%v", err)
+			require.Regexp(t, `(?s)(lost|reordered): .*, key "주문-\d+".*enqueued in transaction`, err.Error())
+			require.Greater(t, verdict.Delivered, verdict.Committed/2, "it ran, apart from its flaw")
+		})
+	}
+}
+
+func TestTheTextbookRelayPassesWithoutItsFlaws(t *testing.T) {
+	for _, name := range []string{"broker connections cut", "hot key", "concurrent writers"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			config := configFor(t, testenv.Redis(t).URL())
+			config.Rig.Forward, config.Relays = textbook{}.forward, 1
+			_, err := scenario.Play(t.Context(), config, scenario.Named(name))
+			require.NoError(t, err)
+		})
+	}
+}
+
+func TestAFaultThatDoesNotStrikeIsNeverAPass(t *testing.T) {
+	sham := func(context.Context, string) (func(context.Context) error, error) {
+		return func(context.Context) error { return nil }, nil
+	}
+	for name, want := range map[string]string{
+		"broker killed":          "waiting for publishing to fail",
+		"leader killed":          "waiting for a client to notice",
+		"database killed":        "waiting for the database to be down",
+		"poison event":           "not run: the broker took the poison event",
+		"broker connections cut": "not run: the transport does not connect through",
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			config := configFor(t, testenv.Redis(t).URL())
+			config.Events, config.Rig.Patience, config.Faults = 20, 8*time.Second, target.Faults{KillBroker: sham, KillLeader: sham, KillDatabase: sham}
+			open := config.Rig.Broker.Open
+			config.Rig.Broker.Open = func(target.Dial) (transports.Transport, error) { return open(new(net.Dialer).DialContext) }
+			config.Rig.Broker.Poison = func(*outbox.Event) {}
+			_, err := scenario.Play(t.Context(), config, scenario.Named(name))
+			require.ErrorContains(t, err, want)
+		})
+	}
+}

@@ -1,0 +1,34 @@
+package servers
+
+import (
+	"context"
+	"strconv"
+)
+
+// NATS is a private NATS server with JetStream, for the example of a fourth transport.
+type NATS struct {
+	*Process
+	port int
+}
+
+// StartNATS starts a server. Settings are its command-line arguments.
+func StartNATS(ctx context.Context, settings ...string) (*NATS, error) {
+	program, err := locate("nats/usr/sbin/nats-server", "nats-server")
+	if err != nil {
+		return nil, err
+	}
+	p, err := newProcess("nats", nil)
+	if err != nil {
+		return nil, err
+	}
+	server := &NATS{Process: p}
+	return server, p.launch(ctx, func() error {
+		err := reservePorts(ctx, &server.port)
+		p.args = append([]string{program, "--addr", loopback, "--port", strconv.Itoa(server.port), "--jetstream", "--store_dir", p.Dir}, settings...)
+		p.ready = accepting(server.port)
+		return err
+	})
+}
+
+// URL connects without TLS or authentication.
+func (s *NATS) URL() string { return "nats://" + address(s.port) }
