@@ -12,7 +12,7 @@ test: servers
 	go -C examples/nats test -race -count=1 ./...
 
 soak: servers
-	go test -count=1 -timeout 2h -parallel 4 -v -tags soak -run 'Soak|Clusters' ./conformance
+	go test -count=1 -timeout 3h -v -tags soak -run 'Soak|Clusters' ./conformance
 	go test -race -count=1 -timeout 30m -run 'RelayProcesses|APoisonEvent' ./internal/e2e -events 100000
 
 compare: servers

@@ -63,6 +63,8 @@ type Result struct {
 	// Reason says why it failed or was not run.
 	Reason  string
 	Verdict history.Verdict
+	// Struck counts a soak's faults by name. One that could not be run has 0.
+	Struck map[string]int
 }
 
 // Run plays every scenario as a subtest, and logs and returns their results.
@@ -107,11 +109,17 @@ func Soak(t *testing.T, config Config, faults int) Result {
 		t.Fatal(err)
 	}
 	struck, total, began := map[string]int{}, 0, time.Now()
-	result := play(t, played, scenario.Mix(faults, func(name string) {
+	result := play(t, played, scenario.Mix(faults, func(name string, notRun error) {
+		if notRun != nil {
+			struck[name] += 0
+			t.Logf("%s: %v", name, notRun)
+			return
+		}
 		struck[name]++
 		total++
 		t.Logf("%v: fault %d of %d, %s", time.Since(began).Round(time.Second), total, faults, name)
 	}))
+	result.Struck = struck
 	for _, name := range slices.Sorted(maps.Keys(struck)) {
 		t.Logf("%d times: %s", struck[name], name)
 	}

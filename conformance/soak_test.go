@@ -24,15 +24,23 @@ var (
 	faults = flag.Int("faults", 100, "how many faults each single node gets")
 )
 
+func requireAllStruck(t *testing.T, result conformance.Result, except string) {
+	t.Helper()
+	require.Equal(t, conformance.Passed, result.Status)
+	for name, times := range result.Struck {
+		require.Equal(t, name != except, times > 0, name)
+	}
+}
+
+// The brokers take turns, since on a small machine they would starve one another.
 func TestSoak(t *testing.T) {
 	for name, start := range singleNodes {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
 			config := start(t)
 			if config.Events = *events; strings.HasPrefix(name, "rabbitmq") {
 				config.Topics = 32 // A queue gives one message per round trip.
 			}
-			require.Equal(t, conformance.Passed, conformance.Soak(t, config, *faults).Status)
+			requireAllStruck(t, conformance.Soak(t, config, *faults), "leader killed")
 		})
 	}
 }
@@ -73,11 +81,10 @@ func TestClusters(t *testing.T) {
 	const threeRounds = 3 * 14
 	for name, start := range map[string]func(*testing.T) (target.Broker, target.Kill){"kafka": kafkaCluster, "rabbitmq": rabbitMQCluster} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
 			broker, killLeader := start(t)
 			config := onOwnDatabase(t, broker, target.Faults{KillLeader: killLeader})
 			config.Events = *events / 20
-			require.Equal(t, conformance.Passed, conformance.Soak(t, config, threeRounds).Status)
+			requireAllStruck(t, conformance.Soak(t, config, threeRounds), "broker killed")
 		})
 	}
 }

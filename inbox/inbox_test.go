@@ -153,7 +153,9 @@ func TestShutdownDuringAHandlerCostsNoAttempt(t *testing.T) {
 	r, msg := newRig(t), labelled("k", "cut short")
 	entered := make(chan struct{})
 	waitForShutdown := func(ctx context.Context, tx pgx.Tx, msg *message.Message) error {
-		assert.NoError(t, apply(ctx, tx, msg))
+		if err := apply(ctx, tx, msg); err != nil {
+			return err
+		}
 		entered <- struct{}{}
 		<-ctx.Done()
 		return inbox.Permanent(ctx.Err())

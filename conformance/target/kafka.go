@@ -85,13 +85,18 @@ func (k kafkaTarget) durability(_ context.Context, topic string) (found Durabili
 	err = k.withAdmin(func(client sarama.Client, admin sarama.ClusterAdmin) error {
 		partitions, partitionsErr := client.Partitions(topic)
 		replicas, replicasErr := client.Replicas(topic, 0)
-		entries, err := admin.DescribeConfig(sarama.ConfigResource{Type: sarama.TopicResource, Name: topic})
+		described, err := admin.DescribeConfigs([]*sarama.ConfigResource{{Type: sarama.TopicResource, Name: topic}}, sarama.DescribeConfigsOptions{})
 		if err := errors.Join(partitionsErr, replicasErr, err); err != nil {
 			return err
 		}
 		settings := map[string]string{}
-		for _, entry := range entries {
-			settings[entry.Name] = entry.Value
+		for _, resource := range described {
+			if resource.ErrorCode != sarama.ErrNoError {
+				return resource.ErrorCode
+			}
+			for _, entry := range resource.Configs {
+				settings[entry.Name] = entry.Value
+			}
 		}
 		inSync, _ := strconv.Atoi(settings["min.insync.replicas"]) // Absent counts as 1.
 		found.Promise = fmt.Sprintf("not synced; on %d of %d replicas", max(1, min(len(replicas), inSync)), len(replicas))

@@ -148,11 +148,11 @@ func saveReport(path string, write func(io.Writer) error) error {
 }
 
 func printComparison(out io.Writer, result compare.Report) error {
-	heading := "MEDIAN (RANGE)"
+	headings := []string{"MEDIAN (RANGE)"}
 	for _, broker := range result.Brokers {
-		heading += "," + broker.Name
+		headings = append(headings, broker.Name)
 	}
-	err := table(out, heading, result.Table(), func(row compare.Row) []any {
+	err := table(out, strings.Join(headings, ","), result.Table(), func(row compare.Row) []any {
 		cells := []any{row.Label}
 		for _, cell := range row.Cells {
 			if cell.Range != "" {

@@ -38,14 +38,15 @@ func Compare(ctx context.Context, config Config) (report Report, err error) {
 				step++
 				config.Progress(step, steps, fmt.Sprintf("%s, run %d: %s", broker.Name, number+1, what))
 			}}
-			problem, err := t.perform(ctx)
+			err := t.perform(ctx)
 			if ctx.Err() != nil {
 				return report, errors.Join(errInterrupted, t.leftOver)
 			}
-			if err = errors.Join(err, t.leftOver); err != nil && problem == nil {
-				return report, fmt.Errorf("%s: %w", broker.Name, err)
+			if err = errors.Join(err, t.leftOver); step == 0 {
+				return report, fmt.Errorf("%s: %w", broker.Name, err) // Nothing has been measured.
 			}
-			report.Brokers[i].add(t.run, errors.Join(problem, err))
+			step = (number*len(config.Brokers) + i + 1) * (calmSteps + len(w.Faults))
+			report.Brokers[i].add(t.run, err)
 		}
 	}
 	return report, nil

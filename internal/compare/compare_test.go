@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/google/uuid"
 	"github.com/stretchr/testify/require"
 
@@ -34,8 +35,9 @@ func TestFiguresFromAKnownHistory(t *testing.T) {
 	require.Equal(t, Latency[float64]{P50: 50, P95: 95, P99: 99, Max: 100}, latency)
 	require.Equal(t, Point{0, 1}, distribution[0])
 	require.InDelta(t, 1/1.001, consumeRate(trips), 1e-9)
-	require.Equal(t, 7007*time.Millisecond, clearedAt(trips, 7*time.Second))
-	require.Equal(t, notYet, clearedAt(append(trips, trip{0, notYet}), time.Second))
+	cleared, count := clearedAt(append(trips, trip{0, notYet}), 7*time.Second)
+	require.Equal(t, 7007*time.Millisecond, cleared)
+	require.Equal(t, 7, count)
 	backlog := backlogOf(trips, 49900*time.Millisecond, 50300*time.Millisecond)
 	require.Equal(t, []Point{{0.099, 0}, {0.1, 1}, {0.149, 1}, {0.15, 0}}, []Point{backlog[99], backlog[100], backlog[149], backlog[150]})
 	require.Equal(t, Spread{Median: 2.5, Min: 1, Max: 9}, spreadOf([]float64{9, 1, 3, 2}))
@@ -50,7 +52,7 @@ func TestWritesThatAreHeldUpAreTimedFromWhenTheyWereDue(t *testing.T) {
 	defer r.Close()
 	// No single writer keeps up with this rate.
 	run := trial{Config: Config{Workload: Workload{Writers: 1, Rate: 1_000_000, PayloadBytes: 20}}, rig: r}
-	require.NoError(t, run.offer(t.Context(), 50, nil))
+	require.NoError(t, run.offer(t.Context(), r.Journal.Now(), 50, nil))
 	trips := tripsOf(r.Journal.Records())
 	require.Len(t, trips, 50)
 	require.InDelta(t, 49*time.Microsecond, trips[49].due-trips[0].due, 2)
@@ -66,4 +68,23 @@ func TestThePageKeepsAServersWordsAsTextAndLeavesOutAnUnfinishedRun(t *testing.T
 	require.NoError(t, report.WriteHTML(&page))
 	require.NotRegexp(t, `<script|<img|NaN|777`, page.String())
 	require.Regexp(t, `(?s)&lt;img.*Lost</th><td>3<.*BROKEN`, page.String())
+}
+
+func TestABrokerThatFailsLaterCostsOnlyItsOwnFigures(t *testing.T) {
+	sound, err := target.FromURL(testenv.Redis(t).URL())
+	require.NoError(t, err)
+	full, deaf := sound, sound
+	full.CreateTopic = func(context.Context, string) error { return errors.New("out of topics") }
+	deaf.OpenSubscriber = func(target.Dial, string) (message.Subscriber, error) { return nil, errors.New("no consumers") }
+	report, err := Compare(t.Context(), Config{
+		Database: testenv.NewDatabase(t).Pool.Config(), Brokers: []Candidate{{sound, "sound"}, {full, "full"}, {deaf, "deaf"}},
+		Workload: Workload{Events: 100, PayloadBytes: 20, Keys: 5, Topics: 1, Writers: 1, Relays: 1, Rate: 10, Seconds: 0.2, Runs: 1},
+		Patience: 5 * time.Second, Progress: func(int, int, string) {},
+	})
+	require.NoError(t, err)
+	require.False(t, report.IsSound())
+	rows := report.Table()
+	require.Equal(t, []Cell{{Value: "kept"}, {Value: "did not finish"}, {Value: "did not finish"}}, rows[len(rows)-1].Cells)
+	require.Contains(t, report.Brokers[1].Problems[0], "out of topics")
+	require.Equal(t, []int{0, 100}, []int{report.Brokers[2].Lost, report.Brokers[2].Runs[0].Undelivered})
 }

@@ -51,7 +51,11 @@ type Workload struct {
 	Seed         uint64   `json:"seed"`
 }
 
-const killRelay = "kill-relay"
+const (
+	killRelay = "kill-relay"
+
+	maxEvents, maxBytes = 5_000_000, 4 << 30
+)
 
 // AllFaults lists the faults. None touches a server: they strike this program's own connections.
 var AllFaults = []string{"cut", "stall", "lose-replies", killRelay}
@@ -60,7 +64,6 @@ var networkModes = map[string]proxy.Mode{"cut": proxy.Cut, "stall": proxy.Stall,
 
 // Check returns an error for a workload past a limit.
 func (w Workload) Check() error {
-	const maxEvents, maxBytes = 5_000_000, 4 << 30
 	for _, fault := range w.Faults {
 		if !slices.Contains(AllFaults, fault) {
 			return fmt.Errorf("the fault %q is unknown; use %s, or none", fault, strings.Join(AllFaults, ", "))

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/outbox/outbox/internal/retry"
@@ -27,7 +26,7 @@ func (t *trial) disturb(ctx context.Context) error {
 		return err
 	}
 	start, stop, offered := r.Journal.Now(), make(chan struct{}), make(chan error)
-	go func() { offered <- t.offer(ctx, math.MaxInt32, stop) }()
+	go func() { offered <- t.offer(ctx, start, min(maxEvents, maxBytes/t.Workload.PayloadBytes), stop) }()
 	var err error
 	for i := 0; i < len(t.Workload.Faults) && err == nil && retry.Sleep(ctx, lull); i++ {
 		err = t.strike(ctx, t.Workload.Faults[i], start)
@@ -44,8 +43,12 @@ func (t *trial) strike(ctx context.Context, name string, start time.Duration) er
 	t.begin("fault " + name)
 	began, struck := r.Journal.Now(), r.ToBroker.Struck.Load()
 	if name == killRelay {
+		if err := r.AwaitShards(ctx, t.names[0]); err != nil {
+			return err
+		}
+		began = r.Journal.Now()
 		t.relays[0].Kill()
-		t.relays = t.relays[1:]
+		t.relays, t.names = t.relays[1:], t.names[1:]
 	} else {
 		r.ToBroker.Set(networkModes[name])
 	}
@@ -58,10 +61,13 @@ func (t *trial) strike(ctx context.Context, name string, start time.Duration) er
 	if err := cmp.Or(t.addRelays(t.Workload.Relays-len(t.relays)), t.awaitConsumed(ctx)); err != nil {
 		return err
 	}
+	// Writers that are behind their timetable still owe events from before the end.
+	due := 1 + int((ended-start).Seconds()*float64(t.Workload.Rate))
 	var cleared time.Duration
-	err := r.Await(ctx, "recovery from the fault "+name, func() bool {
-		cleared = clearedAt(tripsOf(r.Journal.Records()), ended)
-		return cleared != notYet
+	err := r.AwaitZero(ctx, "recovery from the fault "+name, func() int {
+		var count int
+		cleared, count = clearedAt(tripsOf(r.Journal.Records()), ended)
+		return due - count
 	})
 	if err != nil {
 		return err

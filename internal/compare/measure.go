@@ -20,10 +20,12 @@ type trip struct{ due, delivered time.Duration }
 func tripsOf(records []history.Record) (trips []trip) {
 	delivered, committed := map[uuid.UUID]time.Duration{}, map[int64]bool{}
 	for _, r := range slices.Backward(records) {
-		if r.Kind == history.Delivered {
+		switch r.Kind {
+		case history.Delivered:
 			delivered[r.ID] = r.At
-		} else if r.Kind == history.Committed {
+		case history.Committed:
 			committed[r.Tx] = true
+		default:
 		}
 	}
 	for _, r := range records {
@@ -67,15 +69,15 @@ func consumeRate(trips []trip) float64 {
 	return float64(len(trips)-1) / max(last-first, time.Microsecond).Seconds()
 }
 
-// clearedAt is when the last event that was due by some time was delivered.
-func clearedAt(trips []trip, dueBy time.Duration) time.Duration {
-	cleared := dueBy
+// clearedAt counts the delivered events that were due by some time, and says when the last of them was.
+func clearedAt(trips []trip, dueBy time.Duration) (cleared time.Duration, count int) {
+	cleared = dueBy
 	for _, t := range trips {
-		if t.due <= dueBy {
-			cleared = max(cleared, t.delivered)
+		if t.due <= dueBy && t.delivered != notYet {
+			cleared, count = max(cleared, t.delivered), count+1
 		}
 	}
-	return cleared
+	return cleared, count
 }
 
 func backlogOf(trips []trip, from, until time.Duration) (curve []Point) {

@@ -24,11 +24,13 @@ type Result struct {
 	Name       string            `json:"name"`
 	Durability target.Durability `json:"durability"`
 	// Problems lists broken guarantees, and runs that did not finish. It is empty if all is well.
-	Problems   []string `json:"problems"`
-	Events     int      `json:"events"`
-	Lost       int      `json:"lost"`
-	Duplicates int      `json:"duplicates"`
-	Reordered  int      `json:"reordered"`
+	Problems  []string `json:"problems"`
+	Events    int      `json:"events"`
+	Lost      int      `json:"lost"`
+	Reordered int      `json:"reordered"`
+	// Duplicates counts all, and CalmDuplicates those that no fault explains.
+	Duplicates     int `json:"duplicates"`
+	CalmDuplicates int `json:"duplicates_without_faults"`
 
 	Drain    Spread            `json:"drain_per_second"`
 	Consume  Spread            `json:"consume_per_second"`
@@ -54,11 +56,13 @@ type Latency[T float64 | Spread] struct {
 
 // Run is one pass of the workload through one broker.
 type Run struct {
-	// Finished is false if it was given up. Its figures then count for nothing.
-	Finished bool             `json:"finished"`
-	Drain    float64          `json:"drain_per_second"`
-	Consume  float64          `json:"consume_per_second"`
-	Latency  Latency[float64] `json:"latency_ms"`
+	// Finished is false if the steps without faults failed. Its figures then count for nothing.
+	Finished bool `json:"finished"`
+	// Undelivered counts the events that were still on their way when it was given up.
+	Undelivered int              `json:"undelivered"`
+	Drain       float64          `json:"drain_per_second"`
+	Consume     float64          `json:"consume_per_second"`
+	Latency     Latency[float64] `json:"latency_ms"`
 	// Distribution holds the latency in milliseconds, by percentile.
 	Distribution []Point `json:"latency_distribution"`
 	// Backlog holds the events that are due and not yet consumed, by seconds into the faults.
@@ -103,6 +107,7 @@ func (r *Result) add(run Run, problem error) {
 	if problem != nil {
 		r.Problems = append(r.Problems, fmt.Sprintf("run %d: %v", len(r.Runs), problem))
 	}
+	r.CalmDuplicates += run.Calm.Duplicates
 	for _, v := range []history.Verdict{run.Calm, run.UnderFaults} {
 		r.Events, r.Lost, r.Duplicates, r.Reordered = r.Events+v.Committed, r.Lost+v.Lost, r.Duplicates+v.Duplicates, r.Reordered+v.Reordered
 	}
@@ -125,6 +130,18 @@ func (r *Result) add(run Run, problem error) {
 			r.Recovery[fault.Name] = spreadOf(recoveries[fault.Name])
 		}
 	}
+}
+
+func isBroken(v history.Verdict) bool { return v.Lost+v.Phantom+v.Reordered+v.Corrupt > 0 }
+
+func (r *Result) judgement() string {
+	switch {
+	case slices.ContainsFunc(r.Runs, func(run Run) bool { return isBroken(run.Calm) || isBroken(run.UnderFaults) }):
+		return "BROKEN"
+	case len(r.Problems) > 0:
+		return "did not finish"
+	}
+	return "kept"
 }
 
 func (r *Result) finished() []Run {

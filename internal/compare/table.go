@@ -30,10 +30,10 @@ func (r Report) Table() (rows []Row) {
 	}
 	spread := func(label string, of func(Result) Spread) {
 		add(label, func(b Result) Cell {
-			switch s := of(b); len(b.finished()) {
-			case 0:
+			switch s := of(b); {
+			case s == Spread{}:
 				return Cell{Value: "-"}
-			case 1:
+			case len(b.finished()) == 1:
 				return Cell{Value: figure(s.Median)}
 			default:
 				return Cell{figure(s.Median), figure(s.Min) + "–" + figure(s.Max)}
@@ -58,13 +58,11 @@ func (r Report) Table() (rows []Row) {
 	count("Events", func(b Result) int { return b.Events })
 	count("Lost", func(b Result) int { return b.Lost })
 	count("Reordered", func(b Result) int { return b.Reordered })
-	count("Duplicates", func(b Result) int { return b.Duplicates })
-	add("Guarantees", func(b Result) Cell {
-		if len(b.Problems) > 0 {
-			return Cell{Value: "BROKEN"}
-		}
-		return Cell{Value: "kept"}
-	})
+	count("Duplicates without faults", func(b Result) int { return b.CalmDuplicates })
+	if len(r.Workload.Faults) > 0 {
+		count("Duplicates under faults", func(b Result) int { return b.Duplicates - b.CalmDuplicates })
+	}
+	add("Guarantees", func(b Result) Cell { return Cell{Value: b.judgement()} })
 	return rows
 }
 

@@ -25,29 +25,34 @@ type trial struct {
 	run      Run
 	rig      *rig.Rig
 	relays   []rig.Relay
+	names    []string
 	consumer *rig.Consumer
+	// fellBehind is set if the offered rate was more than could be written and consumed.
+	fellBehind bool
 	// leftOver says what could not be removed.
 	leftOver error
 }
 
-// perform returns what went wrong with the broker, or else what kept it from being tried.
-func (t *trial) perform(ctx context.Context) (problem, err error) {
-	if problem, err = t.onRig(ctx, true, &t.run.Calm, t.measure); problem == nil && err == nil && len(t.Workload.Faults) > 0 {
-		problem, err = t.onRig(ctx, false, &t.run.UnderFaults, t.disturb)
+func (t *trial) perform(ctx context.Context) error {
+	err := t.onRig(ctx, true, &t.run.Calm, t.measure)
+	if t.run.Finished = err == nil; err != nil || len(t.Workload.Faults) == 0 {
+		return err
 	}
-	t.run.Finished = problem == nil && err == nil
-	return problem, err
+	if t.fellBehind {
+		return fmt.Errorf("it cannot keep up with %d events a second, so it would not recover from a fault; lower --rate, or pass --faults none", t.Workload.Rate)
+	}
+	return t.onRig(ctx, false, &t.run.UnderFaults, t.disturb)
 }
 
-func (t *trial) onRig(ctx context.Context, direct bool, verdict *history.Verdict, act func(context.Context) error) (problem, err error) {
+func (t *trial) onRig(ctx context.Context, direct bool, verdict *history.Verdict, act func(context.Context) error) (err error) {
 	w := t.Workload
-	t.relays, t.consumer = nil, nil
+	t.relays, t.names, t.consumer = nil, nil, nil
 	t.rig, err = rig.Open(ctx, rig.Config{
 		Database: t.Database, Broker: t.broker.Broker, Topics: w.Topics, Keys: w.Keys, Writers: w.Writers, Patience: t.Patience, Direct: direct,
 		Relay: forwarder.Config{PublishTimeout: forwarder.DefaultPublishTimeout},
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer func() { t.leftOver = errors.Join(t.leftOver, t.rig.Close()) }()
 	if direct {
@@ -55,14 +60,22 @@ func (t *trial) onRig(ctx context.Context, direct bool, verdict *history.Verdict
 	}
 	actErr := act(ctx)
 	if len(t.relays) == 0 {
-		return nil, actErr
+		return actErr
 	}
 	if t.consumer == nil {
 		t.rig.StartConsumer()
 	}
 	var unfinished error
 	*verdict, unfinished = t.rig.Settle(ctx, t.relays, history.Options{AllowDuplicates: true})
-	return errors.Join(verdict.Err(), actErr, unfinished), nil
+	if unfinished == nil {
+		return errors.Join(verdict.Err(), actErr)
+	}
+	// What has not arrived may only be late.
+	t.run.Undelivered, verdict.Lost = verdict.Lost, 0
+	if isBroken(*verdict) {
+		return errors.Join(verdict.Err(), actErr, unfinished)
+	}
+	return errors.Join(actErr, unfinished)
 }
 
 func (t *trial) describeBroker(ctx context.Context) {
@@ -75,11 +88,12 @@ func (t *trial) describeBroker(ctx context.Context) {
 
 func (t *trial) addRelays(count int) error {
 	for range count {
-		relay, err := t.rig.StartRelay(fmt.Sprint("relay-", t.rig.Journal.Now().Microseconds()))
+		name := fmt.Sprint("relay-", t.rig.Journal.Now().Microseconds())
+		relay, err := t.rig.StartRelay(name)
 		if err != nil {
 			return err
 		}
-		t.relays = append(t.relays, relay)
+		t.relays, t.names = append(t.relays, relay), append(t.names, name)
 	}
 	return nil
 }
@@ -118,13 +132,14 @@ func (t *trial) measure(ctx context.Context) error {
 	t.run.Consume = consumeRate(tripsOf(r.Journal.Records()))
 
 	t.begin(fmt.Sprintf("offering %d events a second", w.Rate))
-	before := len(r.Journal.Records())
-	if err := t.offer(ctx, int(float64(w.Rate)*w.Seconds), nil); err != nil {
+	before, start := len(r.Journal.Records()), r.Journal.Now()
+	if err := t.offer(ctx, start, int(float64(w.Rate)*w.Seconds), nil); err != nil {
 		return err
 	}
 	if err := t.awaitConsumed(ctx); err != nil {
 		return err
 	}
+	t.fellBehind = r.Journal.Now()-start > asDuration(1.25*w.Seconds)+2*time.Second
 	t.run.Latency, t.run.Distribution = latencyOf(tripsOf(r.Journal.Records()[before:]))
 	return nil
 }

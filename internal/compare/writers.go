@@ -46,8 +46,7 @@ func (t *trial) fill(ctx context.Context) error {
 
 // offer writes single events on a timetable. One that is written late is still timed from when
 // it was due, so a stall counts against every event that it held up.
-func (t *trial) offer(ctx context.Context, count int, stop <-chan struct{}) error {
-	start := t.rig.Journal.Now()
+func (t *trial) offer(ctx context.Context, start time.Duration, count int, stop <-chan struct{}) error {
 	return t.eachWrite(ctx, count, func(ctx context.Context, number int) (int, time.Duration) {
 		due := start + asDuration(float64(number)/float64(t.Workload.Rate))
 		select {

@@ -85,7 +85,7 @@ func TestCompareCleansUpOnCtrlC(t *testing.T) {
 func TestCompareFailsOnABrokerThatLosesEvents(t *testing.T) {
 	t.Parallel()
 	db, redis := testenv.NewDatabase(t), testenv.Own(t, servers.StartRedis)
-	output, err := command(t, db, slices.Concat(smallComparison, []string{"--broker-url", redis.URL() + "?max_len=10", "--patience", "5s"})...)
+	output, err := command(t, db, slices.Concat(smallComparison, []string{"--broker-url", redis.URL() + "?max_len=100", "--events", "1000", "--patience", "5s"})...)
 	require.EqualError(t, err, "exit status 1")
 	require.Regexp(t, `(?s)Lost +[1-9].*BROKEN.*lost: it was committed and never delivered`, output)
 	requireNothingLeft(t, db, redis)

@@ -24,12 +24,12 @@ type shop struct {
 // rollRelays restarts the relays one by one, with a file that sends everything to some brokers.
 func (s *shop) rollRelays(to string) {
 	s.t.Helper()
-	text := "routes: [{topic: '*', to: [" + to + "]}]\nbrokers:\n"
+	text := []byte("routes: [{topic: '*', to: [" + to + "]}]\nbrokers:\n")
 	for name, url := range s.brokers {
-		text += "  " + name + ": " + url + "\n"
+		text = append(text, "  "+name+": "+url+"\n"...)
 	}
 	file := filepath.Join(s.t.TempDir(), "outbox.yaml")
-	require.NoError(s.t, os.WriteFile(file, []byte(text), 0o600))
+	require.NoError(s.t, os.WriteFile(file, text, 0o600))
 	for i, old := range s.relays {
 		if old != nil {
 			old.terminate()

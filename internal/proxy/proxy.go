@@ -105,13 +105,3 @@ func (l *Line) Dial(ctx context.Context, network, address string) (net.Conn, err
 	go added.run()
 	return conn{theirs, server.LocalAddr(), server.RemoteAddr()}, nil
 }
-
-// conn has the real addresses, since pgx dials the remote one to cancel a query.
-type conn struct {
-	net.Conn
-	local, remote net.Addr
-}
-
-func (c conn) LocalAddr() net.Addr { return c.local }
-
-func (c conn) RemoteAddr() net.Addr { return c.remote }

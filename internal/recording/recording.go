@@ -34,7 +34,7 @@ type Entry[Event any] struct {
 	previous *Entry[Event]
 }
 
-func (l *Log[Event]) recordingLog() *Log[Event] { return l }
+func (l *Log[Event]) recordingLog() *Log[Event] { return l } //nolint:unused // Of calls it, through an interface.
 
 // Of returns the log of a pointer to a model that embeds one, and otherwise nil.
 func Of[Event any](model any) *Log[Event] {

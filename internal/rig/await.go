@@ -36,6 +36,21 @@ func (r *Rig) AwaitZero(ctx context.Context, what string, left func() int) error
 	return nil
 }
 
+// awaitEnd bounds the wait for code that is not ours.
+func (r *Rig) awaitEnd(wait func(), what string) error {
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		wait()
+	}()
+	select {
+	case <-ended:
+		return nil
+	case <-time.After(r.Patience):
+		return fmt.Errorf("%s did not stop within %v; does it honour its context, and does its Close return?", what, r.Patience)
+	}
+}
+
 // unknown is what Number gives while the database does not answer.
 const unknown = 1 << 30
 

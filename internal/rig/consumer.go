@@ -92,9 +92,9 @@ func (c *Consumer) Snare(ctx context.Context) (*message.Message, error) {
 }
 
 // Stop ends the consumer cleanly.
-func (c *Consumer) Stop() {
+func (c *Consumer) Stop() error {
 	c.stop()
-	c.reading.Wait()
+	return c.rig.awaitEnd(c.reading.Wait, "a subscriber")
 }
 
 // Kill ends the consumer at once, with no last word to the broker.

@@ -82,10 +82,12 @@ func (j *Journal) ended(tx int64, outcome history.Kind, events int) {
 	defer j.mu.Unlock()
 	j.records = append(j.records, history.Record{Kind: outcome, At: j.Now(), Tx: tx})
 	delete(j.inDoubt, tx)
-	if outcome == history.Committed {
+	switch outcome {
+	case history.Committed:
 		j.counts.Committed += events
-	} else if outcome == history.CommitUnknown {
+	case history.CommitUnknown:
 		j.inDoubt[tx] = events
+	default:
 	}
 }
 

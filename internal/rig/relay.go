@@ -2,11 +2,9 @@ package rig
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net"
-	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -106,12 +104,10 @@ type localRelay struct {
 
 func (l *localRelay) Stop() error {
 	l.stop()
-	select {
-	case <-l.stopped:
-		return l.err
-	case <-time.After(l.rig.Patience):
-		return errors.New("a relay did not stop; does the transport honour its context?")
+	if err := l.rig.awaitEnd(func() { <-l.stopped }, "a relay's transport"); err != nil {
+		return err
 	}
+	return l.err
 }
 
 func (l *localRelay) Kill() {

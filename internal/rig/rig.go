@@ -172,12 +172,12 @@ const cleanupTimeout = 30 * time.Second
 func (r *Rig) Close() (err error) {
 	r.Heal()
 	r.end()
-	r.running.Wait()
+	err = r.awaitEnd(r.running.Wait, "a transport or a subscriber")
 	if r.WriterPool != nil {
 		r.WriterPool.Close()
 	}
 	if r.Pool == nil {
-		return nil
+		return err
 	}
 	defer r.Pool.Close()
 	r.Pool.Reset() // The server may have been restarted.

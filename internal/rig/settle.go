@@ -67,17 +67,26 @@ func (r *Rig) awaitDeliveries(ctx context.Context) error {
 	if err := r.sendMarkers(ctx); err != nil {
 		return err
 	}
-	return r.AwaitZero(ctx, "the consumer to get all that was published", func() int {
-		counts, markers := r.Journal.Counts(), 0
-		for range r.markers.Range {
-			markers++
+	// A duplicate is progress too, but not without end.
+	mostRecords := len(r.Journal.Records()) + 3*r.Journal.Counts().Committed + 1000
+	err := r.AwaitZero(ctx, "the consumer to get all that was published", func() int {
+		counts := r.Journal.Counts()
+		if left := max(0, counts.Committed-counts.Settled) + r.unreadMarkers(); left > 0 {
+			return left + max(0, mostRecords-len(r.Journal.Records()))
 		}
-		// Any delivery is progress, a duplicate too.
-		if left := max(0, counts.Committed-counts.Settled) + markers; left == 0 {
-			return 0
-		}
-		return unknown - len(r.Journal.Records()) + markers
+		return 0
 	})
+	if ctx.Err() == nil && r.unreadMarkers() == 0 {
+		return nil // The consumer has read to the end, so what is missing is lost.
+	}
+	return err
+}
+
+func (r *Rig) unreadMarkers() (count int) {
+	for range r.markers.Range {
+		count++
+	}
+	return count
 }
 
 func (r *Rig) sendMarkers(ctx context.Context) error {

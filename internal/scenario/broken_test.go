@@ -11,6 +11,7 @@ import (
 	"time"
 
 	wmamqp "github.com/ThreeDotsLabs/watermill-amqp/v3/pkg/amqp"
+	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -21,6 +22,7 @@ import (
 	"github.com/outbox/outbox/conformance/target"
 	"github.com/outbox/outbox/internal/retry"
 	"github.com/outbox/outbox/internal/scenario"
+	"github.com/outbox/outbox/internal/servers"
 	"github.com/outbox/outbox/internal/source"
 	"github.com/outbox/outbox/internal/testenv"
 	"github.com/outbox/outbox/internal/wire"
@@ -78,6 +80,20 @@ func (k keyless) PublishBatch(ctx context.Context, messages []transports.Message
 	return outcomes
 }
 
+// silent reports a refusal as an acknowledgement.
+type silent struct{ transports.Transport }
+
+func (s silent) PublishBatch(ctx context.Context, messages []transports.Message) (outcomes []error) {
+	for _, m := range messages {
+		outcome := s.Transport.PublishBatch(ctx, []transports.Message{m})[0]
+		if errors.Is(outcome, transports.ErrRejected) {
+			outcome = nil
+		}
+		outcomes = append(outcomes, outcome)
+	}
+	return outcomes
+}
+
 // unconfirmed takes a write to RabbitMQ's socket for an acknowledgement.
 type unconfirmed struct {
 	transports.Transport
@@ -128,7 +144,9 @@ func wrapTransport(config *scenario.Config, wrap func(transports.Transport, targ
 }
 
 func TestEveryBrokenSetUpIsCaught(t *testing.T) {
+	t.Parallel()
 	lost, reordered := func(v history.Verdict) int { return v.Lost }, func(v history.Verdict) int { return v.Reordered }
+	forgetful := testenv.Own(t, servers.StartRedis, "appendonly no")
 	for name, c := range map[string]struct {
 		scenario, url string
 		relay         *textbook
@@ -141,6 +159,9 @@ func TestEveryBrokenSetUpIsCaught(t *testing.T) {
 		"a last-seen cursor":      {scenario: "concurrent writers", relay: &textbook{hasCursor: true}, relays: 1, caught: lost},
 		"no record key on Kafka": {scenario: "hot key", url: testenv.Kafka(t).URL(), caught: reordered,
 			wrap: func(sound transports.Transport, _ target.Dial) transports.Transport { return keyless{sound} }},
+		"a broker that keeps nothing": {scenario: "broker killed", url: forgetful.URL(), caught: lost},
+		"a hidden refusal": {scenario: "poison event", url: testenv.Kafka(t).URL(), caught: lost,
+			wrap: func(sound transports.Transport, _ target.Dial) transports.Transport { return silent{sound} }},
 		"no confirms on RabbitMQ": {scenario: "broker connections cut", url: testenv.RabbitMQ(t).URL(), caught: lost,
 			wrap: func(sound transports.Transport, dial target.Dial) transports.Transport {
 				return &unconfirmed{Transport: sound, url: testenv.RabbitMQ(t).URL(), dial: dial}
@@ -150,21 +171,22 @@ func TestEveryBrokenSetUpIsCaught(t *testing.T) {
 			t.Parallel()
 			config := configFor(t, cmp.Or(c.url, testenv.Redis(t).URL()))
 			// What is lost is waited for until patience runs out.
-			config.Rig.Patience, config.Relays = 15*time.Second, c.relays
+			config.Rig.Patience, config.Relays, config.Faults.KillBroker = 15*time.Second, c.relays, forgetful.Crash
 			if c.relay != nil {
 				config.Rig.Forward = c.relay.forward
-			} else {
+			} else if c.wrap != nil {
 				wrapTransport(&config, c.wrap)
 			}
 			verdict, err := scenario.Play(t.Context(), config, scenario.Named(c.scenario))
 			require.Positive(t, c.caught(verdict), "%v", err)
 			require.Regexp(t, `(?s)(lost|reordered): .*, key "주문-\d+".*enqueued in transaction`, err.Error())
-			require.Greater(t, verdict.Delivered, verdict.Committed/2, "it ran, apart from its flaw")
+			require.Greater(t, verdict.Delivered, verdict.Committed/4, "it ran, apart from its flaw")
 		})
 	}
 }
 
 func TestTheTextbookRelayPassesWithoutItsFlaws(t *testing.T) {
+	t.Parallel()
 	for _, name := range []string{"broker connections cut", "hot key", "concurrent writers"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -177,6 +199,7 @@ func TestTheTextbookRelayPassesWithoutItsFlaws(t *testing.T) {
 }
 
 func TestAFaultThatDoesNotStrikeIsNeverAPass(t *testing.T) {
+	t.Parallel()
 	sham := func(context.Context, string) (func(context.Context) error, error) {
 		return func(context.Context) error { return nil }, nil
 	}
@@ -198,4 +221,43 @@ func TestAFaultThatDoesNotStrikeIsNeverAPass(t *testing.T) {
 			require.ErrorContains(t, err, want)
 		})
 	}
+}
+
+// stuck repeats its first message without end, and never closes.
+type stuck struct {
+	message.Subscriber
+	released context.Context
+}
+
+func (s stuck) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
+	messages, err := s.Subscriber.Subscribe(ctx, topic)
+	repeats := make(chan *message.Message)
+	go func() {
+		for first := <-messages; first != nil && retry.Sleep(ctx, time.Millisecond); {
+			select {
+			case repeats <- first.Copy():
+			case <-ctx.Done():
+			}
+		}
+	}()
+	return repeats, err
+}
+
+func (s stuck) Close() error {
+	<-s.released.Done()
+	return s.Subscriber.Close()
+}
+
+func TestASubscriberThatIsStuckFailsAndDoesNotHang(t *testing.T) {
+	t.Parallel()
+	config := configFor(t, testenv.Redis(t).URL())
+	config.Events, config.Rig.Patience = 20, 4*time.Second
+	open := config.Rig.Broker.OpenSubscriber
+	config.Rig.Broker.OpenSubscriber = func(dial target.Dial, topic string) (message.Subscriber, error) {
+		subscriber, err := open(dial, topic)
+		return stuck{subscriber, t.Context()}, err
+	}
+	_, err := scenario.Play(t.Context(), config, scenario.Named("hot key"))
+	require.ErrorContains(t, err, "waiting for the consumer to get all")
+	require.ErrorContains(t, err, "does its Close return?")
 }

@@ -15,8 +15,8 @@ func (s *stage) restartConsumer(ctx context.Context) error {
 		}
 		if isNack {
 			msg.Nack()
-		} else {
-			s.replaceConsumer()
+		} else if err := s.replaceConsumer(); err != nil {
+			return err
 		}
 		id, _ := uuid.Parse(msg.UUID) // The checker reports one that is malformed.
 		if err := s.awaitDelivery(ctx, "a message that was not acknowledged", id); err != nil {
@@ -26,12 +26,18 @@ func (s *stage) restartConsumer(ctx context.Context) error {
 	return nil
 }
 
-func (s *stage) replaceConsumer() {
+func (s *stage) ensureConsumer() {
+	if s.consumer == nil {
+		s.consumer = s.StartConsumer()
+	}
+}
+
+func (s *stage) replaceConsumer() error {
 	old := s.consumer
 	s.consumer = s.StartConsumer()
-	if s.restarts++; s.restarts%2 == 0 {
-		old.Kill()
-	} else {
-		old.Stop()
+	if s.restarts++; s.restarts%2 == 1 {
+		return old.Stop()
 	}
+	old.Kill()
+	return nil
 }

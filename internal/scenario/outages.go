@@ -85,17 +85,42 @@ func (s *stage) during(ctx context.Context, kill target.Kill, wait func() error)
 	return errors.Join(wait(), restart(context.WithoutCancel(ctx)))
 }
 
-func (s *stage) killBroker(ctx context.Context) error {
-	return s.during(ctx, s.faults.KillBroker, func() error { return s.awaitFailures(ctx, s.Sends.Failed.Load(), s.Relay.MaxAttempts+1) })
+// withUnread runs a fault while the broker holds events that only it can still deliver.
+func (s *stage) withUnread(ctx context.Context, fault func() error) error {
+	err := cmp.Or(s.consumer.Stop(), s.floodAll(ctx), s.AwaitPublished(ctx))
+	if s.consumer = nil; err == nil {
+		err = fault()
+	}
+	s.ensureConsumer()
+	return err
 }
 
-func (s *stage) killLeader(ctx context.Context) error {
-	signs := func() int64 { return s.Sends.Failed.Load() + s.ToBroker.Hangups.Load() }
-	before := signs()
-	return s.during(ctx, s.faults.KillLeader, func() error {
-		// All keys must flow again while the node is still down.
-		return errors.Join(s.Await(ctx, "a client to notice the loss", func() bool { return signs() > before }), s.floodAll(ctx), s.AwaitPublished(ctx), s.awaitFlow(ctx, 0))
+func (s *stage) killBroker(ctx context.Context) error {
+	return s.withUnread(ctx, func() error {
+		return s.during(ctx, s.faults.KillBroker, func() error {
+			s.ensureConsumer()
+			return s.awaitFailures(ctx, s.Sends.Failed.Load(), s.Relay.MaxAttempts+1)
+		})
 	})
+}
+
+// killLeader strikes in turn with unread events, and with the consumer at work.
+func (s *stage) killLeader(ctx context.Context) error {
+	fault := func() error {
+		signs := func() int64 { return s.Sends.Failed.Load() + s.ToBroker.Hangups.Load() }
+		before := signs()
+		return s.during(ctx, s.faults.KillLeader, func() error {
+			// Without the consumer, no client need be on that node.
+			err := s.Await(ctx, "a client to notice the loss", func() bool { return s.consumer == nil || signs() > before })
+			s.ensureConsumer()
+			// All keys must flow again while the node is still down.
+			return errors.Join(err, s.floodAll(ctx), s.AwaitPublished(ctx), s.awaitFlow(ctx, 0))
+		})
+	}
+	if s.leaderKills++; s.leaderKills%2 == 1 {
+		return fault()
+	}
+	return s.withUnread(ctx, fault)
 }
 
 func (s *stage) floodAll(ctx context.Context) error {

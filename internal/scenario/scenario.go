@@ -4,6 +4,8 @@ package scenario
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 
 	"github.com/outbox/outbox/conformance/target"
 	"github.com/outbox/outbox/internal/proxy"
@@ -32,17 +34,16 @@ type Scenario struct {
 	idle         bool
 	topics, keys int
 	skew         float64
-	// lacks names what the target must provide for it, if it does not.
-	lacks func(target.Broker, target.Faults) string
+	// needs names what the target must provide for it, and has tells whether it does.
+	needs string
+	has   func(target.Broker, target.Faults) bool
 }
 
-func needs(what string, has func(target.Broker, target.Faults) bool) func(target.Broker, target.Faults) string {
-	return func(broker target.Broker, faults target.Faults) string {
-		if has(broker, faults) {
-			return ""
-		}
-		return what
+func (s Scenario) checkNeeds(broker target.Broker, faults target.Faults) error {
+	if s.has != nil && !s.has(broker, faults) {
+		return fmt.Errorf("%w: it needs %s", ErrNotRun, s.needs)
 	}
+	return nil
 }
 
 // All returns the suite.
@@ -65,19 +66,19 @@ func All() []Scenario {
 		{Name: "consumer restarts", Times: 2, strike: (*stage).restartConsumer},
 		{
 			Name: "poison event", Times: 1, strike: (*stage).poison,
-			lacks: needs("Broker.Poison", func(b target.Broker, _ target.Faults) bool { return b.Poison != nil }),
+			needs: "Broker.Poison", has: func(b target.Broker, _ target.Faults) bool { return b.Poison != nil },
 		},
 		{
 			Name: "database killed", Alone: true, Times: 1, strike: (*stage).killDatabase,
-			lacks: needs("Faults.KillDatabase", func(_ target.Broker, f target.Faults) bool { return f.KillDatabase != nil }),
+			needs: "Faults.KillDatabase", has: func(_ target.Broker, f target.Faults) bool { return f.KillDatabase != nil },
 		},
 		{
 			Name: "broker killed", Alone: true, Times: 1, strike: (*stage).killBroker,
-			lacks: needs("Faults.KillBroker", func(_ target.Broker, f target.Faults) bool { return f.KillBroker != nil }),
+			needs: "Faults.KillBroker", has: func(_ target.Broker, f target.Faults) bool { return f.KillBroker != nil },
 		},
 		{
 			Name: "leader killed", Alone: true, Times: 3, strike: (*stage).killLeader,
-			lacks: needs("Faults.KillLeader", func(_ target.Broker, f target.Faults) bool { return f.KillLeader != nil }),
+			needs: "Faults.KillLeader", has: func(_ target.Broker, f target.Faults) bool { return f.KillLeader != nil },
 		},
 	}
 }
@@ -92,25 +93,26 @@ func Named(name string) Scenario {
 	panic("there is no scenario " + name)
 }
 
-// Mix returns a scenario that strikes with every fault that the target allows, in rounds
-// of random order. It calls struck after each.
-func Mix(times int, struck func(name string)) Scenario {
+// Mix returns a scenario that strikes with every fault that the target allows, in rounds of
+// random order. It reports each: with nil if it struck, and otherwise with why it was not run.
+func Mix(times int, report func(name string, notRun error)) Scenario {
 	var round []Scenario
 	return Scenario{Name: "random mix", Alone: true, Times: times, topics: 8, keys: 2000, skew: 0.002, strike: func(s *stage, ctx context.Context) error {
 		for {
 			if len(round) == 0 {
-				round = All()
+				round = slices.DeleteFunc(All(), func(s Scenario) bool { return s.calm || s.idle })
 				s.random.Shuffle(len(round), func(i, j int) { round[i], round[j] = round[j], round[i] })
 			}
 			next := round[0]
-			if round = round[1:]; next.calm || next.idle || next.lacks != nil && next.lacks(s.Broker, s.faults) != "" {
-				continue
+			round = round[1:]
+			err := next.checkNeeds(s.Broker, s.faults)
+			if err == nil {
+				err = next.strike(s, ctx)
 			}
-			if err := next.strike(s, ctx); !errors.Is(err, ErrNotRun) {
-				if err != nil {
-					return errors.Join(errors.New("in the fault "+next.Name), err)
-				}
-				struck(next.Name)
+			if err != nil && !errors.Is(err, ErrNotRun) {
+				return fmt.Errorf("in the fault %s: %w", next.Name, err)
+			}
+			if report(next.Name, err); err == nil {
 				// What is no fault goes on beside those that are.
 				return []strike{(*stage).commitLate, (*stage).floodKey, (*stage).replaceRelay}[s.random.IntN(3)](s, ctx)
 			}

@@ -36,8 +36,8 @@ type stage struct {
 	relays   []namedRelay
 	started  int
 	consumer *rig.Consumer
-	// kills and restarts make the relays' and the consumer's faults take turns.
-	kills, restarts int
+	// These counts make a fault's variants take turns.
+	kills, leaderKills, restarts int
 }
 
 type namedRelay struct {
@@ -48,10 +48,8 @@ type namedRelay struct {
 // Play runs a scenario and judges it. The error is nil only if the fault struck, delivery
 // finished and every promise was kept.
 func Play(ctx context.Context, config Config, scenario Scenario) (verdict history.Verdict, err error) {
-	if scenario.lacks != nil {
-		if missing := scenario.lacks(config.Rig.Broker, config.Faults); missing != "" {
-			return verdict, fmt.Errorf("%w: it needs %s", ErrNotRun, missing)
-		}
+	if err := scenario.checkNeeds(config.Rig.Broker, config.Faults); err != nil {
+		return verdict, err
 	}
 	settings := config.Rig
 	settings.Topics, settings.Keys, settings.Writers = cmp.Or(settings.Topics, scenario.topics, 1), cmp.Or(scenario.keys, 200), writers
@@ -79,9 +77,7 @@ func Play(ctx context.Context, config Config, scenario Scenario) (verdict histor
 	if errors.Is(err, ErrNotRun) || len(s.relays) == 0 {
 		return verdict, err
 	}
-	if s.consumer == nil {
-		s.consumer = s.StartConsumer()
-	}
+	s.ensureConsumer()
 	var relays []rig.Relay
 	for _, relay := range s.relays {
 		relays = append(relays, relay)
@@ -102,7 +98,7 @@ func (s *stage) act(ctx context.Context, config Config, scenario Scenario) error
 			return err
 		}
 	} else {
-		s.consumer = s.StartConsumer()
+		s.ensureConsumer()
 	}
 	for range cmp.Or(config.Relays, 2) {
 		if err := s.addRelay(); err != nil {

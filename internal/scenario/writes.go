@@ -68,7 +68,8 @@ func (s *stage) poison(ctx context.Context) error {
 		return err
 	}
 	if s.Number(ctx, "SELECT count(*) FROM trial.outbox_events WHERE id = $1", id) == 0 {
-		return fmt.Errorf("%w: the broker took the poison event", ErrNotRun)
+		// A transport that hides a refusal looks the same, until the event fails to arrive.
+		return cmp.Or(s.awaitDelivery(ctx, "a poison event that was acknowledged", id), fmt.Errorf("%w: the broker took the poison event", ErrNotRun))
 	}
 	if err := s.passBy(ctx, "a dead letter"); err != nil {
 		return err

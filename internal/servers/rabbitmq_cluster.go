@@ -36,7 +36,7 @@ func StartRabbitMQCluster(ctx context.Context, settings ...string) (RabbitMQClus
 
 // Balance connects to any node that is up, as a load balancer does.
 func (c RabbitMQCluster) Balance(ctx context.Context, dial func(context.Context, string, string) (net.Conn, error)) (conn net.Conn, err error) {
-	for _, i := range rand.Perm(len(c)) { //nolint:gosec // It only spreads load.
+	for _, i := range rand.Perm(len(c)) {
 		if conn, err = dial(ctx, "tcp", c[i].Address()); err == nil {
 			break
 		}

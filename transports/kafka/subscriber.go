@@ -124,7 +124,7 @@ func connect(ctx context.Context, brokers []string, config sarama.Config, topic 
 		err = fmt.Errorf("the cluster did not answer: %w", ctx.Err())
 	}
 	if err != nil && !isAny(err, sarama.ErrUnknownTopicOrPartition, sarama.ErrLeaderNotAvailable) {
-		go client.Close() //nolint:errcheck // It waits for a request that may hang.
+		go client.Close() // It waits for a request that may hang.
 		return nil, readError(err)
 	}
 	return client, nil
