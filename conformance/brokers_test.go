@@ -3,6 +3,7 @@ package conformance_test
 import (
 	"context"
 	"flag"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -14,7 +15,10 @@ import (
 	"github.com/outbox/outbox/internal/testenv"
 )
 
-var seed = flag.Uint64("seed", 0, "the seed of a failure to try again; by default a random one")
+var (
+	seed       = flag.Uint64("seed", 0, "the seed of a failure to try again; by default a random one")
+	walBrokers = flag.String("wal-brokers", "redis,rabbitmq-classic", "the brokers that the suite runs on with the WAL source")
+)
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
@@ -29,7 +33,7 @@ func must(t *testing.T) func(target.Broker, error) target.Broker {
 // onOwnDatabase returns the settings for a broker, with a database that may be killed.
 func onOwnDatabase(t *testing.T, broker target.Broker, faults target.Faults) conformance.Config {
 	t.Helper()
-	database := testenv.Own(t, servers.StartPostgres)
+	database := testenv.Own(t, servers.StartPostgres, "wal_level=logical")
 	faults.KillDatabase = database.Crash
 	return conformance.Config{DatabaseURL: database.URL("postgres"), Broker: broker, Faults: faults, Seed: *seed, Parallel: 4, Patience: testenv.Patience}
 }
@@ -63,15 +67,34 @@ var singleNodes = map[string]func(*testing.T) conformance.Config{
 	},
 }
 
+func requireAllRun(t *testing.T, config conformance.Config) {
+	t.Helper()
+	for _, result := range conformance.Run(t, config) {
+		if result.Scenario != "leader killed" {
+			assert.NotEqual(t, conformance.NotRun, result.Status, "%s: %s", result.Scenario, result.Reason)
+		}
+	}
+}
+
 func TestSuite(t *testing.T) {
+	t.Parallel()
 	for name, start := range singleNodes {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			for _, result := range conformance.Run(t, start(t)) {
-				if result.Scenario != "leader killed" {
-					assert.NotEqual(t, conformance.NotRun, result.Status, "%s: %s", result.Scenario, result.Reason)
-				}
-			}
+			requireAllRun(t, start(t))
+		})
+	}
+}
+
+// Redis takes a key's events many at a time, and RabbitMQ one by one. The soak has all brokers.
+func TestSuiteOnTheWAL(t *testing.T) {
+	t.Parallel()
+	for _, name := range strings.Split(*walBrokers, ",") {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			config := singleNodes[name](t)
+			config.WAL = true
+			requireAllRun(t, config)
 		})
 	}
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/outbox/outbox/internal/rig"
 	"github.com/outbox/outbox/internal/scenario"
 	"github.com/outbox/outbox/internal/settings"
+	"github.com/outbox/outbox/store/wal"
 )
 
 // Config says what to test. DatabaseURL and Broker are required.
@@ -31,6 +32,9 @@ type Config struct {
 	DatabaseURL string
 	Broker      target.Broker
 	Faults      target.Faults
+	// WAL has the relays read the write-ahead log, and adds the scenarios about that. Each
+	// scenario then needs a replication slot, and one writes 40 MB.
+	WAL bool
 	// Seed decides the workload and the order of faults, though not their timing. By default it is random.
 	Seed uint64
 	// Events is the least that a scenario commits. The default is 500.
@@ -75,6 +79,9 @@ func Run(t *testing.T, config Config) []Result {
 		t.Fatal(err)
 	}
 	scenarios := scenario.All()
+	if config.WAL {
+		scenarios = append(scenarios, scenario.OfWAL()...)
+	}
 	results := make([]Result, len(scenarios))
 	var running errgroup.Group
 	running.SetLimit(cmp.Or(config.Parallel, 2))
@@ -153,6 +160,9 @@ func (c Config) resolve() (scenario.Config, error) {
 	}
 	if c.Broker.Open == nil || c.Broker.OpenSubscriber == nil || c.Broker.CreateTopic == nil {
 		return played, errors.New("conformance: Broker needs Open, OpenSubscriber and CreateTopic; target.FromURL gives a built-in one")
+	}
+	if c.WAL {
+		played.Rig.WAL = &wal.Config{}
 	}
 	var err error
 	if played.Rig.Database, err = pgurl.Parse(c.DatabaseURL); err != nil {

@@ -35,10 +35,29 @@ groups:
           action: Run `outbox status` for the broker's reason.
       # The gauge is absent when nothing reports, or the database does not answer.
       - alert: OutboxNoRelay
-        expr: max(outbox_relays) == 0 or absent(outbox_relays)
+        expr: (max(outbox_relays) == 0 unless max(outbox_debezium)) or absent(outbox_relays)
         for: 1m
         labels:
           severity: critical
         annotations:
           summary: No outbox relay is known to be running
           action: Run `outbox doctor`.
+
+      - alert: OutboxOffWAL
+        expr: max(outbox_off_wal) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: A relay has read the table instead of the WAL for 10 minutes
+          action: Run `outbox status` for the reason. Events still flow.
+
+      # A relay drops its own slot at 1 GiB by default, so this is another's, or a frozen relay's.
+      - alert: OutboxSlotLag
+        expr: max by (outbox_slot) (outbox_slot_lag_bytes) > 2 * 1024^3
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: The replication slot {{ $labels.outbox_slot }} holds {{ $value | humanize1024 }}B of WAL
+          action: Run `outbox doctor`, before the disk fills.

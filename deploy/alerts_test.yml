@@ -11,10 +11,14 @@ tests:
       - {series: 'outbox_inbox_dead{outbox_consumer="inventory",outbox_topic="order"}', values: "1x10"}
       - {series: 'outbox_paused{outbox_topic="order"}', values: "1x10"}
       - {series: outbox_relays, values: "0x10"}
+      - {series: outbox_off_wal, values: "1x10"}
+      - {series: 'outbox_slot_lag_bytes{outbox_slot="old"}', values: "3000000000x10"}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
-        eval_time: 5m
+        eval_time: 10m
         exp_samples:
+          - {labels: '{alertname="OutboxOffWAL"}', value: 1}
+          - {labels: '{alertname="OutboxSlotLag"}', value: 1}
           - {labels: '{alertname="OutboxBacklogOld"}', value: 1}
           - {labels: '{alertname="OutboxDeadLetters"}', value: 1}
           - {labels: '{alertname="OutboxConsumerDeadLetters"}', value: 1}
@@ -27,6 +31,8 @@ tests:
       - {series: 'outbox_dead{outbox_topic="order"}', values: "0x10"}
       - {series: 'outbox_paused{outbox_topic="order"}', values: "0 0 0 0 1 1 0"}
       - {series: outbox_relays, values: "2x10"}
+      - {series: outbox_off_wal, values: "1x10"}
+      - {series: 'outbox_slot_lag_bytes{outbox_slot="ours"}', values: "1100000000x10"}
     promql_expr_test:
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 5m, exp_samples: []}
   - name: silence counts as no relay
@@ -36,3 +42,11 @@ tests:
         eval_time: 5m
         exp_samples:
           - {labels: '{alertname="OutboxNoRelay"}', value: 1}
+
+  - name: Debezium needs no relay
+    interval: 1m
+    input_series:
+      - {series: outbox_relays, values: "0x10"}
+      - {series: outbox_debezium, values: "1x10"}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 5m, exp_samples: []}

@@ -14,9 +14,14 @@ const delivery = finding.Check("delivery")
 
 func checkDelivery(status store.Status, config store.Config, oldAfter time.Duration) []Finding {
 	var findings []Finding
-	if len(status.Relays) == 0 {
+	switch {
+	case len(status.Relays) == 0 && status.Debezium:
+		if !slices.ContainsFunc(status.Slots, func(slot store.SlotStatus) bool { return slot.Active }) {
+			findings = append(findings, delivery.Fail("start the connector, or `outbox relay`", "the outbox is set up for Debezium, and no connector is reading"))
+		}
+	case len(status.Relays) == 0:
 		findings = append(findings, delivery.Fail("start `outbox relay`, or the service that runs the forwarder", "no relay is running"))
-	} else if status.UnownedShards > 0 {
+	case status.UnownedShards > 0:
 		findings = append(findings, delivery.Warn("this passes within a lease after a relay starts or dies; if it lasts, read the relays' logs",
 			"%d of 64 shards have no relay", status.UnownedShards))
 	}
@@ -46,11 +51,19 @@ func checkDelivery(status store.Status, config store.Config, oldAfter time.Durat
 		}
 		if age := time.Duration(topic.OldestAgeSeconds * float64(time.Second)); age > oldAfter && len(findings) == before && !stopped {
 			report, cure := delivery.Warn, "watch it drain with `outbox status --watch`; if it must go first, give it a --weight"
-			if !anyMoving {
+			if len(status.Relays) == 0 {
+				report, cure = delivery.Fail, "read the connector's log, and check the slot's name in its heartbeat.action.query"
+			} else if !anyMoving {
 				report, cure = delivery.Fail, "no topic is moving; unless the relays have just started, read their logs and restart them"
 			}
 			findings = append(findings, report(cure,
 				"topic %q has %d pending, the oldest for %s, and is sending %.0f a second", topic.Topic, topic.Pending, age.Round(time.Second), topic.PerSecond))
+		}
+	}
+	for _, relay := range status.Relays {
+		if relay.OffWALBecause != "" {
+			findings = append(findings, delivery.Warn("if it lasts, run the doctor with --source wal; events still flow, a little later",
+				"relay %q reads the table, not the WAL: %s", relay.Name, relay.OffWALBecause))
 		}
 	}
 	for _, c := range status.Consumers {

@@ -51,6 +51,10 @@ type Diagnoser interface {
 type Options struct {
 	// Broker is checked too, if set.
 	Broker transports.Transport
+	// WAL, if set, is checked for what logical replication needs. It is a *wal.Store.
+	WAL interface {
+		Diagnose(ctx context.Context) []Finding
+	}
 	// TopicPrefix is the relays'.
 	TopicPrefix string
 	// Topics are checked at the broker, beside those with recent or pending events.
@@ -90,6 +94,9 @@ func Examine(ctx context.Context, events *store.Store, options Options) []Findin
 	})
 	run(func(ctx context.Context) []Finding { return events.Diagnose(ctx, options.OldAfter) })
 	run(func(ctx context.Context) []Finding { return checkBroker(ctx, options, topics) })
+	if options.WAL != nil {
+		run(options.WAL.Diagnose)
+	}
 	if options.Validator != nil {
 		run(func(ctx context.Context) []Finding { return checkSample(ctx, events, options) })
 	}

@@ -88,7 +88,8 @@ type Config struct {
 	// relay. It is at least a second. A short one turns pauses into duplicates.
 	LeaseDuration time.Duration
 	// MaxBufferBytes caps the events held in memory; one more event may go past it.
-	// Copies made for the broker and the garbage collector come on top.
+	// Copies made for the broker and the garbage collector come on top, and up to
+	// half as much again for reading the WAL.
 	MaxBufferBytes int
 	// MaxAttempts is how often an event may fail, through its own fault, before it
 	// becomes a dead letter. Outages and refusing topics do not count.

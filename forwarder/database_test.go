@@ -34,8 +34,8 @@ func (g *gatedStore) pass() func() {
 	return g.gate.RUnlock
 }
 
-func (g *gatedStore) Join(ctx context.Context, name string, lease time.Duration) (source.Session, error) {
-	session, err := g.inner.Join(ctx, name, lease)
+func (g *gatedStore) Join(ctx context.Context, member source.Member) (source.Session, error) {
+	session, err := g.inner.Join(ctx, member)
 	return gatedSession{session, g}, err
 }
 

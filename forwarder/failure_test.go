@@ -125,8 +125,8 @@ type inner = source.Source
 
 func (m *meteredStore) Source() source.Source { return m }
 
-func (m *meteredStore) Join(ctx context.Context, name string, lease time.Duration) (source.Session, error) {
-	session, err := m.inner.Join(ctx, name, lease)
+func (m *meteredStore) Join(ctx context.Context, member source.Member) (source.Session, error) {
+	session, err := m.inner.Join(ctx, member)
 	return meteredSession{session, m}, err
 }
 

@@ -26,7 +26,7 @@ const (
 	stopGrace = 5 * time.Second
 )
 
-// Store is where events come from: a *store.Store.
+// Store is where events come from: a *store.Store or a *wal.Store.
 type Store interface {
 	Source() source.Source
 }
@@ -106,7 +106,9 @@ func (f *Forwarder) Run(ctx context.Context) error {
 
 	for failures := 0; retry.Sleep(ctx, retry.OutageDelay(failures)); failures++ {
 		session, err := withTimeout(grace, func(ctx context.Context) (source.Session, error) {
-			return f.source.Join(ctx, f.config.Name, f.config.LeaseDuration)
+			return f.source.Join(ctx, source.Member{
+				Name: f.config.Name, Lease: f.config.LeaseDuration, BufferBytes: f.config.MaxBufferBytes, Wake: notified.raise, Logger: f.config.Logger,
+			})
 		})
 		if isFatal(err) {
 			return err

@@ -16,6 +16,7 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/internal/retry"
+	"github.com/outbox/outbox/internal/source"
 	"github.com/outbox/outbox/transports"
 )
 
@@ -31,11 +32,11 @@ var errorTypes = map[outcomeKind]string{
 type meters struct {
 	tracer trace.Tracer
 	// operation describes a send to this broker.
-	operation           []attribute.KeyValue
-	sent                messagingconv.ClientSentMessages
-	duration            messagingconv.ClientOperationDuration
-	lag                 metric.Float64Histogram
-	deadLetters, pruned metric.Int64Counter
+	operation                 []attribute.KeyValue
+	sent                      messagingconv.ClientSentMessages
+	duration                  messagingconv.ClientOperationDuration
+	lag                       metric.Float64Histogram
+	read, deadLetters, pruned metric.Int64Counter
 }
 
 func newMeters(config Config, traits transports.Traits) (*meters, error) {
@@ -46,7 +47,7 @@ func newMeters(config Config, traits transports.Traits) (*meters, error) {
 			semconv.MessagingSystemKey.String(cmp.Or(traits.System, "other")), semconv.MessagingOperationName("send"), semconv.MessagingOperationTypeSend,
 		},
 	}
-	var errs [5]error
+	var errs [6]error
 	m.sent, errs[0] = messagingconv.NewClientSentMessages(meter)
 	m.duration, errs[1] = messagingconv.NewClientOperationDuration(meter,
 		metric.WithExplicitBucketBoundaries(0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10))
@@ -57,6 +58,8 @@ func newMeters(config Config, traits transports.Traits) (*meters, error) {
 		metric.WithDescription("Events that became dead letters."))
 	m.pruned, errs[4] = meter.Int64Counter("outbox.pruned", metric.WithUnit("{event}"),
 		metric.WithDescription("Events deleted from history."))
+	m.read, errs[5] = meter.Int64Counter("outbox.read", metric.WithUnit("{event}"),
+		metric.WithDescription("Events read, by whether from the table or the WAL."))
 	return m, errors.Join(errs[:]...)
 }
 
@@ -134,4 +137,15 @@ func (m *meters) recordLags(ctx context.Context, b *batch, outcomes []error) {
 
 func (m *meters) countDeadLetter(ctx context.Context, topic string) {
 	m.deadLetters.Add(ctx, 1, topicAttribute(topic))
+}
+
+var sourceAttributes = map[bool]metric.AddOption{
+	false: metric.WithAttributes(attribute.String("outbox.source", "table")),
+	true:  metric.WithAttributes(attribute.String("outbox.source", "wal")),
+}
+
+func (m *meters) countRead(ctx context.Context, page source.Page) {
+	if len(page.Records) > 0 {
+		m.read.Add(ctx, int64(len(page.Records)), sourceAttributes[page.FromLog])
+	}
 }

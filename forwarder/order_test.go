@@ -186,8 +186,8 @@ type slowToHold struct {
 
 func (s *slowToHold) Source() source.Source { return s }
 
-func (s *slowToHold) Join(ctx context.Context, name string, lease time.Duration) (_ source.Session, err error) {
-	s.Session, err = s.inner.Join(ctx, name, lease)
+func (s *slowToHold) Join(ctx context.Context, member source.Member) (_ source.Session, err error) {
+	s.Session, err = s.inner.Join(ctx, member)
 	return s, err
 }
 

@@ -77,6 +77,7 @@ func (r *reader) step(ctx context.Context) (idleUntil time.Time, err error) {
 	if err != nil {
 		return time.Time{}, err
 	}
+	r.meters.countRead(ctx, page)
 	r.schedule.admit(next, page, time.Now())
 	r.sendable.raise()
 	return time.Time{}, nil

@@ -77,7 +77,9 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 		mayRepeat: map[int64]bool{}, guilty: map[int64]bool{}, flaws: map[int64]flaw{}, refusing: map[string]bool{},
 	}
 	s.store = &modelStore{holds: map[source.Key]time.Time{}, fair: modelShards, interleave: s.interleave, onFailure: s.checkBlame}
-	f := &Forwarder{config: config, log: newJournal(config.Logger)}
+	meters, err := newMeters(config, transports.Traits{})
+	require.NoError(t, err)
+	f := &Forwarder{config: config, log: newJournal(config.Logger), meters: meters}
 	s.schedule = newSchedule(config, transports.Traits{KeepsOrder: seed%3 == 0}, f.log)
 	s.sizes = sizes{batch: 5, buffer: 16, perKey: 2}
 	s.reader = &reader{term: &term{Forwarder: f, session: s.store, schedule: s.schedule, sendable: newSignal()}}

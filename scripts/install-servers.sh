@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Installs whichever test servers are missing. internal/servers looks in the same places.
+# With the argument "debezium" it adds Kafka Connect and Debezium.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 
@@ -82,6 +83,7 @@ jars() {
   mv "$cache/$1/partial" "$cache/$1/libs"
 }
 jars kafka
+[ "${1:-}" != debezium ] || jars debezium
 
 # For the Node.js example.
 found npm || fetch nodejs npm

@@ -28,6 +28,7 @@ func (s *Store) Diagnose(ctx context.Context, oldAfter time.Duration) []finding.
 		{"notifications", s.checkNotifications},
 		{"transactions", func(ctx context.Context) ([]finding.Finding, error) { return s.checkTransactions(ctx, oldAfter) }},
 		{"bloat", s.checkBloat},
+		{"slots", s.checkSlots},
 	} {
 		found, err := c.run(ctx)
 		if err != nil {
@@ -75,11 +76,16 @@ func (s *Store) checkSettings(ctx context.Context) ([]finding.Finding, error) {
 
 func (s *Store) checkNotifications(ctx context.Context) ([]finding.Finding, error) {
 	const check = finding.Check("notifications")
-	var enabled bool
+	var enabled, onLog bool
 	err := s.transact(ctx, sqlOf(`SELECT tgenabled <> 'D' FROM pg_trigger WHERE tgrelid = $1::text::regclass AND tgname = $2::text`,
 		s.eventsTable(), s.names.apply("outbox_notify")).into(&enabled))
 	if err != nil {
 		return nil, err
+	}
+	// A role that may not see the relays learns nothing by this.
+	_ = s.transact(ctx, sqlOf(`SELECT coalesce(bool_and(wants_wal), `+debeziumEnabled+`) FROM public.outbox_relays WHERE expires_at > now()`).into(&onLog))
+	if onLog {
+		return []finding.Finding{check.OK("events are read from the WAL, which needs none")}, nil
 	}
 	if !enabled {
 		return []finding.Finding{check.Warn(s.names.apply("unless that is meant, run ALTER TABLE public.outbox_events ENABLE TRIGGER outbox_notify"),

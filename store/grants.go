@@ -24,6 +24,8 @@ const (
 	Operator Duty = "operator"
 	// Consumer runs an inbox. To enqueue follow-up events it must be a Writer too.
 	Consumer Duty = "consumer"
+	// Debezium is the connector's, after [Store.SetDebezium]. It needs REPLICATION too.
+	Debezium Duty = "debezium"
 )
 
 type grant struct{ privileges, on string }
@@ -42,6 +44,9 @@ var grants = map[Duty][]grant{
 		{"SELECT, INSERT, UPDATE, DELETE", "history"}, {"SELECT, INSERT, UPDATE", "holds"},
 		{"SELECT", "relays"}, {"SELECT", "leases"}, {"SELECT", "log"}, {"SELECT", "inbox"}, {"SELECT, UPDATE", "parked"},
 	},
+	Debezium: {
+		{"SELECT, DELETE", "events"}, {"SELECT, INSERT, DELETE", "history"}, {"SELECT, UPDATE", "holds"}, {"SELECT, INSERT, DELETE", "debezium_mark"},
+	},
 	Consumer: {{"SELECT", "schema_versions"}, {"SELECT, INSERT, UPDATE, DELETE", "inbox"}, {"SELECT, INSERT, UPDATE, DELETE", "parked"}},
 }
 
@@ -52,7 +57,7 @@ func GrantSQL(config Config, duty Duty, role string) (string, error) {
 		return "", err
 	}
 	if grants[duty] == nil || role == "" {
-		return "", fmt.Errorf("outbox: grants need a role's name, and a duty of writer, relay, operator or consumer; got %q and %q", role, duty)
+		return "", fmt.Errorf("outbox: grants need a role's name, and a duty of writer, relay, operator, consumer or debezium; got %q and %q", role, duty)
 	}
 	var script strings.Builder
 	grantee := pgx.Identifier{role}.Sanitize()

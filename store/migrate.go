@@ -56,11 +56,14 @@ func migrationSQL(config Config, fromVersion int, createSchema bool) (string, er
 
 // Migrate creates or upgrades the tables in one transaction. Every replica may call
 // it at start-up: one does the work while the others wait. If there is nothing to
-// do, it takes no lock and needs no DDL rights.
+// do, it takes no lock and needs no DDL rights. It also creates the publication for
+// package wal, if the role owns the tables and has CREATE on the database.
 //
 // It changes nothing if it returns [outbox.ErrSchemaTooNew] or [outbox.ErrSchemaConflict].
 func (s *Store) Migrate(ctx context.Context) error {
-	if err := s.CheckSchema(ctx); !errors.Is(err, outbox.ErrSchemaMissing) {
+	if err := s.CheckSchema(ctx); err == nil {
+		return s.transact(ctx, sqlOf("SELECT public.outbox_create_publication("+eventsOID+")"))
+	} else if !errors.Is(err, outbox.ErrSchemaMissing) {
 		return err
 	}
 	return s.withConn(ctx, func(conn *pgx.Conn) error {

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"math"
 	"slices"
@@ -9,16 +8,12 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/internal/source"
 )
 
 // scanWindow bounds how many rows of held keys, paused topics and other relays one
 // scan steps over.
 const scanWindow = 100_000
-
-// binaryContentType is that of a binary payload that names none.
-const binaryContentType = "application/octet-stream"
 
 const recordColumns = `sequence, id, hashtext(aggregate_id) & 63, size, schema_version, attempts, created_at, payload_binary,
 	replay_of, replayed_at,
@@ -35,16 +30,18 @@ func withinBytes(rows, order string) string {
 	WHERE bytes_before < $1::bigint ORDER BY ` + order
 }
 
+// scanned is what a scan takes of the events e: not the sequences $3, and only the shards $4 and the
+// topics that $5 and $6 select. OFFSET 0 keeps the hold test a look-up per row, not a read of every hold.
+const scanned = `dead_at IS NULL
+	AND ($4::bigint >> (hashtext(aggregate_id) & 63)) & 1 = 1
+	AND (destination IN (SELECT unnest($5::text[]))) <> $6::boolean
+	AND sequence NOT IN (SELECT unnest($3::bigint[]))
+	AND (NOT EXISTS (SELECT FROM public.outbox_holds) OR NOT EXISTS (
+	    SELECT FROM public.outbox_holds h WHERE h.aggregate_id = e.aggregate_id AND h.topic = e.destination OFFSET 0))`
+
 // Bounds stand in subqueries, which keeps the planner from probing the index's ends.
-// OFFSET 0 keeps the hold test a look-up per row, not a read of every hold.
 var scanSQL = withinBytes(`
-	SELECT * FROM public.outbox_events e
-	WHERE sequence > (SELECT $4::bigint) AND sequence <= (SELECT $5::bigint) AND dead_at IS NULL
-	  AND ($6::bigint >> (hashtext(aggregate_id) & 63)) & 1 = 1
-	  AND (destination IN (SELECT unnest($7::text[]))) <> $8::boolean
-	  AND sequence NOT IN (SELECT unnest($3::bigint[]))
-	  AND (NOT EXISTS (SELECT FROM public.outbox_holds) OR NOT EXISTS (
-	      SELECT FROM public.outbox_holds h WHERE h.aggregate_id = e.aggregate_id AND h.topic = e.destination OFFSET 0))`,
+	SELECT * FROM public.outbox_events e WHERE sequence > (SELECT $7::bigint) AND sequence <= (SELECT $8::bigint) AND `+scanned,
 	"sequence")
 
 // The range on the hash, where equality would do, leaves the key index as the only
@@ -72,7 +69,7 @@ func (s *session) Scan(ctx context.Context, scan source.Scan) (source.Page, erro
 		                           ORDER BY sequence LIMIT 1`, through).into(&afterWindow))
 	}
 	page, err := s.read(ctx, scan.Limits, sqlOf(scanSQL, scan.Bytes, scan.Events, scan.Skip,
-		scan.Floor, through, shardBits(scan.Shards), scan.Topics, scan.Except), also...)
+		shardBits(scan.Shards), scan.Topics, scan.Except, scan.Floor, through), also...)
 	switch {
 	case err != nil:
 		return source.Page{}, err
@@ -108,22 +105,24 @@ func (s *session) read(ctx context.Context, limits source.Limits, query statemen
 		bytes += record.Size
 		return err
 	})}, also...)
-
-	var sample horizonSample
-	sampling := s.horizon.due()
-	if sampling {
-		statements = append(statements, sample.statements(s.store)...)
-	}
-	err := s.transact(ctx, statements...)
-	if err == nil && sampling {
-		err = s.horizon.advance(sample)
-	}
-	if err != nil {
+	if err := s.transactAndSample(ctx, statements...); err != nil {
 		return source.Page{}, err
 	}
 	page.Now = s.lastSeenAt
 	page.More = len(page.Records) >= limits.Events || bytes >= limits.Bytes
 	return page, nil
+}
+
+// transactAndSample moves the horizon on afterwards, if that is due.
+func (s *session) transactAndSample(ctx context.Context, statements ...statement) error {
+	if !s.horizon.due() {
+		return s.transact(ctx, statements...)
+	}
+	var sample horizonSample
+	if err := s.transact(ctx, append(statements, sample.statements(s.store)...)...); err != nil {
+		return err
+	}
+	return s.horizon.advance(sample)
 }
 
 // recordScanner holds the scan targets, so that they are not allocated for each row.
@@ -147,11 +146,7 @@ func (s *recordScanner) scan(row pgx.Row) (source.Record, error) {
 	}
 	err := row.Scan(s.targets...)
 	r.ID, r.CreatedAt, r.AggregateType = s.id.Bytes, s.createdAt.Time, s.aggregateType.String
-	r.ReplayOf, r.QueuedAt = s.replayOf.Int64, cmp.Or(s.replayedAt.Time, r.CreatedAt)
 	r.TraceParent, r.TraceState = s.traceParent.String, s.traceState.String
-	r.ContentType = cmp.Or(s.contentType.String, outbox.ContentTypeJSON)
-	if r.Payload == nil {
-		r.Payload, r.ContentType = s.binary, cmp.Or(s.contentType.String, binaryContentType)
-	}
+	r.Complete(s.binary, s.contentType.String, s.replayOf.Int64, s.replayedAt.Time)
 	return *r, err
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 
+	"github.com/outbox/outbox/internal/replication"
 	"github.com/outbox/outbox/internal/source"
 )
 
@@ -33,17 +34,21 @@ const stillOurs = `EXISTS (SELECT FROM public.outbox_relays WHERE token = $1::uu
 // RESTART IDENTITY. A crash that the postmaster survives empties the relays table.
 const incarnationSQL = `extract(epoch FROM pg_postmaster_start_time()) || '/' || pg_relation_filenode($1::text::regclass)`
 
-func (r relaySource) Join(ctx context.Context, relayName string, lease time.Duration) (source.Session, error) {
+func (r relaySource) Join(ctx context.Context, member source.Member) (source.Session, error) {
+	return r.join(ctx, member, false)
+}
+
+func (r relaySource) join(ctx context.Context, member source.Member, wantsWAL bool) (replication.Session, error) {
 	if err := r.store.CheckSchema(ctx); err != nil {
 		return nil, err
 	}
-	s := &session{store: r.store, token: uuid.NewString(), lease: lease}
+	s := &session{store: r.store, token: uuid.NewString(), lease: member.Lease}
 	var sample horizonSample
 	err := r.store.transact(ctx, append(sample.statements(r.store),
 		sqlOf(`SELECT `+incarnationSQL, s.sequenceName()).into(&s.incarnation),
-		sqlOf(`INSERT INTO public.outbox_relays (token, name, expires_at)
-		       VALUES ($1::uuid, $2::text, clock_timestamp() + $3::float8 * interval '1 second')`,
-			s.token, relayName, lease.Seconds()))...)
+		sqlOf(`INSERT INTO public.outbox_relays (token, name, expires_at, wants_wal)
+		       VALUES ($1::uuid, $2::text, clock_timestamp() + $3::float8 * interval '1 second', $4::boolean)`,
+			s.token, member.Name, member.Lease.Seconds(), wantsWAL))...)
 	if err != nil {
 		return nil, err
 	}
@@ -67,8 +72,12 @@ func (s *session) transact(ctx context.Context, statements ...statement) error {
 	return nil
 }
 
-// fairShare spreads 64 shards over the relays. Those with the lowest tokens take the remainder.
-const fairShare = `(SELECT (64 + count(*) FILTER (WHERE token > $1::uuid)) / greatest(count(*), 1) FROM public.outbox_relays)`
+// standsBy holds for the relays that want the WAL, but for the oldest: each would decode all of it.
+const standsBy = `(wants_wal AND token <> (SELECT token FROM public.outbox_relays WHERE wants_wal ORDER BY started_at, token LIMIT 1))`
+
+// fairShare spreads 64 shards over the other relays. Those with the lowest tokens take the remainder.
+const fairShare = `(SELECT CASE WHEN bool_or(token = $1::uuid) THEN (64 + count(*) FILTER (WHERE token > $1::uuid)) / count(*) ELSE 0 END
+	FROM public.outbox_relays WHERE NOT ` + standsBy + `)`
 
 func (s *session) Renew(ctx context.Context) (source.Share, error) {
 	var share source.Share

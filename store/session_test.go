@@ -20,7 +20,7 @@ var roomy = source.Limits{Events: 1000, Bytes: 1 << 20}
 
 func join(t *testing.T, events *store.Store) source.Session {
 	t.Helper()
-	session, err := events.Source().Join(t.Context(), t.Name(), time.Hour)
+	session, err := events.Source().Join(t.Context(), source.Member{Name: t.Name(), Lease: time.Hour})
 	require.NoError(t, err)
 	return session
 }

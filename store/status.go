@@ -24,6 +24,21 @@ type Status struct {
 	UnownedShards int `json:"unowned_shards"`
 	// Consumers lists, by name and topic, the inboxes in this database that have parked messages.
 	Consumers []ConsumerStatus `json:"consumers"`
+	// Slots lists, by name, this database's replication slots, whoever made them.
+	Slots []SlotStatus `json:"slots"`
+	// Debezium is true while the outbox is set up for Debezium, and so needs no relay.
+	Debezium bool `json:"debezium"`
+}
+
+// SlotStatus is a logical replication slot.
+type SlotStatus struct {
+	Name string `json:"name"`
+	// Active is true while somebody reads it.
+	Active bool `json:"active"`
+	// Temporary is true of a relay's, which ends with its connection.
+	Temporary bool `json:"temporary"`
+	// LagBytes is how much WAL the server keeps for it.
+	LagBytes int64 `json:"lag_bytes"`
 }
 
 // ConsumerStatus is what one consumer has parked of one topic.
@@ -75,6 +90,10 @@ type RelayStatus struct {
 	StartedAt time.Time `json:"started_at"`
 	// Shards lists which of the 64 shards it owns.
 	Shards []int `json:"shards"`
+	// Source is where it gets events: "table", "wal", or "standby" while another relay has the WAL.
+	Source string `json:"source"`
+	// OffWALBecause is set while a relay that should read the WAL reads the table.
+	OffWALBecause string `json:"off_wal_because,omitempty"`
 	// BrokerError is set while it cannot publish.
 	BrokerError string `json:"broker_error,omitempty"`
 	// DatabaseError is set while it cannot read or record events.
@@ -87,7 +106,7 @@ func (s *Store) Status(ctx context.Context) (Status, error) {
 	if err := s.CheckSchema(ctx); err != nil {
 		return Status{}, err
 	}
-	status := Status{Topics: []TopicStatus{}, Retries: []RetryStatus{}, Relays: []RelayStatus{}, Consumers: []ConsumerStatus{}, UnownedShards: source.ShardCount}
+	status := Status{Topics: []TopicStatus{}, Retries: []RetryStatus{}, Relays: []RelayStatus{}, Consumers: []ConsumerStatus{}, Slots: []SlotStatus{}, UnownedShards: source.ShardCount}
 	var backlogs, troubles []TopicStatus
 	var relays []reportingRelay
 	err := s.transact(ctx, indexesOnly,
@@ -97,7 +116,11 @@ func (s *Store) Status(ctx context.Context) (Status, error) {
 		sqlOf(retriesSQL).each(collect(&status.Retries, func(r *RetryStatus) []any { return []any{&r.Topic, &r.Type, &r.Events, &r.Attempts} })),
 		sqlOf(consumersSQL).
 			each(collect(&status.Consumers, func(c *ConsumerStatus) []any { return []any{&c.Consumer, &c.Topic, &c.Dead, &c.Waiting, &c.LastError} })),
-		sqlOf(relaysSQL).each(collect(&relays, func(r *reportingRelay) []any { return []any{&r.Name, &r.StartedAt, &r.Shards, &r.report} })))
+		sqlOf(slotsSQL).each(collect(&status.Slots, func(s *SlotStatus) []any { return []any{&s.Name, &s.Active, &s.Temporary, &s.LagBytes} })),
+		sqlOf("SELECT "+debeziumEnabled).into(&status.Debezium),
+		sqlOf(relaysSQL).each(collect(&relays, func(r *reportingRelay) []any {
+			return []any{&r.Name, &r.StartedAt, &r.Shards, &r.report, &r.Source, &r.OffWALBecause}
+		})))
 	if err != nil {
 		return Status{}, err
 	}

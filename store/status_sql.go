@@ -55,7 +55,8 @@ const retriesSQL = `
 	GROUP BY 1, 2 ORDER BY 4 DESC, 1, 2 LIMIT 10`
 
 const relaysSQL = `
-	SELECT name, started_at, ARRAY(SELECT shard FROM public.outbox_leases WHERE relay = token ORDER BY shard), coalesce(report::text, '{}')
+	SELECT name, started_at, ARRAY(SELECT shard FROM public.outbox_leases WHERE relay = token ORDER BY shard), coalesce(report::text, '{}'),
+	       CASE WHEN ` + standsBy + ` THEN 'standby' WHEN streaming THEN 'wal' ELSE 'table' END, off_wal_because
 	FROM public.outbox_relays WHERE expires_at > clock_timestamp() ORDER BY name, started_at`
 
 const consumersSQL = `
@@ -64,3 +65,6 @@ const consumersSQL = `
 		UNION ALL
 		(SELECT consumer, topic, dead_at, due_at, last_error FROM public.outbox_parked WHERE holds_key AND dead_at IS NULL LIMIT 200000)) AS parked
 	GROUP BY 1, 2 ORDER BY 1, 2`
+
+const slotsSQL = `
+	SELECT slot_name::text, active, temporary, ` + slotLag + ` FROM pg_replication_slots WHERE database = current_database() ORDER BY 1`

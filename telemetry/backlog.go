@@ -38,6 +38,10 @@ func ObserveBacklog(events *store.Store, provider metric.MeterProvider) (metric.
 	paused := gauge("outbox.paused", "{topic}", "1 while the topic refuses events.")
 	relays := gauge("outbox.relays", "{relay}", "Relays with a live lease.")
 	unowned := gauge("outbox.unowned_shards", "{shard}", "Shards that no live relay works on.")
+	source := gauge("outbox.relay_source", "{relay}", "Relays by where they get events: table, wal or standby.")
+	offWAL := gauge("outbox.off_wal", "{relay}", "Relays that should read the WAL, and read the table.")
+	slotLag := gauge("outbox.slot.lag", "By", "WAL that the server keeps for a replication slot.")
+	debezium := gauge("outbox.debezium", "{outbox}", "1 while the outbox is set up for Debezium.")
 	inboxDead := gauge("outbox.inbox.dead", "{message}", "A consumer's dead letters.")
 	inboxWaiting := gauge("outbox.inbox.waiting", "{message}", "Messages that a consumer has parked for a retry, or behind another.")
 	if failure != nil {
@@ -52,6 +56,21 @@ func ObserveBacklog(events *store.Store, provider metric.MeterProvider) (metric.
 		}
 		observer.ObserveFloat64(relays, float64(len(status.Relays)))
 		observer.ObserveFloat64(unowned, float64(status.UnownedShards))
+		bySource, relaysOffWAL := map[string]float64{"table": 0, "wal": 0, "standby": 0}, 0
+		for _, relay := range status.Relays {
+			bySource[relay.Source]++
+			relaysOffWAL += min(len(relay.OffWALBecause), 1)
+		}
+		for name, count := range bySource {
+			observer.ObserveFloat64(source, count, metric.WithAttributes(attribute.String("outbox.source", name)))
+		}
+		observer.ObserveFloat64(offWAL, float64(relaysOffWAL))
+		if status.Debezium {
+			observer.ObserveFloat64(debezium, 1)
+		}
+		for _, slot := range status.Slots {
+			observer.ObserveFloat64(slotLag, float64(slot.LagBytes), metric.WithAttributes(attribute.String("outbox.slot", slot.Name)))
+		}
 		for _, topic := range status.Topics {
 			name := metric.WithAttributes(attribute.String("outbox.topic", topic.Topic))
 			observer.ObserveFloat64(pending, float64(topic.Pending), name)

@@ -52,7 +52,7 @@ Examples:
 		Commands: []*cli.Command{
 			migrateCommand(), grantsCommand(), relayCommand(), monitorCommand(), statusCommand(), doctorCommand(),
 			eventsCommand(), deadCommand(), replayCommand(), pruneCommand(),
-			tailCommand(), subscribeCommand(), awaitCommand(), importCommand(), compareCommand(), versionCommand(),
+			tailCommand(), subscribeCommand(), awaitCommand(), importCommand(), debeziumCommand(), compareCommand(), versionCommand(),
 		},
 		Flags:                           databaseFlags(),
 		EnableShellCompletion:           true,

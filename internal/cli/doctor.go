@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v3"
@@ -21,8 +22,9 @@ func doctorCommand() *cli.Command {
 
 Examples:
   outbox doctor --broker-url kafka://localhost:9092
+  outbox doctor --source wal
   outbox doctor --sensitive --json`,
-		Flags: append(destinationFlags(),
+		Flags: append(slices.Concat(destinationFlags(), sourceFlags()),
 			listFlag("topic", "also check `TOPIC` at the broker, though it has no recent events"),
 			durationFlag("old-after", doctor.DefaultOldAfter, "age at which a pending event or an open transaction is reported"),
 			boolFlag("sensitive", "look for card numbers, resident registration numbers and tokens in stored events"),
@@ -40,6 +42,13 @@ func examine(ctx context.Context, command *cli.Command, events *store.Store) err
 	}
 	if command.Bool("sensitive") {
 		options.Validator = sensitive.Check
+	}
+	log, err := openWAL(command, events, 0)
+	if err != nil {
+		return err
+	}
+	if log != nil {
+		options.WAL = log
 	}
 	file, err := readConfigFile(command)
 	if err != nil {

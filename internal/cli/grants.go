@@ -11,7 +11,7 @@ import (
 )
 
 func grantsCommand() *cli.Command {
-	duties := []store.Duty{store.Writer, store.Relay, store.Operator, store.Consumer}
+	duties := []store.Duty{store.Writer, store.Relay, store.Operator, store.Consumer, store.Debezium}
 	command := &cli.Command{
 		Name:  "grants",
 		Usage: "print the SQL that gives roles what they need, without connecting",
@@ -29,7 +29,7 @@ func grantsCommand() *cli.Command {
 				}
 			}
 			if script.Len() == 0 {
-				return usagef("name a role with --writer, --relay, --operator or --consumer")
+				return usagef("name a role with --writer, --relay, --operator, --consumer or --debezium")
 			}
 			_, err := fmt.Fprint(command.Root().Writer, script.String())
 			return err

@@ -13,6 +13,7 @@ import (
 
 	"github.com/outbox/outbox/forwarder"
 	"github.com/outbox/outbox/store"
+	"github.com/outbox/outbox/store/wal"
 )
 
 func relayCommand() *cli.Command {
@@ -28,9 +29,11 @@ Examples:
   outbox relay --broker-url amqp://localhost/shop
   outbox relay --broker-url redis://localhost --topic-prefix shop.
   outbox relay --broker-url redis://localhost --mirror-url kafka://localhost
+  outbox relay --broker-url kafka://localhost --source wal
   outbox relay --config outbox.yaml
   outbox relay --weight payment=10 --weight refund=10 --let-pass metrics --retention 30d --listen :9464`,
-		Flags: slices.Concat(destinationFlags(), []cli.Flag{
+		Flags: slices.Concat(destinationFlags(), sourceFlags(), []cli.Flag{
+			intFlag("max-slot-lag-mib", wal.DefaultMaxLagBytes/mebibyte, "with --source wal, the WAL that the slot may hold before it is dropped"),
 			listFlag("weight", "`TOPIC=N` gives a topic N batches, from 1 to 100, for each that all unweighted topics get"),
 			listFlag("let-pass", "let a key's later events in `TOPIC` pass its dead letter, giving up their order"),
 			stringFlag("retention", "7d", "how long history is kept: an `AGE`, none or forever"),
@@ -59,6 +62,10 @@ func relay(ctx context.Context, command *cli.Command, events *store.Store) error
 	if err != nil {
 		return err
 	}
+	from, err := relayStore(ctx, command, events)
+	if err != nil {
+		return err
+	}
 	broker, err := openDestination(command, file)
 	if err != nil {
 		return err
@@ -80,7 +87,7 @@ func relay(ctx context.Context, command *cli.Command, events *store.Store) error
 		defer flush()
 		config.TracerProvider = provider
 	}
-	relay, err := forwarder.New(events, broker.transport, config)
+	relay, err := forwarder.New(from, broker.transport, config)
 	if err != nil {
 		return usageError{err}
 	}
@@ -102,6 +109,14 @@ func relay(ctx context.Context, command *cli.Command, events *store.Store) error
 	}
 	config.Logger.InfoContext(ctx, "outbox: stopped")
 	return nil
+}
+
+func relayStore(ctx context.Context, command *cli.Command, events *store.Store) (forwarder.Store, error) {
+	log, err := openWAL(command, events, command.Int("max-slot-lag-mib"))
+	if log == nil {
+		return events, err
+	}
+	return log, log.Check(ctx)
 }
 
 func relayConfig(command *cli.Command, file configFile) (forwarder.Config, error) {

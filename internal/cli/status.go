@@ -99,13 +99,28 @@ func printStatus(out io.Writer, status store.Status) error {
 			return err
 		}
 	}
-	if len(status.Relays) == 0 {
-		_, err := fmt.Fprintln(out, "\nNo relay is running, so nothing is being published. Start one with `outbox relay`.")
-		return err
+	if len(status.Slots) > 0 {
+		if err := table(out, "\nSLOT,BEING READ,WAL HELD", status.Slots, func(s store.SlotStatus) []any {
+			return []any{s.Name, s.Active, fmt.Sprintf("%.1f MiB", float64(s.LagBytes)/mebibyte)}
+		}); err != nil {
+			return err
+		}
 	}
-	return table(out, "\nRELAY,SHARDS,STARTED,OWNS", status.Relays, func(r store.RelayStatus) []any {
-		return []any{r.Name, len(r.Shards), r.StartedAt.Format(time.RFC3339), ranges(r.Shards)}
-	})
+	return printRelays(out, status)
+}
+
+func printRelays(out io.Writer, status store.Status) (err error) {
+	switch {
+	case len(status.Relays) > 0:
+		return table(out, "\nRELAY,SHARDS,SOURCE,STARTED,OWNS", status.Relays, func(r store.RelayStatus) []any {
+			return []any{r.Name, len(r.Shards), r.Source, r.StartedAt.Format(time.RFC3339), ranges(r.Shards)}
+		})
+	case status.Debezium:
+		_, err = fmt.Fprintln(out, "\nThe outbox is set up for Debezium. Events count as pending until its slot has passed them.")
+	default:
+		_, err = fmt.Fprintln(out, "\nNo relay is running, so nothing is being published. Start one with `outbox relay`.")
+	}
+	return err
 }
 
 func topicCells(t store.TopicStatus) []any {
@@ -123,6 +138,9 @@ func troubles(status store.Status) (notes []string) {
 	for _, relay := range status.Relays {
 		if relay.BrokerError != "" {
 			notes = append(notes, fmt.Sprintf("Relay %s cannot publish: %s", relay.Name, relay.BrokerError))
+		}
+		if relay.OffWALBecause != "" {
+			notes = append(notes, fmt.Sprintf("Relay %s reads the table, not the WAL: %s", relay.Name, relay.OffWALBecause))
 		}
 		if relay.DatabaseError != "" {
 			notes = append(notes, fmt.Sprintf("Relay %s cannot use the tables: %s", relay.Name, relay.DatabaseError))

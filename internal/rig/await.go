@@ -83,10 +83,14 @@ func (r *Rig) AwaitPublished(ctx context.Context) error {
 	})
 }
 
-// AwaitShards waits until a relay has a share of the work.
+// HasShards reports whether a relay has a share of the work.
+func (r *Rig) HasShards(ctx context.Context, relay string) bool {
+	return r.Number(ctx, "SELECT least(count(*), 1) FROM trial.outbox_leases JOIN trial.outbox_relays ON token = relay WHERE name = $1 AND expires_at > now()", relay) == 1
+}
+
+// AwaitShards waits until it has.
 func (r *Rig) AwaitShards(ctx context.Context, relay string) error {
-	return r.AwaitSQL(ctx, relay+" to own shards",
-		"EXISTS (SELECT FROM trial.outbox_leases JOIN trial.outbox_relays ON token = relay WHERE name = $1 AND expires_at > now())", relay)
+	return r.Await(ctx, relay+" to own shards", func() bool { return r.HasShards(ctx, relay) })
 }
 
 // tail keeps a log's last lines, to say why nothing happened.

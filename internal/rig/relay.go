@@ -10,6 +10,7 @@ import (
 
 	"github.com/outbox/outbox/forwarder"
 	"github.com/outbox/outbox/internal/proxy"
+	"github.com/outbox/outbox/store/wal"
 	"github.com/outbox/outbox/transports"
 )
 
@@ -55,12 +56,13 @@ func (r *Rig) StartRelay(name string) (Relay, error) {
 	relay.gate = &gate{Transport: transport, sends: &r.Sends, timeout: settings.PublishTimeout}
 	ctx, stop := context.WithCancel(r.life)
 	relay.stop = stop
+	log := r.WAL
 	context.AfterFunc(ctx, relay.Resume)
 	r.running.Go(func() {
 		defer pool.Close()
 		defer closeTransport(transport)
 		defer close(relay.stopped)
-		if relay.err = r.forward(ctx, pool, relay.gate, settings); relay.err != nil {
+		if relay.err = r.forward(ctx, pool, relay.gate, settings, log); relay.err != nil {
 			settings.Logger.ErrorContext(ctx, "the relay ended", "cause", relay.err)
 		}
 	})
@@ -70,7 +72,7 @@ func (r *Rig) StartRelay(name string) (Relay, error) {
 // RelaysDial reports whether any relay's transport has connected through ToBroker.
 func (r *Rig) RelaysDial() bool { return r.relaysDial.Load() }
 
-func (r *Rig) forward(ctx context.Context, pool *pgxpool.Pool, transport transports.Transport, settings forwarder.Config) error {
+func (r *Rig) forward(ctx context.Context, pool *pgxpool.Pool, transport transports.Transport, settings forwarder.Config, log *wal.Config) error {
 	if r.Forward != nil {
 		return r.Forward(ctx, pool, r.Schema, transport)
 	}
@@ -78,7 +80,13 @@ func (r *Rig) forward(ctx context.Context, pool *pgxpool.Pool, transport transpo
 	if err != nil {
 		return err
 	}
-	relay, err := forwarder.New(events, transport, settings)
+	var from forwarder.Store = events
+	if log != nil {
+		if from, err = wal.New(events, *log); err != nil {
+			return err
+		}
+	}
+	relay, err := forwarder.New(from, transport, settings)
 	if err != nil {
 		return err
 	}

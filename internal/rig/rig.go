@@ -16,12 +16,14 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+	"go.opentelemetry.io/otel/sdk/metric"
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/conformance/target"
 	"github.com/outbox/outbox/forwarder"
 	"github.com/outbox/outbox/internal/proxy"
 	"github.com/outbox/outbox/store"
+	"github.com/outbox/outbox/store/wal"
 	"github.com/outbox/outbox/transports"
 )
 
@@ -40,6 +42,8 @@ type Config struct {
 	Patience time.Duration
 	// Relay is every relay's settings.
 	Relay forwarder.Config
+	// WAL, if set, has the relays that start from then on read the WAL.
+	WAL *wal.Config
 	// Direct leaves the proxies out, for measuring. No fault can then be injected.
 	Direct bool
 
@@ -66,6 +70,7 @@ type Rig struct {
 
 	log          tail
 	logger       *slog.Logger
+	metrics      *metric.ManualReader
 	transactions atomic.Int64
 	relaysDial   atomic.Bool
 	// markers holds those that have been sent and not yet read, by id.
@@ -81,6 +86,9 @@ type Rig struct {
 func Open(ctx context.Context, config Config) (*Rig, error) {
 	r := &Rig{Config: config, Schema: "outbox_trial_" + strings.ToLower(rand.Text()[:10]), Journal: newJournal()}
 	r.logger = slog.New(slog.NewTextHandler(&r.log, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	if r.metrics = metric.NewManualReader(); config.WAL != nil {
+		r.Relay.MeterProvider = metric.NewMeterProvider(metric.WithReader(r.metrics))
+	}
 	r.life, r.end = context.WithCancel(context.WithoutCancel(ctx))
 	// A step that was cut short could still take effect after its undoing.
 	setUp, cancel := context.WithTimeout(r.life, max(config.Patience, cleanupTimeout))
@@ -106,7 +114,7 @@ func (r *Rig) createSchema(ctx context.Context) (err error) {
 		return fmt.Errorf("create a schema, which needs CREATE on the database: %w", err)
 	}
 	r.cleanups = append(r.cleanups, func(ctx context.Context) error {
-		if _, err := r.Pool.Exec(ctx, "DROP SCHEMA "+r.Schema+" CASCADE"); err != nil {
+		if _, err := r.Pool.Exec(ctx, "DROP SCHEMA "+r.Schema+" CASCADE; DROP PUBLICATION IF EXISTS "+r.Schema+"_outbox_events"); err != nil {
 			return fmt.Errorf("drop the schema %s by hand: %w", r.Schema, err)
 		}
 		return nil

@@ -3,28 +3,48 @@ package scenario
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox/outbox/internal/rig"
 )
 
-// takeOldest removes the oldest relay from the list once it has work, and starts another.
-func (s *stage) takeOldest(ctx context.Context) (namedRelay, error) {
-	oldest := s.relays[0]
-	if err := errors.Join(s.AwaitShards(ctx, oldest.name), s.addRelay()); err != nil {
-		return oldest, err
+// awaitWorker puts first in the list the oldest relay that has work, once one has.
+func (s *stage) awaitWorker(ctx context.Context) error {
+	return s.Await(ctx, "a relay to own shards", func() bool {
+		at := slices.IndexFunc(s.relays, func(relay namedRelay) bool { return s.HasShards(ctx, relay.name) })
+		if at > 0 {
+			s.relays[0], s.relays[at] = s.relays[at], s.relays[0]
+		}
+		return at >= 0
+	})
+}
+
+// takeWorker removes a relay that has work from the list, and starts another.
+func (s *stage) takeWorker(ctx context.Context) (namedRelay, error) {
+	if err := errors.Join(s.awaitWorker(ctx), s.addRelay()); err != nil {
+		return s.relays[0], err
 	}
+	worker := s.relays[0]
 	s.relays = s.relays[1:]
-	return oldest, nil
+	return worker, nil
 }
 
 func (s *stage) replaceRelay(ctx context.Context) error {
-	leaving, err := s.takeOldest(ctx)
+	leaving, err := s.takeWorker(ctx)
 	if err != nil {
 		return err
 	}
-	return errors.Join(s.AwaitShards(ctx, s.relays[len(s.relays)-1].name), leaving.Stop(), s.awaitGone(ctx, leaving))
+	return errors.Join(s.awaitJoined(ctx, s.relays[len(s.relays)-1]), leaving.Stop(), s.awaitGone(ctx, leaving))
+}
+
+// awaitJoined waits until a relay has work, or stands by for the one that has the WAL.
+func (s *stage) awaitJoined(ctx context.Context, relay namedRelay) error {
+	if s.WAL == nil {
+		return s.AwaitShards(ctx, relay.name)
+	}
+	return s.AwaitSQL(ctx, relay.name+" to join", "EXISTS (SELECT FROM trial.outbox_relays WHERE name = $1 AND expires_at > now())", relay.name)
 }
 
 func (s *stage) awaitGone(ctx context.Context, relay namedRelay) error {
@@ -33,7 +53,7 @@ func (s *stage) awaitGone(ctx context.Context, relay namedRelay) error {
 
 // killRelay strikes in turn with a batch in hand, and at whatever moment it comes to.
 func (s *stage) killRelay(ctx context.Context) error {
-	victim, err := s.takeOldest(ctx)
+	victim, err := s.takeWorker(ctx)
 	if s.kills++; err == nil && s.kills%2 == 1 {
 		err = victim.Freeze(ctx)
 	}
@@ -42,8 +62,8 @@ func (s *stage) killRelay(ctx context.Context) error {
 }
 
 func (s *stage) freezeRelay(ctx context.Context) error {
+	err := s.awaitWorker(ctx)
 	frozen := s.relays[0]
-	err := s.AwaitShards(ctx, frozen.name)
 	if err == nil {
 		// It wakes once another has published its batch, and later events of the same keys.
 		err = errors.Join(frozen.Freeze(ctx), s.awaitGone(ctx, frozen), s.AwaitPublished(ctx))
@@ -51,7 +71,7 @@ func (s *stage) freezeRelay(ctx context.Context) error {
 	if frozen.Resume(); err != nil {
 		return err
 	}
-	return s.AwaitShards(ctx, frozen.name)
+	return s.awaitJoined(ctx, frozen)
 }
 
 // crashBetweenAcknowledgements locks the history table, so that the relays are killed with

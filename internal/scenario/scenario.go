@@ -83,9 +83,9 @@ func All() []Scenario {
 	}
 }
 
-// Named returns one of [All]. It panics if there is none.
+// Named returns one of [All] or [OfWAL]. It panics if there is none.
 func Named(name string) Scenario {
-	for _, s := range All() {
+	for _, s := range append(All(), OfWAL()...) {
 		if s.Name == name {
 			return s
 		}
@@ -101,6 +101,9 @@ func Mix(times int, report func(name string, notRun error)) Scenario {
 		for {
 			if len(round) == 0 {
 				round = slices.DeleteFunc(All(), func(s Scenario) bool { return s.calm || s.idle })
+				if s.WAL != nil {
+					round = append(round, Named("slot killed"), Named("slot creation delayed"))
+				}
 				s.random.Shuffle(len(round), func(i, j int) { round[i], round[j] = round[j], round[i] })
 			}
 			next := round[0]

@@ -113,6 +113,9 @@ func (s *stage) act(ctx context.Context, config Config, scenario Scenario) error
 				return err
 			}
 		}
+		if err := s.awaitLog(ctx); err != nil {
+			return err
+		}
 		if err := scenario.strike(s, ctx); err != nil {
 			return err
 		}
@@ -120,8 +123,8 @@ func (s *stage) act(ctx context.Context, config Config, scenario Scenario) error
 			return err
 		}
 	}
-	if scenario.idle {
-		return nil
+	if err := s.awaitLog(ctx); err != nil || scenario.idle {
+		return err
 	}
 	return errors.Join(s.load.reach(ctx, config.Events, config.Events), s.awaitFlow(ctx, config.Events))
 }

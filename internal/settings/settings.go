@@ -8,7 +8,7 @@ import (
 )
 
 // AtLeast returns an error if a value is too low.
-func AtLeast[T int | time.Duration](field string, value, least T) error {
+func AtLeast[T int | int64 | time.Duration](field string, value, least T) error {
 	if value < least {
 		return fmt.Errorf("outbox: %s is %v; use %v or more", field, value, least)
 	}

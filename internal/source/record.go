@@ -1,9 +1,12 @@
 package source
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/google/uuid"
+
+	"github.com/outbox/outbox"
 )
 
 // Key is the unit of order.
@@ -44,3 +47,15 @@ type Record struct {
 	// Attempts counts the failures so far that the event was to blame for.
 	Attempts int
 }
+
+// Complete applies the columns that stand in for others, or have defaults. Payload must hold the JSON one.
+func (r *Record) Complete(binary []byte, contentType string, replayOf int64, replayedAt time.Time) {
+	r.ReplayOf, r.QueuedAt = replayOf, cmp.Or(replayedAt, r.CreatedAt)
+	r.ContentType = cmp.Or(contentType, outbox.ContentTypeJSON)
+	if r.Payload == nil {
+		r.Payload, r.ContentType = binary, cmp.Or(contentType, BinaryContentType)
+	}
+}
+
+// BinaryContentType is that of a binary payload that names none.
+const BinaryContentType = "application/octet-stream"

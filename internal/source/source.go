@@ -5,6 +5,7 @@ package source
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"time"
 )
 
@@ -18,7 +19,7 @@ var ErrCannotListen = errors.New("notifications do not arrive, as behind a poole
 // Source holds the events that are owed to a broker. It is safe for concurrent use.
 type Source interface {
 	// Join checks the schema and starts a session that owns no shards yet.
-	Join(ctx context.Context, relayName string, lease time.Duration) (Session, error)
+	Join(ctx context.Context, member Member) (Session, error)
 	// Acknowledge records events as published. It needs no lease, since the broker
 	// has them whoever sent them, and it is safe to repeat.
 	Acknowledge(ctx context.Context, events []Ref, keepHistory bool) error
@@ -28,6 +29,17 @@ type Source interface {
 	// Listen calls wake once it is listening, and then whenever events may have
 	// been committed, until it fails. Calls are hints and may be missed.
 	Listen(ctx context.Context, wake func()) error
+}
+
+// Member is a relay, as its source needs to know it.
+type Member struct {
+	Name  string
+	Lease time.Duration
+	// BufferBytes is the relay's cap on events in memory.
+	BufferBytes int
+	// Wake has it scan soon. It never blocks.
+	Wake   func()
+	Logger *slog.Logger
 }
 
 // Session is one relay's turn at owning shards. Its methods are called one at a
@@ -106,6 +118,8 @@ type Page struct {
 	More bool
 	// Now is the database's time at the read.
 	Now time.Time
+	// FromLog is set if the records were decoded from the database's log.
+	FromLog bool
 }
 
 // Hold takes a key out of the ordinary scan.

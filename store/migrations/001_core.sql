@@ -97,12 +97,15 @@ CREATE INDEX outbox_holds_due ON public.outbox_holds (due_at) WHERE due_at < 'in
 -- Unlogged on purpose: a crash or a failover empties these two, which ends every
 -- lease at the very moment when the sequence may have gone back.
 CREATE UNLOGGED TABLE public.outbox_relays (
-    token      uuid PRIMARY KEY,
-    name       text NOT NULL,
-    started_at timestamptz NOT NULL DEFAULT now(),
-    expires_at timestamptz NOT NULL,
-    -- What the relay has lately seen, for status reports.
-    report     json
+    token           uuid PRIMARY KEY,
+    name            text NOT NULL,
+    started_at      timestamptz NOT NULL DEFAULT now(),
+    expires_at      timestamptz NOT NULL,
+    wants_wal       boolean NOT NULL DEFAULT false,
+    -- The rest is for status reports.
+    streaming       boolean NOT NULL DEFAULT false,
+    off_wal_because text NOT NULL DEFAULT '',
+    report          json
 );
 CREATE UNLOGGED TABLE public.outbox_leases (
     shard integer PRIMARY KEY,
@@ -263,3 +266,30 @@ BEGIN
     END LOOP;
     RETURN true;
 END $$;
+
+-- A publication costs nothing until a slot reads it. It is left out if the role may not
+-- create one, and added by a later migration that may. Updates tell the relay that what it
+-- has decoded is stale.
+CREATE FUNCTION public.outbox_create_publication(events regclass) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    publication text;
+BEGIN
+    SELECT nspname || '_' || relname INTO publication FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE c.oid = events AND pg_has_role(relowner, 'USAGE') AND has_database_privilege(current_database(), 'CREATE')
+      AND NOT current_setting('transaction_read_only')::boolean
+      AND NOT EXISTS (SELECT FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid WHERE prrelid = events AND pubinsert AND pubupdate);
+    IF NOT FOUND THEN
+        RETURN;
+    ELSIF publication !~ '^[a-z0-9_]{1,63}$' THEN
+        publication := 'outbox_' || left(md5(publication), 16);
+    END IF;
+    -- One outlives its table.
+    IF EXISTS (SELECT FROM pg_publication p WHERE pubname = publication AND NOT puballtables
+               AND NOT EXISTS (SELECT FROM pg_publication_tables t WHERE t.pubname = p.pubname)) THEN
+        EXECUTE format('DROP PUBLICATION %I', publication);
+    END IF;
+    EXECUTE format('CREATE PUBLICATION %I FOR TABLE %s WITH (publish = ''insert, update'')', publication, events);
+EXCEPTION WHEN insufficient_privilege OR duplicate_object OR unique_violation OR undefined_object THEN
+    RAISE NOTICE 'the publication % was not created: %', publication, SQLERRM;
+END $$;
+SELECT public.outbox_create_publication(typrelid) FROM pg_type WHERE oid = pg_typeof(NULL::public.outbox_events);

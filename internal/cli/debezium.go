@@ -1,0 +1,52 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/outbox/outbox/store"
+)
+
+func debeziumCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "debezium",
+		Usage: "set the outbox up for Debezium's connector, or undo that",
+		Description: `Run it as the tables' owner. The connector's configuration is deploy/debezium-connector.json.
+
+Examples:
+  outbox debezium enable
+  outbox debezium disable --print`,
+		Commands: []*cli.Command{
+			setDebeziumCommand("enable", "add the columns that the connector reads, and the function that its heartbeat calls", true,
+				"The outbox is set up for Debezium. Grant its role with `outbox grants --debezium`, and create the connector."),
+			setDebeziumCommand("disable", "remove them, once the connector has been deleted", false,
+				"The outbox is no longer set up for Debezium. `outbox doctor` finds the connector's slot, if it is still there."),
+		},
+	}
+}
+
+func setDebeziumCommand(name, usage string, enabled bool, done string) *cli.Command {
+	apply := withStore(func(ctx context.Context, command *cli.Command, events *store.Store) error {
+		if err := events.SetDebezium(ctx, enabled); err != nil {
+			return err
+		}
+		_, err := fmt.Fprintln(command.Root().Writer, done)
+		return err
+	})
+	return &cli.Command{
+		Name: name, Usage: usage, Flags: []cli.Flag{boolFlag("print", "print the SQL for another migration tool, without connecting")},
+		Action: func(ctx context.Context, command *cli.Command) error {
+			if !command.Bool("print") {
+				return apply(ctx, command)
+			}
+			script, err := store.DebeziumSQL(storeConfig(command), enabled)
+			if err != nil {
+				return usageError{err}
+			}
+			_, err = fmt.Fprint(command.Root().Writer, script)
+			return err
+		},
+	}
+}

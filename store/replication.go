@@ -1,0 +1,99 @@
+package store
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox/outbox/internal/replication"
+	"github.com/outbox/outbox/internal/source"
+)
+
+const (
+	// eventsOID names the table without a string, in which a schema's name would need escaping.
+	eventsOID = `(SELECT typrelid FROM pg_type WHERE oid = pg_typeof(NULL::public.outbox_events))`
+	// slotName is unique on the server, and one for each outbox, so that its slots cannot add up.
+	slotName         = `format('%s_%s_%s', 'outbox', (SELECT oid FROM pg_database WHERE datname = current_database()), ` + eventsOID + `)`
+	slotLag          = `coalesce(pg_current_wal_lsn() - restart_lsn, 0)::bigint`
+	anyStandbyCounts = `current_setting('synchronous_standby_names') LIKE '%*%'`
+)
+
+func (r relaySource) Describe(ctx context.Context) (server replication.Server, _ error) {
+	err := r.store.withConn(ctx, func(conn *pgx.Conn) error {
+		server.Conn = conn.Config().Config.Copy()
+		return r.store.send(ctx, conn, sqlOf(`
+			SELECT `+eventsOID+`, `+slotName+`,
+			       coalesce((SELECT min(pubname::text) FROM pg_publication p JOIN pg_publication_rel r ON prpubid = p.oid
+			                 WHERE prrelid = `+eventsOID+` AND pubinsert AND pubupdate), ''),
+			       current_database()::text, current_setting('wal_level'), `+anyStandbyCounts+`,
+			       current_setting('max_replication_slots')::integer - (SELECT count(*) FROM pg_replication_slots WHERE slot_name <> `+slotName+`)`).
+			into(&server.TableOID, &server.Slot, &server.Publication, &server.Database, &server.WALLevel, &server.AnyStandbyCounts, &server.FreeSlots))
+	})
+	return server, r.store.explain(err)
+}
+
+func (r relaySource) JoinForLog(ctx context.Context, member source.Member) (replication.Session, error) {
+	return r.join(ctx, member, true)
+}
+
+func (s *session) Observe(ctx context.Context, state replication.State) (seen replication.Observation, _ error) {
+	var sample horizonSample
+	err := s.transact(ctx, append(sample.statements(s.store),
+		sqlOf(`UPDATE public.outbox_relays SET streaming = $2::boolean, off_wal_because = $3::text
+		       WHERE token = $1::uuid AND (streaming, off_wal_because) <> ($2, $3)`, s.token, state.Streaming, state.Reason),
+		sqlOf(`SELECT `+anyStandbyCounts).into(&seen.AnyStandbyCounts),
+		sqlOf(`SELECT true, `+slotLag+` FROM pg_replication_slots WHERE slot_name = `+slotName).into(&seen.HasSlot, &seen.SlotLagBytes))...)
+	if err != nil {
+		return seen, err
+	}
+	seen.LastDrawn = sample.lastDrawn
+	return seen, s.horizon.advance(sample)
+}
+
+// confirmSQL returns those of the sequences $1 that a scan would, and whether any of their
+// keys has an older event that is neither among them nor skipped.
+const confirmSQL = `
+	WITH found AS MATERIALIZED (
+		SELECT sequence, id, attempts, aggregate_id, destination FROM public.outbox_events e
+		WHERE sequence = ANY ((SELECT $1::bigint[])::bigint[]) AND ` + scanned + `)
+	SELECT sequence, id, hashtext(aggregate_id) & 63, attempts, EXISTS (
+		SELECT FROM (SELECT aggregate_id, destination, max(sequence) AS last FROM found GROUP BY 1, 2) k, LATERAL (
+			SELECT FROM public.outbox_events e
+			WHERE (hashtext(e.aggregate_id), e.sequence) > (hashtext(k.aggregate_id), $2::bigint)
+			  AND (hashtext(e.aggregate_id), e.sequence) < (hashtext(k.aggregate_id), k.last) AND e.dead_at IS NULL
+			  AND hashtext(e.aggregate_id) <= hashtext(k.aggregate_id)
+			  AND (e.aggregate_id = k.aggregate_id AND e.destination = k.destination) IS TRUE
+			  AND e.sequence NOT IN (SELECT unnest($3::bigint[]) UNION ALL SELECT sequence FROM found)
+			ORDER BY hashtext(e.aggregate_id), e.sequence LIMIT 1) older)
+	FROM found`
+
+// missedSQL looks between two sequences for an event that the log has not brought. The
+// floor moves only over what it has cleared, so the log never decides what is owed.
+const missedSQL = `
+	SELECT true FROM public.outbox_events e
+	WHERE sequence > (SELECT $1::bigint) AND sequence <= (SELECT $2::bigint) AND ` + scanned + ` ORDER BY sequence LIMIT 1`
+
+func (s *session) Confirm(ctx context.Context, scan source.Scan, sequences []int64, through int64) (replication.Confirmation, error) {
+	c := replication.Confirmation{Page: source.Page{Floor: max(scan.Floor, min(through, s.horizon.settled))}}
+	if c.Incomplete = c.Floor > scan.Floor+scanWindow; c.Incomplete {
+		return c, nil
+	}
+	var statements []statement
+	var overtakes, missed bool
+	if len(sequences) > 0 {
+		statements = append(statements, sqlOf(confirmSQL, sequences, scan.Floor, scan.Skip, shardBits(scan.Shards), scan.Topics, scan.Except).
+			each(collect(&c.Records, func(r *source.Record) []any {
+				return []any{&r.Sequence, (*[16]byte)(&r.ID), &r.Shard, &r.Attempts, &overtakes}
+			})))
+	}
+	if c.Floor > scan.Floor {
+		known := append(sequences[:len(sequences):len(sequences)], scan.Skip...)
+		statements = append(statements, sqlOf(missedSQL, scan.Floor, c.Floor, known, shardBits(scan.Shards), scan.Topics, scan.Except).into(&missed))
+	}
+	if len(statements) == 0 {
+		return c, nil
+	}
+	err := s.transactAndSample(ctx, statements...)
+	c.Now, c.Incomplete = s.lastSeenAt, overtakes || missed
+	return c, err
+}

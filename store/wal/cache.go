@@ -1,0 +1,100 @@
+package wal
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"sync"
+
+	"github.com/outbox/outbox/internal/source"
+)
+
+// cache holds decoded events until they are published. It is safe for concurrent use.
+//
+// Nothing rests on it but speed: the table confirms each event, and that none is missing.
+type cache struct {
+	maxBytes int
+
+	mu sync.Mutex
+	// base is the sequence up to which it is known to lack events.
+	base int64
+	// records are in order of sequence.
+	records []*source.Record
+	bytes   int
+}
+
+func newCache(maxBytes int) *cache { return &cache{maxBytes: maxBytes} }
+
+// cost counts a record's own memory too, which is most of a small event's.
+func cost(r source.Record) int {
+	const overhead = 320
+	return overhead + r.Size + len(r.Topic) + len(r.AggregateType) + len(r.Type) + len(r.ContentType) + len(r.TraceParent) + len(r.TraceState)
+}
+
+// after returns the position of the first record with a higher sequence.
+func (c *cache) after(sequence int64) int {
+	at, _ := slices.BinarySearchFunc(c.records, sequence+1, func(r *source.Record, wanted int64) int { return cmp.Compare(r.Sequence, wanted) })
+	return at
+}
+
+// add takes a transaction's records, and gives up those with sequences up to base.
+func (c *cache) add(records []source.Record, base int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, record := range records {
+		c.records = slices.Insert(c.records, c.after(record.Sequence), &record)
+		c.bytes += cost(record)
+	}
+	c.base = max(c.base, base)
+	for len(c.records) > 0 && (c.records[0].Sequence <= c.base || c.bytes > c.maxBytes) {
+		c.base, c.bytes = max(c.base, c.records[0].Sequence), c.bytes-cost(*c.records[0])
+		c.records[0], c.records = nil, c.records[1:]
+	}
+}
+
+func (c *cache) remove(events []source.Ref) {
+	gone, lowest := make(map[source.Ref]bool, len(events)), int64(math.MaxInt64)
+	for _, event := range events {
+		gone[event], lowest = true, min(lowest, event.Sequence)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	from := c.after(lowest - 1)
+	kept := slices.DeleteFunc(c.records[from:], func(r *source.Record) bool {
+		if gone[r.Ref] {
+			c.bytes -= cost(*r)
+		}
+		return gone[r.Ref]
+	})
+	c.records = c.records[:from+len(kept)]
+}
+
+// offer is the cache's answer to a scan, which the table has yet to confirm.
+type offer struct {
+	records []source.Record
+	// isCut is set if a limit may have cut it short.
+	isCut bool
+}
+
+// offerFor returns false if the scan reaches back to events that the cache lacks.
+func (c *cache) offerFor(scan source.Scan) (o offer, covered bool) {
+	skipped := make(map[int64]bool, len(scan.Skip))
+	for _, sequence := range scan.Skip {
+		skipped[sequence] = true
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if scan.Floor < c.base {
+		return o, false
+	}
+	bytes := 0
+	for _, r := range c.records[c.after(scan.Floor):] {
+		if !skipped[r.Sequence] && slices.Contains(scan.Topics, r.Topic) != scan.Except {
+			o.records, bytes = append(o.records, *r), bytes+r.Size
+			if o.isCut = len(o.records) >= scan.Events || bytes >= scan.Bytes; o.isCut {
+				break
+			}
+		}
+	}
+	return o, true
+}

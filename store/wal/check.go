@@ -1,0 +1,117 @@
+package wal
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/outbox/outbox/internal/finding"
+	"github.com/outbox/outbox/internal/replication"
+)
+
+const (
+	check        = finding.Check("wal")
+	setUpTimeout = 15 * time.Second
+)
+
+// obstacle keeps the log from being read.
+type obstacle struct{ cause, cure string }
+
+func (o obstacle) Error() string { return o.cause + "; " + o.cure }
+
+var errAnyStandbyCounts = obstacle{
+	"synchronous_standby_names has *, so PostgreSQL could take the relay for a standby and commit without a real one",
+	"list the standbys by name",
+}
+
+// Check returns an error, with its cure, for whatever keeps the log from being read. A
+// forwarder only logs those and carries on from the table, so call it to fail at start-up.
+func (s *Store) Check(ctx context.Context) error {
+	conn, _, problems := s.open(ctx)
+	if len(problems) > 0 {
+		return fmt.Errorf("outbox: cannot read the WAL: %w", errors.Join(problems...))
+	}
+	return conn.Close(ctx)
+}
+
+// Diagnose is [Store.Check] for package doctor.
+func (s *Store) Diagnose(ctx context.Context) (findings []finding.Finding) {
+	conn, server, problems := s.open(ctx)
+	if len(problems) == 0 {
+		defer conn.Close(ctx)
+	}
+	for _, problem := range problems {
+		known, _ := errors.AsType[obstacle](problem)
+		findings = append(findings, check.Fail(cmp.Or(known.cure, "mend this and run the doctor again"), "%s", cmp.Or(known.cause, problem.Error())))
+	}
+	return check.OrOK(findings, "logical replication works, with the publication %q", server.Publication)
+}
+
+// open returns a replication connection, or else every problem, since most cures need a restart.
+func (s *Store) open(ctx context.Context) (*pgconn.PgConn, replication.Server, []error) {
+	ctx, cancel := context.WithTimeout(ctx, setUpTimeout)
+	defer cancel()
+	server, err := s.table.Describe(ctx)
+	if err != nil {
+		return nil, server, []error{err}
+	}
+	problems := obstaclesOf(server)
+	config := cmp.Or(s.conn, server.Conn).Copy()
+	config.RuntimeParams["replication"], config.RuntimeParams["application_name"] = "database", "outbox_wal"
+	conn, err := pgconn.ConnectConfig(ctx, config)
+	if err != nil {
+		return nil, server, append(problems, explainRefusal(err, config.User))
+	}
+	// An old pooler may accept the connection, and pass it on as an ordinary one.
+	if system, err := pglogrepl.IdentifySystem(ctx, conn); err != nil {
+		problems = append(problems, explainRefusal(err, config.User))
+	} else if system.DBName != server.Database {
+		problems = append(problems, obstacle{fmt.Sprintf("the URL for replication names the database %q", system.DBName), fmt.Sprintf("name %q, which has the outbox", server.Database)})
+	}
+	if len(problems) > 0 {
+		_ = conn.Close(ctx) // The problems say more.
+		return nil, server, problems
+	}
+	return conn, server, nil
+}
+
+func obstaclesOf(server replication.Server) (problems []error) {
+	if server.WALLevel != "logical" {
+		problems = append(problems, obstacle{"wal_level is " + server.WALLevel, "run ALTER SYSTEM SET wal_level = logical, and restart PostgreSQL"})
+	}
+	if server.Publication == "" {
+		problems = append(problems, obstacle{
+			"no publication has the table's inserts and updates", "run `outbox migrate` as the table's owner, with CREATE on the database",
+		})
+	}
+	if server.FreeSlots < 1 {
+		problems = append(problems, obstacle{
+			"no replication slot is free", "drop one that `outbox doctor` finds abandoned, or raise max_replication_slots and restart PostgreSQL",
+		})
+	}
+	if server.AnyStandbyCounts {
+		problems = append(problems, errAnyStandbyCounts)
+	}
+	return problems
+}
+
+func explainRefusal(err error, role string) error {
+	refusal, answered := errors.AsType[*pgconn.PgError](err)
+	if !answered {
+		return fmt.Errorf("connect for replication: %w", err)
+	}
+	cause := "the replication connection was refused: " + refusal.Message
+	switch refusal.Code {
+	case pgerrcode.InsufficientPrivilege:
+		return obstacle{cause, fmt.Sprintf("run ALTER ROLE %s REPLICATION, or give --wal-url (wal.Config.URL) a role that has it", quoteName(role))}
+	case pgerrcode.TooManyConnections:
+		return obstacle{cause, "raise max_wal_senders and restart PostgreSQL"}
+	}
+	return obstacle{cause, "check --wal-url (wal.Config.URL), which must reach PostgreSQL with no pooler in between"}
+}

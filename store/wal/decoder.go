@@ -1,0 +1,121 @@
+package wal
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/outbox/outbox/internal/source"
+)
+
+// decoder turns pgoutput's messages into records, and gives the cache each transaction whole.
+type decoder struct {
+	tableOID uint32
+	cache    *cache
+	wake     func()
+	types    *pgtype.Map
+	// columns has an entry for each of the table's, which is nil if it is of no use.
+	columns []func([]byte) error
+	row     row
+
+	// These are of the transaction under way. It leaves sequences up to leftThrough to the table.
+	records     []source.Record
+	bytes       int
+	leftThrough int64
+}
+
+// row is an event's columns, before their defaults are applied.
+type row struct {
+	source.Record
+	id                                                         pgtype.UUID
+	binary                                                     []byte
+	replayOf                                                   pgtype.Int8
+	replayedAt                                                 pgtype.Timestamptz
+	topic, aggregateType, contentType, traceParent, traceState pgtype.Text
+}
+
+func newDecoder(tableOID uint32, cache *cache, wake func()) *decoder {
+	return &decoder{tableOID: tableOID, cache: cache, wake: wake, types: pgtype.NewMap()}
+}
+
+func (d *decoder) take(data []byte) error {
+	msg, err := pglogrepl.Parse(data)
+	switch msg := msg.(type) {
+	case *pglogrepl.RelationMessage:
+		if msg.RelationID == d.tableOID {
+			return d.plan(msg.Columns)
+		}
+	case *pglogrepl.InsertMessage:
+		if msg.RelationID == d.tableOID {
+			return d.change(msg.Tuple, true)
+		}
+	case *pglogrepl.UpdateMessage:
+		if msg.RelationID == d.tableOID {
+			return d.change(msg.NewTuple, false)
+		}
+	case *pglogrepl.CommitMessage:
+		if len(d.records) > 0 || d.leftThrough > 0 {
+			d.cache.add(d.records, d.leftThrough)
+			d.records, d.bytes, d.leftThrough = nil, 0, 0
+			d.wake()
+		}
+	}
+	return err
+}
+
+func (d *decoder) plan(columns []*pglogrepl.RelationMessageColumn) error {
+	r := &d.row
+	targets := map[string]any{
+		"sequence": &r.Sequence, "id": &r.id, "created_at": &r.CreatedAt, "aggregate_type": &r.aggregateType, "aggregate_id": &r.AggregateID,
+		"event_type": &r.Type, "topic": &r.topic, "schema_version": &r.SchemaVersion, "content_type": &r.contentType, "headers": &r.Headers,
+		"traceparent": &r.traceParent, "tracestate": &r.traceState, "payload": &r.Payload, "payload_binary": &r.binary,
+		"replay_of": &r.replayOf, "replayed_at": &r.replayedAt,
+	}
+	d.columns = make([]func([]byte) error, len(columns))
+	for i, column := range columns {
+		if target, used := targets[column.Name]; used {
+			plan := d.types.PlanScan(column.DataType, pgx.BinaryFormatCode, target)
+			d.columns[i] = func(value []byte) error { return plan.Scan(value, target) }
+			delete(targets, column.Name)
+		}
+	}
+	if len(targets) > 0 {
+		return errors.New("the publication leaves columns out; publish the whole table")
+	}
+	return nil
+}
+
+// change leaves an updated row to the table, as it does a transaction that the cache could not hold.
+func (d *decoder) change(tuple *pglogrepl.TupleData, isInsert bool) error {
+	for i, value := range tuple.Columns {
+		if i < len(d.columns) && d.columns[i] != nil && value.DataType != pglogrepl.TupleDataTypeToast {
+			if d.columns[i](value.Data) != nil {
+				return fmt.Errorf("column %d of an event cannot be decoded", i+1) // The error would quote it.
+			}
+		}
+	}
+	if isInsert && d.bytes <= d.cache.maxBytes {
+		record := d.row.record()
+		if d.records, d.bytes = append(d.records, record), d.bytes+cost(record); d.bytes <= d.cache.maxBytes {
+			return nil
+		}
+		d.records = nil
+	}
+	d.leftThrough = max(d.leftThrough, d.row.Sequence)
+	return nil
+}
+
+// record works out what the table keeps in generated columns, which the log leaves out.
+func (r *row) record() source.Record {
+	record := r.Record
+	record.ID, record.AggregateType = r.id.Bytes, r.aggregateType.String
+	record.Topic = cmp.Or(r.topic.String, r.aggregateType.String, "events")
+	record.TraceParent, record.TraceState = r.traceParent.String, r.traceState.String
+	record.Complete(r.binary, r.contentType.String, r.replayOf.Int64, r.replayedAt.Time)
+	record.Size = len(record.Payload) + len(record.Headers) + len(record.AggregateID)
+	return record
+}
