@@ -4,15 +4,17 @@ GOLANGCI_LINT := $(shell go env GOPATH)/bin/golangci-lint-$(GOLANGCI_LINT_VERSIO
 # The tests' SQLite compiles five times faster unoptimised.
 export CGO_CFLAGS := -O0
 
-.PHONY: test soak compare servers lint bench build
+.PHONY: test soak compare servers debezium lint bench build
 
 # Each test binary starts the private servers that it needs, and stops them.
 test: servers
 	go test -race -count=1 -p 2 -parallel 6 -timeout 18m ./...
 	go -C examples/nats test -race -count=1 ./...
 
-soak: servers
+soak: debezium
 	go test -count=1 -timeout 3h -v -tags soak -run 'Soak|Clusters' ./conformance
+	go test -race -count=1 -timeout 30m -run OnTheWAL ./conformance -wal-brokers kafka,rabbitmq-quorum,rabbitmq-classic
+	go test -count=1 -timeout 30m -tags soak -run Debezium ./internal/e2e
 	go test -race -count=1 -timeout 30m -run 'RelayProcesses|APoisonEvent' ./internal/e2e -events 100000
 
 compare: servers
@@ -22,12 +24,15 @@ compare: servers
 servers:
 	@scripts/install-servers.sh
 
+debezium:
+	@scripts/install-servers.sh debezium
+
 lint: $(GOLANGCI_LINT)
 	go vet ./...
 	$(GOLANGCI_LINT) run ./...
 	cd examples/nats && go vet ./... && $(GOLANGCI_LINT) run ./...
 
-bench: servers
+bench: debezium
 	go test -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -count 3 -timeout 60m ./bench
 
 build:

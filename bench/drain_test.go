@@ -27,6 +27,9 @@ const (
 	backlogSQL = `(aggregate_type, aggregate_id, event_type, payload)
 		SELECT 'order', n % $1, 'order.changed', ('{"pad":"' || left(repeat(md5(n::text), 8), 246) || '"}')::json
 		FROM generate_series(1, $2::integer) n`
+	textbookSQL = `CREATE TABLE textbook (
+		id bigserial PRIMARY KEY, aggregate_type text, aggregate_id text, event_type text, payload json, published_at timestamptz);
+		CREATE INDEX ON textbook (id) WHERE published_at IS NULL`
 )
 
 // BenchmarkDrainToRedis drains the same backlog with the forwarder, at its default
@@ -64,10 +67,10 @@ func fill(db *testenv.Database, table string, events int) {
 	db.Exec("CHECKPOINT")
 }
 
-func startRelay(b *testing.B, db *testenv.Database, transport transports.Transport, config forwarder.Config) (stop func()) {
+func startRelay(b *testing.B, from forwarder.Store, transport transports.Transport, config forwarder.Config) (stop func()) {
 	b.Helper()
 	config.Logger = slog.New(slog.DiscardHandler)
-	relay, err := forwarder.New(db.Store, transport, config)
+	relay, err := forwarder.New(from, transport, config)
 	require.NoError(b, err)
 	ctx, cancel := context.WithCancel(b.Context())
 	done := make(chan error)
@@ -88,7 +91,7 @@ func drainWithForwarder(b *testing.B, db *testenv.Database, server *servers.Redi
 	defer client.Close()
 
 	began := time.Now()
-	stop := startRelay(b, db, publisher, forwarder.Config{})
+	stop := startRelay(b, db.Store, publisher, forwarder.Config{})
 	testenv.WaitFor(b, "the stream to fill", func() bool { return client.XLen(b.Context(), "order").Val() >= backlog })
 	stop()
 	elapsed := time.Since(began)
@@ -100,9 +103,7 @@ func drainWithForwarder(b *testing.B, db *testenv.Database, server *servers.Redi
 func drainWithTextbookLoop(b *testing.B, client *redis.Client) time.Duration {
 	b.Helper()
 	ctx, db := b.Context(), testenv.EmptyDatabase(b, testenv.Postgres(b))
-	db.Exec(`CREATE TABLE textbook (
-		id bigserial PRIMARY KEY, aggregate_type text, aggregate_id text, event_type text, payload json, published_at timestamptz);
-		CREATE INDEX ON textbook (id) WHERE published_at IS NULL`)
+	db.Exec(textbookSQL)
 	fill(db, "textbook", backlog)
 	type row struct {
 		ID                                        int64

@@ -47,7 +47,7 @@ func BenchmarkPriority(b *testing.B) {
 				var stop func()
 				fill(db, "outbox_events", million-db.Count("outbox_events"))
 				weighted := pay(func() {
-					stop = startRelay(b, db, publisher, forwarder.Config{Topics: map[string]forwarder.TopicConfig{"payment": {Weight: 10}}})
+					stop = startRelay(b, db.Store, publisher, forwarder.Config{Topics: map[string]forwarder.TopicConfig{"payment": {Weight: 10}}})
 				})
 				var slowest time.Duration
 				for range 10 {
@@ -60,7 +60,7 @@ func BenchmarkPriority(b *testing.B) {
 				b.ReportMetric(milliseconds(slowest), "slowest-of-10-ms")
 				if name == "redis" {
 					fill(db, "outbox_events", million-db.Count("outbox_events"))
-					plain := pay(func() { stop = startRelay(b, db, publisher, forwarder.Config{}) })
+					plain := pay(func() { stop = startRelay(b, db.Store, publisher, forwarder.Config{}) })
 					stop()
 					b.ReportMetric(milliseconds(plain), "unweighted-ms")
 					b.ReportMetric(plain.Seconds()/weighted.Seconds(), "times-sooner")

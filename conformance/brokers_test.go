@@ -17,7 +17,7 @@ import (
 
 var (
 	seed       = flag.Uint64("seed", 0, "the seed of a failure to try again; by default a random one")
-	walBrokers = flag.String("wal-brokers", "redis,rabbitmq-classic", "the brokers that the suite runs on with the WAL source")
+	walBrokers = flag.String("wal-brokers", "redis", "the brokers that the suite runs on with the WAL source")
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
@@ -86,7 +86,7 @@ func TestSuite(t *testing.T) {
 	}
 }
 
-// Redis takes a key's events many at a time, and RabbitMQ one by one. The soak has all brokers.
+// `make soak` runs it on the other brokers.
 func TestSuiteOnTheWAL(t *testing.T) {
 	t.Parallel()
 	for _, name := range strings.Split(*walBrokers, ",") {

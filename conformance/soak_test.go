@@ -21,6 +21,7 @@ import (
 
 var (
 	events = flag.Int("events", 1_000_000, "how many events each single node gets; a cluster gets a twentieth")
+	onWAL  = flag.Bool("wal", false, "have the relays read the WAL")
 	faults = flag.Int("faults", 100, "how many faults each single node gets")
 )
 
@@ -37,6 +38,7 @@ func TestSoak(t *testing.T) {
 	for name, start := range singleNodes {
 		t.Run(name, func(t *testing.T) {
 			config := start(t)
+			config.WAL = *onWAL
 			if config.Events = *events; strings.HasPrefix(name, "rabbitmq") {
 				config.Topics = 32 // A queue gives one message per round trip.
 			}

@@ -35,7 +35,7 @@ groups:
           action: Run `outbox status` for the broker's reason.
       # The gauge is absent when nothing reports, or the database does not answer.
       - alert: OutboxNoRelay
-        expr: (max(outbox_relays) == 0 unless max(outbox_debezium)) or absent(outbox_relays)
+        expr: (max(outbox_relays) == 0 unless max(outbox_debezium) == 1) or absent(outbox_relays)
         for: 1m
         labels:
           severity: critical

@@ -11,6 +11,7 @@ tests:
       - {series: 'outbox_inbox_dead{outbox_consumer="inventory",outbox_topic="order"}', values: "1x10"}
       - {series: 'outbox_paused{outbox_topic="order"}', values: "1x10"}
       - {series: outbox_relays, values: "0x10"}
+      - {series: outbox_debezium, values: "0x10"}
       - {series: outbox_off_wal, values: "1x10"}
       - {series: 'outbox_slot_lag_bytes{outbox_slot="old"}', values: "3000000000x10"}
     promql_expr_test:

@@ -65,9 +65,7 @@ func ObserveBacklog(events *store.Store, provider metric.MeterProvider) (metric.
 			observer.ObserveFloat64(source, count, metric.WithAttributes(attribute.String("outbox.source", name)))
 		}
 		observer.ObserveFloat64(offWAL, float64(relaysOffWAL))
-		if status.Debezium {
-			observer.ObserveFloat64(debezium, 1)
-		}
+		observer.ObserveFloat64(debezium, map[bool]float64{true: 1}[status.Debezium])
 		for _, slot := range status.Slots {
 			observer.ObserveFloat64(slotLag, float64(slot.LagBytes), metric.WithAttributes(attribute.String("outbox.slot", slot.Name)))
 		}

@@ -165,6 +165,12 @@ func TestAMistakeNamesItsCauseAndHidesPasswords(t *testing.T) {
 		{relay("--broker-url", redis, "--poll-interval", "5"), exitUsage, "missing unit"},
 		{relay("--broker-url", redis, "--lease-duration", "1ms"), exitUsage, "use 1s or more"},
 		{relay("--broker-url", redis, "--max-attempts", "0"), exitUsage, "more than 0"},
+		{relay("--broker-url", redis, "--source", "cdc"), exitUsage, "table or wal"},
+		{relay("--broker-url", redis, "--source", " WAL"), exitFailure, "wal_level is replica; run ALTER SYSTEM"},
+		{relay("--broker-url", redis, "--wal-url", db.URL), exitUsage, "goes with --source wal"},
+		{relay("--broker-url", redis, "--source", "wal", "--wal-url", "mysql://u:"+secret+"@x"), exitUsage, `scheme "mysql" is unknown`},
+		{relay("--broker-url", redis, "--source", "wal", "--max-slot-lag-mib", "10000000000"), exitUsage, "give it in MiB"},
+		{operate("debezium", "enable", "--schema", "missing"), exitFailure, "run `outbox migrate`"},
 		{relay("--broker-url", redis, "--log-level", "loud"), exitUsage, "use debug"},
 	} {
 		code, stdout, stderr := run(t.Context(), c.args...)

@@ -51,8 +51,7 @@ func TestWritesThatAreHeldUpAreTimedFromWhenTheyWereDue(t *testing.T) {
 	require.NoError(t, err)
 	defer r.Close()
 	// No single writer keeps up with this rate.
-	run := trial{Config: Config{Workload: Workload{Writers: 1, Rate: 1_000_000, PayloadBytes: 20}}, rig: r}
-	require.NoError(t, run.offer(t.Context(), r.Journal.Now(), 50, nil))
+	require.NoError(t, r.Offer(t.Context(), rig.Workload{PayloadBytes: 20}, rig.Timetable{Start: r.Journal.Now(), PerSecond: 1_000_000, Count: 50}))
 	trips := tripsOf(r.Journal.Records())
 	require.Len(t, trips, 50)
 	require.InDelta(t, 49*time.Microsecond, trips[49].due-trips[0].due, 2)

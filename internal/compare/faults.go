@@ -22,11 +22,12 @@ func (t *trial) disturb(ctx context.Context) error {
 		return err
 	}
 	// One event all the way through, so that the consumer has joined.
-	if err := cmp.Or(r.Write(ctx, r.Pgx, rig.Write{Keys: []int{0}}).Err, t.awaitConsumed(ctx)); err != nil {
+	if err := cmp.Or(r.Write(ctx, r.Pgx, rig.Write{Keys: []int{0}}).Err, r.AwaitConsumed(ctx)); err != nil {
 		return err
 	}
 	start, stop, offered := r.Journal.Now(), make(chan struct{}), make(chan error)
-	go func() { offered <- t.offer(ctx, start, min(maxEvents, maxBytes/t.Workload.PayloadBytes), stop) }()
+	timetable := rig.Timetable{Start: start, PerSecond: t.Workload.Rate, Count: min(maxEvents, maxBytes/t.Workload.PayloadBytes), Stop: stop}
+	go func() { offered <- r.Offer(ctx, t.load(), timetable) }()
 	var err error
 	for i := 0; i < len(t.Workload.Faults) && err == nil && retry.Sleep(ctx, lull); i++ {
 		err = t.strike(ctx, t.Workload.Faults[i], start)
@@ -58,7 +59,7 @@ func (t *trial) strike(ctx context.Context, name string, start time.Duration) er
 	if name != killRelay && r.ToBroker.Struck.Load() == struck {
 		return fmt.Errorf("the fault %s hit no traffic; raise --rate or --fault-duration", name)
 	}
-	if err := cmp.Or(t.addRelays(t.Workload.Relays-len(t.relays)), t.awaitConsumed(ctx)); err != nil {
+	if err := cmp.Or(t.addRelays(t.Workload.Relays-len(t.relays)), r.AwaitConsumed(ctx)); err != nil {
 		return err
 	}
 	// Writers that are behind their timetable still owe events from before the end.
@@ -73,5 +74,5 @@ func (t *trial) strike(ctx context.Context, name string, start time.Duration) er
 		return err
 	}
 	t.run.Faults = append(t.run.Faults, Fault{Name: name, Began: (began - start).Seconds(), Ended: (ended - start).Seconds(), Recovery: (cleared - ended).Seconds()})
-	return t.awaitConsumed(ctx)
+	return r.AwaitConsumed(ctx)
 }

@@ -102,3 +102,9 @@ func backlogOf(trips []trip, from, until time.Duration) (curve []Point) {
 	}
 	return curve
 }
+
+// LatencyOf returns the milliseconds from due to first delivered, of a history's committed events.
+func LatencyOf(records []history.Record) Latency[float64] {
+	latency, _ := latencyOf(tripsOf(records))
+	return latency
+}

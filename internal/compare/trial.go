@@ -98,16 +98,15 @@ func (t *trial) addRelays(count int) error {
 	return nil
 }
 
-func (t *trial) awaitConsumed(ctx context.Context) error {
-	committed := t.rig.Journal.Counts().Committed
-	return t.rig.AwaitZero(ctx, "the consumer to catch up", func() int { return committed - t.rig.Journal.Counts().Settled })
+func (t *trial) load() rig.Workload {
+	return rig.Workload{Seed: t.Workload.Seed, PayloadBytes: t.Workload.PayloadBytes, Skew: t.Workload.Skew}
 }
 
 // measure takes the figures without faults, one at a time so that none disturbs another.
 func (t *trial) measure(ctx context.Context) error {
 	w, r := t.Workload, t.rig
 	t.begin(fmt.Sprintf("writing a backlog of %d events", w.Events))
-	if err := t.fill(ctx); err != nil {
+	if err := r.Fill(ctx, t.load(), w.Events); err != nil {
 		return err
 	}
 
@@ -126,17 +125,17 @@ func (t *trial) measure(ctx context.Context) error {
 
 	t.begin("consuming it")
 	t.consumer = r.StartConsumer()
-	if err := t.awaitConsumed(ctx); err != nil {
+	if err := r.AwaitConsumed(ctx); err != nil {
 		return err
 	}
 	t.run.Consume = consumeRate(tripsOf(r.Journal.Records()))
 
 	t.begin(fmt.Sprintf("offering %d events a second", w.Rate))
 	before, start := len(r.Journal.Records()), r.Journal.Now()
-	if err := t.offer(ctx, start, int(float64(w.Rate)*w.Seconds), nil); err != nil {
+	if err := r.Offer(ctx, t.load(), rig.Timetable{Start: start, PerSecond: w.Rate, Count: int(float64(w.Rate) * w.Seconds)}); err != nil {
 		return err
 	}
-	if err := t.awaitConsumed(ctx); err != nil {
+	if err := r.AwaitConsumed(ctx); err != nil {
 		return err
 	}
 	t.fellBehind = r.Journal.Now()-start > asDuration(1.25*w.Seconds)+2*time.Second

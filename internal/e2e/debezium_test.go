@@ -54,11 +54,6 @@ func startDebezium(t *testing.T, db *testenv.Database, broker *servers.Kafka, sc
 	return connect
 }
 
-func logicalDatabase(t *testing.T) *testenv.Database {
-	t.Helper()
-	return testenv.DatabaseOn(t, testenv.Own(t, servers.StartPostgres, "wal_level=logical"))
-}
-
 // expanding does what a consumer of the writers' own headers must do under Debezium.
 type expanding struct{ message.Subscriber }
 
@@ -110,15 +105,12 @@ func TestDebeziumPassesTheCheckerAndFeedsTheInbox(t *testing.T) {
 		}
 		writers.Wait()
 	}
-	awaitConsumed := func() {
-		require.NoError(t, r.AwaitZero(ctx, "Debezium", func() int { return r.Journal.Counts().Committed - r.Journal.Counts().Settled }))
-	}
 
 	t.Log("what was pending before goes by snapshot, and the rest by the log")
 	write()
 	connect := startDebezium(t, db, broker, r.Schema)
 	write()
-	awaitConsumed()
+	require.NoError(t, r.AwaitConsumed(ctx))
 	write()
 	require.NoError(t, r.AwaitPublished(ctx), "rows must not pile up")
 
@@ -127,7 +119,7 @@ func TestDebeziumPassesTheCheckerAndFeedsTheInbox(t *testing.T) {
 	connect.Kill()
 	write()
 	require.NoError(t, connect.Start(ctx))
-	awaitConsumed()
+	require.NoError(t, r.AwaitConsumed(ctx))
 
 	t.Log("its slot is lost while it is down")
 	connect.Kill()
@@ -137,7 +129,7 @@ func TestDebeziumPassesTheCheckerAndFeedsTheInbox(t *testing.T) {
 	})
 	write()
 	require.NoError(t, connect.Start(ctx))
-	awaitConsumed()
+	require.NoError(t, r.AwaitConsumed(ctx))
 	require.NoError(t, r.AwaitPublished(ctx))
 
 	t.Log("its slot moves on while only other tables are written")

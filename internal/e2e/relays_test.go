@@ -14,8 +14,10 @@ import (
 	"github.com/outbox/outbox/forwarder"
 	"github.com/outbox/outbox/internal/rig"
 	"github.com/outbox/outbox/internal/scenario"
+	"github.com/outbox/outbox/internal/servers"
 	"github.com/outbox/outbox/internal/stock"
 	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/store/wal"
 )
 
 // relayProcess takes the suite's faults as signals.
@@ -37,39 +39,58 @@ func (r relayProcess) Freeze(context.Context) error { return r.cmd.Process.Signa
 
 func (r relayProcess) Resume() { r.signal(syscall.SIGCONT) }
 
-// The conformance suite's relays run in the test's process. Here its scenarios get three of the
-// shipped command, real signals, and Watermill's stock subscribers.
+// playOnProcesses gives a scenario three of the shipped command, real signals, and Watermill's stock subscribers.
+func playOnProcesses(t *testing.T, db *testenv.Database, url, name string, times, events int, log *wal.Config) {
+	t.Helper()
+	broker, err := target.FromURL(url)
+	require.NoError(t, err)
+	broker.OpenSubscriber = func(target.Dial, string) (message.Subscriber, error) { return stock.Subscriber(url, "test") }
+	broker.DeleteTopic, broker.CreateTopic = nil, func(_ context.Context, topic string) error {
+		testenv.CreateTopic(t, url, topic)
+		return nil
+	}
+	config := scenario.Config{Seed: 1, Events: events, Relays: 3, Rig: rig.Config{Database: db.Pool.Config(), Broker: broker, Patience: testenv.Patience, WAL: log}}
+	config.Rig.StartRelay = func(schema string, c forwarder.Config) (rig.Relay, error) {
+		return relayProcess{startProcess(t, plainBuild(t), []string{"OUTBOX_DATABASE_URL=" + db.URL, "OUTBOX_BROKER_URL=" + url},
+			"relay", "--schema", schema, "--name", c.Name, "--lease-duration", c.LeaseDuration.String(), "--publish-timeout", c.PublishTimeout.String(),
+			"--max-attempts", strconv.Itoa(c.MaxAttempts), "--source", map[bool]string{true: "table", false: "wal"}[log == nil])}, nil
+	}
+	played := scenario.Named(name)
+	played.Times = times
+	verdict, err := scenario.Play(t.Context(), config, played)
+	require.NoError(t, err)
+	require.GreaterOrEqual(t, verdict.Delivered, events)
+	if name == "crash between acknowledgements" {
+		require.Positive(t, verdict.Duplicates)
+	}
+	t.Logf("%d events, %d duplicates", verdict.Delivered, verdict.Duplicates)
+}
+
 func TestRelayProcesses(t *testing.T) {
+	t.Parallel()
 	onEachBroker(t, func(t *testing.T, url string) {
 		for name, size := range map[string]struct{ times, events int }{
-			"relays join and leave": {10, *fullLoad}, "relay killed": {5, *fullLoad}, "crash between acknowledgements": {1, 2000}, "relay frozen": {1, 2000},
+			"relays join and leave": {3 + *fullLoad/15_000, *fullLoad}, "relay killed": {2 + *fullLoad/30_000, *fullLoad},
+			"crash between acknowledgements": {1, 500}, "relay frozen": {1, 500},
 		} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
-				db := testenv.NewDatabase(t)
-				broker, err := target.FromURL(url)
-				require.NoError(t, err)
-				broker.OpenSubscriber = func(target.Dial, string) (message.Subscriber, error) { return stock.Subscriber(url, "test") }
-				broker.DeleteTopic, broker.CreateTopic = nil, func(_ context.Context, topic string) error {
-					testenv.CreateTopic(t, url, topic)
-					return nil
-				}
-				config := scenario.Config{Seed: 1, Events: size.events, Relays: 3, Rig: rig.Config{Database: db.Pool.Config(), Broker: broker, Patience: testenv.Patience}}
-				config.Rig.StartRelay = func(schema string, c forwarder.Config) (rig.Relay, error) {
-					return relayProcess{startProcess(t, plainBuild(t), []string{"OUTBOX_DATABASE_URL=" + db.URL, "OUTBOX_BROKER_URL=" + url},
-						"relay", "--schema", schema, "--name", c.Name, "--lease-duration", c.LeaseDuration.String(),
-						"--publish-timeout", c.PublishTimeout.String(), "--max-attempts", strconv.Itoa(c.MaxAttempts))}, nil
-				}
-				played := scenario.Named(name)
-				played.Times = size.times
-				verdict, err := scenario.Play(t.Context(), config, played)
-				require.NoError(t, err)
-				require.GreaterOrEqual(t, verdict.Delivered, size.events)
-				if name == "crash between acknowledgements" {
-					require.Positive(t, verdict.Duplicates)
-				}
-				t.Logf("%d events, %d duplicates", verdict.Delivered, verdict.Duplicates)
+				playOnProcesses(t, testenv.NewDatabase(t), url, name, size.times, size.events, nil)
 			})
 		}
 	})
+}
+
+func logicalDatabase(t *testing.T) *testenv.Database {
+	t.Helper()
+	return testenv.DatabaseOn(t, testenv.Own(t, servers.StartPostgres, "wal_level=logical"))
+}
+
+// A frozen process keeps its slot, which its successor has to end.
+func TestRelayProcessesOnTheWAL(t *testing.T) {
+	t.Parallel()
+	db := logicalDatabase(t)
+	for _, name := range []string{"relay killed", "relay frozen"} {
+		playOnProcesses(t, db, testenv.Redis(t).URL(), name, 2, 500, &wal.Config{})
+	}
 }

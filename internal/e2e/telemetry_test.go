@@ -128,7 +128,7 @@ func parkDeadLetter(t *testing.T, db *testenv.Database) {
 }
 
 func TestMetricsAndProbes(t *testing.T) {
-	postgres, redis := testenv.Own(t, servers.StartPostgres), testenv.Own(t, servers.StartRedis, "proto-max-bulk-len 1mb")
+	postgres, redis := testenv.Own(t, servers.StartPostgres, "wal_level=logical"), testenv.Own(t, servers.StartRedis, "proto-max-bulk-len 1mb")
 	db, relayAddress, monitorAddress := testenv.DatabaseOn(t, postgres), testenv.UnusedAddress(t), testenv.UnusedAddress(t)
 	client := redis.Client()
 	defer client.Close()
@@ -142,11 +142,13 @@ func TestMetricsAndProbes(t *testing.T) {
 	t.Cleanup(func() { _ = monitor.Wait() })
 	waitForPage(t, monitorAddress, "/metrics", http.StatusOK, `^outbox_relays 0$`, `^outbox_pending{outbox_topic="order"} 10$`)
 
-	r := startRelay(t, db.URL, redis.URL(), "--listen", relayAddress, "--retention", "1s", "--lease-duration", "2s")
+	r := startRelay(t, db.URL, redis.URL(), "--listen", relayAddress, "--retention", "1s", "--lease-duration", "2s", "--source", "wal")
 	page := waitForPage(t, relayAddress, "/metrics", http.StatusOK,
 		`^outbox_relays 1$`, `^outbox_dead{outbox_topic="order"} 1$`, `^outbox_held_keys{outbox_topic="order"} 1$`,
 		`^outbox_paused{outbox_topic="refusing"} 1$`, `^outbox_lag_seconds_count{outbox_topic="order"} 8$`,
 		`^outbox_dead_lettered_total{outbox_topic="order"} 1$`, `^outbox_pruned_total 8$`,
+		`^outbox_relay_source{outbox_source="wal"} 1$`, `^outbox_off_wal 0$`, `^outbox_slot_lag_bytes{outbox_slot="outbox_\d+_\d+"} [1-9]`,
+		`^outbox_read_total{outbox_source="table"} [1-9]`,
 		`^outbox_inbox_dead{outbox_consumer="inventory",outbox_topic="order"} 1$`,
 		`^messaging_client_sent_messages_total{messaging_destination_name="order",.*messaging_system="redis"} 8$`,
 		`^messaging_client_sent_messages_total{error_type="rejected",.*} 1$`)
@@ -159,6 +161,8 @@ func TestMetricsAndProbes(t *testing.T) {
 			require.Truef(t, regexp.MustCompile(`(?m)^`+name+`[{ ]|[{,]`+name+`=`).MatchString(page), "%s uses %s, which is not served", file, name)
 		}
 	}
+
+	require.Regexp(t, `(?s)WAL HELD\n+outbox_\d+_\d+ +true .* MiB.*SOURCE.* 64 +wal `, succeed(t, db, "status"))
 
 	waitForPage(t, relayAddress, "/readyz", http.StatusOK)
 	redis.Kill()
