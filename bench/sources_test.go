@@ -3,7 +3,6 @@ package bench
 import (
 	"context"
 	"math/rand/v2"
-	"os"
 	"runtime"
 	"runtime/metrics"
 	"sync/atomic"
@@ -41,12 +40,8 @@ func databaseFor(b *testing.B, source string) *testenv.Database {
 
 func startDebezium(b *testing.B, db *testenv.Database, kafka *servers.Kafka, schema string) *servers.Debezium {
 	b.Helper()
-	text, err := os.ReadFile("../deploy/debezium-connector.json")
-	require.NoError(b, err)
-	connector, err := servers.ReadConnector(text, db.URL, schema)
-	require.NoError(b, err)
 	return testenv.Own(b, func(ctx context.Context, _ ...string) (*servers.Debezium, error) {
-		return servers.StartDebezium(ctx, kafka, connector)
+		return servers.StartDebezium(ctx, kafka, db.URL, schema)
 	})
 }
 

@@ -16,7 +16,7 @@ func checkDelivery(status store.Status, config store.Config, oldAfter time.Durat
 	var findings []Finding
 	switch {
 	case len(status.Relays) == 0 && status.Debezium:
-		if !slices.ContainsFunc(status.Slots, func(slot store.SlotStatus) bool { return slot.Active }) {
+		if !slices.ContainsFunc(status.Slots, func(slot store.SlotStatus) bool { return slot.Active && strings.HasSuffix(slot.Name, "_debezium") }) {
 			findings = append(findings, delivery.Fail("start the connector, or `outbox relay`", "the outbox is set up for Debezium, and no connector is reading"))
 		}
 	case len(status.Relays) == 0:

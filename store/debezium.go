@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	_ "embed"
+	"errors"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -14,7 +15,7 @@ var debeziumSQL string
 const (
 	debeziumEnabled = `EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ` + eventsOID + ` AND tgname = 'outbox_debezium')`
 
-	disableDebeziumSQL = `DROP FUNCTION IF EXISTS public.outbox_debezium_heartbeat, public.outbox_fill_wire CASCADE;
+	disableDebeziumSQL = `DROP FUNCTION IF EXISTS public.outbox_debezium_heartbeat, public.outbox_require_publication, public.outbox_fill_wire CASCADE;
 DROP TABLE IF EXISTS public.outbox_debezium_mark;
 ALTER TABLE public.outbox_events DROP COLUMN IF EXISTS wire_topic, DROP COLUMN IF EXISTS wire_content_type,
     DROP COLUMN IF EXISTS wire_sequence, DROP COLUMN IF EXISTS wire_body;
@@ -42,8 +43,15 @@ func (s *Store) SetDebezium(ctx context.Context, enabled bool) error {
 	if err == nil {
 		err = s.CheckSchema(ctx)
 	}
+	var dead int64
+	if err == nil && enabled {
+		dead, err = s.CountDead(ctx, Filter{})
+	}
 	if err != nil {
 		return err
+	}
+	if dead > 0 {
+		return errors.New("outbox: Debezium would send the dead letters, and stop at one that Kafka refuses; retry or discard them first")
 	}
 	return s.withConn(ctx, func(conn *pgx.Conn) error { return conn.PgConn().Exec(ctx, script).Close() })
 }

@@ -24,11 +24,21 @@ CREATE UNLOGGED TABLE IF NOT EXISTS public.outbox_debezium_mark (
     sequences bigint[] NOT NULL
 );
 
+CREATE OR REPLACE FUNCTION public.outbox_require_publication(publication text, events oid) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_publication p JOIN pg_publication_rel r ON prpubid = p.oid
+                   WHERE pubname = publication AND prrelid = events AND pubinsert AND to_jsonb(r) ->> 'prqual' IS NULL) THEN
+        RAISE 'the publication % does not have all of the table''s inserts; mend that, and drop the slot so that the connector reads the table again', publication;
+    END IF;
+END $$;
+
 -- The connector calls this at each heartbeat. Events move to history only once the slot has
 -- passed them, which it does after Kafka has acknowledged them.
-CREATE OR REPLACE FUNCTION public.outbox_debezium_heartbeat(slot text, retention interval DEFAULT '7 days') RETURNS void
+CREATE OR REPLACE FUNCTION public.outbox_debezium_heartbeat(slot text, publication text, retention interval) RETURNS void
 LANGUAGE sql SET enable_seqscan = off SET jit = off
 BEGIN ATOMIC
+    SELECT public.outbox_require_publication(publication, typrelid) FROM pg_type WHERE oid = pg_typeof(NULL::public.outbox_events);
+
     -- A new reader may have a new slot, which starts past events that it has not sent.
     DELETE FROM public.outbox_debezium_mark
     WHERE reader IS DISTINCT FROM (SELECT active_pid FROM pg_replication_slots WHERE slot_name = slot);

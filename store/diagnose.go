@@ -83,7 +83,7 @@ func (s *Store) checkNotifications(ctx context.Context) ([]finding.Finding, erro
 		return nil, err
 	}
 	// A role that may not see the relays learns nothing by this.
-	_ = s.transact(ctx, sqlOf(`SELECT coalesce(bool_and(wants_wal), `+debeziumEnabled+`) FROM public.outbox_relays WHERE expires_at > now()`).into(&onLog))
+	_ = s.transact(ctx, sqlOf(`SELECT coalesce(bool_and(wants_wal) AND bool_or(streaming), `+debeziumEnabled+`) FROM public.outbox_relays WHERE expires_at > now()`).into(&onLog))
 	if onLog {
 		return []finding.Finding{check.OK("events are read from the WAL, which needs none")}, nil
 	}

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/outbox/outbox/internal/source"
@@ -47,14 +46,13 @@ func (r relaySource) Listen(ctx context.Context, wake func()) error {
 func (s *Store) subscribe(ctx context.Context, wake func()) (*pgconn.PgConn, error) {
 	ctx, cancel := context.WithTimeout(ctx, listenTimeout)
 	defer cancel()
-	var config *pgconn.Config
 	var tableOID string
-	err := s.withConn(ctx, func(conn *pgx.Conn) error {
-		config = conn.Config().Config.Copy()
-		return s.send(ctx, conn, sqlOf(`SELECT $1::text::regclass::oid::text`, s.eventsTable()).into(&tableOID))
-	})
+	if err := s.transact(ctx, sqlOf(`SELECT $1::text::regclass::oid::text`, s.eventsTable()).into(&tableOID)); err != nil {
+		return nil, err
+	}
+	config, err := s.connConfig(ctx)
 	if err != nil {
-		return nil, s.explain(err)
+		return nil, err
 	}
 	config.OnNotification = func(_ *pgconn.PgConn, notification *pgconn.Notification) {
 		if notification.Payload == tableOID {

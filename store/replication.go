@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 
@@ -13,18 +14,21 @@ const (
 	// eventsOID names the table without a string, in which a schema's name would need escaping.
 	eventsOID = `(SELECT typrelid FROM pg_type WHERE oid = pg_typeof(NULL::public.outbox_events))`
 	// slotName is unique on the server, and one for each outbox, so that its slots cannot add up.
-	slotName         = `format('%s_%s_%s', 'outbox', (SELECT oid FROM pg_database WHERE datname = current_database()), ` + eventsOID + `)`
-	slotLag          = `coalesce(pg_current_wal_lsn() - restart_lsn, 0)::bigint`
+	slotName    = `format('%s_%s_%s', 'outbox', (SELECT oid FROM pg_database WHERE datname = current_database()), ` + eventsOID + `)`
+	slotLag     = `coalesce(pg_current_wal_lsn() - restart_lsn, 0)::bigint`
+	publication = `coalesce((SELECT min(pubname::text) FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid
+		WHERE prrelid = ` + eventsOID + ` AND pubinsert), '')`
 	anyStandbyCounts = `current_setting('synchronous_standby_names') LIKE '%*%'`
 )
 
 func (r relaySource) Describe(ctx context.Context) (server replication.Server, _ error) {
-	err := r.store.withConn(ctx, func(conn *pgx.Conn) error {
-		server.Conn = conn.Config().Config.Copy()
+	var err error
+	if server.Conn, err = r.store.connConfig(ctx); err != nil {
+		return server, err
+	}
+	err = r.store.withConn(ctx, func(conn *pgx.Conn) error {
 		return r.store.send(ctx, conn, sqlOf(`
-			SELECT `+eventsOID+`, `+slotName+`,
-			       coalesce((SELECT min(pubname::text) FROM pg_publication p JOIN pg_publication_rel r ON prpubid = p.oid
-			                 WHERE prrelid = `+eventsOID+` AND pubinsert AND pubupdate), ''),
+			SELECT `+eventsOID+`, `+slotName+`, `+publication+`,
 			       current_database()::text, current_setting('wal_level'), `+anyStandbyCounts+`,
 			       current_setting('max_replication_slots')::integer - (SELECT count(*) FROM pg_replication_slots WHERE slot_name <> `+slotName+`)`).
 			into(&server.TableOID, &server.Slot, &server.Publication, &server.Database, &server.WALLevel, &server.AnyStandbyCounts, &server.FreeSlots))
@@ -41,7 +45,7 @@ func (s *session) Observe(ctx context.Context, state replication.State) (seen re
 	err := s.transact(ctx, append(sample.statements(s.store),
 		sqlOf(`UPDATE public.outbox_relays SET streaming = $2::boolean, off_wal_because = $3::text
 		       WHERE token = $1::uuid AND (streaming, off_wal_because) <> ($2, $3)`, s.token, state.Streaming, state.Reason),
-		sqlOf(`SELECT `+anyStandbyCounts).into(&seen.AnyStandbyCounts),
+		sqlOf(`SELECT `+anyStandbyCounts+`, `+publication).into(&seen.AnyStandbyCounts, &seen.Publication),
 		sqlOf(`SELECT true, `+slotLag+` FROM pg_replication_slots WHERE slot_name = `+slotName).into(&seen.HasSlot, &seen.SlotLagBytes))...)
 	if err != nil {
 		return seen, err
@@ -50,13 +54,13 @@ func (s *session) Observe(ctx context.Context, state replication.State) (seen re
 	return seen, s.horizon.advance(sample)
 }
 
-// confirmSQL returns those of the sequences $1 that a scan would, and whether any of their
-// keys has an older event that is neither among them nor skipped.
+// confirmSQL returns those of the sequences $1 that a scan would, and whether each has been
+// edited, or any of their keys has an older event that is neither among them nor skipped.
 const confirmSQL = `
 	WITH found AS MATERIALIZED (
-		SELECT sequence, id, attempts, aggregate_id, destination FROM public.outbox_events e
+		SELECT sequence, id, attempts, edited, aggregate_id, destination FROM public.outbox_events e
 		WHERE sequence = ANY ((SELECT $1::bigint[])::bigint[]) AND ` + scanned + `)
-	SELECT sequence, id, hashtext(aggregate_id) & 63, attempts, EXISTS (
+	SELECT sequence, id, hashtext(aggregate_id) & 63, attempts, edited IS TRUE OR EXISTS (
 		SELECT FROM (SELECT aggregate_id, destination, max(sequence) AS last FROM found GROUP BY 1, 2) k, LATERAL (
 			SELECT FROM public.outbox_events e
 			WHERE (hashtext(e.aggregate_id), e.sequence) > (hashtext(k.aggregate_id), $2::bigint)
@@ -73,27 +77,34 @@ const missedSQL = `
 	SELECT true FROM public.outbox_events e
 	WHERE sequence > (SELECT $1::bigint) AND sequence <= (SELECT $2::bigint) AND ` + scanned + ` ORDER BY sequence LIMIT 1`
 
-func (s *session) Confirm(ctx context.Context, scan source.Scan, sequences []int64, through int64) (replication.Confirmation, error) {
-	c := replication.Confirmation{Page: source.Page{Floor: max(scan.Floor, min(through, s.horizon.settled))}}
+func (s *session) Confirm(ctx context.Context, scan source.Scan, claim replication.Claim) (replication.Confirmation, error) {
+	c := replication.Confirmation{Page: source.Page{Floor: max(scan.Floor, min(claim.Through, s.horizon.settled))}}
 	if c.Incomplete = c.Floor > scan.Floor+scanWindow; c.Incomplete {
 		return c, nil
 	}
 	var statements []statement
-	var overtakes, missed bool
-	if len(sequences) > 0 {
-		statements = append(statements, sqlOf(confirmSQL, sequences, scan.Floor, scan.Skip, shardBits(scan.Shards), scan.Topics, scan.Except).
-			each(collect(&c.Records, func(r *source.Record) []any {
-				return []any{&r.Sequence, (*[16]byte)(&r.ID), &r.Shard, &r.Attempts, &overtakes}
-			})))
+	if len(claim.Sequences) > 0 {
+		statements = append(statements, sqlOf(confirmSQL, claim.Sequences, scan.Floor, scan.Skip, shardBits(scan.Shards), scan.Topics, scan.Except).
+			each(func(row pgx.Row) error {
+				var r source.Record
+				var doubtful bool
+				err := row.Scan(&r.Sequence, (*[16]byte)(&r.ID), &r.Shard, &r.Attempts, &doubtful)
+				c.Records, c.Incomplete = append(c.Records, r), c.Incomplete || doubtful
+				return err
+			}))
 	}
-	if c.Floor > scan.Floor {
-		known := append(sequences[:len(sequences):len(sequences)], scan.Skip...)
-		statements = append(statements, sqlOf(missedSQL, scan.Floor, c.Floor, known, shardBits(scan.Shards), scan.Topics, scan.Except).into(&missed))
+	searched := c.Floor
+	if claim.SearchUnsettled {
+		searched = min(claim.Through, s.horizon.lastDrawn)
+	}
+	if searched > scan.Floor {
+		known := slices.Concat(claim.Sequences, scan.Skip)
+		statements = append(statements, sqlOf(missedSQL, scan.Floor, searched, known, shardBits(scan.Shards), scan.Topics, scan.Except).into(&c.Incomplete))
 	}
 	if len(statements) == 0 {
 		return c, nil
 	}
 	err := s.transactAndSample(ctx, statements...)
-	c.Now, c.Incomplete = s.lastSeenAt, overtakes || missed
+	c.Now = s.lastSeenAt
 	return c, err
 }

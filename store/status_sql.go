@@ -56,7 +56,8 @@ const retriesSQL = `
 
 const relaysSQL = `
 	SELECT name, started_at, ARRAY(SELECT shard FROM public.outbox_leases WHERE relay = token ORDER BY shard), coalesce(report::text, '{}'),
-	       CASE WHEN ` + standsBy + ` THEN 'standby' WHEN streaming THEN 'wal' ELSE 'table' END, off_wal_because
+	       CASE WHEN ` + standsBy + ` THEN 'standby' WHEN streaming THEN 'wal' ELSE 'table' END,
+	       CASE WHEN ` + standsBy + ` THEN '' ELSE off_wal_because END
 	FROM public.outbox_relays WHERE expires_at > clock_timestamp() ORDER BY name, started_at`
 
 const consumersSQL = `

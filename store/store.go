@@ -11,6 +11,7 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/pgx/v5/stdlib"
 )
@@ -22,6 +23,8 @@ type Store struct {
 	names    names
 	inserts  inserts
 	withConn func(ctx context.Context, use func(*pgx.Conn) error) error
+	// pool is nil for database/sql.
+	pool *pgxpool.Pool
 }
 
 // New returns a store on a pgx pool. It does not touch the database.
@@ -29,7 +32,7 @@ func New(pool *pgxpool.Pool, config Config) (*Store, error) {
 	if pool == nil {
 		return nil, errors.New("outbox: the pool is nil")
 	}
-	return newStore(config, func(ctx context.Context, use func(*pgx.Conn) error) error {
+	return newStore(config, pool, func(ctx context.Context, use func(*pgx.Conn) error) error {
 		return pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error { return use(conn.Conn()) })
 	})
 }
@@ -40,7 +43,7 @@ func NewSQL(db *sql.DB, config Config) (*Store, error) {
 	if db == nil {
 		return nil, errors.New("outbox: the database handle is nil")
 	}
-	return newStore(config, func(ctx context.Context, use func(*pgx.Conn) error) error {
+	return newStore(config, nil, func(ctx context.Context, use func(*pgx.Conn) error) error {
 		conn, err := db.Conn(ctx)
 		if err != nil {
 			return err
@@ -57,14 +60,31 @@ func NewSQL(db *sql.DB, config Config) (*Store, error) {
 	})
 }
 
-func newStore(config Config, withConn func(context.Context, func(*pgx.Conn) error) error) (*Store, error) {
+func newStore(config Config, pool *pgxpool.Pool, withConn func(context.Context, func(*pgx.Conn) error) error) (*Store, error) {
 	config, err := config.resolve()
 	if err != nil {
 		return nil, err
 	}
 	names := newNames(config)
-	return &Store{config: config, names: names, inserts: newInserts(names, config.LockKeys), withConn: withConn}, nil
+	return &Store{config: config, names: names, inserts: newInserts(names, config.LockKeys), withConn: withConn, pool: pool}, nil
 }
 
 // Config returns the store's settings, with the defaults filled in.
 func (s *Store) Config() Config { return s.config }
+
+// connConfig returns the settings for a connection outside the pool. Only pgx's pool shows
+// its hook, which may fetch a password that expires.
+func (s *Store) connConfig(ctx context.Context) (config *pgconn.Config, err error) {
+	if s.pool != nil {
+		settings := s.pool.Config()
+		if settings.BeforeConnect != nil {
+			err = settings.BeforeConnect(ctx, settings.ConnConfig)
+		}
+		return &settings.ConnConfig.Config, err
+	}
+	err = s.withConn(ctx, func(conn *pgx.Conn) error {
+		config = conn.Config().Config.Copy()
+		return nil
+	})
+	return config, err
+}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"os"
 	"strings"
 	"testing"
 
@@ -80,6 +81,15 @@ func TestPrintedSQLNeedsNoDatabase(t *testing.T) {
 	db := testenv.EmptyDatabase(t, testenv.Postgres(t))
 	db.Exec(succeed(t, "migrate", "--print", "--schema", "billing", "--table-prefix", "pay_"))
 	require.Contains(t, succeed(t, "--database-url", db.URL, "status", "--schema", "billing", "--table-prefix", "pay_"), "Nothing is pending")
+}
+
+func TestTheShippedConnectorIsThePrintedOne(t *testing.T) {
+	shipped, err := os.ReadFile("../../deploy/debezium-connector.json")
+	require.NoError(t, err)
+	require.JSONEq(t, string(shipped), succeed(t, "debezium", "config"))
+	other := succeed(t, "debezium", "config", "--schema", "billing", "--table-prefix", "box_", "--topic-prefix", "shop.")
+	require.NotRegexp(t, `public[._]|outbox_`, other)
+	require.Contains(t, other, `billing.box_debezium_heartbeat('billing_box_events_debezium', 'billing_box_events'`)
 }
 
 func TestAMistakeNamesItsCauseAndHidesPasswords(t *testing.T) {
@@ -170,6 +180,7 @@ func TestAMistakeNamesItsCauseAndHidesPasswords(t *testing.T) {
 		{relay("--broker-url", redis, "--wal-url", db.URL), exitUsage, "goes with --source wal"},
 		{relay("--broker-url", redis, "--source", "wal", "--wal-url", "mysql://u:"+secret+"@x"), exitUsage, `scheme "mysql" is unknown`},
 		{relay("--broker-url", redis, "--source", "wal", "--max-slot-lag-mib", "10000000000"), exitUsage, "give it in MiB"},
+		{operate("debezium", "config", "--schema", "a'b"), exitUsage, "does not suit Debezium"},
 		{operate("debezium", "enable", "--schema", "missing"), exitFailure, "run `outbox migrate`"},
 		{relay("--broker-url", redis, "--log-level", "loud"), exitUsage, "use debug"},
 	} {

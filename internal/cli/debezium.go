@@ -6,6 +6,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/outbox/outbox/internal/debezium"
 	"github.com/outbox/outbox/store"
 )
 
@@ -13,14 +14,26 @@ func debeziumCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "debezium",
 		Usage: "set the outbox up for Debezium's connector, or undo that",
-		Description: `Run it as the tables' owner. The connector's configuration is deploy/debezium-connector.json.
+		Description: `Run it as the tables' owner. Then fill the database's address and login into the connector's configuration.
 
 Examples:
   outbox debezium enable
+  outbox debezium config --topic-prefix shop. > connector.json
   outbox debezium disable --print`,
 		Commands: []*cli.Command{
 			setDebeziumCommand("enable", "add the columns that the connector reads, and the function that its heartbeat calls", true,
 				"The outbox is set up for Debezium. Grant its role with `outbox grants --debezium`, and create the connector."),
+			{
+				Name: "config", Usage: "print the connector's configuration, without connecting",
+				Flags: []cli.Flag{stringFlag("topic-prefix", "", "`PREFIX` of each topic's name at the broker")},
+				Action: func(_ context.Context, command *cli.Command) error {
+					connector, err := debezium.For(storeConfig(command), command.String("topic-prefix"))
+					if err != nil {
+						return usageError{err}
+					}
+					return writeJSON(command.Root().Writer, connector, "  ")
+				},
+			},
 			setDebeziumCommand("disable", "remove them, once the connector has been deleted", false,
 				"The outbox is no longer set up for Debezium. `outbox doctor` finds the connector's slot, if it is still there."),
 		},

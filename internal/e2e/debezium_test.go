@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/json"
 	"math/rand/v2"
-	"os"
 	"sync"
 	"testing"
 	"time"
@@ -39,12 +38,8 @@ func startDebezium(t *testing.T, db *testenv.Database, broker *servers.Kafka, sc
 	require.NoError(t, err)
 	db.Exec(grants)
 
-	text, err := os.ReadFile("../../deploy/debezium-connector.json")
-	require.NoError(t, err)
-	connector, err := servers.ReadConnector(text, url, schema)
-	require.NoError(t, err)
 	connect := testenv.Own(t, func(ctx context.Context, settings ...string) (*servers.Debezium, error) {
-		return servers.StartDebezium(ctx, broker, connector, settings...)
+		return servers.StartDebezium(ctx, broker, url, schema, settings...)
 	}, "offset.flush.interval.ms=1000")
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -124,7 +119,7 @@ func TestDebeziumPassesTheCheckerAndFeedsTheInbox(t *testing.T) {
 	t.Log("its slot is lost while it is down")
 	connect.Kill()
 	testenv.WaitFor(t, "the slot to be dropped", func() bool {
-		_, err := db.Pool.Exec(ctx, "SELECT pg_drop_replication_slot('outbox_debezium')")
+		_, err := db.Pool.Exec(ctx, "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots")
 		return err == nil
 	})
 	write()

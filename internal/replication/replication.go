@@ -36,20 +36,28 @@ type Server struct {
 // Session is a session that can check what the log says against the table.
 type Session interface {
 	source.Session
-	// Confirm does a scan's work for events that the caller has decoded: those with the given
-	// sequences, which are all that it knows of up to through. It reads no payload. With no
-	// sequences and no newly settled numbers, it asks the database nothing.
-	Confirm(ctx context.Context, scan source.Scan, sequences []int64, through int64) (Confirmation, error)
+	// Confirm does a scan's work for events that the caller has decoded, and reads no payload.
+	// With no sequences and no numbers to search, it asks the database nothing.
+	Confirm(ctx context.Context, scan source.Scan, claim Claim) (Confirmation, error)
 	// Observe stores the session's state for status reports, and looks at its slot.
 	Observe(ctx context.Context, state State) (Observation, error)
+}
+
+// Claim is what the log has for a scan.
+type Claim struct {
+	// Sequences are all that it knows of up to Through.
+	Sequences []int64
+	Through   int64
+	// SearchUnsettled has the table searched for missing events past the settled numbers too.
+	SearchUnsettled bool
 }
 
 // Confirmation is the table's word on decoded events.
 type Confirmation struct {
 	// Page is a scan's, but its records have only Ref, Shard and Attempts.
 	source.Page
-	// Incomplete means that the table may have events that the caller lacks, and that are
-	// older than one of the same key, or settled. The page must then not be used.
+	// Incomplete means that the table has events that the caller lacks, or newer
+	// versions. The page must then not be used.
 	Incomplete bool
 }
 
@@ -65,5 +73,6 @@ type Observation struct {
 	HasSlot          bool
 	SlotLagBytes     int64
 	AnyStandbyCounts bool
+	Publication      string
 	LastDrawn        int64
 }

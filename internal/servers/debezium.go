@@ -3,10 +3,14 @@ package servers
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/url"
 	"path/filepath"
 	"strings"
+
+	"github.com/outbox/outbox/internal/debezium"
+	"github.com/outbox/outbox/store"
 )
 
 // Debezium is one connector on a private Kafka Connect in standalone mode.
@@ -15,31 +19,13 @@ type Debezium struct {
 	port int
 }
 
-// Connector is a connector's configuration, as Kafka Connect takes it.
-type Connector struct {
-	Name   string            `json:"name"`
-	Config map[string]string `json:"config"`
-}
-
-// ReadConnector fits a configuration for the schema "public" to a database and a schema.
-func ReadConnector(text []byte, databaseURL, schema string) (connector Connector, _ error) {
-	fitted := strings.NewReplacer("public.", schema+".", "public_", schema+"_").Replace(string(text))
-	if err := json.Unmarshal([]byte(fitted), &connector); err != nil {
-		return connector, err
-	}
-	database, err := url.Parse(databaseURL)
-	if err != nil {
-		return connector, err
-	}
-	c := connector.Config
-	c["database.hostname"], c["database.port"], c["database.dbname"] = database.Hostname(), database.Port(), database.Path[1:]
-	c["database.user"], c["database.password"] = database.User.Username(), Password
-	return connector, nil
-}
-
 // StartDebezium returns once Kafka Connect is up, which is before the connector streams.
 // Settings are lines of the worker's properties.
-func StartDebezium(ctx context.Context, kafka *Kafka, connector Connector, settings ...string) (*Debezium, error) {
+func StartDebezium(ctx context.Context, kafka *Kafka, databaseURL, schema string, settings ...string) (*Debezium, error) {
+	connector, err := connectorFor(databaseURL, schema)
+	if err != nil {
+		return nil, err
+	}
 	jar, err := locate("debezium/libs/debezium-connector-postgres-*.jar")
 	if err != nil {
 		return nil, fmt.Errorf("run scripts/install-servers.sh debezium: %w", err)
@@ -61,11 +47,7 @@ func StartDebezium(ctx context.Context, kafka *Kafka, connector Connector, setti
 		if err := reservePorts(ctx, &server.port); err != nil {
 			return err
 		}
-		encoded, err := json.Marshal(connector)
-		if err != nil {
-			return err
-		}
-		if err := p.write("connector.json", string(encoded)); err != nil {
+		if err := p.write("connector.json", string(connector)); err != nil {
 			return err
 		}
 		return p.write("worker.properties", fmt.Sprintf(`
@@ -81,3 +63,15 @@ plugin.discovery=service_load
 
 // Log returns the end of what it has logged.
 func (d *Debezium) Log() string { return d.logTail() }
+
+func connectorFor(databaseURL, schema string) ([]byte, error) {
+	database, urlErr := url.Parse(databaseURL)
+	connector, err := debezium.For(store.Config{Schema: schema}, "")
+	if err := errors.Join(urlErr, err); err != nil {
+		return nil, err
+	}
+	c := connector.Config
+	c["database.hostname"], c["database.port"], c["database.dbname"] = database.Hostname(), database.Port(), database.Path[1:]
+	c["database.user"], c["database.password"] = database.User.Username(), Password
+	return json.Marshal(connector)
+}

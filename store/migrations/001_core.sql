@@ -40,7 +40,9 @@ CREATE TABLE public.outbox_events (
     dead_at        timestamptz,
     -- Set on a copy that sends history again: the original's sequence, and when.
     replay_of      bigint,
-    replayed_at    timestamptz
+    replayed_at    timestamptz,
+    -- Set once the row differs from its insert in the WAL.
+    edited         boolean
 ) WITH (
     -- Every row is soon deleted, so vacuum by the count of dead rows, and briskly. Giving
     -- space back would take a lock that makes writers wait, and it is soon needed again.
@@ -207,6 +209,8 @@ BEGIN
     END IF;
     IF problem IS NOT NULL THEN
         RAISE check_violation USING MESSAGE = 'invalid outbox event: ' || problem;
+    ELSIF TG_OP = 'UPDATE' THEN
+        NEW.edited := true;
     END IF;
     RETURN NEW;
 END $$;
@@ -268,8 +272,7 @@ BEGIN
 END $$;
 
 -- A publication costs nothing until a slot reads it. It is left out if the role may not
--- create one, and added by a later migration that may. Updates tell the relay that what it
--- has decoded is stale.
+-- create one, and added by a later migration that may.
 CREATE FUNCTION public.outbox_create_publication(events regclass) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     publication text;
@@ -277,7 +280,7 @@ BEGIN
     SELECT nspname || '_' || relname INTO publication FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE c.oid = events AND pg_has_role(relowner, 'USAGE') AND has_database_privilege(current_database(), 'CREATE')
       AND NOT current_setting('transaction_read_only')::boolean
-      AND NOT EXISTS (SELECT FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid WHERE prrelid = events AND pubinsert AND pubupdate);
+      AND NOT EXISTS (SELECT FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid WHERE prrelid = events AND pubinsert);
     IF NOT FOUND THEN
         RETURN;
     ELSIF publication !~ '^[a-z0-9_]{1,63}$' THEN
@@ -288,7 +291,7 @@ BEGIN
                AND NOT EXISTS (SELECT FROM pg_publication_tables t WHERE t.pubname = p.pubname)) THEN
         EXECUTE format('DROP PUBLICATION %I', publication);
     END IF;
-    EXECUTE format('CREATE PUBLICATION %I FOR TABLE %s WITH (publish = ''insert, update'')', publication, events);
+    EXECUTE format('CREATE PUBLICATION %I FOR TABLE %s WITH (publish = ''insert'')', publication, events);
 EXCEPTION WHEN insufficient_privilege OR duplicate_object OR unique_violation OR undefined_object THEN
     RAISE NOTICE 'the publication % was not created: %', publication, SQLERRM;
 END $$;

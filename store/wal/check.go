@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pglogrepl"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
 
 	"github.com/outbox/outbox/internal/finding"
 	"github.com/outbox/outbox/internal/replication"
@@ -25,10 +26,13 @@ type obstacle struct{ cause, cure string }
 
 func (o obstacle) Error() string { return o.cause + "; " + o.cure }
 
-var errAnyStandbyCounts = obstacle{
-	"synchronous_standby_names has *, so PostgreSQL could take the relay for a standby and commit without a real one",
-	"list the standbys by name",
-}
+var (
+	errAnyStandbyCounts = obstacle{
+		"synchronous_standby_names has *, so PostgreSQL could take the relay for a standby and commit without a real one",
+		"list the standbys by name",
+	}
+	errNoPublication = obstacle{"no publication has the table's inserts", "run `outbox migrate` as the table's owner, with CREATE on the database"}
+)
 
 // Check returns an error, with its cure, for whatever keeps the log from being read. A
 // forwarder only logs those and carries on from the table, so call it to fail at start-up.
@@ -64,6 +68,10 @@ func (s *Store) open(ctx context.Context) (*pgconn.PgConn, replication.Server, [
 	problems := obstaclesOf(server)
 	config := cmp.Or(s.conn, server.Conn).Copy()
 	config.RuntimeParams["replication"], config.RuntimeParams["application_name"] = "database", "outbox_wal"
+	// A wait for a message times out every second, which must not cancel the stream.
+	config.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {
+		return &pgconn.DeadlineContextWatcherHandler{Conn: conn.Conn()}
+	}
 	conn, err := pgconn.ConnectConfig(ctx, config)
 	if err != nil {
 		return nil, server, append(problems, explainRefusal(err, config.User))
@@ -86,9 +94,7 @@ func obstaclesOf(server replication.Server) (problems []error) {
 		problems = append(problems, obstacle{"wal_level is " + server.WALLevel, "run ALTER SYSTEM SET wal_level = logical, and restart PostgreSQL"})
 	}
 	if server.Publication == "" {
-		problems = append(problems, obstacle{
-			"no publication has the table's inserts and updates", "run `outbox migrate` as the table's owner, with CREATE on the database",
-		})
+		problems = append(problems, errNoPublication)
 	}
 	if server.FreeSlots < 1 {
 		problems = append(problems, obstacle{
@@ -110,6 +116,10 @@ func explainRefusal(err error, role string) error {
 	switch refusal.Code {
 	case pgerrcode.InsufficientPrivilege:
 		return obstacle{cause, fmt.Sprintf("run ALTER ROLE %s REPLICATION, or give --wal-url (wal.Config.URL) a role that has it", quoteName(role))}
+	case pgerrcode.InvalidPassword, pgerrcode.InvalidAuthorizationSpecification:
+		return obstacle{cause, "check the login, pg_hba.conf, and --wal-url (wal.Config.URL) if it is set"}
+	case pgerrcode.CannotConnectNow:
+		return obstacle{cause, "wait for the server"}
 	case pgerrcode.TooManyConnections:
 		return obstacle{cause, "raise max_wal_senders and restart PostgreSQL"}
 	}

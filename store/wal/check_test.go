@@ -69,7 +69,7 @@ func TestEachObstacleIsNamedWithItsCure(t *testing.T) {
 	err = logOf(t, events, wal.Config{URL: server.URL("postgres")}).Check(t.Context())
 	require.ErrorContains(t, err, `names the database "postgres"`)
 	err = logOf(t, events, wal.Config{URL: strings.Replace(db.URL, servers.Password, "mistyped", 1)}).Check(t.Context())
-	require.ErrorContains(t, err, "check --wal-url")
+	require.ErrorContains(t, err, "check the login")
 	require.NotContains(t, err.Error(), "mistyped")
 
 	limited := *db

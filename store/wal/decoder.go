@@ -51,11 +51,7 @@ func (d *decoder) take(data []byte) error {
 		}
 	case *pglogrepl.InsertMessage:
 		if msg.RelationID == d.tableOID {
-			return d.change(msg.Tuple, true)
-		}
-	case *pglogrepl.UpdateMessage:
-		if msg.RelationID == d.tableOID {
-			return d.change(msg.NewTuple, false)
+			return d.insert(msg.Tuple)
 		}
 	case *pglogrepl.CommitMessage:
 		if len(d.records) > 0 || d.leftThrough > 0 {
@@ -89,16 +85,16 @@ func (d *decoder) plan(columns []*pglogrepl.RelationMessageColumn) error {
 	return nil
 }
 
-// change leaves an updated row to the table, as it does a transaction that the cache could not hold.
-func (d *decoder) change(tuple *pglogrepl.TupleData, isInsert bool) error {
+// insert leaves to the table a transaction that the cache could not hold.
+func (d *decoder) insert(tuple *pglogrepl.TupleData) error {
 	for i, value := range tuple.Columns {
-		if i < len(d.columns) && d.columns[i] != nil && value.DataType != pglogrepl.TupleDataTypeToast {
+		if i < len(d.columns) && d.columns[i] != nil {
 			if d.columns[i](value.Data) != nil {
 				return fmt.Errorf("column %d of an event cannot be decoded", i+1) // The error would quote it.
 			}
 		}
 	}
-	if isInsert && d.bytes <= d.cache.maxBytes {
+	if d.bytes <= d.cache.maxBytes {
 		record := d.row.record()
 		if d.records, d.bytes = append(d.records, record), d.bytes+cost(record); d.bytes <= d.cache.maxBytes {
 			return nil

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox"
@@ -33,6 +34,21 @@ func newDatabase(t *testing.T, settings ...string) (*testenv.Database, *servers.
 	db := testenv.DatabaseOn(t, server)
 	db.Exec("ALTER TABLE outbox_events DISABLE TRIGGER outbox_notify")
 	return db, server
+}
+
+// through returns the database with a store on another pool.
+func through(t *testing.T, db *testenv.Database, change func(*pgxpool.Config)) *testenv.Database {
+	t.Helper()
+	config, err := pgxpool.ParseConfig(db.URL)
+	require.NoError(t, err)
+	change(config)
+	pool, err := pgxpool.NewWithConfig(t.Context(), config)
+	require.NoError(t, err)
+	t.Cleanup(pool.Close)
+	other := *db
+	other.Store, err = store.New(pool, store.Config{})
+	require.NoError(t, err)
+	return &other
 }
 
 // broker keeps what it is sent, and waits while its gate is locked.

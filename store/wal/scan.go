@@ -3,7 +3,9 @@ package wal
 import (
 	"context"
 	"math"
+	"slices"
 
+	"github.com/outbox/outbox/internal/replication"
 	"github.com/outbox/outbox/internal/source"
 )
 
@@ -23,21 +25,32 @@ func (s *session) Scan(ctx context.Context, scan source.Scan) (page source.Page,
 	return page, err
 }
 
+// scanKind tells apart the scans that a forwarder takes turns with.
+type scanKind struct {
+	shards     source.Shards
+	firstTopic string
+}
+
 func (s *session) scanLog(ctx context.Context, scan source.Scan) (page source.Page, answered bool, _ error) {
 	offered, covered := s.stream.cache.offerFor(scan)
 	if !covered {
 		return page, false, nil
 	}
-	sequences, through := make([]int64, len(offered.records)), int64(math.MaxInt64)
-	for i, record := range offered.records {
-		sequences[i] = record.Sequence
+	// An open writer keeps numbers from settling, and must not hide what the log has missed.
+	kind := scanKind{shards: scan.Shards}
+	if !scan.Except {
+		kind.firstTopic = slices.Min(scan.Topics)
 	}
-	if offered.isCut {
-		through = sequences[len(sequences)-1]
+	claim := replication.Claim{Through: math.MaxInt64, SearchUnsettled: !s.searched[kind]}
+	for _, record := range offered.records {
+		if claim.Sequences = append(claim.Sequences, record.Sequence); offered.isCut {
+			claim.Through = record.Sequence
+		}
 	}
-	confirmation, err := s.Confirm(ctx, scan, sequences, through)
+	confirmation, err := s.Confirm(ctx, scan, claim)
+	s.searched[kind] = err == nil && !confirmation.Incomplete && !offered.isCut
 	// Events that are held, gone or not yet visible must not hide the ones behind them.
-	if err != nil || confirmation.Incomplete || offered.isCut && len(confirmation.Records) < len(sequences) {
+	if err != nil || confirmation.Incomplete || offered.isCut && len(confirmation.Records) < len(offered.records) {
 		return page, false, err
 	}
 	confirmed := make(map[source.Ref]*source.Record, len(confirmation.Records))

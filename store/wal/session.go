@@ -25,6 +25,10 @@ type session struct {
 	streaming bool
 	// caughtUp is set if the last scan reached the end.
 	caughtUp bool
+	// searched holds the scans that have looked among the unsettled numbers since the last renewal.
+	searched map[scanKind]bool
+	// slotMissing is set if the last look found none. The stream gets until the next to say why.
+	slotMissing bool
 	// lastFailure, failures and retryAt are since the last time that it streamed.
 	lastFailure string
 	failures    int
@@ -33,7 +37,7 @@ type session struct {
 
 func newSession(l *logSource, inner replication.Session, member source.Member) *session {
 	return &session{
-		Session: inner, source: l, member: member,
+		Session: inner, source: l, member: member, searched: map[scanKind]bool{},
 		trouble: retry.NewTrouble(member.Logger, "outbox: not reading the WAL; reading the table meanwhile", "outbox: the WAL is back"),
 	}
 }
@@ -56,6 +60,9 @@ func (s *session) Renew(ctx context.Context) (source.Share, error) {
 	if err != nil {
 		return share, err
 	}
+	clear(s.searched)
+	wasMissing := s.slotMissing
+	s.slotMissing = s.stream != nil && !seen.HasSlot && (wasReady || time.Since(s.stream.startedAt) > 2*setUpTimeout)
 	switch {
 	case s.stream == nil:
 		if s.caughtUp && !time.Now().Before(s.retryAt) {
@@ -67,9 +74,11 @@ func (s *session) Renew(ctx context.Context) (source.Share, error) {
 		s.drop(fmt.Errorf("the slot held %d MiB of WAL, over the limit of %d MiB, and was dropped", seen.SlotLagBytes>>20, s.source.store.maxLagBytes>>20))
 	case seen.AnyStandbyCounts:
 		s.drop(errAnyStandbyCounts)
-	case !seen.HasSlot && (wasReady || time.Since(s.stream.startedAt) > 2*setUpTimeout):
+	case wasReady && seen.Publication == "":
+		s.drop(errNoPublication)
+	case s.slotMissing && wasMissing:
 		s.drop(errNoSlot)
-	case wasReady && !s.streaming:
+	case wasReady && seen.HasSlot && !s.streaming:
 		s.stream.cache.add(nil, seen.LastDrawn)
 		s.streaming, s.failures, s.lastFailure = true, 0, ""
 		s.trouble.Recovered()

@@ -65,8 +65,16 @@ func (l *logSource) startStream(ctx context.Context, cacheBytes int, wake func()
 func quoteName(name string) string { return pgx.Identifier{name}.Sanitize() }
 
 func (s *stream) begin(ctx context.Context, server replication.Server) error {
-	// A relay that is frozen, or died while its slot was being made, still has one.
-	err := s.conn.Exec(ctx, "SELECT pg_terminate_backend(active_pid, 5000) FROM pg_replication_slots WHERE slot_name = '"+server.Slot+"'").Close()
+	// These end the slot of a relay that dies or freezes: while it is being made, just after, and while
+	// it is read. Not every system has the first.
+	_ = s.conn.Exec(ctx, "SET client_connection_check_interval = '1s'").Close()
+	err := s.conn.Exec(ctx, `SELECT set_config(name, '15s', false) FROM pg_settings
+		WHERE name IN ('idle_session_timeout', 'wal_sender_timeout') AND setting::bigint NOT BETWEEN 1 AND 15000`).Close()
+	if err != nil {
+		return err
+	}
+	// A former relay's may not have ended yet.
+	err = s.conn.Exec(ctx, "SELECT pg_terminate_backend(active_pid, 5000) FROM pg_replication_slots WHERE slot_name = '"+server.Slot+"'").Close()
 	if err != nil {
 		return fmt.Errorf("end a former relay's slot, which needs the same role or pg_signal_backend: %w", err)
 	}

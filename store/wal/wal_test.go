@@ -10,10 +10,15 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/forwarder"
+	"github.com/outbox/outbox/internal/proxy"
+	"github.com/outbox/outbox/internal/servers"
 	"github.com/outbox/outbox/internal/source"
 	"github.com/outbox/outbox/internal/testenv"
 	"github.com/outbox/outbox/store"
@@ -65,19 +70,13 @@ func (c spyingConn) Write(data []byte) (int, error) {
 func TestAStreamingRelayDoesNotPollTheTable(t *testing.T) {
 	db, _ := newDatabase(t)
 	var reads atomic.Int64
-	config := db.Pool.Config()
-	config.ConnConfig.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := new(net.Dialer).DialContext(ctx, network, address)
-		return spyingConn{conn, &reads}, err
-	}
-	pool, err := pgxpool.NewWithConfig(t.Context(), config)
-	require.NoError(t, err)
-	t.Cleanup(pool.Close)
-	spied := *db
-	spied.Store, err = store.New(pool, store.Config{})
-	require.NoError(t, err)
-
-	r := start(t, &spied, &broker{}, wal.Config{}, forwarder.Config{PollInterval: 10 * time.Millisecond})
+	spied := through(t, db, func(config *pgxpool.Config) {
+		config.ConnConfig.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
+			conn, err := new(net.Dialer).DialContext(ctx, network, address)
+			return spyingConn{conn, &reads}, err
+		}
+	})
+	r := start(t, spied, &broker{}, wal.Config{}, forwarder.Config{PollInterval: 10 * time.Millisecond})
 	r.waitForLog()
 	require.Positive(t, reads.Load())
 	testenv.WaitFor(t, "a hundred polls without a look at the table", func() bool {
@@ -178,18 +177,20 @@ func TestWhatTheLogMissesIsNeitherOvertakenNorLeftBehind(t *testing.T) {
 	unlogged := func(label string) {
 		db.Exec("ALTER PUBLICATION public_outbox_events SET (publish = 'update')")
 		db.Commit(event("t", "k", label))
-		db.Exec("ALTER PUBLICATION public_outbox_events SET (publish = 'insert, update')")
+		db.Exec("ALTER PUBLICATION public_outbox_events SET (publish = 'insert')")
 	}
 	unlogged("alone")
 	db.WaitUntilDrained()
 
-	// An open writer keeps the numbers from settling, so only the look at its key can find this one.
+	// An open writer keeps the numbers from settling.
 	open := db.Open(event("t", "other", "never"))
 	unlogged("older")
 	db.Commit(event("t", "k", "newer"))
 	db.WaitUntilDrained()
+	unlogged("last")
+	db.WaitUntilDrained()
 	require.NoError(t, open.Rollback(t.Context()))
-	require.Equal(t, []string{"alone", "older", "newer"}, to.labels())
+	require.Equal(t, []string{"alone", "older", "newer", "last"}, to.labels())
 	r.waitForLog()
 }
 
@@ -230,4 +231,51 @@ func TestAStopWhileTheSlotIsBeingCreatedLeavesNone(t *testing.T) {
 	db.WaitForCount(1, "pg_locks WHERE NOT granted AND pid = (SELECT active_pid FROM pg_replication_slots)")
 	r.stop()
 	db.WaitForCount(0, "pg_replication_slots")
+}
+
+func TestADeathWhileTheSlotIsBeingCreatedLeavesNone(t *testing.T) {
+	db, _ := newDatabase(t)
+	db.Open(event("t", "k", "open"))
+	line := new(proxy.Network).Line()
+	r := start(t, through(t, db, func(config *pgxpool.Config) { config.ConnConfig.DialFunc = line.Dial }), &broker{}, wal.Config{}, forwarder.Config{})
+	db.WaitForCount(1, "pg_locks WHERE NOT granted AND pid = (SELECT active_pid FROM pg_replication_slots)")
+	line.Sever()
+	db.WaitForCount(0, "pg_replication_slots")
+	r.stop()
+}
+
+func TestAFreezeWhileTheSlotIsBeingCreatedLeavesNone(t *testing.T) {
+	db, _ := newDatabase(t)
+	open, line := db.Open(event("t", "k", "open")), new(proxy.Network).Line()
+	start(t, through(t, db, func(config *pgxpool.Config) { config.ConnConfig.DialFunc = line.Dial }), &broker{}, wal.Config{}, forwarder.Config{})
+	db.WaitForCount(1, "pg_locks WHERE NOT granted AND pid = (SELECT active_pid FROM pg_replication_slots)")
+	line.Stall(true)
+	defer line.Stall(false)
+	require.NoError(t, open.Commit(t.Context()))
+	db.WaitForCount(0, "pg_replication_slots")
+}
+
+func TestThePoolsHooksSuitTheStream(t *testing.T) {
+	db, _ := newDatabase(t)
+	role, url := db.Role(store.Relay, store.Writer)
+	db.Exec("ALTER ROLE " + role + " REPLICATION")
+	var password atomic.Pointer[string]
+	password.Store(new(servers.Password))
+	db.URL = url
+	hooked := through(t, db, func(config *pgxpool.Config) {
+		config.MaxConns = 1
+		config.BeforeConnect = func(_ context.Context, conn *pgx.ConnConfig) error {
+			conn.Password = *password.Load()
+			return nil
+		}
+		config.ConnConfig.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {
+			return &pgconn.CancelRequestContextWatcherHandler{Conn: conn, DeadlineDelay: time.Second}
+		}
+	})
+	require.NoError(t, hooked.Store.CheckSchema(t.Context()))
+	db.Exec("ALTER ROLE " + role + " PASSWORD 'rotated'")
+	password.Store(new("rotated"))
+	r, _ := streaming(t, hooked)
+	db.WaitForCount(1, "pg_stat_replication WHERE reply_time > backend_start + interval '3 seconds'")
+	require.NotContains(t, r.Logged(), "not reading the WAL")
 }
