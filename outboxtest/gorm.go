@@ -99,6 +99,10 @@ func (s standIn) pending() (events []store.StoredEvent, _ error) {
 	return events, nil
 }
 
-func (s standIn) published(e store.StoredEvent) error {
-	return s.db.Model(&eventRow{ID: e.Sequence}).Update("drained", true).Error
+func (s standIn) published(events []store.StoredEvent) error {
+	var ids []int64
+	for _, e := range events {
+		ids = append(ids, e.Sequence)
+	}
+	return s.db.Model(&eventRow{}).Where(ids).Update("drained", true).Error
 }

@@ -104,9 +104,11 @@ func (l *list) pending() ([]store.StoredEvent, error) {
 	return slices.Clone(l.events), nil
 }
 
-func (l *list) published(done store.StoredEvent) error {
+func (l *list) published(done []store.StoredEvent) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.events = slices.DeleteFunc(l.events, func(e store.StoredEvent) bool { return e.Sequence == done.Sequence })
+	l.events = slices.DeleteFunc(l.events, func(e store.StoredEvent) bool {
+		return e.Sequence >= done[0].Sequence && e.Sequence <= done[len(done)-1].Sequence
+	})
 	return nil
 }

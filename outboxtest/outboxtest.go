@@ -22,6 +22,7 @@ import (
 	"github.com/outbox/outbox/internal/source"
 	"github.com/outbox/outbox/internal/wire"
 	"github.com/outbox/outbox/store"
+	"github.com/outbox/outbox/transports"
 )
 
 // Outbox is a test's view of the events that are committed and not yet drained.
@@ -32,7 +33,7 @@ type Outbox struct {
 
 type backing interface {
 	pending() ([]store.StoredEvent, error)
-	published(store.StoredEvent) error
+	published([]store.StoredEvent) error
 }
 
 func (o *Outbox) must(err error) {
@@ -83,7 +84,7 @@ func (o *Outbox) RequireNotEnqueued(unwanted outbox.Event) {
 // Drain takes all events out, and returns them in order as a consumer would get them.
 func (o *Outbox) Drain() (messages []*message.Message) {
 	o.tb.Helper()
-	o.DrainTo(func(_ string, msg *message.Message) error {
+	o.drain(500, func(_ string, msg *message.Message) error {
 		messages = append(messages, msg)
 		return nil
 	})
@@ -94,23 +95,37 @@ func (o *Outbox) Drain() (messages []*message.Message) {
 // that handle has enqueued. An error fails the test, and leaves the event pending.
 func (o *Outbox) DrainTo(handle func(topic string, msg *message.Message) error) {
 	o.tb.Helper()
+	o.drain(1, handle)
+}
+
+// drain marks events as published a step at a time.
+func (o *Outbox) drain(step int, handle func(topic string, msg *message.Message) error) {
+	o.tb.Helper()
 	for batch := o.pending(); len(batch) > 0; batch = o.pending() {
-		for _, e := range batch {
-			headers, err := json.Marshal(e.Headers)
-			o.must(err)
-			m, err := wire.Message(&source.Record{
-				Ref: source.Ref{Sequence: e.Sequence, ID: e.ID}, Key: source.Key{Topic: e.Topic, AggregateID: e.AggregateID},
-				AggregateType: e.AggregateType, Type: e.Type, ContentType: e.ContentType, SchemaVersion: e.SchemaVersion, Payload: e.Event().Payload,
-				Headers: headers, TraceParent: e.TraceParent, TraceState: e.TraceState, CreatedAt: e.CreatedAt,
-			}, "")
-			o.must(err)
-			m.Message.SetContext(o.tb.Context())
-			if err := handle(m.Topic, m.Message); err != nil {
-				o.must(fmt.Errorf("handle %s of %q: %w", e.Type, e.AggregateID, err))
+		for events := range slices.Chunk(batch, step) {
+			for _, e := range events {
+				m := o.message(e)
+				if err := handle(m.Topic, m.Message); err != nil {
+					o.must(fmt.Errorf("handle %s of %q: %w", e.Type, e.AggregateID, err))
+				}
 			}
-			o.must(o.backing.published(e))
+			o.must(o.backing.published(events))
 		}
 	}
+}
+
+func (o *Outbox) message(e store.StoredEvent) transports.Message {
+	o.tb.Helper()
+	headers, err := json.Marshal(e.Headers)
+	o.must(err)
+	m, err := wire.Message(&source.Record{
+		Ref: source.Ref{Sequence: e.Sequence, ID: e.ID}, Key: source.Key{Topic: e.Topic, AggregateID: e.AggregateID},
+		AggregateType: e.AggregateType, Type: e.Type, ContentType: e.ContentType, SchemaVersion: e.SchemaVersion, Payload: e.Event().Payload,
+		Headers: headers, TraceParent: e.TraceParent, TraceState: e.TraceState, CreatedAt: e.CreatedAt,
+	}, "")
+	o.must(err)
+	m.Message.SetContext(o.tb.Context())
+	return m
 }
 
 func (o *Outbox) matching(want outbox.Event) (all, found []outbox.Event) {

@@ -28,6 +28,10 @@ func (p inPostgres) pending() ([]store.StoredEvent, error) {
 	return p.store.Events(p.ctx, store.Query{Filter: earliestFirst, Status: store.Pending, Limit: store.MaxQueryLimit, WithContent: true})
 }
 
-func (p inPostgres) published(e store.StoredEvent) error {
-	return p.store.Source().Acknowledge(p.ctx, []source.Ref{{Sequence: e.Sequence, ID: e.ID}}, true)
+func (p inPostgres) published(events []store.StoredEvent) error {
+	var refs []source.Ref
+	for _, e := range events {
+		refs = append(refs, source.Ref{Sequence: e.Sequence, ID: e.ID})
+	}
+	return p.store.Source().Acknowledge(p.ctx, refs, true)
 }

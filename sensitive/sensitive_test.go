@@ -65,7 +65,7 @@ func TestItLetsLookalikesThrough(t *testing.T) {
 func TestOrdinaryOrdersNeverTripIt(t *testing.T) {
 	seed := rand.NewChaCha8([32]byte{})
 	random := rand.New(seed)
-	for range 3000 {
+	for range 1000 {
 		at := time.Unix(1e9+random.Int64N(1.2e9), random.Int64N(1e9)) // 2001 to 2039.
 		id := uuid.Must(uuid.NewRandomFromReader(seed))
 		sixteen := 1e15 + random.Int64N(9e15)

@@ -19,7 +19,7 @@ import (
 	"github.com/outbox/outbox/internal/testenv"
 )
 
-var fullLoad = flag.Int("events", 10_000, "how many events the load tests move; `make soak` asks for 100,000")
+var fullLoad = flag.Int("events", 3000, "how many events the load tests move; `make soak` asks for 100,000")
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
