@@ -18,7 +18,8 @@ func TestEachLayerLinksOnlyWhatItNeeds(t *testing.T) {
 	require.Equal(t, []string{"github.com/google/uuid", "github.com/outbox/outbox/internal/recording", "github.com/outbox/outbox"}, strings.Fields(linked(".")))
 	for pkg, forbidden := range map[string][]string{
 		"./forwarder":               {sarama, amqp, redis, pgx, gorm},
-		"./store":                   {sarama, amqp, redis, gorm, "watermill"},
+		"./store":                   {sarama, amqp, redis, gorm, "watermill", "pglogrepl"},
+		"./store/wal":               {sarama, amqp, redis, gorm, "watermill"},
 		"./inbox":                   {sarama, amqp, redis, gorm},
 		"./ormadapter":              {sarama, amqp, redis},
 		"./outboxtest":              {sarama, amqp, redis, "testify", "sqlite"},

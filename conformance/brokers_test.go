@@ -89,7 +89,7 @@ func TestSuite(t *testing.T) {
 // `make soak` runs it on the other brokers.
 func TestSuiteOnTheWAL(t *testing.T) {
 	t.Parallel()
-	for _, name := range strings.Split(*walBrokers, ",") {
+	for name := range strings.SplitSeq(*walBrokers, ",") {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			config := singleNodes[name](t)

@@ -5,6 +5,7 @@ package e2e
 import (
 	"context"
 	"encoding/json"
+	"maps"
 	"math/rand/v2"
 	"sync"
 	"testing"
@@ -60,9 +61,7 @@ func (e expanding) Subscribe(ctx context.Context, topic string) (<-chan *message
 		for msg := range messages {
 			var own map[string]string
 			_ = json.Unmarshal([]byte(msg.Metadata["headers"]), &own) // Most have none.
-			for name, value := range own {
-				msg.Metadata[name] = value
-			}
+			maps.Copy(msg.Metadata, own)
 			select {
 			case expanded <- msg:
 			case <-ctx.Done():
