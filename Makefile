@@ -7,9 +7,11 @@ export CGO_CFLAGS := -O0
 .PHONY: test soak compare servers debezium lint bench build
 
 # Each test binary starts the private servers that it needs, and stops them.
+# Kafka runs too briefly to repay its optimising compiler. The slowest packages start first.
+test: export JAVA_TOOL_OPTIONS := -XX:TieredStopAtLevel=1
 test: servers
-	go test -race -count=1 -p 2 -parallel 6 -timeout 18m ./...
-	go -C examples/nats test -race -count=1 ./...
+	go test -race -vet=off -count=1 -p 3 -parallel 6 -timeout 18m ./internal/e2e ./conformance ./...
+	go -C examples/nats test -race -vet=off -count=1 ./...
 
 soak: debezium
 	go test -count=1 -timeout 3h -v -tags soak -run 'Soak|Clusters' ./conformance

@@ -11,7 +11,7 @@ import (
 	"github.com/outbox/outbox/internal/rig"
 )
 
-// lull separates faults, so that each strikes a system at rest.
+// lull separates a recovery from the next fault.
 const lull = time.Second
 
 // disturb offers the fixed rate throughout, and strikes with each fault in turn.
