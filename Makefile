@@ -7,17 +7,17 @@ export CGO_CFLAGS := -O0
 .PHONY: test soak compare servers debezium lint bench build
 
 # Each test binary starts the private servers that it needs, and stops them.
-# Kafka runs too briefly to repay its optimising compiler. The slowest packages start first.
+# Kafka runs too briefly to repay its optimising compiler. More packages at once starve the servers.
 test: export JAVA_TOOL_OPTIONS := -XX:TieredStopAtLevel=1
 test: servers
-	go test -race -vet=off -count=1 -p 3 -parallel 6 -timeout 18m ./internal/e2e ./conformance ./...
+	go test -race -vet=off -count=1 -p 2 -parallel 6 -timeout 18m ./...
 	go -C examples/nats test -race -vet=off -count=1 ./...
 
 soak: debezium
 	go test -count=1 -timeout 3h -v -tags soak -run 'Soak|Clusters' ./conformance
-	go test -race -count=1 -timeout 30m -run OnTheWAL ./conformance -wal-brokers kafka,rabbitmq-quorum,rabbitmq-classic
+	go test -race -count=1 -timeout 30m -run Suite ./conformance -brokers rabbitmq-classic -wal-brokers kafka,rabbitmq-quorum,rabbitmq-classic
 	go test -count=1 -timeout 30m -tags soak -run Debezium ./internal/e2e
-	go test -race -count=1 -timeout 30m -run 'RelayProcesses|APoisonEvent' ./internal/e2e -events 100000
+	go test -race -count=1 -timeout 30m -run 'RelayProcesses|APoisonEvent' ./internal/e2e -events 100000 -every-broker
 
 compare: servers
 	@mkdir -p bin
@@ -40,6 +40,12 @@ bench: debezium
 build:
 	go build -o bin/outbox ./cmd/outbox
 
+# Building it takes two minutes, so conda-forge's comes first.
 $(GOLANGCI_LINT):
+ifneq ($(shell command -v micromamba),)
+	micromamba create -y -q -p $@.env --override-channels -c conda-forge golangci-lint=$(GOLANGCI_LINT_VERSION:v%=%)
+	ln -sf $@.env/bin/golangci-lint $@
+else
 	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
 	mkdir -p $(@D) && mv bin/golangci-lint $@
+endif

@@ -17,6 +17,7 @@ import (
 
 var (
 	seed       = flag.Uint64("seed", 0, "the seed of a failure to try again; by default a random one")
+	brokers    = flag.String("brokers", "kafka,rabbitmq-quorum,redis", "the brokers that the suite runs on")
 	walBrokers = flag.String("wal-brokers", "redis", "the brokers that the suite runs on with the WAL source")
 )
 
@@ -78,10 +79,10 @@ func requireAllRun(t *testing.T, config conformance.Config) {
 
 func TestSuite(t *testing.T) {
 	t.Parallel()
-	for name, start := range singleNodes {
+	for name := range strings.SplitSeq(*brokers, ",") {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			requireAllRun(t, start(t))
+			requireAllRun(t, singleNodes[name](t))
 		})
 	}
 }

@@ -36,6 +36,7 @@ func TestConformance(t *testing.T) {
 			Poison:      func(event *outbox.Event) { event.Payload, event.ContentType = make([]byte, 2<<20), "image/png" },
 		},
 		Faults:   target.Faults{KillBroker: server.Crash, KillDatabase: database.Crash},
+		Events:   200,
 		Parallel: 8,
 	})
 	for _, result := range results {

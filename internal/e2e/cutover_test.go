@@ -86,7 +86,6 @@ func (s *shop) cutOver(from, to string) {
 }
 
 func TestACutOverFromRedisToRabbitMQToKafka(t *testing.T) {
-	t.Parallel()
 	redis := testenv.Own(t, servers.StartRedis)
 	s := &shop{
 		t: t, orders: testenv.NewDatabase(t), inventory: testenv.NewDatabase(t), consumerProgram: builder("examples/shop/inventory", "-race")(t),

@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"errors"
+	"flag"
 	"strconv"
 	"syscall"
 	"testing"
@@ -66,9 +67,10 @@ func playOnProcesses(t *testing.T, db *testenv.Database, url, name string, times
 	t.Logf("%d events, %d duplicates", verdict.Delivered, verdict.Duplicates)
 }
 
+var everyBroker = flag.Bool("every-broker", false, "run the relay processes on Kafka and RabbitMQ too, as `make soak` does")
+
 func TestRelayProcesses(t *testing.T) {
-	t.Parallel()
-	onEachBroker(t, func(t *testing.T, url string) {
+	play := func(t *testing.T, url string) {
 		for name, size := range map[string]struct{ times, events int }{
 			"relays join and leave": {3 + *fullLoad/15_000, *fullLoad}, "relay killed": {2 + *fullLoad/30_000, *fullLoad},
 			"crash between acknowledgements": {1, 500}, "relay frozen": {1, 500},
@@ -78,7 +80,12 @@ func TestRelayProcesses(t *testing.T) {
 				playOnProcesses(t, testenv.NewDatabase(t), url, name, size.times, size.events, nil)
 			})
 		}
-	})
+	}
+	if *everyBroker {
+		onEachBroker(t, play)
+	} else {
+		play(t, testenv.Redis(t).URL())
+	}
 }
 
 func logicalDatabase(t *testing.T) *testenv.Database {
@@ -88,7 +95,6 @@ func logicalDatabase(t *testing.T) *testenv.Database {
 
 // A frozen process keeps its slot, which its successor has to end.
 func TestRelayProcessesOnTheWAL(t *testing.T) {
-	t.Parallel()
 	db := logicalDatabase(t)
 	for _, name := range []string{"relay killed", "relay frozen"} {
 		playOnProcesses(t, db, testenv.Redis(t).URL(), name, 2, 500, &wal.Config{})
