@@ -42,7 +42,8 @@ func examine(t *testing.T, databaseURL, brokerURL string, options doctor.Options
 
 // pretendRelay stands in for a live relay with every shard.
 func pretendRelay(db *testenv.Database, report string) {
-	db.Exec(`WITH relay AS (INSERT INTO outbox_relays VALUES (gen_random_uuid(), 'r', now(), 'infinity', $1::text::json) RETURNING token)
+	db.Exec(`WITH relay AS (INSERT INTO outbox_relays (token, name, expires_at, report)
+	             VALUES (gen_random_uuid(), 'r', 'infinity', $1::text::json) RETURNING token)
 	         INSERT INTO outbox_leases SELECT generate_series(0, 63), token FROM relay`, report)
 }
 
@@ -51,7 +52,7 @@ func TestAHealthyOutboxPassesEveryCheck(t *testing.T) {
 	pretendRelay(db, "{}")
 	db.Commit(testenv.Event("t", "k", "e"))
 	found := examine(t, db.URL, testenv.Redis(t).URL(), doctor.Options{Validator: sensitive.Check})
-	require.Regexp(t, `^(ok .*\n){10}$`, found)
+	require.Regexp(t, `^(ok .*\n){11}$`, found)
 }
 
 func TestItFindsEachFaultOfTheDatabase(t *testing.T) {
