@@ -2,7 +2,6 @@
 package bench
 
 import (
-	"context"
 	"log/slog"
 	"testing"
 	"time"
@@ -72,13 +71,7 @@ func startRelay(b *testing.B, from forwarder.Store, transport transports.Transpo
 	config.Logger = slog.New(slog.DiscardHandler)
 	relay, err := forwarder.New(from, transport, config)
 	require.NoError(b, err)
-	ctx, cancel := context.WithCancel(b.Context())
-	done := make(chan error)
-	go func() { done <- relay.Run(ctx) }()
-	return func() {
-		cancel()
-		require.NoError(b, <-done)
-	}
+	return testenv.Background(b, relay.Run)
 }
 
 func drainWithForwarder(b *testing.B, db *testenv.Database, server *servers.Redis) time.Duration {

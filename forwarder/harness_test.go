@@ -135,13 +135,7 @@ func start(t *testing.T, events forwarder.Store, broker transports.Transport, co
 	config.Logger = slog.New(slog.NewTextHandler(r, nil))
 	f, err := forwarder.New(events, broker, config)
 	require.NoError(t, err)
-	ctx, cancel := context.WithCancel(t.Context())
-	done := make(chan error, 1)
-	go func() { done <- f.Run(ctx) }()
-	r.stop = sync.OnceFunc(func() {
-		cancel()
-		require.NoError(t, <-done)
-	})
+	r.stop = testenv.Background(t, f.Run)
 	t.Cleanup(func() {
 		if r.stop(); t.Failed() {
 			t.Log(r.Logged())

@@ -26,14 +26,12 @@ func (r relaySource) Describe(ctx context.Context) (server replication.Server, _
 	if server.Conn, err = r.store.connConfig(ctx); err != nil {
 		return server, err
 	}
-	err = r.store.withConn(ctx, func(conn *pgx.Conn) error {
-		return r.store.send(ctx, conn, sqlOf(`
+	err = r.store.transact(ctx, sqlOf(`
 			SELECT `+eventsOID+`, `+slotName+`, `+publication+`,
 			       current_database()::text, current_setting('wal_level'), `+anyStandbyCounts+`,
 			       current_setting('max_replication_slots')::integer - (SELECT count(*) FROM pg_replication_slots WHERE slot_name <> `+slotName+`)`).
-			into(&server.TableOID, &server.Slot, &server.Publication, &server.Database, &server.WALLevel, &server.AnyStandbyCounts, &server.FreeSlots))
-	})
-	return server, r.store.explain(err)
+		into(&server.TableOID, &server.Slot, &server.Publication, &server.Database, &server.WALLevel, &server.AnyStandbyCounts, &server.FreeSlots))
+	return server, err
 }
 
 func (r relaySource) JoinForLog(ctx context.Context, member source.Member) (replication.Session, error) {

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/outbox/outbox/internal/debezium"
@@ -30,7 +30,7 @@ func StartDebezium(ctx context.Context, kafka *Kafka, databaseURL, schema string
 	if err != nil {
 		return nil, fmt.Errorf("run scripts/install-servers.sh debezium: %w", err)
 	}
-	java, err := locate("openjdk/bin/java", "java")
+	jvm, err := javaCommand(jar)
 	if err != nil {
 		return nil, err
 	}
@@ -39,9 +39,7 @@ func StartDebezium(ctx context.Context, kafka *Kafka, databaseURL, schema string
 		return nil, err
 	}
 	server := &Debezium{Process: p}
-	p.args = []string{java, "-Xms256m", "-Xmx1g", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Djava.net.preferIPv4Stack=true",
-		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", filepath.Join(filepath.Dir(jar), "*"),
-		"org.apache.kafka.connect.cli.ConnectStandalone", p.path("worker.properties"), p.path("connector.json")}
+	p.args = slices.Concat(jvm, []string{"org.apache.kafka.connect.cli.ConnectStandalone", p.path("worker.properties"), p.path("connector.json")})
 	p.ready = func(ctx context.Context) error { return accepting(server.port)(ctx) }
 	return server, p.launch(ctx, func() error {
 		if err := reservePorts(ctx, &server.port); err != nil {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -37,7 +36,7 @@ func (s *Kafka) start(ctx context.Context, cluster []*Kafka, settings []string) 
 	if err != nil {
 		return err
 	}
-	java, err := locate("openjdk/bin/java", "java")
+	jvm, err := javaCommand(jar)
 	if err != nil {
 		return err
 	}
@@ -46,8 +45,6 @@ func (s *Kafka) start(ctx context.Context, cluster []*Kafka, settings []string) 
 		return err
 	}
 	s.Process = p
-	jvm := []string{java, "-Xms256m", "-Xmx1g", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Djava.net.preferIPv4Stack=true",
-		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", filepath.Join(filepath.Dir(jar), "*")}
 	p.args = slices.Concat(jvm, []string{"kafka.Kafka", p.path("server.properties")})
 	p.ready = s.ready
 	return p.launch(ctx, func() error {

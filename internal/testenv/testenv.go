@@ -86,6 +86,20 @@ func Own[S io.Closer](tb testing.TB, start Starter[S], settings ...string) S {
 	return server
 }
 
+// Background calls run until stop is called or the test ends, and requires it to return nil.
+func Background(tb testing.TB, run func(context.Context) error) (stop func()) {
+	tb.Helper()
+	ctx, cancel := context.WithCancel(tb.Context())
+	done := make(chan error, 1)
+	go func() { done <- run(ctx) }()
+	stop = sync.OnceFunc(func() {
+		cancel()
+		require.NoError(tb, <-done)
+	})
+	tb.Cleanup(stop)
+	return stop
+}
+
 // PgBouncer starts a pooler for this test alone.
 func PgBouncer(tb testing.TB, behind *servers.Postgres) *servers.PgBouncer {
 	tb.Helper()

@@ -134,13 +134,7 @@ func start(t *testing.T, db *testenv.Database, to transports.Transport, config w
 	settings.LeaseDuration, settings.PublishTimeout = 2*time.Second, time.Hour
 	f, err := forwarder.New(r, to, settings)
 	require.NoError(t, err)
-	ctx, cancel := context.WithCancel(t.Context())
-	done := make(chan error, 1)
-	go func() { done <- f.Run(ctx) }()
-	r.stop = sync.OnceFunc(func() {
-		cancel()
-		require.NoError(t, <-done)
-	})
+	r.stop = testenv.Background(t, f.Run)
 	t.Cleanup(func() {
 		if r.stop(); t.Failed() {
 			t.Log(r.Logged())
