@@ -1,126 +1,100 @@
-// Package bench measures the outbox beside its peers, in one run on the same servers.
 package bench
 
 import (
-	"log/slog"
+	"runtime"
 	"testing"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
-	"github.com/outbox/outbox/forwarder"
-	"github.com/outbox/outbox/internal/servers"
-	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/wire"
 	"github.com/outbox/outbox/transports"
-	"github.com/outbox/outbox/transports/redisstreams"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+// backlog takes a fast contender some seconds.
+const backlog = 200_000
 
-const (
-	backlog = 200_000
-	keys    = 10_000
-	// backlogSQL makes payloads of exactly 256 bytes.
-	backlogSQL = `(aggregate_type, aggregate_id, event_type, payload)
-		SELECT 'order', n % $1, 'order.changed', ('{"pad":"' || left(repeat(md5(n::text), 8), 246) || '"}')::json
-		FROM generate_series(1, $2::integer) n`
-	textbookSQL = `CREATE TABLE textbook (
-		id bigserial PRIMARY KEY, aggregate_type text, aggregate_id text, event_type text, payload json, published_at timestamptz);
-		CREATE INDEX ON textbook (id) WHERE published_at IS NULL`
-)
+// brokerAlone is a pipelined client that sends our messages, encoded beforehand.
+var brokerAlone = contender{name: "broker-alone"}
 
-// BenchmarkDrainToRedis drains the same backlog with the forwarder, at its default
-// settings, and with the textbook loop.
-func BenchmarkDrainToRedis(b *testing.B) {
-	for name, settings := range map[string][]string{"no-persistence": {"appendonly no"}, "appendfsync-always": nil} {
-		b.Run(name, func(b *testing.B) {
-			server := testenv.Own(b, servers.StartRedis, settings...)
-			client := server.Client()
-			defer client.Close()
-			var ours, textbook time.Duration
-			for b.Loop() {
-				ours += drainWithForwarder(b, testenv.NewDatabase(b), server)
-				requireDelivered(b, client)
-				textbook += drainWithTextbookLoop(b, client)
-				requireDelivered(b, client)
+// BenchmarkDrain has each contender empty a backlog, in turn. The slow ones get a short one,
+// which favours them.
+func BenchmarkDrain(b *testing.B) {
+	onEach(b, []brokerKind{redisInMemory, redisSynced, rabbitQuorum, kafkaAllAcks}, func(b *testing.B, s stage) {
+		slowPeers := []contender{watermillOffsets, watermillQueue, textbook}
+		_, onKafka := s.broker.(kafkaBroker)
+		long, short := backlog, 10_000
+		if _, onRabbit := s.broker.(rabbitBroker); onRabbit {
+			long, short = backlog/2, 2000
+		}
+		s.warmUp(b)
+		for range *rounds {
+			s.try(b, brokerAlone, standard, func(t *trial) { t.record("events/s", t.sendDirectly(long)) })
+			s.try(b, ours, standard, func(t *trial) { t.recordCosts(t.drain(long), long) })
+			for _, peer := range slowPeers {
+				s.try(b, peer, standard, func(t *trial) { t.record("events/s", t.drain(short).perSecond) })
 			}
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(float64(b.N*backlog)/ours.Seconds(), "outbox-events/s")
-			b.ReportMetric(float64(b.N*backlog)/textbook.Seconds(), "textbook-events/s")
-			b.ReportMetric(textbook.Seconds()/ours.Seconds(), "times-textbook")
-		})
+		}
+		if onKafka {
+			s.try(b, debeziumPeer, standard, drainWithDebezium)
+		}
+		for _, peer := range append(slowPeers, debeziumPeer, brokerAlone) {
+			s.compare("events/s", ours.name, peer.name)
+		}
+	})
+}
+
+// warmUp gets Kafka's code compiled, for large requests and for small ones.
+func (s stage) warmUp(b *testing.B) {
+	if _, onKafka := s.broker.(kafkaBroker); onKafka {
+		s.try(b, ours.named("warm-up"), standard, func(t *trial) { t.drain(backlog) })
+		s.try(b, textbook.named("warm-up"), standard, func(t *trial) { t.drain(20_000) })
 	}
 }
 
-func requireDelivered(b *testing.B, client *redis.Client) {
-	b.Helper()
-	require.EqualValues(b, backlog, client.XLen(b.Context(), "order").Val())
-	require.NoError(b, client.Del(b.Context(), "order").Err())
+func (t *trial) recordCosts(d drained, count int) {
+	t.record("events/s", d.perSecond)
+	t.record("allocations/event", float64(d.relay.Allocations)/float64(count))
+	t.record("allocated-B/event", float64(d.relay.AllocatedBytes)/float64(count))
+	t.record("WAL-B/event", d.walBytes)
+	t.record("relay-µs/event", float64(d.relay.CPU.Microseconds())/float64(count))
+	t.record("database-µs/event", d.databaseMicroseconds)
 }
 
-func fill(db *testenv.Database, table string, events int) {
-	db.Exec("INSERT INTO "+table+backlogSQL, keys, events)
-	db.Exec("VACUUM ANALYZE " + table)
-	db.Exec("CHECKPOINT")
-}
-
-func startRelay(b *testing.B, from forwarder.Store, transport transports.Transport, config forwarder.Config) (stop func()) {
-	b.Helper()
-	config.Logger = slog.New(slog.DiscardHandler)
-	relay, err := forwarder.New(from, transport, config)
-	require.NoError(b, err)
-	return testenv.Background(b, relay.Run)
-}
-
-func drainWithForwarder(b *testing.B, db *testenv.Database, server *servers.Redis) time.Duration {
-	b.Helper()
-	fill(db, "outbox_events", backlog)
-	publisher, err := redisstreams.Open(server.URL())
-	require.NoError(b, err)
-	defer publisher.Close()
-	client := server.Client()
-	defer client.Close()
-
+func (t *trial) sendDirectly(count int) (perSecond float64) {
+	messages := make([]transports.Message, count)
+	for i := range messages {
+		e := t.ledger.next(t.ledger.pickKey())
+		var err error
+		messages[i], err = wire.Message(&source.Record{
+			Ref: source.Ref{Sequence: int64(i + 1), ID: e.ID}, Key: source.Key{Topic: e.AggregateType, AggregateID: e.AggregateID},
+			AggregateType: e.AggregateType, Type: e.Type, SchemaVersion: 1, CreatedAt: time.Now(), ContentType: outbox.ContentTypeJSON, Payload: e.Payload,
+		}, "")
+		require.NoError(t.tb, err)
+	}
+	send := t.topics.pipeline(messages)
+	runtime.GC()
 	began := time.Now()
-	stop := startRelay(b, db.Store, publisher, forwarder.Config{})
-	testenv.WaitFor(b, "the stream to fill", func() bool { return client.XLen(b.Context(), "order").Val() >= backlog })
-	stop()
-	elapsed := time.Since(began)
-	require.Equal(b, backlog, db.Count("outbox_history"))
-	return elapsed
+	send()
+	return float64(count) / time.Since(began).Seconds()
 }
 
-// drainWithTextbookLoop locks 100 rows, then publishes and marks them one by one.
-func drainWithTextbookLoop(b *testing.B, client *redis.Client) time.Duration {
-	b.Helper()
-	ctx, db := b.Context(), testenv.EmptyDatabase(b, testenv.Postgres(b))
-	db.Exec(textbookSQL)
-	fill(db, "textbook", backlog)
-	type row struct {
-		ID                                        int64
-		AggregateType, AggregateID, Type, Payload string
+// drainWithDebezium keeps one process warm, and stops it while each backlog is written.
+func drainWithDebezium(t *trial) {
+	const warmUpRounds = 3
+	t.startRelay()
+	t.fill(1)
+	t.awaitStored()
+	for round := range warmUpRounds + *rounds {
+		t.debezium.Freeze()
+		t.fill(backlog)
+		t.settle()
+		began := time.Now()
+		t.debezium.Resume()
+		if t.awaitStored(); round >= warmUpRounds {
+			t.record("events/s", backlog/time.Since(began).Seconds())
+		}
 	}
-
-	began := time.Now()
-	for more := true; more; {
-		require.NoError(b, pgx.BeginFunc(ctx, db.Pool, func(tx pgx.Tx) error {
-			rows, _ := tx.Query(ctx, `SELECT id, aggregate_type, aggregate_id, event_type, payload::text FROM textbook
-				WHERE published_at IS NULL ORDER BY id LIMIT 100 FOR UPDATE SKIP LOCKED`)
-			batch, err := pgx.CollectRows(rows, pgx.RowToStructByPos[row])
-			more = len(batch) > 0
-			for _, r := range batch {
-				fields := []any{"id", r.ID, "aggregate_id", r.AggregateID, "event_type", r.Type, "payload", r.Payload}
-				if err := client.XAdd(ctx, &redis.XAddArgs{Stream: r.AggregateType, Values: fields}).Err(); err != nil {
-					return err
-				}
-				if _, err := tx.Exec(ctx, "UPDATE textbook SET published_at = now() WHERE id = $1", r.ID); err != nil {
-					return err
-				}
-			}
-			return err
-		}))
-	}
-	return time.Since(began)
 }

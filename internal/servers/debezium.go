@@ -3,7 +3,6 @@ package servers
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/url"
 	"slices"
@@ -22,7 +21,16 @@ type Debezium struct {
 // StartDebezium returns once Kafka Connect is up, which is before the connector streams.
 // Settings are lines of the worker's properties.
 func StartDebezium(ctx context.Context, kafka *Kafka, databaseURL, schema string, settings ...string) (*Debezium, error) {
-	connector, err := connectorFor(databaseURL, schema)
+	connector, err := debezium.For(store.Config{Schema: schema}, "")
+	if err != nil {
+		return nil, err
+	}
+	return StartConnector(ctx, kafka, databaseURL, connector, settings...)
+}
+
+// StartConnector is [StartDebezium] for any table. It fills in the database's address and login.
+func StartConnector(ctx context.Context, kafka *Kafka, databaseURL string, connector debezium.Connector, settings ...string) (*Debezium, error) {
+	encoded, err := encodeConnector(connector, databaseURL)
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +53,7 @@ func StartDebezium(ctx context.Context, kafka *Kafka, databaseURL, schema string
 		if err := reservePorts(ctx, &server.port); err != nil {
 			return err
 		}
-		if err := p.write("connector.json", string(connector)); err != nil {
+		if err := p.write("connector.json", string(encoded)); err != nil {
 			return err
 		}
 		return p.write("worker.properties", fmt.Sprintf(`
@@ -62,10 +70,9 @@ plugin.discovery=service_load
 // Log returns the end of what it has logged.
 func (d *Debezium) Log() string { return d.logTail() }
 
-func connectorFor(databaseURL, schema string) ([]byte, error) {
-	database, urlErr := url.Parse(databaseURL)
-	connector, err := debezium.For(store.Config{Schema: schema}, "")
-	if err := errors.Join(urlErr, err); err != nil {
+func encodeConnector(connector debezium.Connector, databaseURL string) ([]byte, error) {
+	database, err := url.Parse(databaseURL)
+	if err != nil {
 		return nil, err
 	}
 	c := connector.Config

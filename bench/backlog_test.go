@@ -1,0 +1,72 @@
+package bench
+
+import (
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/require"
+
+	"github.com/outbox/outbox"
+)
+
+// fill writes a backlog, a thousand events to a transaction. It leaves the statistics alone.
+func (t *trial) fill(count int) {
+	ctx := t.tb.Context()
+	for each := min(1000, 1+8<<20/t.ledger.payloadBytes); count > 0; count -= each {
+		events := make([]outbox.Event, min(each, count))
+		for i := range events {
+			events[i] = t.ledger.next(t.ledger.pickKey())
+		}
+		require.NoError(t.tb, pgx.BeginFunc(ctx, t.db.Pool, func(tx pgx.Tx) error {
+			if t.contender.table == "" {
+				return t.contender.insert(ctx, t, tx, events)
+			}
+			if _, err := tx.Exec(ctx, "SET LOCAL session_replication_role = replica"); err != nil { // Without triggers, to save time.
+				return err
+			}
+			_, err := tx.CopyFrom(ctx, pgx.Identifier{t.contender.table}, plainColumns,
+				pgx.CopyFromSlice(len(events), func(i int) ([]any, error) { return plainValues(events[i]), nil }))
+			return err
+		}))
+	}
+}
+
+// drained is what it took to empty a backlog.
+type drained struct {
+	perSecond float64
+	relay     usage
+	// These are for each event.
+	walBytes, databaseMicroseconds float64
+}
+
+// drain fills a backlog, lets the server settle, and empties it with one relay.
+func (t *trial) drain(count int) drained {
+	t.fill(count)
+	t.settle()
+	return t.empty(count, 1)
+}
+
+// settle does the upkeep that would otherwise fall on the measurement by chance.
+func (t *trial) settle() {
+	t.db.Exec("VACUUM ANALYZE")
+	t.db.Exec("CHECKPOINT")
+}
+
+// empty is timed from the relays' launch. A peer has finished when the broker has the last
+// event, and ours only when it has also recorded that and exited.
+func (t *trial) empty(count, relays int) (d drained) {
+	wal, cpu, began := t.walPosition(), t.databaseCPU(), time.Now()
+	for range relays {
+		t.startRelay()
+	}
+	t.awaitStored()
+	if t.contender.table == ours.table {
+		d.relay = t.stopRelays()
+	}
+	d.perSecond = float64(count) / time.Since(began).Seconds()
+	d.walBytes, d.databaseMicroseconds = (t.walPosition()-wal)/float64(count), float64((t.databaseCPU()-cpu).Microseconds())/float64(count)
+	if t.contender.table == ours.table {
+		require.Zero(t.tb, t.db.Count("outbox_events WHERE aggregate_id LIKE $1", keyPrefix+"%"))
+	}
+	return d
+}

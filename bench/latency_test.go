@@ -1,0 +1,94 @@
+package bench
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+// BenchmarkLatency times events from the sending of COMMIT to a consumer, at a thousand a second.
+func BenchmarkLatency(b *testing.B) {
+	contenders := map[string][]contender{
+		"Latency/redis":    {ours, oursPolling, oursOnWAL, watermillOffsets, watermillQueue, textbook},
+		"Latency/rabbitmq": {ours},
+		"Latency/kafka":    {ours, oursOnWAL, debeziumPeer, oursThroughDebezium},
+	}
+	onEach(b, threeBrokers, func(b *testing.B, s stage) {
+		s.warmUp(b)
+		for _, c := range contenders[s.name] {
+			s.try(b, c, standard, func(t *trial) {
+				warmUp := 2000
+				if _, onKafka := s.broker.(kafkaBroker); onKafka {
+					warmUp = 30_000 // For the compilers of Kafka and of Debezium.
+				}
+				write := t.goLive(thousandASecond, warmUp)
+				for range *rounds {
+					t.latency(write, anyKey)
+				}
+			})
+			if c.name != ours.name {
+				s.compare("p50-ms", ours.name, c.name)
+			}
+		}
+	})
+}
+
+// BenchmarkQuiet times the first event after a minute with none. Each round has an outbox and a
+// relay of its own, and all wait out the same minute.
+func BenchmarkQuiet(b *testing.B) {
+	s := newStage(b, redisInMemory)
+	var trials []*trial
+	for _, c := range []contender{ours, oursOnWAL, oursPolling} {
+		for range *rounds {
+			trials = append(trials, s.open(b, c, standard))
+		}
+	}
+	writes, busy := make([]func(int) float64, len(trials)), make([]time.Duration, len(trials))
+	cpu := func(t *trial) time.Duration {
+		used, err := cpuOf(t.relays[0].process.Pid)
+		require.NoError(b, err)
+		return used
+	}
+	for i, t := range trials {
+		writes[i] = t.goLive(traffic{writers: 1, eventsEach: 1}, 100)
+	}
+	for i, t := range trials {
+		busy[i] = cpu(t)
+	}
+	databaseBusy := trials[0].databaseCPU()
+	time.Sleep(time.Minute)
+	taken.add(label{s.name, "each relay", "database-%-of-a-core"}, 100*(trials[0].databaseCPU()-databaseBusy).Minutes()/float64(len(trials)))
+	for i, t := range trials {
+		t.record("relay-%-of-a-core", 100*(cpu(t)-busy[i]).Minutes())
+	}
+	for i, t := range trials {
+		t.record("first-ms", t.delaysDuring(func() { writes[i](1) }, anyKey).p50())
+	}
+	for _, t := range trials {
+		t.judge()
+	}
+}
+
+// BenchmarkHotKey puts half of a thousand events a second on one key, and times the others.
+// Then it times a backlog of that key alone.
+func BenchmarkHotKey(b *testing.B) {
+	half, alone := standard, standard
+	half.hotShare, alone.hotShare = 0.5, 1
+	others := func(key int) bool { return key != hotKey }
+	onEach(b, threeBrokers, func(b *testing.B, s stage) {
+		s.warmUp(b)
+		for range *rounds {
+			s.try(b, ours.named("even"), standard, func(t *trial) { t.latency(t.goLive(thousandASecond, 2000), others) })
+			s.try(b, ours.named("half-on-one"), half, func(t *trial) { t.latency(t.goLive(thousandASecond, 2000), others) })
+			s.try(b, ours.named("all-on-one"), alone, func(t *trial) {
+				count := backlog / 2
+				if _, onRabbit := s.broker.(rabbitBroker); onRabbit {
+					count = 3000 // One at a time.
+				}
+				t.record("events/s", t.drain(count).perSecond)
+			})
+		}
+		s.compare("p99-ms", "half-on-one", "even")
+	})
+}

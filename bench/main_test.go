@@ -1,0 +1,28 @@
+package bench
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/outbox/outbox/internal/testenv"
+)
+
+var (
+	rounds   = flag.Int("rounds", 3, "how often to take each figure")
+	results  = flag.String("results", "", "a `directory` for the figures and the chart")
+	profiles = flag.String("profiles", "", "a `directory` for a CPU profile of each relay")
+)
+
+func TestMain(m *testing.M) {
+	if job := os.Getenv(jobVariable); job != "" {
+		if err := runJob(job); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
+		return
+	}
+	testenv.AtExit(func() error { return taken.publish(*results) })
+	testenv.Main(m)
+}

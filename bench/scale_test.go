@@ -1,0 +1,154 @@
+package bench
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/require"
+
+	"github.com/outbox/outbox"
+)
+
+func (t *trial) recordRateAndMemory(d drained) {
+	t.record("events/s", d.perSecond)
+	t.record("resident-MB", float64(d.relay.PeakResidentBytes)/1e6)
+}
+
+// BenchmarkBacklog drains backlogs of very different lengths.
+func BenchmarkBacklog(b *testing.B) {
+	s := newStage(b, redisInMemory)
+	for range *rounds {
+		for _, count := range []int{500_000, 5_000_000} {
+			s.try(b, ours.named(fmt.Sprint(count)), standard, func(t *trial) { t.recordRateAndMemory(t.drain(count)) })
+		}
+	}
+	s.compare("events/s", "5000000", "500000")
+	s.compare("resident-MB", "5000000", "500000")
+}
+
+// BenchmarkStaleStatistics drains backlogs that the planner believes to be empty.
+func BenchmarkStaleStatistics(b *testing.B) {
+	s := newStage(b, redisInMemory)
+	for range *rounds {
+		s.try(b, ours.named("fresh"), standard, func(t *trial) { t.record("events/s", t.drain(backlog).perSecond) })
+		for _, count := range []int{backlog / 10, backlog} {
+			s.try(b, ours.named(fmt.Sprint("stale-", count)), standard, func(t *trial) {
+				t.db.Exec("ALTER TABLE outbox_events SET (autovacuum_enabled = false)")
+				t.drain(1000)
+				t.db.Exec("VACUUM ANALYZE outbox_events")
+				t.fill(count)
+				t.db.Exec("CHECKPOINT")
+				t.record("events/s", t.empty(count, 1).perSecond)
+			})
+		}
+	}
+	s.compare("events/s", "stale-200000", "stale-20000")
+	s.compare("events/s", "stale-200000", "fresh")
+}
+
+// BenchmarkSnapshot passes a million events through one relay, which is timed as it catches up
+// with each fifth of them, and then at a thousand a second. One of the two has a snapshot open throughout.
+func BenchmarkSnapshot(b *testing.B) {
+	const parts = 5
+	s := newStage(b, redisInMemory)
+	for range *rounds {
+		for _, name := range []string{"none", "held"} {
+			s.try(b, ours.named(name), standard, func(t *trial) {
+				if name == "held" {
+					t.holdSnapshot()
+				}
+				var seconds float64
+				for part := range parts {
+					t.fill(backlog)
+					t.db.Exec("CHECKPOINT")
+					if part < parts-1 {
+						seconds += backlog / t.empty(backlog, 1).perSecond
+						continue
+					}
+					began := time.Now()
+					t.startRelay()
+					t.awaitStored()
+					seconds += time.Since(began).Seconds()
+				}
+				t.record("events/s", parts*backlog/seconds)
+				t.startConsumer()
+				t.awaitConsumed()
+				write := t.writers(thousandASecond)
+				t.delaysDuring(func() { write(2000) }, anyKey)
+				t.latency(write, anyKey)
+				if name == "held" {
+					require.Equal(t.tb, 1, t.db.Count("pg_stat_activity WHERE datname = current_database() AND state = 'idle in transaction' AND backend_xmin IS NOT NULL AND xact_start < (SELECT min(finished_at) FROM outbox_history)"))
+				}
+			})
+		}
+	}
+	s.compare("events/s", "held", "none")
+	s.compare("p99-ms", "held", "none")
+}
+
+func (t *trial) holdSnapshot() {
+	tx, err := t.db.Pool.BeginTx(t.tb.Context(), pgx.TxOptions{IsoLevel: pgx.RepeatableRead})
+	require.NoError(t.tb, err)
+	t.tb.Cleanup(func() { require.NoError(t.tb, tx.Rollback(context.WithoutCancel(t.tb.Context()))) })
+	_, err = tx.Exec(t.tb.Context(), "SELECT count(*) FROM orders")
+	require.NoError(t.tb, err)
+}
+
+// BenchmarkSpread drains a backlog over a thousand topics, and one beside ten thousand held keys.
+func BenchmarkSpread(b *testing.B) {
+	spread := standard
+	spread.topics = 1000
+	onEach(b, []brokerKind{redisInMemory, kafkaAllAcks}, func(b *testing.B, s stage) {
+		s.warmUp(b)
+		for range *rounds {
+			s.try(b, ours, standard, func(t *trial) { t.record("events/s", t.drain(backlog).perSecond) })
+			s.try(b, ours.named("1000-topics"), spread, func(t *trial) { t.record("events/s", t.drain(backlog).perSecond) })
+			s.try(b, ours.named("10000-held"), standard, func(t *trial) {
+				const held, behindEach = 10_000, 2
+				t.db.Exec(`INSERT INTO outbox_events (topic, aggregate_id, event_type, payload, dead_at)
+					SELECT $1, 'held-' || n % $2, 'e', to_json(repeat('x', 254)), CASE WHEN n < $2 THEN now() END FROM generate_series(0, $3::integer) n`,
+					t.ledger.topicNames[0], held, held*(1+behindEach)-1)
+				t.db.Exec(`INSERT INTO outbox_holds SELECT aggregate_id, topic, sequence, 'infinity' FROM outbox_events WHERE dead_at IS NOT NULL`)
+				t.record("events/s", t.drain(backlog).perSecond)
+				require.Equal(t.tb, held*(1+behindEach), t.db.Count("outbox_events"))
+			})
+		}
+		s.compare("events/s", "1000-topics", ours.name)
+		s.compare("events/s", "10000-held", ours.name)
+	})
+}
+
+// BenchmarkPayloads drains backlogs of larger events, up to the largest that is legal.
+func BenchmarkPayloads(b *testing.B) {
+	sizes := []struct {
+		name         string
+		bytes, count int
+	}{{"1KB", 1 << 10, 100_000}, {"64KB", 64 << 10, 4000}, {"1MB", 1_000_000, 256}, {"16MiB", outbox.MaxPayloadBytes, 20}}
+	onEach(b, threeBrokers, func(b *testing.B, s stage) {
+		for range *rounds {
+			for _, size := range sizes {
+				load := standard
+				load.payloadBytes = size.bytes
+				s.try(b, ours.named(size.name), load, func(t *trial) { t.recordRateAndMemory(t.drain(size.count)) })
+			}
+		}
+	})
+}
+
+// BenchmarkRelays starts several relays at once on one backlog.
+func BenchmarkRelays(b *testing.B) {
+	const count = 2 * backlog
+	s := newStage(b, redisInMemory)
+	for range *rounds {
+		for relays := 1; relays <= 4; relays++ {
+			s.try(b, ours.named(fmt.Sprint(relays)), standard, func(t *trial) {
+				t.fill(count)
+				t.settle()
+				t.record("events/s", t.empty(count, relays).perSecond)
+			})
+		}
+	}
+}

@@ -1,0 +1,97 @@
+package bench
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	wmsql "github.com/ThreeDotsLabs/watermill-sql/v4/pkg/sql"
+	wmforwarder "github.com/ThreeDotsLabs/watermill/components/forwarder"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/stretchr/testify/require"
+
+	"github.com/outbox/outbox"
+)
+
+// watermillSettings are those of Watermill's forwarder on watermill-sql.
+type watermillSettings struct {
+	// Queue picks the queue schema over the one with offsets.
+	Queue, DeleteOnAck bool
+	Batch              int
+}
+
+// The fastest of each schema, by BenchmarkWatermillSettings.
+var (
+	watermillOffsets = watermillSettings{Batch: 5000}.contender("watermill-offsets")
+	watermillQueue   = watermillSettings{Queue: true, DeleteOnAck: true, Batch: 1000}.contender("watermill-queue")
+)
+
+const envelopeTopic = "outbox"
+
+func (w watermillSettings) contender(name string) contender {
+	return contender{
+		name: name, job: job{Watermill: &w},
+		prepare: func(t *trial) {
+			subscriber, err := w.subscriber(t.db.Pool)
+			require.NoError(t.tb, err)
+			defer subscriber.Close()
+			require.NoError(t.tb, subscriber.SubscribeInitialize(envelopeTopic))
+		},
+		enqueue: w.enqueue,
+	}
+}
+
+func (w watermillSettings) adapters() (wmsql.SchemaAdapter, wmsql.OffsetsAdapter) {
+	if w.Queue {
+		return wmsql.PostgreSQLQueueSchema{SubscribeBatchSize: w.Batch}, wmsql.PostgreSQLQueueOffsetsAdapter{DeleteOnAck: w.DeleteOnAck}
+	}
+	return wmsql.DefaultPostgreSQLSchema{SubscribeBatchSize: w.Batch}, wmsql.DefaultPostgreSQLOffsetsAdapter{}
+}
+
+func (w watermillSettings) subscriber(pool *pgxpool.Pool) (*wmsql.Subscriber, error) {
+	schema, offsets := w.adapters()
+	return wmsql.NewSubscriber(wmsql.BeginnerFromPgx(pool), wmsql.SubscriberConfig{
+		SchemaAdapter: schema, OffsetsAdapter: offsets, PollInterval: peerPoll, AckDeadline: new(time.Duration),
+	}, nil)
+}
+
+func (w watermillSettings) enqueue(_ context.Context, _ *trial, tx pgx.Tx, events []outbox.Event) error {
+	schema, _ := w.adapters()
+	publisher, err := wmsql.NewPublisher(wmsql.TxFromPgx(tx), wmsql.PublisherConfig{SchemaAdapter: schema}, nil)
+	if err != nil {
+		return err
+	}
+	var messages []*message.Message
+	for _, event := range events {
+		messages = append(messages, withFewHeaders(event))
+	}
+	return wmforwarder.NewPublisher(publisher, wmforwarder.PublisherConfig{ForwarderTopic: envelopeTopic}).Publish(events[0].AggregateType, messages...)
+}
+
+func (w watermillSettings) forward(ctx context.Context, pool *pgxpool.Pool, publisher message.Publisher) error {
+	subscriber, err := w.subscriber(pool)
+	if err != nil {
+		return err
+	}
+	relay, err := wmforwarder.NewForwarder(subscriber, publisher, watermill.NopLogger{}, wmforwarder.Config{ForwarderTopic: envelopeTopic})
+	if err != nil {
+		return err
+	}
+	return relay.Run(ctx)
+}
+
+// BenchmarkWatermillSettings looks for Watermill's best, and shows what a longer backlog does to it.
+func BenchmarkWatermillSettings(b *testing.B) {
+	s := newStage(b, redisInMemory)
+	for range *rounds {
+		for name, w := range map[string]watermillSettings{"offsets": {}, "queue-update": {Queue: true}, "queue-delete": {Queue: true, DeleteOnAck: true}} {
+			for _, w.Batch = range []int{100, 1000, 5000} {
+				s.try(b, w.contender(fmt.Sprint(name, "-", w.Batch)), standard, func(t *trial) { t.record("events/s", t.drain(10_000).perSecond) })
+			}
+		}
+	}
+}
