@@ -21,9 +21,6 @@ func (t *trial) fill(count int) {
 			if t.contender.table == "" {
 				return t.contender.insert(ctx, t, tx, events)
 			}
-			if _, err := tx.Exec(ctx, "SET LOCAL session_replication_role = replica"); err != nil { // Without triggers, to save time.
-				return err
-			}
 			_, err := tx.CopyFrom(ctx, pgx.Identifier{t.contender.table}, plainColumns,
 				pgx.CopyFromSlice(len(events), func(i int) ([]any, error) { return plainValues(events[i]), nil }))
 			return err

@@ -101,13 +101,16 @@ func (s *schedule) unrecorded() []source.Ref {
 	return refs
 }
 
-func (s *schedule) recorded(count int) {
+// recorded reports whether so little is going on that the next ones can wait.
+func (s *schedule) recorded(count int) (isCalm bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	isCalm = len(s.events) < s.sizes.batch && s.bytes < s.readBytes()
 	for _, e := range s.acknowledged[:count] {
 		s.forget(e)
 	}
 	s.acknowledged = slices.Delete(s.acknowledged, 0, count)
+	return isCalm
 }
 
 // readBytes is the most that one read or one batch carries.

@@ -172,8 +172,10 @@ func (s *schedule) admit(r *read, page source.Page, now time.Time) {
 		s.admitKeys(r.keys, page, now)
 		return
 	}
-	if page.More || len(page.Records) > 0 {
+	if page.More {
 		s.pollAt, s.pollPause = time.Time{}, 0
+	} else if soon := now.Add(s.config.firstPollPause); len(page.Records) > 0 && s.pollAt.After(soon) {
+		s.pollAt, s.pollPause = soon, s.config.firstPollPause
 	}
 	for _, record := range page.Records {
 		// Earlier events of this key or topic may have been dropped during the read.

@@ -18,6 +18,10 @@ import (
 // senders is the number of batches in flight. With two, one is encoded while the broker stores the other.
 const senders = 2
 
+// recordPause gathers a trickle of acknowledgements into few commits. It delays no event,
+// but a crash sends that much more again.
+const recordPause = 10 * time.Millisecond
+
 // term is the work of one session: a reader, the senders and a recorder, around one
 // schedule. When a session ends, all that it knew goes with it.
 type term struct {
@@ -164,8 +168,13 @@ func (t *term) record(grace context.Context, sent <-chan struct{}) {
 			continue
 		}
 		failures = 0
-		t.schedule.recorded(len(events))
-		t.readable.raise()
+		isCalm := t.schedule.recorded(len(events))
+		if t.readable.raise(); isCalm {
+			select {
+			case <-time.After(recordPause):
+			case <-sent:
+			}
+		}
 	}
 }
 

@@ -51,9 +51,9 @@ func (s *Store) DiscardDead(ctx context.Context, filter Filter) (int64, error) {
 	return s.changeDead(ctx, filter, `
 		gone AS (
 			DELETE FROM public.outbox_events WHERE sequence = ANY (ARRAY(SELECT sequence FROM chosen))
-			RETURNING destination, `+historyColumns+`
+			RETURNING `+historyColumns+`
 		), kept AS (
-			INSERT INTO public.outbox_history (topic, `+historyColumns+`, discarded) SELECT *, true FROM gone
+			INSERT INTO public.outbox_history (`+historyColumns+`, discarded) SELECT *, true FROM gone
 		)`)
 }
 

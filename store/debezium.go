@@ -17,7 +17,7 @@ const (
 
 	disableDebeziumSQL = `DROP FUNCTION IF EXISTS public.outbox_debezium_heartbeat, public.outbox_require_publication, public.outbox_fill_wire CASCADE;
 DROP TABLE IF EXISTS public.outbox_debezium_mark;
-ALTER TABLE public.outbox_events DROP COLUMN IF EXISTS wire_topic, DROP COLUMN IF EXISTS wire_content_type,
+ALTER TABLE public.outbox_events DROP COLUMN IF EXISTS wire_content_type,
     DROP COLUMN IF EXISTS wire_sequence, DROP COLUMN IF EXISTS wire_body;
 `
 )

@@ -1,11 +1,9 @@
 -- Debezium's router reads each part of a message from one column, and applies no defaults.
 ALTER TABLE public.outbox_events
-    ADD COLUMN IF NOT EXISTS wire_topic text, ADD COLUMN IF NOT EXISTS wire_content_type text,
-    ADD COLUMN IF NOT EXISTS wire_sequence bigint, ADD COLUMN IF NOT EXISTS wire_body bytea;
+    ADD COLUMN IF NOT EXISTS wire_content_type text, ADD COLUMN IF NOT EXISTS wire_sequence bigint, ADD COLUMN IF NOT EXISTS wire_body bytea;
 
 CREATE OR REPLACE FUNCTION public.outbox_fill_wire() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    NEW.wire_topic := coalesce(nullif(NEW.topic, ''), nullif(NEW.aggregate_type, ''), 'events');
     NEW.wire_content_type := coalesce(nullif(NEW.content_type, ''),
         CASE WHEN NEW.payload IS NULL THEN 'application/octet-stream' ELSE 'application/json' END);
     NEW.wire_sequence := coalesce(NEW.replay_of, NEW.sequence);
@@ -14,7 +12,7 @@ BEGIN
 END $$;
 CREATE OR REPLACE TRIGGER outbox_debezium BEFORE INSERT OR UPDATE ON public.outbox_events
     FOR EACH ROW EXECUTE FUNCTION public.outbox_fill_wire();
-UPDATE public.outbox_events SET wire_topic = NULL WHERE wire_topic IS NULL;
+UPDATE public.outbox_events SET wire_sequence = NULL WHERE wire_sequence IS NULL;
 
 -- The events that were committed by some position in the log, as one reader of the slot
 -- found them. It is unlogged, since a crash can hand their sequences out again.
@@ -48,9 +46,9 @@ BEGIN ATOMIC
         WHERE s.slot_name = slot AND s.active_pid = m.reader AND s.confirmed_flush_lsn > m.lsn RETURNING m.sequences
     ), done AS (
         DELETE FROM public.outbox_events WHERE sequence = ANY (ARRAY(SELECT unnest(sequences) FROM passed))
-        RETURNING destination, {history}
+        RETURNING {history}
     )
-    INSERT INTO public.outbox_history (topic, {history})
+    INSERT INTO public.outbox_history ({history})
     SELECT * FROM done;
 
     INSERT INTO public.outbox_debezium_mark

@@ -49,7 +49,7 @@ func TestDebeziumsHeartbeatMovesOnlyWhatItsSlotHasPassed(t *testing.T) {
 	for range 2 {
 		require.NoError(t, db.Store.SetDebezium(ctx, true))
 	}
-	require.Equal(t, 1, db.Count(`outbox_events WHERE wire_topic = 't' AND wire_body = convert_to(payload::text, 'UTF8')`))
+	require.Equal(t, 1, db.Count(`outbox_events WHERE topic = 't' AND wire_body = convert_to(payload::text, 'UTF8')`))
 	db.Exec("SELECT pg_create_logical_replication_slot('connector', 'pgoutput')")
 	_, url := db.Role(store.Debezium)
 	connector := testenv.Pool(t, url)

@@ -159,7 +159,7 @@ func (s *Store) checkBloat(ctx context.Context) ([]finding.Finding, error) {
 	var tables []usage
 	err := s.transact(ctx, sqlOf(`
 		SELECT relid::regclass::text, n_live_tup, n_dead_tup, pg_relation_size(relid) FROM pg_stat_user_tables WHERE relid = ANY ($1::text[]::regclass[])`,
-		[]string{s.eventsTable(), s.names.apply(historyTable.name), s.names.apply("public.outbox_holds"), s.names.apply(parkedTable.name)}).
+		[]string{s.eventsTable(), s.names.apply(string(historyTable)), s.names.apply("public.outbox_holds"), s.names.apply(string(parkedTable))}).
 		each(collect(&tables, func(u *usage) []any { return []any{&u.name, &u.live, &u.dead, &u.bytes} })))
 	var findings []finding.Finding
 	for _, t := range tables {

@@ -147,7 +147,7 @@ func (s *Store) Events(ctx context.Context, query Query) ([]StoredEvent, error) 
 			columns, scan = parkedColumns(query.WithContent)
 		}
 		statements = append(statements, filter.on(p.table, p.where).
-			in(fmt.Sprintf("SELECT %s FROM %s e WHERE {where} ORDER BY %s LIMIT %d", columns, p.table.name, order, limit)).
+			in(fmt.Sprintf("SELECT %s FROM %s e WHERE {where} ORDER BY %s LIMIT %d", columns, p.table, order, limit)).
 			each(func(row pgx.Row) error {
 				event, err := scan(row)
 				events = append(events, event)
@@ -175,7 +175,7 @@ func storedColumns(t table, withContent bool) string {
 	if withContent {
 		content = "headers::text, coalesce(payload::text, ''), payload_binary"
 	}
-	return `id, coalesce(replay_of, sequence), ` + state + `, ` + t.topicColumn + `, coalesce(aggregate_type, ''), aggregate_id, event_type,
+	return `id, coalesce(replay_of, sequence), ` + state + `, topic, coalesce(aggregate_type, ''), aggregate_id, event_type,
 		schema_version, coalesce(nullif(content_type, ''), CASE WHEN payload IS NULL THEN '` + source.BinaryContentType + `' ELSE 'application/json' END),
 		created_at, attempts, coalesce(last_error, ''), coalesce(traceparent, ''), coalesce(tracestate, ''), ` + content
 }

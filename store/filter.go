@@ -40,12 +40,12 @@ func (f Filter) IsZero() bool {
 }
 
 // table is one of those that hold events.
-type table struct{ name, topicColumn string }
+type table string
 
-var (
-	eventsTable  = table{"public.outbox_events", "destination"}
-	historyTable = table{"public.outbox_history", "topic"}
-	parkedTable  = table{"public.outbox_parked", "topic"}
+const (
+	eventsTable  table = "public.outbox_events"
+	historyTable table = "public.outbox_history"
+	parkedTable  table = "public.outbox_parked"
 )
 
 // condition is a WHERE clause with its arguments.
@@ -99,7 +99,7 @@ func (f Filter) on(t table, first string) condition {
 		c = c.and("id = ANY (?::uuid[])", asUUIDs(f.IDs))
 	}
 	if f.Topic != "" {
-		c = c.and(t.topicColumn+" = ?::text", f.Topic)
+		c = c.and("topic = ?::text", f.Topic)
 	}
 	if f.Type != "" {
 		c = c.and("event_type = ?::text", f.Type)

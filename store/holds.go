@@ -56,13 +56,13 @@ func (s *session) Hold(ctx context.Context, holds []source.Hold) ([]source.Ref, 
 
 func (s *session) DueKeys(ctx context.Context, shards source.Shards, exceptTopics []string, limit int) ([]source.HeldKey, error) {
 	var keys []source.HeldKey
-	err := s.transact(ctx, sqlOf(`
+	err := s.asOwner(ctx, s.store.transactOften, []statement{sqlOf(`
 		SELECT topic, aggregate_id, hashtext(aggregate_id) & 63, due_at FROM public.outbox_holds
 		WHERE due_at < 'infinity' AND due_at <= statement_timestamp()
 		  AND ($1::bigint >> (hashtext(aggregate_id) & 63)) & 1 = 1
 		  AND topic NOT IN (SELECT unnest($2::text[]))
 		ORDER BY due_at LIMIT $3::integer`, shardBits(shards), exceptTopics, limit).
-		each(collect(&keys, func(key *source.HeldKey) []any { return []any{&key.Topic, &key.AggregateID, &key.Shard, &key.DueAt} })))
+		each(collect(&keys, func(key *source.HeldKey) []any { return []any{&key.Topic, &key.AggregateID, &key.Shard, &key.DueAt} }))})
 	return keys, err
 }
 

@@ -70,8 +70,8 @@ func (p importPlan) list(limit int) statement {
 func (p importPlan) overtaken(names names) statement {
 	sameKey := func(t table, state string) string {
 		return fmt.Sprintf(`EXISTS (SELECT FROM %s e WHERE hashtext(e.aggregate_id) = hashtext(%[2]s COLLATE "C") AND e.aggregate_id = %[2]s COLLATE "C" AND %s
-			AND e.%s = coalesce(nullif(%s, ''), nullif(%s, ''), '%s') COLLATE "C" AND e.headers -> 'imported_from' IS NULL)`,
-			names.apply(t.name), p.text("aggregate_id"), state, t.topicColumn, p.text("topic"), p.text("aggregate_type"), outbox.DefaultTopic)
+			AND e.topic = coalesce(nullif(%s, ''), nullif(%s, ''), '%s') COLLATE "C" AND e.headers -> 'imported_from' IS NULL)`,
+			names.apply(string(t)), p.text("aggregate_id"), state, p.text("topic"), p.text("aggregate_type"), outbox.DefaultTopic)
 	}
 	return p.pending("true", "AND ("+sameKey(eventsTable, "e.dead_at IS NULL")+" OR "+sameKey(historyTable, "true")+") LIMIT 1")
 }
@@ -126,6 +126,6 @@ func (p importPlan) move(names names, rows []oldRow) statement {
 			ORDER BY position)
 		SELECT count(*) FROM moved`,
 		p.old.name, strings.Join(read, ", "), binary, createdAt, strings.Join(headerValues, ", "), p.text("headers"),
-		names.apply(eventsTable.name), names.apply("public.outbox_new_id")),
+		names.apply(string(eventsTable)), names.apply("public.outbox_new_id")),
 		tables, places, versions, setByTheOutbox, headerNames, p.old.bareName)
 }

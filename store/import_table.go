@@ -35,7 +35,7 @@ func (r *importRun) describe(ctx context.Context, table string) (oldTable, error
 	if err != nil || old.name == "" {
 		return old, errors.Join(fmt.Errorf(`outbox: cannot find the table %q; write it as in SQL, such as legacy.outbox or "Outbox"`, table), err)
 	}
-	old.isOurs = old.hasOurName && old.types["destination"] != "" && old.types["replay_of"] != ""
+	old.isOurs = old.hasOurName && old.types["replayed_at"] != "" && old.types["replay_of"] != ""
 	return old, nil
 }
 

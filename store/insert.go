@@ -15,31 +15,36 @@ import (
 	"github.com/outbox/outbox"
 )
 
-// inserts holds the two forms of the enqueue statement. All their arguments are
-// strings, the one type that every driver and pgx exec mode sends the same way.
+// inserts holds the two forms of the enqueue statement. All their arguments are strings or
+// nil, which every driver and pgx exec mode sends the same way. Rows that come with their
+// size are not checked again by the table.
 type inserts struct{ one, many string }
 
-// row is an event's arguments, in the order of the statement's input columns.
-type row [10]string
+// row is an event's arguments, in the order of inputs. An empty one is null.
+type row [len(inputs)]string
+
+// inputs are the columns that differ from event to event. Each %s is an argument.
+var inputs = [...]struct{ column, value string }{
+	{"aggregate_id", "%s::text"}, {"id", "%s::uuid"}, {"aggregate_type", "%s::text"}, {"event_type", "%s::text"}, {"topic", "%s::text"},
+	{"schema_version", "%s::integer"}, {"content_type", "%s::text"}, {"headers", "%s::jsonb"}, {"payload", "%s::json"},
+	{"payload_binary", "%s::text::bytea"}, {"size", "%s::integer"},
+}
 
 func newInserts(names names, lockKeys bool) inserts {
-	const insert = `INSERT INTO public.outbox_events (id, aggregate_type, aggregate_id, event_type, topic,
-	schema_version, content_type, headers, payload, payload_binary, traceparent, tracestate)
-SELECT id::uuid, nullif(aggregate_type, ''), aggregate_id, event_type, nullif(topic, ''),
-	schema_version::integer, nullif(content_type, ''), nullif(headers, '')::jsonb, nullif(payload, '')::json,
-	CASE WHEN payload = '' THEN decode(payload_hex, 'hex') END, nullif($11::text, ''), nullif($12::text, '')
-FROM %s AS e(id, aggregate_type, aggregate_id, event_type, topic, schema_version, content_type, headers, payload, payload_hex)`
-	var scalars, arrays []string
-	for i := range len(row{}) {
-		scalars = append(scalars, fmt.Sprintf("$%d::text", i+1))
-		arrays = append(arrays, fmt.Sprintf("$%d::text::text[]", i+1))
+	var columns, scalars, elements, arrays []string
+	for i, input := range inputs {
+		argument := fmt.Sprint("$", i+1)
+		columns, arrays = append(columns, input.column), append(arrays, argument+"::text::text[]")
+		scalars, elements = append(scalars, fmt.Sprintf(input.value, argument)), append(elements, fmt.Sprintf(input.value, "nullif("+input.column+", '')"))
 	}
-	one := fmt.Sprintf(insert, "(SELECT "+strings.Join(scalars, ", ")+")")
-	many := fmt.Sprintf(insert, "unnest("+strings.Join(arrays, ", ")+") WITH ORDINALITY")
+	insert := fmt.Sprintf("INSERT INTO public.outbox_events (traceparent, tracestate, %s) SELECT $%d::text, $%d::text, ",
+		strings.Join(columns, ", "), len(inputs)+1, len(inputs)+2)
+	one := insert + strings.Join(scalars, ", ")
+	many := insert + fmt.Sprintf("%s FROM unnest(%s) WITH ORDINALITY AS e(%s)", strings.Join(elements, ", "), strings.Join(arrays, ", "), strings.Join(columns, ", "))
 	if lockKeys {
 		// A subquery that needs no row runs once, before any row draws its sequence.
-		one += " WHERE (SELECT public.outbox_lock_keys($3::text))"
-		many += " WHERE (SELECT public.outbox_lock_keys(VARIADIC $3::text::text[]))"
+		one += " WHERE (SELECT public.outbox_lock_keys($1::text))"
+		many += " WHERE (SELECT public.outbox_lock_keys(VARIADIC $1::text::text[]))"
 	}
 	return inserts{one: names.apply(one), many: names.apply(many + " ORDER BY ordinality")}
 }
@@ -56,10 +61,6 @@ func (in inserts) build(ctx context.Context, events []outbox.Event) (string, []a
 	if len(rows) > 1 {
 		sql, values = in.many, asArrays(rows)
 	}
-	args := make([]any, 0, len(values)+2)
-	for _, value := range values {
-		args = append(args, value)
-	}
 	trace := propagation.MapCarrier{}
 	propagation.TraceContext{}.Inject(ctx, trace)
 	const maxTraceStateBytes = 1024
@@ -67,7 +68,13 @@ func (in inserts) build(ctx context.Context, events []outbox.Event) (string, []a
 		// It comes from the request, which must not be able to fail the transaction. W3C allows dropping it.
 		delete(trace, outbox.HeaderTraceState)
 	}
-	return sql, append(args, trace[outbox.HeaderTraceParent], trace[outbox.HeaderTraceState]), nil
+	args := make([]any, len(values)+2)
+	for i, value := range append(values[:], trace[outbox.HeaderTraceParent], trace[outbox.HeaderTraceState]) {
+		if value != "" {
+			args[i] = value
+		}
+	}
+	return sql, args, nil
 }
 
 func newRow(event outbox.Event) (row, error) {
@@ -87,11 +94,12 @@ func newRow(event outbox.Event) (row, error) {
 	if event.IsJSON() {
 		payload = string(event.Payload)
 	} else {
-		payloadHex = hex.EncodeToString(event.Payload)
+		payloadHex = `\x` + hex.EncodeToString(event.Payload)
 	}
 	return row{
-		event.ID.String(), event.AggregateType, event.AggregateID, event.Type, event.Topic,
-		strconv.Itoa(cmp.Or(event.SchemaVersion, 1)), event.ContentType, string(headers), payload, payloadHex,
+		event.AggregateID, event.ID.String(), event.AggregateType, event.Type, event.Destination(),
+		strconv.Itoa(cmp.Or(event.SchemaVersion, 1)), event.ContentType, string(headers), payload,
+		payloadHex, strconv.Itoa(len(event.Payload) + len(headers) + len(event.AggregateID)),
 	}, nil
 }
 

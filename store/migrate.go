@@ -118,7 +118,7 @@ type relation struct{ name, column string }
 
 var relations = []relation{
 	{"public.outbox_schema_versions", "outbox_version"},
-	{"public.outbox_events", "destination"},
+	{"public.outbox_events", "replay_of"},
 	{"public.outbox_history", "payload_binary"},
 	{"public.outbox_holds", "due_at"},
 	{"public.outbox_relays", "token"},

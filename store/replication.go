@@ -56,15 +56,15 @@ func (s *session) Observe(ctx context.Context, state replication.State) (seen re
 // edited, or any of their keys has an older event that is neither among them nor skipped.
 const confirmSQL = `
 	WITH found AS MATERIALIZED (
-		SELECT sequence, id, attempts, edited, aggregate_id, destination FROM public.outbox_events e
-		WHERE sequence = ANY ((SELECT $1::bigint[])::bigint[]) AND ` + scanned + `)
+		SELECT sequence, id, attempts, edited, aggregate_id, topic FROM public.outbox_events e
+		WHERE sequence = ANY ((SELECT $1::bigint[])::bigint[]) AND ` + scanned + ` ORDER BY sequence)
 	SELECT sequence, id, hashtext(aggregate_id) & 63, attempts, edited IS TRUE OR EXISTS (
-		SELECT FROM (SELECT aggregate_id, destination, max(sequence) AS last FROM found GROUP BY 1, 2) k, LATERAL (
+		SELECT FROM (SELECT aggregate_id, topic, max(sequence) AS last FROM found GROUP BY 1, 2) k, LATERAL (
 			SELECT FROM public.outbox_events e
 			WHERE (hashtext(e.aggregate_id), e.sequence) > (hashtext(k.aggregate_id), $2::bigint)
 			  AND (hashtext(e.aggregate_id), e.sequence) < (hashtext(k.aggregate_id), k.last) AND e.dead_at IS NULL
 			  AND hashtext(e.aggregate_id) <= hashtext(k.aggregate_id)
-			  AND (e.aggregate_id = k.aggregate_id AND e.destination = k.destination) IS TRUE
+			  AND (e.aggregate_id = k.aggregate_id AND e.topic = k.topic) IS TRUE
 			  AND e.sequence NOT IN (SELECT unnest($3::bigint[]) UNION ALL SELECT sequence FROM found)
 			ORDER BY hashtext(e.aggregate_id), e.sequence LIMIT 1) older)
 	FROM found`
@@ -102,7 +102,7 @@ func (s *session) Confirm(ctx context.Context, scan source.Scan, claim replicati
 	if len(statements) == 0 {
 		return c, nil
 	}
-	err := s.transactAndSample(ctx, statements...)
+	err := s.transactOften(ctx, statements...)
 	c.Now = s.lastSeenAt
 	return c, err
 }

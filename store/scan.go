@@ -17,7 +17,7 @@ const scanWindow = 100_000
 
 const recordColumns = `sequence, id, hashtext(aggregate_id) & 63, size, schema_version, attempts, created_at, payload_binary,
 	replay_of, replayed_at,
-	destination, aggregate_id, aggregate_type, event_type, content_type, payload, headers, traceparent, tracestate`
+	topic, aggregate_id, aggregate_type, event_type, content_type, payload, headers, traceparent, tracestate`
 
 // recordFormats asks for text as text, which costs the server less than binary does.
 var recordFormats = append(slices.Repeat([]int16{pgx.BinaryFormatCode}, 10), slices.Repeat([]int16{pgx.TextFormatCode}, 9)...)
@@ -34,10 +34,10 @@ func withinBytes(rows, order string) string {
 // topics that $5 and $6 select. OFFSET 0 keeps the hold test a look-up per row, not a read of every hold.
 const scanned = `dead_at IS NULL
 	AND ($4::bigint >> (hashtext(aggregate_id) & 63)) & 1 = 1
-	AND (destination IN (SELECT unnest($5::text[]))) <> $6::boolean
+	AND (topic IN (SELECT unnest($5::text[]))) <> $6::boolean
 	AND sequence NOT IN (SELECT unnest($3::bigint[]))
 	AND (NOT EXISTS (SELECT FROM public.outbox_holds) OR NOT EXISTS (
-	    SELECT FROM public.outbox_holds h WHERE h.aggregate_id = e.aggregate_id AND h.topic = e.destination OFFSET 0))`
+	    SELECT FROM public.outbox_holds h WHERE h.aggregate_id = e.aggregate_id AND h.topic = e.topic OFFSET 0))`
 
 // Bounds stand in subqueries, which keeps the planner from probing the index's ends.
 var scanSQL = withinBytes(`
@@ -52,7 +52,7 @@ var scanKeysSQL = withinBytes(`
 		SELECT * FROM public.outbox_events e
 		WHERE (hashtext(e.aggregate_id), e.sequence) > (hashtext(k.aggregate_id), k.floor)
 		  AND hashtext(e.aggregate_id) <= hashtext(k.aggregate_id) AND e.dead_at IS NULL
-		  AND e.aggregate_id = k.aggregate_id AND e.destination = k.topic
+		  AND e.aggregate_id = k.aggregate_id AND e.topic = k.topic
 		  AND e.sequence NOT IN (SELECT unnest($3::bigint[]))
 		ORDER BY hashtext(e.aggregate_id), e.sequence LIMIT $7::integer) e`,
 	"place, sequence")
@@ -105,24 +105,12 @@ func (s *session) read(ctx context.Context, limits source.Limits, query statemen
 		bytes += record.Size
 		return err
 	})}, also...)
-	if err := s.transactAndSample(ctx, statements...); err != nil {
+	if err := s.transactOften(ctx, statements...); err != nil {
 		return source.Page{}, err
 	}
 	page.Now = s.lastSeenAt
 	page.More = len(page.Records) >= limits.Events || bytes >= limits.Bytes
 	return page, nil
-}
-
-// transactAndSample moves the horizon on afterwards, if that is due.
-func (s *session) transactAndSample(ctx context.Context, statements ...statement) error {
-	if !s.horizon.due() {
-		return s.transact(ctx, statements...)
-	}
-	var sample horizonSample
-	if err := s.transact(ctx, append(statements, sample.statements(s.store)...)...); err != nil {
-		return err
-	}
-	return s.horizon.advance(sample)
 }
 
 // recordScanner holds the scan targets, so that they are not allocated for each row.

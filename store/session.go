@@ -57,13 +57,28 @@ func (r relaySource) join(ctx context.Context, member source.Member, wantsWAL bo
 
 func (s *session) sequenceName() string { return s.store.names.apply("public.outbox_sequence") }
 
-// transact runs statements and then checks that the session has lasted, so that
-// what they read was read as the owner.
 func (s *session) transact(ctx context.Context, statements ...statement) error {
+	return s.asOwner(ctx, s.store.transact, append([]statement{indexesOnly}, statements...))
+}
+
+// transactOften moves the horizon on afterwards, if that is due.
+func (s *session) transactOften(ctx context.Context, statements ...statement) error {
+	if !s.horizon.due() {
+		return s.asOwner(ctx, s.store.transactOften, statements)
+	}
+	var sample horizonSample
+	if err := s.asOwner(ctx, s.store.transactOften, append(statements, sample.statements(s.store)...)); err != nil {
+		return err
+	}
+	return s.horizon.advance(sample)
+}
+
+// asOwner runs statements and then checks that the session has lasted, so that
+// what they read was read as the owner.
+func (s *session) asOwner(ctx context.Context, transact func(context.Context, ...statement) error, statements []statement) error {
 	var incarnation string
 	check := sqlOf(`SELECT `+incarnationSQL+`, clock_timestamp() FROM public.outbox_relays WHERE token = $2::uuid`, s.sequenceName(), s.token)
-	all := append(append([]statement{indexesOnly}, statements...), check.into(&incarnation, &s.lastSeenAt))
-	if err := s.store.transact(ctx, all...); err != nil {
+	if err := transact(ctx, append(statements, check.into(&incarnation, &s.lastSeenAt))...); err != nil {
 		return err
 	}
 	if incarnation != s.incarnation {

@@ -17,7 +17,7 @@ func (s *Store) Source() source.Source { return relaySource{s} }
 type relaySource struct{ store *Store }
 
 // historyColumns are the ones that an event takes along when it is done with.
-const historyColumns = `sequence, id, created_at, schema_version, attempts, aggregate_type, aggregate_id,
+const historyColumns = `sequence, id, created_at, schema_version, attempts, topic, aggregate_type, aggregate_id,
 	event_type, content_type, headers, traceparent, tracestate, last_error, payload, payload_binary, replay_of`
 
 func (r relaySource) Acknowledge(ctx context.Context, events []source.Ref, keepHistory bool) error {
@@ -26,13 +26,13 @@ func (r relaySource) Acknowledge(ctx context.Context, events []source.Ref, keepH
 		sequences[i], ids[i] = event.Sequence, pgtype.UUID{Bytes: event.ID, Valid: true}
 	}
 	// IS TRUE keeps the pair test a hashed filter, where the planner could make it a bad join.
-	return r.store.transact(ctx, indexesOnly, sqlOf(`
+	return r.store.transactOften(ctx, sqlOf(`
 		WITH done AS (
 			DELETE FROM public.outbox_events
 			WHERE sequence = ANY ((SELECT $1::bigint[])::bigint[])
 			  AND ((sequence, id) IN (SELECT * FROM unnest($1::bigint[], $2::uuid[]))) IS TRUE
-			RETURNING destination, `+historyColumns+`)
-		INSERT INTO public.outbox_history (topic, `+historyColumns+`) SELECT * FROM done WHERE $3::boolean`,
+			RETURNING `+historyColumns+`)
+		INSERT INTO public.outbox_history (`+historyColumns+`) SELECT * FROM done WHERE $3::boolean`,
 		sequences, ids, keepHistory))
 }
 

@@ -4,51 +4,51 @@ package store
 // to 200,000 events in all, and samples about 2,000 pages for the topics with more.
 const backlogSQL = `
 	WITH RECURSIVE firsts AS (
-		(SELECT destination, coalesce(replayed_at, created_at) AS queued_at FROM public.outbox_events
-		 WHERE dead_at IS NULL ORDER BY destination, sequence LIMIT 1)
+		(SELECT topic, coalesce(replayed_at, created_at) AS queued_at FROM public.outbox_events
+		 WHERE dead_at IS NULL ORDER BY topic, sequence LIMIT 1)
 		UNION ALL
 		SELECT next.* FROM firsts, LATERAL (
-			SELECT destination, coalesce(replayed_at, created_at) FROM public.outbox_events
-			WHERE dead_at IS NULL AND destination > firsts.destination ORDER BY destination, sequence LIMIT 1) next
+			SELECT topic, coalesce(replayed_at, created_at) FROM public.outbox_events
+			WHERE dead_at IS NULL AND topic > firsts.topic ORDER BY topic, sequence LIMIT 1) next
 	), limits AS (
 		SELECT greatest(200000 / greatest(count(*), 1), 200) AS most,
 		       least(1, 2000.0 * 8192 / greatest(pg_relation_size($1::text::regclass), 1)) AS share
 		FROM firsts
 	), counted AS MATERIALIZED (
-		SELECT destination, queued_at, (
+		SELECT topic, queued_at, (
 			SELECT count(*) FROM (
 				SELECT FROM public.outbox_events
-				WHERE dead_at IS NULL AND destination >= firsts.destination AND destination <= firsts.destination
-				ORDER BY destination, sequence LIMIT most + 1) AS some_of_them) AS pending
+				WHERE dead_at IS NULL AND topic >= firsts.topic AND topic <= firsts.topic
+				ORDER BY topic, sequence LIMIT most + 1) AS some_of_them) AS pending
 		FROM firsts, limits
 	), sampled AS MATERIALIZED (
-		SELECT destination, (count(*) / (SELECT share FROM limits))::bigint AS pending
+		SELECT topic, (count(*) / (SELECT share FROM limits))::bigint AS pending
 		FROM public.outbox_events TABLESAMPLE SYSTEM ((SELECT 100 * share FROM limits))
-		WHERE dead_at IS NULL AND EXISTS (SELECT FROM counted, limits WHERE pending > most) GROUP BY destination
+		WHERE dead_at IS NULL AND EXISTS (SELECT FROM counted, limits WHERE pending > most) GROUP BY topic
 	)
-	SELECT destination, CASE WHEN c.pending > most THEN greatest(c.pending, s.pending) ELSE c.pending END, c.pending > most AND share < 1,
+	SELECT topic, CASE WHEN c.pending > most THEN greatest(c.pending, s.pending) ELSE c.pending END, c.pending > most AND share < 1,
 	       CASE WHEN isfinite(queued_at) THEN greatest(extract(epoch FROM clock_timestamp() - queued_at), 0) ELSE 0 END::float8
-	FROM counted c LEFT JOIN sampled s USING (destination), limits`
+	FROM counted c LEFT JOIN sampled s USING (topic), limits`
 
 // failingEvents are the dead letters, and the events that wait for another try.
 const failingEvents = `(
-	SELECT destination, event_type, attempts, last_error, true AS dead FROM public.outbox_events WHERE dead_at IS NOT NULL
+	SELECT topic, event_type, attempts, last_error, true AS dead FROM public.outbox_events WHERE dead_at IS NOT NULL
 	UNION ALL
 	SELECT e.* FROM public.outbox_holds h, LATERAL (
-		SELECT destination, event_type, attempts, last_error, false FROM public.outbox_events
+		SELECT topic, event_type, attempts, last_error, false FROM public.outbox_events
 		WHERE sequence = h.sequence AND (dead_at IS NULL AND last_error IS NOT NULL) IS TRUE OFFSET 0) e
 	WHERE h.due_at < 'infinity') AS failing`
 
 const troubleSQL = `
 	SELECT topic, sum(dead)::bigint, sum(held)::bigint, coalesce(max(last_error), '') FROM (
-		SELECT destination AS topic, dead::integer, (NOT dead)::integer AS held, last_error FROM ` + failingEvents + `
+		SELECT topic, dead::integer, (NOT dead)::integer AS held, last_error FROM ` + failingEvents + `
 		UNION ALL
 		SELECT topic, 0, 1, NULL FROM public.outbox_holds WHERE due_at = 'infinity') AS trouble
 	GROUP BY topic`
 
 const retriesSQL = `
-	SELECT destination, event_type, count(*), sum(attempts)::bigint FROM (
-		SELECT destination, event_type, attempts FROM ` + failingEvents + ` WHERE attempts > 0
+	SELECT topic, event_type, count(*), sum(attempts)::bigint FROM (
+		SELECT topic, event_type, attempts FROM ` + failingEvents + ` WHERE attempts > 0
 		UNION ALL
 		(SELECT topic, event_type, attempts FROM public.outbox_history
 		 WHERE attempts > 0 AND finished_at > now() - interval '1 day' ORDER BY finished_at DESC LIMIT 50000)) AS retried

@@ -51,7 +51,7 @@ func For(config store.Config, topicPrefix string) (Connector, error) {
 		"heartbeat.action.query": fmt.Sprintf("SELECT %s.%sdebezium_heartbeat('%s', '%s', '7 days')", schema, prefix, slot, publication),
 
 		"transforms": "outbox", "transforms.outbox.type": "io.debezium.transforms.outbox.EventRouter",
-		"transforms.outbox.route.by.field": "wire_topic", "transforms.outbox.route.topic.replacement": topicPrefix + "${routedByValue}",
+		"transforms.outbox.route.by.field": "topic", "transforms.outbox.route.topic.replacement": topicPrefix + "${routedByValue}",
 		"transforms.outbox.table.field.event.key": "aggregate_id", "transforms.outbox.table.field.event.payload": "wire_body",
 		"transforms.outbox.table.fields.additional.placement": "id:header:_watermill_message_uuid,event_type:header,aggregate_type:header," +
 			"aggregate_id:header,created_at:header:occurred_at,wire_sequence:header:sequence,schema_version:header," +

@@ -41,7 +41,7 @@ func (b textbook) forward(ctx context.Context, pool *pgxpool.Pool, schema string
 		// It finishes its batch when it is stopped, and tries again after any failure.
 		batch, cancel := context.WithTimeout(context.WithoutCancel(ctx), testenv.Patience)
 		_ = pgx.BeginFunc(batch, pool, func(tx pgx.Tx) error {
-			rows, _ := tx.Query(batch, `SELECT sequence, id, destination, aggregate_id, aggregate_type, event_type, content_type, schema_version,
+			rows, _ := tx.Query(batch, `SELECT sequence, id, topic, aggregate_id, aggregate_type, event_type, content_type, schema_version,
 				coalesce(convert_to(payload::text, 'UTF8'), payload_binary), headers, created_at
 				FROM `+schema+`.outbox_events WHERE sequence > $1 ORDER BY sequence LIMIT 100 FOR UPDATE SKIP LOCKED`, cursor)
 			records, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (r source.Record, _ error) {

@@ -21,7 +21,7 @@ var errMalformedHeaders = fmt.Errorf("%w: its headers column is not a JSON objec
 // Message returns an event as a transport takes it.
 func Message(record *source.Record, topicPrefix string) (transports.Message, error) {
 	var own map[string]string
-	// The table refuses such rows, unless its triggers were off.
+	// The table refuses such rows, unless they were said to have been checked.
 	if record.Headers != nil && json.Unmarshal(record.Headers, &own) != nil {
 		return transports.Message{}, errMalformedHeaders
 	}

@@ -19,7 +19,8 @@ CREATE TABLE public.outbox_events (
     aggregate_type text COLLATE "C",
     aggregate_id   text COLLATE "C" NOT NULL,
     event_type     text COLLATE "C" NOT NULL,
-    topic          text COLLATE "C",
+    -- outbox_check fills it in if it is left out.
+    topic          text COLLATE "C" NOT NULL,
     schema_version integer NOT NULL DEFAULT 1,
     content_type   text,
     headers        jsonb,
@@ -29,12 +30,9 @@ CREATE TABLE public.outbox_events (
     payload_binary bytea,
 
     -- The rest belongs to the relay.
-    destination    text COLLATE "C" GENERATED ALWAYS AS (
-        coalesce(nullif(topic, ''), nullif(aggregate_type, ''), 'events')) STORED,
-    -- Stored so that a read can be capped in bytes without fetching large payloads.
-    size           integer GENERATED ALWAYS AS (
-        coalesce(octet_length(payload::text), octet_length(payload_binary), 0)
-        + coalesce(octet_length(headers::text), 0) + octet_length(aggregate_id)) STORED,
+    -- Lets a read be capped in bytes without fetching large payloads. It is set by whoever has
+    -- checked the row: outbox_check, or the Go store. Generated columns cost writers 8%.
+    size           integer NOT NULL,
     attempts       integer NOT NULL DEFAULT 0,
     last_error     text,
     dead_at        timestamptz,
@@ -49,7 +47,7 @@ CREATE TABLE public.outbox_events (
     autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 10000, autovacuum_vacuum_cost_limit = 2000,
     vacuum_truncate = false, toast.vacuum_truncate = false
 );
-CREATE INDEX outbox_events_topic ON public.outbox_events (destination, sequence) WHERE dead_at IS NULL;
+CREATE INDEX outbox_events_topic ON public.outbox_events (topic, sequence) WHERE dead_at IS NULL;
 CREATE INDEX outbox_events_key ON public.outbox_events (hashtext(aggregate_id), sequence) WHERE dead_at IS NULL;
 CREATE INDEX outbox_events_dead ON public.outbox_events (dead_at) WHERE dead_at IS NOT NULL;
 
@@ -152,7 +150,7 @@ CREATE INDEX outbox_parked_dead ON public.outbox_parked (dead_at) WHERE dead_at 
 CREATE INDEX outbox_parked_discarded ON public.outbox_parked (discarded_at) WHERE discarded_at IS NOT NULL;
 
 CREATE VIEW public.outbox_log AS
-SELECT id, coalesce(replay_of, sequence) AS sequence, destination AS topic, aggregate_type, aggregate_id, event_type,
+SELECT id, coalesce(replay_of, sequence) AS sequence, topic, aggregate_type, aggregate_id, event_type,
        CASE WHEN dead_at IS NULL THEN 'pending' ELSE 'dead' END AS status,
        attempts, last_error, created_at, NULL::timestamptz AS published_at,
        schema_version, content_type, headers, traceparent, tracestate, payload, payload_binary
@@ -188,10 +186,6 @@ DECLARE
             THEN 'the payload is over 16 MiB; store the data elsewhere and send a reference'
         WHEN jsonb_typeof(NEW.headers) NOT IN ('object', 'null')
             THEN 'headers must be a JSON object of strings'
-        -- The relay may have passed the row as part of its old key, and would not find it again.
-        WHEN TG_OP = 'UPDATE' AND (NEW.topic, NEW.aggregate_type, NEW.aggregate_id)
-                IS DISTINCT FROM (OLD.topic, OLD.aggregate_type, OLD.aggregate_id)
-            THEN 'topic, aggregate_type and aggregate_id cannot change; delete the row and insert a new one'
     END;
 BEGIN
     IF problem IS NULL AND jsonb_typeof(NEW.headers) = 'object' THEN
@@ -207,14 +201,26 @@ BEGIN
                 THEN 'headers may have 128 entries and 16384 bytes; move data to the payload'
         END INTO problem FROM jsonb_each(NEW.headers);
     END IF;
+    IF TG_OP = 'UPDATE' THEN
+        NEW.edited := true;
+        -- The relay may have passed the row as part of its old key, and would not find it again.
+        IF (NEW.topic, NEW.aggregate_type, NEW.aggregate_id) IS DISTINCT FROM (OLD.topic, OLD.aggregate_type, OLD.aggregate_id) THEN
+            problem := 'topic, aggregate_type and aggregate_id cannot change; delete the row and insert a new one';
+        END IF;
+    END IF;
     IF problem IS NOT NULL THEN
         RAISE check_violation USING MESSAGE = 'invalid outbox event: ' || problem;
-    ELSIF TG_OP = 'UPDATE' THEN
-        NEW.edited := true;
     END IF;
+    NEW.topic := coalesce(nullif(NEW.topic, ''), nullif(NEW.aggregate_type, ''), 'events');
+    NEW.size := coalesce(octet_length(NEW.payload::text), octet_length(NEW.payload_binary))
+        + coalesce(octet_length(NEW.headers::text), 0) + octet_length(NEW.aggregate_id);
     RETURN NEW;
 END $$;
-CREATE TRIGGER outbox_check BEFORE INSERT OR UPDATE OF created_at, aggregate_type, aggregate_id, event_type, topic,
+CREATE TRIGGER outbox_check BEFORE INSERT ON public.outbox_events
+    FOR EACH ROW WHEN (NEW.size IS NULL) EXECUTE FUNCTION public.outbox_check_event();
+-- Also for sessions that switch triggers off, as fixture loaders do.
+ALTER TABLE public.outbox_events ENABLE ALWAYS TRIGGER outbox_check;
+CREATE TRIGGER outbox_check_edit BEFORE UPDATE OF created_at, aggregate_type, aggregate_id, event_type, topic,
     schema_version, content_type, headers, traceparent, tracestate, payload, payload_binary
     ON public.outbox_events FOR EACH ROW EXECUTE FUNCTION public.outbox_check_event();
 
@@ -240,7 +246,7 @@ BEGIN
         EXECUTE make_due;
     ELSIF TG_OP = 'DELETE' THEN
         EXECUTE make_due || ' WHERE aggregate_id = $1 AND topic = $2 AND sequence = $3'
-            USING OLD.aggregate_id, OLD.destination, OLD.sequence;
+            USING OLD.aggregate_id, OLD.topic, OLD.sequence;
     ELSE
         -- A retried event lies below the scan floor, so it needs a hold even if it had
         -- none. A key that is held behind some other dead letter stays so.
@@ -248,7 +254,7 @@ BEGIN
             INSERT INTO %I.outbox_holds AS h (aggregate_id, topic, due_at) VALUES ($1, $2, clock_timestamp())
             ON CONFLICT (aggregate_id, topic) DO UPDATE SET due_at = clock_timestamp()
             WHERE h.due_at < 'infinity' OR h.sequence = $3 $sql$, TG_TABLE_SCHEMA)
-            USING OLD.aggregate_id, OLD.destination, OLD.sequence;
+            USING OLD.aggregate_id, OLD.topic, OLD.sequence;
     END IF;
     RETURN NULL;
 END $$;

@@ -78,18 +78,14 @@ type offer struct {
 
 // offerFor returns false if the scan reaches back to events that the cache lacks.
 func (c *cache) offerFor(scan source.Scan) (o offer, covered bool) {
-	skipped := make(map[int64]bool, len(scan.Skip))
-	for _, sequence := range scan.Skip {
-		skipped[sequence] = true
-	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if scan.Floor < c.base {
 		return o, false
 	}
-	bytes := 0
+	bytes, skipped := 0, slices.Sorted(slices.Values(scan.Skip))
 	for _, r := range c.records[c.after(scan.Floor):] {
-		if !skipped[r.Sequence] && slices.Contains(scan.Topics, r.Topic) != scan.Except {
+		if _, skip := slices.BinarySearch(skipped, r.Sequence); !skip && slices.Contains(scan.Topics, r.Topic) != scan.Except {
 			o.records, bytes = append(o.records, *r), bytes+r.Size
 			if o.isCut = len(o.records) >= scan.Events || bytes >= scan.Bytes; o.isCut {
 				break

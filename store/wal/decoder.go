@@ -1,7 +1,6 @@
 package wal
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 
@@ -31,11 +30,11 @@ type decoder struct {
 // row is an event's columns, before their defaults are applied.
 type row struct {
 	source.Record
-	id                                                         pgtype.UUID
-	binary                                                     []byte
-	replayOf                                                   pgtype.Int8
-	replayedAt                                                 pgtype.Timestamptz
-	topic, aggregateType, contentType, traceParent, traceState pgtype.Text
+	id                                                  pgtype.UUID
+	binary                                              []byte
+	replayOf                                            pgtype.Int8
+	replayedAt                                          pgtype.Timestamptz
+	aggregateType, contentType, traceParent, traceState pgtype.Text
 }
 
 func newDecoder(tableOID uint32, cache *cache, wake func()) *decoder {
@@ -67,9 +66,9 @@ func (d *decoder) plan(columns []*pglogrepl.RelationMessageColumn) error {
 	r := &d.row
 	targets := map[string]any{
 		"sequence": &r.Sequence, "id": &r.id, "created_at": &r.CreatedAt, "aggregate_type": &r.aggregateType, "aggregate_id": &r.AggregateID,
-		"event_type": &r.Type, "topic": &r.topic, "schema_version": &r.SchemaVersion, "content_type": &r.contentType, "headers": &r.Headers,
+		"event_type": &r.Type, "topic": &r.Topic, "schema_version": &r.SchemaVersion, "content_type": &r.contentType, "headers": &r.Headers,
 		"traceparent": &r.traceParent, "tracestate": &r.traceState, "payload": &r.Payload, "payload_binary": &r.binary,
-		"replay_of": &r.replayOf, "replayed_at": &r.replayedAt,
+		"size": &r.Size, "replay_of": &r.replayOf, "replayed_at": &r.replayedAt,
 	}
 	d.columns = make([]func([]byte) error, len(columns))
 	for i, column := range columns {
@@ -105,13 +104,10 @@ func (d *decoder) insert(tuple *pglogrepl.TupleData) error {
 	return nil
 }
 
-// record works out what the table keeps in generated columns, which the log leaves out.
 func (r *row) record() source.Record {
 	record := r.Record
 	record.ID, record.AggregateType = r.id.Bytes, r.aggregateType.String
-	record.Topic = cmp.Or(r.topic.String, r.aggregateType.String, "events")
 	record.TraceParent, record.TraceState = r.traceParent.String, r.traceState.String
 	record.Complete(r.binary, r.contentType.String, r.replayOf.Int64, r.replayedAt.Time)
-	record.Size = len(record.Payload) + len(record.Headers) + len(record.AggregateID)
 	return record
 }
