@@ -46,11 +46,12 @@ func BenchmarkDrain(b *testing.B) {
 	})
 }
 
-// warmUp gets Kafka's code compiled, for large requests and for small ones.
+// warmUp has PostgreSQL create WAL files to reuse. It also gets Kafka's code compiled, for
+// large requests and for small ones.
 func (s stage) warmUp(b *testing.B) {
+	s.try(b, ours.named("warm-up"), standard, func(t *trial) { t.drain(backlog) })
 	if _, onKafka := s.broker.(kafkaBroker); onKafka {
-		s.try(b, ours.named("warm-up"), standard, func(t *trial) { t.drain(backlog) })
-		s.try(b, textbook.named("warm-up"), standard, func(t *trial) { t.drain(20_000) })
+		s.try(b, textbook.named("warm-up"), standard, func(t *trial) { t.drain(10_000) })
 	}
 }
 

@@ -3,6 +3,7 @@ package bench
 import (
 	"context"
 	"fmt"
+	"syscall"
 	"testing"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/source"
 )
 
 func (t *trial) recordRateAndMemory(d drained) {
@@ -49,52 +51,62 @@ func BenchmarkStaleStatistics(b *testing.B) {
 	s.compare("events/s", "stale-200000", "fresh")
 }
 
-// BenchmarkSnapshot passes a million events through one relay, which is timed as it catches up
-// with each fifth of them, and then at a thousand a second. One of the two has a snapshot open throughout.
+// BenchmarkSnapshot passes a million events through each of two outboxes, of which one has a
+// snapshot open throughout. They take turns to catch up with a tenth, and then at a thousand a second.
 func BenchmarkSnapshot(b *testing.B) {
-	const parts = 5
+	const parts, perPart = 10, 100_000
 	s := newStage(b, redisInMemory)
-	for range *rounds {
-		for _, name := range []string{"none", "held"} {
-			s.try(b, ours.named(name), standard, func(t *trial) {
-				if name == "held" {
-					t.holdSnapshot()
-				}
-				var seconds float64
-				for part := range parts {
-					t.fill(backlog)
-					t.db.Exec("CHECKPOINT")
-					if part < parts-1 {
-						seconds += backlog / t.empty(backlog, 1).perSecond
-						continue
-					}
-					began := time.Now()
-					t.startRelay()
-					t.awaitStored()
-					seconds += time.Since(began).Seconds()
-				}
-				t.record("events/s", parts*backlog/seconds)
-				t.startConsumer()
-				t.awaitConsumed()
-				write := t.writers(thousandASecond)
-				t.delaysDuring(func() { write(2000) }, anyKey)
-				t.latency(write, anyKey)
-				if name == "held" {
-					require.Equal(t.tb, 1, t.db.Count("pg_stat_activity WHERE datname = current_database() AND state = 'idle in transaction' AND backend_xmin IS NOT NULL AND xact_start < (SELECT min(finished_at) FROM outbox_history)"))
-				}
-			})
+	s.warmUp(b)
+	inRounds(b, func(b *testing.B) {
+		trials := []*trial{s.open(b, ours.named("none"), standard), s.open(b, ours.named("held"), standard)}
+		requireHeld := trials[1].holdSnapshot()
+		seconds := make([]float64, len(trials))
+		for _, t := range trials {
+			t.startRelay()
+			t.db.WaitForCount(source.ShardCount, "outbox_leases")
 		}
-	}
+		for range parts {
+			for i, t := range trials {
+				require.NoError(b, t.relays[0].process.Signal(syscall.SIGSTOP))
+				t.fill(perPart)
+				began := time.Now()
+				require.NoError(b, t.relays[0].process.Signal(syscall.SIGCONT))
+				t.awaitStored()
+				seconds[i] += time.Since(began).Seconds()
+			}
+		}
+		for i, t := range trials {
+			t.record("events/s", parts*perPart/seconds[i])
+			t.startConsumer()
+			t.awaitConsumed()
+		}
+		for _, t := range trials {
+			write := t.writers(thousandASecond)
+			write(2000)
+			t.awaitConsumed()
+			t.latency(write, anyKey)
+		}
+		requireHeld()
+		for _, t := range trials {
+			t.judge()
+		}
+	})
 	s.compare("events/s", "held", "none")
 	s.compare("p99-ms", "held", "none")
 }
 
-func (t *trial) holdSnapshot() {
-	tx, err := t.db.Pool.BeginTx(t.tb.Context(), pgx.TxOptions{IsoLevel: pgx.RepeatableRead})
+func (t *trial) holdSnapshot() (requireHeld func()) {
+	ctx := context.WithoutCancel(t.tb.Context())
+	tx, err := t.db.Pool.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.RepeatableRead})
 	require.NoError(t.tb, err)
-	t.tb.Cleanup(func() { require.NoError(t.tb, tx.Rollback(context.WithoutCancel(t.tb.Context()))) })
-	_, err = tx.Exec(t.tb.Context(), "SELECT count(*) FROM orders")
-	require.NoError(t.tb, err)
+	t.tb.Cleanup(func() { require.NoError(t.tb, tx.Rollback(ctx)) })
+	requireHeld = func() {
+		var seesHistory bool
+		require.NoError(t.tb, tx.QueryRow(ctx, "SELECT EXISTS (SELECT FROM outbox_history)").Scan(&seesHistory))
+		require.False(t.tb, seesHistory)
+	}
+	requireHeld()
+	return requireHeld
 }
 
 // BenchmarkSpread drains a backlog over a thousand topics, and one beside ten thousand held keys.
@@ -134,6 +146,15 @@ func BenchmarkPayloads(b *testing.B) {
 				load.payloadBytes = size.bytes
 				s.try(b, ours.named(size.name), load, func(t *trial) { t.recordRateAndMemory(t.drain(size.count)) })
 			}
+			largest := standard
+			largest.payloadBytes = outbox.MaxPayloadBytes
+			s.try(b, oursOnWAL.named("16MiB-wal"), largest, func(t *trial) {
+				t.startRelay()
+				t.db.WaitForCount(1, "outbox_relays WHERE streaming")
+				t.fill(10)
+				t.awaitStored()
+				t.record("resident-MB", float64(t.stopRelays().PeakResidentBytes)/1e6)
+			})
 		}
 	})
 }

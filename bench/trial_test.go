@@ -28,7 +28,7 @@ type stage struct {
 
 // newStage gives PostgreSQL a production server's memory and WAL. It syncs every commit.
 func newStage(tb testing.TB, kind brokerKind) stage {
-	postgres := testenv.Own(tb, servers.StartPostgres, "shared_buffers=1GB", "max_wal_size=8GB", "wal_level=logical")
+	postgres := testenv.Own(tb, servers.StartPostgres, "max_wal_size=8GB", "wal_level=logical")
 	return stage{strings.TrimPrefix(tb.Name(), "Benchmark"), postgres, kind.start(tb)}
 }
 
@@ -59,6 +59,18 @@ func (s stage) try(b *testing.B, c contender, load workload, run func(*trial)) {
 		b.FailNow()
 	}
 	debug.FreeOSMemory()
+}
+
+// inRounds is for trials that are open side by side, and take turns.
+func inRounds(b *testing.B, round func(*testing.B)) {
+	for range *rounds {
+		b.Run("round", func(b *testing.B) {
+			for b.Loop() {
+				round(b)
+			}
+		})
+		debug.FreeOSMemory()
+	}
 }
 
 func (s stage) open(tb testing.TB, c contender, load workload) *trial {

@@ -13,8 +13,9 @@ type buffer struct {
 	bytes  int
 	// keys holds those with events that the broker has not acknowledged.
 	keys map[source.Key]*key
-	// acknowledged events wait here for the recorder.
+	// acknowledged events wait here for a recorder, until recordAt if there are few.
 	acknowledged []*event
+	recordAt     time.Time
 }
 
 type event struct {
@@ -87,30 +88,6 @@ func (s *schedule) acknowledge(k *key, count int) {
 func (s *schedule) forget(e *event) {
 	delete(s.events, e.Sequence)
 	s.bytes -= e.Size
-}
-
-// unrecorded returns acknowledged events. They stay in the buffer, and so out of
-// every read, until recorded is called.
-func (s *schedule) unrecorded() []source.Ref {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	refs := make([]source.Ref, len(s.acknowledged))
-	for i, e := range s.acknowledged {
-		refs[i] = e.Ref
-	}
-	return refs
-}
-
-// recorded reports whether so little is going on that the next ones can wait.
-func (s *schedule) recorded(count int) (isCalm bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	isCalm = len(s.events) < s.sizes.batch && s.bytes < s.readBytes()
-	for _, e := range s.acknowledged[:count] {
-		s.forget(e)
-	}
-	s.acknowledged = slices.Delete(s.acknowledged, 0, count)
-	return isCalm
 }
 
 // readBytes is the most that one read or one batch carries.

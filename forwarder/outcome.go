@@ -75,6 +75,9 @@ func (s *schedule) report(b *batch, outcomes []error, broker health, now time.Ti
 	if b.ofSuspects {
 		s.investigating = false
 	}
+	if s.withHugeEvent == b {
+		s.withHugeEvent = nil
+	}
 	acksBefore := s.acks
 	setbacks := s.takeAcknowledgements(b, outcomes, now)
 	s.adjustPace(setbacks, s.acks > acksBefore, broker, now)

@@ -6,6 +6,9 @@ import (
 	"time"
 )
 
+// hugeBytes is the size past which events are sent one at a time, since a broker's client copies each.
+const hugeBytes = 4 << 20
+
 // sending is the schedule's state for deciding what to send next. A key with events
 // is in one place at a time: ready, resting, suspect or in a batch. Keys that have
 // been emptied stay in the lists until they come up.
@@ -23,6 +26,9 @@ type sending struct {
 	// loneFailures is by topic, since its last acknowledgement.
 	loneFailures map[string]loneFailures
 
+	// withHugeEvent is the batch in flight that has one.
+	withHugeEvent *batch
+
 	// outages counts the batches in a row that the broker failed.
 	outages int
 	sendAt  time.Time
@@ -37,6 +43,8 @@ type loneFailures struct {
 type readyKeys struct {
 	weight int
 	keys   []*key
+	// grouped is how many at the front are in order of topic.
+	grouped int
 }
 
 // batch is events on their way to the broker. Those of one key are adjacent.
@@ -93,12 +101,23 @@ func (s *schedule) fillByWeight(b *batch) {
 	}
 	for _, ready := range s.ready {
 		if len(ready.keys) > 0 {
-			ready.keys = s.fill(b, ready.keys, len(b.events)+max(1, s.sizes.batch*ready.weight/total), b.bytes+max(1, s.readBytes()*ready.weight/total))
+			s.fillFrom(b, ready, len(b.events)+max(1, s.sizes.batch*ready.weight/total), b.bytes+max(1, s.readBytes()*ready.weight/total))
 		}
 	}
 	for _, ready := range s.ready {
-		ready.keys = s.fill(b, ready.keys, s.sizes.batch, s.readBytes())
+		s.fillFrom(b, ready, s.sizes.batch, s.readBytes())
 	}
+}
+
+// fillFrom sends a queue that is longer than a batch topic by topic, since a broker pays for
+// each topic in a request. Later keys wait behind the whole group, so none starves.
+func (s *schedule) fillFrom(b *batch, ready *readyKeys, limit, byteLimit int) {
+	if ready.grouped == 0 && len(ready.keys) > s.sizes.batch {
+		slices.SortFunc(ready.keys, func(a, b *key) int { return cmp.Compare(a.id.Topic, b.id.Topic) })
+		ready.grouped = len(ready.keys)
+	}
+	rest := s.fill(b, ready.keys, limit, byteLimit)
+	ready.keys, ready.grouped = rest, max(0, ready.grouped-len(ready.keys)+len(rest))
 }
 
 // fill moves keys from the front of a list into the batch, up to a size, and returns the rest.
@@ -114,6 +133,12 @@ func (s *schedule) fill(b *batch, keys []*key, limit, byteLimit int) []*key {
 		for _, e := range k.queue {
 			if len(b.events) >= limit || b.bytes >= byteLimit || k.inFlight > 0 && !s.keepsOrder {
 				break
+			}
+			if e.Size > hugeBytes {
+				if s.withHugeEvent != nil {
+					break
+				}
+				s.withHugeEvent = b
 			}
 			b.events = append(b.events, e)
 			b.bytes += e.Size

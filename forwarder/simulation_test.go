@@ -37,7 +37,7 @@ var flawOutcomes = map[flaw]error{
 const largestModelEvent = 400
 
 // simulation runs the real reader and schedule among model writers, senders, a
-// recorder, an operator, another relay and a broker, in a seeded random order.
+// recorders, an operator, another relay and a broker, in a seeded random order.
 type simulation struct {
 	*testing.T
 	random *rand.Rand
@@ -55,7 +55,7 @@ type simulation struct {
 	refusing      map[string]bool
 	down          bool
 	inFlight      [senders]*batch
-	recording     []source.Ref
+	recording     [recorders][]source.Ref
 }
 
 func TestEveryInterleavingKeepsThePromises(t *testing.T) {
@@ -322,13 +322,14 @@ func (s *simulation) land(e *event) {
 
 // record deletes rows in one step, and learns of it in another.
 func (s *simulation) record() {
-	if s.recording != nil {
-		s.recorded(len(s.recording))
-		s.recording = nil
+	recording := &s.recording[s.random.IntN(recorders)]
+	if *recording != nil {
+		s.recorded(*recording)
+		*recording = nil
 		return
 	}
-	s.recording = s.unrecorded()
-	for _, ref := range s.recording {
+	*recording, _ = s.takeAcknowledged(time.Now())
+	for _, ref := range *recording {
 		s.store.remove(ref.Sequence)
 	}
 }

@@ -8,21 +8,16 @@ import (
 	"sync"
 	"time"
 
-	"github.com/outbox/outbox/internal/wire"
-
 	"github.com/outbox/outbox/internal/retry"
 	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/wire"
 	"github.com/outbox/outbox/transports"
 )
 
 // senders is the number of batches in flight. With two, one is encoded while the broker stores the other.
 const senders = 2
 
-// recordPause gathers a trickle of acknowledgements into few commits. It delays no event,
-// but a crash sends that much more again.
-const recordPause = 10 * time.Millisecond
-
-// term is the work of one session: a reader, the senders and a recorder, around one
+// term is the work of one session: a reader, the senders and the recorders, around one
 // schedule. When a session ends, all that it knew goes with it.
 type term struct {
 	*Forwarder
@@ -44,18 +39,20 @@ func newTerm(f *Forwarder, session source.Session, notified signal, deadLetters 
 func (t *term) run(ctx, grace context.Context) error {
 	sending, stopSending := context.WithCancel(ctx)
 	sent := make(chan struct{})
-	var sendersDone, recorderDone sync.WaitGroup
+	var sendersDone, recordersDone sync.WaitGroup
 	for range senders {
 		sendersDone.Go(func() { t.send(sending, grace) })
 	}
-	recorderDone.Go(func() { t.record(grace, sent) })
+	for range recorders {
+		recordersDone.Go(func() { t.record(grace, sent) })
+	}
 
 	r := reader{term: t}
 	err := r.run(ctx, grace)
 	stopSending()
 	sendersDone.Wait()
 	close(sent)
-	recorderDone.Wait()
+	recordersDone.Wait()
 	if err == nil {
 		if err := r.writeHolds(grace); err != nil {
 			t.log.database.Failed(err)
@@ -138,51 +135,4 @@ func (t *term) brokerHealth(ctx context.Context, outcomes []error) health {
 		}
 	}
 	return healthUnknown
-}
-
-// record moves acknowledged events to history, until the senders have finished and none is left.
-func (t *term) record(grace context.Context, sent <-chan struct{}) {
-	for failures, finishing := 0, false; ; {
-		events := t.schedule.unrecorded()
-		if len(events) == 0 {
-			if finishing {
-				return
-			}
-			select {
-			case <-t.recordable:
-			case <-sent:
-				finishing = true
-			}
-			continue
-		}
-		err := call(grace, func(ctx context.Context) error {
-			return t.source.Acknowledge(ctx, events, t.config.Retention != KeepNothing)
-		})
-		t.schedule.note(&t.schedule.recordError, err)
-		if err != nil {
-			t.log.database.Failed(err)
-			if failures++; isFatal(err) && isClosed(sent) || !retry.Sleep(grace, retry.OutageDelay(failures)) {
-				t.log.unrecorded(len(events))
-				return
-			}
-			continue
-		}
-		failures = 0
-		isCalm := t.schedule.recorded(len(events))
-		if t.readable.raise(); isCalm {
-			select {
-			case <-time.After(recordPause):
-			case <-sent:
-			}
-		}
-	}
-}
-
-func isClosed(done <-chan struct{}) bool {
-	select {
-	case <-done:
-		return true
-	default:
-		return false
-	}
 }

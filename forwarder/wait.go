@@ -29,3 +29,12 @@ func earliest(a, b time.Time) time.Time {
 	}
 	return a
 }
+
+func isClosed(done <-chan struct{}) bool {
+	select {
+	case <-done:
+		return true
+	default:
+		return false
+	}
+}

@@ -91,6 +91,7 @@ func relay(ctx context.Context, command *cli.Command, events *store.Store) error
 	if err != nil {
 		return usageError{err}
 	}
+	tuneCollector(cmp.Or(config.MaxBufferBytes, forwarder.DefaultMaxBufferBytes))
 
 	ping, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()

@@ -76,6 +76,8 @@ CREATE TABLE public.outbox_history (
     autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_limit = 2000,
     vacuum_truncate = false, toast.vacuum_truncate = false
 );
+-- A payload that could be compressed arrives so. Trying the others again would halve the relay's rate.
+ALTER TABLE public.outbox_history ALTER payload SET STORAGE EXTERNAL, ALTER payload_binary SET STORAGE EXTERNAL;
 CREATE INDEX outbox_history_finished ON public.outbox_history (finished_at);
 CREATE INDEX outbox_history_id ON public.outbox_history (id);
 CREATE INDEX outbox_history_key ON public.outbox_history (hashtext(aggregate_id));

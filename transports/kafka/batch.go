@@ -15,14 +15,6 @@ import (
 	"github.com/outbox/outbox/transports/internal/outcomes"
 )
 
-// record is a marshaled message and its position in the batch.
-type record struct {
-	key, value []byte
-	headers    []*sarama.RecordHeader
-	position   int
-	size       int
-}
-
 // PublishBatch implements [transports.Transport].
 //
 // It writes produce requests itself. A partition stores a record batch whole or not
@@ -59,7 +51,7 @@ func (p *Publisher) partition(messages []transports.Message, sheet *outcomes.She
 		partition int32
 	}
 	queues := map[topicPartition]*partitionQueue{}
-	topics := p.describe(messages)
+	topics, encoder := p.describe(messages), newEncoder(p.marshaler, len(messages))
 	rejected := map[[2]string]bool{}
 	partitioner := sarama.NewMurmur2Partitioner("")
 	keyless := rand.Int32() //nolint:gosec // It only spreads load.
@@ -73,7 +65,7 @@ func (p *Publisher) partition(messages []transports.Message, sheet *outcomes.She
 			sheet.Set(transports.ErrNotSent, i)
 			continue
 		}
-		marshaled, err := p.marshal(m)
+		marshaled, err := encoder.encode(m)
 		place := topicPartition{m.Topic, keyless % topic.partitions}
 		if err == nil && m.Key != "" {
 			place.partition, err = partitioner.Partition(&sarama.ProducerMessage{Key: sarama.ByteEncoder(marshaled.key)}, topic.partitions)
@@ -128,30 +120,3 @@ func (p *Publisher) describe(messages []transports.Message) map[string]topicInfo
 	return topics
 }
 
-func (p *Publisher) marshal(m transports.Message) (*record, error) {
-	marshaled, err := p.marshaler.Marshal(m.Topic, m.Message)
-	if err != nil {
-		return nil, err
-	}
-	r := &record{}
-	if m.Key != "" {
-		r.key = []byte(m.Key)
-	}
-	if marshaled.Value != nil {
-		if r.value, err = marshaled.Value.Encode(); err != nil {
-			return nil, err
-		}
-	}
-	if r.value == nil {
-		r.value = []byte{} // A null value would be a tombstone.
-	}
-	const recordOverhead, headerOverhead = 32, 8
-	r.size = recordOverhead + len(r.key) + len(r.value)
-	r.headers = make([]*sarama.RecordHeader, len(marshaled.Headers))
-	for i := range marshaled.Headers {
-		header := &marshaled.Headers[i]
-		r.headers[i] = header
-		r.size += headerOverhead + len(header.Key) + len(header.Value)
-	}
-	return r, nil
-}

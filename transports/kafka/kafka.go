@@ -66,9 +66,6 @@ type Publisher struct {
 // New returns a publisher. With the default client settings it connects on first use.
 func New(config Config) (*Publisher, error) {
 	p := &Publisher{client: config.Client, seeds: config.Brokers, marshaler: config.Marshaler}
-	if p.marshaler == nil {
-		p.marshaler = wmkafka.DefaultMarshaler{}
-	}
 	if (config.Client == nil) == (len(config.Brokers) == 0) || config.Client != nil && config.Sarama != nil {
 		return nil, errors.New("kafka: set either Brokers, with Sarama if need be, or Client")
 	}
