@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -13,19 +14,27 @@ import (
 func (t *trial) fill(count int) {
 	ctx := t.tb.Context()
 	for each := min(1000, 1+8<<20/t.ledger.payloadBytes); count > 0; count -= each {
-		events := make([]outbox.Event, min(each, count))
-		for i := range events {
-			events[i] = t.ledger.next(t.ledger.pickKey())
-		}
+		events := t.ledger.nextOfAnyKeys(min(each, count))
 		require.NoError(t.tb, pgx.BeginFunc(ctx, t.db.Pool, func(tx pgx.Tx) error {
 			if t.contender.table == "" {
 				return t.contender.insert(ctx, t, tx, events)
 			}
-			_, err := tx.CopyFrom(ctx, pgx.Identifier{t.contender.table}, plainColumns,
-				pgx.CopyFromSlice(len(events), func(i int) ([]any, error) { return plainValues(events[i]), nil }))
-			return err
+			return t.copyIn(tx, events)
 		}))
 	}
+}
+
+// copyIn saves time by telling our table, as the store does, that the events have been checked.
+func (t *trial) copyIn(tx pgx.Tx, events []outbox.Event) error {
+	columns := plainColumns
+	if t.contender.table == ours.table {
+		columns = slices.Concat(columns, []string{"topic", "size"})
+	}
+	_, err := tx.CopyFrom(t.tb.Context(), pgx.Identifier{t.contender.table}, columns, pgx.CopyFromSlice(len(events), func(i int) ([]any, error) {
+		e := events[i]
+		return append(plainValues(e), e.Destination(), len(e.Payload)+len(e.AggregateID))[:len(columns)], nil
+	}))
+	return err
 }
 
 // drained is what it took to empty a backlog.

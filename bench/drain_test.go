@@ -70,7 +70,7 @@ func (t *trial) sendDirectly(count int) (perSecond float64) {
 		e := t.ledger.next(t.ledger.pickKey())
 		var err error
 		messages[i], err = wire.Message(&source.Record{
-			Ref: source.Ref{Sequence: int64(i + 1), ID: e.ID}, Key: source.Key{Topic: e.AggregateType, AggregateID: e.AggregateID},
+			Ref: source.Ref{Sequence: int64(numberOf(e.ID) + 1), ID: e.ID}, Key: source.Key{Topic: e.AggregateType, AggregateID: e.AggregateID},
 			AggregateType: e.AggregateType, Type: e.Type, SchemaVersion: 1, CreatedAt: time.Now(), ContentType: outbox.ContentTypeJSON, Payload: e.Payload,
 		}, "")
 		require.NoError(t.tb, err)

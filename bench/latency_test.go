@@ -15,7 +15,6 @@ func BenchmarkLatency(b *testing.B) {
 		"Latency/kafka":    {ours, oursOnWAL, debeziumPeer, oursThroughDebezium},
 	}
 	onEach(b, threeBrokers, func(b *testing.B, s stage) {
-		s.warmUp(b)
 		for _, c := range contenders[s.name] {
 			s.try(b, c, standard, func(t *trial) {
 				warmUp := 2000
@@ -76,8 +75,8 @@ func BenchmarkHotKey(b *testing.B) {
 	half, alone := standard, standard
 	half.hotShare, alone.hotShare = 0.5, 1
 	others := func(key int) bool { return key != hotKey }
-	onEach(b, threeBrokers, func(b *testing.B, s stage) {
-		s.warmUp(b)
+	// Redis and Kafka take a key's events in batches, and RabbitMQ one at a time.
+	onEach(b, []brokerKind{redisInMemory, rabbitQuorum}, func(b *testing.B, s stage) {
 		for range *rounds {
 			s.try(b, ours.named("even"), standard, func(t *trial) { t.latency(t.goLive(thousandASecond, 2000), others) })
 			s.try(b, ours.named("half-on-one"), half, func(t *trial) { t.latency(t.goLive(thousandASecond, 2000), others) })

@@ -43,6 +43,7 @@ type ledger struct {
 	workload
 	topicNames []string
 	start      time.Time
+	firstID    uuid.UUID
 	text       []byte
 	seed       maphash.Seed
 
@@ -69,6 +70,7 @@ type delivery struct {
 func newLedger(load workload) *ledger {
 	l := &ledger{workload: load, start: time.Now(), seed: maphash.MakeSeed(), random: rand.New(rand.NewPCG(1, 1))}
 	name := testenv.Name()
+	l.firstID = uuid.Must(uuid.NewV7())
 	for topic := range load.topics {
 		l.topicNames = append(l.topicNames, name+"_"+strconv.Itoa(topic))
 	}
@@ -95,9 +97,16 @@ func (l *ledger) next(key int) outbox.Event {
 	return l.event(len(l.writes)-1, key)
 }
 
+func (l *ledger) nextOfAnyKeys(count int) (events []outbox.Event) {
+	for range count {
+		events = append(events, l.next(l.pickKey()))
+	}
+	return events
+}
+
 // event has an id that rises as a UUIDv7 does, and ends in the event's number.
 func (l *ledger) event(number, key int) outbox.Event {
-	id := uuid.UUID{6: 0x70, 8: 0x80}
+	id := l.firstID
 	binary.BigEndian.PutUint32(id[12:], uint32(number))
 	data := l.text[number%payloads:][:l.payloadBytes-rig.MinPayloadBytes]
 	return outbox.Event{

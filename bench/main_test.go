@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/outbox/outbox/internal/testenv"
 )
@@ -12,6 +13,7 @@ import (
 var (
 	rounds   = flag.Int("rounds", 3, "how often to take each figure")
 	results  = flag.String("results", "", "a `directory` for the figures and the chart")
+	steady   = flag.Duration("steady", 30*time.Minute, "how long BenchmarkSteady runs")
 	profiles = flag.String("profiles", "", "a `directory` for a CPU profile of each relay")
 )
 

@@ -22,6 +22,7 @@ func (t *trial) recordRateAndMemory(d drained) {
 // BenchmarkBacklog drains backlogs of very different lengths.
 func BenchmarkBacklog(b *testing.B) {
 	s := newStage(b, redisInMemory)
+	s.warmUp(b)
 	for range *rounds {
 		for _, count := range []int{500_000, 5_000_000} {
 			s.try(b, ours.named(fmt.Sprint(count)), standard, func(t *trial) { t.recordRateAndMemory(t.drain(count)) })
@@ -34,6 +35,7 @@ func BenchmarkBacklog(b *testing.B) {
 // BenchmarkStaleStatistics drains backlogs that the planner believes to be empty.
 func BenchmarkStaleStatistics(b *testing.B) {
 	s := newStage(b, redisInMemory)
+	s.warmUp(b)
 	for range *rounds {
 		s.try(b, ours.named("fresh"), standard, func(t *trial) { t.record("events/s", t.drain(backlog).perSecond) })
 		for _, count := range []int{backlog / 10, backlog} {
@@ -117,7 +119,15 @@ func BenchmarkSpread(b *testing.B) {
 		s.warmUp(b)
 		for range *rounds {
 			s.try(b, ours, standard, func(t *trial) { t.record("events/s", t.drain(backlog).perSecond) })
-			s.try(b, ours.named("1000-topics"), spread, func(t *trial) { t.record("events/s", t.drain(backlog).perSecond) })
+			s.try(b, ours.named("1000-topics"), spread, func(t *trial) {
+				t.drain(backlog / 10) // A topic's first write creates its files.
+				t.record("events/s", t.drain(backlog).perSecond)
+			})
+			s.try(b, brokerAlone, standard, func(t *trial) { t.record("events/s", t.sendDirectly(backlog)) })
+			s.try(b, brokerAlone.named("broker-alone-1000-topics"), spread, func(t *trial) {
+				t.sendDirectly(backlog / 10)
+				t.record("events/s", t.sendDirectly(backlog))
+			})
 			s.try(b, ours.named("10000-held"), standard, func(t *trial) {
 				const held, behindEach = 10_000, 2
 				t.db.Exec(`INSERT INTO outbox_events (topic, aggregate_id, event_type, payload, dead_at)
@@ -130,6 +140,7 @@ func BenchmarkSpread(b *testing.B) {
 		}
 		s.compare("events/s", "1000-topics", ours.name)
 		s.compare("events/s", "10000-held", ours.name)
+		s.compare("events/s", "broker-alone-1000-topics", brokerAlone.name)
 	})
 }
 
@@ -163,6 +174,7 @@ func BenchmarkPayloads(b *testing.B) {
 func BenchmarkRelays(b *testing.B) {
 	const count = 2 * backlog
 	s := newStage(b, redisInMemory)
+	s.warmUp(b)
 	for range *rounds {
 		for relays := 1; relays <= 4; relays++ {
 			s.try(b, ours.named(fmt.Sprint(relays)), standard, func(t *trial) {

@@ -185,3 +185,16 @@ func (t *trial) databaseCPU() time.Duration {
 	require.NoError(t.tb, err)
 	return cpu
 }
+
+func TestEveryRelayPassesATrial(t *testing.T) {
+	s := newStage(t, redisInMemory)
+	for _, c := range []contender{ours, watermillOffsets, watermillQueue, textbook} {
+		t.Run(c.name, func(t *testing.T) {
+			trial := s.open(t, c, standard)
+			trial.drain(100)
+			trial.goLive(thousandASecond, 10)
+			trial.judge()
+			require.Equal(t, 111, trial.ledger.verdict().Delivered)
+		})
+	}
+}

@@ -25,6 +25,12 @@ type event struct {
 	queuedAt time.Time
 }
 
+// hugeBytes is the size past which the copies that a broker's client makes of an event begin
+// to count. Such events are sent one at a time, and take more of the buffer.
+const hugeBytes = 4 << 20
+
+func (e *event) cost() int { return e.Size + max(0, e.Size-hugeBytes) }
+
 // key is the unacknowledged events of one key, oldest first.
 type key struct {
 	id    source.Key
@@ -58,7 +64,7 @@ func (s *schedule) add(record source.Record, queuedAt time.Time) {
 	k.queue = append(k.queue, e)
 	k.bytes += e.Size
 	s.events[e.Sequence] = e
-	s.bytes += e.Size
+	s.bytes += e.cost()
 }
 
 // truncate drops all but a key's oldest events. The caller sees to it that they are read again.
@@ -87,7 +93,7 @@ func (s *schedule) acknowledge(k *key, count int) {
 
 func (s *schedule) forget(e *event) {
 	delete(s.events, e.Sequence)
-	s.bytes -= e.Size
+	s.bytes -= e.cost()
 }
 
 // readBytes is the most that one read or one batch carries.

@@ -6,9 +6,6 @@ import (
 	"time"
 )
 
-// hugeBytes is the size past which events are sent one at a time, since a broker's client copies each.
-const hugeBytes = 4 << 20
-
 // sending is the schedule's state for deciding what to send next. A key with events
 // is in one place at a time: ready, resting, suspect or in a batch. Keys that have
 // been emptied stay in the lists until they come up.

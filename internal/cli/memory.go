@@ -9,7 +9,7 @@ import (
 // take the process far past its buffer. GOGC and GOMEMLIMIT win over it.
 func tuneCollector(bufferBytes int) {
 	// An event of the largest size is copied as it is read, and twice more by a broker's client.
-	const besideBuffer = 64 << 20
+	const besideBuffer = 32 << 20
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(besideBuffer + 2*min(int64(bufferBytes), 1<<60))
 	}
