@@ -10,7 +10,6 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/forwarder"
@@ -74,7 +73,9 @@ func metered(t *testing.T) (*testenv.Database, *meter) {
 	config.ConnConfig.OnNotice = func(_ *pgconn.PgConn, notice *pgconn.Notice) {
 		var explained struct{ Plan planNode }
 		_, plan, _ := strings.Cut(notice.Message, "plan:")
-		assert.NoError(t, json.Unmarshal([]byte(plan), &explained))
+		if err := json.Unmarshal([]byte(plan), &explained); err != nil {
+			t.Error(err)
+		}
 		var w work
 		w.add(explained.Plan)
 		m.mu.Lock()

@@ -119,4 +119,3 @@ func (p *Publisher) describe(messages []transports.Message) map[string]topicInfo
 	}
 	return topics
 }
-
