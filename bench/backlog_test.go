@@ -2,7 +2,6 @@ package bench
 
 import (
 	"slices"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
@@ -58,18 +57,18 @@ func (t *trial) settle() {
 	t.db.Exec("CHECKPOINT")
 }
 
-// empty is timed from the relays' launch. A peer has finished when the broker has the last
-// event, and ours only when it has also recorded that and exited.
+// empty is timed from when the broker has the first events. A peer has finished when it has
+// the last, and ours only when it has also recorded that and exited.
 func (t *trial) empty(count, relays int) (d drained) {
-	wal, cpu, began := t.walPosition(), t.databaseCPU(), time.Now()
+	wal, cpu := t.walPosition(), t.databaseCPU()
 	for range relays {
 		t.startRelay()
 	}
-	t.awaitStored()
+	first := t.awaitStored()
 	if t.contender.table == ours.table {
 		d.relay = t.stopRelays()
 	}
-	d.perSecond = float64(count) / time.Since(began).Seconds()
+	d.perSecond = first.perSecond()
 	d.walBytes, d.databaseMicroseconds = (t.walPosition()-wal)/float64(count), float64((t.databaseCPU()-cpu).Microseconds())/float64(count)
 	if t.contender.table == ours.table {
 		require.Zero(t.tb, t.db.Count("outbox_events WHERE aggregate_id LIKE $1", keyPrefix+"%"))

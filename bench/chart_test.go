@@ -14,7 +14,7 @@ func (f *figures) drawDrains(path string) error {
 		"Drain/redis": "Redis, in memory", "Drain/redis-synced": "Redis, appendfsync always",
 		"Drain/rabbitmq": "RabbitMQ, quorum queue", "Drain/kafka": "Kafka, acks=all",
 		brokerAlone.name: "the broker, no database", watermillOffsets.name: "Watermill, offsets", watermillQueue.name: "Watermill, queue",
-		textbook.name: "textbook loop", debeziumPeer.name: "Debezium", ours.name: "outbox",
+		textbook.name: "textbook loop", debeziumPeer.name: "Debezium", ours.name: "outbox", oursWithoutHistory.name: "outbox, keeping no history",
 	}
 	var bars []label
 	scales := map[string]float64{}
@@ -36,7 +36,7 @@ func (f *figures) drawDrains(path string) error {
 		}
 		median, lowest, highest := f.spread(of)
 		x := func(rate float64) float64 { return left + width*rate/scales[of.benchmark] }
-		colour := map[string]string{ours.name: "#1f6fd0", brokerAlone.name: "#d5d9de"}[of.contender]
+		colour := map[string]string{ours.name: "#1f6fd0", oursWithoutHistory.name: "#8db8ec", brokerAlone.name: "#d5d9de"}[of.contender]
 		y += rowHeight
 		fmt.Fprintf(&body, `<text x="%d" y="%d" text-anchor="end">%s</text>`, left-8, y-5, names[of.contender])
 		fmt.Fprintf(&body, `<path d="M%d %dH%.1f" stroke="%s" stroke-width="16"/>`, left, y-10, x(median), cmp.Or(colour, "#8a929c"))

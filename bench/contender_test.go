@@ -57,6 +57,8 @@ var ours = contender{
 var (
 	oursPolling = contender{name: "outbox-polling", table: ours.table, enqueue: ours.enqueue, prepare: migrateWithoutNotify}
 	oursOnWAL   = contender{name: "outbox-wal", table: ours.table, enqueue: ours.enqueue, prepare: migrateWithoutNotify, job: job{Flags: []string{"--source", "wal"}}}
+
+	oursWithoutHistory = contender{name: "outbox-no-history", table: ours.table, enqueue: ours.enqueue, prepare: migrate, job: job{Flags: []string{"--retention", "none"}}}
 )
 
 func migrate(t *trial) { require.NoError(t.tb, t.db.Store.Migrate(t.tb.Context())) }

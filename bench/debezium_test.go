@@ -22,6 +22,7 @@ var debeziumPeer = contender{
 			CREATE PUBLICATION outbox FOR TABLE outbox`)
 	},
 	connect: func(t *trial) *servers.Debezium {
+		t.tb.Setenv("_JAVA_OPTIONS", "-Xms2g -Xmx2g")
 		connector, err := debezium.For(store.Config{}, "")
 		require.NoError(t.tb, err)
 		maps.DeleteFunc(connector.Config, func(name, _ string) bool {

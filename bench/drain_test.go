@@ -20,7 +20,7 @@ const backlog = 200_000
 var brokerAlone = contender{name: "broker-alone"}
 
 // BenchmarkDrain has each contender empty a backlog, in turn. The slow ones get a short one,
-// which favours them.
+// on which they are no slower.
 func BenchmarkDrain(b *testing.B) {
 	onEach(b, []brokerKind{redisInMemory, redisSynced, rabbitQuorum, kafkaAllAcks}, func(b *testing.B, s stage) {
 		slowPeers := []contender{watermillOffsets, watermillQueue, textbook}
@@ -33,6 +33,7 @@ func BenchmarkDrain(b *testing.B) {
 		for range *rounds {
 			s.try(b, brokerAlone, standard, func(t *trial) { t.record("events/s", t.sendDirectly(long)) })
 			s.try(b, ours, standard, func(t *trial) { t.recordCosts(t.drain(long), long) })
+			s.try(b, oursWithoutHistory, standard, func(t *trial) { t.recordCosts(t.drain(long), long) })
 			for _, peer := range slowPeers {
 				s.try(b, peer, standard, func(t *trial) { t.record("events/s", t.drain(short).perSecond) })
 			}
@@ -42,6 +43,7 @@ func BenchmarkDrain(b *testing.B) {
 		}
 		for _, peer := range append(slowPeers, debeziumPeer, brokerAlone) {
 			s.compare("events/s", ours.name, peer.name)
+			s.compare("events/s", oursWithoutHistory.name, peer.name)
 		}
 	})
 }
@@ -92,10 +94,9 @@ func drainWithDebezium(t *trial) {
 		t.debezium.Freeze()
 		t.fill(backlog)
 		t.settle()
-		began := time.Now()
 		t.debezium.Resume()
-		if t.awaitStored(); round >= warmUpRounds {
-			t.record("events/s", backlog/time.Since(began).Seconds())
+		if first := t.awaitStored(); round >= warmUpRounds {
+			t.record("events/s", first.perSecond())
 		}
 	}
 }

@@ -38,7 +38,7 @@ func (k kafkaBroker) open(tb testing.TB, l *ledger) topics {
 	config := sarama.NewConfig()
 	config.Producer.RequiredAcks, config.Producer.Return.Successes, config.Producer.Partitioner = sarama.WaitForAll, true, sarama.NewMurmur2Partitioner
 	config.Producer.Flush.Messages, config.Producer.Flush.Frequency, config.ChannelBufferSize = 1000, 5*time.Millisecond, 4096
-	config.Net.MaxOpenRequests, config.Consumer.Fetch.Default, config.Metadata.AllowAutoTopicCreation = 1, 1<<20, false
+	config.Consumer.Fetch.Default, config.Metadata.AllowAutoTopicCreation = 1<<20, false
 	client, err := sarama.NewClient([]string{k.Address()}, config)
 	require.NoError(tb, err)
 	admin, err := sarama.NewClusterAdminFromClient(client)

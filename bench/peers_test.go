@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"runtime/debug"
 	"strconv"
 	"time"
 
@@ -35,6 +36,7 @@ func withFewHeaders(e outbox.Event) *message.Message {
 }
 
 func (j job) runPeer(ctx context.Context) error {
+	debug.SetGCPercent(200) // As `outbox relay` does.
 	pool, err := pgxpool.New(ctx, j.DatabaseURL)
 	if err != nil {
 		return err

@@ -144,12 +144,13 @@ func BenchmarkSpread(b *testing.B) {
 	})
 }
 
-// BenchmarkPayloads drains backlogs of larger events, up to the largest that is legal.
+// BenchmarkPayloads drains backlogs of larger events, up to the largest that is legal. Those
+// of 10 MB are about the largest of which the relay sends two at once.
 func BenchmarkPayloads(b *testing.B) {
 	sizes := []struct {
 		name         string
 		bytes, count int
-	}{{"1KB", 1 << 10, 100_000}, {"64KB", 64 << 10, 4000}, {"1MB", 1_000_000, 256}, {"16MiB", outbox.MaxPayloadBytes, 20}}
+	}{{"1KB", 1 << 10, 100_000}, {"64KB", 64 << 10, 4000}, {"1MB", 1_000_000, 256}, {"10MB", 10_000_000, 24}, {"16MiB", outbox.MaxPayloadBytes, 20}}
 	onEach(b, threeBrokers, func(b *testing.B, s stage) {
 		for range *rounds {
 			for _, size := range sizes {

@@ -16,6 +16,9 @@ func BenchmarkSteady(b *testing.B) {
 	pruning := ours
 	pruning.job.Flags = []string{"--retention", (*steady / 6).String()}
 	newStage(b, redisInMemory).try(b, pruning, standard, func(t *trial) {
+		// Growing the ledger would stall the writers.
+		events := (int(steady.Seconds()) + 2) * flow.perSecond * flow.eventsEach
+		t.ledger.writes, t.ledger.deliveries = make([]write, 0, events), make([]delivery, 0, events)
 		write, minutes := t.goLive(flow, 1000), int(steady.Minutes())
 		megabytes := func(table string) float64 {
 			return testenv.Value[float64](t.db, "SELECT pg_total_relation_size($1::text::regclass) / 1e6", table)

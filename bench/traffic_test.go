@@ -87,9 +87,9 @@ func (t *trial) delaysDuring(writing func(), matches func(key int) bool) delays 
 }
 
 // latency offers a thousand events a second, and reports the rate too: a low delay means nothing if the writers stalled.
-func (t *trial) latency(write func(int) float64, matches func(key int) bool) (p99 float64) {
+func (t *trial) latency(write func(int) float64, matches func(key int) bool) {
 	const seconds = 8
 	d := t.delaysDuring(func() { t.record("written/s", write(seconds*thousandASecond.perSecond)) }, matches)
 	t.record("p50-ms", d.p50())
-	return t.record("p99-ms", d.p99())
+	t.record("p99-ms", d.p99())
 }

@@ -26,7 +26,7 @@ type stage struct {
 	broker   broker
 }
 
-// newStage gives PostgreSQL a production server's memory and WAL. It syncs every commit.
+// newStage leaves PostgreSQL's memory and durability at their defaults, and allows it more WAL.
 func newStage(tb testing.TB, kind brokerKind) stage {
 	postgres := testenv.Own(tb, servers.StartPostgres, "max_wal_size=8GB", "wal_level=logical")
 	return stage{strings.TrimPrefix(tb.Name(), "Benchmark"), postgres, kind.start(tb)}
@@ -126,30 +126,41 @@ func (t *trial) startConsumer() {
 	}
 }
 
+// progress is when work was first seen to be under way, and how much was then left.
+type progress struct {
+	at   time.Time
+	left int
+}
+
+// perSecond leaves out a relay's launch, which would weigh more on a short backlog than on a long one.
+func (p progress) perSecond() float64 { return float64(p.left) / time.Since(p.at).Seconds() }
+
 // await waits until nothing is left, for as long as that keeps shrinking. It looks
 // seldom while the end is far off, so as to take little from what is being timed.
-func (t *trial) await(what string, left func() int) {
-	began, first := time.Now(), left()
-	for lowest, since := first, began; lowest > 0; {
-		pause := 10 * time.Millisecond
-		if lowest < first {
-			pause = time.Since(began) * time.Duration(lowest) / time.Duration(first-lowest) / 3
+func (t *trial) await(what string, left func() int) (first progress) {
+	for lowest, since := left(), time.Now(); lowest > 0; {
+		var pause time.Duration
+		if elapsed := time.Since(first.at); lowest < first.left {
+			pause = min(time.Duration(float64(elapsed)*float64(lowest)/float64(first.left-lowest))/4, elapsed/2, time.Second)
 		}
-		time.Sleep(min(max(pause, 2*time.Millisecond), time.Second))
+		time.Sleep(max(pause, 2*time.Millisecond))
 		for _, r := range t.relays {
 			r.requireRunning(t.tb)
 		}
 		if now := left(); now < lowest {
-			lowest, since = now, time.Now()
+			if lowest, since = now, time.Now(); first.at.IsZero() {
+				first = progress{since, lowest}
+			}
 		} else if time.Since(since) > testenv.Patience {
 			t.tb.Fatalf("gave up waiting for %s, with %d left", what, now)
 		}
 	}
+	return first
 }
 
-func (t *trial) awaitStored() {
+func (t *trial) awaitStored() progress {
 	written, _ := t.ledger.counts()
-	t.await("the broker to have every event", func() int { return written - t.topics.stored() })
+	return t.await("the broker to have every event", func() int { return written - t.topics.stored() })
 }
 
 func (t *trial) awaitConsumed() {

@@ -16,6 +16,8 @@ type buffer struct {
 	// acknowledged events wait here for a recorder, until recordAt if there are few.
 	acknowledged []*event
 	recordAt     time.Time
+	// recording is the shards that recorders are busy with.
+	recording source.Shards
 }
 
 type event struct {
@@ -23,13 +25,12 @@ type event struct {
 	key *key
 	// queuedAt is QueuedAt on this machine's clock.
 	queuedAt time.Time
+	// copies is what it takes of the buffer beside its size.
+	copies int
 }
 
-// hugeBytes is the size past which the copies that a broker's client makes of an event begin
-// to count. Such events are sent one at a time, and take more of the buffer.
+// hugeBytes is the size past which the copies that a broker's client makes of an event count too.
 const hugeBytes = 4 << 20
-
-func (e *event) cost() int { return e.Size + max(0, e.Size-hugeBytes) }
 
 // key is the unacknowledged events of one key, oldest first.
 type key struct {
@@ -60,11 +61,11 @@ func (s *schedule) add(record source.Record, queuedAt time.Time) {
 		s.keys[k.id] = k
 		s.enqueue(k)
 	}
-	e := &event{Record: record, key: k, queuedAt: queuedAt}
+	e := &event{Record: record, key: k, queuedAt: queuedAt, copies: 3 * max(0, record.Size-hugeBytes)}
 	k.queue = append(k.queue, e)
 	k.bytes += e.Size
 	s.events[e.Sequence] = e
-	s.bytes += e.cost()
+	s.bytes += e.Size + e.copies
 }
 
 // truncate drops all but a key's oldest events. The caller sees to it that they are read again.
@@ -93,7 +94,7 @@ func (s *schedule) acknowledge(k *key, count int) {
 
 func (s *schedule) forget(e *event) {
 	delete(s.events, e.Sequence)
-	s.bytes -= e.cost()
+	s.bytes -= e.Size + e.copies
 }
 
 // readBytes is the most that one read or one batch carries.

@@ -88,8 +88,9 @@ type Config struct {
 	// relay. It is at least a second. A short one turns pauses into duplicates.
 	LeaseDuration time.Duration
 	// MaxBufferBytes caps the events held in memory; one more event may go past it.
-	// Copies made for the broker and the garbage collector come on top, and up to
-	// half as much again for reading the WAL.
+	// What an event has over 4 MiB counts four times, so by default one of 10 MiB is
+	// sent before more is read. Other copies for the broker, and garbage, come on top,
+	// and up to half as much again for reading the WAL.
 	MaxBufferBytes int
 	// MaxAttempts is how often an event may fail, through its own fault, before it
 	// becomes a dead letter. Outages and refusing topics do not count.

@@ -75,9 +75,6 @@ func (s *schedule) report(b *batch, outcomes []error, broker health, now time.Ti
 	if b.ofSuspects {
 		s.investigating = false
 	}
-	if s.withHugeEvent == b {
-		s.withHugeEvent = nil
-	}
 	acksBefore := s.acks
 	setbacks := s.takeAcknowledgements(b, outcomes, now)
 	s.adjustPace(setbacks, s.acks > acksBefore, broker, now)
@@ -227,6 +224,8 @@ func (s *schedule) afterUnclassified(failed setback, b *batch, broker health, no
 }
 
 func (s *schedule) rest(k *key, now time.Time) {
+	// Only other events can show whose failure it is, so there must be room to read them.
+	s.bytes, k.queue[0].copies = s.bytes-k.queue[0].copies, 0
 	k.strikes++
 	k.acksAtStrike, k.restUntil = s.acks, now.Add(retry.OutageDelay(k.strikes))
 	s.resting = append(s.resting, k)

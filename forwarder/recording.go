@@ -18,23 +18,37 @@ const (
 	recordPause = 10 * time.Millisecond
 )
 
+// evenShards is one recorder's half of a flood.
+const evenShards source.Shards = 0x5555_5555_5555_5555
+
 // takeAcknowledged returns events to record, or else when to ask again if nothing changes
 // before then. They stay in the buffer, and so out of every read, until recorded is called.
-func (s *schedule) takeAcknowledged(now time.Time) ([]source.Ref, time.Time) {
+//
+// A shard is with one recorder at a time, so that what a crash sends again ends with a key's latest event.
+func (s *schedule) takeAcknowledged(now time.Time) (refs []source.Ref, retryAt time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	count := min(len(s.acknowledged), s.sizes.batch)
-	switch {
-	case count == 0:
+	shards := ^s.recording
+	switch isFlood := len(s.acknowledged) >= s.sizes.batch; {
+	case len(s.acknowledged) == 0:
 		return nil, time.Time{}
-	case now.Before(s.recordAt) && count < s.sizes.batch && s.hasRoom():
+	case !isFlood && now.Before(s.recordAt) && s.hasRoom():
 		return nil, s.recordAt
+	case isFlood && s.recording == 0:
+		if shards = evenShards; !shards.Has(s.acknowledged[0].Shard) {
+			shards = ^evenShards
+		}
 	}
-	refs := make([]source.Ref, count)
-	for i, e := range s.acknowledged[:count] {
-		refs[i] = e.Ref
+	s.acknowledged = slices.DeleteFunc(s.acknowledged, func(e *event) bool {
+		taken := len(refs) < s.sizes.batch && shards.Has(e.Shard)
+		if taken {
+			refs, s.recording = append(refs, e.Ref), s.recording|source.Only(e.Shard)
+		}
+		return taken
+	})
+	if len(refs) > 0 {
+		s.recordAt = now.Add(recordPause)
 	}
-	s.acknowledged, s.recordAt = slices.Delete(s.acknowledged, 0, count), now.Add(recordPause)
 	return refs, time.Time{}
 }
 
@@ -42,7 +56,9 @@ func (s *schedule) recorded(events []source.Ref) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, ref := range events {
-		s.forget(s.events[ref.Sequence])
+		e := s.events[ref.Sequence]
+		s.recording &^= source.Only(e.Shard)
+		s.forget(e)
 	}
 }
 

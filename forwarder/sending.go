@@ -23,9 +23,6 @@ type sending struct {
 	// loneFailures is by topic, since its last acknowledgement.
 	loneFailures map[string]loneFailures
 
-	// withHugeEvent is the batch in flight that has one.
-	withHugeEvent *batch
-
 	// outages counts the batches in a row that the broker failed.
 	outages int
 	sendAt  time.Time
@@ -130,12 +127,6 @@ func (s *schedule) fill(b *batch, keys []*key, limit, byteLimit int) []*key {
 		for _, e := range k.queue {
 			if len(b.events) >= limit || b.bytes >= byteLimit || k.inFlight > 0 && !s.keepsOrder {
 				break
-			}
-			if e.Size > hugeBytes {
-				if s.withHugeEvent != nil {
-					break
-				}
-				s.withHugeEvent = b
 			}
 			b.events = append(b.events, e)
 			b.bytes += e.Size

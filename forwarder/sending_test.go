@@ -1,6 +1,7 @@
 package forwarder
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"testing"
@@ -28,11 +29,11 @@ func newSender(t *testing.T) *sender {
 	return s
 }
 
-// read adds an event, of a key of its own, for each letter. That is its topic.
+// read adds an event, of a key of its own, for each letter. That gives its topic and shard.
 func (s *sender) read(topics string, size int) {
 	for _, topic := range topics {
 		s.sequence++
-		s.add(source.Record{Ref: source.Ref{Sequence: s.sequence}, Key: source.Key{Topic: string(topic), AggregateID: fmt.Sprint(s.sequence)}, Size: size}, s.now)
+		s.add(source.Record{Ref: source.Ref{Sequence: s.sequence}, Key: source.Key{Topic: string(topic), AggregateID: fmt.Sprint(s.sequence)}, Shard: int(topic - 'a'), Size: size}, s.now)
 	}
 }
 
@@ -58,16 +59,38 @@ func TestABacklogGoesTopicByTopicAndStarvesNone(t *testing.T) {
 	require.Equal(t, "aaaa", s.finish(s.next()))
 }
 
-func TestHugeEventsGoOneAtATime(t *testing.T) {
+func TestAHugeEventFillsTheBufferUntilItFails(t *testing.T) {
 	s := newSender(t)
-	s.read("a", hugeBytes+1)
-	first := s.next()
-	s.read("b", 1)
-	s.read("c", hugeBytes+1)
-	require.Equal(t, "b", s.finish(s.next()))
-	require.Nil(t, s.next())
-	require.Equal(t, "a", s.finish(first))
-	require.Equal(t, "c", s.finish(s.next()))
+	s.read("a", 16<<20)
+	require.False(t, s.hasRoom())
+	s.report(s.next(), []error{errors.New("no")}, healthUnknown, s.now)
+	require.True(t, s.hasRoom())
+}
+
+func TestAKeyIsWithOneRecorderAtATime(t *testing.T) {
+	s := newSender(t)
+	take := func() ([]source.Ref, []int64) {
+		s.now = s.now.Add(time.Second)
+		events, _ := s.takeAcknowledged(s.now)
+		var sequences []int64
+		for _, event := range events {
+			sequences = append(sequences, event.Sequence)
+		}
+		return events, sequences
+	}
+	s.read("abab", 1)
+	s.finish(s.next())
+	first, sequences := take()
+	require.Equal(t, []int64{1, 3}, sequences)
+	s.read("a", 1)
+	s.finish(s.next())
+	_, sequences = take()
+	require.Equal(t, []int64{2, 4}, sequences)
+	_, sequences = take()
+	require.Empty(t, sequences)
+	s.recorded(first)
+	_, sequences = take()
+	require.Equal(t, []int64{5}, sequences)
 }
 
 func TestATrickleIsRecordedInFewCommitsAndAFloodAtOnce(t *testing.T) {
@@ -76,6 +99,7 @@ func TestATrickleIsRecordedInFewCommitsAndAFloodAtOnce(t *testing.T) {
 		s.read(topics, 1)
 		s.finish(s.next())
 		events, retryAt := s.takeAcknowledged(s.now)
+		s.recorded(events)
 		return len(events), retryAt
 	}
 	count, _ := record("a")

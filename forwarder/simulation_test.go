@@ -55,7 +55,7 @@ type simulation struct {
 	refusing      map[string]bool
 	down          bool
 	inFlight      [senders]*batch
-	recording     [recorders][]source.Ref
+	withRecorder  [recorders][]source.Ref
 }
 
 func TestEveryInterleavingKeepsThePromises(t *testing.T) {
@@ -322,7 +322,7 @@ func (s *simulation) land(e *event) {
 
 // record deletes rows in one step, and learns of it in another.
 func (s *simulation) record() {
-	recording := &s.recording[s.random.IntN(recorders)]
+	recording := &s.withRecorder[s.random.IntN(recorders)]
 	if *recording != nil {
 		s.recorded(*recording)
 		*recording = nil

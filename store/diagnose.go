@@ -60,7 +60,7 @@ func (s *Store) checkSettings(ctx context.Context) ([]finding.Finding, error) {
 		{standby, check.Fail("connect to the primary", "this server is a standby")},
 		{cache != 1, check.Fail(s.names.apply("run ALTER SEQUENCE public.outbox_sequence CACHE 1, then restart the writers and the relays"),
 			"the sequence caches %d numbers, which reorders and strands events", cache)},
-		{len(disabled) > 0, check.Fail("run ALTER TABLE "+s.eventsTable()+" ENABLE TRIGGER for each", "triggers are disabled: %s", summarize(disabled))},
+		{len(disabled) > 0, check.Fail("run ALTER TABLE "+s.eventsTable()+" ENABLE TRIGGER for each, or ENABLE ALWAYS TRIGGER for "+s.names.apply("outbox_check"), "triggers are disabled: %s", summarize(disabled))},
 		{encoding != "UTF8" || clientEncoding != "UTF8", check.Warn("use a database and connections with the UTF8 encoding",
 			"the encoding is %s on the server and %s on this connection, so text beyond ASCII may be refused or changed", encoding, clientEncoding)},
 		{!fsync, check.Warn("set fsync = on", "fsync is off, so a power cut can lose events")},

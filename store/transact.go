@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"slices"
+	"strconv"
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
@@ -65,6 +67,8 @@ func (s *Store) send(ctx context.Context, conn *pgx.Conn, statements ...statemen
 // keepsStatements is the key under which a connection remembers whether it may prepare statements.
 const keepsStatements = "outbox: keeps statements"
 
+var nameSeed = maphash.MakeSeed()
+
 // sendPrepared is send with named statements, if the pool's exec mode uses them and the
 // connection has a backend to itself. A pooler announces a process id of its own making.
 func (s *Store) sendPrepared(ctx context.Context, conn *pgx.Conn, statements ...statement) error {
@@ -83,7 +87,7 @@ func (s *Store) sendPrepared(ctx context.Context, conn *pgx.Conn, statements ...
 	var params pgx.ExtendedQueryBuilder
 	for _, statement := range statements {
 		sql := s.names.apply(statement.sql)
-		description, err := conn.Prepare(ctx, sql, sql)
+		description, err := conn.Prepare(ctx, "outbox_"+strconv.FormatUint(maphash.String(nameSeed, sql), 36), sql)
 		if err != nil {
 			return err
 		}

@@ -19,8 +19,8 @@ CREATE TABLE public.outbox_events (
     aggregate_type text COLLATE "C",
     aggregate_id   text COLLATE "C" NOT NULL,
     event_type     text COLLATE "C" NOT NULL,
-    -- outbox_check fills it in if it is left out.
-    topic          text COLLATE "C" NOT NULL,
+    -- outbox_check fills it in. The default is null, in a form that tells an ORM that it may be left out.
+    topic          text COLLATE "C" NOT NULL DEFAULT nullif('', ''),
     schema_version integer NOT NULL DEFAULT 1,
     content_type   text,
     headers        jsonb,
@@ -32,7 +32,7 @@ CREATE TABLE public.outbox_events (
     -- The rest belongs to the relay.
     -- Lets a read be capped in bytes without fetching large payloads. It is set by whoever has
     -- checked the row: outbox_check, or the Go store. Generated columns cost writers 8%.
-    size           integer NOT NULL,
+    size           integer NOT NULL DEFAULT 0,
     attempts       integer NOT NULL DEFAULT 0,
     last_error     text,
     dead_at        timestamptz,
@@ -219,7 +219,7 @@ BEGIN
     RETURN NEW;
 END $$;
 CREATE TRIGGER outbox_check BEFORE INSERT ON public.outbox_events
-    FOR EACH ROW WHEN (NEW.size IS NULL) EXECUTE FUNCTION public.outbox_check_event();
+    FOR EACH ROW WHEN ((NEW.size > 0) IS NOT TRUE) EXECUTE FUNCTION public.outbox_check_event();
 -- Also for sessions that switch triggers off, as fixture loaders do.
 ALTER TABLE public.outbox_events ENABLE ALWAYS TRIGGER outbox_check;
 CREATE TRIGGER outbox_check_edit BEFORE UPDATE OF created_at, aggregate_type, aggregate_id, event_type, topic,
