@@ -3,9 +3,11 @@ package kafka
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/cenkalti/backoff/v5"
 
 	"github.com/outbox/outbox/internal/delivery"
 	"github.com/outbox/outbox/transports"
@@ -19,7 +21,7 @@ func (s *Subscriber) Tail(ctx context.Context, topic string, options transports.
 	if err != nil {
 		return nil, err
 	}
-	readers, err := readPartitions(client, topic, options)
+	readers, err := readPartitions(ctx, client, topic, options)
 	closeAll := func() {
 		for _, reader := range readers {
 			_ = reader.Close() // Nothing is owed to anyone.
@@ -52,7 +54,7 @@ func (s *Subscriber) Tail(ctx context.Context, topic string, options transports.
 	return out, err
 }
 
-func readPartitions(client sarama.Client, topic string, options transports.TailOptions) (readers []sarama.PartitionConsumer, _ error) {
+func readPartitions(ctx context.Context, client sarama.Client, topic string, options transports.TailOptions) (readers []sarama.PartitionConsumer, _ error) {
 	partitions, err := client.Partitions(topic)
 	if err != nil {
 		return nil, err
@@ -66,7 +68,14 @@ func readPartitions(client sarama.Client, topic string, options transports.TailO
 		offset = sarama.OffsetOldest
 	}
 	for _, partition := range partitions {
-		reader, err := consumer.ConsumePartition(topic, partition, offset)
+		// A new topic's partitions are announced a moment before their leaders serve them.
+		reader, err := backoff.Retry(ctx, func() (sarama.PartitionConsumer, error) {
+			reader, err := consumer.ConsumePartition(topic, partition, offset)
+			if err != nil && !isAny(err, partitionFaults...) {
+				err = backoff.Permanent(err)
+			}
+			return reader, err
+		}, backoff.WithBackOff(backoff.NewConstantBackOff(50*time.Millisecond)), backoff.WithMaxElapsedTime(delivery.SetupTimeout))
 		if err != nil {
 			return readers, err
 		}

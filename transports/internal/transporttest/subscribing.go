@@ -153,7 +153,7 @@ func processesShareAConsumer(t *testing.T, url string) {
 	const keys, perKey, replacements = 8, 40, 4
 	topic, publisher := testenv.Name(), Open(t, url)
 	var mu sync.Mutex
-	reached, handled, inHand, faults := map[string]int{}, 0, map[string]bool{}, []string{}
+	reached, handled, inHand, faults := map[string]int{}, 0, map[string]*message.Message{}, []string{}
 	start := func() (stop func()) {
 		subscriber, messages := Subscribe(t, url, "c"+topic, topic)
 		go func() {
@@ -161,14 +161,21 @@ func processesShareAConsumer(t *testing.T, url string) {
 				key := msg.Metadata[outbox.HeaderAggregateID]
 				n, _ := strconv.Atoi(string(msg.Payload))
 				mu.Lock()
-				if n > reached[key]+1 || inHand[key] && msg.Context().Err() == nil {
-					faults = append(faults, key+": "+string(msg.Payload))
+				if n > reached[key]+1 {
+					faults = append(faults, "out of order: "+key+": "+string(msg.Payload))
 				}
-				inHand[key] = true
+				// A handler may still be at work on a message that has been taken back.
+				if other := inHand[key]; other != nil && other.Context().Err() == nil && msg.Context().Err() == nil {
+					faults = append(faults, "in two hands: "+key+": "+string(msg.Payload))
+				}
+				inHand[key] = msg
 				mu.Unlock()
 				time.Sleep(time.Millisecond) // The handler's work, during which no other may have this key.
 				mu.Lock()
-				if inHand[key] = false; n == reached[key]+1 {
+				if inHand[key] == msg {
+					delete(inHand, key)
+				}
+				if n == reached[key]+1 {
 					reached[key], handled = n, handled+1
 				}
 				mu.Unlock()
