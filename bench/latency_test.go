@@ -9,28 +9,47 @@ import (
 
 // BenchmarkLatency times events from the sending of COMMIT to a consumer, at a thousand a second.
 func BenchmarkLatency(b *testing.B) {
-	contenders := map[string][]contender{
-		"Latency/redis":    {ours, oursPolling, oursOnWAL, watermillOffsets, watermillQueue, textbook},
-		"Latency/rabbitmq": {ours},
-		"Latency/kafka":    {ours, oursOnWAL, debeziumPeer, oursThroughDebezium},
+	others := map[string][]contender{
+		"Latency/redis": {oursPolling, oursOnWAL, watermillOffsets, watermillQueue, textbook},
+		"Latency/kafka": {oursOnWAL, debeziumPeer, oursThroughDebezium},
 	}
 	onEach(b, threeBrokers, func(b *testing.B, s stage) {
-		for _, c := range contenders[s.name] {
-			s.try(b, c, standard, func(t *trial) {
-				warmUp := 2000
-				if _, onKafka := s.broker.(kafkaBroker); onKafka {
-					warmUp = 30_000 // For the compilers of Kafka and of Debezium.
-				}
-				write := t.goLive(thousandASecond, warmUp)
-				for range *rounds {
-					t.latency(write, anyKey)
-				}
+		var turns []func()
+		for _, c := range append([]contender{ours}, others[s.name]...) {
+			if c.connect != nil {
+				turns = append(turns, s.keepWarm(b, c))
+				continue
+			}
+			turns = append(turns, func() {
+				s.try(b, c, standard, func(t *trial) { t.latency(t.goLive(thousandASecond, 2000), anyKey) })
 			})
-			if c.name != ours.name {
-				s.compare("p50-ms", ours.name, c.name)
+		}
+		for range *rounds {
+			for _, turn := range turns {
+				turn()
 			}
 		}
+		for _, c := range others[s.name] {
+			s.compare("p50-ms", ours.name, c.name)
+		}
 	})
+}
+
+// keepWarm runs Debezium until its code and Kafka's are compiled, and stops it between its turns.
+func (s stage) keepWarm(b *testing.B, c contender) (turn func()) {
+	t, turns := s.open(b, c, standard), 0
+	write := t.goLive(thousandASecond, 30_000)
+	t.debezium.Freeze()
+	return func() {
+		t.debezium.Resume()
+		defer t.debezium.Freeze()
+		write(2000)
+		t.awaitConsumed()
+		t.latency(write, anyKey)
+		if turns++; turns == *rounds {
+			t.judge()
+		}
+	}
 }
 
 // BenchmarkQuiet times the first event after a minute with none. Each round has an outbox and a

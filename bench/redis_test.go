@@ -97,12 +97,17 @@ func (s streams) pipeline(messages []transports.Message) func() {
 		half := m.Key[len(m.Key)-1] % 2
 		commands[half] = append(commands[half], &redis.XAddArgs{Stream: m.Topic, Values: values})
 	}
+	// A server that syncs does so for each piece that it reads, unless the pieces are a transaction.
+	begin := s.client.Pipeline
+	if s.client.ConfigGet(s.tb.Context(), "appendonly").Val()["appendonly"] == "yes" {
+		begin = s.client.TxPipeline
+	}
 	return func() {
 		group, ctx := errgroup.WithContext(s.tb.Context())
 		for _, half := range commands {
 			group.Go(func() error {
 				for chunk := range slices.Chunk(half, 1000) {
-					pipeline := s.client.Pipeline()
+					pipeline := begin()
 					for _, command := range chunk {
 						pipeline.XAdd(ctx, command)
 					}
