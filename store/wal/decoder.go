@@ -20,6 +20,8 @@ type decoder struct {
 	// columns has an entry for each of the table's, which is nil if it is of no use.
 	columns []func([]byte) error
 	row     row
+	// sequenceAt is the place of that column.
+	sequenceAt int
 
 	// These are of the transaction under way. It leaves sequences up to leftThrough to the table.
 	records     []source.Record
@@ -77,6 +79,9 @@ func (d *decoder) plan(columns []*pglogrepl.RelationMessageColumn) error {
 			d.columns[i] = func(value []byte) error { return plan.Scan(value, target) }
 			delete(targets, column.Name)
 		}
+		if column.Name == "sequence" {
+			d.sequenceAt = i
+		}
 	}
 	if len(targets) > 0 {
 		return errors.New("the publication leaves columns out; publish the whole table")
@@ -86,21 +91,25 @@ func (d *decoder) plan(columns []*pglogrepl.RelationMessageColumn) error {
 
 // insert leaves to the table a transaction that the cache could not hold.
 func (d *decoder) insert(tuple *pglogrepl.TupleData) error {
+	bytes := d.bytes
+	for _, value := range tuple.Columns {
+		bytes += len(value.Data)
+	}
+	mayFit := bytes <= d.cache.maxBytes // Otherwise its payload is not worth a copy.
 	for i, value := range tuple.Columns {
-		if i < len(d.columns) && d.columns[i] != nil {
+		if i < len(d.columns) && d.columns[i] != nil && (mayFit || i == d.sequenceAt) {
 			if d.columns[i](value.Data) != nil {
 				return fmt.Errorf("column %d of an event cannot be decoded", i+1) // The error would quote it.
 			}
 		}
 	}
-	if d.bytes <= d.cache.maxBytes {
+	if mayFit {
 		record := d.row.record()
 		if d.records, d.bytes = append(d.records, record), d.bytes+cost(record); d.bytes <= d.cache.maxBytes {
 			return nil
 		}
-		d.records = nil
 	}
-	d.leftThrough = max(d.leftThrough, d.row.Sequence)
+	d.records, d.bytes, d.leftThrough = nil, d.cache.maxBytes+1, max(d.leftThrough, d.row.Sequence)
 	return nil
 }
 
