@@ -13,7 +13,8 @@ var (
 	ErrDuplicateID = errors.New("outbox: duplicate event id")
 	// ErrSchemaMissing means that the outbox tables are absent or need a migration.
 	ErrSchemaMissing = errors.New("outbox: schema is missing or out of date")
-	// ErrSchemaTooNew means that a later release has migrated the outbox tables.
+	// ErrSchemaTooNew means that a later release has migrated the outbox tables in a way
+	// that this one cannot use.
 	ErrSchemaTooNew = errors.New("outbox: schema is too new")
 	// ErrSchemaConflict means that something else has the name of an outbox table.
 	ErrSchemaConflict = errors.New("outbox: table name is taken")

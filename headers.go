@@ -36,5 +36,7 @@ var reservedHeaders = []string{
 }
 
 func isReservedHeader(name string) bool {
-	return slices.Contains(reservedHeaders, strings.ToLower(name))
+	// Like the table, it folds only ASCII: "İd" in lower case is "id", and a byte shorter.
+	lower := strings.ToLower(name)
+	return len(lower) == len(name) && slices.Contains(reservedHeaders, lower)
 }

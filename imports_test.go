@@ -17,6 +17,8 @@ func TestEachLayerLinksOnlyWhatItNeeds(t *testing.T) {
 	}
 	require.Equal(t, []string{"github.com/google/uuid", "github.com/outbox/outbox/internal/recording", "github.com/outbox/outbox"}, strings.Fields(linked(".")))
 	for pkg, forbidden := range map[string][]string{
+		"./doctor/finding":          {sarama, amqp, redis, pgx, gorm, "watermill"},
+		"./transports":              {sarama, amqp, redis, pgx, gorm},
 		"./forwarder":               {sarama, amqp, redis, pgx, gorm},
 		"./store":                   {sarama, amqp, redis, gorm, "watermill", "pglogrepl"},
 		"./store/wal":               {sarama, amqp, redis, gorm, "watermill"},

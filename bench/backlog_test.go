@@ -27,7 +27,7 @@ func (t *trial) fill(count int) {
 func (t *trial) copyIn(tx pgx.Tx, events []outbox.Event) error {
 	columns := plainColumns
 	if t.contender.table == ours.table {
-		columns = slices.Concat(columns, []string{"topic", "size"})
+		columns = slices.Concat(columns, []string{"topic", "checked_size"})
 	}
 	_, err := tx.CopyFrom(t.tb.Context(), pgx.Identifier{t.contender.table}, columns, pgx.CopyFromSlice(len(events), func(i int) ([]any, error) {
 		e := events[i]

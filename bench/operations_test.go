@@ -68,7 +68,7 @@ func BenchmarkPrune(b *testing.B) {
 func BenchmarkStatus(b *testing.B) {
 	t := newStage(b, redisInMemory).open(b, oursPolling.named(ours.name), standard)
 	for range 10 {
-		t.db.Exec(`INSERT INTO outbox_events (topic, aggregate_id, event_type, payload, size)
+		t.db.Exec(`INSERT INTO outbox_events (topic, aggregate_id, event_type, payload, checked_size)
 		           SELECT 'topic' || n % 10, n % 10000, 'e', to_json(repeat('x', 254)), 260 FROM generate_series(1, $1::integer) n`, million)
 	}
 	t.db.Exec("CHECKPOINT")
@@ -90,7 +90,7 @@ func BenchmarkStatus(b *testing.B) {
 func BenchmarkHugeTransaction(b *testing.B) {
 	s := newStage(b, redisInMemory)
 	patient := oursOnWAL
-	patient.job.Flags = []string{"--source", "wal", "--max-slot-lag-mib", "8192"}
+	patient.job.Flags = []string{"--source", "wal", "--max-slot-lag-bytes", "8GiB"}
 	for range *rounds {
 		s.try(b, patient, standard, func(t *trial) {
 			t.startRelay()

@@ -6,14 +6,15 @@ import (
 	"strings"
 	"time"
 
-	"github.com/outbox/outbox/internal/finding"
+	"github.com/outbox/outbox/doctor/finding"
+	"github.com/outbox/outbox/internal/examine"
 	"github.com/outbox/outbox/store"
 )
 
-const delivery = finding.Check("delivery")
+const delivery = examine.Check("delivery")
 
-func checkDelivery(status store.Status, config store.Config, oldAfter time.Duration) []Finding {
-	var findings []Finding
+func checkDelivery(status store.Status, config store.Config, oldAfter time.Duration) []finding.Finding {
+	var findings []finding.Finding
 	switch {
 	case len(status.Relays) == 0 && status.Debezium:
 		if !slices.ContainsFunc(status.Slots, func(slot store.SlotStatus) bool { return slot.Active && strings.HasSuffix(slot.Name, "_debezium") }) {

@@ -10,27 +10,12 @@ import (
 	"time"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/finding"
+	"github.com/outbox/outbox/doctor/finding"
+	"github.com/outbox/outbox/internal/backend"
+	"github.com/outbox/outbox/internal/examine"
 	"github.com/outbox/outbox/store"
+	"github.com/outbox/outbox/store/wal"
 	"github.com/outbox/outbox/transports"
-)
-
-// Finding is the result of one check: its name in Check, a Level, a Summary, and in
-// Cure what to do about it.
-type Finding = finding.Finding
-
-// Level is how much a finding matters.
-type Level = finding.Level
-
-// The levels of a finding.
-const (
-	OK = finding.OK
-	// Unchecked means that the check could not be made, not that it passed.
-	Unchecked = finding.Unchecked
-	// Warning is a risk, or a cause of delay.
-	Warning = finding.Warning
-	// Problem is something that stops events or loses them.
-	Problem = finding.Problem
 )
 
 // Defaults for the fields of [Options].
@@ -41,20 +26,12 @@ const (
 
 const checkTimeout = 30 * time.Second
 
-// Diagnoser is a transport that can check its broker's settings. The built-in ones are.
-type Diagnoser interface {
-	// Diagnose takes topics as the broker names them.
-	Diagnose(ctx context.Context, topics []string) []Finding
-}
-
 // Options say what [Examine] looks at. The zero value checks the database and delivery.
 type Options struct {
 	// Broker is checked too, if set.
 	Broker transports.Transport
-	// WAL, if set, is checked for what logical replication needs. It is a *wal.Store.
-	WAL interface {
-		Diagnose(ctx context.Context) []Finding
-	}
+	// WAL, if set, is checked for what logical replication needs.
+	WAL *wal.Store
 	// TopicPrefix is the relays'.
 	TopicPrefix string
 	// Topics are checked at the broker, beside those with recent or pending events.
@@ -67,20 +44,20 @@ type Options struct {
 }
 
 // Examine runs every check, and returns the findings with the most urgent first.
-func Examine(ctx context.Context, events *store.Store, options Options) []Finding {
+func Examine(ctx context.Context, events *store.Store, options Options) []finding.Finding {
 	options.OldAfter = cmp.Or(options.OldAfter, DefaultOldAfter)
 	options.SampleSize = cmp.Or(options.SampleSize, DefaultSampleSize)
-	var findings []Finding
-	run := func(check func(context.Context) []Finding) {
+	var findings []finding.Finding
+	run := func(check func(context.Context) []finding.Finding) {
 		ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 		defer cancel()
 		findings = append(findings, check(ctx)...)
 	}
 	topics := slices.Clone(options.Topics)
-	run(func(ctx context.Context) []Finding {
+	run(func(ctx context.Context) []finding.Finding {
 		status, err := events.Status(ctx)
 		if err != nil {
-			return []Finding{delivery.Skip("mend the other findings and run the doctor again", "%v", err)}
+			return []finding.Finding{delivery.Skip("mend the other findings and run the doctor again", "%v", err)}
 		}
 		for _, topic := range status.Topics {
 			topics = append(topics, topic.Topic)
@@ -92,30 +69,30 @@ func Examine(ctx context.Context, events *store.Store, options Options) []Findin
 		}
 		return checkDelivery(status, events.Config(), options.OldAfter)
 	})
-	run(func(ctx context.Context) []Finding { return events.Diagnose(ctx, options.OldAfter) })
-	run(func(ctx context.Context) []Finding { return checkBroker(ctx, options, topics) })
+	run(func(ctx context.Context) []finding.Finding { return backend.Of(events).Diagnose(ctx, options.OldAfter) })
+	run(func(ctx context.Context) []finding.Finding { return checkBroker(ctx, options, topics) })
 	if options.WAL != nil {
 		run(options.WAL.Diagnose)
 	}
 	if options.Validator != nil {
-		run(func(ctx context.Context) []Finding { return checkSample(ctx, events, options) })
+		run(func(ctx context.Context) []finding.Finding { return checkSample(ctx, events, options) })
 	}
-	urgency := []Level{Problem, Warning, Unchecked, OK}
-	slices.SortStableFunc(findings, func(a, b Finding) int { return slices.Index(urgency, a.Level) - slices.Index(urgency, b.Level) })
+	urgency := []finding.Level{finding.Problem, finding.Warning, finding.Unchecked, finding.OK}
+	slices.SortStableFunc(findings, func(a, b finding.Finding) int { return slices.Index(urgency, a.Level) - slices.Index(urgency, b.Level) })
 	return findings
 }
 
-func checkBroker(ctx context.Context, options Options, topics []string) []Finding {
-	const check = finding.Check("broker")
+func checkBroker(ctx context.Context, options Options, topics []string) []finding.Finding {
+	const check = examine.Check("broker")
 	if options.Broker == nil {
-		return []Finding{check.Skip("pass --broker-url", "no broker was given")}
+		return []finding.Finding{check.Skip("pass --broker-url", "no broker was given")}
 	}
-	var findings []Finding
+	var findings []finding.Finding
 	switch err := options.Broker.Ping(ctx); {
 	case errors.Is(err, errors.ErrUnsupported):
 		findings = append(findings, check.Skip("check the broker by hand", "this transport cannot be pinged"))
 	case err != nil:
-		return []Finding{check.Fail("check the broker and its URL; events wait in the outbox meanwhile", "%v", err)}
+		return []finding.Finding{check.Fail("check the broker and its URL; events wait in the outbox meanwhile", "%v", err)}
 	default:
 		findings = append(findings, check.OK("it takes messages"))
 	}
@@ -123,5 +100,5 @@ func checkBroker(ctx context.Context, options Options, topics []string) []Findin
 		topics[i] = options.TopicPrefix + topics[i]
 	}
 	slices.Sort(topics)
-	return append(findings, finding.Of(ctx, options.Broker, slices.Compact(topics))...)
+	return append(findings, transports.Diagnose(ctx, options.Broker, slices.Compact(topics))...)
 }

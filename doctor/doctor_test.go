@@ -11,6 +11,7 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/doctor"
+	"github.com/outbox/outbox/doctor/finding"
 	"github.com/outbox/outbox/internal/servers"
 	"github.com/outbox/outbox/internal/testenv"
 	"github.com/outbox/outbox/sensitive"
@@ -32,9 +33,9 @@ func examine(t *testing.T, databaseURL, brokerURL string, options doctor.Options
 		options.Broker = broker
 	}
 	var lines strings.Builder
-	for _, finding := range doctor.Examine(t.Context(), events, options) {
-		require.Equal(t, finding.Level == doctor.OK, finding.Cure == "", "%+v", finding)
-		fmt.Fprintf(&lines, "%s %s: %s => %s\n", finding.Level, finding.Check, finding.Summary, finding.Cure)
+	for _, found := range doctor.Examine(t.Context(), events, options) {
+		require.Equal(t, found.Level == finding.OK, found.Cure == "", "%+v", found)
+		fmt.Fprintf(&lines, "%s %s: %s => %s\n", found.Level, found.Check, found.Summary, found.Cure)
 	}
 	require.NotContains(t, lines.String(), servers.Password)
 	return lines.String()
@@ -103,7 +104,7 @@ func TestItFindsOldTransactionsAndTheBloatTheyCause(t *testing.T) {
 
 func TestItNamesMissingGrantsAndAPooler(t *testing.T) {
 	db := testenv.NewDatabase(t)
-	role, url := db.Role(store.Relay)
+	role, url := db.Role(store.DutyRelay)
 	found := examine(t, url, "", doctor.Options{})
 	require.Contains(t, found, "can be relay; as writer it lacks INSERT on outbox_events")
 	require.Contains(t, found, "unchecked transactions")

@@ -4,25 +4,26 @@ import (
 	"context"
 	"slices"
 
-	"github.com/outbox/outbox/internal/finding"
+	"github.com/outbox/outbox/doctor/finding"
+	"github.com/outbox/outbox/internal/examine"
 	"github.com/outbox/outbox/store"
 )
 
 // checkSample gives one finding for each topic and event type that the validator refuses.
-func checkSample(ctx context.Context, events *store.Store, options Options) []Finding {
-	const check = finding.Check("sensitive data")
-	failed := func(err error) []Finding {
-		return []Finding{check.Skip("mend this and run the doctor again", "%v", err)}
+func checkSample(ctx context.Context, events *store.Store, options Options) []finding.Finding {
+	const check = examine.Check("sensitive data")
+	failed := func(err error) []finding.Finding {
+		return []finding.Finding{check.Skip("mend this and run the doctor again", "%v", err)}
 	}
 	sample, err := events.Events(ctx, store.Query{Limit: options.SampleSize})
 	if err != nil {
 		return failed(err)
 	}
-	var findings []Finding
+	var findings []finding.Finding
 	reported := map[[2]string]bool{}
 	// Payloads are fetched a few at a time, since each may be large.
 	for few := range slices.Chunk(sample, 50) {
-		query := store.Query{WithContent: true, Limit: store.MaxQueryLimit}
+		query := store.Query{WithPayloads: true, Limit: store.MaxQueryLimit}
 		for _, event := range few {
 			query.IDs = append(query.IDs, event.ID)
 		}

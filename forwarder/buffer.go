@@ -18,6 +18,12 @@ type buffer struct {
 	recordAt     time.Time
 	// recording is the shards that recorders are busy with.
 	recording source.Shards
+	// locked events are acknowledged too, but somebody has locked their rows.
+	locked      []*event
+	lockedUntil time.Time
+	// lockedCount includes those that are being tried again.
+	lockedCount int
+	isEnding    bool
 }
 
 type event struct {
@@ -26,7 +32,8 @@ type event struct {
 	// queuedAt is QueuedAt on this machine's clock.
 	queuedAt time.Time
 	// copies is what it takes of the buffer beside its size.
-	copies int
+	copies   int
+	isLocked bool
 }
 
 // hugeBytes is the size past which the copies that a broker's client makes of an event count too.
@@ -95,6 +102,9 @@ func (s *schedule) acknowledge(k *key, count int) {
 func (s *schedule) forget(e *event) {
 	delete(s.events, e.Sequence)
 	s.bytes -= e.Size + e.copies
+	if e.isLocked {
+		s.lockedCount--
+	}
 }
 
 // readBytes is the most that one read or one batch carries.

@@ -72,7 +72,7 @@ func TestARefusingTopicHoldsOnlyItself(t *testing.T) {
 
 func TestARowThatDodgedTheChecksBecomesADeadLetter(t *testing.T) {
 	db, broker, _ := running(t, forwarder.Config{})
-	db.Exec(`INSERT INTO outbox_events (size, topic, aggregate_id, event_type, payload, headers, created_at) VALUES
+	db.Exec(`INSERT INTO outbox_events (checked_size, topic, aggregate_id, event_type, payload, headers, created_at) VALUES
 		(1, 't', 'a', 'malformed', '{}', '[1]', now()), (1, 't', 'a', 'behind', '{}', NULL, now()), (1, 't', 'b', 'timeless', NULL, NULL, 'infinity')`)
 	db.WaitForCount(1, "outbox_log WHERE status = 'dead' AND last_error LIKE '%not a JSON object of strings'")
 	broker.waitFor(t, "timeless")

@@ -16,8 +16,8 @@ type journal struct {
 	logger                             *slog.Logger
 	database, broker, listener, pruner *retry.Trouble
 
-	restarts, pauses, resumes, retries, deadLetters rate.Sometimes
-	polling                                         sync.Once
+	restarts, pauses, resumes, retries, deadLetters, locks rate.Sometimes
+	polling                                                sync.Once
 }
 
 func newJournal(logger *slog.Logger) *journal {
@@ -31,6 +31,7 @@ func newJournal(logger *slog.Logger) *journal {
 	for _, kind := range []*rate.Sometimes{&j.restarts, &j.pauses, &j.resumes, &j.retries, &j.deadLetters} {
 		kind.First, kind.Interval = 10, 10*time.Second
 	}
+	j.locks.Interval = 30 * time.Second
 	return j
 }
 
@@ -67,6 +68,10 @@ func (j *journal) retrying(key source.Key, failure *source.Failure) {
 	})
 }
 
-func (j *journal) unrecorded(events int) {
-	j.logger.Warn("outbox: stopped before recording published events; they will be sent again", "events", events)
+func (j *journal) rowsLocked(cause error) {
+	j.locks.Do(func() { j.logger.Warn("outbox: some events cannot be recorded yet", "cause", cause) })
+}
+
+func (j *journal) unrecorded() {
+	j.logger.Warn("outbox: stopped before recording some published events; they will be sent again")
 }

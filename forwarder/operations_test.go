@@ -21,7 +21,7 @@ import (
 
 func TestAKeyReleasedFromElsewhereUnderTrafficKeepsItsOrder(t *testing.T) {
 	db, broker, _ := running(t, forwarder.Config{PollInterval: 10 * time.Millisecond})
-	operator := db.StoreAs(store.Operator, store.Config{})
+	operator := db.StoreAs(store.DutyOperator, store.Config{})
 	writing, stopWriting := context.WithCancel(t.Context())
 	var writer errgroup.Group
 	writer.Go(func() (err error) {
@@ -113,7 +113,7 @@ func TestRetention(t *testing.T) {
 		db, broker := testenv.NewDatabase(t), &scriptedBroker{}
 		db.Exec(old)
 		db.Fill("t", "k", 10, 100)
-		r := start(t, db.StoreAs(store.Relay, store.Config{}), broker, forwarder.Config{Retention: retention})
+		r := start(t, db.StoreAs(store.DutyRelay, store.Config{}), broker, forwarder.Config{Retention: retention})
 		db.WaitUntilDrained()
 		db.WaitForCount(kept, "outbox_history")
 		r.stop()
@@ -125,7 +125,7 @@ func TestRetention(t *testing.T) {
 func TestFailingUpkeepDoesNotStopDelivery(t *testing.T) {
 	t.Parallel()
 	db, broker := testenv.NewDatabase(t), &scriptedBroker{}
-	role, url := db.Role(store.Relay)
+	role, url := db.Role(store.DutyRelay)
 	db.Exec("REVOKE DELETE ON outbox_history FROM " + role)
 	events, err := store.New(testenv.Pool(t, url), store.Config{})
 	require.NoError(t, err)
@@ -155,7 +155,7 @@ func TestStatusTellsOfARelayThatCannotRecord(t *testing.T) {
 func TestEachDutysGrantsAreEnoughAndAReplayIsTheSameMessage(t *testing.T) {
 	t.Parallel()
 	db, broker, ctx := testenv.NewDatabase(t), &scriptedBroker{}, t.Context()
-	_, writerURL := db.Role(store.Writer)
+	_, writerURL := db.Role(store.DutyWriter)
 	pool := testenv.Pool(t, writerURL)
 	writer, err := store.New(pool, store.Config{LockKeys: true})
 	require.NoError(t, err)
@@ -168,9 +168,9 @@ func TestEachDutysGrantsAreEnoughAndAReplayIsTheSameMessage(t *testing.T) {
 	require.ErrorContains(t, err, "permission denied")
 
 	broker.follow(failing("poison", transports.ErrRejected))
-	start(t, db.StoreAs(store.Relay, store.Config{}), broker, forwarder.Config{})
+	start(t, db.StoreAs(store.DutyRelay, store.Config{}), broker, forwarder.Config{})
 	db.WaitForCount(1, "outbox_log WHERE status = 'dead'")
-	operator := db.StoreAs(store.Operator, store.Config{})
+	operator := db.StoreAs(store.DutyOperator, store.Config{})
 	_, err = operator.DiscardDead(ctx, store.Filter{})
 	require.NoError(t, err)
 	db.WaitUntilDrained()

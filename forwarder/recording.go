@@ -1,7 +1,9 @@
 package forwarder
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -16,6 +18,8 @@ const (
 	// recordPause gathers a trickle of acknowledgements into few commits. It delays no
 	// event, but a crash sends that much more again.
 	recordPause = 10 * time.Millisecond
+	// lockedPause is the wait before rows that somebody had locked are tried again.
+	lockedPause = time.Second
 )
 
 // evenShards is one recorder's half of a flood.
@@ -25,13 +29,17 @@ const evenShards source.Shards = 0x5555_5555_5555_5555
 // before then. They stay in the buffer, and so out of every read, until recorded is called.
 //
 // A shard is with one recorder at a time, so that what a crash sends again ends with a key's latest event.
+// Only a locked row is passed.
 func (s *schedule) takeAcknowledged(now time.Time) (refs []source.Ref, retryAt time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if !s.lockedUntil.IsZero() && !now.Before(s.lockedUntil) {
+		s.acknowledged, s.locked, s.lockedUntil = append(s.locked, s.acknowledged...), nil, time.Time{}
+	}
 	shards := ^s.recording
 	switch isFlood := len(s.acknowledged) >= s.sizes.batch; {
 	case len(s.acknowledged) == 0:
-		return nil, time.Time{}
+		return nil, s.lockedUntil
 	case !isFlood && now.Before(s.recordAt) && s.hasRoom():
 		return nil, s.recordAt
 	case isFlood && s.recording == 0:
@@ -52,25 +60,42 @@ func (s *schedule) takeAcknowledged(now time.Time) (refs []source.Ref, retryAt t
 	return refs, time.Time{}
 }
 
-func (s *schedule) recorded(events []source.Ref) {
+// recorded keeps the events with a locked row in the buffer, to be recorded later. If their
+// shard is to be given up, they are left to its next owner, who sends them again.
+func (s *schedule) recorded(events []source.Ref, locked ...int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, ref := range events {
 		e := s.events[ref.Sequence]
 		s.recording &^= source.Only(e.Shard)
 		s.forget(e)
+		if slices.Contains(locked, ref.Sequence) && !s.isEnding && !s.surplus.Has(e.Shard) {
+			bare := &event{Record: source.Record{Ref: ref, Shard: e.Shard}, isLocked: true}
+			s.events[ref.Sequence], s.locked = bare, append(s.locked, bare)
+			s.lockedCount, s.lockedUntil = s.lockedCount+1, cmp.Or(s.lockedUntil, s.recordAt.Add(lockedPause))
+		}
 	}
 }
 
+// end gives the locked events one last try.
+func (s *schedule) end(now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.isEnding, s.lockedUntil = true, now
+}
+
 // record moves acknowledged events to history, until the senders have finished and none is left.
-func (t *term) record(grace context.Context, sent <-chan struct{}) {
+func (t *term) record(grace context.Context, sent <-chan struct{}, lastError *error) {
 	for {
 		finishing := isClosed(sent)
+		if finishing {
+			t.schedule.end(time.Now())
+		}
 		events, retryAt := t.schedule.takeAcknowledged(time.Now())
 		switch {
 		case len(events) > 0:
 			t.recordable.raise() // There may be enough for another recorder too.
-			t.recordBatch(grace, sent, events)
+			t.recordBatch(grace, sent, events, lastError)
 		case !finishing:
 			select {
 			case <-t.recordable:
@@ -86,19 +111,24 @@ func (t *term) record(grace context.Context, sent <-chan struct{}) {
 }
 
 // recordBatch gives up only once the term is ending. The events are then sent again.
-func (t *term) recordBatch(grace context.Context, sent <-chan struct{}, events []source.Ref) {
+func (t *term) recordBatch(grace context.Context, sent <-chan struct{}, events []source.Ref, lastError *error) {
 	for failures := 1; ; failures++ {
 		err := call(grace, func(ctx context.Context) error {
 			return t.source.Acknowledge(ctx, events, t.config.Retention != KeepNothing)
 		})
-		if t.schedule.note(&t.schedule.recordError, err); err == nil {
-			t.schedule.recorded(events)
+		locked, isLocked := errors.AsType[source.LockedError](err)
+		if isLocked {
+			t.log.rowsLocked(locked)
+			err = nil
+		}
+		if t.schedule.note(lastError, err); err == nil {
+			t.schedule.recorded(events, locked.Sequences...)
 			t.readable.raise()
 			return
 		}
 		t.log.database.Failed(err)
 		if isFatal(err) && isClosed(sent) || !retry.Sleep(grace, retry.OutageDelay(failures)) {
-			t.log.unrecorded(len(events))
+			t.log.unrecorded()
 			return
 		}
 	}

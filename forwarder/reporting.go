@@ -21,8 +21,9 @@ const (
 // reporting is the schedule's state for telling operators how it is getting on.
 type reporting struct {
 	brokerError string
-	// readError and recordError are the results of the last such calls to the store.
-	readError, recordError error
+	// readError and recordErrors are the results of the last such calls to the store.
+	readError    error
+	recordErrors [recorders]error
 	// periods holds the lags of the one before and the one under way.
 	periods    [2]lagsSince
 	lastReport source.Report
@@ -73,8 +74,10 @@ func (s *schedule) takeReport(now time.Time) (source.Report, bool) {
 	if len(s.keys) > 0 {
 		report.BrokerError = s.brokerError
 	}
-	if err := cmp.Or(s.readError, s.recordError); err != nil {
+	if err := cmp.Or(s.readError, cmp.Or(s.recordErrors[:]...)); err != nil {
 		report.DatabaseError = retry.Reason(err)
+	} else if s.lockedCount > 0 && !s.hasRoom() {
+		report.DatabaseError = "its buffer is full of published events whose rows an open transaction has locked"
 	}
 	for topic, l := range s.lanes {
 		if l.paused && len(report.Paused) < maxReportedTopics {

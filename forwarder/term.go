@@ -43,8 +43,8 @@ func (t *term) run(ctx, grace context.Context) error {
 	for range senders {
 		sendersDone.Go(func() { t.send(sending, grace) })
 	}
-	for range recorders {
-		recordersDone.Go(func() { t.record(grace, sent) })
+	for i := range recorders {
+		recordersDone.Go(func() { t.record(grace, sent, &t.schedule.recordErrors[i]) })
 	}
 
 	r := reader{term: t}

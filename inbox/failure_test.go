@@ -43,11 +43,11 @@ func TestADeadLetterHoldsItsKeyUntilItIsRetriedOrDiscarded(t *testing.T) {
 	}
 	f.send(t, labelled("a", "a3"), badB, labelled("c", "c2"))
 	r.requireEffects("c1", "c2")
-	status, err := r.StoreAs(store.Relay, store.Config{}).Status(t.Context())
+	status, err := r.StoreAs(store.DutyRelay, store.Config{}).Status(t.Context())
 	require.NoError(t, err)
 	require.Equal(t, []store.ConsumerStatus{{Consumer: "inventory", Topic: topic, Dead: 2, Waiting: 3, LastError: "it failed"}}, status.Consumers)
 
-	onCall := r.StoreAs(store.Operator, store.Config{})
+	onCall := r.StoreAs(store.DutyOperator, store.Config{})
 	change := func(apply func(context.Context, store.Filter) (int64, error), filter store.Filter) int64 {
 		changed, err := apply(t.Context(), filter)
 		require.NoError(t, err)

@@ -66,7 +66,7 @@ func newRig(t *testing.T) *rig {
 
 func rigOn(t *testing.T, db *testenv.Database) *rig {
 	t.Helper()
-	role, url := db.Role(store.Consumer, store.Writer)
+	role, url := db.Role(store.DutyConsumer, store.DutyWriter)
 	db.Exec("CREATE TABLE effects (n bigint GENERATED ALWAYS AS IDENTITY, label text); GRANT ALL ON effects TO " + role)
 	return &rig{Database: db, t: t, url: url}
 }
@@ -121,7 +121,7 @@ func (r *rig) requireEffects(want ...string) {
 func (r *rig) deadLetters(want int) []store.StoredEvent {
 	r.t.Helper()
 	r.WaitForCount(want, "outbox_parked WHERE dead_at IS NOT NULL")
-	dead, err := r.Store.Events(r.t.Context(), store.Query{Filter: store.Filter{Consumer: store.AnyConsumer}, Status: store.Dead, WithContent: true})
+	dead, err := r.Store.Events(r.t.Context(), store.Query{Filter: store.Filter{Consumer: store.AnyConsumer}, Status: store.Dead, WithPayloads: true})
 	require.NoError(r.t, err)
 	return dead
 }

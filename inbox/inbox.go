@@ -18,6 +18,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/time/rate"
 
+	"github.com/outbox/outbox/internal/backend"
 	"github.com/outbox/outbox/internal/intake"
 	"github.com/outbox/outbox/internal/retry"
 	"github.com/outbox/outbox/store"
@@ -107,7 +108,7 @@ func newInbox[Tx any](events *store.Store, config Config, transact func(context.
 		return nil, err
 	}
 	return &Inbox[Tx]{
-		store: events, intake: events.Intake(config.Consumer), config: config, transact: transact,
+		store: events, intake: backend.Of(events).Intake(config.Consumer), config: config, transact: transact,
 		database: retry.NewTrouble(config.Logger, "outbox: messages cannot be handled; they stay where they are", "outbox: handling messages again"),
 		pruner:   retry.NewTrouble(config.Logger, "outbox: pruning the inbox failed", "outbox: pruning the inbox again"),
 		retries:  rate.Sometimes{First: 10, Interval: 10 * time.Second}, deadLetters: rate.Sometimes{First: 10, Interval: 10 * time.Second},

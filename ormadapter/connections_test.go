@@ -92,7 +92,7 @@ func TestWithDBResolverEverythingGoesToTheSource(t *testing.T) {
 
 func TestAWritersGrantsAreEnoughAlsoBehindPgBouncer(t *testing.T) {
 	owner := openShop(t, postgres.Config{}, gorm.Config{})
-	role, url := owner.database.Role(store.Writer)
+	role, url := owner.database.Role(store.DutyWriter)
 	owner.database.Exec("GRANT ALL ON orders, orders_id_seq TO " + role)
 	pooled := testenv.PgBouncer(t, testenv.Postgres(t)).URL(owner.database.Name) + "&default_query_exec_mode=simple_protocol"
 	for id, url := range []string{url, pooled} {

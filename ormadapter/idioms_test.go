@@ -80,7 +80,7 @@ func TestTheLoserOfARaceToInsertGivesNoEvent(t *testing.T) {
 
 func TestAnEventThatMayHaveCommittedNeverSwallowsANewOne(t *testing.T) {
 	s := openShop(t, postgres.Config{}, gorm.Config{})
-	role, url := s.database.Role(store.Writer)
+	role, url := s.database.Role(store.DutyWriter)
 	s.database.Exec("GRANT ALL ON orders, orders_id_seq TO " + role)
 	db, err := gorm.Open(postgres.Open(url))
 	require.NoError(t, err)

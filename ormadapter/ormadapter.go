@@ -14,6 +14,7 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/inbox"
+	"github.com/outbox/outbox/internal/backend"
 	"github.com/outbox/outbox/internal/ledger"
 	"github.com/outbox/outbox/store"
 )
@@ -53,7 +54,7 @@ func New(db *gorm.DB, config store.Config) (*Outbox, error) {
 	if isTest {
 		return &Outbox{db: db, store: events, ledger: fake, enqueue: fake.EnqueueSQL}, nil
 	}
-	return &Outbox{db: db, store: events, ledger: events.Ledger(), enqueue: events.EnqueueSQL}, nil
+	return &Outbox{db: db, store: events, ledger: backend.Of(events).Ledger(), enqueue: events.EnqueueSQL}, nil
 }
 
 // Store returns the store, to migrate it or hand it to a forwarder.

@@ -25,7 +25,7 @@ type inPostgres struct {
 
 func (p inPostgres) pending() ([]store.StoredEvent, error) {
 	earliestFirst := store.Filter{Since: time.Time{}.Add(time.Microsecond)}
-	return p.store.Events(p.ctx, store.Query{Filter: earliestFirst, Status: store.Pending, Limit: store.MaxQueryLimit, WithContent: true})
+	return p.store.Events(p.ctx, store.Query{Filter: earliestFirst, Status: store.Pending, Limit: store.MaxQueryLimit, WithPayloads: true})
 }
 
 func (p inPostgres) published(events []store.StoredEvent) error {

@@ -3,6 +3,8 @@ package store
 import (
 	"context"
 	"fmt"
+
+	"github.com/jackc/pgerrcode"
 )
 
 // deadStep is how many dead letters one transaction changes.
@@ -73,14 +75,17 @@ func (s *Store) changeDead(ctx context.Context, filter Filter, change string) (t
 		// These sort first, so they are changed in the same transaction and never seen dead.
 		before = append(before, filter.on(eventsTable, failing).in("UPDATE public.outbox_events SET dead_at = '-infinity' WHERE {where}"))
 	}
-	for ; ; before = nil {
+	for {
 		var changed int64
 		err := s.transact(ctx, append(before, matching.in(fmt.Sprintf(`
 			WITH chosen AS (SELECT sequence FROM public.outbox_events WHERE {where} ORDER BY dead_at, sequence LIMIT %d FOR UPDATE), %s
 			SELECT count(*) FROM chosen`, max(deadStep, len(filter.IDs)), change)).into(&changed))...)
-		if err != nil {
+		if sqlState(err) == pgerrcode.DeadlockDetected {
+			continue // A relay locks holds in another order. It has now gone on.
+		} else if err != nil {
 			return total, err
 		}
+		before = nil
 		if total += changed; changed == 0 {
 			return total, nil
 		}

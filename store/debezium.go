@@ -4,8 +4,10 @@ import (
 	"context"
 	_ "embed"
 	"errors"
+	"fmt"
 	"strings"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 )
 
@@ -22,7 +24,8 @@ ALTER TABLE public.outbox_events DROP COLUMN IF EXISTS wire_content_type,
 `
 )
 
-// DebeziumSQL returns what [Store.SetDebezium] runs, for a migration tool.
+// DebeziumSQL returns what [Store.SetDebezium] runs, for a migration tool. Run it in a
+// transaction of its own.
 func DebeziumSQL(config Config, enabled bool) (string, error) {
 	config, err := config.resolve()
 	if err != nil {
@@ -53,5 +56,9 @@ func (s *Store) SetDebezium(ctx context.Context, enabled bool) error {
 	if dead > 0 {
 		return errors.New("outbox: Debezium would send the dead letters, and stop at one that Kafka refuses; retry or discard them first")
 	}
-	return s.withConn(ctx, func(conn *pgx.Conn) error { return conn.PgConn().Exec(ctx, script).Close() })
+	err = s.withConn(ctx, func(conn *pgx.Conn) error { return conn.PgConn().Exec(ctx, patientLocks+";\n"+script).Close() })
+	if sqlState(err) == pgerrcode.LockNotAvailable {
+		return fmt.Errorf("outbox: a transaction keeps %s in use; `outbox doctor` names old ones: %w", s.eventsTable(), err)
+	}
+	return err
 }

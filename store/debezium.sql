@@ -1,3 +1,6 @@
+-- Before any snapshot is taken, so that the UPDATE below sees what open writers commit.
+LOCK TABLE public.outbox_events;
+
 -- Debezium's router reads each part of a message from one column, and applies no defaults.
 ALTER TABLE public.outbox_events
     ADD COLUMN IF NOT EXISTS wire_content_type text, ADD COLUMN IF NOT EXISTS wire_sequence bigint, ADD COLUMN IF NOT EXISTS wire_body bytea;
@@ -12,6 +15,7 @@ BEGIN
 END $$;
 CREATE OR REPLACE TRIGGER outbox_debezium BEFORE INSERT OR UPDATE ON public.outbox_events
     FOR EACH ROW EXECUTE FUNCTION public.outbox_fill_wire();
+ALTER TABLE public.outbox_events ENABLE ALWAYS TRIGGER outbox_debezium;
 UPDATE public.outbox_events SET wire_sequence = NULL WHERE wire_sequence IS NULL;
 
 -- The events that were committed by some position in the log, as one reader of the slot

@@ -51,7 +51,7 @@ func TestDebeziumsHeartbeatMovesOnlyWhatItsSlotHasPassed(t *testing.T) {
 	}
 	require.Equal(t, 1, db.Count(`outbox_events WHERE topic = 't' AND wire_body = convert_to(payload::text, 'UTF8')`))
 	db.Exec("SELECT pg_create_logical_replication_slot('connector', 'pgoutput')")
-	_, url := db.Role(store.Debezium)
+	_, url := db.Role(store.DutyDebezium)
 	connector := testenv.Pool(t, url)
 	beat := func() error {
 		_, err := connector.Exec(ctx, "SELECT outbox_debezium_heartbeat('connector', 'public_outbox_events', '1 hour')")
@@ -86,4 +86,17 @@ func TestDebeziumsHeartbeatMovesOnlyWhatItsSlotHasPassed(t *testing.T) {
 	require.NoError(t, db.Store.SetDebezium(ctx, false))
 	db.Fill("t", "k", 1, 1)
 	require.Zero(t, db.Count("pg_attribute WHERE attname LIKE 'wire\\_%'"))
+}
+
+func TestEveryRowGetsItsWireBody(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	db.Exec("ALTER DATABASE " + db.Name + " SET default_transaction_isolation = 'repeatable read'")
+	open, enabled := db.Open(testenv.Event("t", "k", "open")), make(chan error)
+	events := newStore(t, db.URL, store.Config{})
+	go func() { enabled <- events.SetDebezium(t.Context(), true) }()
+	db.WaitForCount(1, "pg_stat_activity WHERE datname = $1 AND wait_event_type = 'Lock'", db.Name)
+	require.NoError(t, open.Commit(t.Context()))
+	require.NoError(t, <-enabled)
+	db.Exec(`SET LOCAL session_replication_role = replica; INSERT INTO outbox_events (aggregate_id, event_type, payload) VALUES ('k', 'loaded', '{}')`)
+	require.Equal(t, 2, db.Count("outbox_events WHERE wire_body = '{}'"))
 }

@@ -6,21 +6,20 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/outbox/outbox/internal/finding"
+	"github.com/outbox/outbox/doctor/finding"
+	"github.com/outbox/outbox/internal/examine"
 	"github.com/outbox/outbox/internal/source"
 )
 
-// Diagnose checks the database's side of the outbox, and changes nothing. A
-// transaction counts as old once it has been open for oldAfter. Package doctor
-// calls it among its other checks.
-func (s *Store) Diagnose(ctx context.Context, oldAfter time.Duration) []finding.Finding {
-	const schema = finding.Check("schema")
+func (r inner) Diagnose(ctx context.Context, oldAfter time.Duration) []finding.Finding {
+	s := r.store
+	const schema = examine.Check("schema")
 	findings := []finding.Finding{schema.OK("version %d", SchemaVersion)}
 	if err := s.CheckSchema(ctx); err != nil {
 		return []finding.Finding{schema.Fail("mend this and run the doctor again; `outbox grants` prints the grants that a role needs", "%v", err)}
 	}
 	for _, c := range []struct {
-		name finding.Check
+		name examine.Check
 		run  func(context.Context) ([]finding.Finding, error)
 	}{
 		{"grants", s.checkGrants},
@@ -40,7 +39,7 @@ func (s *Store) Diagnose(ctx context.Context, oldAfter time.Duration) []finding.
 }
 
 func (s *Store) checkSettings(ctx context.Context) ([]finding.Finding, error) {
-	const check = finding.Check("settings")
+	const check = examine.Check("settings")
 	var encoding, clientEncoding string
 	var standby, fsync, syncCommit, autovacuum bool
 	var cache int64
@@ -60,7 +59,7 @@ func (s *Store) checkSettings(ctx context.Context) ([]finding.Finding, error) {
 		{standby, check.Fail("connect to the primary", "this server is a standby")},
 		{cache != 1, check.Fail(s.names.apply("run ALTER SEQUENCE public.outbox_sequence CACHE 1, then restart the writers and the relays"),
 			"the sequence caches %d numbers, which reorders and strands events", cache)},
-		{len(disabled) > 0, check.Fail("run ALTER TABLE "+s.eventsTable()+" ENABLE TRIGGER for each, or ENABLE ALWAYS TRIGGER for "+s.names.apply("outbox_check"), "triggers are disabled: %s", summarize(disabled))},
+		{len(disabled) > 0, check.Fail("run ALTER TABLE "+s.eventsTable()+" ENABLE ALWAYS TRIGGER for each, but ENABLE TRIGGER for "+s.names.apply("outbox_retry_key"), "triggers are disabled: %s", summarize(disabled))},
 		{encoding != "UTF8" || clientEncoding != "UTF8", check.Warn("use a database and connections with the UTF8 encoding",
 			"the encoding is %s on the server and %s on this connection, so text beyond ASCII may be refused or changed", encoding, clientEncoding)},
 		{!fsync, check.Warn("set fsync = on", "fsync is off, so a power cut can lose events")},
@@ -75,7 +74,7 @@ func (s *Store) checkSettings(ctx context.Context) ([]finding.Finding, error) {
 }
 
 func (s *Store) checkNotifications(ctx context.Context) ([]finding.Finding, error) {
-	const check = finding.Check("notifications")
+	const check = examine.Check("notifications")
 	var enabled, onLog bool
 	err := s.transact(ctx, sqlOf(`SELECT tgenabled <> 'D' FROM pg_trigger WHERE tgrelid = $1::text::regclass AND tgname = $2::text`,
 		s.eventsTable(), s.names.apply("outbox_notify")).into(&enabled))
@@ -122,7 +121,7 @@ const openTransactionsSQL = `
 	WHERE began < now() - $2::float8 * interval '1 second' ORDER BY enqueued DESC, began LIMIT 5`
 
 func (s *Store) checkTransactions(ctx context.Context, oldAfter time.Duration) ([]finding.Finding, error) {
-	const check = finding.Check("transactions")
+	const check = examine.Check("transactions")
 	type transaction struct {
 		who, ending string
 		seconds     float64
@@ -149,7 +148,7 @@ func (s *Store) checkTransactions(ctx context.Context, oldAfter time.Duration) (
 }
 
 func (s *Store) checkBloat(ctx context.Context) ([]finding.Finding, error) {
-	const check = finding.Check("bloat")
+	const check = examine.Check("bloat")
 	// A queue always has some dead rows. These many mean that vacuum is not keeping up.
 	const manyDeadRows, largeBytes, bytesPerFullRow = 200_000, 1 << 30, 32 << 10
 	type usage struct {

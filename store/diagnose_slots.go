@@ -3,12 +3,13 @@ package store
 import (
 	"context"
 
-	"github.com/outbox/outbox/internal/finding"
+	"github.com/outbox/outbox/doctor/finding"
+	"github.com/outbox/outbox/internal/examine"
 )
 
 // checkSlots looks at the whole server, since all its databases share one log and one disk.
 func (s *Store) checkSlots(ctx context.Context) ([]finding.Finding, error) {
-	const check, muchLag = finding.Check("slots"), 2 << 30
+	const check, muchLag = examine.Check("slots"), 2 << 30
 	type slot struct {
 		name         string
 		active, lost bool

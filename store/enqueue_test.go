@@ -313,10 +313,10 @@ func TestEveryRowGetsItsTopicAndSize(t *testing.T) {
 	db := testenv.NewDatabase(t)
 	db.Commit(outbox.Event{AggregateType: "order", AggregateID: "go", Type: "e", Payload: []byte(`"123"`)})
 	db.Commit(outbox.Event{AggregateID: "go", Type: "e", Payload: []byte{0}, ContentType: "image/png"}, testenv.Event("t", "go", "e"))
-	db.Exec(`INSERT INTO outbox_events (size, topic, aggregate_type, aggregate_id, event_type, payload) VALUES (0, '', 'order', 'sql', 'e', '1')`)
+	db.Exec(`INSERT INTO outbox_events (checked_size, topic, aggregate_type, aggregate_id, event_type, payload) VALUES (0, '', 'order', 'sql', 'e', '1')`)
 	db.Exec(`SET LOCAL session_replication_role = replica;
 		INSERT INTO outbox_events (aggregate_id, event_type, payload_binary) VALUES ('fixture', 'e', 'abc')`)
 	db.Exec(`UPDATE outbox_events SET payload = '"longer"' WHERE aggregate_id = 'sql'`)
 	require.Equal(t, []string{"order 7", "events 3", "t 4", "order 11", "events 10"},
-		testenv.Column[string](db, "SELECT topic || ' ' || size FROM outbox_events ORDER BY sequence"))
+		testenv.Column[string](db, "SELECT topic || ' ' || checked_size FROM outbox_events ORDER BY sequence"))
 }

@@ -32,8 +32,9 @@ const (
 // StoredEvent is an event as the tables hold it. Its JSON form is a line of an export.
 type StoredEvent struct {
 	// Consumer is set on a message that an inbox has parked.
-	Consumer      string      `json:"consumer,omitempty"`
-	ID            uuid.UUID   `json:"id"`
+	Consumer string    `json:"consumer,omitempty"`
+	ID       uuid.UUID `json:"id"`
+	// Sequence is the header of that name, or a parked message's place in its inbox.
 	Sequence      int64       `json:"sequence"`
 	Status        EventStatus `json:"status"`
 	Topic         string      `json:"topic"`
@@ -85,8 +86,8 @@ type Query struct {
 	Failing bool
 	// Limit is the most events to return: the earliest if Since is set, else the latest.
 	Limit int
-	// WithContent also reads payloads and headers.
-	WithContent bool
+	// WithPayloads also reads payloads and headers.
+	WithPayloads bool
 }
 
 // part is where the events of one status are.
@@ -142,9 +143,9 @@ func (s *Store) Events(ctx context.Context, query Query) ([]StoredEvent, error) 
 		if p.table == historyTable {
 			order = "e.finished_at" + direction + ", " + order
 		}
-		columns, scan := storedColumns(p.table, query.WithContent), func(row pgx.Row) (StoredEvent, error) { return scanStored(row) }
+		columns, scan := storedColumns(p.table, query.WithPayloads), func(row pgx.Row) (StoredEvent, error) { return scanStored(row) }
 		if p.table == parkedTable {
-			columns, scan = parkedColumns(query.WithContent)
+			columns, scan = parkedColumns(query.WithPayloads)
 		}
 		statements = append(statements, filter.on(p.table, p.where).
 			in(fmt.Sprintf("SELECT %s FROM %s e WHERE {where} ORDER BY %s LIMIT %d", columns, p.table, order, limit)).

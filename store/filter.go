@@ -16,7 +16,8 @@ import (
 type Filter struct {
 	// Consumer turns from the outbox's events to the messages that this consumer's inbox
 	// has parked, or with [AnyConsumer] that any has. Their times are those of parking.
-	Consumer    string
+	Consumer string
+	// IDs must not be empty unless it is nil. Nil selects any id, so check a computed list first.
 	IDs         []uuid.UUID
 	Topic       string
 	Type        string
@@ -67,6 +68,9 @@ func (c condition) in(sql string) statement {
 
 // resolve checks the schema and a filter, and fixes its age as a time, so that every step of a long operation agrees.
 func (s *Store) resolve(ctx context.Context, f Filter) (Filter, error) {
+	if f.IDs != nil && len(f.IDs) == 0 {
+		return f, errors.New("outbox: the filter's list of ids is empty; to select by other fields alone, leave it nil")
+	}
 	if f.OlderThan < 0 {
 		return f, errors.New("outbox: the filter's age is negative")
 	}

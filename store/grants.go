@@ -8,7 +8,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/outbox/outbox/internal/finding"
+	"github.com/outbox/outbox/doctor/finding"
+	"github.com/outbox/outbox/internal/examine"
 )
 
 // Duty is what a database role does with an outbox. None needs DDL rights.
@@ -16,16 +17,16 @@ type Duty string
 
 // The duties.
 const (
-	// Writer enqueues, and may call Migrate when there is nothing to migrate.
-	Writer Duty = "writer"
-	// Relay forwards and prunes.
-	Relay Duty = "relay"
-	// Operator looks things up, retries, discards, replays and prunes.
-	Operator Duty = "operator"
-	// Consumer runs an inbox. To enqueue follow-up events it must be a Writer too.
-	Consumer Duty = "consumer"
-	// Debezium is the connector's, after [Store.SetDebezium]. It needs REPLICATION too.
-	Debezium Duty = "debezium"
+	// DutyWriter enqueues, and may call Migrate when there is nothing to migrate.
+	DutyWriter Duty = "writer"
+	// DutyRelay forwards and prunes.
+	DutyRelay Duty = "relay"
+	// DutyOperator looks things up, retries, discards, replays and prunes.
+	DutyOperator Duty = "operator"
+	// DutyConsumer runs an inbox. To enqueue follow-up events it must be a DutyWriter too.
+	DutyConsumer Duty = "consumer"
+	// DutyDebezium is the connector's, after [Store.SetDebezium]. It needs REPLICATION too.
+	DutyDebezium Duty = "debezium"
 )
 
 type grant struct{ privileges, on string }
@@ -33,21 +34,21 @@ type grant struct{ privileges, on string }
 // Pruning needs UPDATE only to lock rows. A writer reads xmin, which shows nothing
 // of an event, for the GORM plugin to learn whether its transaction committed.
 var grants = map[Duty][]grant{
-	Writer: {{"SELECT", "schema_versions"}, {"INSERT, SELECT (xmin)", "events"}},
-	Relay: {
-		{"SELECT", "schema_versions"}, {"SELECT, UPDATE, DELETE", "events"}, {"SELECT", "sequence"},
+	DutyWriter: {{"SELECT", "schema"}, {"INSERT, SELECT (xmin)", "events"}},
+	DutyRelay: {
+		{"SELECT", "schema"}, {"SELECT, UPDATE, DELETE", "events"}, {"SELECT", "sequence"},
 		{"SELECT, INSERT, UPDATE, DELETE", "history"}, {"SELECT, INSERT, UPDATE, DELETE", "holds"},
 		{"SELECT, INSERT, UPDATE, DELETE", "relays"}, {"SELECT, INSERT, DELETE", "leases"}, {"SELECT", "parked"},
 	},
-	Operator: {
-		{"SELECT", "schema_versions"}, {"SELECT, INSERT, UPDATE, DELETE", "events"},
+	DutyOperator: {
+		{"SELECT", "schema"}, {"SELECT, INSERT, UPDATE, DELETE", "events"},
 		{"SELECT, INSERT, UPDATE, DELETE", "history"}, {"SELECT, INSERT, UPDATE", "holds"},
 		{"SELECT", "relays"}, {"SELECT", "leases"}, {"SELECT", "log"}, {"SELECT", "inbox"}, {"SELECT, UPDATE", "parked"},
 	},
-	Debezium: {
+	DutyDebezium: {
 		{"SELECT, DELETE", "events"}, {"SELECT, INSERT, DELETE", "history"}, {"SELECT, UPDATE", "holds"}, {"SELECT, INSERT, DELETE", "debezium_mark"},
 	},
-	Consumer: {{"SELECT", "schema_versions"}, {"SELECT, INSERT, UPDATE, DELETE", "inbox"}, {"SELECT, INSERT, UPDATE, DELETE", "parked"}},
+	DutyConsumer: {{"SELECT", "schema"}, {"SELECT, INSERT, UPDATE, DELETE", "inbox"}, {"SELECT, INSERT, UPDATE, DELETE", "parked"}},
 }
 
 // GrantSQL returns the statements that let a role do a duty, and no more.
@@ -71,10 +72,10 @@ func GrantSQL(config Config, duty Duty, role string) (string, error) {
 }
 
 func (s *Store) checkGrants(ctx context.Context) ([]finding.Finding, error) {
-	const check = finding.Check("grants")
+	const check = examine.Check("grants")
 	var role string
 	var able, lacking []string
-	for _, duty := range []Duty{Writer, Relay, Operator, Consumer} {
+	for _, duty := range []Duty{DutyWriter, DutyRelay, DutyOperator, DutyConsumer} {
 		var tables, privileges, missing []string
 		for _, g := range grants[duty] {
 			for privilege := range strings.SplitSeq(g.privileges, ", ") {
@@ -102,7 +103,7 @@ func (s *Store) checkGrants(ctx context.Context) ([]finding.Finding, error) {
 	switch {
 	case len(able) == 0:
 		return []finding.Finding{check.Fail(cure, "%s", summary)}, nil
-	case !slices.Contains(able, string(Relay)):
+	case !slices.Contains(able, string(DutyRelay)):
 		return []finding.Finding{check.Warn("if a relay uses this role, "+cure, "%s", summary)}, nil
 	}
 	return []finding.Finding{check.OK("%s", summary)}, nil

@@ -10,8 +10,9 @@ import (
 )
 
 // A key whose failed event has gone, because a former owner got it through, is
-// still held: the relay has dropped what followed it. That hold is due at once.
-const holdSQL = `
+// still held: the relay has dropped what followed it. That hold is due at once. An
+// event that somebody has locked is tried again in a second, since waiting would stop every key.
+var holdSQL = `
 	WITH input AS (
 		SELECT * FROM unnest($2::text[], $3::text[], $4::bigint[], $5::uuid[], $6::text[], $7::boolean[], $8::boolean[],
 		                     $9::boolean[], $10::float8[])
@@ -22,12 +23,14 @@ const holdSQL = `
 		SET attempts = attempts + i.spends_attempt::integer, last_error = i.reason,
 		    dead_at = CASE WHEN i.dead THEN clock_timestamp() END
 		FROM input i
-		WHERE e.sequence = ANY ((SELECT $4::bigint[])::bigint[]) AND e.sequence = i.sequence AND e.id = i.id
+		WHERE e.sequence = ANY (` + unlocked("$4") + `) AND e.sequence = i.sequence AND e.id = i.id
 		RETURNING e.sequence, e.id, i.dead
 	), held AS (
 		INSERT INTO public.outbox_holds (topic, aggregate_id, sequence, due_at)
 		SELECT topic, aggregate_id, nullif(sequence, 0), CASE
-		    WHEN sequence NOT IN (SELECT sequence FROM failed) OR dead AND let_pass THEN clock_timestamp()
+		    WHEN sequence NOT IN (SELECT sequence FROM failed) THEN clock_timestamp() + interval '1 second'
+		        * (SELECT count(*) FROM public.outbox_events e WHERE e.sequence = input.sequence)
+		    WHEN dead AND let_pass THEN clock_timestamp()
 		    WHEN dead THEN 'infinity'
 		    ELSE clock_timestamp() + retry_seconds * interval '1 second' END
 		FROM input

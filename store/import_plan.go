@@ -16,8 +16,12 @@ var usualNames = map[string][]string{
 	"traceparent": {"traceparent"}, "tracestate": {"tracestate"}, "created_at": {"created_at", "timestamp"},
 }
 
-// bookkeeping columns say nothing about the event itself.
-var bookkeeping = []string{"status", "attempts", "retries", "retry_count", "last_error", "updated_at", "published_at", "processed_at", "sent_at"}
+var (
+	// progressColumns are those that a relay changes while an event is still unpublished.
+	progressColumns = []string{"status", "attempts", "retries", "retry_count", "last_error", "updated_at"}
+	// bookkeeping columns say nothing about the event itself.
+	bookkeeping = slices.Concat(progressColumns, []string{"published_at", "processed_at", "sent_at"})
+)
 
 const headerMapping = "header."
 
@@ -29,10 +33,11 @@ type importPlan struct {
 	pendingValues []string
 	orderColumn   string
 	orderName     string
+	hasIgnored    bool
 }
 
 func newImportPlan(old oldTable, options ImportOptions) (p importPlan, err error) {
-	p = importPlan{old: old, columns: map[string]string{}, pendingValues: options.PendingValues}
+	p = importPlan{old: old, columns: map[string]string{}, pendingValues: options.PendingValues, hasIgnored: len(options.Ignore) > 0}
 	find := func(name string) string {
 		column, findErr := old.column(name)
 		err = cmp.Or(err, findErr)
@@ -109,4 +114,9 @@ func (p importPlan) checkComplete(accounted []string) error {
 		return fmt.Errorf("outbox: the values in %q would be lost with the old rows; map each column (--map header.NAME=COLUMN) or ignore it (--ignore COLUMN)", left)
 	}
 	return nil
+}
+
+func (p importPlan) updatesPendingRows() bool {
+	hasStatus := len(p.pendingValues) > 0 && p.old.types[p.pendingColumn] != "boolean"
+	return hasStatus || p.hasIgnored || slices.ContainsFunc(progressColumns, func(name string) bool { return p.old.types[name] != "" })
 }

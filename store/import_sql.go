@@ -50,11 +50,15 @@ func (p importPlan) statuses() statement {
 	return verbatim(fmt.Sprintf("SELECT coalesce(left(%s::text, 40), 'NULL'), count(*) FROM %s o GROUP BY 1 ORDER BY 2 DESC LIMIT 10", oldColumn(p.pendingColumn), p.old.name))
 }
 
-// tied finds rows of one key that the order column does not tell apart, and that were not
-// written together. An update may have moved one, so the order of writing is no help.
+// tied finds rows of one key that the order column does not tell apart, unless they were
+// written together and lie in that order. An update moves them, and may leave no other trace.
 func (p importPlan) tied() statement {
-	return p.pending("true", fmt.Sprintf("GROUP BY %s, coalesce(%s, %s), %s HAVING min(o.xmin::text) <> max(o.xmin::text) LIMIT 1",
-		p.text("aggregate_id"), p.text("topic"), p.text("aggregate_type"), oldColumn(p.orderColumn)))
+	doubtful := "min(o.xmin::text) <> max(o.xmin::text)"
+	if p.updatesPendingRows() {
+		doubtful = "count(*) > 1"
+	}
+	return p.pending("true", fmt.Sprintf("GROUP BY %s, coalesce(%s, %s), %s HAVING %s LIMIT 1",
+		p.text("aggregate_id"), p.text("topic"), p.text("aggregate_type"), oldColumn(p.orderColumn), doubtful))
 }
 
 func (p importPlan) list(limit int) statement {
@@ -73,7 +77,7 @@ func (p importPlan) overtaken(names names) statement {
 			AND e.topic = coalesce(nullif(%s, ''), nullif(%s, ''), '%s') COLLATE "C" AND e.headers -> 'imported_from' IS NULL)`,
 			names.apply(string(t)), p.text("aggregate_id"), state, p.text("topic"), p.text("aggregate_type"), outbox.DefaultTopic)
 	}
-	return p.pending("true", "AND ("+sameKey(eventsTable, "e.dead_at IS NULL")+" OR "+sameKey(historyTable, "true")+") LIMIT 1")
+	return p.pending("true", "AND ("+sameKey(eventsTable, "e.dead_at IS NULL")+" OR "+sameKey(eventsTable, "e.dead_at IS NOT NULL")+" OR "+sameKey(historyTable, "true")+") LIMIT 1")
 }
 
 // setByTheOutbox are the header names that an old row's headers must give up.

@@ -84,15 +84,14 @@ var errTakenOver = errors.New("an earlier run has taken it over")
 // replace puts the outbox's tables in the old one's place. Its writers wait meanwhile,
 // and then find the new table under the same name.
 func (r *importRun) replace(ctx context.Context, old oldTable) error {
-	var indexes, writers []string
+	var indexes, writers, readers []string
 	err := r.store.send(ctx, r.conn,
-		sqlOf("SET LOCAL lock_timeout = '10s'"),
+		sqlOf(patientLocks),
 		verbatim(fmt.Sprintf("ALTER TABLE %s RENAME TO %s", old.name, pgx.Identifier{old.bareName + takenOverSuffix}.Sanitize())),
 		sqlOf(`
 			SELECT ARRAY(SELECT relname::text FROM pg_index JOIN pg_class i ON i.oid = indexrelid WHERE indrelid = t.oid),
-			       ARRAY(SELECT DISTINCT coalesce(rolname::text, 'public') FROM aclexplode(coalesce(relacl, acldefault('r', relowner))) LEFT JOIN pg_roles ON pg_roles.oid = grantee
-			             WHERE privilege_type = 'INSERT')
-			FROM pg_class t WHERE t.oid = $1::text::regclass`, pgx.Identifier{old.schema, old.bareName + takenOverSuffix}.Sanitize()).into(&indexes, &writers))
+			       `+grantees("INSERT")+`, CASE WHEN NOT relrowsecurity THEN `+grantees("SELECT")+` END
+			FROM pg_class t WHERE t.oid = $1::text::regclass`, pgx.Identifier{old.schema, old.bareName + takenOverSuffix}.Sanitize()).into(&indexes, &writers, &readers))
 	if err != nil {
 		return fmt.Errorf("outbox: rename %s, which needs its owner and no open transaction on it: %w", old.name, err)
 	}
@@ -106,14 +105,23 @@ func (r *importRun) replace(ctx context.Context, old oldTable) error {
 		}
 	}
 	for _, writer := range writers {
-		grants, err := GrantSQL(r.store.config, Writer, writer)
+		grants, err := GrantSQL(r.store.config, DutyWriter, writer)
 		if err != nil {
 			return err
 		}
 		script += grants
 	}
+	for _, reader := range readers { // Among them is an ORM, whose insert has a RETURNING clause.
+		script += fmt.Sprintf("GRANT SELECT ON %s TO %s;\n", r.store.eventsTable(), pgx.Identifier{reader}.Sanitize())
+	}
 	if err := r.conn.PgConn().Exec(ctx, script).Close(); err != nil {
 		return fmt.Errorf("%w: migrate in the place of %s: %w", outbox.ErrSchemaConflict, old.name, err)
 	}
 	return nil
+}
+
+// grantees lists the roles with a privilege on the table t.
+func grantees(privilege string) string {
+	return `ARRAY(SELECT DISTINCT coalesce(rolname::text, 'public') FROM aclexplode(coalesce(relacl, acldefault('r', relowner)))
+		LEFT JOIN pg_roles ON pg_roles.oid = grantee WHERE privilege_type = '` + privilege + `')`
 }

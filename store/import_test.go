@@ -122,10 +122,14 @@ func TestImportRefusesWhatWouldReorderOrLoseEvents(t *testing.T) {
 		_, err := db.Store.Import(t.Context(), options)
 		require.ErrorContains(t, err, want)
 	}
+	db.Exec("UPDATE outbox_events SET dead_at = now()")
+	_, err := db.Store.Import(t.Context(), good)
+	require.ErrorContains(t, err, "would arrive after them")
+
 	good.OutOfOrder = true
 	db.Exec("CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'; " +
 		"CREATE TRIGGER keep BEFORE DELETE ON outbox FOR EACH ROW WHEN (OLD.payload = '2') EXECUTE FUNCTION keep()")
-	_, err := db.Store.Import(t.Context(), good)
+	_, err = db.Store.Import(t.Context(), good)
 	require.ErrorContains(t, err, "keeps them from being deleted")
 	require.Equal(t, 1, db.Count("outbox_events"))
 	db.Exec("DROP TRIGGER keep ON outbox")
@@ -137,11 +141,11 @@ func TestTakingOverAnOldTableCalledOutboxEvents(t *testing.T) {
 	options := handMade(db, "outbox_events", 1500)
 	role, url := db.Role()
 	named, _ := db.Role()
-	db.Exec("GRANT INSERT ON outbox_events TO PUBLIC, " + named)
+	db.Exec("GRANT INSERT ON outbox_events TO PUBLIC, " + named + "; GRANT SELECT ON outbox_events TO PUBLIC")
 	oldWriter := testenv.Pool(t, url)
 	write := func() error {
 		_, err := oldWriter.Exec(t.Context(), `INSERT INTO outbox_events (id, aggregate_type, aggregate_id, event_type, payload, created_at)
-			VALUES (md5('1501')::uuid, 'order', '3', 'e', '1501', '2020-01-01'::timestamptz + interval '1501 s')`)
+			VALUES (md5('1501')::uuid, 'order', '3', 'e', '1501', '2020-01-01'::timestamptz + interval '1501 s') RETURNING id`)
 		return err
 	}
 	require.ErrorContains(t, db.Store.Migrate(t.Context()), "outbox import")
@@ -173,13 +177,15 @@ func TestTakingOverAnOldTableCalledOutboxEvents(t *testing.T) {
 
 func TestImportRefusesATieThatAnUpdateMayHaveReversed(t *testing.T) {
 	db := testenv.NewDatabase(t)
-	db.Exec(`CREATE TABLE old (aggregate_id text, type text, payload json, created_at timestamptz DEFAULT now(), sent boolean, attempts integer);
+	db.Exec(`CREATE TABLE old (aggregate_id text, type text, payload json, created_at timestamptz DEFAULT now(), sent boolean);
 	         INSERT INTO old (aggregate_id, type, payload, sent) VALUES ('1', 'placed', '{}', false), ('1', 'paid', '{}', false), ('1', 'old', '{}', true)`)
 	options := store.ImportOptions{Table: "old", PendingColumn: "sent", PendingValues: []string{"f"}, DryRun: true}
 	result := importRows(t, db, options)
 	require.Equal(t, 2, result.Matched)
 	require.Equal(t, map[string]int{"false": 2, "true": 1}, result.Statuses)
-	db.Exec("UPDATE old SET attempts = 1 WHERE type = 'placed'")
-	_, err := db.Store.Import(t.Context(), options)
-	require.ErrorContains(t, err, "the same created_at")
+	for _, update := range []string{"UPDATE old SET sent = sent WHERE type = 'placed'", "ALTER TABLE old ADD attempts integer; UPDATE old SET attempts = 1"} {
+		db.Exec(update)
+		_, err := db.Store.Import(t.Context(), options)
+		require.ErrorContains(t, err, "the same created_at")
+	}
 }

@@ -27,7 +27,7 @@ type row [len(inputs)]string
 var inputs = [...]struct{ column, value string }{
 	{"aggregate_id", "%s::text"}, {"id", "%s::uuid"}, {"aggregate_type", "%s::text"}, {"event_type", "%s::text"}, {"topic", "%s::text"},
 	{"schema_version", "%s::integer"}, {"content_type", "%s::text"}, {"headers", "%s::jsonb"}, {"payload", "%s::json"},
-	{"payload_binary", "%s::text::bytea"}, {"size", "%s::integer"},
+	{"payload_binary", "%s::text::bytea"}, {"checked_size", "%s::integer"},
 }
 
 func newInserts(names names, lockKeys bool) inserts {

@@ -13,9 +13,7 @@ import (
 	"github.com/outbox/outbox/internal/retry"
 )
 
-// Intake is how an inbox uses the store. Applications have no use for it, and what it
-// returns is not covered by the compatibility promise.
-func (s *Store) Intake(consumer string) intake.Intake { return consumerIntake{s, consumer} }
+func (r inner) Intake(consumer string) intake.Intake { return consumerIntake{r.store, consumer} }
 
 type consumerIntake struct {
 	store    *Store

@@ -10,9 +10,7 @@ import (
 	"github.com/outbox/outbox/internal/ledger"
 )
 
-// Ledger is how the GORM plugin uses the store. Applications have no use for it, and
-// what it returns is not covered by the compatibility promise.
-func (s *Store) Ledger() ledger.Ledger { return receipts{s} }
+func (r inner) Ledger() ledger.Ledger { return receipts(r) }
 
 type receipts struct{ store *Store }
 

@@ -20,7 +20,7 @@ const (
 	listenCheckInterval = 30 * time.Second
 )
 
-func (r relaySource) Listen(ctx context.Context, wake func()) error {
+func (r inner) Listen(ctx context.Context, wake func()) error {
 	conn, err := r.store.subscribe(ctx, wake)
 	if err != nil {
 		return err

@@ -14,7 +14,8 @@ import (
 	"github.com/outbox/outbox"
 )
 
-// SchemaVersion is the number of the last migration in this release.
+// SchemaVersion is the number of the last migration in this release. It rises with
+// later ones, and has nothing to do with a payload's [outbox.Event.SchemaVersion].
 const SchemaVersion = 1
 
 //go:embed migrations/*.sql
@@ -48,8 +49,7 @@ func migrationSQL(config Config, fromVersion int, createSchema bool) (string, er
 		if err != nil {
 			return "", err
 		}
-		script.WriteString(newNames(config).apply(fmt.Sprintf(
-			"-- outbox schema version %[1]d\n\n%[2]s\nINSERT INTO public.outbox_schema_versions (outbox_version) VALUES (%[1]d);\n", version, body)))
+		script.WriteString(newNames(config).apply(fmt.Sprintf("-- outbox schema version %d\n\n%s", version, body)))
 	}
 	return script.String(), nil
 }
@@ -90,7 +90,8 @@ func (s *Store) Migrate(ctx context.Context) error {
 // migrationLock is one for all outboxes, since two of them may need the same new schema.
 var migrationLock = sqlOf("SELECT pg_advisory_xact_lock(1868724346, 0)")
 
-// CheckSchema returns nil if the tables are at [SchemaVersion]. Otherwise its error
+// CheckSchema returns nil if the tables are at [SchemaVersion], or at a later version
+// that still suits this release, as during a rolling upgrade. Otherwise its error
 // matches [outbox.ErrSchemaMissing], [outbox.ErrSchemaTooNew] or
 // [outbox.ErrSchemaConflict], unless the database could not be asked.
 func (s *Store) CheckSchema(ctx context.Context) error {
@@ -117,7 +118,7 @@ func (s *Store) checkVersion(found installation) error {
 type relation struct{ name, column string }
 
 var relations = []relation{
-	{"public.outbox_schema_versions", "outbox_version"},
+	{"public.outbox_schema", "outbox_version"},
 	{"public.outbox_events", "replay_of"},
 	{"public.outbox_history", "payload_binary"},
 	{"public.outbox_holds", "due_at"},
@@ -129,6 +130,7 @@ var relations = []relation{
 }
 
 type installation struct {
+	// version is SchemaVersion for a later one that this release can use.
 	version      int
 	schemaExists bool
 }
@@ -140,6 +142,7 @@ func (s *Store) inspect(ctx context.Context, conn *pgx.Conn) (installation, erro
 	}
 	var found installation
 	var ours, foreign []string
+	var compatibleFrom int
 	// This reads the catalog in one snapshot, so that a migration committing meanwhile
 	// is seen whole or not at all. Name look-ups such as to_regclass would not.
 	err := s.send(ctx, conn, sqlOf(`
@@ -159,19 +162,20 @@ func (s *Store) inspect(ctx context.Context, conn *pgx.Conn) (installation, erro
 		if foreign = append(foreign, ours...); len(foreign) == 0 {
 			return found, nil
 		}
-	} else if err := s.send(ctx, conn, sqlOf("SELECT coalesce(max(outbox_version), 0) FROM public.outbox_schema_versions").into(&found.version)); err != nil {
+	} else if err := s.send(ctx, conn, sqlOf("SELECT outbox_version, compatible_from FROM public.outbox_schema").into(&found.version, &compatibleFrom)); err != nil {
 		return found, err
 	}
 	switch {
-	case found.version > SchemaVersion:
+	case compatibleFrom > SchemaVersion:
 		return found, fmt.Errorf("%w: it is at version %d and this release knows only %d; upgrade this program", outbox.ErrSchemaTooNew, found.version, SchemaVersion)
 	case len(foreign) > 0:
 		return found, fmt.Errorf("%w: %s was not made by this outbox; %s", outbox.ErrSchemaConflict, foreign[0], conflictCure)
 	}
 	for _, name := range wanted {
 		if !slices.Contains(ours, name) {
-			return found, fmt.Errorf("%w: %s has been dropped or renamed; restore it, or drop the other outbox tables and functions and migrate again", outbox.ErrSchemaMissing, name)
+			return found, fmt.Errorf("%w: %s has been dropped or renamed; restore it, or drop the other outbox tables, views and functions and migrate again", outbox.ErrSchemaMissing, name)
 		}
 	}
+	found.version = min(found.version, SchemaVersion)
 	return found, nil
 }

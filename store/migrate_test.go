@@ -36,8 +36,7 @@ func TestEveryReplicaCanMigrateAtOnce(t *testing.T) {
 				replicas.Go(func() error { return events.Migrate(t.Context()) })
 			}
 			require.NoError(t, replicas.Wait())
-			require.Equal(t, store.SchemaVersion, db.Count("fresh.a_schema_versions"))
-			require.Equal(t, store.SchemaVersion, db.Count("fresh.b_schema_versions"))
+			require.Equal(t, 1, db.Count("fresh.a_schema, fresh.b_schema"))
 		})
 	}
 }
@@ -45,7 +44,7 @@ func TestEveryReplicaCanMigrateAtOnce(t *testing.T) {
 func TestMigrateNeedsNoDDLRightsWhenThereIsNothingToDo(t *testing.T) {
 	db := testenv.NewDatabase(t)
 	role := testenv.Name()
-	db.Exec("CREATE ROLE " + role + " LOGIN PASSWORD '" + servers.Password + "'; GRANT SELECT ON outbox_schema_versions TO " + role)
+	db.Exec("CREATE ROLE " + role + " LOGIN PASSWORD '" + servers.Password + "'; GRANT SELECT ON outbox_schema TO " + role)
 	require.NoError(t, newStore(t, strings.Replace(db.URL, "//postgres:", "//"+role+":", 1), store.Config{}).Migrate(t.Context()))
 }
 
@@ -92,10 +91,10 @@ func TestSchemaProblemsAreNamed(t *testing.T) {
 		want      error
 		text      string
 	}{
-		{"too new", "INSERT INTO outbox_schema_versions VALUES (99); DROP VIEW outbox_log", true, outbox.ErrSchemaTooNew, "upgrade this program"},
+		{"too new", "CREATE OR REPLACE VIEW outbox_schema AS SELECT 99 AS outbox_version, 98 AS compatible_from; DROP VIEW outbox_log", true, outbox.ErrSchemaTooNew, "upgrade this program"},
 		{"foreign events", "CREATE TABLE outbox_events (id uuid, payload jsonb)", false, outbox.ErrSchemaConflict, "outbox_events was not made by"},
 		{"foreign log", "CREATE TABLE outbox_log (line text)", false, outbox.ErrSchemaConflict, "outbox_log was not made by"},
-		{"foreign versions", "CREATE TABLE outbox_schema_versions (version int)", false, outbox.ErrSchemaConflict, "another table prefix"},
+		{"foreign versions", "CREATE TABLE outbox_schema (version int)", false, outbox.ErrSchemaConflict, "another table prefix"},
 		{"replaced", "DROP TABLE outbox_events CASCADE; CREATE TABLE outbox_events (id int)", true, outbox.ErrSchemaConflict, "outbox_events"},
 		{"dropped", "DROP TABLE outbox_holds", true, outbox.ErrSchemaMissing, "outbox_holds has been dropped"},
 	} {
@@ -112,6 +111,19 @@ func TestSchemaProblemsAreNamed(t *testing.T) {
 			}
 			require.Equal(t, before, db.Count("pg_class"))
 		})
+	}
+}
+
+func TestAProgramWorksOnALaterCompatibleSchemaAndOnEmptiedTables(t *testing.T) {
+	for _, change := range []string{
+		`CREATE OR REPLACE VIEW outbox_schema AS SELECT 99 AS outbox_version, 1 AS compatible_from; ALTER TABLE outbox_events ADD later text`,
+		`DO $$ BEGIN EXECUTE (SELECT 'TRUNCATE ' || string_agg(tablename, ', ') FROM pg_tables WHERE schemaname = 'public'); END $$`,
+	} {
+		db := testenv.NewDatabase(t)
+		db.Exec(change)
+		require.NoError(t, db.Store.Migrate(t.Context()))
+		db.Commit(testenv.Event("t", "k", "e"))
+		require.Len(t, scanAll(t, join(t, db.Store)).Records, 1)
 	}
 }
 

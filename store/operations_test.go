@@ -41,7 +41,7 @@ func lookUp(t *testing.T, db *testenv.Database, query store.Query) string {
 	require.NoError(t, err)
 	var found []string
 	for _, event := range events {
-		require.Equal(t, query.WithContent, event.Payload != "")
+		require.Equal(t, query.WithPayloads, event.Payload != "")
 		found = append(found, event.Type+":"+string(event.Status))
 	}
 	return strings.Join(found, " ")
@@ -62,7 +62,7 @@ func TestEventsAreFoundWhereverTheyAre(t *testing.T) {
 
 	for want, query := range map[string]store.Query{
 		"1:published 2:published 3:dead 4:discarded 5:pending": {},
-		"2:published":                    {Filter: store.Filter{IDs: []uuid.UUID{id, uuid.New()}}, WithContent: true},
+		"2:published":                    {Filter: store.Filter{IDs: []uuid.UUID{id, uuid.New()}}, WithPayloads: true},
 		"1:published 3:dead 4:discarded": {Filter: store.Filter{Topic: "a"}},
 		"1:published 3:dead 5:pending":   {Filter: store.Filter{AggregateID: "x"}},
 		"5:pending":                      {Filter: store.Filter{Type: "5"}},
@@ -154,7 +154,7 @@ func TestReplayQueuesTheSameEventsInOrder(t *testing.T) {
 
 	// The discarded event has now been published, lately, though it was enqueued long ago.
 	publishAll(t, db)
-	db.Exec("UPDATE outbox_history SET created_at = '2020-01-01', finished_at = '2020-01-02' WHERE event_type <> 'given up' OR discarded")
+	db.Exec("UPDATE outbox_history SET created_at = '2020-01-01', finished_at = finished_at - interval '1 year' WHERE event_type <> 'given up' OR discarded")
 	options = store.ReplayOptions{Filter: store.Filter{PublishedSince: time.Now().Add(-time.Hour)}}
 	replay(1, 1)
 }
@@ -312,4 +312,25 @@ func TestAFailingEventCanBeDiscardedOrRetriedByID(t *testing.T) {
 	}
 	require.Equal(t, "stuck:discarded stuck:pending behind:pending", lookUp(t, db, store.Query{}))
 	require.Len(t, dueKeys(t, session), 2)
+}
+
+func TestEveryTableWorksUnderAPublicationOfAllTables(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	db.Exec("CREATE PUBLICATION warehouse FOR ALL TABLES")
+	for _, table := range testenv.Column[string](db, "SELECT tablename::text FROM pg_tables WHERE schemaname = 'public'") {
+		db.Exec("DELETE FROM " + table)
+	}
+}
+
+func TestAChangeOfDeadLettersOutlastsADeadlockAndRefusesAnEmptyList(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	db.Fill("t", "k", 2, 2)
+	db.Exec(`UPDATE outbox_events SET dead_at = now(); CREATE SEQUENCE tries;
+		CREATE FUNCTION lose() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN IF nextval('tries') = 1 THEN RAISE deadlock_detected; END IF; RETURN NEW; END $$;
+		CREATE TRIGGER lose BEFORE INSERT ON outbox_holds FOR EACH ROW EXECUTE FUNCTION lose()`)
+	_, err := db.Store.DiscardDead(t.Context(), store.Filter{IDs: []uuid.UUID{}})
+	require.ErrorContains(t, err, "list of ids is empty")
+	retried, err := db.Store.RetryDead(t.Context(), store.Filter{})
+	require.NoError(t, err)
+	require.EqualValues(t, 2, retried)
 }

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -21,7 +22,7 @@ const (
 	anyStandbyCounts = `current_setting('synchronous_standby_names') LIKE '%*%'`
 )
 
-func (r relaySource) Describe(ctx context.Context) (server replication.Server, _ error) {
+func (r inner) Describe(ctx context.Context) (server replication.Server, _ error) {
 	var err error
 	if server.Conn, err = r.store.connConfig(ctx); err != nil {
 		return server, err
@@ -34,19 +35,20 @@ func (r relaySource) Describe(ctx context.Context) (server replication.Server, _
 	return server, err
 }
 
-func (r relaySource) JoinForLog(ctx context.Context, member source.Member) (replication.Session, error) {
+func (r inner) JoinForLog(ctx context.Context, member source.Member) (replication.Session, error) {
 	return r.join(ctx, member, true)
 }
 
 func (s *session) Observe(ctx context.Context, state replication.State) (seen replication.Observation, _ error) {
 	var sample horizonSample
-	err := s.transact(ctx, append(sample.statements(s.store),
-		sqlOf(`UPDATE public.outbox_relays SET streaming = $2::boolean, off_wal_because = $3::text
-		       WHERE token = $1::uuid AND (streaming, off_wal_because) <> ($2, $3)`, s.token, state.Streaming, state.Reason),
+	report := sqlOf(`UPDATE public.outbox_relays SET streaming = $2::boolean, off_wal_because = $3::text
+	                 WHERE token = $1::uuid AND (streaming, off_wal_because) <> ($2, $3)`, s.token, state.Streaming, state.Reason)
+	err := s.transact(ctx, append(sample.statements(s.store), report,
 		sqlOf(`SELECT `+anyStandbyCounts+`, `+publication).into(&seen.AnyStandbyCounts, &seen.Publication),
 		sqlOf(`SELECT true, `+slotLag+` FROM pg_replication_slots WHERE slot_name = `+slotName).into(&seen.HasSlot, &seen.SlotLagBytes))...)
 	if err != nil {
-		return seen, err
+		// The state must show even while the look fails.
+		return seen, cmp.Or(s.transact(ctx, report), err)
 	}
 	seen.LastDrawn = sample.lastDrawn
 	return seen, s.horizon.advance(sample)

@@ -15,7 +15,7 @@ import (
 // scan steps over.
 const scanWindow = 100_000
 
-const recordColumns = `sequence, id, hashtext(aggregate_id) & 63, size, schema_version, attempts, created_at, payload_binary,
+const recordColumns = `sequence, id, hashtext(aggregate_id) & 63, checked_size, schema_version, attempts, created_at, payload_binary,
 	replay_of, replayed_at,
 	topic, aggregate_id, aggregate_type, event_type, content_type, payload, headers, traceparent, tracestate`
 
@@ -25,7 +25,7 @@ var recordFormats = append(slices.Repeat([]int16{pgx.BinaryFormatCode}, 10), sli
 // withinBytes selects records from rows, in the given order, until $1 bytes are reached.
 func withinBytes(rows, order string) string {
 	return `SELECT ` + recordColumns + ` FROM (
-		SELECT *, sum(size) OVER (ORDER BY ` + order + ` ROWS UNBOUNDED PRECEDING) - size AS bytes_before
+		SELECT *, sum(checked_size) OVER (ORDER BY ` + order + ` ROWS UNBOUNDED PRECEDING) - checked_size AS bytes_before
 		FROM (` + rows + ` ORDER BY ` + order + ` LIMIT $2::integer) AS found) AS counted
 	WHERE bytes_before < $1::bigint ORDER BY ` + order
 }

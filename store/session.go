@@ -34,11 +34,11 @@ const stillOurs = `EXISTS (SELECT FROM public.outbox_relays WHERE token = $1::uu
 // RESTART IDENTITY. A crash that the postmaster survives empties the relays table.
 const incarnationSQL = `extract(epoch FROM pg_postmaster_start_time()) || '/' || pg_relation_filenode($1::text::regclass)`
 
-func (r relaySource) Join(ctx context.Context, member source.Member) (source.Session, error) {
+func (r inner) Join(ctx context.Context, member source.Member) (source.Session, error) {
 	return r.join(ctx, member, false)
 }
 
-func (r relaySource) join(ctx context.Context, member source.Member, wantsWAL bool) (replication.Session, error) {
+func (r inner) join(ctx context.Context, member source.Member, wantsWAL bool) (replication.Session, error) {
 	if err := r.store.CheckSchema(ctx); err != nil {
 		return nil, err
 	}

@@ -294,3 +294,18 @@ func TestListenKeepsOffAPoolersBackends(t *testing.T) {
 	require.ErrorIs(t, pooled.Source().Listen(t.Context(), func() { t.Error("woken") }), source.ErrCannotListen)
 	require.Zero(t, db.Count("pg_stat_activity WHERE datname = current_database() AND query = 'LISTEN outbox_events'"))
 }
+
+func TestASessionWithoutTriggersStrandsNoKey(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	session := join(t, db.Store)
+	db.Commit(testenv.Event("t", "deleted", "e"), testenv.Event("t", "truncated", "e"))
+	for _, record := range scanAll(t, session).Records {
+		require.NoError(t, kill(t, session, record))
+	}
+	const withoutTriggers = "SET LOCAL session_replication_role = replica; "
+	db.Exec(withoutTriggers + "DELETE FROM outbox_events WHERE aggregate_id = 'deleted'; UPDATE outbox_events SET payload = '1'")
+	require.Len(t, dueKeys(t, session), 1)
+	require.Equal(t, 1, db.Count("outbox_events WHERE edited"))
+	db.Exec(withoutTriggers + "TRUNCATE outbox_events")
+	require.Len(t, dueKeys(t, session), 2)
+}

@@ -26,6 +26,13 @@ func verbatim(sql string, args ...any) statement {
 	return s
 }
 
+func (s statement) text(names names) string {
+	if s.isVerbatim {
+		return s.sql
+	}
+	return names.apply(s.sql)
+}
+
 // each has every row of the result passed to a function.
 func (s statement) each(row func(pgx.Row) error) statement {
 	s.row = row
@@ -55,3 +62,7 @@ const pinPlans = `
 // indexesOnly pins the plans of the relay's statements. A queue's statistics are
 // wrong most of the time: it was empty when they were taken, and now it is not.
 var indexesOnly = sqlOf(pinPlans)
+
+// patientLocks bounds how long writers queue behind DDL that waits for one idle transaction. It is
+// shorter than a lease.
+const patientLocks = "SET LOCAL lock_timeout = '5s'"

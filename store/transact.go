@@ -56,10 +56,7 @@ func (s *Store) send(ctx context.Context, conn *pgx.Conn, statements ...statemen
 		if err := params.Build(conn.TypeMap(), &description, statement.args); err != nil {
 			return err
 		}
-		if !statement.isVerbatim {
-			statement.sql = s.names.apply(statement.sql)
-		}
-		batch.ExecParams(statement.sql, params.ParamValues, description.ParamOIDs, params.ParamFormats, statement.formats)
+		batch.ExecParams(statement.text(s.names), params.ParamValues, description.ParamOIDs, params.ParamFormats, statement.formats)
 	}
 	return execute(ctx, conn, &batch, statements)
 }
@@ -86,7 +83,7 @@ func (s *Store) sendPrepared(ctx context.Context, conn *pgx.Conn, statements ...
 	var batch pgconn.Batch
 	var params pgx.ExtendedQueryBuilder
 	for _, statement := range statements {
-		sql := s.names.apply(statement.sql)
+		sql := statement.text(s.names)
 		description, err := conn.Prepare(ctx, "outbox_"+strconv.FormatUint(maphash.String(nameSeed, sql), 36), sql)
 		if err != nil {
 			return err

@@ -3,6 +3,9 @@
 // adapts any other Watermill publisher.
 //
 // A transport only sends and classifies. The forwarder batches, orders and retries.
+//
+// The interfaces here will never gain a method. A new ability comes as a field of [Traits]
+// or [Message], or as an optional interface such as [Diagnoser].
 package transports
 
 import (

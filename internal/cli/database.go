@@ -79,6 +79,8 @@ func databaseCure(err error, flag string) string {
 	switch {
 	case !answered:
 		return "check the host, port and sslmode in " + flag + ", and that PostgreSQL is running"
+	case server.Code == pgerrcode.InvalidAuthorizationSpecification:
+		return "check sslmode, any client certificate and the user name in " + flag + ", and the server's pg_hba.conf"
 	case pgerrcode.IsInvalidAuthorizationSpecification(server.Code):
 		return "check the user name and password in " + flag
 	case server.Code == pgerrcode.InvalidCatalogName:

@@ -15,7 +15,7 @@ func deadCommand() *cli.Command {
 		return &cli.Command{
 			Name: name, Usage: usage, ArgsUsage: "[ID...]", Flags: append(parkedFlags(), limitFlag(), jsonFlag()),
 			Action: withStore(func(ctx context.Context, command *cli.Command, events *store.Store) error {
-				return showEvents(ctx, command, events, store.Query{Status: store.Dead, WithContent: inFull})
+				return showEvents(ctx, command, events, store.Query{Status: store.Dead, WithPayloads: inFull})
 			}),
 		}
 	}
@@ -28,7 +28,7 @@ listed; to change a consumer's, name it with --consumer.
 Examples:
   outbox dead list --topic order
   outbox dead show 0198c0de-7a11-7000-8000-5e1ec7ed1d00
-  outbox dead retry --topic order --type order.paid --dry-run
+  outbox dead retry --topic order --event-type order.paid --dry-run
   outbox dead retry --consumer inventory --all
   outbox dead discard --older-than 30d`,
 		Commands: []*cli.Command{

@@ -49,7 +49,7 @@ func setDebeziumCommand(name, usage string, enabled bool, done string) *cli.Comm
 		return err
 	})
 	return &cli.Command{
-		Name: name, Usage: usage, Flags: []cli.Flag{boolFlag("print", "print the SQL for another migration tool, without connecting")},
+		Name: name, Usage: usage, Flags: []cli.Flag{boolFlag("print", "print the SQL for another migration tool, to run in one transaction")},
 		Action: func(ctx context.Context, command *cli.Command) error {
 			if !command.Bool("print") {
 				return apply(ctx, command)

@@ -10,8 +10,10 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/outbox/outbox/doctor"
+	"github.com/outbox/outbox/doctor/finding"
 	"github.com/outbox/outbox/sensitive"
 	"github.com/outbox/outbox/store"
+	"github.com/outbox/outbox/store/wal"
 )
 
 func doctorCommand() *cli.Command {
@@ -43,12 +45,9 @@ func examine(ctx context.Context, command *cli.Command, events *store.Store) err
 	if command.Bool("sensitive") {
 		options.Validator = sensitive.Check
 	}
-	log, err := openWAL(command, events, 0)
-	if err != nil {
+	var err error
+	if options.WAL, err = openWAL(command, events, wal.DefaultMaxSlotLagBytes); err != nil {
 		return err
-	}
-	if log != nil {
-		options.WAL = log
 	}
 	file, err := readConfigFile(command)
 	if err != nil {
@@ -67,8 +66,8 @@ func examine(ctx context.Context, command *cli.Command, events *store.Store) err
 		return err
 	}
 	var problems int64
-	for _, finding := range findings {
-		if finding.Level == doctor.Problem {
+	for _, found := range findings {
+		if found.Level == finding.Problem {
 			problems++
 		}
 	}
@@ -78,11 +77,11 @@ func examine(ctx context.Context, command *cli.Command, events *store.Store) err
 	return nil
 }
 
-func printFindings(out io.Writer, findings []doctor.Finding) error {
-	for _, finding := range findings {
-		fmt.Fprintf(out, "%-10s%s: %s\n", strings.ToUpper(string(finding.Level)), finding.Check, printable(finding.Summary))
-		if finding.Cure != "" {
-			fmt.Fprintf(out, "%-10sTo do: %s\n", "", printable(finding.Cure))
+func printFindings(out io.Writer, findings []finding.Finding) error {
+	for _, found := range findings {
+		fmt.Fprintf(out, "%-10s%s: %s\n", strings.ToUpper(string(found.Level)), found.Check, printable(found.Summary))
+		if found.Cure != "" {
+			fmt.Fprintf(out, "%-10sTo do: %s\n", "", printable(found.Cure))
 		}
 	}
 	return nil

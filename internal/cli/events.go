@@ -25,15 +25,15 @@ func eventsCommand() *cli.Command {
 		Usage:     "look up pending and past events",
 		ArgsUsage: "[ID...]",
 		Description: `Examples:
-  outbox events --topic order --key 42
-  outbox events --type order.paid --since 2h --json
+  outbox events --topic order --aggregate-id 42
+  outbox events --event-type order.paid --since 2h --json
   outbox events --payloads 0198c0de-7a11-7000-8000-5e1ec7ed1d00`,
 		Flags: append(parkedFlags(), stringFlag("status", "", "`STATUS`: pending, dead, published, discarded or replayed"),
 			boolFlag("failing", "only pending events that have failed and hold up their keys"),
 			boolFlag("payloads", "show each event in full, with its headers and payload"), limitFlag(), jsonFlag()),
 		Action: withStore(func(ctx context.Context, command *cli.Command, events *store.Store) error {
 			return showEvents(ctx, command, events, store.Query{
-				Status: store.EventStatus(command.String("status")), Failing: command.Bool("failing"), WithContent: command.Bool("payloads"),
+				Status: store.EventStatus(command.String("status")), Failing: command.Bool("failing"), WithPayloads: command.Bool("payloads"),
 			})
 		}),
 	}
@@ -70,11 +70,11 @@ func showEvents(ctx context.Context, command *cli.Command, events *store.Store, 
 		case len(found) == 0:
 			_, err := fmt.Fprintln(out, "No events match.")
 			return err
-		case query.WithContent:
+		case query.WithPayloads:
 			printInFull(out, found)
 			return nil
 		}
-		return table(out, "ID,ENQUEUED,STATUS,TOPIC,KEY,TYPE,ATTEMPTS,LAST ERROR", found, func(e store.StoredEvent) []any {
+		return table(out, "ID,ENQUEUED,STATUS,TOPIC,AGGREGATE ID,EVENT TYPE,ATTEMPTS,LAST ERROR", found, func(e store.StoredEvent) []any {
 			return []any{e.ID, e.CreatedAt.Format(time.RFC3339), statusOf(e), e.Topic, e.AggregateID, e.Type, e.Attempts, firstLine(e.LastError)}
 		})
 	})
@@ -104,9 +104,9 @@ func printInFull(out io.Writer, events []store.StoredEvent) {
 		line("id", e.ID.String())
 		line("status", statusOf(e))
 		line("topic", e.Topic)
-		line("key", e.AggregateID)
+		line("aggregate id", e.AggregateID)
 		line("aggregate type", e.AggregateType)
-		line("type", fmt.Sprintf("%s, version %d", e.Type, e.SchemaVersion))
+		line("event type", fmt.Sprintf("%s, version %d", e.Type, e.SchemaVersion))
 		line("sequence", fmt.Sprint(e.Sequence))
 		line("enqueued", e.CreatedAt.Format(time.RFC3339Nano))
 		if !e.FinishedAt.IsZero() {

@@ -16,8 +16,8 @@ func filterFlags() []cli.Flag {
 	return []cli.Flag{
 		listFlag("id", "event `ID`; repeat it or separate by commas for several"),
 		exactFlag("topic", "`TOPIC`, without the relay's prefix"),
-		exactFlag("type", "event `TYPE`"),
-		exactFlag("key", "aggregate `ID`"),
+		exactFlag("event-type", "event `TYPE`"),
+		exactFlag("aggregate-id", "aggregate `ID`"),
 		stringFlag("since", "", "enqueued at or after `TIME`: 2026-01-31T09:00:00+09:00, a UTC date, or an age such as 90m"),
 		stringFlag("until", "", "enqueued before `TIME`"),
 		stringFlag("published-since", "", "published or discarded at or after `TIME`, whenever enqueued"),
@@ -33,7 +33,7 @@ func parkedFlags() []cli.Flag {
 // parseFilter takes ids from the arguments too.
 func parseFilter(command *cli.Command) (filter store.Filter, err error) {
 	// A script's unset variable must not widen a change to more events than were meant.
-	for _, name := range []string{"consumer", "topic", "type", "key", "since", "until", "published-since", "older-than"} {
+	for _, name := range []string{"consumer", "topic", "event-type", "aggregate-id", "since", "until", "published-since", "older-than"} {
 		if command.IsSet(name) && command.String(name) == "" {
 			return filter, usagef("--%s is empty; give it a value or leave it out", name)
 		}
@@ -41,7 +41,7 @@ func parseFilter(command *cli.Command) (filter store.Filter, err error) {
 	if value, set := os.LookupEnv("OUTBOX_ID"); set && value == "" { // The library takes an empty list for an unset one.
 		return filter, usagef("OUTBOX_ID is empty; give it a value or unset it")
 	}
-	filter = store.Filter{Consumer: command.String("consumer"), Topic: command.String("topic"), Type: command.String("type"), AggregateID: command.String("key")}
+	filter = store.Filter{Consumer: command.String("consumer"), Topic: command.String("topic"), Type: command.String("event-type"), AggregateID: command.String("aggregate-id")}
 	for _, text := range append(command.StringSlice("id"), command.Args().Slice()...) {
 		id, err := uuid.Parse(strings.TrimSpace(text))
 		if err != nil {
@@ -70,7 +70,7 @@ func requireSelection(command *cli.Command) (store.Filter, error) {
 	narrowed := filter
 	narrowed.Consumer = "" // It only says on which side to look.
 	if err == nil && narrowed.IsZero() && !command.Bool("all") {
-		err = usagef("say which events, by id or with --topic, --type, --key or a time; or pass --all")
+		err = usagef("say which events, by id or with --topic, --event-type, --aggregate-id or a time; or pass --all")
 	}
 	return filter, err
 }

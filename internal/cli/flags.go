@@ -4,6 +4,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/docker/go-units"
 	"github.com/urfave/cli/v3"
 )
 
@@ -41,6 +42,24 @@ func positiveUnlessDefault[T int | time.Duration](byDefault T) func(T) error {
 		}
 		return nil
 	}
+}
+
+// sizeFlag takes a number of bytes, with or without a unit. Read it with size.
+func sizeFlag(name string, value int64, usage string) cli.Flag {
+	return &cli.StringFlag{
+		Name: name, Value: units.BytesSize(float64(value)), Usage: usage, Sources: variable(name), Config: cli.StringConfig{TrimSpace: true},
+		Validator: func(text string) error {
+			if bytes, err := units.RAMInBytes(text); err != nil || bytes < 1 || bytes > units.PiB {
+				return errors.New("write a size such as 65536, 32MiB or 1GiB")
+			}
+			return nil
+		},
+	}
+}
+
+func size(command *cli.Command, flag string) int64 {
+	bytes, _ := units.RAMInBytes(command.String(flag)) // The flag has checked it.
+	return bytes
 }
 
 func jsonFlag() cli.Flag { return boolFlag("json", "print JSON") }

@@ -11,7 +11,7 @@ import (
 )
 
 func grantsCommand() *cli.Command {
-	duties := []store.Duty{store.Writer, store.Relay, store.Operator, store.Consumer, store.Debezium}
+	duties := []store.Duty{store.DutyWriter, store.DutyRelay, store.DutyOperator, store.DutyConsumer, store.DutyDebezium}
 	command := &cli.Command{
 		Name:  "grants",
 		Usage: "print the SQL that gives roles what they need, without connecting",
@@ -36,7 +36,7 @@ func grantsCommand() *cli.Command {
 		},
 	}
 	for _, duty := range duties {
-		command.Flags = append(command.Flags, stringFlag(string(duty), "", "the "+string(duty)+"'s database `ROLE`"))
+		command.Flags = append(command.Flags, stringFlag(string(duty), "", "database `ROLE` for the duty "+string(duty)))
 	}
 	return command
 }

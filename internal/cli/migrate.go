@@ -19,7 +19,7 @@ Examples:
   outbox migrate --database-url postgres://owner@localhost/shop
   outbox migrate --print --schema billing > V7__outbox.sql`,
 		Flags: []cli.Flag{
-			boolFlag("print", "print the SQL for another migration tool, without connecting"),
+			boolFlag("print", "print the SQL for another migration tool, to run in one transaction"),
 			intFlag("from-version", 0, "with --print, the schema `VERSION` that the database already has"),
 		},
 		Action: func(ctx context.Context, command *cli.Command) error {
@@ -43,6 +43,6 @@ func migrate(ctx context.Context, command *cli.Command, events *store.Store) err
 	if err := events.Migrate(ctx); err != nil {
 		return err
 	}
-	_, err := fmt.Fprintf(command.Root().Writer, "The outbox schema is at version %d.\n", store.SchemaVersion)
+	_, err := fmt.Fprintf(command.Root().Writer, "The outbox schema is at version %d or later.\n", store.SchemaVersion)
 	return err
 }

@@ -36,7 +36,7 @@ func newLogger(command *cli.Command) (*slog.Logger, error) {
 	case "text":
 		logger = slog.New(slog.NewTextHandler(out, options))
 	case "json":
-		logger = slog.New(slog.NewJSONHandler(out, options))
+		logger = slog.New(slog.NewJSONHandler(jsonOutput{out}, options))
 	default:
 		return nil, usagef("--log-format %q is unknown; use text or json", format)
 	}

@@ -12,7 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/outbox/outbox/doctor"
+	"github.com/outbox/outbox/doctor/finding"
 	"github.com/outbox/outbox/internal/testenv"
 	"github.com/outbox/outbox/store"
 )
@@ -41,14 +41,14 @@ func TestDeadLetterCommands(t *testing.T) {
 	require.Equal(t, deadChange{"retry", 3, true}, decoded[deadChange](t, "dead", "retry", "--topic", "a", "--dry-run"))
 	require.Len(t, decoded[[]store.StoredEvent](t, "dead", "list"), 4)
 	require.Equal(t, "1 dead letter discarded.\n", succeed(t, "dead", "discard", "--older-than", "30d"))
-	require.Equal(t, "1 dead letter retried.\n", succeed(t, "dead", "retry", "--type", "filled", "--key", "k2"))
+	require.Equal(t, "1 dead letter retried.\n", succeed(t, "dead", "retry", "--event-type", "filled", "--aggregate-id", "k2"))
 	require.Equal(t, "1 dead letter retried.\n", succeed(t, "dead", "retry", id))
 	require.Equal(t, []string{"discarded", "pending", "dead", "pending"}, testenv.Column[string](db, "SELECT status FROM outbox_log ORDER BY sequence"))
 }
 
 func TestASelectionIsNeverWidened(t *testing.T) {
 	db := troubledDatabase(t)
-	require.Equal(t, "0 dead letters discarded.\n", succeed(t, "dead", "discard", "--key", "k1 "))
+	require.Equal(t, "0 dead letters discarded.\n", succeed(t, "dead", "discard", "--aggregate-id", "k1 "))
 	t.Setenv("OUTBOX_ID", "")
 	code, _, stderr := run(t.Context(), "dead", "discard", "--topic", "a")
 	require.Equal(t, exitUsage, code, stderr)
@@ -95,9 +95,9 @@ func TestDoctorFailsOnAProblem(t *testing.T) {
 	require.Regexp(t, `^PROBLEM +delivery: no relay is running\n +To do: start`, stdout)
 	require.NotContains(t, stdout, "\x1b")
 	_, stdout, _ = run(t.Context(), "doctor", "--json")
-	var findings []doctor.Finding
+	var findings []finding.Finding
 	require.NoError(t, json.Unmarshal([]byte(stdout), &findings))
-	require.Equal(t, doctor.Problem, findings[0].Level)
+	require.Equal(t, finding.Problem, findings[0].Level)
 }
 
 func TestStatusWatchFollowsChanges(t *testing.T) {

@@ -41,17 +41,20 @@ func report[T any](command *cli.Command, result T, asText func(io.Writer, T) err
 // terminalControls are those that the JSON encoder leaves as they are.
 var terminalControls = regexp.MustCompile(`[\x{7f}-\x{9f}\x{202a}-\x{202e}\x{2066}-\x{2069}]`)
 
-func writeJSON[T any](out io.Writer, value T, indent string) error {
-	var text strings.Builder
-	encoder := json.NewEncoder(&text)
-	encoder.SetIndent("", indent)
-	if err := encoder.Encode(value); err != nil {
-		return err
-	}
-	_, err := io.WriteString(out, terminalControls.ReplaceAllStringFunc(text.String(), func(control string) string {
-		return fmt.Sprintf(`\u%04x`, []rune(control)[0])
+// jsonOutput escapes them. An encoder writes each value whole, so no character is split.
+type jsonOutput struct{ io.Writer }
+
+func (out jsonOutput) Write(text []byte) (int, error) {
+	_, err := out.Writer.Write(terminalControls.ReplaceAllFunc(text, func(control []byte) []byte {
+		return fmt.Appendf(nil, `\u%04x`, []rune(string(control))[0])
 	}))
-	return err
+	return len(text), err
+}
+
+func writeJSON[T any](out io.Writer, value T, indent string) error {
+	encoder := json.NewEncoder(jsonOutput{out})
+	encoder.SetIndent("", indent)
+	return encoder.Encode(value)
 }
 
 // table prints aligned columns. The heading's cells are separated by commas.

@@ -33,7 +33,7 @@ Examples:
   outbox relay --config outbox.yaml
   outbox relay --weight payment=10 --weight refund=10 --let-pass metrics --retention 30d --listen :9464`,
 		Flags: slices.Concat(destinationFlags(), sourceFlags(), []cli.Flag{
-			intFlag("max-slot-lag-mib", wal.DefaultMaxLagBytes/mebibyte, "with --source wal, the WAL that the slot may hold before it is dropped"),
+			sizeFlag("max-slot-lag-bytes", wal.DefaultMaxSlotLagBytes, "with --source wal, the `SIZE` of WAL that the slot may hold before it is dropped"),
 			listFlag("weight", "`TOPIC=N` gives a topic N batches, from 1 to 100, for each that all unweighted topics get"),
 			listFlag("let-pass", "let a key's later events in `TOPIC` pass its dead letter, giving up their order"),
 			stringFlag("retention", "7d", "how long history is kept: an `AGE`, none or forever"),
@@ -44,7 +44,7 @@ Examples:
 			boolFlag("poll-only", "do not LISTEN for notifications, which saves a connection"),
 			durationFlag("publish-timeout", forwarder.DefaultPublishTimeout, "how long the broker may take over a batch"),
 			durationFlag("lease-duration", forwarder.DefaultLeaseDuration, "how long a crashed relay's keys wait for another"),
-			intFlag("max-buffer-bytes", forwarder.DefaultMaxBufferBytes, "cap on the events held in memory"),
+			sizeFlag("max-buffer-bytes", forwarder.DefaultMaxBufferBytes, "`SIZE` of the events held in memory; one more event may pass it"),
 			intFlag("max-attempts", forwarder.DefaultMaxAttempts, "failures of its own after which an event is a dead letter"),
 			durationFlag("retry-backoff", forwarder.DefaultRetryBackoff, "wait after an event's first failure; it doubles each time"),
 			durationFlag("max-retry-backoff", forwarder.DefaultMaxRetryBackoff, "longest wait between an event's attempts"),
@@ -91,7 +91,7 @@ func relay(ctx context.Context, command *cli.Command, events *store.Store) error
 	if err != nil {
 		return usageError{err}
 	}
-	tuneCollector(cmp.Or(config.MaxBufferBytes, forwarder.DefaultMaxBufferBytes))
+	tuneCollector(config.MaxBufferBytes)
 
 	ping, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
@@ -113,7 +113,7 @@ func relay(ctx context.Context, command *cli.Command, events *store.Store) error
 }
 
 func relayStore(ctx context.Context, command *cli.Command, events *store.Store) (forwarder.Store, error) {
-	log, err := openWAL(command, events, command.Int("max-slot-lag-mib"))
+	log, err := openWAL(command, events, size(command, "max-slot-lag-bytes"))
 	if log == nil {
 		return events, err
 	}
@@ -127,7 +127,7 @@ func relayConfig(command *cli.Command, file configFile) (forwarder.Config, error
 		PollOnly:        command.Bool("poll-only"),
 		PublishTimeout:  command.Duration("publish-timeout"),
 		LeaseDuration:   command.Duration("lease-duration"),
-		MaxBufferBytes:  command.Int("max-buffer-bytes"),
+		MaxBufferBytes:  int(size(command, "max-buffer-bytes")),
 		MaxAttempts:     command.Int("max-attempts"),
 		RetryBackoff:    command.Duration("retry-backoff"),
 		MaxRetryBackoff: command.Duration("max-retry-backoff"),

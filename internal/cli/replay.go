@@ -20,7 +20,7 @@ them, and one that drops duplicates by id will drop those that it has seen. An i
 
 Examples:
   outbox replay --topic order --since 2026-01-31T09:00:00Z --until 2026-01-31T10:00:00Z --dry-run
-  outbox replay --topic order --key 42`,
+  outbox replay --topic order --aggregate-id 42`,
 		Flags:  append(filterFlags(), boolFlag("discarded", "send discarded events instead of published ones"), allFlag(), dryRunFlag(), jsonFlag()),
 		Action: withStore(replay),
 	}

@@ -9,8 +9,6 @@ import (
 	"github.com/outbox/outbox/store/wal"
 )
 
-const mebibyte = 1 << 20
-
 func sourceFlags() []cli.Flag {
 	return []cli.Flag{
 		stringFlag("source", "table", "where relays get events: table, or wal for logical replication"),
@@ -18,9 +16,8 @@ func sourceFlags() []cli.Flag {
 	}
 }
 
-// openWAL returns nil unless the source is the WAL. A limit of 0 stands for the default.
-func openWAL(command *cli.Command, events *store.Store, maxLagMiB int) (*wal.Store, error) {
-	const mostMiB = 1 << 30
+// openWAL returns nil unless the source is the WAL.
+func openWAL(command *cli.Command, events *store.Store, maxSlotLagBytes int64) (*wal.Store, error) {
 	switch source := strings.ToLower(command.String("source")); {
 	case source == "table" && command.String("wal-url") != "":
 		return nil, usagef("--wal-url goes with --source wal")
@@ -28,12 +25,10 @@ func openWAL(command *cli.Command, events *store.Store, maxLagMiB int) (*wal.Sto
 		return nil, nil //nolint:nilnil // There is none, and that is no error.
 	case source != "wal":
 		return nil, usagef("--source must be table or wal")
-	case maxLagMiB > mostMiB:
-		return nil, usagef("--max-slot-lag-mib is %d; give it in MiB, such as 1024", maxLagMiB)
 	}
-	log, err := wal.New(events, wal.Config{URL: command.String("wal-url"), MaxLagBytes: int64(maxLagMiB) * mebibyte})
+	log, err := wal.New(events, wal.Config{URL: command.String("wal-url"), MaxSlotLagBytes: maxSlotLagBytes})
 	if err != nil {
-		return nil, usagef("--wal-url: %w", err)
+		return nil, usageError{err}
 	}
 	return log, nil
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/docker/go-units"
 	"github.com/urfave/cli/v3"
 	"golang.org/x/term"
 
@@ -101,7 +102,7 @@ func printStatus(out io.Writer, status store.Status) error {
 	}
 	if len(status.Slots) > 0 {
 		if err := table(out, "\nSLOT,BEING READ,WAL HELD", status.Slots, func(s store.SlotStatus) []any {
-			return []any{s.Name, s.Active, fmt.Sprintf("%.1f MiB", float64(s.LagBytes)/mebibyte)}
+			return []any{s.Name, s.Active, fmt.Sprintf("%.1f MiB", float64(s.LagBytes)/units.MiB)}
 		}); err != nil {
 			return err
 		}

@@ -66,7 +66,7 @@ func TestAPoisonEventHoldsOnlyItsKeyUntilRetriedOrDiscarded(t *testing.T) {
 		require.Contains(t, succeed(t, db, "dead", "retry", "--topic", topic), "1 dead letter retried")
 		db.WaitForCount(1, "outbox_events WHERE sequence = $1 AND dead_at IS NOT NULL", second)
 		db.WaitForCount(1000+second-1, "outbox_history")
-		require.Contains(t, succeed(t, db, "dead", "discard", "--key", "held0"), "1 dead letter discarded")
+		require.Contains(t, succeed(t, db, "dead", "discard", "--aggregate-id", "held0"), "1 dead letter discarded")
 		for left := behind; left > 0; left -= behind / 10 { // One key on RabbitMQ takes a round trip per event.
 			testenv.WaitFor(t, "the key to drain", func() bool { return db.Count("outbox_events WHERE sequence = $1", behind-left+behind/10) == 0 })
 		}

@@ -24,6 +24,7 @@ import (
 	otlptrace "go.opentelemetry.io/proto/otlp/trace/v1"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/outbox/outbox/internal/backend"
 	"github.com/outbox/outbox/internal/intake"
 	"github.com/outbox/outbox/internal/servers"
 	"github.com/outbox/outbox/internal/stock"
@@ -123,7 +124,7 @@ func waitForPage(t *testing.T, address, path string, wantStatus int, wantLines .
 
 func parkDeadLetter(t *testing.T, db *testenv.Database) {
 	t.Helper()
-	_, err := db.Store.Intake("inventory").Park(t.Context(), intake.Message{Ref: intake.Ref{ID: uuid.New(), Topic: "order"}}, &intake.Failure{Attempts: 1, Dead: true})
+	_, err := backend.Of(db.Store).Intake("inventory").Park(t.Context(), intake.Message{Ref: intake.Ref{ID: uuid.New(), Topic: "order"}}, &intake.Failure{Attempts: 1, Dead: true})
 	require.NoError(t, err)
 }
 

@@ -84,7 +84,7 @@ func (s *stage) delaySlot(ctx context.Context) error {
 // outgrowSlot has an open transaction pin the slot, while the log grows past its limit.
 func (s *stage) outgrowSlot(ctx context.Context) error {
 	const limit = 32 << 20
-	if err := s.rollRelays(ctx, &wal.Config{MaxLagBytes: limit}); err != nil {
+	if err := s.rollRelays(ctx, &wal.Config{MaxSlotLagBytes: limit}); err != nil {
 		return err
 	}
 	return s.withOpenWriter(ctx, func(tx pgx.Tx) error {

@@ -2,6 +2,7 @@ package servers
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -50,6 +51,19 @@ func StartPostgres(ctx context.Context, settings ...string) (*Postgres, error) {
 
 // URL is the superuser's connection string for a database.
 func (s *Postgres) URL(database string) string { return postgresURL(s.port, database) }
+
+// DemandTLS restarts the server so that every database but "postgres" takes only TLS, with
+// both the password and a client certificate.
+func (s *Postgres) DemandTLS(ctx context.Context) error {
+	s.Shutdown()
+	s.args = append(s.args, "-c", "ssl=on", "-c", "hba_file="+s.path("hba.conf"),
+		"-c", "ssl_cert_file="+s.CertificateFile(), "-c", "ssl_ca_file="+s.CertificateFile(), "-c", "ssl_key_file="+s.KeyFile())
+	const rules = "host postgres all all scram-sha-256\nhostssl all all all scram-sha-256 clientcert=verify-ca\n"
+	if err := errors.Join(s.writeCertificate(), s.write("hba.conf", rules)); err != nil {
+		return err
+	}
+	return s.Start(ctx)
+}
 
 // DataDir is the cluster's data directory.
 func (s *Postgres) DataDir() string { return s.path("data") }

@@ -5,6 +5,7 @@ package source
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"time"
 )
@@ -16,12 +17,19 @@ var ErrLeaseLost = errors.New("the relay's leases expired or the database restar
 // ErrCannotListen means that notifications do not reach this client.
 var ErrCannotListen = errors.New("notifications do not arrive, as behind a pooler in transaction mode")
 
+// LockedError means that all events were recorded but these, whose rows somebody has locked.
+type LockedError struct{ Sequences []int64 }
+
+func (e LockedError) Error() string {
+	return fmt.Sprintf("an open transaction has locked the rows of %d published events", len(e.Sequences))
+}
+
 // Source holds the events that are owed to a broker. It is safe for concurrent use.
 type Source interface {
 	// Join checks the schema and starts a session that owns no shards yet.
 	Join(ctx context.Context, member Member) (Session, error)
 	// Acknowledge records events as published. It needs no lease, since the broker
-	// has them whoever sent them, and it is safe to repeat.
+	// has them whoever sent them, and it is safe to repeat. It may return a [LockedError].
 	Acknowledge(ctx context.Context, events []Ref, keepHistory bool) error
 	// Prune deletes history older than an age, in short steps that wait for no lock,
 	// and returns how many events went.

@@ -1,7 +1,6 @@
-CREATE TABLE public.outbox_schema_versions (
-    outbox_version integer PRIMARY KEY,
-    applied_at     timestamptz NOT NULL DEFAULT now()
-);
+-- A view, so that the version survives a schema-only dump and a TRUNCATE of every table. Each
+-- migration replaces it. Programs made for compatible_from or later still work on this version.
+CREATE VIEW public.outbox_schema AS SELECT 1 AS outbox_version, 1 AS compatible_from;
 
 -- A UUIDv7: the time in milliseconds, the version digit, then the tail of a random UUID.
 CREATE FUNCTION public.outbox_new_id() RETURNS uuid LANGUAGE plpgsql AS $$
@@ -32,7 +31,7 @@ CREATE TABLE public.outbox_events (
     -- The rest belongs to the relay.
     -- Lets a read be capped in bytes without fetching large payloads. It is set by whoever has
     -- checked the row: outbox_check, or the Go store. Generated columns cost writers 8%.
-    size           integer NOT NULL DEFAULT 0,
+    checked_size   integer NOT NULL DEFAULT 0,
     attempts       integer NOT NULL DEFAULT 0,
     last_error     text,
     dead_at        timestamptz,
@@ -71,7 +70,9 @@ CREATE TABLE public.outbox_history (
     tracestate     text,
     last_error     text,
     payload        json,
-    payload_binary bytea
+    payload_binary bytea,
+    -- Without a key, no row could be pruned under a publication FOR ALL TABLES.
+    PRIMARY KEY (id, finished_at)
 ) WITH (
     autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_limit = 2000,
     vacuum_truncate = false, toast.vacuum_truncate = false
@@ -79,7 +80,6 @@ CREATE TABLE public.outbox_history (
 -- A payload that could be compressed arrives so. Trying the others again would halve the relay's rate.
 ALTER TABLE public.outbox_history ALTER payload SET STORAGE EXTERNAL, ALTER payload_binary SET STORAGE EXTERNAL;
 CREATE INDEX outbox_history_finished ON public.outbox_history (finished_at);
-CREATE INDEX outbox_history_id ON public.outbox_history (id);
 CREATE INDEX outbox_history_key ON public.outbox_history (hashtext(aggregate_id));
 CREATE INDEX outbox_history_retried ON public.outbox_history (finished_at) WHERE attempts > 0;
 
@@ -154,13 +154,13 @@ CREATE INDEX outbox_parked_discarded ON public.outbox_parked (discarded_at) WHER
 CREATE VIEW public.outbox_log AS
 SELECT id, coalesce(replay_of, sequence) AS sequence, topic, aggregate_type, aggregate_id, event_type,
        CASE WHEN dead_at IS NULL THEN 'pending' ELSE 'dead' END AS status,
-       attempts, last_error, created_at, NULL::timestamptz AS published_at,
+       attempts, last_error, created_at, NULL::timestamptz AS published_at, dead_at AS finished_at,
        schema_version, content_type, headers, traceparent, tracestate, payload, payload_binary
 FROM public.outbox_events
 UNION ALL
 SELECT id, coalesce(replay_of, sequence), topic, aggregate_type, aggregate_id, event_type,
        CASE WHEN discarded THEN 'discarded' WHEN replay_of IS NULL THEN 'published' ELSE 'replayed' END,
-       attempts, last_error, created_at, CASE WHEN NOT discarded THEN finished_at END,
+       attempts, last_error, created_at, CASE WHEN NOT discarded THEN finished_at END, finished_at,
        schema_version, content_type, headers, traceparent, tracestate, payload, payload_binary
 FROM public.outbox_history;
 
@@ -214,14 +214,12 @@ BEGIN
         RAISE check_violation USING MESSAGE = 'invalid outbox event: ' || problem;
     END IF;
     NEW.topic := coalesce(nullif(NEW.topic, ''), nullif(NEW.aggregate_type, ''), 'events');
-    NEW.size := coalesce(octet_length(NEW.payload::text), octet_length(NEW.payload_binary))
+    NEW.checked_size := coalesce(octet_length(NEW.payload::text), octet_length(NEW.payload_binary))
         + coalesce(octet_length(NEW.headers::text), 0) + octet_length(NEW.aggregate_id);
     RETURN NEW;
 END $$;
 CREATE TRIGGER outbox_check BEFORE INSERT ON public.outbox_events
-    FOR EACH ROW WHEN ((NEW.size > 0) IS NOT TRUE) EXECUTE FUNCTION public.outbox_check_event();
--- Also for sessions that switch triggers off, as fixture loaders do.
-ALTER TABLE public.outbox_events ENABLE ALWAYS TRIGGER outbox_check;
+    FOR EACH ROW WHEN ((NEW.checked_size > 0) IS NOT TRUE) EXECUTE FUNCTION public.outbox_check_event();
 CREATE TRIGGER outbox_check_edit BEFORE UPDATE OF created_at, aggregate_type, aggregate_id, event_type, topic,
     schema_version, content_type, headers, traceparent, tracestate, payload, payload_binary
     ON public.outbox_events FOR EACH ROW EXECUTE FUNCTION public.outbox_check_event();
@@ -266,6 +264,11 @@ CREATE TRIGGER outbox_retry_key AFTER UPDATE OF dead_at ON public.outbox_events
     FOR EACH ROW WHEN (OLD.dead_at IS NOT NULL AND NEW.dead_at IS NULL) EXECUTE FUNCTION public.outbox_free_key();
 CREATE TRIGGER outbox_free_keys AFTER TRUNCATE ON public.outbox_events
     EXECUTE FUNCTION public.outbox_free_key();
+
+-- Also for sessions that switch triggers off, as fixture loaders do. On a logical replica, the
+-- hold that outbox_retry_key inserts would collide with the primary's, so that one is left out.
+ALTER TABLE public.outbox_events ENABLE ALWAYS TRIGGER outbox_check, ENABLE ALWAYS TRIGGER outbox_check_edit,
+    ENABLE ALWAYS TRIGGER outbox_free_key, ENABLE ALWAYS TRIGGER outbox_free_keys;
 
 -- For writers that share no row lock: call it before inserting. The locks last until
 -- the transaction ends. There are 1024 in all, so that they cannot fill the lock table.

@@ -12,12 +12,13 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
 
-	"github.com/outbox/outbox/internal/finding"
+	"github.com/outbox/outbox/doctor/finding"
+	"github.com/outbox/outbox/internal/examine"
 	"github.com/outbox/outbox/internal/replication"
 )
 
 const (
-	check        = finding.Check("wal")
+	check        = examine.Check("wal")
 	setUpTimeout = 15 * time.Second
 )
 

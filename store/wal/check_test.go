@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/doctor"
@@ -47,7 +48,7 @@ func TestAWrongWALLevelIsReportedWhileTheTableCarriesOn(t *testing.T) {
 
 func TestEachObstacleIsNamedWithItsCure(t *testing.T) {
 	db, server := newDatabase(t, "max_replication_slots=1")
-	role, url := db.Role(store.Relay)
+	role, url := db.Role(store.DutyRelay)
 	events, err := store.New(testenv.Pool(t, url), store.Config{})
 	require.NoError(t, err)
 	log := logOf(t, events, wal.Config{})
@@ -127,11 +128,25 @@ func TestAwkwardNamesStream(t *testing.T) {
 
 func TestBadSettingsAreRefused(t *testing.T) {
 	events := testenv.NewDatabase(t).Store
-	_, err := wal.New(events, wal.Config{MaxLagBytes: 1024})
-	require.ErrorContains(t, err, "MaxLagBytes is 1024")
+	_, err := wal.New(events, wal.Config{MaxSlotLagBytes: 1024})
+	require.ErrorContains(t, err, "MaxSlotLagBytes is 1024")
 	_, err = wal.New(events, wal.Config{URL: "mysql://app:hunter2@host/db"})
 	require.ErrorContains(t, err, "the URL for replication")
 	require.NotContains(t, err.Error(), "hunter2")
 	_, err = wal.New(nil, wal.Config{})
 	require.Error(t, err)
+}
+
+func TestTheTableCarriesOnWhenTheSlotCannotBeWatched(t *testing.T) {
+	db, _ := newDatabase(t)
+	role, _ := db.Role(store.DutyRelay)
+	db.Exec("ALTER ROLE " + role + " REPLICATION")
+	r, to := streaming(t, through(t, db, func(config *pgxpool.Config) { config.ConnConfig.User = role }))
+	db.Exec("REVOKE SELECT ON pg_replication_slots FROM PUBLIC")
+	db.WaitForCount(0, "pg_replication_slots")
+	db.Commit(event("t", "k", "sent"))
+	db.WaitUntilDrained()
+	require.Equal(t, []string{"sent"}, to.labels())
+	require.Contains(t, r.Logged(), "permission denied")
+	db.WaitForCount(1, "outbox_relays WHERE NOT streaming AND off_wal_because LIKE '%permission denied%'")
 }

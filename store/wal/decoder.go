@@ -70,7 +70,7 @@ func (d *decoder) plan(columns []*pglogrepl.RelationMessageColumn) error {
 		"sequence": &r.Sequence, "id": &r.id, "created_at": &r.CreatedAt, "aggregate_type": &r.aggregateType, "aggregate_id": &r.AggregateID,
 		"event_type": &r.Type, "topic": &r.Topic, "schema_version": &r.SchemaVersion, "content_type": &r.contentType, "headers": &r.Headers,
 		"traceparent": &r.traceParent, "tracestate": &r.traceState, "payload": &r.Payload, "payload_binary": &r.binary,
-		"size": &r.Size, "replay_of": &r.replayOf, "replayed_at": &r.replayedAt,
+		"checked_size": &r.Size, "replay_of": &r.replayOf, "replayed_at": &r.replayedAt,
 	}
 	d.columns = make([]func([]byte) error, len(columns))
 	for i, column := range columns {

@@ -57,8 +57,16 @@ func (s *session) Renew(ctx context.Context) (source.Share, error) {
 	// Read first, so that any number drawn after the look is sure to be decoded.
 	wasReady := s.stream != nil && s.stream.ready.Load()
 	seen, err := s.Observe(ctx, s.state())
-	if err != nil {
+	switch {
+	case errors.Is(err, source.ErrLeaseLost):
 		return share, err
+	case err != nil && s.stream != nil:
+		s.drop(err) // Its slot cannot be watched.
+		return share, nil
+	case err != nil:
+		s.trouble.Failed(err)
+		s.lastFailure = retry.Reason(err)
+		return share, nil
 	}
 	clear(s.searched)
 	wasMissing := s.slotMissing
@@ -70,8 +78,8 @@ func (s *session) Renew(ctx context.Context) (source.Share, error) {
 		}
 	case share.Fair == 0:
 		s.drop(errors.New("another relay is the older"))
-	case seen.SlotLagBytes > s.source.store.maxLagBytes:
-		s.drop(fmt.Errorf("the slot held %d MiB of WAL, over the limit of %d MiB, and was dropped", seen.SlotLagBytes>>20, s.source.store.maxLagBytes>>20))
+	case seen.SlotLagBytes > s.source.store.maxSlotLagBytes:
+		s.drop(fmt.Errorf("the slot held %d MiB of WAL, over the limit of %d MiB, and was dropped", seen.SlotLagBytes>>20, s.source.store.maxSlotLagBytes>>20))
 	case seen.AnyStandbyCounts:
 		s.drop(errAnyStandbyCounts)
 	case wasReady && seen.Publication == "":

@@ -25,15 +25,15 @@ import (
 	"github.com/outbox/outbox/store"
 )
 
-// DefaultMaxLagBytes is the default of [Config.MaxLagBytes].
-const DefaultMaxLagBytes = 1 << 30
+// DefaultMaxSlotLagBytes is the default of [Config.MaxSlotLagBytes].
+const DefaultMaxSlotLagBytes = 1 << 30
 
 // Config holds the settings for reading the log. The zero value is ready to use.
 type Config struct {
-	// MaxLagBytes is the most WAL that the slot may hold, checked every second. Past it the
+	// MaxSlotLagBytes is the most WAL that the slot may hold, checked every second. Past it the
 	// slot is dropped, and made again once the relay has caught up from the table. It is at
 	// least 1 MiB. Allow for half a minute of the server's WAL, which even a prompt slot holds.
-	MaxLagBytes int64
+	MaxSlotLagBytes int64
 	// URL is for the replication connection, if the store's own settings do not suit: they
 	// lead through a pooler, or their role lacks REPLICATION. It must name the same database.
 	URL string
@@ -41,9 +41,9 @@ type Config struct {
 
 // Store is an outbox that is read from the log. It is safe for concurrent use.
 type Store struct {
-	table       replication.Table
-	maxLagBytes int64
-	conn        *pgconn.Config
+	table           replication.Table
+	maxSlotLagBytes int64
+	conn            *pgconn.Config
 }
 
 // New returns a store for a forwarder. It does not touch the database.
@@ -51,7 +51,7 @@ func New(events *store.Store, config Config) (*Store, error) {
 	if events == nil {
 		return nil, errors.New("outbox: the store is nil")
 	}
-	s := &Store{table: events.Source().(replication.Table), maxLagBytes: cmp.Or(config.MaxLagBytes, DefaultMaxLagBytes)} //nolint:forcetypeassert // The store's always is.
+	s := &Store{table: events.Source().(replication.Table), maxSlotLagBytes: cmp.Or(config.MaxSlotLagBytes, DefaultMaxSlotLagBytes)} //nolint:forcetypeassert // The store's always is.
 	if config.URL != "" {
 		parsed, err := pgurl.Parse(config.URL)
 		if err != nil {
@@ -59,7 +59,7 @@ func New(events *store.Store, config Config) (*Store, error) {
 		}
 		s.conn = &parsed.ConnConfig.Config
 	}
-	return s, settings.AtLeast("MaxLagBytes", s.maxLagBytes, 1<<20)
+	return s, settings.AtLeast("MaxSlotLagBytes", s.maxSlotLagBytes, 1<<20)
 }
 
 // Source is how a forwarder reads the store. Applications have no use for it, and
@@ -82,11 +82,12 @@ func (l *logSource) Join(ctx context.Context, member source.Member) (source.Sess
 }
 
 func (l *logSource) Acknowledge(ctx context.Context, events []source.Ref, keepHistory bool) error {
-	if err := l.Source.Acknowledge(ctx, events, keepHistory); err != nil {
+	err := l.Source.Acknowledge(ctx, events, keepHistory)
+	if err != nil && !errors.As(err, new(source.LockedError)) {
 		return err
 	}
 	for key := range l.caches.Range {
 		key.(*cache).remove(events) //nolint:forcetypeassert // It holds nothing else.
 	}
-	return nil
+	return err
 }

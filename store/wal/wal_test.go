@@ -257,7 +257,7 @@ func TestAFreezeWhileTheSlotIsBeingCreatedLeavesNone(t *testing.T) {
 
 func TestThePoolsHooksSuitTheStream(t *testing.T) {
 	db, _ := newDatabase(t)
-	role, url := db.Role(store.Relay, store.Writer)
+	role, url := db.Role(store.DutyRelay, store.DutyWriter)
 	db.Exec("ALTER ROLE " + role + " REPLICATION")
 	var password atomic.Pointer[string]
 	password.Store(new(servers.Password))

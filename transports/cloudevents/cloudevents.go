@@ -11,7 +11,7 @@ import (
 	"unicode"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/finding"
+	"github.com/outbox/outbox/doctor/finding"
 	"github.com/outbox/outbox/transports"
 )
 
@@ -78,5 +78,5 @@ func padded(sequence string) string {
 
 // Diagnose passes package doctor's call on.
 func (w wrapper) Diagnose(ctx context.Context, topics []string) []finding.Finding {
-	return finding.Of(ctx, w.Transport, topics)
+	return transports.Diagnose(ctx, w.Transport, topics)
 }

@@ -8,10 +8,11 @@ import (
 
 	"github.com/IBM/sarama"
 
-	"github.com/outbox/outbox/internal/finding"
+	"github.com/outbox/outbox/doctor/finding"
+	"github.com/outbox/outbox/internal/examine"
 )
 
-const check = finding.Check("kafka")
+const check = examine.Check("kafka")
 
 // Diagnose looks for settings of these topics that can lose acknowledged events. It
 // creates no topic. Package doctor calls it.

@@ -3,7 +3,8 @@ package rabbitmq
 import (
 	"context"
 
-	"github.com/outbox/outbox/internal/finding"
+	"github.com/outbox/outbox/doctor/finding"
+	"github.com/outbox/outbox/internal/examine"
 )
 
 // Diagnose looks for topics without an exchange, which therefore have no queue.
@@ -12,7 +13,7 @@ import (
 // AMQP shows neither bindings nor queue types without publishing or deleting
 // something. An exchange that exists but has no queue shows up as a paused topic.
 func (p *Publisher) Diagnose(ctx context.Context, topics []string) []finding.Finding {
-	const check = finding.Check("rabbitmq")
+	const check = examine.Check("rabbitmq")
 	conn, err := p.connect(ctx)
 	if err != nil {
 		return []finding.Finding{check.Skip("mend the connection and run the doctor again", "%v", err)}

@@ -4,13 +4,14 @@ import (
 	"context"
 	"strings"
 
-	"github.com/outbox/outbox/internal/finding"
+	"github.com/outbox/outbox/doctor/finding"
+	"github.com/outbox/outbox/internal/examine"
 )
 
 // Diagnose looks for settings that can lose acknowledged events, and for keys in the
 // way of these streams. Package doctor calls it.
 func (p *Publisher) Diagnose(ctx context.Context, topics []string) []finding.Finding {
-	const check = finding.Check("redis")
+	const check = examine.Check("redis")
 	var findings []finding.Finding
 	for _, topic := range topics {
 		if kind := p.client.Type(ctx, topic).Val(); kind != "" && kind != "none" && kind != "stream" {

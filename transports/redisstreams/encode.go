@@ -37,7 +37,7 @@ func (e *encoder) xadd(m transports.Message) ([]any, error) {
 	}
 	args = append(args, "*")
 	var custom map[string]any
-	if e.config.Marshaller == nil {
+	if e.config.Marshaler == nil {
 		metadata, err := e.pack(m.Message.Metadata)
 		if err != nil {
 			return nil, err
@@ -45,7 +45,7 @@ func (e *encoder) xadd(m transports.Message) ([]any, error) {
 		args = append(args, redisstream.UUIDHeaderKey, &m.Message.UUID, "metadata", metadata, "payload", []byte(m.Message.Payload))
 	} else {
 		var err error
-		if custom, err = e.config.Marshaller.Marshal(m.Topic, m.Message); err != nil {
+		if custom, err = e.config.Marshaler.Marshal(m.Topic, m.Message); err != nil {
 			return nil, err
 		}
 		if len(custom) == 0 {

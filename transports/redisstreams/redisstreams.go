@@ -23,9 +23,9 @@ import (
 
 // Config holds a publisher's settings. The zero value is ready to use.
 type Config struct {
-	// Marshaller lays out an entry. The default is Watermill's. Either way, the
+	// Marshaler lays out an entry. The default is Watermill's. Either way, the
 	// event type and aggregate id are added as plain fields.
-	Marshaller redisstream.Marshaller
+	Marshaler redisstream.Marshaller
 	// MaxLen trims each stream to about this many entries, read or not. By default
 	// nothing is trimmed.
 	MaxLen int

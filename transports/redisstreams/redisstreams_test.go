@@ -129,7 +129,7 @@ func (m pickyMarshaller) Marshal(topic string, msg *message.Message) (map[string
 
 func TestTheCallersClientAndMarshallerAreUsed(t *testing.T) {
 	client, stream := connect(t, testenv.Redis(t)), testenv.Name()
-	publisher, err := redisstreams.New(client, redisstreams.Config{Marshaller: pickyMarshaller{}})
+	publisher, err := redisstreams.New(client, redisstreams.Config{Marshaler: pickyMarshaller{}})
 	require.NoError(t, err)
 	outcomes := tt.Send(t, publisher, tt.Message(stream, "k", "bad"), tt.Message(stream, "k", "behind"), tt.Message(stream, "j", "other"))
 	tt.RequireOutcomes(t, outcomes, transports.ErrRejected, transports.ErrNotSent, nil)

@@ -53,7 +53,7 @@ func OpenSubscriber(url string, subscriber transports.SubscriberConfig) (*Subscr
 }
 
 // NewSubscriber returns a subscriber on the caller's client, which Close leaves open. Its
-// pool needs two connections per subscription. A Marshaller that is also an
+// pool needs two connections per subscription. A Marshaler that is also an
 // Unmarshaller is used as one.
 func NewSubscriber(client redis.UniversalClient, config Config, subscriber transports.SubscriberConfig) (*Subscriber, error) {
 	if client == nil {
@@ -66,7 +66,7 @@ func NewSubscriber(client redis.UniversalClient, config Config, subscriber trans
 		client: client, unmarshaller: redisstream.DefaultMarshallerUnmarshaller{}, consumer: subscriber.Consumer,
 		logger: cmp.Or(subscriber.Logger, slog.Default()), subscriptions: delivery.NewSubscriptions(),
 	}
-	if own, ok := config.Marshaller.(redisstream.Unmarshaller); ok {
+	if own, ok := config.Marshaler.(redisstream.Unmarshaller); ok {
 		s.unmarshaller = own
 	}
 	return s, nil

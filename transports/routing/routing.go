@@ -11,7 +11,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/outbox/outbox/internal/finding"
+	"github.com/outbox/outbox/doctor/finding"
+	"github.com/outbox/outbox/internal/examine"
 	"github.com/outbox/outbox/transports"
 )
 
@@ -136,14 +137,14 @@ func (r *Router) Diagnose(ctx context.Context, topics []string) (findings []find
 	for _, topic := range topics {
 		route, found := r.route(topic)
 		if !found {
-			findings = append(findings, finding.Check("routes").Fail("add a route for it", "topic %q has no route", topic))
+			findings = append(findings, examine.Check("routes").Fail("add a route for it", "topic %q has no route", topic))
 		}
 		for _, name := range route.To {
 			byBroker[name] = append(byBroker[name], route.name(topic))
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.brokers)) {
-		for _, f := range finding.Of(ctx, r.brokers[name].transport, slices.Compact(slices.Sorted(slices.Values(byBroker[name])))) {
+		for _, f := range transports.Diagnose(ctx, r.brokers[name].transport, slices.Compact(slices.Sorted(slices.Values(byBroker[name])))) {
 			f.Summary = fmt.Sprintf("broker %q: %s", name, f.Summary)
 			findings = append(findings, f)
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/doctor"
+	"github.com/outbox/outbox/doctor/finding"
 	"github.com/outbox/outbox/forwarder"
 	"github.com/outbox/outbox/internal/servers"
 	"github.com/outbox/outbox/internal/testenv"
@@ -148,9 +149,9 @@ func TestABrokerThatIsDownHoldsBackOnlyItsTopics(t *testing.T) {
 	defer client.Close()
 	require.NoError(t, client.SetArgs(t.Context(), "mirrored", "text", redis.SetArgs{}).Err())
 	var problems []string
-	for _, finding := range doctor.Examine(t.Context(), db.Store, doctor.Options{Broker: router, Topics: []string{"mirrored"}}) {
-		if finding.Level == doctor.Problem {
-			problems = append(problems, finding.Summary)
+	for _, found := range doctor.Examine(t.Context(), db.Store, doctor.Options{Broker: router, Topics: []string{"mirrored"}}) {
+		if found.Level == finding.Problem {
+			problems = append(problems, found.Summary)
 		}
 	}
 	require.Regexp(t, `(?s)"unrouted" has no route.*broker "b": .*mirrored`, strings.Join(problems, "\n"))

@@ -1,0 +1,53 @@
+package store
+
+import (
+	"context"
+
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/outbox/outbox/internal/source"
+)
+
+// historyColumns are the ones that an event takes along when it is done with.
+const historyColumns = `sequence, id, created_at, schema_version, attempts, topic, aggregate_type, aggregate_id,
+	event_type, content_type, headers, traceparent, tracestate, last_error, payload, payload_binary, replay_of`
+
+const (
+	givenSequences = `(SELECT $1::bigint[])::bigint[]`
+	// IS TRUE keeps the pair test a hashed filter, where the planner could make it a bad join.
+	givenPairs = `((sequence, id) IN (SELECT * FROM unnest($1::bigint[], $2::uuid[]))) IS TRUE`
+)
+
+var acknowledgeSQL, acknowledgeUnlockedSQL = moveToHistory(givenSequences), moveToHistory(unlocked("$1"))
+
+func moveToHistory(sequences string) string {
+	return `
+		WITH done AS (DELETE FROM public.outbox_events WHERE sequence = ANY (` + sequences + `) AND ` + givenPairs + ` RETURNING ` + historyColumns + `)
+		INSERT INTO public.outbox_history (` + historyColumns + `) SELECT * FROM done WHERE $3::boolean`
+}
+
+// unlocked locks those of a parameter's sequences that nobody else has, and lists them.
+func unlocked(parameter string) string {
+	return `ARRAY(SELECT sequence FROM public.outbox_events WHERE sequence = ANY ((SELECT ` + parameter + `::bigint[])::bigint[]) FOR UPDATE SKIP LOCKED)`
+}
+
+// Skipping locked rows would write each row twice, so that is only the second try.
+func (r inner) Acknowledge(ctx context.Context, events []source.Ref, keepHistory bool) error {
+	sequences, ids := make([]int64, len(events)), make([]pgtype.UUID, len(events))
+	for i, event := range events {
+		sequences[i], ids[i] = event.Sequence, pgtype.UUID{Bytes: event.ID, Valid: true}
+	}
+	err := r.store.transactOften(ctx, sqlOf(`SELECT set_config('lock_timeout', '100ms', true)`), sqlOf(acknowledgeSQL, sequences, ids, keepHistory))
+	if sqlState(err) != pgerrcode.LockNotAvailable {
+		return err
+	}
+	var locked source.LockedError
+	err = r.store.transact(ctx, indexesOnly, sqlOf(acknowledgeUnlockedSQL, sequences, ids, keepHistory),
+		sqlOf(`SELECT sequence FROM public.outbox_events WHERE sequence = ANY (`+givenSequences+`) AND `+givenPairs, sequences, ids).
+			each(collect(&locked.Sequences, func(sequence *int64) []any { return []any{sequence} })))
+	if err == nil && len(locked.Sequences) > 0 {
+		return locked
+	}
+	return err
+}
