@@ -1,0 +1,9 @@
+package target_test
+
+import (
+	"testing"
+
+	"github.com/outbox/outbox/internal/testenv"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }

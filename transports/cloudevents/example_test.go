@@ -1,0 +1,30 @@
+package cloudevents_test
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/ThreeDotsLabs/watermill/pubsub/gochannel"
+
+	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/demo"
+	"github.com/outbox/outbox/transports"
+	"github.com/outbox/outbox/transports/cloudevents"
+)
+
+func ExampleWrap() {
+	ctx := context.Background()
+	channel := gochannel.NewGoChannel(gochannel.Config{}, nil) // For a real broker, use brokers.Open(url).
+	arrived := demo.Must(channel.Subscribe(ctx, "order"))
+	transport := demo.Must(cloudevents.Wrap(transports.Wrap(channel), "/shop/orders"))
+
+	// A service hands the transport to forwarder.New instead.
+	msg := message.NewMessage("a", []byte("{}"))
+	msg.Metadata.Set(outbox.HeaderEventType, "order.paid")
+	demo.Check(transport.PublishBatch(ctx, []transports.Message{{Topic: "order", Message: msg}})[0])
+
+	headers := (<-arrived).Metadata
+	fmt.Println(headers["ce_source"], headers["ce_type"])
+	// Output: /shop/orders order.paid
+}

@@ -1,0 +1,32 @@
+package routing_test
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/ThreeDotsLabs/watermill/pubsub/gochannel"
+
+	"github.com/outbox/outbox/internal/demo"
+	"github.com/outbox/outbox/transports"
+	"github.com/outbox/outbox/transports/routing"
+)
+
+func Example() {
+	ctx := context.Background()
+	// For real brokers, use brokers.Open(url).
+	old, next := gochannel.NewGoChannel(gochannel.Config{}, nil), gochannel.NewGoChannel(gochannel.Config{}, nil)
+	router := demo.Must(routing.New(routing.Config{
+		Brokers: map[string]transports.Transport{"old": transports.Wrap(old), "next": transports.Wrap(next)},
+		Routes: []routing.Route{
+			{Topic: "order", To: []string{"next"}, Rename: "shop.{topic}"},
+			{Topic: "*", To: []string{"old"}},
+		},
+	}))
+	arrived := demo.Must(next.Subscribe(ctx, "shop.order"))
+
+	// A service hands the router to forwarder.New instead.
+	demo.Check(router.PublishBatch(ctx, []transports.Message{{Topic: "order", Message: message.NewMessage("a", []byte("paid"))}})[0])
+	fmt.Println(string((<-arrived).Payload))
+	// Output: paid
+}
