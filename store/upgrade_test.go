@@ -1,0 +1,128 @@
+package store_test
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/ThreeDotsLabs/watermill/pubsub/gochannel"
+	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/require"
+
+	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/forwarder"
+	"github.com/outbox/outbox/inbox"
+	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/store"
+	"github.com/outbox/outbox/transports"
+)
+
+// The files in testdata are what a released version stored and sent. Never change them: add a pair for each new version.
+
+func restoredAndMigrated(t *testing.T, dump string) *testenv.Database {
+	t.Helper()
+	script, err := os.ReadFile(dump)
+	require.NoError(t, err)
+	db := testenv.EmptyDatabase(t, testenv.Postgres(t))
+	db.Exec(string(script))
+	db.Pool.Reset() // The dump changes its session's settings.
+	require.NoError(t, db.Store.Migrate(t.Context()))
+	return db
+}
+
+func TestVersion1MigratesToWhatANewDatabaseGets(t *testing.T) {
+	const shape = `
+		WITH ours AS (SELECT oid, relname FROM pg_class WHERE relnamespace = 'public'::regnamespace)
+		SELECT concat_ws(' ', relname, relkind, relpersistence, reloptions, pg_get_indexdef(oid), pg_get_viewdef(oid)) FROM pg_class WHERE oid IN (SELECT oid FROM ours)
+		UNION ALL SELECT concat_ws(' ', relname, attname, format_type(atttypid, atttypmod), attnotnull, attidentity, attstorage, attcollation, pg_get_expr(adbin, adrelid))
+		    FROM ours JOIN pg_attribute ON attrelid = ours.oid AND attnum > 0 AND NOT attisdropped LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+		UNION ALL SELECT concat_ws(' ', conname, pg_get_constraintdef(oid)) FROM pg_constraint WHERE connamespace = 'public'::regnamespace
+		UNION ALL SELECT concat_ws(' ', tgenabled, pg_get_triggerdef(oid)) FROM pg_trigger WHERE NOT tgisinternal
+		UNION ALL SELECT pg_get_functiondef(oid) FROM pg_proc WHERE pronamespace = 'public'::regnamespace
+		ORDER BY 1`
+	require.Equal(t, testenv.Column[string](testenv.NewDatabase(t), shape), testenv.Column[string](restoredAndMigrated(t, "testdata/v1.sql"), shape),
+		"a released migration was edited; add a new one instead")
+}
+
+// transcript is a broker that writes each message down, by key.
+type transcript struct {
+	mu   sync.Mutex
+	sent map[string][]sentMessage
+}
+
+type sentMessage struct {
+	Headers map[string]string `json:"headers"`
+	Body    string            `json:"quoted_body"`
+}
+
+func (*transcript) Close() error { return nil }
+
+func (b *transcript) Publish(topic string, messages ...*message.Message) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, msg := range messages {
+		key := topic + "/" + msg.Metadata[outbox.HeaderAggregateID]
+		b.sent[key] = append(b.sent[key], sentMessage{msg.Metadata, fmt.Sprintf("%q", msg.Payload)})
+	}
+	return nil
+}
+
+func TestVersion1sEventsDrainAsTheSameMessages(t *testing.T) {
+	ctx, db, broker := t.Context(), restoredAndMigrated(t, "testdata/v1.sql"), &transcript{sent: map[string][]sentMessage{}}
+	require.Equal(t, []string{"dead 1", "discarded 1", "pending 6", "published 3"},
+		testenv.Column[string](db, "SELECT status || ' ' || count(*) FROM outbox_log GROUP BY status ORDER BY 1"))
+	relay, err := forwarder.New(db.Store, transports.Wrap(broker), forwarder.Config{Retention: forwarder.KeepForever})
+	require.NoError(t, err)
+	stop := testenv.Background(t, relay.Run)
+
+	db.WaitForCount(2, "outbox_events")
+	require.Equal(t, 2, db.Count("outbox_events WHERE aggregate_id = 'held'"), "the dead letter still holds its key")
+	_, err = db.Store.RetryDead(ctx, store.Filter{})
+	require.NoError(t, err)
+	for _, options := range []store.ReplayOptions{{Filter: store.Filter{AggregateID: "published"}}, {Discarded: true}} {
+		_, err = db.Store.Replay(ctx, options)
+		require.NoError(t, err)
+	}
+	db.WaitUntilDrained()
+	stop()
+
+	want, err := os.ReadFile("testdata/v1.json")
+	require.NoError(t, err)
+	got, err := json.MarshalIndent(broker.sent, "", " ")
+	require.NoError(t, err)
+	require.JSONEq(t, string(want), string(got))
+}
+
+func TestVersion1sInboxRemembersAndResumes(t *testing.T) {
+	const century = 100 * 365 * 24 * time.Hour
+	db := restoredAndMigrated(t, "testdata/v1.sql")
+	in, err := inbox.New(db.Store, db.Pool, inbox.Config{Consumer: "billing", Retention: century, PollInterval: 10 * time.Millisecond})
+	require.NoError(t, err)
+	for id, isNew := range map[string]bool{"00000000-0000-4000-8000-000000000001": false, "a stranger's id": false, "another": true} {
+		handled, err := in.Once(t.Context(), id, func(pgx.Tx) error { return nil })
+		require.NoError(t, err)
+		require.Equal(t, isNew, handled, id)
+	}
+
+	var handled testenv.Log
+	channel := gochannel.NewGoChannel(gochannel.Config{Persistent: true}, nil)
+	later := message.NewMessage("later", []byte("3"))
+	later.Metadata.Set(outbox.HeaderAggregateID, "42")
+	require.NoError(t, channel.Publish("invoice", later))
+	testenv.Background(t, func(ctx context.Context) error {
+		return in.Consume(ctx, channel, "invoice", func(_ context.Context, _ pgx.Tx, msg *message.Message) error {
+			_, err := fmt.Fprintf(&handled, "%s %s %s; ", msg.UUID, msg.Metadata[outbox.HeaderAggregateID], msg.Payload)
+			return err
+		})
+	})
+	db.WaitForCount(3, "outbox_parked")
+	_, err = db.Store.RetryDead(t.Context(), store.Filter{Consumer: "billing"})
+	require.NoError(t, err)
+	db.WaitForCount(0, "outbox_parked")
+	require.Equal(t, "dead 42 1; waiting 42 2; later 42 3; ", handled.Logged())
+}
