@@ -23,20 +23,22 @@ found() {
   return 1
 }
 
-as_root=(env DEBIAN_FRONTEND=noninteractive)
-[ "$(id -u)" = 0 ] || as_root=(sudo "${as_root[@]}")
-
-update_debian() {
+need_apt() {
   if ! found apt-get; then
     echo "$1 is missing and there is no apt-get: install it with your package manager" >&2
     exit 1
   fi
-  echo "installing $1 with apt-get"
-  "${as_root[@]}" apt-get update -qq
 }
 
 from_debian() {
-  update_debian "$1"
+  need_apt "$1"
+  local as_root=(env DEBIAN_FRONTEND=noninteractive)
+  if [ "$(id -u)" != 0 ]; then
+    found sudo || { echo "$1 is missing: install it as root, or put micromamba in PATH" >&2 && exit 1; }
+    as_root=(sudo "${as_root[@]}")
+  fi
+  echo "installing $1 with apt-get"
+  "${as_root[@]}" apt-get update -qq
   "${as_root[@]}" apt-get install -y -qq --no-install-recommends "$1" >/dev/null
 }
 
@@ -55,21 +57,29 @@ found "$cache/postgresql/bin/postgres" postgres '/usr/lib/postgresql/1[4-9]/bin/
 found "$cache/redis-server/bin/redis-server" redis-server || fetch redis-server redis-server
 found "$cache/rabbitmq-server/lib/rabbitmq/sbin/rabbitmq-server" /usr/lib/rabbitmq/bin/rabbitmq-server ||
   fetch rabbitmq-server rabbitmq-server
-found pgbouncer /usr/sbin/pgbouncer || from_debian pgbouncer # conda-forge has none.
 
-# unpack DIRECTORY PACKAGE... takes the first that Debian has. Installing it would start a server.
-unpack() {
-  update_debian "$2"
-  mkdir -p "$cache/$1"
-  cd "$cache/$1"
+# unpack DIRECTORY PACKAGE... takes the first that Debian has, with the libraries that PgBouncer needs.
+# Installing it would need root, and start a server.
+unpack() (
+  need_apt "$2"
+  echo "unpacking Debian's $2"
+  work=$(mktemp -d)
+  trap 'rm -rf "$work"' EXIT
+  cd "$work"
+  lists=$cache/apt-lists
+  apt=(-qq -o "Dir::State::lists=$lists" -o "Dir::Cache=$work" -o "APT::Sandbox::User=$(id -un)")
+  mkdir -p "$lists/partial"
+  apt-get "${apt[@]}" update
   for package in "${@:2}"; do
-    apt-get download -qq "$package" 2>/dev/null && break
+    apt-get "${apt[@]}" download "$package" 2>/dev/null && break
   done
-  dpkg -x ./*.deb . && rm ./*.deb
-}
-# conda-forge has neither.
-found "$cache/prometheus/usr/bin/promtool" promtool || (unpack prometheus promtool prometheus)
-found "$cache/nats/usr/sbin/nats-server" nats-server || (unpack nats nats-server)
+  dpkg -f ./*.deb Depends | { grep -oE 'lib(event|c-?ares)[^ ,]*' || true; } | xargs -r apt-get "${apt[@]}" download
+  for archive in ./*.deb; do dpkg -x "$archive" "$cache/$1"; done
+)
+# conda-forge has none of these.
+found "$cache/pgbouncer/usr/sbin/pgbouncer" pgbouncer /usr/sbin/pgbouncer || unpack pgbouncer pgbouncer
+found "$cache/prometheus/usr/bin/promtool" promtool || unpack prometheus promtool prometheus
+found "$cache/nats/usr/sbin/nats-server" nats-server || unpack nats nats-server
 
 java -version 2>&1 | grep -E 'version "(1[7-9]|[2-9][0-9])' >/dev/null || fetch openjdk default-jre-headless
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 )
 
 // PgBouncer is a private pooler in transaction mode.
@@ -14,13 +15,16 @@ type PgBouncer struct {
 
 // StartPgBouncer starts a pooler in front of every database of a server.
 func StartPgBouncer(ctx context.Context, behind *Postgres) (*PgBouncer, error) {
-	program, err := locate("pgbouncer", "/usr/sbin/pgbouncer")
+	program, err := locate("pgbouncer/usr/sbin/pgbouncer", "pgbouncer", "/usr/sbin/pgbouncer")
 	if err != nil {
 		return nil, err
 	}
 	p, err := newProcess("pgbouncer", unprivileged())
 	if err != nil {
 		return nil, err
+	}
+	if library, err := locate("pgbouncer/usr/lib/*/libevent*"); err == nil {
+		p.env = []string{"LD_LIBRARY_PATH=" + filepath.Dir(library)}
 	}
 	server := &PgBouncer{Process: p}
 	p.args = []string{program, p.path("pgbouncer.ini")}
