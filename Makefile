@@ -1,10 +1,14 @@
 GOLANGCI_LINT_VERSION := v2.12.2
 GOLANGCI_LINT := $(shell go env GOPATH)/bin/golangci-lint-$(GOLANGCI_LINT_VERSION)
+APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
+APIDIFF := $(shell go env GOPATH)/bin/apidiff-$(APIDIFF_VERSION)
+PLATFORMS ?= $(shell go env GOOS)/$(shell go env GOARCH)
+FUZZTIME ?= 1m
 
 # The tests' SQLite compiles five times faster unoptimised.
 export CGO_CFLAGS := -O0
 
-.PHONY: test soak compare servers debezium lint bench build
+.PHONY: test soak compare servers debezium lint api-diff fuzz bench build dist
 
 # Each test binary starts the private servers that it needs, and stops them.
 # Kafka runs too briefly to repay its optimising compiler. More packages at once starve the servers.
@@ -36,12 +40,31 @@ lint: $(GOLANGCI_LINT)
 	cd examples/nats && go vet ./... && $(GOLANGCI_LINT) run ./...
 	cd bench && go vet ./... && $(GOLANGCI_LINT) run ./...
 
+api-diff: $(APIDIFF)
+	@scripts/api-diff.sh $(APIDIFF) $(or $(BASE),$(shell cat .ci/api-base))
+
+fuzz: servers
+	@grep -ro --include='*_test.go' '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ name; do \
+		go test "$$(dirname "$$file")" -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) || exit; \
+	done
+
 bench: debezium
 	@mkdir -p bin
 	go -C bench test -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 4h -results $(CURDIR)/bin $(ARGS)
 
 build:
 	go build -o bin/outbox ./cmd/outbox
+
+# Static binaries. For several: make dist PLATFORMS='linux/amd64 linux/arm64 darwin/arm64'
+dist:
+	for platform in $(PLATFORMS); do \
+		export GOOS=$${platform%/*} GOARCH=$${platform#*/}; \
+		CGO_ENABLED=0 go build -trimpath -ldflags=-s -o dist/outbox-$$GOOS-$$GOARCH ./cmd/outbox || exit; \
+	done
+
+$(APIDIFF):
+	GOBIN=$(CURDIR)/bin go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
+	mkdir -p $(@D) && mv bin/apidiff $@
 
 # Building it takes two minutes, so conda-forge's comes first.
 $(GOLANGCI_LINT):
