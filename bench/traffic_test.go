@@ -65,7 +65,9 @@ func (t *trial) commit(ctx context.Context, pool *pgxpool.Pool, key, count int) 
 
 // goLive starts a relay and a consumer, and passes traffic through until all is warm.
 func (t *trial) goLive(flow traffic, warmUp int) (write func(transactions int) float64) {
-	t.startRelay()
+	if len(t.relays) == 0 { // A peer's outlives a drain.
+		t.startRelay()
+	}
 	t.startConsumer()
 	write = t.writers(flow)
 	write(1)
