@@ -34,6 +34,8 @@ servers:
 debezium:
 	@scripts/install-servers.sh debezium
 
+lint: export GOGC := 400
+lint: export GOMEMLIMIT := 3GiB
 lint: $(GOLANGCI_LINT)
 	go vet ./...
 	$(GOLANGCI_LINT) run ./...
