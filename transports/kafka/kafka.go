@@ -15,10 +15,8 @@ import (
 
 	"github.com/IBM/sarama"
 	wmkafka "github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
-	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/outbox/outbox/transports"
-	"github.com/outbox/outbox/transports/internal/inorder"
 	"github.com/outbox/outbox/transports/internal/outcomes"
 )
 
@@ -91,12 +89,6 @@ func New(config Config) (*Publisher, error) {
 // Traits implements [transports.Transport].
 func (*Publisher) Traits() transports.Traits {
 	return transports.Traits{System: "kafka", KeepsOrder: true}
-}
-
-// Publish implements Watermill's publisher, and waits for every acknowledgement.
-// The record key is the message's aggregate_id header, if it has one.
-func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
-	return inorder.Publish(p, topic, messages)
 }
 
 // Ping implements [transports.Transport]. It succeeds if any broker lets it log in.
