@@ -76,7 +76,7 @@ func checkDelivery(status store.Status, config store.Config, oldAfter time.Durat
 				"consumer %q has %d messages of topic %q waiting: %s", c.Consumer, c.Waiting, c.Topic, c.LastError))
 		}
 	}
-	return delivery.OrOK(findings, "%d relays; nothing is paused, dead or late", len(status.Relays))
+	return delivery.OrOK(findings, "nothing is paused, dead or late; live relays: %d", len(status.Relays))
 }
 
 func deadLetterCure(selector string) string {

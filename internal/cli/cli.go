@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v3"
@@ -24,6 +25,9 @@ func usagef(format string, args ...any) error { return usageError{fmt.Errorf(for
 
 // Run runs a command line and returns its exit code.
 func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	if len(args) > 1 && args[1] == "--version" {
+		args = slices.Concat(args[:1], []string{"version"}, args[2:])
+	}
 	root := newRoot()
 	root.Writer, root.ErrWriter = stdout, stderr
 	err := root.Run(ctx, args)

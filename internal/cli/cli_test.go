@@ -210,6 +210,7 @@ func TestHelpShowsEachVariableAndNoValue(t *testing.T) {
 
 func TestVersionAndCompletion(t *testing.T) {
 	require.Contains(t, succeed(t, "version"), "schema version 1")
+	require.Equal(t, succeed(t, "version"), succeed(t, "--version"))
 	require.Equal(t, store.SchemaVersion, decoded[versions](t, "version").SchemaVersion)
 	for _, shell := range []string{"bash", "zsh", "fish", "pwsh"} {
 		require.NotEmpty(t, succeed(t, "completion", shell))
