@@ -17,6 +17,8 @@ type Sends struct {
 	// those that Splitting has made partly accepted.
 	Acknowledged, Failed, Split atomic.Int64
 	LastAcknowledged            atomic.Pointer[time.Time]
+	// Begun numbers the batches, and LastFailed is the number of the last to fail.
+	Begun, LastFailed atomic.Int64
 	// Splitting fails about a third of each batch: some before they reach the broker, and some after.
 	Splitting atomic.Bool
 }
@@ -38,6 +40,7 @@ type gate struct {
 var errInjected = fmt.Errorf("%w: an injected fault", transports.ErrUnavailable)
 
 func (g *gate) PublishBatch(ctx context.Context, messages []transports.Message) (outcomes []error) {
+	number := g.sends.Begun.Add(1)
 	if frozen := g.frozen.Load(); frozen != nil {
 		frozen.struck.Store(true)
 		<-frozen.thaw
@@ -64,6 +67,7 @@ func (g *gate) PublishBatch(ctx context.Context, messages []transports.Message) 
 		g.sends.LastAcknowledged.Store(&now)
 	}
 	if g.sends.Acknowledged.Add(int64(acknowledged)); acknowledged < len(messages) {
+		g.sends.LastFailed.Store(number)
 		g.sends.Failed.Add(1)
 	}
 	return outcomes

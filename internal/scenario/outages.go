@@ -27,6 +27,13 @@ func failBrokerNetwork(mode proxy.Mode) strike {
 		failed, struck := s.Sends.Failed.Load(), s.ToBroker.Struck.Load()
 		s.ToBroker.Set(mode)
 		defer s.Heal()
+		if mode == proxy.Cut {
+			// A batch under way may lose only its reply, which would not show up a relay that marks too early.
+			begun := s.Sends.Begun.Load()
+			if err := s.Await(ctx, "a batch begun after the cut to fail", func() bool { return s.Sends.LastFailed.Load() > begun }); err != nil {
+				return err
+			}
+		}
 		return cmp.Or(s.awaitFailures(ctx, failed, 1), s.Await(ctx, "the fault to hit a transfer", func() bool { return s.ToBroker.Struck.Load() > struck }))
 	}
 }
