@@ -7,6 +7,9 @@ FUZZTIME ?= 1m
 
 # The tests' SQLite compiles five times faster unoptimised.
 export CGO_CFLAGS := -O0
+# The compiler is faster with fewer collections. The tests themselves get the default.
+test lint api-diff: export GOGC := 400
+TEST_FLAGS := -race -vet=off -count=1 -exec 'env -u GOGC'
 
 .PHONY: test soak compare servers debezium lint api-diff fuzz bench build dist
 
@@ -14,9 +17,9 @@ export CGO_CFLAGS := -O0
 # Kafka runs too briefly to repay its optimising compiler. More packages at once starve the servers.
 test: export JAVA_TOOL_OPTIONS := -XX:TieredStopAtLevel=1
 test: servers
-	go test -race -vet=off -count=1 -p 2 -parallel 6 -timeout 18m ./...
-	go -C examples/nats test -race -vet=off -count=1 ./...
-	go -C bench test -race -vet=off -count=1 ./...
+	go test $(TEST_FLAGS) -p 2 -parallel 6 -timeout 18m ./...
+	go -C examples/nats test $(TEST_FLAGS) ./...
+	go -C bench test $(TEST_FLAGS) ./...
 
 soak: debezium
 	go test -count=1 -timeout 3h -v -tags soak -run 'Soak|Clusters' ./conformance
@@ -34,7 +37,6 @@ servers:
 debezium:
 	@scripts/install-servers.sh debezium
 
-lint: export GOGC := 400
 lint: export GOMEMLIMIT := 3GiB
 lint: $(GOLANGCI_LINT)
 	go vet ./...
