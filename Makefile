@@ -76,6 +76,6 @@ ifneq ($(shell command -v micromamba),)
 	micromamba create -y -q -p $@.env --override-channels -c conda-forge golangci-lint=$(GOLANGCI_LINT_VERSION:v%=%)
 	ln -sf $@.env/bin/golangci-lint $@
 else
-	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+	GOBIN=$(CURDIR)/bin go install -race=false github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
 	mkdir -p $(@D) && mv bin/golangci-lint $@
 endif

@@ -52,7 +52,7 @@ func builder(path string, flags ...string) func(*testing.T) string {
 }
 
 // The tests that move the most events run the command as it is shipped. All others
-// run it with the race detector.
+// run it with the race detector, as these do too under .ci/run.
 var raceBuild, plainBuild = builder("cmd/outbox", "-race"), builder("cmd/outbox")
 
 // command runs the program against a database, and returns its output.
