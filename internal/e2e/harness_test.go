@@ -21,7 +21,13 @@ import (
 
 var fullLoad = flag.Int("events", 3000, "how many events the load tests move; `make soak` asks for 100,000")
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) {
+	// A program built with the race detector would otherwise wait a second at each exit.
+	if err := os.Setenv("GORACE", "atexit_sleep_ms=0"); err != nil {
+		panic(err)
+	}
+	testenv.Main(m)
+}
 
 func onEachBroker(t *testing.T, test func(t *testing.T, url string)) {
 	t.Helper()
@@ -90,7 +96,7 @@ func startProgram(t *testing.T, program, databaseURL, brokerURL string, flags ..
 func startProcess(t *testing.T, program string, env []string, args ...string) *process {
 	t.Helper()
 	r := &process{t: t, cmd: exec.CommandContext(t.Context(), program, args...), exited: make(chan struct{})}
-	r.cmd.Env = slices.Concat(os.Environ(), env, []string{"GORACE=atexit_sleep_ms=0"})
+	r.cmd.Env = append(os.Environ(), env...)
 	r.cmd.Stdout, r.cmd.Stderr = r, r
 	require.NoError(t, r.cmd.Start())
 	go func() {
