@@ -1,10 +1,13 @@
 package store_test
 
 import (
+	"errors"
 	"strings"
 	"testing"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox"
@@ -69,11 +72,14 @@ func FuzzImportMapping(f *testing.F) {
 	require.NoError(f, err)
 	f.Fuzz(func(t *testing.T, ours, theirs string) {
 		ctx := t.Context()
-		_, err := pool.Exec(ctx, `DELETE FROM outbox_events; DROP TABLE IF EXISTS old;
-			CREATE TABLE old AS SELECT 'k' AS aggregate_id, 'e' AS event_type, '{}' AS payload, 'carried' AS `+pgx.Identifier{theirs}.Sanitize())
-		if err != nil {
+		_, err := pool.Exec(ctx, "DELETE FROM outbox_events; DROP TABLE IF EXISTS old")
+		require.NoError(t, err)
+		_, err = pool.Exec(ctx, `CREATE TABLE old AS SELECT 'k' AS aggregate_id, 'e' AS event_type, '{}' AS payload, 'carried' AS `+pgx.Identifier{theirs}.Sanitize())
+		var refused *pgconn.PgError
+		if errors.As(err, &refused) && (pgerrcode.IsSyntaxErrororAccessRuleViolation(refused.Code) || pgerrcode.IsDataException(refused.Code)) {
 			t.Skip("PostgreSQL has no such column name")
 		}
+		require.NoError(t, err)
 		_, refusal := events.Import(ctx, store.ImportOptions{Table: "old", All: true, Columns: map[string]string{ours: theirs}})
 		var left, moved int
 		require.NoError(t, pool.QueryRow(ctx, `SELECT (SELECT count(*) FROM old),
