@@ -37,6 +37,9 @@ servers:
 debezium:
 	@scripts/install-servers.sh debezium
 
+# The linter's cache holds absolute paths, yet matches any copy of the code. It would
+# look for the nolint comments in a checkout that has since been moved or deleted.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache$(CURDIR)
 lint: export GOMEMLIMIT := 3GiB
 lint: $(GOLANGCI_LINT)
 	go vet ./...
