@@ -42,7 +42,7 @@ func TestAnOpenEditOfAFailingEventHoldsOnlyItsKey(t *testing.T) {
 	require.NoError(t, open.Commit(t.Context()))
 	testenv.WaitFor(t, "the key to move", func() bool {
 		// The old version may have been in flight, and then the mended row is a dead letter.
-		_, err := db.Store.RetryDead(t.Context(), store.Filter{})
+		_, err := db.Store.RetryDead(t.Context(), store.Filter{All: true})
 		require.NoError(t, err)
 		return db.Count("outbox_events") == 0
 	})

@@ -75,7 +75,7 @@ func TestWithLetPassAKeyFlowsPastItsDeadLetter(t *testing.T) {
 	f.send(t, labelled("a", "a3"))
 	r.requireEffects("a2", "a3")
 	mended.Store(true)
-	_, err := r.Store.RetryDead(t.Context(), store.Filter{Consumer: "inventory"})
+	_, err := r.Store.RetryDead(t.Context(), store.Filter{Consumer: "inventory", All: true})
 	require.NoError(t, err)
 	r.requireEffects("a2", "a3", "bad")
 }

@@ -37,6 +37,9 @@ func (s *Store) CountDead(ctx context.Context, filter Filter) (int64, error) {
 // RetryDead makes the matching dead letters pending again, with no attempts used, and
 // returns their number. Each goes out before the events that are held behind it.
 func (s *Store) RetryDead(ctx context.Context, filter Filter) (int64, error) {
+	if err := filter.checkChosen(); err != nil {
+		return 0, err
+	}
 	if filter.Consumer != "" {
 		return s.changeParked(ctx, filter, "due_at = clock_timestamp(), dead_at = NULL, discarded_at = NULL, holds_key = true, attempts = 0")
 	}
@@ -47,6 +50,9 @@ func (s *Store) RetryDead(ctx context.Context, filter Filter) (int64, error) {
 // DiscardDead gives up on the matching dead letters, and returns their number. They
 // move to history, or a consumer's stay parked until pruned, and the events behind them go on.
 func (s *Store) DiscardDead(ctx context.Context, filter Filter) (int64, error) {
+	if err := filter.checkChosen(); err != nil {
+		return 0, err
+	}
 	if filter.Consumer != "" {
 		return s.changeParked(ctx, filter, "due_at = NULL, dead_at = NULL, discarded_at = clock_timestamp(), holds_key = false")
 	}

@@ -12,8 +12,11 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 )
 
-// Filter selects the events that match every field that is set. The zero value selects all.
+// Filter selects the events that match every field that is set.
 type Filter struct {
+	// All confirms that a retry, a discard or a replay is meant for every event. They refuse a
+	// filter that has nothing set but Consumer. A look-up needs no confirming.
+	All bool
 	// Consumer turns from the outbox's events to the messages that this consumer's inbox
 	// has parked, or with [AnyConsumer] that any has. Their times are those of parking.
 	Consumer string
@@ -34,10 +37,19 @@ type Filter struct {
 // AnyConsumer is a [Filter.Consumer] that matches every consumer.
 const AnyConsumer = "*"
 
-// IsZero reports whether the filter selects everything.
+// IsZero reports whether no field is set.
 func (f Filter) IsZero() bool {
-	return f.Consumer == "" && len(f.IDs) == 0 && f.Topic == "" && f.Type == "" && f.AggregateID == "" &&
+	return !f.All && f.Consumer == "" && f.IDs == nil && f.Topic == "" && f.Type == "" && f.AggregateID == "" &&
 		f.Since.IsZero() && f.Until.IsZero() && f.OlderThan == 0 && f.PublishedSince.IsZero()
+}
+
+// checkChosen keeps a list of ids that came out nil from changing every event.
+func (f Filter) checkChosen() error {
+	f.Consumer = "" // It only says on which side to look.
+	if f.IsZero() {
+		return errors.New("outbox: the filter would change every event; select some, or set All")
+	}
+	return nil
 }
 
 // table is one of those that hold events.

@@ -123,7 +123,7 @@ func TestReplayQueuesTheSameEventsInOrder(t *testing.T) {
 	db.Fill("t", "k", 10, 2500)
 	db.Commit(testenv.Event("other", "k", "e"), testenv.Event("t", "k", "given up"))
 	db.Exec("UPDATE outbox_events SET dead_at = now() WHERE event_type = 'given up'")
-	_, err := db.Store.DiscardDead(t.Context(), store.Filter{})
+	_, err := db.Store.DiscardDead(t.Context(), store.Filter{All: true})
 	require.NoError(t, err)
 	publishAll(t, db)
 
@@ -330,7 +330,7 @@ func TestAChangeOfDeadLettersOutlastsADeadlockAndRefusesAnEmptyList(t *testing.T
 		CREATE TRIGGER lose BEFORE INSERT ON outbox_holds FOR EACH ROW EXECUTE FUNCTION lose()`)
 	_, err := db.Store.DiscardDead(t.Context(), store.Filter{IDs: []uuid.UUID{}})
 	require.ErrorContains(t, err, "list of ids is empty")
-	retried, err := db.Store.RetryDead(t.Context(), store.Filter{})
+	retried, err := db.Store.RetryDead(t.Context(), store.Filter{All: true})
 	require.NoError(t, err)
 	require.EqualValues(t, 2, retried)
 }

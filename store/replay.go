@@ -83,6 +83,9 @@ func (s *Store) findForReplay(ctx context.Context, options ReplayOptions) ([]uui
 	if options.Consumer != "" {
 		return nil, errors.New("outbox: a replay goes to every consumer; leave Consumer out, or retry its dead letters")
 	}
+	if err := options.checkChosen(); err != nil {
+		return nil, err
+	}
 	filter, err := s.resolve(ctx, options.Filter)
 	if err != nil {
 		return nil, err

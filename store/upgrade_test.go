@@ -82,9 +82,9 @@ func TestVersion1sEventsDrainAsTheSameMessages(t *testing.T) {
 
 	db.WaitForCount(2, "outbox_events")
 	require.Equal(t, 2, db.Count("outbox_events WHERE aggregate_id = 'held'"), "the dead letter still holds its key")
-	_, err = db.Store.RetryDead(ctx, store.Filter{})
+	_, err = db.Store.RetryDead(ctx, store.Filter{All: true})
 	require.NoError(t, err)
-	for _, options := range []store.ReplayOptions{{Filter: store.Filter{AggregateID: "published"}}, {Discarded: true}} {
+	for _, options := range []store.ReplayOptions{{Filter: store.Filter{AggregateID: "published"}}, {Filter: store.Filter{All: true}, Discarded: true}} {
 		_, err = db.Store.Replay(ctx, options)
 		require.NoError(t, err)
 	}
@@ -121,7 +121,7 @@ func TestVersion1sInboxRemembersAndResumes(t *testing.T) {
 		})
 	})
 	db.WaitForCount(3, "outbox_parked")
-	_, err = db.Store.RetryDead(t.Context(), store.Filter{Consumer: "billing"})
+	_, err = db.Store.RetryDead(t.Context(), store.Filter{Consumer: "billing", All: true})
 	require.NoError(t, err)
 	db.WaitForCount(0, "outbox_parked")
 	require.Equal(t, "dead 42 1; waiting 42 2; later 42 3; ", handled.Logged())

@@ -67,9 +67,10 @@ func parseFilter(command *cli.Command) (filter store.Filter, err error) {
 // requireSelection keeps a bare command from changing everything.
 func requireSelection(command *cli.Command) (store.Filter, error) {
 	filter, err := parseFilter(command)
+	filter.All = command.Bool("all")
 	narrowed := filter
 	narrowed.Consumer = "" // It only says on which side to look.
-	if err == nil && narrowed.IsZero() && !command.Bool("all") {
+	if err == nil && narrowed.IsZero() {
 		err = usagef("say which events, by id or with --topic, --event-type, --aggregate-id or a time; or pass --all")
 	}
 	return filter, err

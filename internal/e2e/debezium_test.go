@@ -235,7 +235,7 @@ func TestDebeziumAndOurRelayWriteTheSameRecords(t *testing.T) {
 
 	// Our relay sends the same events again, under the topic names of Debezium's own default.
 	connect.Kill()
-	_, err := db.Store.Replay(t.Context(), store.ReplayOptions{})
+	_, err := db.Store.Replay(t.Context(), store.ReplayOptions{Filter: store.Filter{All: true}})
 	require.NoError(t, err)
 	startRelay(t, db.URL, broker.URL(), "--topic-prefix", "outbox.event.")
 	db.WaitUntilDrained()
