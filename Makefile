@@ -29,7 +29,7 @@ soak: debezium
 
 compare: servers
 	@mkdir -p bin
-	go run ./internal/cmd/compare --json bin/compare.json --html bin/compare.html $(ARGS)
+	go run ./internal/cmd/compare --json-file bin/compare.json --html-file bin/compare.html $(ARGS)
 
 servers:
 	@scripts/install-servers.sh

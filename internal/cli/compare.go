@@ -28,8 +28,8 @@ func compareCommand() *cli.Command {
 connections, but the load is real: keep it off busy servers. It exits with 1 if a guarantee is broken.
 
 Examples:
-  outbox compare --broker-url redis://localhost --broker-url kafka://localhost --html report.html
-  outbox compare --broker-url amqp://localhost --events 100000 --skew 0.2 --faults none --json report.json`,
+  outbox compare --broker-url redis://localhost --broker-url kafka://localhost --html-file report.html
+  outbox compare --broker-url amqp://localhost --events 100000 --skew 0.2 --faults none --json-file report.json`,
 		DisableSliceFlagSeparator: true, // Kafka's URLs have commas.
 		Flags: []cli.Flag{
 			listFlag("broker-url", "broker `URL`; repeat it for each"),
@@ -47,8 +47,8 @@ Examples:
 			intFlag("runs", 3, "how often to repeat it all"),
 			&cli.Uint64Flag{Name: "seed", Value: 1, Usage: "seed of the keys and payloads", Sources: variable("seed"), Config: cli.IntegerConfig{Base: 10}},
 			durationFlag("patience", time.Minute, "how long to wait when nothing moves, before a run fails"),
-			stringFlag("json", "", "write every figure to `FILE`"),
-			stringFlag("html", "", "write a report with charts to `FILE`"),
+			stringFlag("json-file", "", "write every figure to `FILE`"),
+			stringFlag("html-file", "", "write a report with charts to `FILE`"),
 		},
 		Action: compareBrokers,
 	}
@@ -67,8 +67,8 @@ func compareBrokers(ctx context.Context, command *cli.Command) error {
 			return err
 		}
 		err = errors.Join(printComparison(command.Root().Writer, result),
-			saveReport(command.String("json"), func(out io.Writer) error { return writeJSON(out, result, "  ") }),
-			saveReport(command.String("html"), result.WriteHTML))
+			saveReport(command.String("json-file"), func(out io.Writer) error { return writeJSON(out, result, "  ") }),
+			saveReport(command.String("html-file"), result.WriteHTML))
 		if !result.IsSound() {
 			return errors.Join(errors.New("a guarantee was broken, or a run did not finish; the details are above"), err)
 		}
@@ -110,10 +110,10 @@ func compareConfig(command *cli.Command) (compare.Config, error) {
 	if len(config.Brokers) == 0 {
 		return config, errors.New("name a broker with --broker-url")
 	}
-	if json := command.String("json"); json != "" && filepath.Clean(json) == filepath.Clean(command.String("html")) {
-		return config, errors.New("--json and --html name the same file; give each its own")
+	if json := command.String("json-file"); json != "" && filepath.Clean(json) == filepath.Clean(command.String("html-file")) {
+		return config, errors.New("--json-file and --html-file name the same file; give each its own")
 	}
-	return config, errors.Join(config.Workload.Check(), checkWritable(command, "json"), checkWritable(command, "html"))
+	return config, errors.Join(config.Workload.Check(), checkWritable(command, "json-file"), checkWritable(command, "html-file"))
 }
 
 // checkWritable finds a bad path before the long run, and leaves an old report as it is.
@@ -123,7 +123,7 @@ func checkWritable(command *cli.Command, flag string) error {
 		return nil
 	}
 	if strings.HasPrefix(path, "-") {
-		return fmt.Errorf("--%s needs a file's name, such as report.%[1]s", flag)
+		return fmt.Errorf("--%s needs a file's name, such as report.%s", flag, strings.TrimSuffix(flag, "-file"))
 	}
 	_, missing := os.Lstat(path)
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600) //nolint:gosec // The user names their own file.

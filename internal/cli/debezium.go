@@ -22,7 +22,7 @@ Examples:
   outbox debezium disable --print`,
 		Commands: []*cli.Command{
 			setDebeziumCommand("enable", "add the columns that the connector reads, and the function that its heartbeat calls", true,
-				"The outbox is set up for Debezium. Grant its role with `outbox grants --debezium`, and create the connector."),
+				"The outbox is set up for Debezium. Grant its role with `outbox grants --debezium-role`, and create the connector."),
 			{
 				Name: "config", Usage: "print the connector's configuration, without connecting",
 				Flags: []cli.Flag{stringFlag("topic-prefix", "", "`PREFIX` of each topic's name at the broker")},

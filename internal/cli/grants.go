@@ -16,11 +16,11 @@ func grantsCommand() *cli.Command {
 		Name:  "grants",
 		Usage: "print the SQL that gives roles what they need, without connecting",
 		Description: `Examples:
-  outbox grants --writer app --relay app --operator oncall | psql "$OUTBOX_DATABASE_URL"`,
+  outbox grants --writer-role app --relay-role app --operator-role oncall | psql "$OUTBOX_DATABASE_URL"`,
 		Action: func(_ context.Context, command *cli.Command) error {
 			var script strings.Builder
 			for _, duty := range duties {
-				if role := command.String(string(duty)); role != "" {
+				if role := command.String(roleFlag(duty)); role != "" {
 					statements, err := store.GrantSQL(storeConfig(command), duty, role)
 					if err != nil {
 						return usageError{err}
@@ -29,14 +29,16 @@ func grantsCommand() *cli.Command {
 				}
 			}
 			if script.Len() == 0 {
-				return usagef("name a role with --writer, --relay, --operator, --consumer or --debezium")
+				return usagef("name a role with --writer-role, --relay-role, --operator-role, --consumer-role or --debezium-role")
 			}
 			_, err := fmt.Fprint(command.Root().Writer, script.String())
 			return err
 		},
 	}
 	for _, duty := range duties {
-		command.Flags = append(command.Flags, stringFlag(string(duty), "", "database `ROLE` for the duty "+string(duty)))
+		command.Flags = append(command.Flags, stringFlag(roleFlag(duty), "", "database `ROLE` for the duty "+string(duty)))
 	}
 	return command
 }
+
+func roleFlag(duty store.Duty) string { return string(duty) + "-role" }

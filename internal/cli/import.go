@@ -22,13 +22,13 @@ func importCommand() *cli.Command {
 Examples:
   outbox import --from outbox --pending-if-null published_at --dry-run
   outbox import --from legacy.messages --pending-if status=PENDING --map aggregate_id=order_id --map payload=body
-  outbox import --from outboxevent --all
+  outbox import --from outboxevent --all-pending
   outbox import --from outbox_events --pending-if-null published_at --take-over`,
 		Flags: []cli.Flag{
 			stringFlag("from", "", "the old `TABLE`, as written in SQL"),
 			stringFlag("pending-if-null", "", "a row is unpublished if `COLUMN` is null"),
 			listFlag("pending-if", "a row is unpublished if `COLUMN=VALUE`; repeat it for more values"),
-			boolFlag("all", "every row is unpublished, as far as is known"),
+			boolFlag("all-pending", "every row is unpublished, as far as is known"),
 			listFlag("map", "`OURS=THEIRS` reads one of the outbox's columns, or header.NAME, from an old column"),
 			listFlag("ignore", "old `COLUMN` whose values may be lost"),
 			stringFlag("order-by", "", "old `COLUMN` that gives the order (default: an integer id, else the time of creation)"),
@@ -42,12 +42,12 @@ Examples:
 
 func importOptions(command *cli.Command) (store.ImportOptions, error) {
 	options := store.ImportOptions{
-		Table: command.String("from"), PendingColumn: command.String("pending-if-null"), All: command.Bool("all"), Columns: map[string]string{},
+		Table: command.String("from"), PendingColumn: command.String("pending-if-null"), All: command.Bool("all-pending"), Columns: map[string]string{},
 		OrderBy: command.String("order-by"), OutOfOrder: command.Bool("out-of-order"), TakeOver: command.Bool("take-over"), DryRun: command.Bool("dry-run"),
 	}
 	marks := []bool{options.PendingColumn != "", len(command.StringSlice("pending-if")) > 0, options.All}
 	if options.Table == "" || len(slices.DeleteFunc(marks, func(set bool) bool { return !set })) != 1 {
-		return options, usagef("name the old table with --from, and its unpublished rows with one of --pending-if-null, --pending-if and --all")
+		return options, usagef("name the old table with --from, and its unpublished rows with one of --pending-if-null, --pending-if and --all-pending")
 	}
 	for _, pair := range command.StringSlice("pending-if") {
 		column, value, ok := cutPair(pair)

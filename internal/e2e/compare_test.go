@@ -32,7 +32,7 @@ func TestCompareOnAllThreeBrokers(t *testing.T) {
 	kafka, rabbitMQ := testenv.Own(t, servers.StartKafka), testenv.Own(t, servers.StartRabbitMQ)
 	r := startProcess(t, raceBuild(t), []string{"OUTBOX_DATABASE_URL=" + db.URL}, slices.Concat(smallComparison, []string{
 		"--broker-url", kafka.URL() + "," + kafka.Address(), "--broker-url", rabbitMQ.URL(), "--broker-url", redis.URL(), "--faults", "Cut, stall",
-		"--json", filepath.Join(dir, "r.json"), "--html", filepath.Join(dir, "r.html"),
+		"--json-file", filepath.Join(dir, "r.json"), "--html-file", filepath.Join(dir, "r.html"),
 	})...)
 	<-r.exited
 	require.Zero(t, r.cmd.ProcessState.ExitCode())
@@ -69,7 +69,7 @@ func TestCompareCleansUpOnCtrlC(t *testing.T) {
 	require.NoError(t, os.WriteFile(page, []byte("an old report"), 0o600))
 	for _, step := range []string{"writing a backlog", "offering", "fault stall"} {
 		r := startProcess(t, raceBuild(t), []string{"OUTBOX_DATABASE_URL=" + db.URL, "OUTBOX_BROKER_URL=" + redis.URL()},
-			slices.Concat(smallComparison, []string{"--faults", "stall,stall,stall", "--html", page})...)
+			slices.Concat(smallComparison, []string{"--faults", "stall,stall,stall", "--html-file", page})...)
 		r.waitForLog(step)
 		r.signal(syscall.SIGINT)
 		<-r.exited

@@ -35,7 +35,7 @@ func startDebezium(t *testing.T, db *testenv.Database, broker *servers.Kafka, sc
 	db.Exec("ALTER ROLE " + role + " REPLICATION")
 	output, err := command(t, db, "debezium", "enable", "--schema", schema)
 	require.NoError(t, err, output)
-	grants, err := command(t, db, "grants", "--debezium", role, "--schema", schema)
+	grants, err := command(t, db, "grants", "--debezium-role", role, "--schema", schema)
 	require.NoError(t, err)
 	db.Exec(grants)
 
