@@ -33,7 +33,7 @@ func failWhile(mended *atomic.Bool, failure error) inbox.Handler[pgx.Tx] {
 }
 
 func TestADeadLetterHoldsItsKeyUntilItIsRetriedOrDiscarded(t *testing.T) {
-	r, operator := newRig(t), store.Filter{Consumer: "inventory"}
+	r, operator := newRig(t), store.Filter{Consumer: "inventory", All: true}
 	var mended atomic.Bool
 	f, _ := consume(t, r.inbox(inbox.Config{MaxAttempts: 3}), failWhile(&mended, errFailed))
 	badB := labelled("b", "bad b")
@@ -53,14 +53,14 @@ func TestADeadLetterHoldsItsKeyUntilItIsRetriedOrDiscarded(t *testing.T) {
 		require.NoError(t, err)
 		return changed
 	}
-	require.Zero(t, change(onCall.RetryDead, store.Filter{})+change(onCall.DiscardDead, store.Filter{Consumer: "another"}))
+	require.Zero(t, change(onCall.RetryDead, store.Filter{All: true})+change(onCall.DiscardDead, store.Filter{Consumer: "another", All: true}))
 	require.EqualValues(t, 1, change(onCall.DiscardDead, store.Filter{Consumer: "inventory", AggregateID: "b"}))
 	r.requireEffects("c1", "c2", "b2")
 	mended.Store(true)
 	f.send(t, badB)
 	require.EqualValues(t, 1, change(onCall.RetryDead, operator))
 	r.requireEffects("c1", "c2", "b2", "bad a", "a2", "a3")
-	operator.IDs = []uuid.UUID{uuid.MustParse(badB.UUID)}
+	operator.All, operator.IDs = false, []uuid.UUID{uuid.MustParse(badB.UUID)}
 	require.EqualValues(t, 1, change(onCall.RetryDead, operator))
 	r.requireEffects("c1", "c2", "b2", "bad a", "a2", "a3", "bad b")
 	require.NotContains(t, r.log.Logged(), "bad a")
