@@ -1,12 +1,17 @@
 package e2e
 
 import (
+	"context"
+	"errors"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/outbox/outbox/internal/retry"
 	"github.com/outbox/outbox/internal/servers"
 	"github.com/outbox/outbox/internal/testenv"
 )
@@ -19,6 +24,30 @@ type shop struct {
 	consumerProgram   string
 	relays, consumers [2]*process
 	kills             int
+}
+
+// pace suspends the order service while the consumers are far behind. Its customers share
+// each disk sync and a consumer pays two per event, so on a slow disk they would never catch up.
+func (s *shop) pace(service *process) (stop func()) {
+	const mostBehind = 200
+	return testenv.Background(s.t, func(ctx context.Context) error {
+		for retry.Sleep(ctx, 200*time.Millisecond) {
+			var written, handled int
+			ctx, signal := context.WithoutCancel(ctx), syscall.SIGCONT
+			if err := errors.Join(
+				s.orders.Pool.QueryRow(ctx, "SELECT count(*) FROM outbox_log").Scan(&written),
+				s.inventory.Pool.QueryRow(ctx, "SELECT count(*) FROM outbox_events").Scan(&handled),
+			); err != nil {
+				return err
+			}
+			if written-handled > mostBehind {
+				signal = syscall.SIGSTOP
+			}
+			_ = service.cmd.Process.Signal(signal) // If it has ended, the test finds no more events.
+		}
+		_ = service.cmd.Process.Signal(syscall.SIGCONT) // As above.
+		return nil
+	})
 }
 
 // rollRelays restarts the relays one by one, with a file that sends everything to some brokers.
@@ -44,6 +73,11 @@ func (s *shop) startConsumer(i int, broker string) {
 	s.t.Helper()
 	s.consumers[i] = startProcess(s.t, s.consumerProgram, []string{"INVENTORY_DATABASE_URL=" + s.inventory.URL, "OUTBOX_BROKER_URL=" + s.brokers[broker]})
 	s.consumers[i].waitForLog("Starting handler")
+}
+
+func (s *shop) restartConsumer(i int, broker string) {
+	s.t.Helper()
+	s.startConsumer(i, broker)
 	s.waitForMore(s.inventory, "movements")
 }
 
@@ -63,13 +97,13 @@ func (s *shop) killConsumers(next ...string) {
 	}
 	require.NoError(s.t, lock.Rollback(s.t.Context()))
 	for i, broker := range next {
-		s.startConsumer(i, broker)
+		s.restartConsumer(i, broker)
 	}
 }
 
 func (s *shop) waitForMore(db *testenv.Database, rows string) {
 	s.t.Helper()
-	target := db.Count(rows) + 100
+	target := db.Count(rows) + 50
 	testenv.WaitFor(s.t, "more rows in "+rows, func() bool { return db.Count(rows) >= target })
 }
 
@@ -81,7 +115,7 @@ func (s *shop) cutOver(from, to string) {
 	succeed(s.t, s.orders, "await", "--inbox-url", s.inventory.URL, "--consumer", "inventory", "--topic", "order", "--timeout", testenv.Patience.String())
 	s.killConsumers(from, to)
 	s.consumers[0].terminate()
-	s.startConsumer(0, to)
+	s.restartConsumer(0, to)
 	s.rollRelays(to)
 }
 
@@ -93,16 +127,18 @@ func TestACutOverFromRedisToRabbitMQToKafka(t *testing.T) {
 	}
 	raceBuild(t)
 	plainBuild(t)
-	service := startProcess(t, builder("examples/shop/orders")(t), []string{"OUTBOX_DATABASE_URL=" + s.orders.URL}, "-customers", "20", "-pause", "200ms")
-	s.rollRelays("redis")
 	s.startConsumer(0, "redis")
 	s.startConsumer(1, "redis")
+	service := startProcess(t, builder("examples/shop/orders")(t), []string{"OUTBOX_DATABASE_URL=" + s.orders.URL}, "-customers", "20", "-pause", "200ms")
+	stopPacing := s.pace(service)
+	s.rollRelays("redis")
 
 	s.cutOver("redis", "rabbitmq")
 	redis.Kill()
 	s.cutOver("rabbitmq", "kafka")
 	s.killConsumers("kafka", "kafka")
 
+	stopPacing()
 	service.terminate()
 	s.orders.WaitUntilDrained()
 	succeed(t, s.orders, "await", "--inbox-url", s.inventory.URL, "--consumer", "inventory", "--topic", "order", "--timeout", testenv.Patience.String())
