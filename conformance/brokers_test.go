@@ -36,7 +36,7 @@ func onOwnDatabase(t *testing.T, broker target.Broker, faults target.Faults) con
 	t.Helper()
 	database := testenv.Own(t, servers.StartPostgres, "wal_level=logical")
 	faults.KillDatabase = database.Crash
-	return conformance.Config{DatabaseURL: database.URL("postgres"), Broker: broker, Faults: faults, Seed: *seed, Parallel: 4, Patience: testenv.Patience}
+	return conformance.Config{DatabaseURL: database.URL("postgres"), Broker: broker, Faults: faults, Seed: *seed, Patience: testenv.Patience}
 }
 
 func rabbitMQ(queueType string) func(*testing.T) conformance.Config {
@@ -50,7 +50,9 @@ func rabbitMQ(queueType string) func(*testing.T) conformance.Config {
 			}
 			return server.Crash(ctx, topic)
 		}
-		return onOwnDatabase(t, must(t)(target.RabbitMQ(server.URL(), queueType)), target.Faults{KillBroker: crash})
+		config := onOwnDatabase(t, must(t)(target.RabbitMQ(server.URL(), queueType)), target.Faults{KillBroker: crash})
+		config.Parallel = 4 // Its scenarios mostly wait for the disk.
+		return config
 	}
 }
 

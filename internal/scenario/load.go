@@ -17,6 +17,9 @@ import (
 // writers take turns between pgx, GORM and plain SQL.
 const writers = 6
 
+// farBehind is the backlog at which the trickle thins to a tenth, lest it outrun a slow broker for ever.
+const farBehind = 200
+
 // load is the background writers. They go flat out up to a target, and then trickle, so
 // that a fault always has traffic to strike.
 type load struct {
@@ -44,15 +47,22 @@ func (l *load) start(ctx context.Context) {
 		l.running.Go(func() {
 			random := rand.New(rand.NewPCG(l.seed, 1+writer)) //nolint:gosec // It must be repeatable.
 			for !l.stopping.Load() && ctx.Err() == nil {
-				l.write(ctx, random, int(writer%3))
+				counts := l.rig.Journal.Counts()
+				owed := int(l.target.Load()) - counts.Committed
+				var err error
+				if owed > 0 || counts.Committed-counts.Settled < farBehind || random.IntN(10) == 0 {
+					err = l.write(ctx, random, int(writer%3), owed)
+				}
+				if owed <= 0 || err != nil {
+					retry.Sleep(ctx, time.Duration(random.IntN(400))*time.Millisecond)
+				}
 			}
 		})
 	}
 }
 
-func (l *load) write(ctx context.Context, random *rand.Rand, driver int) {
+func (l *load) write(ctx context.Context, random *rand.Rand, driver, owed int) error {
 	// A large target is reached in larger transactions.
-	owed := int(l.target.Load()) - l.rig.Journal.Counts().Committed
 	w := rig.Write{Keys: make([]int, 1+random.IntN(min(max(owed/50, 3), 60))), Fill: rig.Awkward(random), RollBack: random.IntN(10) == 0}
 	for i := range w.Keys {
 		w.Keys[i] = l.rig.Key(random, l.skew)
@@ -68,9 +78,7 @@ func (l *load) write(ctx context.Context, random *rand.Rand, driver int) {
 	} else if written.Outcome == history.Committed {
 		l.commits[driver].Add(1)
 	}
-	if owed <= 0 || written.Err != nil {
-		retry.Sleep(ctx, time.Duration(random.IntN(400))*time.Millisecond)
-	}
+	return written.Err
 }
 
 // reach raises the target, and waits until some number of events are committed, and some by each driver.
