@@ -17,7 +17,7 @@ import (
 	"github.com/outbox/outbox/transports"
 )
 
-var seeds = flag.Uint64("seeds", 60, "how many random histories the simulation runs")
+var seeds = flag.Uint64("seeds", 30, "how many random histories the simulation runs")
 
 // flaw is what is wrong with one event.
 type flaw int

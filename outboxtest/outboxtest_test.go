@@ -123,7 +123,7 @@ func TestDrainKeepsTheOrderOfMoreEventsThanOneLookShows(t *testing.T) {
 	messages := outboxtest.On(t, db.Store).Drain()
 	require.Len(t, messages, store.MaxQueryLimit+5)
 	for i, msg := range messages {
-		require.JSONEq(t, fmt.Sprintf(`{"n": %d}`, i+1), string(msg.Payload))
+		require.Equal(t, fmt.Sprintf(`{"n" : %d}`, i+1), string(msg.Payload))
 	}
 }
 
