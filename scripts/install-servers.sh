@@ -83,10 +83,19 @@ found "$cache/nats/usr/sbin/nats-server" nats-server || unpack nats nats-server
 
 java -version 2>&1 | grep -E 'version "(1[7-9]|[2-9][0-9])' >/dev/null || fetch openjdk default-jre-headless
 
+# Java from conda-forge has authorities of its own. Behind a company's proxy, Maven needs the system's.
+trust_system_authorities() {
+  local bundle=${SSL_CERT_FILE:-/etc/ssl/certs/ca-certificates.crt} store=$cache/openjdk/system-authorities.p12
+  [ -d "$cache/openjdk" ] && [ -f "$bundle" ] || return 0
+  "$cache/openjdk/bin/openssl" pkcs12 -export -nokeys -jdktrust anyExtendedKeyUsage -in "$bundle" -out "$store" -passout pass:changeit
+  export MAVEN_OPTS="-Djavax.net.ssl.trustStore=$store -Djavax.net.ssl.trustStorePassword=changeit ${MAVEN_OPTS:-}"
+}
+
 # jars NAME fetches the dependencies of NAME-pom.xml into the cache.
 jars() {
   [ -d "$cache/$1/libs" ] && return
   found mvn || fetch maven maven
+  trust_system_authorities
   echo "fetching the $1 jars with Maven"
   mvn -q -B -f "$here/$1-pom.xml" org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies \
     -DoutputDirectory="$cache/$1/partial" -DmarkersDirectory="$cache/$1/markers"
