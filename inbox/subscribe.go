@@ -46,6 +46,7 @@ func (in *Inbox[Tx]) Consume(ctx context.Context, subscriber message.Subscriber,
 
 // Subscriber wraps a subscriber for a Watermill router that uses [Inbox.Middleware]. To
 // the broker's messages it adds the parked ones that are due, and it prunes the records.
+// What RabbitMQ redelivers is parked first, out of reach of the queue's delivery limit.
 // Closing it closes the subscriber.
 func (in *Inbox[Tx]) Subscriber(subscriber message.Subscriber) message.Subscriber {
 	return &merger[Tx]{inbox: in, broker: subscriber, subscriptions: delivery.NewSubscriptions()}
@@ -93,7 +94,14 @@ func (m *merger[Tx]) Subscribe(ctx context.Context, topic string) (<-chan *messa
 			if msg == nil {
 				return
 			}
-			background.Go(in.passOn(ctx, topic, msg, out))
+			arrived := intake.Message{
+				Ref: refOf(topic, msg.UUID, msg.Metadata[outbox.HeaderAggregateID]), UUID: msg.UUID, Headers: msg.Metadata, Payload: msg.Payload,
+			}
+			if delivery.IsRedelivery(msg.Context()) {
+				in.parkRedelivery(ctx, msg, arrived) // Not in the background: a key's messages are parked in the order of arrival.
+			} else {
+				background.Go(in.passOn(ctx, msg, arrived, out))
+			}
 		}
 	})
 	if err != nil {
@@ -103,13 +111,11 @@ func (m *merger[Tx]) Subscribe(ctx context.Context, topic string) (<-chan *messa
 }
 
 // passOn hands a copy of the broker's message on, and returns the job of taking its answer back.
-func (in *Inbox[Tx]) passOn(ctx context.Context, topic string, msg *message.Message, out chan<- *message.Message) func() {
+func (in *Inbox[Tx]) passOn(ctx context.Context, msg *message.Message, arrived intake.Message, out chan<- *message.Message) func() {
 	lasts, end := context.WithCancel(msg.Context())
 	unlink := context.AfterFunc(ctx, end)
 	passed := msg.Copy()
-	passed.SetContext(in.arrive(lasts, intake.Message{
-		Ref: refOf(topic, msg.UUID, msg.Metadata[outbox.HeaderAggregateID]), UUID: msg.UUID, Headers: msg.Metadata, Payload: msg.Payload,
-	}, false))
+	passed.SetContext(in.arrive(lasts, arrived, false))
 	select {
 	case out <- passed:
 	case <-lasts.Done():
@@ -126,7 +132,7 @@ func (in *Inbox[Tx]) passOn(ctx context.Context, topic string, msg *message.Mess
 }
 
 func (in *Inbox[Tx]) offerParked(ctx context.Context, topic string, out chan<- *message.Message) {
-	for failures, pause := 0, time.Duration(0); retry.Sleep(ctx, pause); {
+	for failures, pause := 0, min(in.config.PollInterval, redeliveryHeadStart); retry.Sleep(ctx, pause); {
 		keys, err := withTimeout(ctx, func(ctx context.Context) ([]uuid.UUID, error) { return in.intake.DueKeys(ctx, topic) })
 		anyMoved := false
 		for i := 0; i < len(keys) && err == nil; i++ {

@@ -171,7 +171,11 @@ func (s *Subscriber) deliver(ctx context.Context, f feed, out chan<- *message.Me
 			if !open {
 				return cmp.Or(context.Cause(ctx), errors.New("the connection was lost, or the queue deleted"))
 			}
-			if !delivery.Send(ctx, out, s.unmarshal(next)) {
+			inHand := ctx
+			if next.Redelivered {
+				inHand = delivery.AsRedelivery(ctx) // A policy can set a delivery limit below the queue's own.
+			}
+			if !delivery.Send(inHand, out, s.unmarshal(next)) {
 				return context.Cause(ctx)
 			}
 			if err := next.Ack(false); err != nil {

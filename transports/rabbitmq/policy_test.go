@@ -1,0 +1,78 @@
+package rabbitmq_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/require"
+
+	"github.com/outbox/outbox/inbox"
+	"github.com/outbox/outbox/internal/testenv"
+	tt "github.com/outbox/outbox/transports/internal/transporttest"
+)
+
+type pgxInbox = inbox.Inbox[pgx.Tx]
+
+// consumeFunc runs a handler on a topic until ctx ends.
+type consumeFunc func(context.Context, *pgxInbox, message.Subscriber, string, inbox.Handler[pgx.Tx]) error
+
+func directly(ctx context.Context, in *pgxInbox, from message.Subscriber, topic string, handle inbox.Handler[pgx.Tx]) error {
+	return in.Consume(ctx, from, topic, handle)
+}
+
+func byRouter(ctx context.Context, in *pgxInbox, from message.Subscriber, topic string, handle inbox.Handler[pgx.Tx]) error {
+	router, err := message.NewRouter(message.RouterConfig{}, watermill.NopLogger{})
+	if err != nil {
+		return err
+	}
+	router.AddMiddleware(in.Middleware)
+	router.AddConsumerHandler("c", topic, in.Subscriber(from), in.HandlerFunc(handle))
+	return errors.Join(router.Run(ctx), router.Close())
+}
+
+func TestAnInboxKeepsAMessageThroughMoreRestartsThanAPolicyAllows(t *testing.T) {
+	server, prefix := testenv.RabbitMQ(t), testenv.Name()
+	require.NoError(t, server.Control(t.Context(), "set_policy", prefix, "^"+prefix, `{"delivery-limit": 3}`))
+	for name, consume := range map[string]consumeFunc{"Consume": directly, "router": byRouter} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			db, topic := testenv.NewDatabase(t), prefix+name
+			db.Exec("CREATE TABLE effects (n bigint GENERATED ALWAYS AS IDENTITY, label text)")
+			in, err := inbox.New(db.Store, db.Pool, inbox.Config{Consumer: "c", MaxAttempts: 1, PollInterval: 10 * time.Millisecond})
+			require.NoError(t, err)
+			start := func(handle inbox.Handler[pgx.Tx]) (stop func()) {
+				subscriber := tt.OpenSubscriber(t, server.URL(), "c")
+				stopConsuming := testenv.Background(t, func(ctx context.Context) error { return consume(ctx, in, subscriber, topic, handle) })
+				return func() {
+					stopConsuming()
+					require.NoError(t, subscriber.Close())
+				}
+			}
+			require.NoError(t, tt.OpenSubscriber(t, server.URL(), "c").SubscribeInitialize(topic))
+			tt.Publish(t, tt.Open(t, server.URL()), topic, "k", "first", "second", "third")
+
+			for range 6 {
+				inHand := make(chan string, 1)
+				stop := start(func(ctx context.Context, _ pgx.Tx, msg *message.Message) error {
+					inHand <- string(msg.Payload)
+					<-ctx.Done()
+					return ctx.Err()
+				})
+				testenv.WaitFor(t, "a message in hand", func() bool { return len(inHand) > 0 })
+				stop()
+				require.Equal(t, "first", <-inHand)
+			}
+			start(func(ctx context.Context, tx pgx.Tx, msg *message.Message) error {
+				_, err := tx.Exec(ctx, "INSERT INTO effects (label) VALUES ($1)", string(msg.Payload))
+				return err
+			})
+			db.WaitForCount(3, "effects")
+			require.Equal(t, []string{"first", "second", "third"}, testenv.Column[string](db, "SELECT label FROM effects ORDER BY n"))
+		})
+	}
+}
