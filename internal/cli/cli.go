@@ -29,12 +29,12 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		args = slices.Concat(args[:1], []string{"version"}, args[2:])
 	}
 	root := newRoot()
-	root.Writer, root.ErrWriter = stdout, stderr
+	root.Writer, root.ErrWriter = stdout, parseErrorWriter{stderr}
 	err := root.Run(ctx, args)
 	if err == nil {
 		return 0
 	}
-	fmt.Fprintln(stderr, "outbox: "+printable(strings.Join(strings.Fields(strings.TrimPrefix(err.Error(), "outbox: ")), " ")))
+	fmt.Fprintln(root.ErrWriter, "outbox: "+printable(strings.Join(strings.Fields(strings.TrimPrefix(err.Error(), "outbox: ")), " ")))
 	if _, misused := errors.AsType[usageError](err); misused {
 		return exitUsage
 	}
@@ -74,6 +74,9 @@ func prepare(command *cli.Command) {
 	}
 	action := command.Action
 	command.Action = func(ctx context.Context, command *cli.Command) error {
+		if parsing, ok := command.Root().ErrWriter.(parseErrorWriter); ok {
+			command.Root().ErrWriter = parsing.stderr
+		}
 		switch {
 		case action == nil && command.NArg() == 0:
 			return cli.ShowSubcommandHelp(command)
@@ -82,6 +85,12 @@ func prepare(command *cli.Command) {
 		case command.NArg() > 0 && command.ArgsUsage == "":
 			// The argument is not quoted, since it is often a URL with a password.
 			return usagef("`%s` takes only flags; see `%[1]s --help`", command.FullName())
+		}
+		if err := refuseMisplacedSecrets(command); err != nil {
+			return err
+		}
+		if err := takeSchemasFromURLs(command); err != nil {
+			return err
 		}
 		return action(ctx, command)
 	}

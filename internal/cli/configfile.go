@@ -14,6 +14,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/outbox/outbox/forwarder"
+	"github.com/outbox/outbox/internal/urls"
 )
 
 // configFile is what --config names. A flag wins over its entry.
@@ -114,6 +115,8 @@ func parseConfig(text []byte) (config configFile, _ error) {
 	return config, config.resolve()
 }
 
+var errMisplacedURL = errors.New("it has a connection string with a password outside brokers; move it there")
+
 // resolve expands and checks all but the brokers, of which only those in use need their variables.
 func (c *configFile) resolve() (err error) {
 	texts := []*string{&c.Retention, &c.TopicPrefix, &c.CloudEventsSource}
@@ -124,11 +127,17 @@ func (c *configFile) resolve() (err error) {
 		if *text, err = expand(*text); err != nil {
 			return err
 		}
+		if urls.IsConnectionString(*text) {
+			return errMisplacedURL
+		}
 	}
 	if _, err := parseRetention(c.Retention); c.Retention != "" && err != nil {
 		return errors.New(strings.TrimPrefix(err.Error(), "--"))
 	}
 	for topic, entry := range c.Topics {
+		if urls.IsConnectionString(topic) || urls.IsConnectionString(entry.Weight) {
+			return errMisplacedURL
+		}
 		if weight, _ := strconv.Atoi(entry.Weight); entry.Weight != "" && (weight < 1 || weight > forwarder.MaxWeight) {
 			return fmt.Errorf("the weight of topic %q is %q; use a whole number from 1 to %d", topic, entry.Weight, forwarder.MaxWeight)
 		}
@@ -137,7 +146,6 @@ func (c *configFile) resolve() (err error) {
 }
 
 var yamlTerms = strings.NewReplacer(
-	"yaml: unmarshal errors:\n ", "", "\n ", ";",
 	"not found in type cli.configFile", "is unknown; use brokers, routes, topics, retention, topic_prefix or cloudevents_source",
 	"not found in type cli.routeEntry", "is unknown; a route has topic, to and rename",
 	"not found in type cli.topicEntry", "is unknown; a topic has weight and let_pass",
@@ -149,11 +157,35 @@ var yamlTerms = strings.NewReplacer(
 	"into string", "into text; put quotes around a value that starts with {", "into bool", "into true or false",
 )
 
-var urlInError = regexp.MustCompile(`\w+://\S*`)
+// The YAML library quotes the file, where a connection string may stand in any place. Only an unknown key that is a word is shown.
+var (
+	valueInError = regexp.MustCompile("(?s)(!!\\w+) `.*?`( into | as a )")
+	keyInError   = regexp.MustCompile(`(?s)(field |mapping key |anchor |map key: |unmarshal )(.*?)` +
+		`( not found in type | already set in type | already defined at | referenced$| value contains itself$| into |$)`)
+	plainKey = regexp.MustCompile(`^(?:[\pL\pN_.-]*|!!\w+)$`)
+)
+
+func hideFileText(message string) string {
+	return keyInError.ReplaceAllStringFunc(valueInError.ReplaceAllString(message, "$1$2"), func(match string) string {
+		parts := keyInError.FindStringSubmatch(match)
+		if plainKey.MatchString(parts[2]) {
+			return match
+		}
+		return parts[1] + hidden + parts[3]
+	})
+}
 
 func explainYAML(err error) error {
-	text := strings.TrimSpace(yamlTerms.Replace(urlInError.ReplaceAllString(err.Error(), "<URL>")))
-	if _, wellFormed := errors.AsType[*yaml.TypeError](err); !wellFormed {
+	messages := []string{err.Error()}
+	mismatch, wellFormed := errors.AsType[*yaml.TypeError](err)
+	if wellFormed {
+		messages = mismatch.Errors
+	}
+	for i, message := range messages {
+		messages[i] = yamlTerms.Replace(hideFileText(message))
+	}
+	text := strings.Join(messages, "; ")
+	if !wellFormed {
 		text += "; save it as UTF-8 without ``` fences, use plain spaces and no tabs, and put quotes around a value that starts with * or {"
 	}
 	return errors.New(text)

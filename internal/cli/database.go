@@ -21,13 +21,25 @@ const connectTimeout = 10 * time.Second
 func databaseFlags() []cli.Flag {
 	return []cli.Flag{
 		stringFlag("database-url", "", "PostgreSQL `URL`, such as postgres://user:password@host/database"),
-		stringFlag("schema", "", "`SCHEMA` of the outbox tables (default: by the search_path)"),
+		stringFlag("schema", "", "`SCHEMA` of the outbox tables (default: the URL's schema parameter, else by the search_path)"),
 		stringFlag("table-prefix", store.DefaultTablePrefix, "`PREFIX` of the outbox tables' names"),
 	}
 }
 
 func storeConfig(command *cli.Command) store.Config {
 	return store.Config{Schema: command.String("schema"), TablePrefix: command.String("table-prefix")}
+}
+
+// takeSchemasFromURLs makes the schema parameter of a Prisma URL the default of the flag that goes with that URL.
+func takeSchemasFromURLs(command *cli.Command) error {
+	for urlFlag, schemaFlag := range map[string]string{"database-url": "schema", "inbox-url": "inbox-schema"} {
+		if schema := pgurl.Schema(command.String(urlFlag)); schema != "" && command.String(schemaFlag) == "" {
+			if err := command.Set(schemaFlag, schema); err != nil {
+				return usagef("--%s is empty, and --%s names a schema; leave one of them out", schemaFlag, urlFlag)
+			}
+		}
+	}
+	return nil
 }
 
 // withStore makes an action that runs with the database connected.

@@ -5,11 +5,14 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/urfave/cli/v3"
 
+	"github.com/outbox/outbox/internal/pgurl"
 	"github.com/outbox/outbox/store"
 )
 
@@ -40,10 +43,16 @@ Examples:
 	}
 }
 
+var unqualifiedTable = regexp.MustCompile(`^(?:[^."]|"[^"]*")+$`)
+
 func importOptions(command *cli.Command) (store.ImportOptions, error) {
 	options := store.ImportOptions{
 		Table: command.String("from"), PendingColumn: command.String("pending-if-null"), All: command.Bool("all-pending"), Columns: map[string]string{},
 		OrderBy: command.String("order-by"), OutOfOrder: command.Bool("out-of-order"), TakeOver: command.Bool("take-over"), DryRun: command.Bool("dry-run"),
+	}
+	// Prisma's tables are in its URL's schema, which is not on the search_path.
+	if schema := pgurl.Schema(command.String("database-url")); schema != "" && unqualifiedTable.MatchString(options.Table) {
+		options.Table = pgx.Identifier{schema}.Sanitize() + "." + options.Table
 	}
 	marks := []bool{options.PendingColumn != "", len(command.StringSlice("pending-if")) > 0, options.All}
 	if options.Table == "" || len(slices.DeleteFunc(marks, func(set bool) bool { return !set })) != 1 {

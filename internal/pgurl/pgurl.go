@@ -1,25 +1,69 @@
-// Package pgurl reads a PostgreSQL URL as people type it. It is apart from package urls,
-// which the transports use, so that they link no pgx.
+// Package pgurl reads a PostgreSQL connection string as people and other tools write it: a URL of libpq, Prisma,
+// SQLAlchemy or JDBC, libpq's keyword=value pairs, or ADO.NET's Key=Value; pairs. It splits the string into
+// parameters, translates them into pgx's, and gives pgx a string that cannot be misread.
+//
+// It is apart from package urls, which the transports use, so that they link no pgx.
 package pgurl
 
 import (
 	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
-
-	"github.com/outbox/outbox/internal/urls"
 )
 
-// Parse returns a pool's settings. Its errors never quote the password.
+// Parse returns a pool's settings, without connecting. Neither its errors nor those of a connection
+// made with the settings quote the password. Prisma's schema parameter is left to [Schema].
 func Parse(raw string) (*pgxpool.Config, error) {
-	dsn, err := urls.Postgres(raw)
+	read, err := readSettings(raw)
 	if err != nil {
 		return nil, err
 	}
-	config, err := pgxpool.ParseConfig(dsn)
+	config, err := pgxpool.ParseConfig(read.keywordString())
 	if malformed, ok := errors.AsType[*pgconn.ParseConfigError](err); ok {
 		malformed.ConnString = "the URL" // pgx hides passwords only where it can tell them.
 	}
-	return config, err
+	if err != nil && read.values["sslcert"] != "" && read.values["sslkey"] == "" {
+		return nil, fmt.Errorf("%w; if sslcert is the server's authority, as it is to Prisma, call it sslrootcert", err)
+	} else if err != nil {
+		return nil, err
+	}
+	hideInRefusals(&config.ConnConfig.Config, read.afterPassword)
+	return config, nil
+}
+
+// Schema returns Prisma's schema parameter, or "" if the string has none or [Parse] refuses it. The caller must name
+// that schema in its SQL. It is not sent as the search_path, which PgBouncer would refuse or ignore.
+func Schema(raw string) string {
+	read, _ := readSettings(raw)
+	return read.schema
+}
+
+var keywordEscapes = strings.NewReplacer(`\`, `\\`, `'`, `\'`)
+
+func (s settings) keywordString() string {
+	var pairs []string
+	for _, name := range slices.Sorted(maps.Keys(s.values)) {
+		pairs = append(pairs, name+"='"+keywordEscapes.Replace(s.values[name])+"'")
+	}
+	return strings.Join(pairs, " ")
+}
+
+// hideInRefusals keeps a server or pooler that refuses one of the parameters from quoting its name.
+func hideInRefusals(config *pgconn.Config, names []string) {
+	if len(names) == 0 {
+		return
+	}
+	keepsOpen := config.OnPgError
+	config.OnPgError = func(conn *pgconn.PgConn, refusal *pgconn.PgError) bool {
+		startingUp := conn.TxStatus() == 0 // The server has yet to say that it is ready for a query.
+		if startingUp && slices.ContainsFunc(names, func(name string) bool { return strings.Contains(refusal.Message, name) }) {
+			refusal.Message = "the parameter after the password is refused (not shown, as it may be the rest of the password)"
+		}
+		return keepsOpen(conn, refusal)
+	}
 }

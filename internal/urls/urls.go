@@ -1,12 +1,12 @@
-// Package urls parses connection URLs as people type them. Its errors never quote
-// a password.
+// Package urls parses connection URLs as people type them. Its errors never quote a password, and it
+// refuses a URL in which one has strayed into a part that other errors quote, such as the host.
 package urls
 
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"net"
+	"net/netip"
 	"net/url"
 	"regexp"
 	"slices"
@@ -17,7 +17,15 @@ import (
 
 var schemePattern = regexp.MustCompile(`^([a-zA-Z][a-zA-Z0-9+._-]{0,31})://`)
 
-const encodeCure = "percent-encode the characters / ? # % and spaces in the user name and password (/ is %2F, ? is %3F, # is %23, % is %25)"
+const encodeCure = "percent-encode the characters / ? # % & and spaces in the user name and password " +
+	"(/ is %2F, ? is %3F, # is %23, % is %25, & is %26)"
+
+// The mistakes that a URL of any scheme can have.
+var (
+	ErrMalformed = errors.New("the URL is malformed; " + encodeCure)
+	// ErrSplitPassword is for a password that an unencoded / ? or # cuts in two, whose halves would be quoted as host and path.
+	ErrSplitPassword = errors.New("the URL has an @ after its host; write that as %40, or " + encodeCure)
+)
 
 // Clean removes what copying and pasting leaves around a URL: white space, a byte
 // order mark, and the quotes that an env file passes on literally.
@@ -65,17 +73,20 @@ func Parse(raw string, schemes ...string) (*URL, error) {
 		return nil, err
 	}
 	_, rest, _ := strings.Cut(Clean(raw), "://")
-	authority, tail := splitAuthority(rest)
+	authority, tail := SplitAuthority(rest)
 	if strings.Contains(tail, "@") {
-		return nil, errSplitPassword
+		return nil, ErrSplitPassword
 	}
 	if strings.Contains(tail, "#") {
 		return nil, errors.New("the URL has a #; remove it or write it as %23")
 	}
 	hostsStart := strings.LastIndex(authority, "@") + 1
+	if err := CheckUserinfo(authority[:hostsStart]); err != nil {
+		return nil, err
+	}
 	parsed, err := url.Parse(Scheme(raw) + "://" + authority[:hostsStart] + "host" + tail)
 	if err != nil {
-		return nil, errors.New("the URL is malformed; " + encodeCure)
+		return nil, ErrMalformed
 	}
 	u := &URL{URL: *parsed}
 	for host := range strings.SplitSeq(authority[hostsStart:], ",") {
@@ -87,14 +98,46 @@ func Parse(raw string, schemes ...string) (*URL, error) {
 	}
 	u.Host = u.Hosts[0]
 	if u.Params, err = url.ParseQuery(u.RawQuery); err != nil {
-		return nil, errors.New("the URL's parameters are malformed; write them as ?name=value&name=value")
+		return nil, errors.New("the URL's parameters are malformed; write them as ?name=value&name=value, with ; as %3B and % as %25")
+	}
+	if err := u.checkSecretsInPlace(); err != nil {
+		return nil, err
 	}
 	return u, nil
 }
 
+// SplitAuthority cuts what follows :// into user:password@host:port, and the path and parameters.
+func SplitAuthority(afterScheme string) (authority, tail string) {
+	if end := strings.IndexAny(afterScheme, "/?#"); end >= 0 {
+		return afterScheme[:end], afterScheme[end:]
+	}
+	return afterScheme, ""
+}
+
+func (u *URL) checkSecretsInPlace() error {
+	public := []string{u.User.Username(), u.Path}
+	for name, values := range u.Params {
+		if !IsSecret(name) {
+			public = append(public, values...)
+		}
+	}
+	if slices.ContainsFunc(public, HoldsSecret) {
+		return errors.New("the URL has a password inside another of its parts; write scheme://user:password@host/path?name=value&name=value")
+	}
+	return nil
+}
+
+var hostName = regexp.MustCompile(`^[\pL\pN_.-]+$`)
+
+// IsHost reports whether text is a host's name or IP address, without a port or brackets.
+func IsHost(text string) bool {
+	address, err := netip.ParseAddr(text)
+	return hostName.MatchString(text) || err == nil && (address.Zone() == "" || hostName.MatchString(address.Zone()))
+}
+
 func checkHost(host string) error {
 	parsed, err := url.Parse("//" + host)
-	if err != nil || parsed.Hostname() == "" || strings.HasSuffix(host, ":") ||
+	if err != nil || !IsHost(parsed.Hostname()) || strings.HasSuffix(host, ":") ||
 		strings.Count(host, ":") > 1 && !strings.HasPrefix(host, "[") {
 		return errors.New("the URL's host is missing or malformed; write scheme://user:password@host:port, with an IPv6 address in brackets")
 	}
@@ -118,10 +161,14 @@ func (u *URL) Addresses(defaultPort int) []string {
 // Allow refuses parameters that are repeated, or are neither the named ones nor those of [URL.TLS].
 func (u *URL) Allow(names ...string) error {
 	names = slices.Concat(names, tlsParams)
-	for _, name := range slices.Sorted(maps.Keys(u.Params)) {
+	followsSecret := false
+	for i, pair := range strings.FieldsFunc(u.RawQuery, func(r rune) bool { return r == '&' }) {
+		name, _, _ := strings.Cut(pair, "=")
+		name, _ = url.QueryUnescape(name) // Parse has checked the encoding.
 		if !slices.Contains(names, name) {
-			return fmt.Errorf("the URL parameter %q is unknown; the known ones are %s", name, strings.Join(names, ", "))
+			return fmt.Errorf("the URL %s is unknown; the known ones are %s", Describe(name, i+1, followsSecret), strings.Join(names, ", "))
 		}
+		followsSecret = IsSecret(name)
 		if len(u.Params[name]) > 1 {
 			return fmt.Errorf("the URL parameter %q is given more than once; keep one", name)
 		}

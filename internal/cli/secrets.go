@@ -1,0 +1,60 @@
+package cli
+
+import (
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/outbox/outbox/internal/urls"
+)
+
+// The parsers of connection strings quote no password. This file guards the other way out: a connection string
+// that lands in the wrong flag or argument, through an unset variable or a missing quote, and is quoted as that.
+
+// hidden stands in a message for text that may hold a password.
+const hidden = "(not shown)"
+
+// refuseMisplacedSecrets keeps a connection string from being taken for a name, a file or a topic, which are printed and logged.
+func refuseMisplacedSecrets(command *cli.Command) error {
+	if slices.ContainsFunc(command.Args().Slice(), urls.HoldsSecret) {
+		return usagef("an argument looks like part of a connection string; put that in quotes, after its flag")
+	}
+	for _, flag := range slices.Concat(command.Flags, command.Root().Flags) {
+		name := flag.Names()[0]
+		if strings.HasSuffix(name, "-url") || name == "aggregate-id" { // An aggregate's id may be any text.
+			continue
+		}
+		if urls.IsConnectionString(command.String(name) + strings.Join(command.StringSlice(name), ",")) {
+			return usagef("--%s was given a connection string with a password; check the flag and its variable", name)
+		}
+	}
+	return nil
+}
+
+// parseErrorWriter is standard error until a command starts. What is written by then comes from
+// the library that parses the command line, which quotes whatever it cannot parse.
+type parseErrorWriter struct{ stderr io.Writer }
+
+var (
+	quotedText = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+	plainText  = regexp.MustCompile(`^"[\w .,+-]*"$`)
+	// unknownWord captures the start of an unknown flag or help topic, and the advice that follows it.
+	unknownWord = regexp.MustCompile("(?s)(not defined: [\\w-]*|No help topic for '[\\w-]*'?)(.*?)((?:; see `[\\w -]+`)?\n*)$")
+)
+
+func (w parseErrorWriter) Write(message []byte) (int, error) {
+	text := quotedText.ReplaceAllStringFunc(string(message), func(quoted string) string {
+		if plainText.MatchString(quoted) {
+			return quoted
+		}
+		return hidden
+	})
+	if parts := unknownWord.FindStringSubmatch(text); parts != nil && parts[2] != "" {
+		text = unknownWord.ReplaceAllString(text, "$1 "+hidden+"$3")
+	}
+	_, err := io.WriteString(w.stderr, text)
+	return len(message), err
+}

@@ -1,0 +1,144 @@
+package pgurl
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/outbox/outbox/internal/urls"
+)
+
+// maxLength is far above any real string, even one whose password is a cloud's token.
+const maxLength = 64 << 10
+
+// settings are a connection string's parameters in pgx's terms.
+type settings struct {
+	values map[string]string
+	schema string
+	// hosts and ports pair up, with "" for a host that has no port of its own. resolveHosts moves them into values.
+	hosts, ports []string
+	// hostsAreParameters is false if the hosts come from a URL's authority.
+	hostsAreParameters bool
+	// afterPassword names the server's settings that directly follow a password, and so may be pieces of it.
+	afterPassword []string
+}
+
+func readSettings(raw string) (settings, error) {
+	if len(raw) > maxLength {
+		return settings{}, errors.New("the URL is over 64 KiB; is it the right value?")
+	}
+	from, parameters, err := split(raw)
+	if err != nil {
+		return settings{}, err
+	}
+	s := settings{values: map[string]string{}}
+	followsSecret := false
+	for _, p := range parameters {
+		if isKnown(p.name) {
+			followsSecret = false
+		}
+		if err := s.add(p, from, followsSecret); err != nil {
+			return settings{}, err
+		}
+		followsSecret = followsSecret || p.position > 0 && urls.IsSecret(p.name)
+	}
+	if err := s.resolveHosts(from); err != nil {
+		return settings{}, err
+	}
+	s.resolveSSLMode(from)
+	if fallback := s.take("fallback_application_name"); fallback != "" && s.values["application_name"] == "" {
+		s.values["application_name"] = fallback
+	}
+	s.schema = s.take("schema")
+	return s, nil
+}
+
+// take removes a setting that pgx would pass on to the server, and returns it.
+func (s *settings) take(name string) string {
+	defer delete(s.values, name)
+	return s.values[name]
+}
+
+func (s *settings) add(p parameter, from dialect, followsSecret bool) error {
+	described := urls.Describe(p.name, p.position, followsSecret)
+	if p.position == 0 {
+		described = "the URL's " + p.name
+	}
+	name := understood[fold(p.name)]
+	limit, isLimited := unsupported[fold(p.name)]
+	switch {
+	case runsOnIntoSecret(cmp.Or(name, p.name), p.value):
+		return fmt.Errorf("%s seems to run on into a password; check that it has a value, and the separator after it", described)
+	case isLimited && !limit.allows(p.value):
+		return fmt.Errorf("%s is not supported; %s", described, limit.cure)
+	case isLimited || ignored[fold(p.name)] != "":
+		return nil
+	case name != "":
+		return s.set(name, p, from)
+	case from == adoNet || from == jdbc || !serverSetting.MatchString(p.name):
+		return fmt.Errorf("%s is unknown; correct or remove it, or quote or percent-encode a value that has a separator", described)
+	case followsSecret:
+		s.afterPassword = append(s.afterPassword, p.name)
+	}
+	s.values[p.name] = p.value
+	return nil
+}
+
+var (
+	customSetting  = regexp.MustCompile(`\w+(?:\.\w+)+=\S*`)
+	userAndAddress = regexp.MustCompile(`(?s):.*@`)
+)
+
+// runsOnIntoSecret reports whether a value that errors may quote has swallowed a password.
+func runsOnIntoSecret(name, value string) bool {
+	switch {
+	case urls.IsSecret(name) || strings.Contains(name, "."): // The server takes any value for a custom setting, such as app.jwt_secret.
+		return false
+	case name == "options":
+		return urls.HoldsSecret(customSetting.ReplaceAllString(value, ""))
+	case name == "user" || name == "database":
+		return urls.HoldsSecret(value) || userAndAddress.MatchString(value)
+	}
+	return urls.HoldsSecret(value)
+}
+
+// set stores an understood parameter. A later value replaces an earlier one, as in libpq.
+func (s *settings) set(name string, p parameter, from dialect) error {
+	value := p.value
+	if spellings := spellingsOfValues[name]; spellings != nil && value != "" {
+		if value = spellings[fold(value)]; value == "" {
+			valid := slices.Compact(slices.Sorted(maps.Values(spellings)))
+			return fmt.Errorf("%s is invalid; use one of %s", name, strings.Join(valid, ", "))
+		}
+	}
+	switch {
+	case name == "host":
+		return s.setHosts(p, from)
+	case name == "ssl" && from == libpq && value == "true" && !strings.HasPrefix(s.values["sslmode"], "verify"):
+		name, value = "sslmode", "require"
+	}
+	s.values[name] = value
+	return nil
+}
+
+// resolveSSLMode folds the other tools' ways to ask for TLS into sslmode.
+func (s *settings) resolveSSLMode(from dialect) {
+	ssl := s.take("ssl")
+	if ssl == "true" {
+		ssl = "require"
+		if from == jdbc { // That driver checks the certificate and the host's name.
+			ssl = "verify-full"
+		}
+	}
+	mode := cmp.Or(s.values["sslmode"], ssl)
+	if s.take("sslaccept") == "strict" && mode != "disable" {
+		mode = "verify-full"
+	}
+	if mode != "" {
+		s.values["sslmode"] = mode
+	}
+}
