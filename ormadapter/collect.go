@@ -11,12 +11,14 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/internal/ledger"
+	"github.com/outbox/outbox/internal/recording"
 )
 
 // owed is an event to enqueue, with its entry if it was recorded.
 type owed struct {
 	event outbox.Event
 	entry *entry
+	like  likeness
 	// repeatedBy is the last write whose entry was merged into this one.
 	repeatedBy uint64
 	// inDoubt marks one that may have been committed, and so must stay as it was.
@@ -25,11 +27,11 @@ type owed struct {
 
 // collector gathers the events of the rows that a write and its associations wrote.
 type collector struct {
-	ledger ledger.Ledger
-	tx     ledger.Tx
-	fates  map[string]ledger.Fate
-	seen   map[*entry]bool
-	owed   []owed
+	write *write
+	tx    ledger.Tx
+	fates map[string]ledger.Fate
+	seen  map[*entry]bool
+	owed  []owed
 }
 
 func (w *write) enqueue() error {
@@ -42,7 +44,7 @@ func (w *write) enqueue() error {
 		return err
 	}
 	ctx := w.db.Statement.Context
-	c := collector{ledger: w.box.ledger, tx: tx, fates: map[string]ledger.Fate{}, seen: map[*entry]bool{}}
+	c := collector{write: w, tx: tx, fates: map[string]ledger.Fate{}, seen: map[*entry]bool{}}
 	// Association.Append is an update that sets no column, and its model's events are about what it appended.
 	for i := range w.idle {
 		w.idle[i].silent = true
@@ -72,22 +74,46 @@ func (w *write) enqueue() error {
 }
 
 func (c *collector) add(ctx context.Context, r row) error {
-	var recorded []owed
-	var early []*entry
-	for _, e := range r.entries() {
-		isOwed, err := c.isOwed(ctx, e)
-		if err != nil {
-			return err
+	if err := c.addRecorded(ctx, r); err != nil {
+		return err
+	}
+	emitter, emits := r.model().(outbox.Emitter)
+	if !emits || r.silent {
+		return nil
+	}
+	events, err := emitter.OutboxEvents(r.change)
+	if len(events) > 0 && r.cannotEmit != nil {
+		return r.cannotEmit
+	}
+	for _, event := range events {
+		event.AggregateID = cmp.Or(event.AggregateID, r.primaryKey(ctx))
+		if event.AggregateID == "" {
+			return errors.New("the model has no primary key to use as the aggregate id; give it one, or set AggregateID")
 		}
-		if !isOwed {
+		c.owed = append(c.owed, owed{event: event})
+	}
+	return err
+}
+
+func (c *collector) addRecorded(ctx context.Context, r row) error {
+	entries, err := c.unsettled(ctx, r)
+	if err != nil {
+		return err
+	}
+	recorded, early := recordedEvents{alike: map[likeness]*candidates{}}, earlyEntries{}
+	for _, e := range entries {
+		if !c.isOwed(e) {
 			if e.Early && !e.Done {
-				early = append(early, e)
+				early.add(e)
 			}
 			continue
 		}
 		if c.fates[e.Receipt] == ledger.Unknown {
-			recorded = append(recorded, owed{event: *e.Last, entry: e, repeatedBy: e.Write, inDoubt: true})
+			recorded.add(owed{event: *e.Last, entry: e, repeatedBy: e.Write, inDoubt: true})
 			continue
+		}
+		if r.cannotRecord != nil {
+			return r.cannotRecord
 		}
 		event, err := r.build(ctx, e)
 		if err != nil {
@@ -95,9 +121,11 @@ func (c *collector) add(ctx context.Context, r row) error {
 		}
 		if r.silent && e.FromHook && event.AggregateID == "" {
 			e.Done = true // A hook ran on the blank model of a bulk write.
+			c.write.warnOnce(r.schema, hookEventUnsent)
 			continue
 		}
-		if e.Early = false; mergeIntoEarly(early, e, event) || merge(recorded, e, event) {
+		o := owed{event: event, entry: e, like: byContent(event), repeatedBy: e.Write}
+		if e.Early = false; early.merge(o) || recorded.merge(o) {
 			continue
 		}
 		// One id for all tries, so that consumers can drop a copy sent in doubt.
@@ -106,41 +134,53 @@ func (c *collector) add(ctx context.Context, r row) error {
 				return err
 			}
 		}
-		recorded = append(recorded, owed{event: event, entry: e, repeatedBy: e.Write})
+		recorded.add(o)
 	}
-	markEarly(recorded)
-	for _, o := range recorded {
-		o.event.ID, o.entry.Last = o.entry.ID, &o.event
+	markEarly(recorded.owed)
+	withEarly := len(early) > 0
+	for _, o := range recorded.owed {
+		withEarly = withEarly || o.entry.Early
+		o.event.ID, o.entry.Last, o.entry.WithEarly = o.entry.ID, &o.event, withEarly
 		c.owed = append(c.owed, o)
 	}
-	emitter, emits := r.model().(outbox.Emitter)
-	if !emits || r.silent {
-		return nil
-	}
-	events, err := emitter.OutboxEvents(r.change)
-	for _, event := range events {
-		event.AggregateID = cmp.Or(event.AggregateID, r.primaryKey(ctx))
-		if event.AggregateID == "" {
-			return errors.New("the model has no primary key to use as the aggregate id; write a struct and not a map, or set AggregateID")
+	return nil
+}
+
+// unsettled returns the entries of a row that may be owed or early, oldest first, and notes their fates.
+//
+// The write that enqueued an entry also made sure of all the older ones, and no savepoint
+// can lose those without losing it. So the search ends at an entry whose transaction is
+// still open, and many writes of one model in a transaction each cost the same.
+func (c *collector) unsettled(ctx context.Context, r row) (entries []*entry, err error) {
+	for _, log := range slices.Backward(r.logs()) {
+		open := false
+		for e := range recording.Backward(log) {
+			if e.Receipt != "" && c.fates[e.Receipt] == "" {
+				if open {
+					c.fates[e.Receipt] = ledger.Open
+				} else if c.fates[e.Receipt], err = c.write.box.ledger.Fate(ctx, c.tx, e.Receipt); err != nil {
+					return nil, err
+				}
+			}
+			if !open && c.fates[e.Receipt] == ledger.Open {
+				if open = true; !e.WithEarly {
+					break
+				}
+			}
+			entries = append(entries, e)
 		}
-		c.owed = append(c.owed, owed{event: event})
 	}
-	return err
+	slices.Reverse(entries)
+	return entries, nil
 }
 
 // isOwed reports whether an entry has yet to be enqueued, or may have been rolled back.
-func (c *collector) isOwed(ctx context.Context, e *entry) (_ bool, err error) {
+func (c *collector) isOwed(e *entry) bool {
 	if c.seen[e] {
-		return false, nil
+		return false
 	}
-	if c.seen[e] = true; e.Receipt == "" {
-		return true, nil
-	}
-	if c.fates[e.Receipt] == "" {
-		if c.fates[e.Receipt], err = c.ledger.Fate(ctx, c.tx, e.Receipt); err != nil {
-			return false, err
-		}
-	}
-	e.Done = c.fates[e.Receipt] == ledger.Committed
-	return c.fates[e.Receipt] == ledger.Lost || c.fates[e.Receipt] == ledger.Unknown, nil
+	c.seen[e] = true
+	fate := c.fates[e.Receipt]
+	e.Done = fate == ledger.Committed
+	return e.Receipt == "" || fate == ledger.Lost || fate == ledger.Unknown
 }

@@ -32,6 +32,9 @@ type modelKind struct {
 var modelKinds sync.Map
 
 func kindOf(s *schema.Schema) (modelKind, error) {
+	if s == nil {
+		return modelKind{}, nil // The statement names a table, and no model.
+	}
 	cached, found := modelKinds.Load(s.ModelType)
 	if !found {
 		cached = inspect(s)
@@ -68,6 +71,10 @@ type row struct {
 	change outbox.Change
 	// silent rows give only what they have recorded.
 	silent bool
+	// isCopy is true if the caller passed the model by value, so that GORM cannot set its fields.
+	isCopy bool
+	// cannotRecord and cannotEmit fail the write if the model gives an event in that way, since it would describe the wrong row.
+	cannotRecord, cannotEmit error
 	// twin is the statement's other model, as in Model(&a).Updates(&b). It may have recorded events too.
 	twin *eventLog
 }
@@ -76,8 +83,28 @@ func (r row) model() any { return r.value.Addr().Interface() }
 
 func (r row) log() *eventLog { return recording.Of[outbox.Event](r.model()) }
 
-func (r row) entries() []*entry {
-	return slices.Concat(recording.Open(r.log()), recording.Open(r.twin))
+func (r row) logs() []*eventLog { return []*eventLog{r.log(), r.twin} }
+
+func (r row) hasEntries() bool {
+	for _, log := range r.logs() {
+		for range recording.Backward(log) {
+			return true
+		}
+	}
+	return false
+}
+
+// newEntries returns the entries that have never been enqueued, in no useful order. They are always a log's newest.
+func (r row) newEntries() (entries []*entry) {
+	for _, log := range r.logs() {
+		for e := range recording.Backward(log) {
+			if e.Receipt != "" {
+				break
+			}
+			entries = append(entries, e)
+		}
+	}
+	return entries
 }
 
 func (r row) build(ctx context.Context, e *entry) (outbox.Event, error) {
@@ -103,6 +130,22 @@ func (r row) key(ctx context.Context, fields []*schema.Field) string {
 
 func (r row) primaryKey(ctx context.Context) string { return r.key(ctx, r.schema.PrimaryFields) }
 
+// hasWholeKey is false if any part of the primary key is unset, since GORM leaves that part out of an update's condition.
+func (r row) hasWholeKey(ctx context.Context) bool {
+	isUnset := func(field *schema.Field) bool { return field.ReflectValueOf(ctx, r.value).IsZero() }
+	return len(r.schema.PrimaryFields) > 0 && !slices.ContainsFunc(r.schema.PrimaryFields, isUnset)
+}
+
+// adopt sets the fields that were read back.
+func (r row) adopt(ctx context.Context, stored storedRow) {
+	for _, field := range stored.fields {
+		field.ReflectValueOf(ctx, r.value).Set(field.ReflectValueOf(ctx, stored.value))
+	}
+}
+
+// newModel returns a blank, addressable model.
+func newModel(model *schema.Schema) reflect.Value { return reflect.New(model.ModelType).Elem() }
+
 func asText(pointer any) string {
 	value := reflect.ValueOf(pointer).Elem().Interface()
 	switch typed := pointer.(type) {
@@ -127,12 +170,12 @@ func (w *write) rows() (rows []row) {
 		if value = dereference(value); !value.IsValid() || value.Type() != statement.Schema.ModelType {
 			return
 		}
-		if !value.CanAddr() {
-			original := value
-			value = reflect.New(value.Type()).Elem()
-			value.Set(original)
+		r := row{value: value, schema: statement.Schema, change: w.change, isCopy: !value.CanAddr()}
+		if r.isCopy {
+			r.value = newModel(r.schema)
+			r.value.Set(value)
 		}
-		rows = append(rows, row{value: value, schema: statement.Schema, change: w.change})
+		rows = append(rows, r)
 	}
 	if list := dereference(statement.ReflectValue); list.Kind() == reflect.Slice || list.Kind() == reflect.Array {
 		for i := range list.Len() {
@@ -162,17 +205,17 @@ func dereference(value reflect.Value) reflect.Value {
 }
 
 func (w *write) mayHaveEvents() bool {
-	return w.kind.records && w.kind.hasHooks || w.hasEvents()
+	return w.perRow || w.kind.records && w.kind.hasHooks || w.hasEvents()
 }
 
 func (w *write) hasEvents() bool {
-	return w.kind.emits || slices.ContainsFunc(w.rows(), func(r row) bool { return len(r.entries()) > 0 })
+	return w.kind.emits || slices.ContainsFunc(w.rows(), row.hasEntries)
 }
 
 // stamp notes which write first saw each entry, to tell a retry's events from the first try's.
 func (w *write) stamp(fromHook bool) {
 	for _, r := range w.rows() {
-		for _, e := range r.entries() {
+		for _, e := range r.newEntries() {
 			if e.Write == 0 {
 				e.Write, e.FromHook = w.number, fromHook
 			}

@@ -26,6 +26,8 @@ type Outbox struct {
 	ledger ledger.Ledger
 	// enqueue takes no receipt, and so needs no grant but INSERT.
 	enqueue func(context.Context, store.SQLTx, ...outbox.Event) error
+
+	emitters emitters
 }
 
 // standIn is what package outboxtest puts in PostgreSQL's place.

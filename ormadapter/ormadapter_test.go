@@ -21,7 +21,7 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 
 var errRollBack = errors.New("roll back")
 
-func open(t *testing.T, dialect postgres.Config, config gorm.Config) (*testenv.Database, *gorm.DB, *ormadapter.Outbox) {
+func open(t testing.TB, dialect postgres.Config, config gorm.Config) (*testenv.Database, *gorm.DB, *ormadapter.Outbox) {
 	t.Helper()
 	database := testenv.EmptyDatabase(t, testenv.Postgres(t))
 	dialect.DSN, config.Logger = database.URL, logger.Discard

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"gorm.io/gorm"
+	"gorm.io/gorm/schema"
 
 	"github.com/outbox/outbox"
 )
@@ -31,10 +32,16 @@ func (o *Outbox) Initialize(db *gorm.DB) error {
 	}
 	const commit, associations = "gorm:commit_or_rollback_transaction", "gorm:save_after_associations"
 	c, u, d := db.Callback().Create(), db.Callback().Update(), db.Callback().Delete()
-	add(outbox.Created, c.Before("gorm:before_create").Register, c.Before("gorm:create").Register, c.Before(associations).Register, c.Before(commit).Register, c.Register)
-	add(outbox.Updated, u.Before("gorm:before_update").Register, u.Before("gorm:update").Register, u.Before(associations).Register, u.Before(commit).Register, u.Register)
-	add(outbox.Deleted, d.Before("gorm:before_delete").Register, d.Before("gorm:delete").Register, d.Before("gorm:after_delete").Register, d.Before(commit).Register, d.Register)
-	return errors.Join(errs...)
+	add(outbox.Created, c.Before("gorm:before_create").Register, c.Before("gorm:create").Register,
+		c.Before(associations).Register, c.Before(commit).Register, c.Register)
+	add(outbox.Updated, u.Before("gorm:before_update").Register, u.Before("gorm:update").Register,
+		u.Before(associations).Register, u.Before(commit).Register, u.Register)
+	add(outbox.Deleted, d.Before("gorm:before_delete").Register, d.Before("gorm:delete").Register,
+		d.Before("gorm:after_delete").Register, d.Before(commit).Register, d.Register)
+	return errors.Join(append(errs,
+		c.Replace("gorm:create", withReadBack(c.Get("gorm:create"))),
+		u.Replace("gorm:update", withReadBack(u.Get("gorm:update"))),
+		d.Replace("gorm:delete", withReadBack(d.Get("gorm:delete"))))...)
 }
 
 // writeKey finds a statement's write among its settings, which GORM copies to the
@@ -50,6 +57,10 @@ type write struct {
 	number uint64
 	change outbox.Change
 	kind   modelKind
+	// emitter is the model whose table is written, if that is an [outbox.Emitter], even if the
+	// statement names only the table. With perRow set, it was passed to EmitPerRow.
+	emitter *schema.Schema
+	perRow  bool
 
 	// root enqueues for a whole tree of associations, so that events follow the order of
 	// their rows and come after every row lock.
@@ -58,7 +69,13 @@ type write struct {
 	// pool is what the statement had before a transaction was begun for it here.
 	pool gorm.ConnPool
 
-	before  lookedAhead
+	before lookedAhead
+	// wasWrapped is false if a later plugin has put a callback of its own in place of withReadBack's.
+	wasWrapped bool
+	// stored is the rows that the statement wrote, unless reading is readNothing.
+	reading reading
+	stored  []storedRow
+	// written is the rows whose events are due. Only a root has any.
 	written []row
 	// idle is the models of an update that had no column to set.
 	idle []row
@@ -70,7 +87,7 @@ type write struct {
 func (o *Outbox) begin(db *gorm.DB, change outbox.Change) {
 	parent, isAssociation := writeOf(db)
 	db.Statement.Settings.Delete(writeKey)
-	if db.DryRun || db.Statement.Schema == nil {
+	if db.DryRun {
 		return
 	}
 	w := &write{box: o, db: db, number: writes.Add(1), change: change, isAssociation: isAssociation}
@@ -82,6 +99,7 @@ func (o *Outbox) begin(db *gorm.DB, change outbox.Change) {
 	if w.kind, err = kindOf(db.Statement.Schema); err != nil {
 		_ = db.AddError(err) // It returns what it is given.
 	}
+	w.emitter, w.perRow = o.emitters.of(db.Statement, w.kind)
 	w.stamp(false)
 	if db.Error != nil || w.inTransaction() || !w.mayHaveEvents() {
 		return
@@ -104,13 +122,17 @@ func during(step func(*write) error) func(*gorm.DB) {
 		if !found || db.Error != nil {
 			return
 		}
-		if db.AddError(step(w)) == nil {
-			return
+		if err := step(w); err != nil {
+			w.fail(err)
 		}
-		// A caller who ignores the error must not be able to commit a row without its events.
-		if tx, err := transactionOf(db); err == nil {
-			w.box.ledger.Spoil(db.Statement.Context, tx)
-		}
+	}
+}
+
+// fail ends the write. A caller who ignores the error must not be able to commit a row without its events.
+func (w *write) fail(err error) {
+	_ = w.db.AddError(err) // It returns what it is given.
+	if tx, err := transactionOf(w.db); err == nil {
+		w.box.ledger.Spoil(w.db.Statement.Context, tx)
 	}
 }
 

@@ -1,164 +1,152 @@
 package ormadapter
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"slices"
 
 	"gorm.io/gorm"
-	"gorm.io/gorm/clause"
-	"gorm.io/gorm/schema"
 
 	"github.com/outbox/outbox"
 )
 
-// GORM counts the rows that a statement wrote, and does not say which. This file finds out.
+// This file has the steps on either side of a statement's SQL: noting the caller's models
+// and choosing what to read back, and then noting the rows whose events are due.
 
 // lookedAhead is what must be known from before the statement.
 type lookedAhead struct {
-	// stored holds the rows that an upsert will meet, by the values of conflictFields.
-	stored         map[string]row
-	conflictFields []*schema.Field
-	// logs is by primary key, since RETURNING * replaces a slice's elements with fresh ones.
-	logs map[string]eventLog
+	models []givenModel
+	// wholeKeys is true if there are models, and each has every part of its primary key.
+	wholeKeys bool
+	// existing is for upserts: see findExisting.
+	existing existingRows
 }
 
-func (w *write) onConflict() (clause.OnConflict, bool) {
-	conflict, isUpsert := w.db.Statement.Clauses["ON CONFLICT"].Expression.(clause.OnConflict)
-	return conflict, isUpsert && w.change == outbox.Created
+// givenModel is a model as the caller passed it. Scanning RETURNING may change its key, or replace it with a fresh model.
+type givenModel struct {
+	key string
+	log eventLog
 }
 
-func (w *write) lookAhead() (err error) {
-	if !w.mayHaveEvents() {
-		return nil
-	}
-	statement, rows := w.db.Statement, w.rows()
-	if _, returning := statement.Clauses["RETURNING"]; returning && w.kind.records {
-		w.before.logs = map[string]eventLog{}
-		for _, r := range rows {
-			w.before.logs[r.primaryKey(statement.Context)] = *r.log()
-		}
-	}
-	conflict, isUpsert := w.onConflict()
-	if !isUpsert {
-		return nil
-	}
-	for _, column := range conflict.Columns {
-		w.before.conflictFields = append(w.before.conflictFields, statement.Schema.LookUpField(column.Name))
-	}
-	if len(conflict.Columns) == 0 || slices.Contains(w.before.conflictFields, nil) {
-		w.before.conflictFields = statement.Schema.PrimaryFields
-	}
-	w.before.stored, err = w.load(rows, w.before.conflictFields)
-	return err
-}
-
-// load reads the stored rows that have the same values in some fields as these do.
-func (w *write) load(rows []row, fields []*schema.Field, conditions ...clause.Expression) (map[string]row, error) {
-	statement := w.db.Statement
-	var names []string
-	for _, field := range fields {
-		names = append(names, field.DBName)
-	}
-	models := reflect.MakeSlice(reflect.SliceOf(reflect.PointerTo(statement.Schema.ModelType)), 0, len(rows))
-	for _, r := range rows {
-		models = reflect.Append(models, r.value.Addr())
-	}
-	stored := map[string]row{}
-	_, keys := schema.GetIdentityFieldValuesMap(statement.Context, models, fields)
-	if len(keys) == 0 {
-		return stored, nil
-	}
-	column, values := schema.ToQueryValues(clause.CurrentTable, names, keys)
-	for _, field := range w.linkFields() {
-		names = append(names, field.DBName)
-	}
-	query := w.db.Session(&gorm.Session{NewDB: true, SkipHooks: true}).Unscoped().Select(names).Where(clause.IN{Column: column, Values: values}).Clauses(conditions...)
-	query.Statement.Table, query.Statement.TableExpr = statement.Table, statement.TableExpr
-	found := reflect.New(models.Type())
-	if err := query.Find(found.Interface()).Error; err != nil {
-		return nil, fmt.Errorf("outbox: find which rows of %s exist: %w", statement.Table, err)
-	}
-	for i := range found.Elem().Len() {
-		r := row{value: found.Elem().Index(i).Elem()}
-		stored[r.key(statement.Context, fields)] = r
-	}
-	return stored, nil
-}
-
-// linkFields are the foreign keys, if those are all that saving an association sets on a row that exists.
-func (w *write) linkFields() (fields []*schema.Field) {
-	if conflict, _ := w.onConflict(); w.isAssociation && !conflict.UpdateAll {
-		for _, assignment := range conflict.DoUpdates {
-			fields = append(fields, w.db.Statement.Schema.LookUpField(assignment.Column.Name))
-		}
-	}
-	return slices.DeleteFunc(fields, func(field *schema.Field) bool { return field == nil })
-}
-
-func (w *write) noteWritten() error {
-	if w.isAssociation && w.db.RowsAffected > 0 {
-		w.root.wroteAssociation = true
-	}
-	if !w.mayHaveEvents() && w.before.logs == nil {
+func (w *write) lookAhead() error {
+	if w.emitter == nil && !w.kind.records {
 		return nil
 	}
 	ctx, rows := w.db.Statement.Context, w.rows()
+	w.before.wholeKeys = len(rows) > 0
 	for _, r := range rows {
-		if kept, found := w.before.logs[r.primaryKey(ctx)]; found {
-			*r.log() = kept
+		given := givenModel{key: r.primaryKey(ctx)}
+		if w.kind.records {
+			given.log = *r.log()
 		}
+		w.before.models = append(w.before.models, given)
+		w.before.wholeKeys = w.before.wholeKeys && r.hasWholeKey(ctx)
+	}
+	if !w.mayHaveEvents() {
+		return nil
+	}
+	return w.findExisting(rows)
+}
+
+// chooseReading reads back only where the models and GORM's count leave a doubt, so that common writes cost nothing more.
+func (w *write) chooseReading() reading {
+	if !w.mayHaveEvents() {
+		return readNothing
+	}
+	_, returns := w.returning()
+	wantsEachRow := w.perRow || returns
+	everything := readKeys
+	if w.emitter != nil {
+		everything = readWholeRows
+	}
+	if w.change == outbox.Created {
+		if _, isUpsert := w.onConflict(); isUpsert && w.insertsModels() {
+			return readKeys
+		}
+		if wantsEachRow && !w.insertsModels() {
+			return everything
+		}
+		return readNothing
+	}
+	_, hasCondition := w.db.Statement.Clauses["WHERE"]
+	hasKey := slices.ContainsFunc(w.before.models, func(m givenModel) bool { return m.key != "" })
+	switch {
+	case !w.before.wholeKeys && (wantsEachRow || hasKey):
+		return everything
+	case w.before.wholeKeys && wantsEachRow && hasCondition: // An Or can reach rows besides the models'.
+		return everything
+	case w.before.wholeKeys && w.kind.emits && w.change == outbox.Updated && w.rows()[0].isCopy:
+		// GORM cannot set the new values on a model that was passed by value.
+		return readWholeRows
+	}
+	return readNothing
+}
+
+// insertsModels is false for a Create from maps, or from structs of another type than its model.
+func (w *write) insertsModels() bool {
+	statement := w.db.Statement
+	if value := dereference(statement.ReflectValue); value.Kind() == reflect.Struct {
+		return (w.kind.records || w.kind.emits) && value.Type() == statement.Schema.ModelType
+	}
+	return w.hasList() && len(w.before.models) > 0
+}
+
+func (w *write) hasList() bool {
+	kind := dereference(w.db.Statement.ReflectValue).Kind()
+	return kind == reflect.Slice || kind == reflect.Array
+}
+
+// replacesModels is true if GORM puts the returned rows in a slice in place of the caller's models.
+func (w *write) replacesModels() bool { return w.hasList() && w.scanMode()&gorm.ScanUpdate == 0 }
+
+func (w *write) noteWritten() (err error) {
+	if w.isAssociation && w.db.RowsAffected > 0 {
+		w.root.wroteAssociation = true
 	}
 	if w.db.RowsAffected == 0 {
-		if w.db.Statement.SQL.Len() == 0 {
-			w.idle = rows
+		if w.db.Statement.SQL.Len() == 0 && w.mayHaveEvents() {
+			w.idle = w.rows()
 		}
 		return nil
 	}
-	conflict, isUpsert := w.onConflict()
-	skipsSome := len(rows) > 1 && conflict.DoNothing
-	if skipsSome && slices.ContainsFunc(rows, func(r row) bool { return r.primaryKey(ctx) == "" }) ||
-		!skipsSome && w.db.RowsAffected < int64(len(rows)) {
-		return w.unclear(len(rows))
+	if !w.wasWrapped && w.chooseReading() != readNothing {
+		w.warnOnce(cmp.Or(w.emitter, w.db.Statement.Schema), callbackReplaced)
 	}
-	if skipsSome {
-		// GORM's count includes some of the rows that were skipped.
-		key := func(r row) string { return r.key(ctx, w.before.conflictFields) }
-		rows = slices.DeleteFunc(rows, func(r row) bool { return w.before.stored[key(r)].value.IsValid() })
-		added, err := w.load(rows, w.before.conflictFields, w.notYetCommitted()...)
-		if err != nil {
-			return err
-		}
-		rows = slices.DeleteFunc(rows, func(r row) bool { return key(r) != "" && !added[key(r)].value.IsValid() })
+	var written []row
+	switch {
+	case w.emitter == nil && !w.kind.records:
+	case w.change != outbox.Created:
+		written, err = w.changedRows()
+	case w.insertsModels():
+		written, err = w.insertedModels()
+	default:
+		written = w.insertedMaps()
 	}
-	for _, r := range rows {
-		if old, existed := w.before.stored[r.key(ctx, w.before.conflictFields)]; isUpsert && existed && !conflict.DoNothing {
-			if link := w.linkFields(); len(link) > 0 && old.key(ctx, link) == r.key(ctx, link) {
-				continue
-			}
-			r.change = outbox.Updated
-		}
-		r.silent = r.change != outbox.Created && r.primaryKey(ctx) == "" // A blank model only names the table.
-		w.root.written = append(w.root.written, r)
+	if w.mayHaveEvents() {
+		w.root.written = append(w.root.written, written...)
 	}
-	return nil
+	return err
 }
 
-func (w *write) unclear(models int) error {
-	if !w.hasEvents() && !w.kind.hasHooks {
-		return nil
+// count is how many rows the statement wrote. With RETURNING, GORM counts the models that it filled or skipped instead.
+func (w *write) count() int {
+	if w.reading != readNothing {
+		return len(w.stored)
 	}
-	return fmt.Errorf("outbox: the statement wrote only some of its %d %s models, and GORM does not say which; write them one at a time",
-		models, w.db.Statement.Schema.Name)
+	return int(w.db.RowsAffected)
 }
 
-// notYetCommitted tells this transaction's rows from those that another has just added.
-// The tests' SQLite has one writer at a time.
-func (w *write) notYetCommitted() []clause.Expression {
-	if w.db.Name() != "postgres" {
+func (w *write) warnOfUnaskedRows() {
+	if w.emitter != nil {
+		w.warnOnce(w.emitter, emitterNotAsked)
+	}
+}
+
+func (w *write) unclear() error {
+	if !w.mayHaveEvents() && w.reading == readNothing {
 		return nil
 	}
-	// Ours are no older than the transaction. Their xmin is cut to 32 bits.
-	return []clause.Expression{clause.Expr{SQL: `(SELECT CASE WHEN age(xmin) <= 0 THEN pg_xact_status((top + ((xmin::text::bigint - top) & 4294967295))::text::xid8) END
-		FROM (SELECT pg_current_xact_id()::text::bigint AS top) AS current) = 'in progress'`}}
+	return fmt.Errorf("outbox: the statement wrote only some of its %d %s models, and GORM does not say which; "+
+		"write them one at a time", len(w.before.models), w.db.Statement.Schema.Name)
 }

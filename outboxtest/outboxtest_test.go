@@ -13,6 +13,7 @@ import (
 	"gorm.io/driver/postgres"
 	"gorm.io/driver/sqlite"
 	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
 	"gorm.io/gorm/logger"
 
 	"github.com/outbox/outbox"
@@ -64,6 +65,49 @@ func open(t *testing.T, dialect gorm.Dialector) *gorm.DB {
 	pool.SetMaxOpenConns(1)
 	t.Cleanup(func() { require.NoError(t, pool.Close()) })
 	return db
+}
+
+type member struct {
+	ID        uint
+	Email     string
+	DeletedAt gorm.DeletedAt
+}
+
+func (m *member) OutboxEvents(change outbox.Change) ([]outbox.Event, error) {
+	event, err := outbox.NewEvent("member", "", string(change), m.Email)
+	return []outbox.Event{event}, err
+}
+
+func TestUpsertsAndBulkWritesOnSQLite(t *testing.T) {
+	db := open(t, sqlite.Open(":memory:"))
+	events := outboxtest.OnGORM(t, db)
+	box, err := ormadapter.New(db, store.Config{})
+	require.NoError(t, err)
+	require.NoError(t, errors.Join(db.Use(box), box.EmitPerRow(&member{}), db.AutoMigrate(&member{}),
+		db.Exec("CREATE UNIQUE INDEX live_email ON members (email) WHERE deleted_at IS NULL").Error))
+	gave := func(err error, want ...outbox.Event) {
+		t.Helper()
+		require.NoError(t, err)
+		for _, event := range want {
+			events.RequireEnqueued(event)
+		}
+		require.Len(t, events.Drain(), len(want))
+	}
+	about := func(id, change, email string) outbox.Event {
+		return outbox.Event{AggregateID: id, Type: change, Payload: []byte(`"` + email + `"`)}
+	}
+	gave(db.Model(&member{}).Create(&[]map[string]any{{"email": "a"}, {"email": "b"}}).Error,
+		about("1", "created", "a"), about("2", "created", "b"))
+	_, err = gorm.G[member](db).Where("email = 'a'").Delete(t.Context())
+	gave(err, about("1", "deleted", "a"))
+	byLiveEmail := clause.OnConflict{
+		Columns: []clause.Column{{Name: "email"}}, UpdateAll: true,
+		TargetWhere: clause.Where{Exprs: []clause.Expression{gorm.Expr("deleted_at IS NULL")}},
+	}
+	gave(db.Clauses(byLiveEmail).Create([]member{{Email: "a"}, {Email: "b"}}).Error,
+		about("3", "created", "a"), about("2", "updated", "b"))
+	err = db.Model(&member{}).Clauses(byLiveEmail).Create(map[string]any{"email": "b"}).Error
+	require.ErrorContains(t, err, "write structs")
 }
 
 func TestAServiceBehavesAlikeOnSQLiteAndPostgreSQL(t *testing.T) {

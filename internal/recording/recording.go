@@ -3,6 +3,7 @@
 package recording
 
 import (
+	"iter"
 	"reflect"
 	"slices"
 
@@ -28,6 +29,8 @@ type Entry[Event any] struct {
 	Last *Event
 	// Early is set while it is enqueued ahead of the step of a retry that will record it again.
 	Early bool
+	// WithEarly is set if, when it was enqueued, it or an older entry was Early.
+	WithEarly bool
 	// Done is set once it is known to be committed, or has been merged into another.
 	Done bool
 
@@ -54,18 +57,25 @@ func Add[Event any](log *Log[Event], build func(model any) (Event, error)) {
 	log.last = &Entry[Event]{Build: build, previous: log.last}
 }
 
-// Open returns the entries that are not done, oldest first, and lets go of the others. The log may be nil.
-func Open[Event any](log *Log[Event]) (entries []*Entry[Event]) {
-	if log == nil {
-		return nil
-	}
-	for link := &log.last; *link != nil; {
-		if entry := *link; entry.Done {
-			*link = entry.previous
-		} else {
-			entries, link = append(entries, entry), &entry.previous
+// Backward yields the entries that are not done, newest first, and lets go of the done ones that it passes. The log may be nil.
+func Backward[Event any](log *Log[Event]) iter.Seq[*Entry[Event]] {
+	return func(yield func(*Entry[Event]) bool) {
+		if log == nil {
+			return
+		}
+		for link := &log.last; *link != nil; {
+			if entry := *link; entry.Done {
+				*link = entry.previous
+			} else if link = &entry.previous; !yield(entry) {
+				return
+			}
 		}
 	}
+}
+
+// Open returns the entries that are not done, oldest first. The log may be nil.
+func Open[Event any](log *Log[Event]) []*Entry[Event] {
+	entries := slices.Collect(Backward(log))
 	slices.Reverse(entries)
 	return entries
 }

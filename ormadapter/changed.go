@@ -1,0 +1,78 @@
+package ormadapter
+
+import "fmt"
+
+// This file pairs the rows that an Update or a Delete wrote with the caller's models.
+
+// changedRows returns the rows of an Update or a Delete.
+func (w *write) changedRows() ([]row, error) {
+	ctx, rows := w.db.Statement.Context, w.rows()
+	given := map[string]eventLog{}
+	for _, model := range w.before.models {
+		given[model.key] = model.log
+	}
+	for _, r := range rows {
+		if log, found := given[r.primaryKey(ctx)]; found && w.kind.records && w.replacesModels() {
+			*r.log() = log
+		}
+	}
+	if w.reading != readNothing && (!w.before.wholeKeys || len(w.stored) > len(w.before.models)) {
+		return w.matchStored(rows, given), nil
+	}
+	if w.count() < len(rows) {
+		return nil, w.unclear()
+	}
+	named := 0
+	for i := range rows {
+		r := &rows[i]
+		if r.silent = r.primaryKey(ctx) == ""; !r.silent { // A blank model only names the table.
+			named++
+		}
+		if r.isCopy && len(rows) == 1 && w.reading == readWholeRows {
+			r.adopt(ctx, w.stored[i])
+		}
+	}
+	if w.count() > named {
+		w.warnOfUnaskedRows()
+	}
+	return rows, nil
+}
+
+// matchStored pairs the rows that a bulk write read back with the caller's models. A row that has none speaks for itself.
+func (w *write) matchStored(models []row, given map[string]eventLog) (written []row) {
+	ctx := w.db.Statement.Context
+	byKey := map[string]int{}
+	for i, stored := range w.stored {
+		byKey[stored.primaryKey(ctx)] = i
+	}
+	spokenFor := map[int]bool{}
+	for _, r := range models {
+		key := r.primaryKey(ctx)
+		i, isStored := byKey[key]
+		_, wasGiven := given[key]
+		switch {
+		case key == "":
+			r.silent = true // A blank model only names the table.
+		case !isStored && r.hasWholeKey(ctx):
+			continue
+		case !isStored || !wasGiven && !w.hasList() && len(w.stored) > 1:
+			// It has part of a key, or RETURNING has filled it with the first of several rows.
+			r.silent = true
+			r.cannotRecord = fmt.Errorf("they were recorded on one model, which does not name the %d rows that were written; "+
+				"load the models and write those", len(w.stored))
+		case !wasGiven && !w.returnsAllColumns():
+			r.silent = true // It has only the columns that the caller asked for.
+		default:
+			if spokenFor[i] = true; r.isCopy {
+				r.adopt(ctx, w.stored[i])
+			}
+		}
+		written = append(written, r)
+	}
+	for i, stored := range w.stored {
+		if !spokenFor[i] && w.reading == readWholeRows {
+			written = append(written, stored.row)
+		}
+	}
+	return written
+}
