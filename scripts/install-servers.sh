@@ -55,6 +55,8 @@ fetch() {
 found "$cache/postgresql/bin/postgres" postgres '/usr/lib/postgresql/1[4-9]/bin/postgres' '/usr/pgsql-1[4-9]/bin/postgres' ||
   fetch postgresql postgresql
 found "$cache/redis-server/bin/redis-server" redis-server || fetch redis-server redis-server
+# Debian has Valkey from version 13 on, and in the backports of 12.
+found "$cache/valkey-server/bin/valkey-server" valkey-server || fetch valkey-server valkey-server
 found "$cache/rabbitmq-server/lib/rabbitmq/sbin/rabbitmq-server" /usr/lib/rabbitmq/bin/rabbitmq-server ||
   fetch rabbitmq-server rabbitmq-server
 

@@ -2,101 +2,88 @@ package target
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
-	"net"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/outbox/outbox/internal/redisconn"
 	"github.com/outbox/outbox/transports"
 	"github.com/outbox/outbox/transports/redisstreams"
 )
 
-type redisTarget struct {
-	options redis.Options
-	config  redisstreams.Config
-}
+type redisTarget struct{ url redisconn.URL }
 
 func redisBroker(url string) (Broker, error) {
-	options, config, err := redisstreams.ParseURL(url)
+	parsed, err := redisconn.ParseURL(url)
 	if err != nil {
 		return Broker{}, err
 	}
-	r := redisTarget{*options, config}
-	return Broker{Open: r.open, OpenSubscriber: r.openSubscriber, CreateTopic: r.create, DeleteTopic: r.delete, Poison: oversize, Durability: r.durability}, nil
+	r := redisTarget{parsed}
+	return Broker{
+		Open: func(dial Dial) (transports.Transport, error) {
+			return unlessNil[transports.Transport](redisstreams.Dialer(dial).Open(url))
+		},
+		OpenSubscriber: func(dial Dial, topic string) (message.Subscriber, error) {
+			return unlessNil[message.Subscriber](redisstreams.Dialer(dial).OpenSubscriber(url, consumerOf(topic)))
+		},
+		CreateTopic: r.create, DeleteTopic: r.delete, Poison: oversize, Durability: r.durability,
+	}, nil
 }
 
-// client goes through dial, unless that is nil.
-func (r redisTarget) client(dial Dial) *redis.Client {
-	if dial == nil {
-		return redis.NewClient(&r.options)
+func (r redisTarget) withClient(ctx context.Context, use func(redis.UniversalClient) error) error {
+	deployment := redisconn.Open(r.url, nil)
+	defer deployment.Close()
+	if err := deployment.Use(ctx, use); err != nil {
+		return redisconn.Explain(err)
 	}
-	r.options.Dialer = func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := dial(ctx, network, address)
-		if err != nil || r.options.TLSConfig == nil {
-			return conn, err
-		}
-		settings := r.options.TLSConfig.Clone()
-		if settings.ServerName == "" {
-			settings.ServerName, _, _ = net.SplitHostPort(address) // It has just been dialled.
-		}
-		return tls.Client(conn, settings), nil
-	}
-	return redis.NewClient(&r.options)
-}
-
-type (
-	redisPublisher struct {
-		transports.Transport
-		io.Closer
-	}
-	redisSubscriber struct {
-		message.Subscriber
-		client *redis.Client
-	}
-)
-
-func (s redisSubscriber) Close() error { return errors.Join(s.Subscriber.Close(), s.client.Close()) }
-
-func (r redisTarget) open(dial Dial) (transports.Transport, error) {
-	client := r.client(dial)
-	publisher, err := redisstreams.New(client, r.config)
-	return unlessNil[transports.Transport](redisPublisher{publisher, client}, err)
-}
-
-func (r redisTarget) openSubscriber(dial Dial, topic string) (message.Subscriber, error) {
-	client := r.client(dial)
-	subscriber, err := redisstreams.NewSubscriber(client, r.config, consumerOf(topic))
-	return unlessNil[message.Subscriber](redisSubscriber{subscriber, client}, err)
+	return nil
 }
 
 func (r redisTarget) create(ctx context.Context, topic string) error {
-	client := r.client(nil)
-	defer client.Close()
-	return client.XGroupCreateMkStream(ctx, topic, topic, "0").Err()
+	return r.withClient(ctx, func(client redis.UniversalClient) error {
+		return client.XGroupCreateMkStream(ctx, topic, topic, "0").Err()
+	})
 }
 
 func (r redisTarget) delete(ctx context.Context, topic string) error {
-	client := r.client(nil)
-	defer client.Close()
-	return client.Del(ctx, topic, topic+":outbox-reader:"+topic).Err()
+	return r.withClient(ctx, func(client redis.UniversalClient) error {
+		return client.Del(ctx, topic, redisconn.LeaseKey(client, topic, topic)).Err()
+	})
 }
 
-func (r redisTarget) durability(ctx context.Context, _ string) (Durability, error) {
-	client := r.client(nil)
-	defer client.Close()
-	settings, err := client.ConfigGet(ctx, "append*").Result()
-	found := Durability{Promise: "not synced; on one node", Settings: fmt.Sprintf("appendonly %s, appendfsync %s", settings["appendonly"], settings["appendfsync"])}
+func (r redisTarget) durability(ctx context.Context, topic string) (Durability, error) {
+	var settings map[string]string
+	err := r.withClient(ctx, func(client redis.UniversalClient) (err error) {
+		if cluster, isCluster := client.(*redis.ClusterClient); isCluster {
+			if client, err = cluster.MasterForKey(ctx, topic); err != nil {
+				return err
+			}
+		}
+		settings, err = client.ConfigGet(ctx, "append*").Result()
+		return err
+	})
+	found := Durability{
+		Promise:  "not synced",
+		Settings: fmt.Sprintf("appendonly %s, appendfsync %s", settings["appendonly"], settings["appendfsync"]),
+	}
 	switch {
 	case err == nil && settings["appendonly"] == "":
 		err = errors.New("the server does not show appendonly")
 	case settings["appendonly"] != "yes":
 		found.Promise = "only in memory"
-	case settings["appendfsync"] == "always":
+	case settings["appendfsync"] == "always" || r.url.WaitDisk:
 		found.Promise = synced
+	case r.url.WaitReplicas == 0:
+		found.Promise += "; on one node"
+	}
+	if r.url.WaitDisk {
+		found.Settings += ", wait_disk"
+	}
+	if r.url.WaitReplicas > 0 {
+		found.Promise += fmt.Sprintf("; on %d nodes", 1+r.url.WaitReplicas)
+		found.Settings += fmt.Sprintf(", wait_replicas %d", r.url.WaitReplicas)
 	}
 	return found, err
 }

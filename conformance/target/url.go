@@ -6,6 +6,7 @@ import (
 	"net"
 
 	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/redisconn"
 	"github.com/outbox/outbox/internal/urls"
 	"github.com/outbox/outbox/transports"
 )
@@ -13,7 +14,7 @@ import (
 // FromURL returns one of the built-in brokers, for a URL that package brokers takes. It does
 // not connect. Its user must be allowed to create and delete topics.
 func FromURL(url string) (Broker, error) {
-	if err := urls.CheckScheme(url, "kafka", "kafkas", "amqp", "amqps", "redis", "rediss"); err != nil {
+	if err := urls.CheckScheme(url, append([]string{"kafka", "kafkas", "amqp", "amqps"}, redisconn.Schemes...)...); err != nil {
 		return Broker{}, err
 	}
 	switch urls.Scheme(url) {

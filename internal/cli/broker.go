@@ -24,7 +24,7 @@ const (
 )
 
 func brokerURLFlag() cli.Flag {
-	return stringFlag("broker-url", "", "broker `URL`: kafka://, amqp:// or redis://, with an s added for TLS")
+	return stringFlag("broker-url", "", "broker `URL`: kafka://, amqp://, redis://, valkey:// or redis+sentinel://; for TLS, kafkas:// and so on")
 }
 
 func topicPrefixFlag() cli.Flag {

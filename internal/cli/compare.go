@@ -101,7 +101,12 @@ func compareConfig(command *cli.Command) (compare.Config, error) {
 		if err != nil {
 			return config, fmt.Errorf("--broker-url number %d: %w", i+1, err)
 		}
-		name := map[string]string{"kafka": "Kafka", "kafkas": "Kafka", "amqp": "RabbitMQ", "amqps": "RabbitMQ", "redis": "Redis", "rediss": "Redis"}[urls.Scheme(url)]
+		name := map[string]string{"kafka": "Kafka", "kafkas": "Kafka", "amqp": "RabbitMQ", "amqps": "RabbitMQ"}[urls.Scheme(url)]
+		if strings.HasPrefix(urls.Scheme(url), "valkey") {
+			name = "Valkey"
+		} else if name == "" {
+			name = "Redis"
+		}
 		if seen[name]++; seen[name] > 1 {
 			name = fmt.Sprint(name, " ", seen[name])
 		}

@@ -16,7 +16,16 @@ type Redis struct {
 
 // StartRedis starts a server. Settings are lines of redis.conf.
 func StartRedis(ctx context.Context, settings ...string) (*Redis, error) {
-	program, err := locate("redis-server/bin/redis-server", "redis-server")
+	return startRedis(ctx, "redis-server", nil, settings)
+}
+
+// StartValkey is [StartRedis] for Valkey.
+func StartValkey(ctx context.Context, settings ...string) (*Redis, error) {
+	return startRedis(ctx, "valkey-server", nil, settings)
+}
+
+func startRedis(ctx context.Context, name string, flags, settings []string) (*Redis, error) {
+	program, err := locate(name+"/bin/"+name, name)
 	if err != nil {
 		return nil, err
 	}
@@ -25,7 +34,7 @@ func StartRedis(ctx context.Context, settings ...string) (*Redis, error) {
 		return nil, err
 	}
 	server := &Redis{Process: p}
-	p.args = []string{program, p.path("redis.conf")}
+	p.args = append([]string{program, p.path("redis.conf")}, flags...)
 	p.ready = func(ctx context.Context) error {
 		if err := accepting(server.port)(ctx); err != nil {
 			return err
@@ -49,6 +58,8 @@ tls-cert-file %[4]q
 tls-ca-cert-file %[4]q
 tls-key-file %[5]q
 requirepass %[6]s
+masterauth %[6]s
+repl-diskless-sync-delay 0
 save ""
 appendonly yes
 appendfsync always
@@ -65,6 +76,9 @@ func (s *Redis) URL() string { return fmt.Sprintf("redis://:%s@%s", Password, s.
 
 // TLSURL is the TLS listener, which demands a client certificate. It has no TLS parameters.
 func (s *Redis) TLSURL() string { return fmt.Sprintf("rediss://:%s@%s", Password, address(s.tlsPort)) }
+
+// ReplicaOf is the setting that makes another server a replica of this one.
+func (s *Redis) ReplicaOf() string { return fmt.Sprintf("replicaof %s %d", loopback, s.port) }
 
 // Client returns a new client, which the caller closes.
 func (s *Redis) Client() *redis.Client {

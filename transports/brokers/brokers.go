@@ -4,6 +4,7 @@
 package brokers
 
 import (
+	"github.com/outbox/outbox/internal/redisconn"
 	"github.com/outbox/outbox/internal/urls"
 	"github.com/outbox/outbox/transports"
 	"github.com/outbox/outbox/transports/kafka"
@@ -11,8 +12,9 @@ import (
 	"github.com/outbox/outbox/transports/redisstreams"
 )
 
-// Open returns a publisher for a URL with the scheme kafka, amqp or redis, or with
-// an "s" added for TLS. It connects on first use; call Ping to check it sooner.
+// Open returns a publisher for a URL with the scheme kafka, amqp, redis or valkey, or with
+// an "s" added for TLS. The last two take "+sentinel" after that, as in rediss+sentinel.
+// It connects on first use; call Ping to check it sooner.
 // Unknown parameters are refused, and errors never quote the password.
 func Open(url string) (transports.Publisher, error) {
 	switch urls.Scheme(url) {
@@ -20,7 +22,8 @@ func Open(url string) (transports.Publisher, error) {
 		return asPublisher(kafka.Open(url))
 	case "amqp", "amqps":
 		return asPublisher(rabbitmq.Open(url))
-	case "redis", "rediss":
+	}
+	if redisconn.IsURL(url) {
 		return asPublisher(redisstreams.Open(url))
 	}
 	return nil, unknownScheme(url)
@@ -33,14 +36,15 @@ func OpenSubscriber(url string, config transports.SubscriberConfig) (transports.
 		return asSubscriber(kafka.OpenSubscriber(url, config))
 	case "amqp", "amqps":
 		return asSubscriber(rabbitmq.OpenSubscriber(url, config))
-	case "redis", "rediss":
+	}
+	if redisconn.IsURL(url) {
 		return asSubscriber(redisstreams.OpenSubscriber(url, config))
 	}
 	return nil, unknownScheme(url)
 }
 
 func unknownScheme(url string) error {
-	return urls.CheckScheme(url, "kafka", "kafkas", "amqp", "amqps", "redis", "rediss")
+	return urls.CheckScheme(url, append([]string{"kafka", "kafkas", "amqp", "amqps"}, redisconn.Schemes...)...)
 }
 
 // asPublisher keeps a nil pointer from becoming a non-nil interface.

@@ -33,6 +33,13 @@ func TestURLsAsPeopleTypeThem(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, "a.test:6379 p 2 true", fmt.Sprint(options.Addr, " ", options.Password, " ", options.DB, options.TLSConfig != nil))
 	}
+	options, settings, err := redisstreams.ParseURL("valkeys://default:p@a.test:25061?wait_replicas=2&wait_disk=true")
+	require.NoError(t, err)
+	require.NotNil(t, options.TLSConfig)
+	require.Equal(t, redisstreams.Config{WaitReplicas: 2, WaitDisk: true}, settings)
+	_, _, err = redisstreams.ParseURL("redis+sentinel://a.test/m")
+	require.ErrorContains(t, err, "pass it to redisstreams.Open")
+
 	config, err := rabbitmq.ParseURL(" AMQP://u:p@ss@a.test/%2F\n")
 	require.NoError(t, err)
 	require.Equal(t, "amqp://u:p%40ss@a.test/%2F", config.Connection.AmqpURI)
@@ -73,6 +80,18 @@ func TestAWrongURLNamesItsCauseAndHidesItsPassword(t *testing.T) {
 		"redis://a.test/orders":                  "database number",
 		"redis://a.test?password=s3cret":         `parameter "password" is unknown`,
 		"redis://a.test?max_len=-1":              "whole number",
+		"redis://a.test?wait_replicas=all":       "whole number",
+		"redis://a.test?wait_disk=always":        "true or false",
+		"valkey://a.test?cacertfile=ca.pem":      "use the scheme valkeys://",
+
+		"redis+sentinel://:s3cret@a.test,b.test":                    "lacks the name that the Sentinels monitor",
+		"redis+sentinel://a.test/m/orders":                          "database number",
+		"redis+sentinel://a.test/m?cacertfile=ca.pem":               "use the scheme rediss+sentinel://",
+		"redis+sentinel://a.test/m?sentinel_username=u":             "no sentinel_password",
+		"redis+sentinel://a.test/m?sentinel_password=a&s3cret":      "write & as %26",
+		"redis+sentinel://a.test/m?sentinel_password=s3cret@s3cret": "percent-encode",
+		"redis+sentinel://a.test/m?sentinel_password=s3cret%zz":     "malformed",
+		"redis://a.test?sentinel_password=s3cret":                   "only with the scheme redis+sentinel://",
 	} {
 		publisher, err := brokers.Open(url)
 		require.ErrorContains(t, err, want, url)

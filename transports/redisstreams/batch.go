@@ -1,14 +1,11 @@
 package redisstreams
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"strconv"
-	"strings"
 	"sync"
 
 	"github.com/redis/go-redis/v9"
@@ -17,13 +14,16 @@ import (
 	"github.com/outbox/outbox/transports/internal/outcomes"
 )
 
-// transaction is the XADD commands of one MULTI, and their positions in the batch.
-type transaction struct {
-	redis.Pipeliner
-	positions []int
+// batch is one call of PublishBatch.
+type batch struct {
+	*Publisher
+	messages []transports.Message
+	sheet    *outcomes.Sheet
 }
 
-// PublishBatch implements [transports.Transport], as one MULTI in one round trip.
+// PublishBatch implements [transports.Transport], as one MULTI in one round trip. On a Cluster
+// each stream has a MULTI of its own, and each primary a round trip, all at the same time. The
+// topics of a primary that fails while another works get [transports.ErrTopicRefused].
 //
 // What is stored of a stream is a prefix. An error while queueing, such as a full or
 // read-only server, discards the whole transaction. At EXEC nothing else runs, and
@@ -31,37 +31,140 @@ type transaction struct {
 // id, which fail every later one too. A plain pipeline could leave a hole.
 func (p *Publisher) PublishBatch(ctx context.Context, messages []transports.Message) []error {
 	return outcomes.Collect(ctx, len(messages), transports.ErrUnavailable, func(sheet *outcomes.Sheet) {
-		if !p.mayTransact.Load() {
-			if err := p.Ping(ctx); err != nil {
-				for i := range messages {
-					sheet.Set(err, i)
-				}
-				return
-			}
-		}
-		for _, tx := range p.prepare(ctx, messages, sheet) {
-			commands, err := tx.Exec(ctx)
-			oneForbidden := slices.ContainsFunc(commands, func(command redis.Cmder) bool { return isKeyForbidden(command.Err()) })
-			for i, command := range commands {
-				outcome := classify(command.(*redis.StringCmd), err, oneForbidden)
-				if sheet.Set(outcome, tx.positions[i]); errors.Is(outcome, transports.ErrUnavailable) {
-					p.mayTransact.Store(false)
-				}
-			}
+		connected := false
+		err := p.deployment.Use(ctx, func(client redis.UniversalClient) error {
+			connected = true
+			return batch{p, messages, sheet}.send(ctx, client)
+		})
+		if !connected {
+			sheet.Set(p.unavailable(err), everyPosition(messages)...)
 		}
 	})
 }
 
-func (p *Publisher) prepare(ctx context.Context, messages []transports.Message, sheet *outcomes.Sheet) map[string]*transaction {
-	_, oneServer := p.client.(*redis.Client)
-	transactions := map[string]*transaction{}
+func everyPosition(messages []transports.Message) []int {
+	positions := make([]int, len(messages))
+	for i := range positions {
+		positions[i] = i
+	}
+	return positions
+}
+
+// send sets every outcome. Its own error is that of a primary that failed, if any did.
+func (b batch) send(ctx context.Context, client redis.UniversalClient) error {
+	if len(b.messages) == 0 {
+		return nil
+	}
+	cluster, isCluster := client.(*redis.ClusterClient)
+	if !isCluster {
+		return b.sendTo(ctx, primary{client: client}, everyPosition(b.messages))
+	}
+	byTopic, byPrimary := map[string][]int{}, map[primary][]int{}
+	for i, m := range b.messages {
+		byTopic[m.Topic] = append(byTopic[m.Topic], i)
+	}
+	for topic, positions := range byTopic {
+		switch server, err := primaryOf(ctx, cluster, topic); {
+		case err == nil:
+			byPrimary[server] = append(byPrimary[server], positions...)
+		case isShardDown(err):
+			b.sheet.Set(b.blame(ctx, cluster, err), positions...)
+		default:
+			b.sheet.Set(b.unavailable(err), everyPosition(b.messages)...)
+			return err
+		}
+	}
+	var sending sync.WaitGroup
+	defer sending.Wait()
+	for server, positions := range byPrimary {
+		sending.Go(func() {
+			if b.sendTo(ctx, server, positions) != nil {
+				cluster.ReloadState(ctx) // A replica may have taken over.
+			}
+		})
+	}
+	return nil
+}
+
+// sendTo sends the messages at these positions to their primary. It returns an error if the primary itself failed.
+func (b batch) sendTo(ctx context.Context, server primary, positions []int) error {
+	failed, failure := positions, b.admit(ctx, server, b.messages[positions[0]].Topic)
+	if failure == nil || topicRefusal(failure) != nil { // One stream's trouble must not keep out the others.
+		failed, failure = b.store(ctx, server, positions)
+	}
+	switch {
+	case failure == nil:
+	case server.cluster == nil:
+		b.sheet.Set(b.unavailable(failure), failed...)
+	default:
+		b.sheet.Set(b.blame(ctx, server.cluster, fmt.Errorf("the primary %s: %w", server.address(), failure)), failed...)
+	}
+	return failure
+}
+
+// store sets the outcomes that belong to a message or its topic, and returns the positions that failed with the primary.
+func (b batch) store(ctx context.Context, server primary, positions []int) (failed []int, failure error) {
+	transactions := b.prepare(ctx, server, positions)
+	if len(transactions) == 0 {
+		return nil, nil
+	}
+	server.execute(ctx, b.config, transactions)
+	for _, tx := range transactions {
+		moving := server.followRedirect(ctx, b.config, tx)
+		oneForbidden := tx.anyFailed(isKeyForbidden)
+		for i, command := range tx.commands {
+			position := tx.positions[i]
+			switch err := command.Err(); {
+			case err == nil && command.Val() != "":
+				b.sheet.Set(nil, position)
+			case moving:
+				b.sheet.Set(fmt.Errorf("%w: its slot is moving to another primary: %w", transports.ErrTopicRefused, err), position)
+			case topicRefusal(err) != nil:
+				b.sheet.Set(topicRefusal(err), position)
+			case redis.IsExecAbortError(err) && oneForbidden:
+				b.sheet.Set(fmt.Errorf("%w: %w", transports.ErrNotSent, err), position)
+			default:
+				failed, failure = append(failed, position), moreTelling(failure, err)
+			}
+		}
+	}
+	if failure != nil {
+		b.health.of(server).record(failure, b.messages[failed[0]].Topic)
+	}
+	return failed, failure
+}
+
+// moreTelling prefers the error that made the server discard a transaction to the EXECABORT of its other commands.
+func moreTelling(known, next error) error {
+	switch {
+	case known != nil && !redis.IsExecAbortError(known):
+		return known
+	case next == nil:
+		return errors.New("XADD returned no id")
+	}
+	return next
+}
+
+// blame returns the outcome of messages whose primary in a Cluster has failed.
+func (b batch) blame(ctx context.Context, cluster *redis.ClusterClient, failure error) error {
+	if ctx.Err() != nil || b.probeAny(ctx, cluster) != nil {
+		return b.unavailable(failure)
+	}
+	return fmt.Errorf("%w: %w", transports.ErrTopicRefused, b.explain(failure))
+}
+
+// prepare encodes messages, and sets the outcomes of those that cannot be sent.
+func (b batch) prepare(ctx context.Context, server primary, positions []int) (transactions []*transaction) {
+	byTopic := server.cluster != nil || isOpaque(server.client) // A transaction cannot span slots or servers.
+	open := map[string]*transaction{}
 	rejected := map[[2]string]bool{}
-	bulkLimit := sync.OnceValue(func() int { return p.bulkLimit(ctx) })
-	encoder := newEncoder(p.config, len(messages))
-	for i, m := range messages {
+	bulkLimit := sync.OnceValue(func() int { return server.bulkLimit(ctx) })
+	encoder := newEncoder(b.config, len(positions))
+	for _, i := range positions {
+		m := b.messages[i]
 		key := [2]string{m.Topic, m.Key}
 		if rejected[key] {
-			sheet.Set(transports.ErrNotSent, i)
+			b.sheet.Set(transports.ErrNotSent, i)
 			continue
 		}
 		args, err := encoder.xadd(m)
@@ -70,20 +173,19 @@ func (p *Publisher) prepare(ctx context.Context, messages []transports.Message, 
 		}
 		if err != nil {
 			rejected[key] = true
-			sheet.Set(fmt.Errorf("%w: %w", transports.ErrRejected, err), i)
+			b.sheet.Set(fmt.Errorf("%w: %w", transports.ErrRejected, err), i)
 			continue
 		}
 		var group string
-		if !oneServer {
-			group = m.Topic // A transaction cannot span a cluster's slots.
+		if byTopic {
+			group = m.Topic
 		}
-		tx := transactions[group]
+		tx := open[group]
 		if tx == nil {
-			tx = &transaction{Pipeliner: p.client.TxPipeline()}
-			transactions[group] = tx
+			tx = &transaction{}
+			open[group], transactions = tx, append(transactions, tx)
 		}
-		_ = tx.Process(ctx, redis.NewStringCmd(ctx, args...)) // It only queues the command.
-		tx.positions = append(tx.positions, i)
+		tx.commands, tx.positions = append(tx.commands, redis.NewStringCmd(ctx, args...)), append(tx.positions, i)
 	}
 	return transactions
 }
@@ -93,40 +195,11 @@ const leastBulkLimit = 1 << 20
 
 // bulkLimit is asked for because the server drops the connection over a longer
 // argument, which looks like an outage. If it will not say, there is none.
-func (p *Publisher) bulkLimit(ctx context.Context) int {
+func (s primary) bulkLimit(ctx context.Context) int {
 	const setting = "proto-max-bulk-len"
-	limit, err := strconv.Atoi(p.client.ConfigGet(ctx, setting).Val()[setting])
+	limit, err := strconv.Atoi(s.client.ConfigGet(ctx, setting).Val()[setting])
 	if err != nil {
 		return math.MaxInt
 	}
 	return limit
-}
-
-func classify(xadd *redis.StringCmd, transactionErr error, oneForbidden bool) error {
-	switch err := xadd.Err(); {
-	case err == nil && xadd.Val() != "":
-		return nil
-	case redis.HasErrorPrefix(err, "WRONGTYPE"):
-		return fmt.Errorf("%w: %w; rename or delete that key, or set a topic prefix", transports.ErrTopicRefused, err)
-	case isKeyForbidden(err), redis.HasErrorPrefix(err, "The stream has exhausted"):
-		return fmt.Errorf("%w: %w", transports.ErrTopicRefused, err)
-	case redis.HasErrorPrefix(err, "EXECABORT") && oneForbidden:
-		return fmt.Errorf("%w: %w", transports.ErrNotSent, err)
-	default:
-		return unavailable(cmp.Or(err, transactionErr, errors.New("XADD returned no id")))
-	}
-}
-
-func isKeyForbidden(err error) bool {
-	return redis.HasErrorPrefix(err, "NOPERM") && strings.Contains(err.Error(), " key")
-}
-
-func unavailable(err error) error {
-	switch {
-	case redis.IsAuthError(err):
-		return fmt.Errorf("%w: Redis refused the login; check the user name and password: %w", transports.ErrUnavailable, err)
-	case strings.Contains(err.Error(), "NOPERM"):
-		return fmt.Errorf("%w: allow the user MULTI, EXEC and XADD: %w", transports.ErrUnavailable, err)
-	}
-	return fmt.Errorf("%w: %w", transports.ErrUnavailable, err)
 }

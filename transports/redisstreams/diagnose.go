@@ -1,42 +1,222 @@
 package redisstreams
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
 	"strings"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/outbox/outbox/doctor/finding"
 	"github.com/outbox/outbox/internal/examine"
+	"github.com/outbox/outbox/internal/redisconn"
 )
 
-// Diagnose looks for settings that can lose acknowledged events, and for keys in the
-// way of these streams. Package doctor calls it.
+const check = examine.Check("redis")
+
+// Diagnose looks, on every primary, for what stops events or can lose acknowledged ones, and
+// for keys in the way of these streams. Package doctor calls it.
 func (p *Publisher) Diagnose(ctx context.Context, topics []string) []finding.Finding {
-	const check = examine.Check("redis")
 	var findings []finding.Finding
-	for _, topic := range topics {
-		if kind := p.client.Type(ctx, topic).Val(); kind != "" && kind != "none" && kind != "stream" {
-			findings = append(findings, check.Fail("rename or delete that key, or set a topic prefix", "the key %q holds a %s, not a stream", topic, kind))
-		}
-	}
 	if p.config.MaxLen > 0 {
 		findings = append(findings, check.Warn("keep max_len well above what a stopped consumer can fall behind by, or remove it",
 			"streams are trimmed to %d entries, read or not", p.config.MaxLen))
 	}
-	settings := map[string]string{}
-	for _, name := range []string{"appendonly", "appendfsync", "maxmemory", "maxmemory-policy"} {
-		values, err := p.client.ConfigGet(ctx, name).Result()
-		if settings[name] = values[name]; err != nil || values[name] == "" {
-			return append(findings, check.Skip("check by hand for appendonly yes, appendfsync always and maxmemory-policy noeviction",
-				"the server does not show %s through CONFIG GET", name))
+	if advice := p.deployment.Advice(); advice != "" {
+		findings = append(findings, check.Warn(advice, "the client can stay with a hung server long after another has taken over"))
+	}
+	findings = append(findings, p.deployment.DiagnoseSentinels(ctx, check)...)
+	err := p.deployment.Use(ctx, func(client redis.UniversalClient) error {
+		if cluster, isCluster := client.(*redis.ClusterClient); isCluster {
+			found, err := p.diagnoseCluster(ctx, cluster, topics)
+			findings = append(findings, found...)
+			return err
 		}
-	}
-	if settings["appendonly"] != "yes" {
-		findings = append(findings, check.Fail("set appendonly yes and appendfsync always", "appendonly is off, so a restart loses acknowledged events"))
-	} else if settings["appendfsync"] != "always" {
-		findings = append(findings, check.Warn("set appendfsync always", "appendfsync is %s, so a power cut can lose acknowledged events", settings["appendfsync"]))
-	}
-	if settings["maxmemory"] != "0" && strings.HasPrefix(settings["maxmemory-policy"], "allkeys") {
-		findings = append(findings, check.Fail("set maxmemory-policy noeviction", "maxmemory-policy is %s, which can evict whole streams", settings["maxmemory-policy"]))
+		findings = append(findings, p.diagnosePrimary(ctx, primary{client: client}, topics)...)
+		return nil
+	})
+	if err != nil {
+		findings = append(findings, check.Fail("check the servers and the URL", "%v", p.explain(err)))
 	}
 	return check.OrOK(findings, "every write is synced, and streams are not evicted")
+}
+
+// diagnoseCluster reports a finding once, with the addresses of all the primaries that it holds for.
+func (p *Publisher) diagnoseCluster(ctx context.Context, cluster *redis.ClusterClient, topics []string) ([]finding.Finding, error) {
+	var mu sync.Mutex
+	addresses := map[finding.Finding][]string{}
+	err := cluster.ForEachMaster(ctx, func(ctx context.Context, node *redis.Client) error {
+		own := slices.DeleteFunc(slices.Clone(topics), func(topic string) bool {
+			owner, _ := cluster.MasterForKey(ctx, topic) // It fails for a primary that is down, which is reported all the same.
+			return owner != node
+		})
+		server := primary{client: node, cluster: cluster}
+		found := p.diagnosePrimary(ctx, server, own)
+		mu.Lock()
+		defer mu.Unlock()
+		for _, f := range found {
+			addresses[f] = append(addresses[f], server.address())
+		}
+		return nil
+	})
+	findings := slices.SortedFunc(maps.Keys(addresses), func(a, b finding.Finding) int { return cmp.Compare(a.Summary, b.Summary) })
+	for i, f := range findings {
+		findings[i].Summary = fmt.Sprintf("on %s: %s", strings.Join(slices.Sorted(slices.Values(addresses[f])), ", "), f.Summary)
+	}
+	return findings, err
+}
+
+func (p *Publisher) diagnosePrimary(ctx context.Context, server primary, topics []string) (findings []finding.Finding) {
+	key := pingKey(0)
+	for n := 1; server.cluster != nil && n < 1<<14; n++ { // Only a key of its own slots puts a node to the test.
+		if owner, err := primaryOf(ctx, server.cluster, key); err == nil && owner == server {
+			break
+		}
+		key = pingKey(n)
+	}
+	if len(topics) > 0 {
+		key = topics[0]
+	}
+	if err := server.client.Ping(ctx).Err(); redisconn.SuggestsMove(err) && !redis.IsMasterDownError(err) {
+		return []finding.Finding{check.Fail("bring the server back, or promote a replica; its topics wait in the outbox meanwhile",
+			"the primary does not answer: %v", p.explain(err))}
+	}
+	if err := p.probe(ctx, server, key, false); err != nil {
+		findings = append(findings, check.Fail("mend that; events wait in the outbox meanwhile", "writes fail: %v", p.explain(err)))
+	}
+	for _, topic := range topics {
+		if kind := server.client.Type(ctx, topic).Val(); kind != "" && kind != "none" && kind != "stream" {
+			findings = append(findings, check.Fail("rename or delete that key, or set a topic prefix",
+				"the key %q holds a %s, not a stream", topic, kind))
+		}
+	}
+	findings = append(findings, p.diagnoseSettings(ctx, server)...)
+	text, err := server.client.Info(ctx).Result()
+	if err != nil {
+		return append(findings, check.Skip("allow the user +info, or check free memory and replicas by hand",
+			"the server does not answer INFO"))
+	}
+	info := parseInfo(text)
+	findings = slices.Concat(findings, diagnoseMemory(info), p.diagnoseReplication(info))
+	switch {
+	case info["cluster_enabled"] != "1" || isOpaque(server.client):
+		return findings
+	case server.cluster == nil:
+		return append(findings, check.Fail("use a redis.ClusterClient, or open the URL with redisstreams.Open",
+			"the server is a Cluster node, and the client reaches only its streams"))
+	}
+	return append(findings, diagnoseSlots(ctx, server)...)
+}
+
+func (p *Publisher) diagnoseSettings(ctx context.Context, server primary) (findings []finding.Finding) {
+	settings := map[string]string{}
+	for _, name := range []string{"appendonly", "appendfsync", "maxmemory", "maxmemory-policy"} {
+		values, err := server.client.ConfigGet(ctx, name).Result()
+		if settings[name] = values[name]; err != nil || values[name] == "" {
+			return []finding.Finding{check.Skip("check by hand for appendonly yes, appendfsync always and maxmemory-policy noeviction",
+				"the server does not show %s through CONFIG GET", name)}
+		}
+	}
+	switch fsync := settings["appendfsync"]; {
+	case settings["appendonly"] != "yes":
+		findings = append(findings, check.Fail("set appendonly yes and appendfsync always",
+			"appendonly is off, so a restart loses acknowledged events"))
+	case fsync != "always" && !p.config.WaitDisk:
+		findings = append(findings, check.Warn("set appendfsync always, or add wait_disk=true to the URL",
+			"appendfsync is %s, so a power cut can lose acknowledged events", fsync))
+	case fsync == "no":
+		findings = append(findings, check.Fail("set appendfsync always or everysec", "appendfsync is no, so wait_disk waits in vain"))
+	}
+	if policy := settings["maxmemory-policy"]; settings["maxmemory"] != "0" && strings.HasPrefix(policy, "allkeys") {
+		findings = append(findings, check.Fail("set maxmemory-policy noeviction",
+			"maxmemory-policy is %s, which can evict whole streams", policy))
+	}
+	return findings
+}
+
+// serverInfo is the fields of an answer to INFO or CLUSTER INFO.
+type serverInfo map[string]string
+
+func parseInfo(text string) serverInfo {
+	info := serverInfo{}
+	for line := range strings.Lines(text) {
+		name, value, _ := strings.Cut(strings.TrimSpace(line), ":")
+		info[name] = value
+	}
+	return info
+}
+
+// number is 0 for a field that is missing.
+func (info serverInfo) number(name string) int64 {
+	n, _ := strconv.ParseInt(info[name], 10, 64)
+	return n
+}
+
+func diagnoseMemory(info serverInfo) []finding.Finding {
+	const cure = "raise maxmemory, or trim entries that every consumer has read"
+	limit, used := info.number("maxmemory"), info.number("used_memory")-info.number("mem_not_counted_for_evict")
+	switch {
+	case limit == 0 || strings.HasPrefix(info["maxmemory_policy"], "allkeys"): // Such a server evicts, which is a finding of its own.
+	case limit-used < leastRoom:
+		return []finding.Finding{check.Fail(cure, "the server is full: less than 1 MiB of maxmemory is free, so batches are refused")}
+	case used > limit/10*9:
+		return []finding.Finding{check.Warn(cure, "over 90%% of maxmemory is in use")}
+	}
+	return nil
+}
+
+func (p *Publisher) diagnoseReplication(info serverInfo) []finding.Finding {
+	if info["role"] == "slave" {
+		return []finding.Finding{check.Fail("give the primary's address, list all the servers in the URL, or use Sentinel",
+			"the server is a replica of %s:%s, so writes are refused or lost", info["master_host"], info["master_port"])}
+	}
+	const silentAfterSeconds = 10 // A replica reports every second, and stays listed for a minute after it stops.
+	connected, inStep := int(info.number("connected_slaves")), 0
+	for n := range connected {
+		replica := parseInfo(strings.NewReplacer(",", "\n", "=", ":").Replace(info[fmt.Sprint("slave", n)]))
+		if replica["state"] == "online" && replica.number("lag") < silentAfterSeconds {
+			inStep++
+		}
+	}
+	switch wanted := p.config.WaitReplicas; {
+	case wanted == 0 && connected > 0:
+		return []finding.Finding{check.Warn("add wait_replicas=1 to the URL, and keep two replicas for each primary",
+			"no write waits for a replica, so a failover can lose acknowledged events")}
+	case inStep < wanted:
+		return []finding.Finding{check.Fail("bring replicas back, or lower wait_replicas",
+			"%d replicas are in step, and wait_replicas is %d", inStep, wanted)}
+	case wanted > 0 && inStep == wanted:
+		return []finding.Finding{check.Warn("add a replica",
+			"every replica is waited for, so a failover or the loss of one stops publishing until it is back")}
+	}
+	return nil
+}
+
+func diagnoseSlots(ctx context.Context, server primary) (findings []finding.Finding) {
+	const slots = 16384
+	state, stateErr := server.client.ClusterInfo(ctx).Result()
+	nodes, nodesErr := server.client.ClusterNodes(ctx).Result()
+	if cmp.Or(stateErr, nodesErr) != nil {
+		return []finding.Finding{check.Skip("allow the user +cluster|info +cluster|nodes, or run redis-cli --cluster check",
+			"the server does not show the state of the slots")}
+	}
+	info := parseInfo(state)
+	if uncovered := slots - info.number("cluster_slots_assigned") + info.number("cluster_slots_fail"); uncovered > 0 {
+		findings = append(findings, check.Fail("bring their node back, or run redis-cli --cluster fix",
+			"%d of the Cluster's slots have no working primary", uncovered))
+	}
+	if strings.Contains(nodes, "->-") { // That is how a node lists a slot that it is handing over.
+		findings = append(findings, check.Warn("let the resharding end, or finish it with redis-cli --cluster fix",
+			"a slot is being moved; with wait_replicas or wait_disk its streams wait until it has arrived"))
+	}
+	const coverage = "cluster-require-full-coverage"
+	if server.client.ConfigGet(ctx, coverage).Val()[coverage] == "yes" {
+		findings = append(findings, check.Warn("set "+coverage+" no", "%s is yes, so one shard that is down stops every topic", coverage))
+	}
+	return findings
 }

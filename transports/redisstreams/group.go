@@ -2,7 +2,6 @@ package redisstreams
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -23,16 +22,13 @@ type group struct {
 }
 
 func (g group) create(ctx context.Context) error {
-	if g.stream == "" {
-		return errors.New("redis: a topic needs a name")
-	}
 	_, err := call(ctx, func(ctx context.Context) (string, error) {
 		return g.client.XGroupCreateMkStream(ctx, g.stream, g.name, "0").Result()
 	})
-	if err != nil && !redis.HasErrorPrefix(err, "BUSYGROUP") {
-		return readError(g.stream, err)
+	if redis.HasErrorPrefix(err, "BUSYGROUP") {
+		return nil
 	}
-	return nil
+	return err
 }
 
 // read passes entries to deliver, in order, until ctx ends or something fails.
@@ -43,12 +39,12 @@ func (g group) read(ctx context.Context, working func(), deliver func(redis.XMes
 	}
 	for err == nil && ctx.Err() == nil {
 		var pending []redis.XMessage
-		if pending, err = g.fetch(ctx, "0", -1); err != nil {
+		if pending, err = g.fetch(ctx, "0"); err != nil {
 			break
 		}
 		working()
 		if len(pending) == 0 {
-			_, err = g.fetch(ctx, ">", readBlock) // This makes new entries pending.
+			_, err = g.fetch(ctx, ">") // This makes new entries pending.
 		} else {
 			err = g.handOver(ctx, pending, deliver)
 		}
@@ -69,10 +65,12 @@ func (g group) inherit(ctx context.Context) (err error) {
 	}
 }
 
-func (g group) fetch(ctx context.Context, from string, block time.Duration) ([]redis.XMessage, error) {
+// fetch blocks only for new entries. The server ignores BLOCK for pending ones, but go-redis
+// then allows the answer, which may be large, ten seconds instead of its ReadTimeout.
+func (g group) fetch(ctx context.Context, from string) ([]redis.XMessage, error) {
 	return entriesOf(call(ctx, func(ctx context.Context) ([]redis.XStream, error) {
 		return g.client.XReadGroup(ctx, &redis.XReadGroupArgs{
-			Group: g.name, Consumer: sharedMember, Streams: []string{g.stream, from}, Count: readCount, Block: block,
+			Group: g.name, Consumer: sharedMember, Streams: []string{g.stream, from}, Count: readCount, Block: readBlock,
 		}).Result()
 	}))
 }

@@ -30,7 +30,7 @@ func (l lease) during(ctx context.Context, standingBy func(), job func(context.C
 	for {
 		held, err := l.hold(ctx)
 		if err != nil {
-			return readError(l.key, err)
+			return err
 		}
 		if held {
 			break

@@ -1,24 +1,23 @@
-// Package redisstreams publishes to and reads from Redis Streams, 6.2 or later, in the format of
-// watermill-redisstream. Each topic is a stream.
+// Package redisstreams publishes to and reads from the streams of Redis, 6.2 or later, and Valkey,
+// in the format of watermill-redisstream. Each topic is a stream. It works on one server, on a
+// Cluster and with Sentinels, and follows a primary that moves.
 //
-// An acknowledged entry is as durable as the server's settings make it: use
-// "appendonly yes", "appendfsync always" and "maxmemory-policy noeviction".
+// An acknowledged entry is as durable as the server's settings make it: use "appendonly yes",
+// "appendfsync always" and "maxmemory-policy noeviction". Where a replica can take over, also
+// set [Config.WaitReplicas].
 package redisstreams
 
 import (
-	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
 
 	"github.com/ThreeDotsLabs/watermill-redisstream/pkg/redisstream"
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/outbox/outbox/internal/redisconn"
 	"github.com/outbox/outbox/transports"
 	"github.com/outbox/outbox/transports/internal/inorder"
-	"github.com/outbox/outbox/transports/internal/outcomes"
 )
 
 // Config holds a publisher's settings. The zero value is ready to use.
@@ -29,31 +28,43 @@ type Config struct {
 	// MaxLen trims each stream to about this many entries, read or not. By default
 	// nothing is trimmed.
 	MaxLen int
+	// WaitReplicas acknowledges a batch only once this many replicas of its primary have it,
+	// with WAIT. While fewer answer, events stay in the outbox. By default nothing waits, and
+	// a failover can lose acknowledged events.
+	WaitReplicas int
+	// WaitDisk acknowledges a batch only once the primary, and WaitReplicas replicas, have
+	// synced it to disk, with WAITAOF. It needs version 7.2 and "appendonly yes". Under
+	// "appendfsync everysec" a batch then takes up to a second.
+	WaitDisk bool
 }
+
+func (c Config) waits() bool { return c.WaitReplicas > 0 || c.WaitDisk }
 
 // Publisher is a [transports.Publisher] for Redis Streams.
 type Publisher struct {
-	client     redis.UniversalClient
+	deployment *redisconn.Deployment
 	config     Config
-	ownsClient bool
-	// mayTransact is true while MULTI is known to be allowed. If it is not, the
-	// commands behind it run all the same, and every retry would store them again.
-	mayTransact atomic.Bool
+	health     healthByAddress
 }
 
-// New returns a publisher on the caller's client, which may be a cluster or
+// New returns a publisher on the caller's client, which may be a Cluster or
 // Sentinel client. Close leaves it open.
 //
-// Set MaxRetries to -1 on the client to avoid needless duplicates, and
-// ContextTimeoutEnabled so that an abandoned call frees its connection.
+// Set MaxRetries to -1 on the client to avoid needless duplicates. Give a Cluster or
+// Sentinel client a ReadTimeout of about 3 s, so that a hung node does not hide a
+// failover from it. A batch is bound by its context's deadline, not by that timeout.
 func New(client redis.UniversalClient, config Config) (*Publisher, error) {
-	if client == nil {
+	switch {
+	case client == nil:
 		return nil, errors.New("redis: the client is nil")
-	}
-	if config.MaxLen < 0 {
+	case config.MaxLen < 0:
 		return nil, fmt.Errorf("redis: MaxLen is %d; use 0 to trim nothing", config.MaxLen)
+	case config.WaitReplicas < 0:
+		return nil, fmt.Errorf("redis: WaitReplicas is %d; use 0 to wait for none", config.WaitReplicas)
+	case config.waits() && isOpaque(client):
+		return nil, fmt.Errorf("redis: WaitReplicas and WaitDisk need a *redis.Client or a *redis.ClusterClient, not a %T", client)
 	}
-	return &Publisher{client: client, config: config}, nil
+	return &Publisher{deployment: redisconn.Of(client), config: config}, nil
 }
 
 // Traits implements [transports.Transport].
@@ -66,31 +77,5 @@ func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
 	return inorder.Publish(p, topic, messages)
 }
 
-// Ping implements [transports.Transport], with a write that changes nothing. Unlike
-// PING, that fails on a server that is full, read-only or unable to persist.
-func (p *Publisher) Ping(ctx context.Context) error {
-	return outcomes.Of(ctx, transports.ErrUnavailable, func() error {
-		tx := p.client.TxPipeline()
-		write := tx.XAdd(ctx, &redis.XAddArgs{Stream: "outbox:ping:never-created", NoMkStream: true, Values: []string{"ping", ""}})
-		_, err := tx.Exec(ctx)
-		// A user who is confined to their own keys has still reached a working server.
-		if err = cmp.Or(write.Err(), err); err == nil || errors.Is(err, redis.Nil) || isKeyForbidden(err) {
-			p.mayTransact.Store(true)
-			return nil
-		}
-		return unavailable(err)
-	})
-}
-
 // Close closes the client if [Open] made it. It is safe to repeat.
-func (p *Publisher) Close() error { return closeIf(p.ownsClient, p.client) }
-
-func closeIf(owned bool, client redis.UniversalClient) error {
-	if !owned {
-		return nil
-	}
-	if err := client.Close(); !errors.Is(err, redis.ErrClosed) {
-		return err
-	}
-	return nil
-}
+func (p *Publisher) Close() error { return p.deployment.Close() }

@@ -2,6 +2,8 @@ package redisstreams_test
 
 import (
 	"errors"
+	"fmt"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -26,7 +28,7 @@ func connect(t *testing.T, server *servers.Redis) *redis.Client {
 	return client
 }
 
-func payloads(t *testing.T, client *redis.Client, stream string) (found []string) {
+func payloads(t *testing.T, client redis.Cmdable, stream string) (found []string) {
 	t.Helper()
 	entries, err := client.XRange(t.Context(), stream, "-", "+").Result()
 	require.NoError(t, err)
@@ -81,7 +83,7 @@ func TestARefusingStreamFailsAlone(t *testing.T) {
 		for range 3 {
 			outcomes = tt.Send(t, publisher, tt.Message(user+":ok", "k", "6"))
 			tt.RequireOutcomes(t, outcomes, transports.ErrUnavailable)
-			require.ErrorContains(t, outcomes[0], "allow the user MULTI")
+			require.ErrorContains(t, outcomes[0], "allow the user +"+command)
 		}
 	}
 	require.Equal(t, []string{"5"}, payloads(t, client, user+":ok"), "retries store nothing")
@@ -139,8 +141,7 @@ func TestTheCallersClientAndMarshallerAreUsed(t *testing.T) {
 
 func TestTLSAndPasswords(t *testing.T) {
 	server := testenv.Redis(t)
-	trusting := server.TLSURL() + "?cacertfile=" + server.CertificateFile()
-	mutual := trusting + "&certfile=" + server.CertificateFile() + "&keyfile=" + server.KeyFile()
+	mutual := server.TLSURL() + "?" + mutualTLS(server)
 	tt.RequireOutcomes(t, tt.Send(t, tt.Open(t, mutual), tt.Message(testenv.Name(), "k", "{}")), nil)
 	tt.RequireRefused(t, server.TLSURL(), "unknown authority")
 	tt.RequireRefused(t, mutual+"&server_name_indication=other.test", "other.test")
@@ -149,15 +150,73 @@ func TestTLSAndPasswords(t *testing.T) {
 	tt.RequireRefused(t, "redis://"+testenv.UnusedAddress(t), "connection refused")
 }
 
-func TestAClusterClientTakesStreamsInSeveralSlots(t *testing.T) {
-	server := testenv.Own(t, servers.StartRedis, "cluster-enabled yes", "cluster-announce-ip 127.0.0.1",
-		"cluster-port "+strings.Split(testenv.UnusedAddress(t), ":")[1])
-	require.NoError(t, connect(t, server).ClusterAddSlotsRange(t.Context(), 0, 16383).Err())
-	cluster := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{server.Address()}, Password: servers.Password})
-	defer cluster.Close()
-	publisher, err := redisstreams.New(cluster, redisstreams.Config{})
+func TestValkey(t *testing.T) {
+	t.Parallel()
+	server := testenv.Own(t, servers.StartValkey)
+	require.Contains(t, connect(t, server).Info(t.Context(), "server").Val(), "valkey_version")
+	url := "valkey://default:" + servers.Password + "@" + server.Address()
+	tt.Basics(t, url+"?wait_disk=true", server.Process)
+	tt.Subscribing(t, url, server.Process, nil)
+	secure := tt.Open(t, strings.Replace(server.TLSURL(), "rediss://", "valkeys://default", 1)+"?"+mutualTLS(server))
+	tt.RequireOutcomes(t, tt.Send(t, secure, tt.Message("secure", "k", "{}")), nil)
+	require.Equal(t, "ok: every write is synced, and streams are not evicted\n", diagnose(t, secure, "secure"))
+}
+
+func mutualTLS(server *servers.Redis) string {
+	return "cacertfile=" + server.CertificateFile() + "&certfile=" + server.CertificateFile() + "&keyfile=" + server.KeyFile()
+}
+
+// diagnose returns a line for each finding.
+func diagnose(t *testing.T, publisher transports.Transport, topics ...string) (lines string) {
+	t.Helper()
+	for _, found := range transports.Diagnose(t.Context(), publisher, topics) {
+		lines += fmt.Sprintf("%s: %s\n", found.Level, strings.TrimSuffix(found.Summary+" -> "+found.Cure, " -> "))
+	}
+	return lines
+}
+
+func TestAServerWithRoomOnlyForATinyWriteIsFull(t *testing.T) {
+	t.Parallel()
+	server := testenv.Own(t, servers.StartRedis)
+	client := connect(t, server)
+	// A user who may not touch Ping's own key must be told too.
+	publisher := tt.Open(t, "redis://"+addUser(t, servers.RedisGroup{server}, "~order +multi +exec +xadd")+"@"+server.Address())
+	require.NoError(t, client.SetRange(t.Context(), "other data", 30<<20, "x").Err())
+	leaveFree := func(bytes int) {
+		used, err := strconv.Atoi(client.InfoMap(t.Context(), "memory").Item("Memory", "used_memory"))
+		require.NoError(t, err)
+		require.NoError(t, client.ConfigSet(t.Context(), "maxmemory", strconv.Itoa(used+bytes)).Err())
+	}
+	batch := make([]transports.Message, 1000)
+	for i := range batch {
+		batch[i] = tt.Message("order", "k", strings.Repeat("x", 1000))
+	}
+	leaveFree(600 << 10)
+	require.NoError(t, publisher.Ping(t.Context()), "a tiny write passes")
+	require.Contains(t, diagnose(t, tt.Open(t, server.URL())), "problem: the server is full")
+	for _, outcome := range tt.Send(t, publisher, batch...) {
+		require.ErrorIs(t, outcome, transports.ErrUnavailable)
+		require.ErrorContains(t, outcome, "Redis is full; raise maxmemory")
+	}
+	for range 2 {
+		require.ErrorContains(t, publisher.Ping(t.Context()), "Redis is full")
+	}
+	leaveFree(2500 << 10)
+	require.NoError(t, publisher.Ping(t.Context()))
+	require.Contains(t, diagnose(t, tt.Open(t, server.URL())), "warning: over 90% of maxmemory")
+	require.NoError(t, errors.Join(tt.Send(t, publisher, batch[:100]...)...))
+	require.EqualValues(t, 100, client.XLen(t.Context(), "order").Val())
+}
+
+// hiddenClient is a client of a type that the package cannot look into.
+type hiddenClient struct{ redis.UniversalClient }
+
+func TestAnyOtherClientPublishesButCannotWait(t *testing.T) {
+	client, stream := connect(t, testenv.Redis(t)), testenv.Name()
+	publisher, err := redisstreams.New(hiddenClient{client}, redisstreams.Config{})
 	require.NoError(t, err)
-	testenv.WaitFor(t, "the cluster", func() bool { return publisher.Ping(t.Context()) == nil })
-	tt.RequireOutcomes(t, tt.Send(t, publisher, tt.Message("a", "k", "1"), tt.Message("b", "k", "2"), tt.Message("a", "k", "3")), nil, nil, nil)
-	require.Equal(t, []string{"1", "3"}, payloads(t, connect(t, server), "a"))
+	tt.RequireOutcomes(t, tt.Send(t, publisher, tt.Message(stream, "k", "1"), tt.Message(stream, "k", "2")), nil, nil)
+	require.Equal(t, []string{"1", "2"}, payloads(t, client, stream))
+	_, err = redisstreams.New(hiddenClient{client}, redisstreams.Config{WaitReplicas: 1})
+	require.ErrorContains(t, err, "need a *redis.Client or a *redis.ClusterClient")
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/outbox/outbox/internal/delivery"
+	"github.com/outbox/outbox/internal/redisconn"
 	"github.com/outbox/outbox/internal/settings"
 	"github.com/outbox/outbox/transports"
 )
@@ -29,32 +30,18 @@ const (
 // group that starts at the stream's first entry. One process reads it, a message at a
 // time, while the others stand by.
 type Subscriber struct {
-	client        redis.UniversalClient
-	ownsClient    bool
+	deployment    *redisconn.Deployment
 	unmarshaller  redisstream.Unmarshaller
 	consumer      string
 	logger        *slog.Logger
 	subscriptions *delivery.Subscriptions
 }
 
-// OpenSubscriber returns a subscriber for a URL that [Open] takes. It does not connect.
-func OpenSubscriber(url string, subscriber transports.SubscriberConfig) (*Subscriber, error) {
-	options, config, err := ParseURL(url)
-	if err = cmp.Or(err, settings.Consumer(subscriber.Consumer)); err != nil {
-		return nil, fmt.Errorf("redis: %w", err)
-	}
-	options.PoolSize = 1000 // Each subscription blocks on a connection, and they are opened on demand.
-	s, err := NewSubscriber(redis.NewClient(options), config, subscriber)
-	if err != nil {
-		return nil, err
-	}
-	s.ownsClient = true
-	return s, nil
-}
-
 // NewSubscriber returns a subscriber on the caller's client, which Close leaves open. Its
 // pool needs two connections per subscription. A Marshaler that is also an
 // Unmarshaller is used as one.
+//
+// If the client's timeouts would keep it on a hung server, a warning names the one to set.
 func NewSubscriber(client redis.UniversalClient, config Config, subscriber transports.SubscriberConfig) (*Subscriber, error) {
 	if client == nil {
 		return nil, errors.New("redis: the client is nil")
@@ -62,27 +49,36 @@ func NewSubscriber(client redis.UniversalClient, config Config, subscriber trans
 	if err := settings.Consumer(subscriber.Consumer); err != nil {
 		return nil, err
 	}
+	s := newSubscriber(redisconn.Of(client), config, subscriber)
+	if advice := s.deployment.Advice(); advice != "" {
+		s.logger.Warn("outbox: the Redis client can stay with a hung server long after another has taken over", "cure", advice)
+	}
+	return s, nil
+}
+
+func newSubscriber(deployment *redisconn.Deployment, config Config, subscriber transports.SubscriberConfig) *Subscriber {
 	s := &Subscriber{
-		client: client, unmarshaller: redisstream.DefaultMarshallerUnmarshaller{}, consumer: subscriber.Consumer,
+		deployment: deployment, unmarshaller: redisstream.DefaultMarshallerUnmarshaller{}, consumer: subscriber.Consumer,
 		logger: cmp.Or(subscriber.Logger, slog.Default()), subscriptions: delivery.NewSubscriptions(),
 	}
 	if own, ok := config.Marshaler.(redisstream.Unmarshaller); ok {
 		s.unmarshaller = own
 	}
-	return s, nil
+	return s
 }
 
 // Subscribe implements Watermill's subscriber. It makes the group again if that vanishes.
 func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
-	g := s.group(topic)
-	if err := g.create(ctx); err != nil {
+	if err := s.createGroup(ctx, topic); err != nil {
 		return nil, err
 	}
 	return s.subscriptions.Start(ctx, func(ctx context.Context, out chan<- *message.Message) {
-		turn := lease{client: s.client, key: topic + ":outbox-reader:" + s.consumer, token: uuid.NewString()}
-		delivery.Persist(ctx, s.logger.With("topic", topic), func(working func()) error {
+		token := uuid.NewString()
+		s.persist(ctx, topic, func(client redis.UniversalClient, working func()) error {
+			turn := lease{client: client, key: redisconn.LeaseKey(client, topic, s.consumer), token: token}
 			return turn.during(ctx, working, func(ctx context.Context) error {
-				return g.read(ctx, working, func(entry redis.XMessage) bool { return delivery.Send(ctx, out, s.unmarshal(entry)) })
+				deliver := func(entry redis.XMessage) bool { return delivery.Send(ctx, out, s.unmarshal(entry)) }
+				return group{client: client, stream: topic, name: s.consumer}.read(ctx, working, deliver)
 			})
 		})
 	})
@@ -90,29 +86,49 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 
 // SubscribeInitialize creates the stream and the group.
 func (s *Subscriber) SubscribeInitialize(topic string) error {
-	return s.group(topic).create(context.Background())
+	return s.createGroup(context.Background(), topic)
 }
 
-func (s *Subscriber) group(topic string) group {
-	return group{client: s.client, stream: topic, name: s.consumer}
+func (s *Subscriber) createGroup(ctx context.Context, topic string) error {
+	if topic == "" {
+		return errors.New("redis: a topic needs a name")
+	}
+	return readError(topic, s.deployment.Use(ctx, func(client redis.UniversalClient) error {
+		return group{client: client, stream: topic, name: s.consumer}.create(ctx)
+	}))
+}
+
+// persist runs one session after another until ctx ends, each on the client that leads to the primary by then.
+func (s *Subscriber) persist(ctx context.Context, topic string, session func(client redis.UniversalClient, working func()) error) {
+	delivery.Persist(ctx, s.logger.With("topic", topic), func(working func()) error {
+		return readError(topic, s.deployment.Use(ctx, func(client redis.UniversalClient) error {
+			if err := session(client, working); ctx.Err() == nil {
+				return err
+			}
+			return nil // The subscription's own end says nothing about the server.
+		}))
+	})
 }
 
 // Tail implements [transports.Subscriber]. It joins no group and writes nothing.
 func (s *Subscriber) Tail(ctx context.Context, topic string, options transports.TailOptions) (<-chan *message.Message, error) {
-	newest, err := call(ctx, func(ctx context.Context) ([]redis.XMessage, error) {
-		return s.client.XRevRangeN(ctx, topic, "+", "-", 1).Result()
+	last := "0"
+	err := s.deployment.Use(ctx, func(client redis.UniversalClient) error {
+		newest, err := call(ctx, func(ctx context.Context) ([]redis.XMessage, error) {
+			return client.XRevRangeN(ctx, topic, "+", "-", 1).Result()
+		})
+		if len(newest) > 0 && !options.FromStart {
+			last = newest[0].ID
+		}
+		return err
 	})
 	if err != nil {
 		return nil, readError(topic, err)
 	}
-	last := "0"
-	if len(newest) > 0 && !options.FromStart {
-		last = newest[0].ID
-	}
 	return s.subscriptions.Start(ctx, func(ctx context.Context, out chan<- *message.Message) {
-		delivery.Persist(ctx, s.logger.With("topic", topic), func(working func()) error {
+		s.persist(ctx, topic, func(client redis.UniversalClient, working func()) error {
 			entries, err := entriesOf(call(ctx, func(ctx context.Context) ([]redis.XStream, error) {
-				return s.client.XRead(ctx, &redis.XReadArgs{Streams: []string{topic, last}, Count: readCount, Block: readBlock}).Result()
+				return client.XRead(ctx, &redis.XReadArgs{Streams: []string{topic, last}, Count: readCount, Block: readBlock}).Result()
 			}))
 			if err != nil {
 				return err
@@ -130,7 +146,7 @@ func (s *Subscriber) Tail(ctx context.Context, topic string, options transports.
 // Close ends the subscriptions, and closes the client if [OpenSubscriber] made it. It is safe to repeat.
 func (s *Subscriber) Close() error {
 	s.subscriptions.Close()
-	return closeIf(s.ownsClient, s.client)
+	return s.deployment.Close()
 }
 
 // unmarshal never fails: a stranger's entry comes with no id, and its fields as headers.
@@ -166,14 +182,4 @@ func entriesOf(streams []redis.XStream, err error) ([]redis.XMessage, error) {
 		err = nil
 	}
 	return nil, err
-}
-
-func readError(topic string, err error) error {
-	switch {
-	case redis.HasErrorPrefix(err, "WRONGTYPE"):
-		return fmt.Errorf("redis: key %q is not a stream; rename it or use another topic: %w", topic, err)
-	case redis.HasErrorPrefix(err, "NOPERM"):
-		return fmt.Errorf("redis: allow this user the stream commands, get, set, pexpire and del on keys that start with %q: %w", topic, err)
-	}
-	return fmt.Errorf("redis: %w", unavailable(err))
 }

@@ -1,69 +1,71 @@
 package redisstreams
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
-	"math"
-	"strconv"
-	"strings"
-	"time"
+	"net"
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/outbox/outbox/internal/urls"
+	"github.com/outbox/outbox/internal/redisconn"
+	"github.com/outbox/outbox/internal/settings"
+	"github.com/outbox/outbox/transports"
 )
 
 // Open returns a publisher for a URL. It connects on first use.
 //
-//	redis://[[user]:password@]host[:6379][/database][?max_len=N]
-//	rediss://...[?cacertfile=F&certfile=F&keyfile=F&server_name_indication=NAME]
-func Open(url string) (*Publisher, error) {
-	options, config, err := ParseURL(url)
+//	redis://[[user]:password@]host[:6379][,host...][/database]
+//	redis+sentinel://[[user]:password@]host[:26379][,host...]/name[/database][?sentinel_username=U&sentinel_password=P]
+//
+// The hosts of the first form are one server, a primary and its replicas in any order, or any
+// nodes of a Cluster. The parameters max_len, wait_replicas and wait_disk set the fields of [Config].
+//
+// With rediss for redis, connections use TLS, and take the parameters cacertfile, certfile, keyfile
+// and server_name_indication. Either form may also say valkey or valkeys.
+func Open(url string) (*Publisher, error) { return Dialer(nil).Open(url) }
+
+// OpenSubscriber returns a subscriber for a URL that [Open] takes. It does not connect.
+func OpenSubscriber(url string, subscriber transports.SubscriberConfig) (*Subscriber, error) {
+	return Dialer(nil).OpenSubscriber(url, subscriber)
+}
+
+// Dialer opens TCP connections in a way of the caller's, such as through a tunnel. TLS runs
+// over them if the URL asks for it.
+type Dialer func(ctx context.Context, network, address string) (net.Conn, error)
+
+// Open is the package's [Open], with every connection made by the dialer.
+func (dial Dialer) Open(url string) (*Publisher, error) {
+	parsed, err := redisconn.ParseURL(url)
 	if err != nil {
 		return nil, fmt.Errorf("redis: %w", err)
 	}
-	publisher, err := New(redis.NewClient(options), config)
-	if err != nil {
-		return nil, err
-	}
-	publisher.ownsClient = true
-	return publisher, nil
+	return &Publisher{deployment: redisconn.Open(parsed, dial), config: configOf(parsed)}, nil
 }
 
-// ParseURL returns the client options and settings that [Open] would use.
+// OpenSubscriber is the package's [OpenSubscriber], with every connection made by the dialer.
+func (dial Dialer) OpenSubscriber(url string, subscriber transports.SubscriberConfig) (*Subscriber, error) {
+	parsed, err := redisconn.ParseURL(url)
+	if err = cmp.Or(err, settings.Consumer(subscriber.Consumer)); err != nil {
+		return nil, fmt.Errorf("redis: %w", err)
+	}
+	return newSubscriber(redisconn.Open(parsed, dial), configOf(parsed), subscriber), nil
+}
+
+// ParseURL returns the options for a client of one server, and the URL's settings. It refuses
+// a URL with several hosts or with Sentinels, which such options cannot describe.
 func ParseURL(raw string) (*redis.Options, Config, error) {
-	var config Config
-	u, err := urls.Parse(raw, "redis", "rediss")
+	parsed, err := redisconn.ParseURL(raw)
 	if err != nil {
-		return nil, config, err
+		return nil, Config{}, err
 	}
-	if err := u.Allow("max_len"); err != nil {
-		return nil, config, err
+	if len(parsed.Addresses) > 1 || parsed.MasterName != "" {
+		return nil, Config{}, errors.New("the URL has several hosts or Sentinels; pass it to redisstreams.Open, or give one server")
 	}
-	if len(u.Hosts) > 1 {
-		return nil, config, errors.New("the URL has several hosts; give one, or pass a cluster or Sentinel client to redisstreams.New")
-	}
-	if config.MaxLen, err = u.Number("max_len", math.MaxInt32); err != nil {
-		return nil, config, err
-	}
-	options := &redis.Options{
-		Addr:     u.Addresses(6379)[0],
-		Username: u.User.Username(),
-		// The client would replay a batch after a lost reply. Retries are the forwarder's.
-		MaxRetries:            -1,
-		DialerRetries:         1,
-		ContextTimeoutEnabled: true,
-		ReadTimeout:           time.Minute,
-	}
-	var hasPassword bool
-	if options.Password, hasPassword = u.User.Password(); options.Username != "" && !hasPassword {
-		return nil, config, errors.New("the URL has a user name and no password; write redis://:password@host or redis://user:password@host")
-	}
-	if database := strings.Trim(u.Path, "/"); database != "" {
-		if options.DB, err = strconv.Atoi(database); err != nil || options.DB < 0 {
-			return nil, config, errors.New("the URL's path must be a database number, such as /0")
-		}
-	}
-	options.TLSConfig, err = u.TLS("rediss")
-	return options, config, err
+	return &parsed.Options, configOf(parsed), nil
+}
+
+func configOf(url redisconn.URL) Config {
+	return Config{MaxLen: url.MaxLen, WaitReplicas: url.WaitReplicas, WaitDisk: url.WaitDisk}
 }

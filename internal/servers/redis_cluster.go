@@ -1,0 +1,113 @@
+package servers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// RedisCluster is three shards with a third of the slots each. The first three nodes start as the primaries.
+type RedisCluster struct {
+	RedisGroup
+	replicas int
+}
+
+// RedisClusterWith returns a function that starts a Cluster with this many replicas for each
+// primary. Its settings are lines of redis.conf.
+func RedisClusterWith(replicas int) func(ctx context.Context, settings ...string) (*RedisCluster, error) {
+	return func(ctx context.Context, settings ...string) (*RedisCluster, error) {
+		cluster := &RedisCluster{replicas: replicas}
+		if err := cluster.start(ctx, settings); err != nil {
+			return nil, errors.Join(err, cluster.Close())
+		}
+		return cluster, nil
+	}
+}
+
+func (c *RedisCluster) start(ctx context.Context, settings []string) error {
+	const slots = 16384
+	busPorts := make([]int, clusterSize*(1+c.replicas))
+	for i := range busPorts {
+		if err := reservePorts(ctx, &busPorts[i]); err != nil {
+			return err
+		}
+		node, err := StartRedis(ctx, append([]string{
+			"cluster-enabled yes", fmt.Sprint("cluster-port ", busPorts[i]), "cluster-announce-ip " + loopback,
+			"cluster-node-timeout 2000", "cluster-replica-validity-factor 0", "cluster-allow-replica-migration no",
+			"repl-ping-replica-period 1", // A replica is listed among the slots only once it has received something.
+		}, settings...)...)
+		if err != nil {
+			return err
+		}
+		c.RedisGroup = append(c.RedisGroup, node)
+		client := node.Client()
+		if i < clusterSize {
+			err = errors.Join(client.Do(ctx, "cluster", "set-config-epoch", i+1).Err(),
+				client.ClusterAddSlotsRange(ctx, i*slots/clusterSize, (i+1)*slots/clusterSize-1).Err())
+		}
+		for j, other := range c.RedisGroup[:i] {
+			err = errors.Join(err, client.Do(ctx, "cluster", "meet", loopback, other.port, busPorts[j]).Err())
+		}
+		if err := errors.Join(err, client.Close()); err != nil {
+			return err
+		}
+	}
+	for i := clusterSize; i < len(c.RedisGroup); i++ {
+		primary := c.RedisGroup[i%clusterSize].Client()
+		id, err := primary.ClusterMyID(ctx).Result()
+		if err = errors.Join(err, primary.Close()); err == nil {
+			err = c.RedisGroup[i:i+1].await(ctx, func(client *redis.Client) error { return client.ClusterReplicate(ctx, id).Err() })
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return c.awaitWhole(ctx)
+}
+
+// awaitWhole waits until every node knows every other in its role, and suspects none.
+func (c *RedisCluster) awaitWhole(ctx context.Context) error {
+	if err := c.AwaitReplicas(ctx, c.replicas); err != nil {
+		return err
+	}
+	return c.await(ctx, func(client *redis.Client) error {
+		nodes, state := client.ClusterNodes(ctx).Val(), client.ClusterInfo(ctx).Val()
+		if strings.Count(nodes, "master") != clusterSize || strings.Count(nodes, "slave") != clusterSize*c.replicas ||
+			strings.Contains(nodes, "fail") || !strings.Contains(state, "cluster_state:ok") ||
+			!strings.Contains(state, "cluster_slots_ok:16384") {
+			return fmt.Errorf("the Cluster is not whole:\n%s", nodes)
+		}
+		return nil
+	})
+}
+
+// URL names the first node alone.
+func (c *RedisCluster) URL() string { return c.RedisGroup[0].URL() }
+
+// PrimaryOf returns the node that takes a key's writes. All nodes must be running.
+func (c *RedisCluster) PrimaryOf(ctx context.Context, key string) (*Redis, error) {
+	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{c.RedisGroup[0].Address()}, Password: Password})
+	defer client.Close()
+	node, err := client.MasterForKey(ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	return c.At(node.Options().Addr), nil
+}
+
+// CrashPrimary kills the primary of a topic's stream. Restarting it waits until the Cluster is whole.
+func (c *RedisCluster) CrashPrimary(ctx context.Context, topic string) (restart func(context.Context) error, _ error) {
+	primary, err := c.PrimaryOf(ctx, topic)
+	if err != nil {
+		return nil, err
+	}
+	return RedisGroup{primary}.crash(c.awaitWhole), nil
+}
+
+// Crash kills every node.
+func (c *RedisCluster) Crash(context.Context, string) (restart func(context.Context) error, _ error) {
+	return c.crash(c.awaitWhole), nil
+}

@@ -1,0 +1,83 @@
+package servers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"github.com/redis/go-redis/v9"
+)
+
+// RedisGroup is several servers that work together.
+type RedisGroup []*Redis
+
+// Hosts lists the servers' addresses as a URL does.
+func (g RedisGroup) Hosts() string {
+	var addresses []string
+	for _, server := range g {
+		addresses = append(addresses, server.Address())
+	}
+	return strings.Join(addresses, ",")
+}
+
+// At returns the server with this address, or nil.
+func (g RedisGroup) At(address string) *Redis {
+	for _, server := range g {
+		if server.Address() == address {
+			return server
+		}
+	}
+	return nil
+}
+
+// Close kills the servers and removes their directories.
+func (g RedisGroup) Close() (err error) {
+	for _, server := range g {
+		err = errors.Join(err, server.Close())
+	}
+	return err
+}
+
+// crash kills every server. They are started again in their order, and then whole is awaited.
+func (g RedisGroup) crash(whole func(context.Context) error) (restart func(context.Context) error) {
+	for _, server := range g {
+		server.Kill()
+	}
+	return func(ctx context.Context) error {
+		for _, server := range g {
+			if err := server.Start(ctx); err != nil {
+				return err
+			}
+		}
+		return whole(ctx)
+	}
+}
+
+// await waits until a check passes on every server in a row.
+func (g RedisGroup) await(ctx context.Context, check func(*redis.Client) error) error {
+	_, err := backoff.Retry(ctx, func() (struct{}, error) {
+		for _, server := range g {
+			client := server.Client()
+			if err := errors.Join(check(client), client.Close()); err != nil {
+				return struct{}{}, fmt.Errorf("%s: %w", server.Address(), err)
+			}
+		}
+		return struct{}{}, nil
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(100*time.Millisecond)), backoff.WithMaxElapsedTime(startTimeout))
+	return err
+}
+
+// AwaitReplicas waits until each primary has this many replicas online, and each replica follows a primary.
+func (g RedisGroup) AwaitReplicas(ctx context.Context, replicas int) error {
+	return g.await(ctx, func(client *redis.Client) error {
+		info, err := client.Info(ctx, "replication").Result()
+		isWholePrimary := strings.Contains(info, "role:master") && strings.Count(info, "state=online") == replicas
+		if err == nil && !isWholePrimary && !strings.Contains(info, "master_link_status:up") {
+			err = fmt.Errorf("replication is not whole:\n%s", info)
+		}
+		return err
+	})
+}

@@ -1,0 +1,121 @@
+package servers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// SentinelName is the name under which Sentinels monitor their primary.
+const SentinelName = "orders"
+
+// RedisSentinels is a primary, two replicas and three Sentinels. After a failover one replica is left to wait for.
+type RedisSentinels struct {
+	// Servers starts with the first primary.
+	Servers, Sentinels RedisGroup
+}
+
+// StartRedisSentinels starts them all. Settings are lines of the servers' redis.conf.
+func StartRedisSentinels(ctx context.Context, settings ...string) (*RedisSentinels, error) {
+	s := &RedisSentinels{}
+	if err := s.start(ctx, settings); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+func (s *RedisSentinels) start(ctx context.Context, settings []string) error {
+	for range clusterSize {
+		server, err := StartRedis(ctx, settings...)
+		if err != nil {
+			return err
+		}
+		if s.Servers = append(s.Servers, server); len(s.Servers) == 1 {
+			settings = append(slices.Clone(settings), server.ReplicaOf())
+		}
+	}
+	// A Sentinel that starts before the replicas have connected learns of them only ten seconds later.
+	if err := s.Servers.AwaitReplicas(ctx, clusterSize-1); err != nil {
+		return err
+	}
+	for range clusterSize {
+		sentinel, err := startSentinel(ctx, s.Servers[0].port, 2)
+		if err != nil {
+			return err
+		}
+		s.Sentinels = append(s.Sentinels, sentinel)
+	}
+	return s.awaitWhole(ctx)
+}
+
+func startSentinel(ctx context.Context, port, quorum int, settings ...string) (*Redis, error) {
+	return startRedis(ctx, "redis-server", []string{"--sentinel"}, append(settings,
+		"appendonly no",
+		fmt.Sprintf("sentinel monitor %s %s %d %d", SentinelName, loopback, port, quorum),
+		"sentinel auth-pass "+SentinelName+" "+Password,
+		"sentinel down-after-milliseconds "+SentinelName+" 2000",
+		"sentinel failover-timeout "+SentinelName+" 4000",
+		"sentinel parallel-syncs "+SentinelName+" 2"))
+}
+
+// StartTLSSentinel starts a lone Sentinel that names this server's TLS port, and shares its certificate.
+func (s *Redis) StartTLSSentinel(ctx context.Context, settings ...string) (*Redis, error) {
+	return startSentinel(ctx, s.tlsPort, 1, append(settings, "tls-replication yes", fmt.Sprintf("tls-key-file %q", s.KeyFile()),
+		fmt.Sprintf("tls-cert-file %q", s.CertificateFile()), fmt.Sprintf("tls-ca-cert-file %q", s.CertificateFile()))...)
+}
+
+// awaitWhole waits until every Sentinel knows the others and both replicas, and suspects none.
+func (s *RedisSentinels) awaitWhole(ctx context.Context) error {
+	if err := s.Servers.AwaitReplicas(ctx, clusterSize-1); err != nil {
+		return err
+	}
+	return s.Sentinels.await(ctx, func(client *redis.Client) error {
+		info := client.Info(ctx, "sentinel").Val()
+		replicas := redis.NewMapStringStringSliceCmd(ctx, "sentinel", "replicas", SentinelName)
+		err := client.Process(ctx, replicas)
+		unfit := func(replica map[string]string) bool { return replica["flags"] != "slave" }
+		if !strings.Contains(info, "status=ok") || !strings.Contains(info, "slaves=2,sentinels=3") ||
+			slices.ContainsFunc(replicas.Val(), unfit) {
+			err = fmt.Errorf("the Sentinels are not whole:\n%s%v", info, replicas.Val())
+		}
+		return err
+	})
+}
+
+// URL names the Sentinels, and ends in a parameter.
+func (s *RedisSentinels) URL() string {
+	return fmt.Sprintf("redis+sentinel://:%[1]s@%s/%s?sentinel_password=%[1]s", Password, s.Sentinels.Hosts(), SentinelName)
+}
+
+// Primary asks the last Sentinel which server is the primary.
+func (s *RedisSentinels) Primary(ctx context.Context) (*Redis, error) {
+	client := redis.NewSentinelClient(&redis.Options{Addr: s.Sentinels[clusterSize-1].Address(), Password: Password})
+	defer client.Close()
+	found, err := client.GetMasterAddrByName(ctx, SentinelName).Result()
+	if err != nil {
+		return nil, err
+	}
+	return s.Servers.At(net.JoinHostPort(found[0], found[1])), nil
+}
+
+// CrashPrimary kills the primary. Restarting it waits until the Sentinels have made it a replica.
+func (s *RedisSentinels) CrashPrimary(ctx context.Context, _ string) (restart func(context.Context) error, _ error) {
+	primary, err := s.Primary(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return RedisGroup{primary}.crash(s.awaitWhole), nil
+}
+
+// Crash kills the servers and the Sentinels.
+func (s *RedisSentinels) Crash(context.Context, string) (restart func(context.Context) error, _ error) {
+	return slices.Concat(s.Servers, s.Sentinels).crash(s.awaitWhole), nil
+}
+
+// Close kills them all and removes their directories.
+func (s *RedisSentinels) Close() error { return errors.Join(s.Sentinels.Close(), s.Servers.Close()) }

@@ -1,0 +1,66 @@
+package redisstreams
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/outbox/outbox/internal/redisconn"
+	"github.com/outbox/outbox/transports"
+)
+
+// topicRefusal returns the outcome for an error that concerns one stream alone, and nil for any other.
+func topicRefusal(err error) error {
+	switch {
+	case redis.HasErrorPrefix(err, "WRONGTYPE"):
+		return fmt.Errorf("%w: %w; rename or delete that key, or set a topic prefix", transports.ErrTopicRefused, err)
+	case redis.HasErrorPrefix(err, "CLUSTERDOWN Hash slot not served"):
+		return fmt.Errorf("%w: %w", transports.ErrTopicRefused, redisconn.Explain(err))
+	case isKeyForbidden(err), redis.HasErrorPrefix(err, "The stream has exhausted"):
+		return fmt.Errorf("%w: %w", transports.ErrTopicRefused, err)
+	}
+	return nil
+}
+
+func isKeyForbidden(err error) bool {
+	return redis.HasErrorPrefix(err, "NOPERM") && strings.Contains(err.Error(), "to access")
+}
+
+// isShardDown reports whether a Cluster client knows the primary of a slot to have failed.
+func isShardDown(err error) bool { return errors.Is(err, redis.ErrClusterTopologyUnhealthy) }
+
+func (p *Publisher) unavailable(err error) error {
+	return fmt.Errorf("%w: %w", transports.ErrUnavailable, p.explain(err))
+}
+
+// explain adds the cure to an error, be it in the server's settings or in those of the caller's client.
+func (p *Publisher) explain(err error) error {
+	if redisconn.IsRedirect(err) || redis.HasErrorPrefix(err, "CROSSSLOT") {
+		return fmt.Errorf("%s: %w", needsClusterClient, err)
+	}
+	if advice := p.deployment.Advice(); advice != "" && redisconn.SuggestsMove(err) {
+		return fmt.Errorf("%w; to leave a hung server in time, %s", redisconn.Explain(err), advice)
+	}
+	return redisconn.Explain(err)
+}
+
+const needsClusterClient = "the server is a Cluster node; use a redis.ClusterClient, or open the URL with redisstreams.Open"
+
+// readError adds the cure to a subscriber's error on a key.
+func readError(key string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case redis.HasErrorPrefix(err, "WRONGTYPE"):
+		return fmt.Errorf("redis: key %q is not a stream; rename it or use another topic: %w", key, err)
+	case isKeyForbidden(err):
+		return fmt.Errorf("redis: allow this user the keys that start with %q: %w", key, err)
+	case redis.HasErrorPrefix(err, "NOPERM"):
+		return fmt.Errorf("redis: %w", redisconn.Explain(err))
+	case redis.HasErrorPrefix(err, "MOVED "):
+		err = fmt.Errorf("%s: %w", needsClusterClient, err)
+	}
+	return fmt.Errorf("redis: %w: %w", transports.ErrUnavailable, redisconn.Explain(err))
+}
