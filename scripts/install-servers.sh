@@ -55,8 +55,9 @@ fetch() {
 found "$cache/postgresql/bin/postgres" postgres '/usr/lib/postgresql/1[4-9]/bin/postgres' '/usr/pgsql-1[4-9]/bin/postgres' ||
   fetch postgresql postgresql
 found "$cache/redis-server/bin/redis-server" redis-server || fetch redis-server redis-server
-# Debian has Valkey from version 13 on, and in the backports of 12.
-found "$cache/valkey-server/bin/valkey-server" valkey-server || fetch valkey-server valkey-server
+# Debian has Valkey only from version 13 on. Its lack should not keep the other tests from running.
+found "$cache/valkey-server/bin/valkey-server" valkey-server || fetch valkey-server valkey-server ||
+  echo "valkey-server is missing, so its test will fail: install it, or put micromamba in PATH" >&2
 found "$cache/rabbitmq-server/lib/rabbitmq/sbin/rabbitmq-server" /usr/lib/rabbitmq/bin/rabbitmq-server ||
   fetch rabbitmq-server rabbitmq-server
 
