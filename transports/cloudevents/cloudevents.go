@@ -15,6 +15,16 @@ import (
 	"github.com/outbox/outbox/transports"
 )
 
+// Config holds the settings of [WrapWith].
+type Config struct {
+	// Source is a URI reference that names the service, such as "/shop/orders".
+	Source string
+	// AMQPUnderscore starts the names on RabbitMQ with "cloudEvents_" instead of "cloudEvents:".
+	// The AMQP binding allows either, but not both in one message. It prefers the underscore,
+	// which JMS clients need; a reader written for version 1.0.2 of it knows only the colon.
+	AMQPUnderscore bool
+}
+
 // Wrap returns a transport that adds the attributes specversion, id, source, type, time,
 // subject and partitionkey (both the aggregate id), and sequence. Their names start with
 // "cloudEvents:" on RabbitMQ and "ce_" elsewhere, so wrap each broker and not a router. An
@@ -22,6 +32,12 @@ import (
 //
 // Source is a URI reference that names the service, such as "/shop/orders".
 func Wrap(transport transports.Transport, source string) (transports.Transport, error) {
+	return WrapWith(transport, Config{Source: source})
+}
+
+// WrapWith is [Wrap] with all its settings.
+func WrapWith(transport transports.Transport, config Config) (transports.Transport, error) {
+	source := config.Source
 	if transport == nil {
 		return nil, errors.New("outbox: the transport is nil")
 	}
@@ -34,6 +50,9 @@ func Wrap(transport transports.Transport, source string) (transports.Transport, 
 	w := wrapper{Transport: transport, source: source, prefix: "ce_"}
 	if transport.Traits().System == "rabbitmq" {
 		w.prefix = "cloudEvents:"
+		if config.AMQPUnderscore {
+			w.prefix = "cloudEvents_"
+		}
 	}
 	return w, nil
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/IBM/sarama"
 	wmkafka "github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
+	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/cloudevents/sdk-go/protocol/kafka_sarama/v2"
 	"github.com/cloudevents/sdk-go/v2/binding"
 	"github.com/cloudevents/sdk-go/v2/binding/spec"
@@ -93,6 +94,23 @@ func TestTheSDKReadsTheOtherBrokersHeaders(t *testing.T) {
 			}
 		}
 		requireAttributes(t, e)
+	}
+}
+
+func TestTheUnderscoreReplacesTheColonOnRabbitMQAlone(t *testing.T) {
+	for system, prefix := range map[string]string{"rabbitmq": "cloudEvents_", "kafka": "ce_"} {
+		broker := &capture{system: system}
+		transport, err := cloudevents.WrapWith(broker, cloudevents.Config{Source: "/shop/orders", AMQPUnderscore: true})
+		require.NoError(t, err)
+		m, err := wire.Message(&record, "")
+		require.NoError(t, err)
+		transport.PublishBatch(t.Context(), []transports.Message{m})
+		want := message.Metadata{}
+		for name, value := range publish(t, system, record).Message.Metadata {
+			want[strings.Replace(name, "cloudEvents:", prefix, 1)] = value
+		}
+		require.Equal(t, "1.0", want[prefix+"specversion"])
+		require.Equal(t, want, broker.got[0].Message.Metadata)
 	}
 }
 
