@@ -98,8 +98,13 @@ func Answer(ctx context.Context, msg *message.Message) bool {
 	}
 }
 
+// ErrDisconnected is wrapped by a session whose working connection was closed. Brokers and load
+// balancers close idle ones, so that alone is no outage.
+var ErrDisconnected = errors.New("the connection was closed")
+
 // Persist runs one session after another until ctx ends, backing off while they fail.
-// A session calls working once it is in touch with its server.
+// A session calls working once it is in touch with its server. [ErrDisconnected] is logged
+// as a failure only if it follows another within a few seconds.
 func Persist(ctx context.Context, logger *slog.Logger, session func(working func()) error) {
 	trouble := retry.NewTrouble(logger, "outbox: a subscription failed; retrying", "outbox: the subscription is back")
 	for failures := 0; retry.Sleep(ctx, retry.OutageDelay(failures)); {
@@ -108,9 +113,13 @@ func Persist(ctx context.Context, logger *slog.Logger, session func(working func
 		if err == nil || time.Since(began) > retry.MaxOutageDelay {
 			failures = 0
 		}
-		if err != nil && ctx.Err() == nil {
+		if err == nil || ctx.Err() != nil {
+			continue
+		}
+		if failures++; failures == 1 && errors.Is(err, ErrDisconnected) {
+			logger.InfoContext(ctx, "outbox: a subscription is reconnecting", "cause", err)
+		} else {
 			trouble.Failed(err)
-			failures++
 		}
 	}
 }

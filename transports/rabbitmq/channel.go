@@ -101,6 +101,12 @@ func refusal(err error) (*amqp.Error, bool) {
 	return reason, ok && reason.Server && reason.Recover
 }
 
+// refusedWith reports whether the broker closed just the channel, with this reply code.
+func refusedWith(err error, code int) bool {
+	reason, refused := refusal(err)
+	return refused && reason.Code == code
+}
+
 func setAll(sheet *outcomes.Sheet, messages []*outgoing, outcome error) {
 	for _, m := range messages {
 		sheet.Set(outcome, m.position)

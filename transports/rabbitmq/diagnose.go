@@ -3,17 +3,21 @@ package rabbitmq
 import (
 	"context"
 
+	amqp "github.com/rabbitmq/amqp091-go"
+
 	"github.com/outbox/outbox/doctor/finding"
 	"github.com/outbox/outbox/internal/examine"
 )
 
+const check = examine.Check("rabbitmq")
+
 // Diagnose looks for topics without an exchange, which therefore have no queue.
 // Package doctor calls it.
 //
-// AMQP shows neither bindings nor queue types without publishing or deleting
-// something. An exchange that exists but has no queue shows up as a paused topic.
+// AMQP shows no bindings, queue types or policies, so the settings that make RabbitMQ drop
+// messages are always reported as unchecked. An exchange that exists but has no queue shows
+// up as a paused topic.
 func (p *Publisher) Diagnose(ctx context.Context, topics []string) []finding.Finding {
-	const check = examine.Check("rabbitmq")
 	conn, err := p.connect(ctx)
 	if err != nil {
 		return []finding.Finding{check.Skip("mend the connection and run the doctor again", "%v", err)}
@@ -22,20 +26,38 @@ func (p *Publisher) Diagnose(ctx context.Context, topics []string) []finding.Fin
 	var findings []finding.Finding
 	for _, topic := range topics {
 		exchange := p.config.Exchange.GenerateName(topic)
-		if exchange == "" || len(exchange) > maxShortString {
+		if len(exchange) > maxShortString {
+			findings = append(findings, check.Fail(longNameCure, "the name of topic %q is over %d bytes", topic, maxShortString))
+			continue
+		}
+		if exchange == "" {
 			continue
 		}
 		err := conn.withChannel(func(ch *channel) error {
 			return ch.ExchangeDeclarePassive(exchange, p.config.Exchange.Type, true, false, false, false, nil)
 		})
-		if reason, refused := refusal(err); refused {
+		switch reason, refused := refusal(err); {
+		case refusedWith(err, amqp.AccessRefused):
+			findings = append(findings, check.Skip("give this user write permission on the exchange, "+passiveDeclareNeeds,
+				"this user may not see whether topic %q has an exchange: %s", topic, reason.Reason))
+		case refused:
 			findings = append(findings, check.Fail("start its consumer, or declare the exchange and bind a queue to it",
 				"no queue can get topic %q: %s", topic, reason.Reason))
-		} else if err != nil {
+		case err != nil:
 			return append(findings, check.Skip("mend the connection and run the doctor again", "%v", err))
 		}
 	}
-	return append(findings, check.Skip(
-		"check with `rabbitmqctl list_queues name type effective_policy_definition arguments` that queues are quorum queues, with overflow reject-publish if limited",
-		"AMQP does not show queues' types, limits or bindings"))
+	return append(findings, invisibleSettings()...)
+}
+
+func invisibleSettings() []finding.Finding {
+	const look = "run `rabbitmqctl list_queues name type effective_policy_definition arguments`"
+	return []finding.Finding{
+		check.Skip(look+"; use quorum queues, remove message-ttl and expires, and give a length limit overflow=reject-publish",
+			"AMQP does not show queues' types, bindings or policies: message-ttl, expires, and max-length or max-length-bytes "+
+				"with the default overflow each drop confirmed messages"),
+		check.Skip(look+"; take delivery-limit out of the policy, or else keep it at 1 or more and consume through an inbox",
+			"AMQP does not show a policy's delivery-limit, which drops a message after that many restarts, lost connections or "+
+				"consumer timeouts; an inbox parks the message first, unless the limit is 0 or its database is down meanwhile"),
+	}
 }

@@ -14,6 +14,8 @@ import (
 // maxShortString is AMQP's limit on names and most properties.
 const maxShortString = 255
 
+const longNameCure = "shorten the topic prefix, or rename the topic in a route"
+
 // marshal also refuses what would cost the whole connection if it were sent.
 func (p *Publisher) marshal(m transports.Message, frameSize int) (*outgoing, error) {
 	out := &outgoing{
@@ -22,7 +24,7 @@ func (p *Publisher) marshal(m transports.Message, frameSize int) (*outgoing, err
 		routingKey: p.config.Publish.GenerateRoutingKey(m.Topic),
 	}
 	if max(len(out.exchange), len(out.routingKey)) > maxShortString {
-		return nil, fmt.Errorf("%w: its name is over %d bytes; shorten it or the topic prefix", transports.ErrTopicRefused, maxShortString)
+		return nil, fmt.Errorf("%w: its name is over %d bytes; %s", transports.ErrTopicRefused, maxShortString, longNameCure)
 	}
 	publishing, err := p.config.Marshaler.Marshal(m.Message)
 	if err == nil {

@@ -1,12 +1,21 @@
 package rabbitmq
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"math"
+	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
+
+// passiveDeclareNeeds ends a cure. RabbitMQ up to 4.2.5 lets anyone ask whether a queue or an exchange
+// exists. Later versions ask for any one permission on it, apart from the two named here.
+const passiveDeclareNeeds = "or configure permission on RabbitMQ 4.2.6 and 4.3.0"
+
+// errHiddenQueue means that the broker refused to say whether a queue exists.
+var errHiddenQueue = errors.New("this user may not see whether it exists; give it read permission on the queue, " + passiveDeclareNeeds)
 
 func (s *Subscriber) queueArguments() amqp.Table {
 	arguments := amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum}
@@ -20,7 +29,8 @@ func (s *Subscriber) queueArguments() amqp.Table {
 	return arguments
 }
 
-// declareQueue returns the name of the consumer's queue, once that is bound.
+// declareQueue returns the name of the consumer's queue, once that is bound. With
+// errHiddenQueue it returns the name too, since the user may still be allowed to read the queue.
 func (s *Subscriber) declareQueue(conn *connection, topic string) (string, error) {
 	queue := s.config.Queue.GenerateName(topic)
 	err := conn.withChannel(func(ch *channel) error {
@@ -30,18 +40,24 @@ func (s *Subscriber) declareQueue(conn *connection, topic string) (string, error
 	switch reason, refused := refusal(err); {
 	case err == nil:
 		return queue, s.bind(conn, queue, topic)
-	case refused && reason.Code == amqp.PreconditionFailed:
+	case refused && strings.Contains(reason.Reason, "inequivalent arg"): // Its code is also that of a limit on queues.
 		return "", fmt.Errorf("queue %q exists with other settings, which could lose or reorder messages; "+
 			"drain and delete it, or use another consumer name: %w", queue, err)
-	case refused && reason.Code == amqp.AccessRefused && findQueue(conn, queue) == nil:
-		return queue, nil // An administrator has set it up.
+	case refusedWith(err, amqp.AccessRefused):
+		// An administrator may have set it up.
+		if lookup := findQueue(conn, queue); !refusedWith(lookup, amqp.NotFound) {
+			return queue, lookup
+		}
+		return "", fmt.Errorf("queue %q is missing, and this user may not declare it; have an administrator do so: %w", queue, err)
 	}
 	return "", fmt.Errorf("declare queue %q: %w", queue, err)
 }
 
 func (s *Subscriber) declareTailQueue(conn *connection, topic, realQueue string) (queue string, _ error) {
-	if findQueue(conn, realQueue) != nil {
+	if err := findQueue(conn, realQueue); refusedWith(err, amqp.NotFound) {
 		return "", fmt.Errorf("there is no queue %q; name a consumer or a queue of this topic, since a tail with none would take its events", realQueue)
+	} else if err != nil {
+		return "", err
 	}
 	err := conn.withChannel(func(ch *channel) error {
 		// It drops its oldest when full, where refusing would stop the topic.
@@ -59,10 +75,14 @@ func (s *Subscriber) declareTailQueue(conn *connection, topic, realQueue string)
 }
 
 func findQueue(conn *connection, queue string) error {
-	return conn.withChannel(func(ch *channel) error {
+	err := conn.withChannel(func(ch *channel) error {
 		_, err := ch.QueueDeclarePassive(queue, true, false, false, false, nil)
 		return err
 	})
+	if refusedWith(err, amqp.AccessRefused) {
+		return fmt.Errorf("queue %q: %w: %w", queue, errHiddenQueue, err)
+	}
+	return err
 }
 
 func (s *Subscriber) bind(conn *connection, queue, topic string) error {

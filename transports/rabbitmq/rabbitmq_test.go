@@ -201,6 +201,7 @@ func TestTLSAndPasswords(t *testing.T) {
 	secure := tt.Open(t, server.TLSURL()+"?heartbeat=5&cacertfile="+server.CertificateFile())
 	tt.RequireOutcomes(t, tt.Send(t, secure, many(boundTopic(t, admin(t), nil), 1)...), nil)
 	tt.RequireRefused(t, server.TLSURL(), "unknown authority")
+	tt.RequireRefused(t, strings.Replace(server.TLSURL(), "amqps", "amqp", 1), "needs amqps://")
 	tt.RequireRefused(t, server.URL()+"missing", "check the virtual host")
 	tt.RequireRefused(t, strings.Replace(server.URL(), servers.Password, servers.Password+"x", 1), "check the user name and password")
 	tt.RequireRefused(t, "amqp://"+testenv.UnusedAddress(t), "connection refused")

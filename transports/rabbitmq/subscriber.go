@@ -58,7 +58,13 @@ func NewSubscriber(config wmamqp.Config, subscriber transports.SubscriberConfig)
 // Subscribe implements Watermill's subscriber. The queue is bound by the time it returns.
 func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
 	// With more in hand, those that a dead process gives back could be overtaken.
-	return s.read(ctx, topic, 1, s.declareQueue)
+	return s.read(ctx, topic, 1, func(conn *connection, topic string) (string, error) {
+		queue, err := s.declareQueue(conn, topic)
+		if errors.Is(err, errHiddenQueue) {
+			return queue, nil // Consuming it shows whether it exists.
+		}
+		return queue, err
+	})
 }
 
 // SubscribeInitialize declares the exchange and the queue, and binds them.
@@ -114,7 +120,22 @@ func (s *Subscriber) setUp(ctx context.Context, topic string, steps func(*connec
 type feed struct {
 	conn       *connection
 	closes     <-chan *amqp.Error
+	cancels    <-chan string
 	deliveries <-chan amqp.Delivery
+}
+
+var errCancelled = errors.New("RabbitMQ cancelled the consumer: its queue was deleted, or a message was in hand past the consumer timeout")
+
+// awaitEnd waits until the broker stops delivering, and returns why.
+func (f feed) awaitEnd() error {
+	if _, cancelled := <-f.cancels; cancelled { // Otherwise the channel has closed.
+		return errCancelled
+	}
+	reason := cmp.Or(<-f.closes, amqp.ErrClosed)
+	if _, onlyTheChannel := refusal(reason); onlyTheChannel {
+		return reason
+	}
+	return fmt.Errorf("%w: %w", delivery.ErrDisconnected, reason)
 }
 
 func (s *Subscriber) read(ctx context.Context, topic string, prefetch int, declare func(*connection, string) (string, error)) (<-chan *message.Message, error) {
@@ -128,11 +149,14 @@ func (s *Subscriber) read(ctx context.Context, topic string, prefetch int, decla
 			if err != nil {
 				return err
 			}
-			f.closes = ch.NotifyClose(make(chan *amqp.Error, 1))
+			f.closes, f.cancels = ch.NotifyClose(make(chan *amqp.Error, 1)), ch.NotifyCancel(make(chan string, 1))
 			if err := ch.Qos(prefetch, 0, false); err != nil {
 				return err
 			}
 			f.deliveries, err = ch.Consume(queue, "", false, false, false, false, nil)
+			if refusedWith(err, amqp.NotFound) {
+				return fmt.Errorf("queue %q is missing; if this user may not declare it, have an administrator do so: %w", queue, err)
+			}
 			return err
 		})
 		return f, err
@@ -164,12 +188,13 @@ func (s *Subscriber) read(ctx context.Context, topic string, prefetch int, decla
 func (s *Subscriber) deliver(ctx context.Context, f feed, out chan<- *message.Message) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	go func() { fail(cmp.Or(<-f.closes, amqp.ErrClosed)) }()
+	go func() { fail(f.awaitEnd()) }()
 	for {
 		select {
 		case next, open := <-f.deliveries:
 			if !open {
-				return cmp.Or(context.Cause(ctx), errors.New("the connection was lost, or the queue deleted"))
+				<-ctx.Done() // The reason is on its way.
+				return context.Cause(ctx)
 			}
 			inHand := ctx
 			if next.Redelivered {
