@@ -11,7 +11,8 @@ import (
 )
 
 // Kafka is a private Apache Kafka: one KRaft node that is broker and controller.
-// The user "outbox" can log in with PLAIN and both SCRAM mechanisms.
+// The user "outbox" can log in with PLAIN and both SCRAM mechanisms. OAUTHBEARER takes
+// any unsigned JWT that has a subject and has not expired.
 type Kafka struct {
 	*Process
 	id                                      int
@@ -73,7 +74,7 @@ controller.listener.names=CONTROLLER
 listeners=%[2]s,CONTROLLER://%[1]s
 advertised.listeners=%[2]s
 listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL
-sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
+sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER
 ssl.keystore.type=PEM
 ssl.keystore.location=%[3]s
 log.dirs=%[4]s
@@ -93,6 +94,7 @@ log.cleaner.dedupe.buffer.size=4194304
 		fmt.Fprintf(&logins, module, listener, "plain", fmt.Sprintf("plain.PlainLoginModule required user_outbox=%q", Password))
 		fmt.Fprintf(&logins, module, listener, "scram-sha-256", "scram.ScramLoginModule required")
 		fmt.Fprintf(&logins, module, listener, "scram-sha-512", "scram.ScramLoginModule required")
+		fmt.Fprintf(&logins, module, listener, "oauthbearer", `oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker"`)
 	}
 	return properties + logins.String()
 }

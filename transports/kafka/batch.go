@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"regexp"
 	"slices"
 	"sync"
 
@@ -27,7 +26,7 @@ func (p *Publisher) PublishBatch(ctx context.Context, messages []transports.Mess
 		for _, queue := range p.partition(messages, sheet) {
 			if outage != nil {
 				queue.fail(outage)
-			} else if leader, err := p.client.Leader(queue.topic, queue.partition); err != nil {
+			} else if leader, err := p.leaderOf(queue); err != nil {
 				queue.fail(classify(err))
 				if isOutage(err) {
 					outage = classify(err)
@@ -42,6 +41,23 @@ func (p *Publisher) PublishBatch(ctx context.Context, messages []transports.Mess
 		}
 		leaders.Wait()
 	})
+}
+
+func (p *Publisher) leaderOf(queue *partitionQueue) (leader *sarama.Broker, err error) {
+	err = redialing(func() (err error) {
+		leader, err = p.client.Leader(queue.topic, queue.partition)
+		return err
+	})
+	return leader, err
+}
+
+// redialing repeats a call of the client once if it met a closed connection. The broker closes
+// idle ones, which the client notices only when it uses them, and then replaces.
+func redialing(call func() error) error {
+	if err := call(); !isDisconnect(err) {
+		return err
+	}
+	return call()
 }
 
 // partition marshals the messages and sorts them into partitions.
@@ -66,6 +82,9 @@ func (p *Publisher) partition(messages []transports.Message, sheet *outcomes.She
 			continue
 		}
 		marshaled, err := encoder.encode(m)
+		if err == nil {
+			err = p.checkFits(m.Topic, marshaled)
+		}
 		place := topicPartition{m.Topic, keyless % topic.partitions}
 		if err == nil && m.Key != "" {
 			place.partition, err = partitioner.Partition(&sarama.ProducerMessage{Key: sarama.ByteEncoder(marshaled.key)}, topic.partitions)
@@ -89,8 +108,6 @@ type topicInfo struct {
 	err        error
 }
 
-var topicPattern = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
-
 func (p *Publisher) describe(messages []transports.Message) map[string]topicInfo {
 	topics := map[string]topicInfo{}
 	var outage error
@@ -100,10 +117,13 @@ func (p *Publisher) describe(messages []transports.Message) map[string]topicInfo
 		}
 		err := outage
 		var partitions []int32
-		if !topicPattern.MatchString(m.Topic) {
-			err = sarama.ErrInvalidTopic
+		if !isLegalName(m.Topic) {
+			err = errIllegalName
 		} else if err == nil {
-			partitions, err = p.client.Partitions(m.Topic)
+			err = redialing(func() (err error) {
+				partitions, err = p.client.Partitions(m.Topic)
+				return err
+			})
 		}
 		if err == nil && len(partitions) == 0 {
 			err = sarama.ErrUnknownTopicOrPartition

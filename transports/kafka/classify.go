@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"syscall"
 
 	"github.com/IBM/sarama"
 
@@ -13,7 +14,8 @@ import (
 
 var topicCures = map[sarama.KError]string{
 	sarama.ErrUnknownTopicOrPartition:  "create the topic",
-	sarama.ErrInvalidTopic:             "a topic's name may have 249 of a-z, A-Z, 0-9, '.', '_' and '-'",
+	sarama.ErrInvalidTopic:             "it is one of Kafka's own, or differs from another only in '.' and '_'; " + renameCure,
+	sarama.ErrInvalidTimestamp:         "check this host's clock, and the topic's message.timestamp limits",
 	sarama.ErrTopicAuthorizationFailed: "allow this user Write and Describe on the topic",
 	sarama.ErrPolicyViolation:          "check the cluster's policy",
 }
@@ -32,6 +34,16 @@ func isAny(err error, codes ...sarama.KError) bool {
 
 func isRecordFault(err error) bool { return isAny(err, recordFaults...) }
 
+// isDisconnect reports whether the other side closed a connection.
+func isDisconnect(err error) bool {
+	signs := []error{io.EOF, io.ErrUnexpectedEOF, syscall.ECONNRESET, syscall.EPIPE}
+	return !errors.Is(err, errTokenSource) && slices.ContainsFunc(signs, func(sign error) bool { return errors.Is(err, sign) })
+}
+
+func isLoginFailure(err error) bool {
+	return errors.Is(err, errTokenSource) || errors.Is(err, sarama.ErrSASLAuthenticationFailed)
+}
+
 func isOutage(err error) bool {
 	return err != nil && errors.Is(classify(err), transports.ErrUnavailable)
 }
@@ -45,13 +57,16 @@ func classify(err error) error {
 	switch {
 	case errors.Is(err, transports.ErrPartitionUnavailable):
 		return err
+	case errors.Is(err, errIllegalName):
+		return fmt.Errorf("%w: %w; %s", transports.ErrTopicRefused, err, renameCure)
 	case isAny(err, partitionFaults...):
 		return fmt.Errorf("%w: %w", transports.ErrPartitionUnavailable, err)
 	case errors.Is(err, sarama.ErrSASLAuthenticationFailed):
-		return fmt.Errorf("%w: Kafka refused the login; check the user name, password and SASL mechanism: %w", transports.ErrUnavailable, err)
+		return fmt.Errorf("%w: Kafka refused the login; check the user name, password and SASL mechanism, or the token: %w",
+			transports.ErrUnavailable, err)
 	case isAny(err, sarama.ErrUnsupportedSASLMechanism, sarama.ErrIllegalSASLState):
 		return fmt.Errorf("%w: this listener does not offer that SASL mechanism; check the port and the mechanism: %w", transports.ErrUnavailable, err)
-	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+	case isDisconnect(err) && !errors.Is(err, errHungUp):
 		return fmt.Errorf("%w: Kafka closed the connection; if it is running, check whether this port needs TLS or SASL: %w", transports.ErrUnavailable, err)
 	}
 	return fmt.Errorf("%w: %w", transports.ErrUnavailable, err)

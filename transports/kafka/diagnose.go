@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strconv"
@@ -14,20 +15,11 @@ import (
 
 const check = examine.Check("kafka")
 
-// Diagnose looks for settings of these topics that can lose acknowledged events. It
-// creates no topic. Package doctor calls it.
+// Diagnose looks for settings of these topics that can lose acknowledged events, and for
+// quotas. It creates no topic. Package doctor calls it.
 func (p *Publisher) Diagnose(ctx context.Context, topics []string) []finding.Finding {
-	if len(topics) == 0 {
-		return []finding.Finding{check.Skip("name the topics with --topic", "no topic is known yet")}
-	}
 	result := make(chan []finding.Finding, 1)
-	go func() {
-		findings, err := p.inspect(topics)
-		if err != nil {
-			findings = append(findings, check.Skip("allow this user Describe and DescribeConfigs on the topics, and run the doctor again", "%v", err))
-		}
-		result <- check.OrOK(findings, "%d topics can each lose a broker without losing events", len(topics))
-	}()
+	go func() { result <- p.diagnose(topics) }()
 	select {
 	case findings := <-result:
 		return findings
@@ -36,21 +28,61 @@ func (p *Publisher) Diagnose(ctx context.Context, topics []string) []finding.Fin
 	}
 }
 
-func (p *Publisher) inspect(topics []string) (findings []finding.Finding, err error) {
-	broker := p.client.LeastLoadedBroker()
-	if broker == nil {
-		return nil, sarama.ErrOutOfBrokers
+func (p *Publisher) diagnose(topics []string) []finding.Finding {
+	broker, err := p.connectToAny()
+	if err != nil {
+		return []finding.Finding{check.Skip("mend the connection and run the doctor again", "%v", classify(err))}
 	}
-	request := sarama.NewMetadataRequest(p.client.Config().Version, topics)
+	defer broker.Close()
+	findings, err := p.inspect(broker, topics)
+	switch {
+	case len(topics) == 0:
+		findings = append(findings, check.Skip("name the topics with --topic", "no topic is known yet"))
+	case isAny(err, sarama.ErrTopicAuthorizationFailed):
+		findings = append(findings, check.Skip("allow this user DescribeConfigs on the topics, and run the doctor again", "%v", err))
+	case err != nil:
+		findings = append(findings, check.Skip("run the doctor again, or check the topics' settings by hand", "%v", err))
+	}
+	findings = check.OrOK(findings, "%d topics can each lose a broker without losing events", len(topics))
+	return append(findings, diagnoseQuotas(broker, p.client.Config())...)
+}
+
+// connectToAny makes a new connection, since the broker may have closed the client's own for being idle.
+func (p *Publisher) connectToAny() (broker *sarama.Broker, err error) {
+	err = sarama.ErrOutOfBrokers
+	for _, address := range p.addresses() {
+		if broker, err = p.connect(address); err == nil {
+			break
+		}
+	}
+	return broker, err
+}
+
+func (p *Publisher) inspect(broker *sarama.Broker, topics []string) (findings []finding.Finding, err error) {
+	var legal []string
+	for _, topic := range topics {
+		if isLegalName(topic) {
+			legal = append(legal, topic)
+		} else {
+			findings = append(findings, check.Fail(renameCure, "topic %q: %v", topic, errIllegalName))
+		}
+	}
+	if len(legal) == 0 {
+		return findings, nil // A request for no topics would be one for all.
+	}
+	request := sarama.NewMetadataRequest(p.client.Config().Version, legal)
 	request.AllowAutoTopicCreation = false
 	metadata, err := broker.GetMetadata(request)
 	if err != nil {
-		return nil, err
+		return findings, err
 	}
 	for _, topic := range metadata.Topics {
 		if !errors.Is(topic.Err, sarama.ErrNoError) {
-			findings = append(findings, check.Fail("create it with replication factor 3 and min.insync.replicas=2, and allow this user to write to it",
-				"topic %q: %v", topic.Name, topic.Err))
+			cure := cmp.Or(topicCures[topic.Err], "if it lasts, check the cluster")
+			if errors.Is(topic.Err, sarama.ErrUnknownTopicOrPartition) {
+				cure = "create it with replication factor 3 and min.insync.replicas=2, and allow this user to write to it"
+			}
+			findings = append(findings, check.Fail(cure, "topic %q: %v", topic.Name, topic.Err))
 			continue
 		}
 		settings, err := p.topicSettings(broker, topic.Name)

@@ -7,9 +7,12 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"slices"
 	"sync"
 	"time"
 
@@ -33,6 +36,29 @@ type Config struct {
 	// Marshaler lays out a record. The default is Watermill's. The record key is
 	// the aggregate id, whatever it sets.
 	Marshaler wmkafka.Marshaler
+	// MaxRequestBytes caps a produce request, for a service that hangs up on larger ones. It is
+	// at least 4096; the default is no cap. A message that is over it alone, before compression,
+	// is rejected.
+	MaxRequestBytes int
+	// TokenSource makes the client log in with SASL OAUTHBEARER. It goes with Brokers.
+	TokenSource TokenSource
+}
+
+// clientSettings returns the caller's client's settings, or else those for a new client.
+func (c Config) clientSettings() (*sarama.Config, error) {
+	if c.Client != nil {
+		if c.TokenSource != nil {
+			return nil, errors.New("kafka: a Client logs in by its own settings; set Brokers to use a TokenSource")
+		}
+		return c.Client.Config(), nil
+	}
+	settings := *cmp.Or(c.Sarama, NewSaramaConfig())
+	if c.TokenSource != nil {
+		if err := useTokens(&settings, c.TokenSource); err != nil {
+			return nil, fmt.Errorf("kafka: %w", err)
+		}
+	}
+	return &settings, nil
 }
 
 // NewSaramaConfig returns the client settings that are used by default.
@@ -59,6 +85,9 @@ type Publisher struct {
 	ownsClient bool
 	closing    sync.Once
 	avoided    avoidedBrokers
+	links      links
+	// room is how many bytes of record batches a request may hold.
+	room int
 }
 
 // New returns a publisher. With the default client settings it connects on first use.
@@ -67,12 +96,14 @@ func New(config Config) (*Publisher, error) {
 	if (config.Client == nil) == (len(config.Brokers) == 0) || config.Client != nil && config.Sarama != nil {
 		return nil, errors.New("kafka: set either Brokers, with Sarama if need be, or Client")
 	}
-	settings := config.Sarama
-	if config.Client != nil {
-		settings = config.Client.Config()
-	} else if settings == nil {
-		settings = NewSaramaConfig()
+	settings, err := config.clientSettings()
+	if err != nil {
+		return nil, err
 	}
+	if config.MaxRequestBytes != 0 && config.MaxRequestBytes < minRequestBytes {
+		return nil, fmt.Errorf("kafka: max_request_bytes is %d; set at least %d, or 0 for no cap", config.MaxRequestBytes, minRequestBytes)
+	}
+	p.room = requestRoom(cmp.Or(config.MaxRequestBytes, math.MaxInt32), settings.ClientID)
 	if !settings.Version.IsAtLeast(sarama.V1_0_0_0) {
 		return nil, fmt.Errorf("kafka: the client's Version is %s; set it to 1.0.0 or later", settings.Version)
 	}
@@ -93,10 +124,7 @@ func (*Publisher) Traits() transports.Traits {
 
 // Ping implements [transports.Transport]. It succeeds if any broker lets it log in.
 func (p *Publisher) Ping(ctx context.Context) error {
-	addresses := p.seeds
-	for _, broker := range p.client.Brokers() {
-		addresses = append(addresses[:len(addresses):len(addresses)], broker.Addr())
-	}
+	addresses := p.addresses()
 	return outcomes.Of(ctx, transports.ErrUnavailable, func() error {
 		answers := make(chan error, len(addresses))
 		for _, address := range addresses {
@@ -112,26 +140,47 @@ func (p *Publisher) Ping(ctx context.Context) error {
 	})
 }
 
-func (p *Publisher) greet(address string) error {
+// addresses lists the brokers to bootstrap from, and those that the client has heard of.
+func (p *Publisher) addresses() []string {
+	addresses := slices.Clone(p.seeds)
+	for _, broker := range p.client.Brokers() {
+		addresses = append(addresses, broker.Addr())
+	}
+	return addresses
+}
+
+// connect returns a new connection, which the caller closes.
+func (p *Publisher) connect(address string) (*sarama.Broker, error) {
 	broker := sarama.NewBroker(address)
 	if err := broker.Open(p.client.Config()); err != nil {
+		return nil, err
+	}
+	if _, err := broker.Connected(); err != nil {
+		return nil, err
+	}
+	return broker, nil
+}
+
+func (p *Publisher) greet(address string) error {
+	broker, err := p.connect(address)
+	if err != nil {
 		return err
 	}
 	defer broker.Close()
-	if _, err := broker.Connected(); err != nil {
-		return err
-	}
 	// Only a client that has logged in gets an answer to this. It creates nothing.
 	request := sarama.NewMetadataRequest(p.client.Config().Version, []string{"__consumer_offsets"})
 	request.AllowAutoTopicCreation = false
-	_, err := broker.GetMetadata(request)
+	_, err = broker.GetMetadata(request)
 	return err
 }
 
-// Close closes the client unless it is the caller's. It is safe to repeat.
+// Close closes the publisher's connections, and the client unless it is the caller's. It is safe to repeat.
 func (p *Publisher) Close() (err error) {
-	if p.ownsClient {
-		p.closing.Do(func() { err = p.client.Close() })
-	}
+	p.closing.Do(func() {
+		p.links.close()
+		if p.ownsClient {
+			err = p.client.Close()
+		}
+	})
 	return err
 }

@@ -29,13 +29,22 @@ func client(t *testing.T) sarama.Client {
 
 func createTopic(t *testing.T, name string, partitions int32, maxBytes string) string {
 	t.Helper()
-	admin, err := testenv.Kafka(t).Admin()
+	return createTopicOn(t, testenv.Kafka(t), name, partitions, map[string]*string{"max.message.bytes": &maxBytes})
+}
+
+func topicOn(t *testing.T, server *servers.Kafka, partitions int32) string {
+	t.Helper()
+	return createTopicOn(t, server, testenv.Name(), partitions, nil)
+}
+
+func createTopicOn(t *testing.T, server *servers.Kafka, name string, partitions int32, settings map[string]*string) string {
+	t.Helper()
+	c, err := sarama.NewClient([]string{server.Address()}, nil)
 	require.NoError(t, err)
-	defer admin.Close()
-	require.NoError(t, admin.CreateTopic(name, &sarama.TopicDetail{
-		NumPartitions: partitions, ReplicationFactor: 1, ConfigEntries: map[string]*string{"max.message.bytes": &maxBytes},
-	}, false))
-	c := client(t)
+	defer c.Close()
+	admin, err := sarama.NewClusterAdminFromClient(c)
+	require.NoError(t, err)
+	require.NoError(t, admin.CreateTopic(name, &sarama.TopicDetail{NumPartitions: partitions, ReplicationFactor: 1, ConfigEntries: settings}, false))
 	for partition := range partitions {
 		testenv.WaitFor(t, "a leader", func() bool {
 			_, err := c.GetOffset(name, partition, sarama.OffsetNewest)
@@ -176,7 +185,9 @@ func TestItAsksForAllReplicasAndReportsEachPartition(t *testing.T) {
 	outcomes := tt.Send(t, publisher,
 		tt.Message("short", "k", "{}"), tt.Message("leaderless", "k", "{}"), tt.Message("forbidden", "k", "{}"), tt.Message("fine", "k", "{}"))
 	tt.RequireOutcomes(t, outcomes, transports.ErrPartitionUnavailable, transports.ErrPartitionUnavailable, transports.ErrTopicRefused, nil)
-	tt.RequireOutcomes(t, tt.Send(t, publisher, tt.Message("unreachable", "k", "{}")), transports.ErrPartitionUnavailable)
+	outcomes = tt.Send(t, publisher, tt.Message("unreachable", "k", "{}"))
+	tt.RequireOutcomes(t, outcomes, transports.ErrPartitionUnavailable)
+	require.ErrorContains(t, outcomes[0], "advertised.listeners")
 	var acks []sarama.RequiredAcks
 	for _, exchange := range mock.History() {
 		if request, ok := exchange.Request.(*sarama.ProduceRequest); ok {

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,66 +27,74 @@ type partitionQueue struct {
 	maxRecords int
 }
 
-// produce sends rounds of one record batch per partition until all have an outcome.
+// maxThrottleWait is how long a batch waits for throttles to end. It is short, since the batch's
+// outcomes from other brokers are reported only afterwards, and a relay that stops waits for it.
+const maxThrottleWait = 2 * time.Second
+
+// produce sends requests with at most one record batch per partition, until all records have an outcome.
 func (p *Publisher) produce(ctx context.Context, leader *sarama.Broker, queues []*partitionQueue) {
-	settings := p.client.Config()
-	late := outcomes.Halfway(ctx)
+	late, wait := outcomes.Halfway(ctx), maxThrottleWait
+	if deadline, limited := ctx.Deadline(); limited {
+		wait = min(wait, time.Until(deadline)/2)
+	}
+	patience, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
 	moved := map[string]bool{}
 	for len(queues) > 0 && ctx.Err() == nil {
-		request := &sarama.ProduceRequest{
-			RequiredAcks: sarama.WaitForAll,
-			Timeout:      int32(settings.Producer.Timeout.Milliseconds()), //nolint:gosec // Seconds, not weeks.
-			Version:      3,
-		}
-		if settings.Version.IsAtLeast(sarama.V2_1_0_0) {
-			request.Version = 7 // The first that allows zstd.
-		}
-		for _, queue := range queues {
-			request.AddBatch(queue.topic, queue.partition, queue.nextBatch(settings))
-		}
-		response, err := p.request(leader, request, queues)
-		for _, queue := range queues {
-			if !queue.settle(response, err) {
+		response, taken, err := p.request(ctx, patience, leader, queues)
+		for i, queue := range queues {
+			switch {
+			case errors.Is(err, transports.ErrThrottled):
+				queue.fail(err)
+			case (err != nil || i < taken) && !queue.settle(response, err):
 				moved[queue.topic] = true
-			} else if late() {
+			case late():
 				queue.fail(transports.ErrNotSent)
 			}
 		}
+		// Partitions that found no room in this request go first in the next.
+		queues = slices.Concat(queues[taken:], queues[:taken])
 		queues = slices.DeleteFunc(queues, func(queue *partitionQueue) bool { return len(queue.records) == 0 })
 	}
 	for topic := range moved {
 		// The leader may have changed. If this fails, so will the next batch, which reports it.
-		if isOutage(p.client.RefreshMetadata(topic)) {
+		if isOutage(redialing(func() error { return p.client.RefreshMetadata(topic) })) {
 			return
 		}
 	}
 }
 
-// request sends to one leader. In a cluster, one that cannot be reached is only its
-// partitions' failure, and one that was slow to fail is left alone for a while, or
-// every batch would wait for it.
-func (p *Publisher) request(leader *sarama.Broker, request *sarama.ProduceRequest, queues []*partitionQueue) (*sarama.ProduceResponse, error) {
+// request sends one request to a leader, and returns how many of the queues it took records
+// from. In a cluster, a leader that cannot be reached is only its partitions' failure, and one
+// that was slow to fail is left alone for a while, or every batch would wait for it.
+func (p *Publisher) request(
+	ctx, patience context.Context, leader *sarama.Broker, queues []*partitionQueue,
+) (_ *sarama.ProduceResponse, taken int, _ error) {
 	var unreachable error
 	if len(p.client.Brokers()) > 1 {
 		unreachable = fmt.Errorf("%w: its leader at %s does not answer", transports.ErrPartitionUnavailable, leader.Addr())
 		if p.avoided.has(leader.ID()) {
-			return nil, unreachable
+			return nil, 0, unreachable
 		}
 		for _, queue := range queues {
 			queue.presume(unreachable)
 		}
 	}
-	began := time.Now()
-	response, err := leader.Produce(request)
-	if err == nil {
-		return response, nil
+	link := p.links.to(leader.Addr(), p.client.Config())
+	if err := link.acquire(ctx, patience); errors.Is(err, transports.ErrThrottled) {
+		return nil, 0, err
+	} else if err != nil {
+		return nil, 0, cmp.Or(unreachable, err)
 	}
-	_ = leader.Close() // So that the next call reconnects; it may be closed already.
-	if unreachable == nil {
-		return nil, err
+	defer link.release()
+	began := time.Now()
+	request, taken, size := newRequest(link.settings, queues, min(p.room, link.window))
+	response, err := link.produce(ctx, request, size)
+	if err == nil || unreachable == nil || isLoginFailure(err) || errors.Is(err, errHungUp) {
+		return response, taken, err
 	}
 	p.avoided.add(leader.ID(), 3*time.Since(began))
-	return nil, fmt.Errorf("%w: %w", unreachable, err)
+	return nil, taken, fmt.Errorf("%w: %w", unreachable, err)
 }
 
 // avoidedBrokers maps brokers' ids to when they may be tried again.
@@ -98,28 +107,6 @@ func (a *avoidedBrokers) add(id int32, duration time.Duration) {
 func (a *avoidedBrokers) has(id int32) bool {
 	until, found := a.until.Load(id)
 	return found && time.Now().Before(until.(time.Time))
-}
-
-func (q *partitionQueue) nextBatch(settings *sarama.Config) *sarama.RecordBatch {
-	now := time.Now().Truncate(time.Millisecond)
-	batch := &sarama.RecordBatch{
-		Version: 2, ProducerID: -1, ProducerEpoch: -1, FirstSequence: -1, FirstTimestamp: now, MaxTimestamp: now,
-		Codec: settings.Producer.Compression, CompressionLevel: settings.Producer.CompressionLevel,
-		LastOffsetDelta: -1,
-	}
-	size := 0
-	for _, r := range q.records[:min(len(q.records), q.maxRecords)] {
-		if size += r.size; size > settings.Producer.MaxMessageBytes && len(batch.Records) > 0 {
-			break
-		}
-		batch.LastOffsetDelta++
-		// A new one each time, since sarama keeps a record's encoded length inside it.
-		batch.Records = append(batch.Records, &sarama.Record{
-			Key: r.key, Value: r.value, Headers: r.headers, OffsetDelta: int64(batch.LastOffsetDelta),
-		})
-	}
-	q.sending = len(batch.Records)
-	return batch
 }
 
 // settle applies the broker's answer, and reports whether the partition is working.
@@ -152,8 +139,11 @@ func (q *partitionQueue) settle(response *sarama.ProduceResponse, err error) boo
 
 func (q *partitionQueue) rejectFirst(cause error) {
 	culprit := q.records[0]
-	q.sheet.Set(fmt.Errorf("%w: a record of about %d bytes; check the topic's max.message.bytes: %w",
-		transports.ErrRejected, culprit.size, cause), culprit.position)
+	reason := fmt.Sprintf("a record of about %d bytes; check the topic's max.message.bytes", culprit.size)
+	if errors.Is(cause, sarama.ErrInvalidRecord) {
+		reason = "the topic's rules refuse this record: a compacted topic needs a key, and one with a schema a value that fits it"
+	}
+	q.sheet.Set(fmt.Errorf("%w: %s: %w", transports.ErrRejected, reason, cause), culprit.position)
 	q.records = slices.DeleteFunc(q.records[1:], func(r *record) bool {
 		follows := string(r.key) == string(culprit.key)
 		if follows {

@@ -2,15 +2,21 @@ package kafka
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/IBM/sarama"
 	"github.com/xdg-go/scram"
 )
 
 func useSASL(settings *sarama.Config, mechanism, user, password string) error {
+	if strings.EqualFold(mechanism, sarama.SASLTypeOAuth) {
+		return errors.New("OAUTHBEARER needs a source of fresh tokens, which a URL cannot hold; " +
+			"leave sasl and the user out of the URL, and in Go set TokenSource on the Config from kafka.ParseURL")
+	}
 	if user == "" || password == "" {
 		return errors.New("SASL needs a user name and a password; write kafka://user:password@host")
 	}
@@ -27,6 +33,44 @@ func useSASL(settings *sarama.Config, mechanism, user, password string) error {
 		return fmt.Errorf("the SASL mechanism %q is unknown; use plain, scram-sha-256 or scram-sha-512", mechanism)
 	}
 	return nil
+}
+
+// TokenSource returns a token for SASL OAUTHBEARER, with any extensions that the service asks for.
+// It is called for each new connection and each renewal of a login, from several goroutines, so
+// it should keep a token until that nears its expiry. Its context ends after the client's
+// DialTimeout. Its error is logged, and counts as an outage; the token is never logged.
+type TokenSource func(ctx context.Context) (sarama.AccessToken, error)
+
+var errTokenSource = errors.New("the token source failed")
+
+func useTokens(settings *sarama.Config, source TokenSource) error {
+	sasl := &settings.Net.SASL
+	if sasl.User != "" {
+		return errors.New("both a user and a TokenSource are set; leave the user and password out of the URL")
+	}
+	sasl.Enable, sasl.Mechanism = true, sarama.SASLTypeOAuth
+	sasl.TokenProvider = tokenProvider{source: source, timeout: settings.Net.DialTimeout}
+	return nil
+}
+
+// tokenProvider fits a TokenSource to sarama's interface.
+type tokenProvider struct {
+	source  TokenSource
+	timeout time.Duration
+}
+
+func (p tokenProvider) Token() (*sarama.AccessToken, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), p.timeout)
+	defer cancel()
+	token, err := p.source(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", errTokenSource, err)
+	}
+	// One that is read from a file usually ends in a line break.
+	if token.Token = strings.TrimSpace(token.Token); token.Token == "" {
+		return nil, fmt.Errorf("%w: its token is empty", errTokenSource)
+	}
+	return &token, nil
 }
 
 // scramClient fits the SCRAM library to sarama's interface.

@@ -44,8 +44,12 @@ func NewSubscriber(config Config, subscriber transports.SubscriberConfig) (*Subs
 	if len(config.Brokers) == 0 || config.Client != nil {
 		return nil, errors.New("kafka: a subscriber makes its own connections; set Brokers and not Client")
 	}
+	client, err := config.clientSettings()
+	if err != nil {
+		return nil, err
+	}
 	s := &Subscriber{
-		brokers: slices.Clone(config.Brokers), sarama: *cmp.Or(config.Sarama, NewSaramaConfig()), consumer: subscriber.Consumer,
+		brokers: slices.Clone(config.Brokers), sarama: *client, consumer: subscriber.Consumer,
 		logger: cmp.Or(subscriber.Logger, slog.Default()), subscriptions: delivery.NewSubscriptions(),
 	}
 	s.unmarshaler, _ = config.Marshaler.(wmkafka.Unmarshaler)
@@ -72,7 +76,11 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 	_ = client.Close() // It has shown that the cluster answers. Each session has its own.
 	return s.subscriptions.Start(ctx, func(ctx context.Context, out chan<- *message.Message) {
 		delivery.Persist(ctx, s.logger.With("topic", topic), func(working func()) error {
-			return readError(s.takePart(ctx, topic, member{subscriber: s, out: out, working: working}))
+			err := s.takePart(ctx, topic, member{subscriber: s, out: out, working: working})
+			if isDisconnect(err) { // These settings have connected before, so they are not the cause.
+				return fmt.Errorf("kafka: %w: %w", delivery.ErrDisconnected, err)
+			}
+			return readError(err)
 		})
 	})
 }
@@ -106,8 +114,8 @@ func (s *Subscriber) Close() error {
 
 // connect returns a client that has heard of the topic, or that it is missing.
 func connect(ctx context.Context, brokers []string, config sarama.Config, topic string) (sarama.Client, error) {
-	if !topicPattern.MatchString(topic) {
-		return nil, readError(sarama.ErrInvalidTopic)
+	if !isLegalName(topic) {
+		return nil, fmt.Errorf("kafka: %w: %q: %w", transports.ErrTopicRefused, topic, errIllegalName)
 	}
 	config.Metadata.Full = false // So that NewClient does not block.
 	client, err := sarama.NewClient(brokers, &config)

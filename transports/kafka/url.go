@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"strings"
 
 	"github.com/IBM/sarama"
@@ -13,11 +14,11 @@ import (
 
 // Open returns a publisher for a URL. It connects on first use.
 //
-//	kafka://[user:password@]host[:9092][,host...][?sasl=MECHANISM&client_id=ID&compression=CODEC&version=2.8.0]
+//	kafka://[user:password@]host[:9092][,host...][?sasl=MECHANISM&client_id=ID&compression=CODEC&version=2.8.0&max_request_bytes=N]
 //	kafkas://...[?cacertfile=F&certfile=F&keyfile=F&server_name_indication=NAME]
 //
 // The mechanism is plain (the default with a user), scram-sha-256 or scram-sha-512.
-// The codec is none (the default), gzip, snappy, lz4 or zstd.
+// The codec is none (the default), gzip, snappy, lz4 or zstd. For OAUTHBEARER, see [Config.TokenSource].
 func Open(url string) (*Publisher, error) {
 	config, err := ParseURL(url)
 	if err != nil {
@@ -32,7 +33,7 @@ func ParseURL(raw string) (Config, error) {
 	if err != nil {
 		return Config{}, err
 	}
-	if err := u.Allow("sasl", "client_id", "compression", "version"); err != nil {
+	if err := u.Allow("sasl", "client_id", "compression", "version", "max_request_bytes"); err != nil {
 		return Config{}, err
 	}
 	if strings.Trim(u.Path, "/") != "" {
@@ -59,5 +60,9 @@ func ParseURL(raw string) (Config, error) {
 			return Config{}, err
 		}
 	}
-	return Config{Brokers: u.Addresses(9092), Sarama: settings}, nil
+	maxRequestBytes, err := u.Number("max_request_bytes", math.MaxInt32)
+	if err != nil {
+		return Config{}, err
+	}
+	return Config{Brokers: u.Addresses(9092), Sarama: settings, MaxRequestBytes: maxRequestBytes}, nil
 }

@@ -1,0 +1,81 @@
+package kafka
+
+import (
+	"errors"
+
+	"github.com/IBM/sarama"
+
+	"github.com/outbox/outbox/doctor/finding"
+)
+
+// quotaEffects lists the quotas that can slow a relay or a consumer.
+var quotaEffects = []struct{ key, effect string }{
+	{"producer_byte_rate", "the bytes a second that relays may send to each broker"},
+	{"consumer_byte_rate", "the bytes a second that consumers may read from each broker"},
+	{"request_percentage", "the share of each broker's time that requests may take"},
+}
+
+// diagnoseQuotas names the quotas that apply to this client's user and client id.
+func diagnoseQuotas(broker *sarama.Broker, settings *sarama.Config) (findings []finding.Finding) {
+	response, err := broker.DescribeClientQuotas(sarama.NewDescribeClientQuotasRequest(settings.Version, nil, false))
+	if err == nil && !errors.Is(response.ErrorCode, sarama.ErrNoError) {
+		err = response.ErrorCode
+	}
+	const askInstead = "ask the cluster's operator; a relay that is throttled also says so in its log"
+	if isAny(err, sarama.ErrClusterAuthorizationFailed) {
+		return []finding.Finding{check.Skip("allow this user DescribeConfigs on the cluster, or "+askInstead, "this user may not see quotas")}
+	} else if err != nil {
+		return []finding.Finding{check.Skip(askInstead, "the cluster does not show its quotas: %v", err)}
+	}
+	user, userIsKnown := principal(settings)
+	for _, quota := range quotaEffects {
+		best, limit := 0, 0.0
+		for _, entry := range response.Entries {
+			if value, set := entry.Values[quota.key]; set && precedence(entry.Entity, user, settings.ClientID) > best {
+				best, limit = precedence(entry.Entity, user, settings.ClientID), value
+			}
+		}
+		if best > 0 {
+			findings = append(findings, check.Warn("if a backlog grows, have the quota raised, or set compression in the URL",
+				"the quota %s=%.0f applies to client id %q, and caps %s", quota.key, limit, settings.ClientID, quota.effect))
+		}
+	}
+	if !userIsKnown && len(response.Entries) > 0 {
+		findings = append(findings, check.Skip(askInstead,
+			"a quota of this client's own user would not show here, since only the cluster knows which user a token or a certificate names"))
+	}
+	return findings
+}
+
+// principal returns the user that Kafka takes the client for.
+func principal(settings *sarama.Config) (user string, known bool) {
+	sasl, tls := &settings.Net.SASL, settings.Net.TLS.Config
+	if sasl.Enable {
+		return sasl.User, sasl.User != ""
+	}
+	if settings.Net.TLS.Enable && tls != nil && (len(tls.Certificates) > 0 || tls.GetClientCertificate != nil) {
+		return "", false
+	}
+	return "ANONYMOUS", true
+}
+
+// precedence is 0 for a quota of other clients. Of the rest Kafka applies the highest: a user's
+// quota comes before a client id's, and within each a named one before the default.
+func precedence(entity []sarama.QuotaEntityComponent, user, clientID string) (rank int) {
+	for _, part := range entity {
+		isDefault := part.MatchType == sarama.QuotaMatchDefault
+		switch {
+		case part.EntityType == sarama.QuotaEntityUser && isDefault:
+			rank += 3
+		case part.EntityType == sarama.QuotaEntityUser && part.Name == user:
+			rank += 6
+		case part.EntityType == sarama.QuotaEntityClientID && isDefault:
+			rank++
+		case part.EntityType == sarama.QuotaEntityClientID && part.Name == clientID:
+			rank += 2
+		default:
+			return 0
+		}
+	}
+	return rank
+}

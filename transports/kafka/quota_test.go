@@ -1,0 +1,131 @@
+package kafka_test
+
+import (
+	"fmt"
+	"log/slog"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/stretchr/testify/require"
+
+	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/forwarder"
+	"github.com/outbox/outbox/internal/servers"
+	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/transports"
+	tt "github.com/outbox/outbox/transports/internal/transporttest"
+)
+
+var kilobyte = strings.Repeat("x", 1000)
+
+func kilobyteEvent(topic, key string, number int) outbox.Event {
+	return outbox.Event{Topic: topic, AggregateID: key, Type: "filled", Payload: fmt.Appendf(nil, `"%06d%s"`, number, kilobyte)}
+}
+
+func named(kind sarama.QuotaEntityType, name string) sarama.QuotaEntityComponent {
+	return sarama.QuotaEntityComponent{EntityType: kind, MatchType: sarama.QuotaMatchExact, Name: name}
+}
+
+// limitBytes sets a producer_byte_rate, and waits until the doctor's check through url names it.
+func limitBytes(t *testing.T, url string, perSecond int, entity ...sarama.QuotaEntityComponent) {
+	t.Helper()
+	admin, err := testenv.Kafka(t).Admin()
+	require.NoError(t, err)
+	defer admin.Close()
+	require.NoError(t, admin.AlterClientQuotas(entity, sarama.ClientQuotasOp{Key: "producer_byte_rate", Value: float64(perSecond)}, false))
+	publisher := tt.Open(t, url)
+	testenv.WaitFor(t, "the doctor to name the quota", func() bool {
+		return strings.Contains(diagnose(t, publisher), fmt.Sprintf("producer_byte_rate=%d ", perSecond))
+	})
+}
+
+func diagnose(t *testing.T, transport transports.Transport, topics ...string) string {
+	t.Helper()
+	return fmt.Sprintln(transports.Diagnose(t.Context(), transport, topics))
+}
+
+// throttledURL returns the URL of a client with a quota of its own.
+func throttledURL(t *testing.T, bytesPerSecond int) string {
+	t.Helper()
+	id := testenv.Name()
+	url := testenv.Kafka(t).URL() + "?client_id=" + id
+	limitBytes(t, url, bytesPerSecond, named(sarama.QuotaEntityClientID, id))
+	return url
+}
+
+// relayUnderQuota commits waves of events of a kilobyte, each to a topic of its own and once the
+// last has drained, and checks that the relay only slows down.
+func relayUnderQuota(t *testing.T, bytesPerSecond int, publishTimeout time.Duration, waves ...int) {
+	t.Helper()
+	const partitions, keys = 2, 20
+	db := testenv.NewDatabase(t)
+	var topics []string
+	for range waves {
+		topics = append(topics, newTopic(t, partitions))
+	}
+	var log testenv.Log
+	relay, err := forwarder.New(db.Store, tt.Open(t, throttledURL(t, bytesPerSecond)),
+		forwarder.Config{PublishTimeout: publishTimeout, Logger: slog.New(slog.NewTextHandler(&log, nil))})
+	require.NoError(t, err)
+	stop := testenv.Background(t, relay.Run)
+	for wave, count := range waves {
+		var events []outbox.Event
+		for i := range count {
+			events = append(events, kilobyteEvent(topics[wave], strconv.Itoa(i%keys), i))
+		}
+		db.Commit(events...)
+		db.WaitUntilDrained()
+	}
+	stop()
+
+	for wave, count := range waves {
+		stored, last := 0, map[string]string{}
+		for partition := range int32(partitions) {
+			found := records(t, topics[wave], partition)
+			stored += len(found)
+			for _, record := range found {
+				key, number := string(record.Key), string(record.Value[1:7])
+				require.Less(t, last[key], number, "a duplicate, or out of order")
+				last[key] = number
+			}
+		}
+		require.Equal(t, count, stored)
+	}
+	require.Regexp(t, "WARN.*throttling.*quota", log.Logged())
+	require.NotRegexp(t, "failed|paused|is back", log.Logged())
+}
+
+// Kafka lets ten seconds' worth through at once. The first wave is nearly twice that, so the second
+// must wait for longer than the publish timeout, and for a topic that the client has yet to look up.
+func TestARelaySlowsDownUnderAQuota(t *testing.T) {
+	t.Parallel()
+	relayUnderQuota(t, 25_000, 4*time.Second, 330, 50)
+}
+
+func TestPublishWaitsOutAQuota(t *testing.T) {
+	t.Parallel()
+	topic, publisher := newTopic(t, 1), tt.Open(t, throttledURL(t, 10_000))
+	large := tt.Message(topic, "k", strings.Repeat(kilobyte, 190))
+	tt.RequireOutcomes(t, tt.Send(t, publisher, large), nil)
+	tt.RequireOutcomes(t, tt.Send(t, publisher, tt.Message(topic, "k", "impatient")), transports.ErrThrottled)
+	require.NoError(t, publisher.Publish(topic, message.NewMessage("patient", nil)))
+	require.Len(t, records(t, topic, 0), 2)
+}
+
+func TestTheDoctorNamesOnlyTheQuotaThatApplies(t *testing.T) {
+	t.Parallel()
+	server, id := testenv.Kafka(t), testenv.Name()
+	anonymous := server.URL() + "?client_id=" + id
+	loggedIn := "kafka://outbox:" + servers.Password + "@" + server.SASLAddress() + "?client_id=" + id
+	ofClient := named(sarama.QuotaEntityClientID, id)
+	limitBytes(t, anonymous, 1_000_001, ofClient)
+	limitBytes(t, loggedIn, 1_000_002, ofClient, sarama.QuotaEntityComponent{EntityType: sarama.QuotaEntityUser, MatchType: sarama.QuotaMatchDefault})
+	limitBytes(t, loggedIn, 1_000_003, ofClient, named(sarama.QuotaEntityUser, "outbox"))
+	require.NotRegexp(t, "1000001|1000002", diagnose(t, tt.Open(t, loggedIn)))
+	require.Regexp(t, "warning.*1000002", diagnose(t, tt.Open(t, anonymous)))
+	require.NotContains(t, diagnose(t, tt.Open(t, server.URL())), "producer_byte_rate")
+}

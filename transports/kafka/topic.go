@@ -1,0 +1,17 @@
+package kafka
+
+import (
+	"errors"
+	"regexp"
+)
+
+var errIllegalName = errors.New(`its name is illegal in Kafka, which takes 1 to 249 of a-z, A-Z, 0-9, '.', '_' and '-', but not "." or ".."`)
+
+// renameCure is for a topic that nothing at the broker can mend.
+const renameCure = "correct the topic prefix, or rename the topic in a route, and restart the relay"
+
+var topicPattern = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)
+
+func isLegalName(topic string) bool {
+	return topicPattern.MatchString(topic) && topic != "." && topic != ".."
+}
