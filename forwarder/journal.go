@@ -17,6 +17,7 @@ type journal struct {
 	database, broker, listener, pruner *retry.Trouble
 
 	restarts, pauses, resumes, retries, deadLetters, locks rate.Sometimes
+	throttles                                              rate.Sometimes
 	polling                                                sync.Once
 }
 
@@ -31,7 +32,7 @@ func newJournal(logger *slog.Logger) *journal {
 	for _, kind := range []*rate.Sometimes{&j.restarts, &j.pauses, &j.resumes, &j.retries, &j.deadLetters} {
 		kind.First, kind.Interval = 10, 10*time.Second
 	}
-	j.locks.Interval = 30 * time.Second
+	j.locks.Interval, j.throttles.Interval = 30*time.Second, 30*time.Second
 	return j
 }
 
@@ -53,6 +54,10 @@ func (j *journal) paused(topic, reason string) {
 
 func (j *journal) resumed(topic string) {
 	j.resumes.Do(func() { j.logger.Info("outbox: topic resumed", "topic", topic) })
+}
+
+func (j *journal) throttled(cause error) {
+	j.throttles.Do(func() { j.logger.Warn("outbox: the broker is throttling this relay; slowing down", "cause", cause) })
 }
 
 func (j *journal) deadLetter(letter DeadLetter) {

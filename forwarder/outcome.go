@@ -90,6 +90,9 @@ func (s *schedule) report(b *batch, outcomes []error, broker health, now time.Ti
 		}
 		switch kind {
 		case acknowledged, notSent:
+			if errors.Is(failed.cause, transports.ErrThrottled) {
+				s.log.throttled(failed.cause)
+			}
 		case topicRefused:
 			refused[k.id.Topic] = retry.Reason(failed.cause)
 		case rejected:
