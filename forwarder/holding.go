@@ -101,6 +101,12 @@ func (s *schedule) wantsDueKeys(now time.Time) (shards source.Shards, pausedTopi
 	return s.active, pausedTopics, true
 }
 
+func (s *schedule) putOffDueKeys(until time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.listAt, s.moreDue = until, false
+}
+
 // drain starts reading the keys whose holds have come due.
 func (s *schedule) drain(due []source.HeldKey, now time.Time) {
 	s.mu.Lock()
@@ -144,7 +150,7 @@ func (s *schedule) planKeyScan() *source.KeyScan {
 func (s *schedule) admitKeys(scan *source.KeyScan, page source.Page, now time.Time) {
 	s.keyReads++
 	records := page.Records
-	for _, key := range scan.Keys {
+	for i, key := range scan.Keys {
 		count := 0
 		for count < len(records) && records[count].Key == key.Key {
 			count++
@@ -161,7 +167,11 @@ func (s *schedule) admitKeys(scan *source.KeyScan, page source.Page, now time.Ti
 				s.add(record, now.Add(record.QueuedAt.Sub(page.Now)))
 				held.floor = min(record.Sequence, page.Floor)
 			}
-			if count < scan.PerKey && !cutShort {
+			switch {
+			case count == scan.PerKey || cutShort:
+			case page.Through[i] != source.EndOfTable:
+				held.floor = page.Through[i]
+			default:
 				// Whatever commits from now on is above every floor, so the main scan will find it.
 				s.caughtUp = append(s.caughtUp, key)
 				delete(s.draining, key.Key)

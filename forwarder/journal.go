@@ -17,7 +17,7 @@ type journal struct {
 	database, broker, listener, pruner *retry.Trouble
 
 	restarts, pauses, resumes, retries, deadLetters, locks rate.Sometimes
-	throttles                                              rate.Sometimes
+	throttles, callbacks                                   rate.Sometimes
 	polling                                                sync.Once
 }
 
@@ -32,7 +32,7 @@ func newJournal(logger *slog.Logger) *journal {
 	for _, kind := range []*rate.Sometimes{&j.restarts, &j.pauses, &j.resumes, &j.retries, &j.deadLetters} {
 		kind.First, kind.Interval = 10, 10*time.Second
 	}
-	j.locks.Interval, j.throttles.Interval = 30*time.Second, 30*time.Second
+	j.locks.Interval, j.throttles.Interval, j.callbacks.Interval = 30*time.Second, 30*time.Second, 30*time.Second
 	return j
 }
 
@@ -64,6 +64,10 @@ func (j *journal) deadLetter(letter DeadLetter) {
 	j.deadLetters.Do(func() {
 		j.logger.Error("outbox: dead letter; see `outbox dead list`", "id", letter.ID, "topic", letter.Topic, "cause", letter.LastError)
 	})
+}
+
+func (j *journal) callbacksBehind() {
+	j.callbacks.Do(func() { j.logger.Warn("outbox: delivery is waiting for OnDeadLetter, which has fallen behind") })
 }
 
 func (j *journal) retrying(key source.Key, failure *source.Failure) {

@@ -26,6 +26,10 @@ type modelStore struct {
 	fair       int
 	interleave func()
 	onFailure  func(*modelRow, *source.Failure)
+	// maxUnsettled is how far the floor lags before it passes open writers, and span how far a key is read at once.
+	maxUnsettled, span int64
+	// passed holds the uncommitted rows that a floor has passed.
+	passed map[*modelRow]bool
 }
 
 const modelShards = 4
@@ -37,12 +41,29 @@ func (m *modelStore) turn() func() {
 
 func (m *modelStore) settled() int64 {
 	for _, row := range m.rows {
-		if !row.committed {
+		if row.committed || m.passed[row] {
+			continue
+		}
+		if m.drawn-row.Sequence < m.maxUnsettled {
 			return row.Sequence - 1
 		}
+		m.passed[row] = true
 	}
 	return m.drawn
 }
+
+// rewind reports the passed rows that have been committed since.
+func (m *modelStore) rewind() (err error) {
+	for _, row := range slices.Backward(m.rows) {
+		if row.committed && m.passed[row] {
+			delete(m.passed, row)
+			err = source.RewindError{Floor: row.Sequence - 1}
+		}
+	}
+	return err
+}
+
+func (*modelStore) Extend(context.Context) error { return nil }
 
 func (m *modelStore) remove(sequence int64) {
 	m.rows = slices.DeleteFunc(m.rows, func(row *modelRow) bool { return row.Sequence == sequence })
@@ -90,16 +111,23 @@ func (m *modelStore) Scan(_ context.Context, scan source.Scan) (source.Page, err
 	if page.More {
 		page.Floor = min(page.Floor, page.Records[len(page.Records)-1].Sequence)
 	}
-	return page, nil
+	return page, m.rewind()
 }
 
 func (m *modelStore) ScanKeys(_ context.Context, scan source.KeyScan) (source.Page, error) {
 	page := source.Page{Floor: m.settled()}
 	defer m.turn()()
 	for i, key := range scan.Keys {
-		m.collect(&page, scan.Limits, scan.PerKey, func(row *modelRow) bool { return row.Key == key.Key && row.Sequence > scan.Floors[i] })
+		through := scan.Floors[i] + m.span
+		if through >= page.Floor {
+			through = source.EndOfTable
+		}
+		page.Through = append(page.Through, through)
+		m.collect(&page, scan.Limits, scan.PerKey, func(row *modelRow) bool {
+			return row.Key == key.Key && row.Sequence > scan.Floors[i] && row.Sequence <= through
+		})
 	}
-	return page, nil
+	return page, m.rewind()
 }
 
 func (m *modelStore) Hold(_ context.Context, holds []source.Hold) (dead []source.Ref, _ error) {

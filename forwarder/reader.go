@@ -14,7 +14,7 @@ import (
 // time when it would be wrong.
 var errWriteUnknown = errors.New("a write to the relay's state failed")
 
-// reader makes all of a session's calls, one at a time. Order rests on that: no scan
+// reader makes a session's calls, one at a time. Order rests on that: no scan
 // is under way while a hold is written or released, or a shard is handed over.
 type reader struct {
 	*term
@@ -74,6 +74,10 @@ func (r *reader) step(ctx context.Context) (idleUntil time.Time, err error) {
 		}
 		return r.session.Scan(ctx, next.scan)
 	})
+	if rewind, isRewind := errors.AsType[source.RewindError](err); isRewind {
+		r.schedule.rewind(rewind.Floor)
+		return time.Time{}, nil
+	}
 	if err != nil {
 		return time.Time{}, err
 	}
@@ -155,6 +159,12 @@ func (r *reader) announce(ctx context.Context, letter DeadLetter) {
 	r.meters.countDeadLetter(ctx, letter.Topic)
 	select {
 	case r.deadLetters <- letter:
+		return
+	default:
+		r.log.callbacksBehind()
+	}
+	select {
+	case r.deadLetters <- letter:
 	case <-ctx.Done():
 	}
 }
@@ -175,10 +185,13 @@ func (r *reader) listDueKeys(ctx context.Context) error {
 	keys, err := withTimeout(ctx, func(ctx context.Context) ([]source.HeldKey, error) {
 		return r.session.DueKeys(ctx, shards, pausedTopics, maxDrainingKeys)
 	})
-	if err == nil {
-		r.schedule.drain(keys, time.Now())
+	if err != nil {
+		// The next list is put off for longer than the wait after a failure, so that scans go on.
+		r.schedule.putOffDueKeys(time.Now().Add(2 * retry.MaxOutageDelay))
+		return err
 	}
-	return err
+	r.schedule.drain(keys, time.Now())
+	return nil
 }
 
 func write(ctx context.Context, storeCall func(context.Context) error) error {

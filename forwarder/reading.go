@@ -164,6 +164,20 @@ func (s *schedule) planScan(t turn, now time.Time) (source.Scan, bool) {
 	return scan, scan.Shards != 0
 }
 
+// rewind lowers every floor, so that the events of a long transaction are found.
+func (s *schedule) rewind(floor int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.main.rewind(s.active, floor)
+	for _, l := range s.lanes {
+		l.rewind(s.active, floor)
+	}
+	for _, held := range s.draining {
+		held.floor = min(held.floor, floor)
+	}
+	s.pollAt, s.pollPause = time.Time{}, 0
+}
+
 // admit takes in the result of a read.
 func (s *schedule) admit(r *read, page source.Page, now time.Time) {
 	s.mu.Lock()

@@ -63,11 +63,18 @@ func newSchedule(config Config, traits transports.Traits, log *journal) *schedul
 	return s
 }
 
+// extendLease applies an extension of the leases that changed nothing else.
+func (s *schedule) extendLease(until time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.leaseUntil = latest(s.leaseUntil, until)
+}
+
 // own applies the result of renewing the leases.
 func (s *schedule) own(share source.Share, until time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.leaseUntil = until
+	s.leaseUntil = latest(s.leaseUntil, until)
 	if gained := share.Owned &^ (s.active | s.surplus); gained != 0 {
 		s.active |= gained
 		s.main.rewind(gained, 0)

@@ -76,7 +76,10 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 		open: map[source.Key][]*modelRow{}, undelivered: map[source.Key][]int64{},
 		mayRepeat: map[int64]bool{}, guilty: map[int64]bool{}, flaws: map[int64]flaw{}, refusing: map[string]bool{},
 	}
-	s.store = &modelStore{holds: map[source.Key]time.Time{}, fair: modelShards, interleave: s.interleave, onFailure: s.checkBlame}
+	s.store = &modelStore{
+		holds: map[source.Key]time.Time{}, fair: modelShards, interleave: s.interleave, onFailure: s.checkBlame,
+		maxUnsettled: 2 << (seed % 11), span: 20 << (seed % 6), passed: map[*modelRow]bool{},
+	}
 	meters, err := newMeters(config, transports.Traits{})
 	require.NoError(t, err)
 	f := &Forwarder{config: config, log: newJournal(config.Logger), meters: meters}
@@ -338,9 +341,19 @@ func (s *simulation) record() {
 func TestADrainingKeysFloorWaitsForOpenWriters(t *testing.T) {
 	s, key := newSimulation(t, 1), source.Key{Topic: "t", AggregateID: "a"}
 	s.drain([]source.HeldKey{{Key: key}}, time.Now())
-	s.admitKeys(s.planKeyScan(), source.Page{Floor: 6, Records: []source.Record{
+	s.admitKeys(s.planKeyScan(), source.Page{Floor: 6, Through: []int64{source.EndOfTable}, Records: []source.Record{
 		{Key: key, Ref: source.Ref{Sequence: 5}}, {Key: key, Ref: source.Ref{Sequence: 8}},
 	}}, time.Now())
 	s.acknowledge(s.keys[key], 2)
 	require.Equal(t, []int64{6}, s.planKeyScan().Floors, "7 may yet be committed")
+}
+
+// Nor does it often find this one.
+func TestARewindReachesADrainingKey(t *testing.T) {
+	s, key := newSimulation(t, 1), source.Key{Topic: "t", AggregateID: "a"}
+	s.drain([]source.HeldKey{{Key: key}}, time.Now())
+	s.admitKeys(s.planKeyScan(), source.Page{Floor: 90, Through: []int64{50}}, time.Now())
+	require.Equal(t, []int64{50}, s.planKeyScan().Floors)
+	s.rewind(7)
+	require.Equal(t, []int64{7}, s.planKeyScan().Floors)
 }

@@ -47,6 +47,9 @@ func (t *term) run(ctx, grace context.Context) error {
 		recordersDone.Go(func() { t.record(grace, sent, &t.schedule.recordErrors[i]) })
 	}
 
+	// The senders need the lease, so it is kept for as long as they may start a batch.
+	sendersDone.Go(func() { t.keepLease(sending) })
+
 	r := reader{term: t}
 	err := r.run(ctx, grace)
 	stopSending()

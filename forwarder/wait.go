@@ -30,6 +30,13 @@ func earliest(a, b time.Time) time.Time {
 	return a
 }
 
+func latest(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
 func isClosed(done <-chan struct{}) bool {
 	select {
 	case <-done:

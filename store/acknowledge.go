@@ -2,6 +2,8 @@ package store
 
 import (
 	"context"
+	"errors"
+	"slices"
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -32,18 +34,40 @@ func unlocked(parameter string) string {
 	return `ARRAY(SELECT sequence FROM public.outbox_events WHERE sequence = ANY ((SELECT ` + parameter + `::bigint[])::bigint[]) FOR UPDATE SKIP LOCKED)`
 }
 
-// Skipping locked rows would write each row twice, so that is only the second try.
+// Acknowledge halves a batch that takes longer than the role's statement_timeout, which it would at every try.
 func (r inner) Acknowledge(ctx context.Context, events []source.Ref, keepHistory bool) error {
+	err := r.store.acknowledgeAtOnce(ctx, events, keepHistory)
+	if sqlState(err) != pgerrcode.QueryCanceled || len(events) == 1 {
+		return err
+	}
+	var allLocked source.LockedError
+	for half := range slices.Chunk(events, (len(events)+1)/2) {
+		err := r.Acknowledge(ctx, half, keepHistory)
+		if locked, isLocked := errors.AsType[source.LockedError](err); isLocked {
+			allLocked.Sequences = append(allLocked.Sequences, locked.Sequences...)
+		} else if err != nil {
+			return err
+		}
+	}
+	if len(allLocked.Sequences) > 0 {
+		return allLocked
+	}
+	return nil
+}
+
+// acknowledgeAtOnce skips locked rows only at its second try, since that writes each row twice.
+func (s *Store) acknowledgeAtOnce(ctx context.Context, events []source.Ref, keepHistory bool) error {
 	sequences, ids := make([]int64, len(events)), make([]pgtype.UUID, len(events))
 	for i, event := range events {
 		sequences[i], ids[i] = event.Sequence, pgtype.UUID{Bytes: event.ID, Valid: true}
 	}
-	err := r.store.transactOften(ctx, sqlOf(`SELECT set_config('lock_timeout', '100ms', true)`), sqlOf(acknowledgeSQL, sequences, ids, keepHistory))
+	err := s.transactOften(ctx, sqlOf(`SELECT set_config('lock_timeout', '100ms', true)`),
+		sqlOf(acknowledgeSQL, sequences, ids, keepHistory))
 	if sqlState(err) != pgerrcode.LockNotAvailable {
 		return err
 	}
 	var locked source.LockedError
-	err = r.store.transact(ctx, indexesOnly, sqlOf(acknowledgeUnlockedSQL, sequences, ids, keepHistory),
+	err = s.transact(ctx, indexesOnly, sqlOf(acknowledgeUnlockedSQL, sequences, ids, keepHistory),
 		sqlOf(`SELECT sequence FROM public.outbox_events WHERE sequence = ANY (`+givenSequences+`) AND `+givenPairs, sequences, ids).
 			each(collect(&locked.Sequences, func(sequence *int64) []any { return []any{sequence} })))
 	if err == nil && len(locked.Sequences) > 0 {

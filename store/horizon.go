@@ -2,25 +2,41 @@ package store
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/outbox/outbox/internal/source"
 )
 
+// A relay's scans start from a floor, which must not pass a sequence number that a writer
+// has drawn and not yet committed. This file finds how far the floor may go.
+//
+// A writer locks the events table before it draws a number, and keeps the lock until it
+// ends. So a sample reads the last number drawn, say 500, and then lists the holders of
+// the lock, say A and B. Once later samples show that A and B have ended, no event up to
+// 500 can still appear: 500 is settled.
+//
+// If A stays open for an hour, the unsettled range grows, and every scan would have to go
+// over all of it. So once that range is too long, A becomes a straggler: the horizon notes
+// where A's numbers can start, and moves on without it. While there is a straggler, every
+// read is followed by a sample. If that shows that A has ended, the read may have seen a
+// later event of A's and missed an earlier one. It is thrown away, and the relay is told to
+// rewind its floors to where A's numbers can start.
+
 // horizonInterval limits how often pg_locks is read, which briefly takes every lock
 // partition. In between, scans go over that much of the recent past again.
 const horizonInterval = 100 * time.Millisecond
 
-// horizon finds the sequence at or below which no event can still appear.
-//
-// A writer locks the table before it draws a number and keeps the lock until it
-// ends. So every number drawn so far belongs to a transaction that has ended or
-// that holds the lock now. Once those have ended too, the numbers are settled.
+// horizon tracks the sequence at or below which only a straggler's events can still appear.
 type horizon struct {
 	settled int64
 	// waiting is the sample that settles next, less the writers seen to have ended.
 	waiting horizonSample
+	// stragglers maps each to the number that was settled when it was left behind.
+	stragglers map[string]int64
+	// rewind is set from when a straggler is seen to have ended until the relay has been told.
+	rewind *source.RewindError
 	// lastDrawn is from the latest sample.
 	lastDrawn int64
 	sampledAt time.Time
@@ -32,32 +48,69 @@ type horizonSample struct {
 	writers []string
 }
 
+// writersSQL lists the open transactions that hold a writer's lock on the table $1. It must
+// leave out any that an earlier statement saw as committed, though locks outlast a commit by
+// a moment. PostgreSQL clears a session's virtual id in the very step that makes its commit
+// visible. A prepared transaction, which has no process, keeps its own, so there the snapshot decides.
+const writersSQL = `
+	SELECT ARRAY(
+		SELECT virtualtransaction FROM pg_locks, pg_current_snapshot() AS snapshot GROUP BY virtualtransaction
+		HAVING bool_or(locktype = 'relation' AND mode = 'RowExclusiveLock' AND relation = (SELECT $1::text::regclass)
+		               AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))
+		   AND bool_or(pid IS NOT NULL OR age(transactionid) <= age(pg_snapshot_xmax(snapshot)::xid)
+		               OR transactionid IN (SELECT pg_snapshot_xip(snapshot)::xid)))`
+
 // statements fill in the sample. Their order matters.
 func (h *horizonSample) statements(store *Store) []statement {
 	return []statement{
 		sqlOf(`SELECT last_value - (NOT is_called)::integer FROM public.outbox_sequence`).into(&h.lastDrawn),
-		sqlOf(`SELECT array_agg(virtualtransaction) FROM pg_locks
-		       WHERE locktype = 'relation' AND mode = 'RowExclusiveLock' AND relation = $1::text::regclass
-		         AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`,
-			store.eventsTable()).into(&h.writers),
+		sqlOf(writersSQL, store.eventsTable()).into(&h.writers),
 	}
 }
 
-func (h *horizon) due() bool { return time.Since(h.sampledAt) >= horizonInterval }
+// due reports whether the next read must be followed by a sample.
+func (h *horizon) due() bool {
+	return len(h.stragglers) > 0 || time.Since(h.sampledAt) >= horizonInterval
+}
 
-func (h *horizon) advance(sample horizonSample) error {
+// advance takes in a sample. Afterwards at most maxUnsettled numbers lie above the settled one.
+func (h *horizon) advance(sample horizonSample, maxUnsettled int64) error {
 	if sample.lastDrawn < h.lastDrawn {
 		return fmt.Errorf("%w: the sequence went back from %d to %d", source.ErrLeaseLost, h.lastDrawn, sample.lastDrawn)
 	}
 	h.lastDrawn, h.sampledAt = sample.lastDrawn, time.Now()
-	h.waiting.writers = slices.DeleteFunc(h.waiting.writers, func(writer string) bool {
-		return !slices.Contains(sample.writers, writer)
+	hasEnded := func(writer string) bool { return !slices.Contains(sample.writers, writer) }
+	maps.DeleteFunc(h.stragglers, func(writer string, from int64) bool {
+		if hasEnded(writer) && (h.rewind == nil || from < h.rewind.Floor) {
+			h.rewind = &source.RewindError{Floor: from}
+		}
+		return hasEnded(writer)
 	})
-	if len(h.waiting.writers) == 0 {
+	h.waiting.writers = slices.DeleteFunc(h.waiting.writers, hasEnded)
+
+	// The waiting sample is settled first, and then perhaps the new one.
+	for range 2 {
+		awaited := slices.DeleteFunc(slices.Clone(h.waiting.writers), func(writer string) bool {
+			_, isStraggler := h.stragglers[writer]
+			return isStraggler
+		})
+		if len(awaited) > 0 && h.lastDrawn-h.settled <= maxUnsettled {
+			break
+		}
+		for _, writer := range awaited {
+			h.stragglers[writer] = h.settled
+		}
 		h.settled, h.waiting = h.waiting.lastDrawn, sample
 	}
-	if len(sample.writers) == 0 {
-		h.settled = sample.lastDrawn
-	}
 	return nil
+}
+
+// takeRewind returns a [source.RewindError] once for the stragglers that have ended, and otherwise nil.
+func (h *horizon) takeRewind() error {
+	if h.rewind == nil {
+		return nil
+	}
+	rewind := *h.rewind
+	h.rewind = nil
+	return rewind
 }

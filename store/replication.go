@@ -51,7 +51,7 @@ func (s *session) Observe(ctx context.Context, state replication.State) (seen re
 		return seen, cmp.Or(s.transact(ctx, report), err)
 	}
 	seen.LastDrawn = sample.lastDrawn
-	return seen, s.horizon.advance(sample)
+	return seen, s.advanceHorizon(sample)
 }
 
 // confirmSQL returns those of the sequences $1 that a scan would, and whether each has been
@@ -78,8 +78,11 @@ const missedSQL = `
 	WHERE sequence > (SELECT $1::bigint) AND sequence <= (SELECT $2::bigint) AND ` + scanned + ` ORDER BY sequence LIMIT 1`
 
 func (s *session) Confirm(ctx context.Context, scan source.Scan, claim replication.Claim) (replication.Confirmation, error) {
+	if err := s.horizon.takeRewind(); err != nil { // Observe may have seen a straggler end.
+		return replication.Confirmation{}, err
+	}
 	c := replication.Confirmation{Page: source.Page{Floor: max(scan.Floor, min(claim.Through, s.horizon.settled))}}
-	if c.Incomplete = c.Floor > scan.Floor+scanWindow; c.Incomplete {
+	if c.Incomplete = c.Floor > scan.Floor+s.scanSpan.window(); c.Incomplete {
 		return c, nil
 	}
 	var statements []statement
@@ -104,7 +107,7 @@ func (s *session) Confirm(ctx context.Context, scan source.Scan, claim replicati
 	if len(statements) == 0 {
 		return c, nil
 	}
-	err := s.transactOften(ctx, statements...)
+	err := s.runRead(ctx, &s.scanSpan, statements...)
 	c.Now = s.lastSeenAt
 	return c, err
 }

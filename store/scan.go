@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"math"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
@@ -10,10 +9,6 @@ import (
 
 	"github.com/outbox/outbox/internal/source"
 )
-
-// scanWindow bounds how many rows of held keys, paused topics and other relays one
-// scan steps over.
-const scanWindow = 100_000
 
 const recordColumns = `sequence, id, hashtext(aggregate_id) & 63, checked_size, schema_version, attempts, created_at, payload_binary,
 	replay_of, replayed_at,
@@ -44,53 +39,63 @@ var scanSQL = withinBytes(`
 	SELECT * FROM public.outbox_events e WHERE sequence > (SELECT $7::bigint) AND sequence <= (SELECT $8::bigint) AND `+scanned,
 	"sequence")
 
-// The range on the hash, where equality would do, leaves the key index as the only
-// way to get this order.
+// ANY, where equality would do, leaves the key index as the only way to get this order.
 var scanKeysSQL = withinBytes(`
-	SELECT k.place, e.* FROM unnest($4::text[], $5::text[], $6::bigint[]) WITH ORDINALITY k(topic, aggregate_id, floor, place),
+	SELECT k.place, e.*
+	FROM unnest($4::text[], $5::text[], $6::bigint[], $7::bigint[]) WITH ORDINALITY k(topic, aggregate_id, floor, through, place),
 	LATERAL (
 		SELECT * FROM public.outbox_events e
-		WHERE (hashtext(e.aggregate_id), e.sequence) > (hashtext(k.aggregate_id), k.floor)
-		  AND hashtext(e.aggregate_id) <= hashtext(k.aggregate_id) AND e.dead_at IS NULL
+		WHERE hashtext(e.aggregate_id) = ANY (ARRAY[hashtext(k.aggregate_id)])
+		  AND e.sequence > k.floor AND e.sequence <= k.through AND e.dead_at IS NULL
 		  AND e.aggregate_id = k.aggregate_id AND e.topic = k.topic
 		  AND e.sequence NOT IN (SELECT unnest($3::bigint[]))
-		ORDER BY hashtext(e.aggregate_id), e.sequence LIMIT $7::integer) e`,
+		ORDER BY hashtext(e.aggregate_id), e.sequence LIMIT $8::integer) e`,
 	"place, sequence")
 
+// nextSequenceSQL finds the first event after $1 and up to $2. If there is none, it gives $2 + 1,
+// unless the numbers up to $2 are all that have been drawn.
+const nextSequenceSQL = `
+	SELECT coalesce(
+		(SELECT sequence FROM public.outbox_events
+		 WHERE sequence > (SELECT $1::bigint) AND sequence <= (SELECT $2::bigint) ORDER BY sequence LIMIT 1),
+		(SELECT $2::bigint + 1 FROM public.outbox_sequence WHERE last_value > $2::bigint))`
+
+// Scan examines one window of sequence numbers. It also looks for the first event beyond the
+// window, so that the floor can jump a gap of any length.
 func (s *session) Scan(ctx context.Context, scan source.Scan) (source.Page, error) {
-	// A window may end only among settled numbers, or the floor could not follow it.
-	windowed := scan.Floor+scanWindow < s.horizon.settled
-	through := int64(math.MaxInt64)
-	var afterWindow pgtype.Int8
-	var also []statement
-	if windowed {
-		through = scan.Floor + scanWindow
-		also = append(also, sqlOf(`SELECT sequence FROM public.outbox_events WHERE sequence > (SELECT $1::bigint)
-		                           ORDER BY sequence LIMIT 1`, through).into(&afterWindow))
-	}
-	page, err := s.read(ctx, scan.Limits, sqlOf(scanSQL, scan.Bytes, scan.Events, scan.Skip,
-		shardBits(scan.Shards), scan.Topics, scan.Except, scan.Floor, through), also...)
+	windowEnd, spanEnd := scan.Floor+s.scanSpan.window(), scan.Floor+s.scanSpan.numbers
+	var next pgtype.Int8
+	page, err := s.read(ctx, &s.scanSpan, scan.Limits,
+		sqlOf(scanSQL, scan.Bytes, scan.Events, scan.Skip, shardBits(scan.Shards), scan.Topics, scan.Except, scan.Floor, windowEnd),
+		sqlOf(nextSequenceSQL, windowEnd, spanEnd).into(&next))
 	switch {
 	case err != nil:
 		return source.Page{}, err
 	case page.More:
 		page.Floor = min(page.Floor, page.Records[len(page.Records)-1].Sequence)
-	case windowed:
-		page.More = true
-		if afterWindow.Valid {
-			page.Floor = min(page.Floor, afterWindow.Int64-1)
-		}
+	case next.Valid:
+		page.Floor, page.More = min(page.Floor, next.Int64-1), true
 	}
 	return page, nil
 }
 
 func (s *session) ScanKeys(ctx context.Context, scan source.KeyScan) (source.Page, error) {
 	topics, aggregateIDs := keyColumns(scan.Keys)
-	return s.read(ctx, scan.Limits, sqlOf(scanKeysSQL, scan.Bytes, scan.Events, scan.Skip, topics, aggregateIDs, scan.Floors, scan.PerKey))
+	through := make([]int64, len(scan.Keys))
+	for i, floor := range scan.Floors {
+		// A span may end only among settled numbers, or the key's floor could not follow it.
+		if through[i] = floor + s.keySpan.numbers; through[i] >= s.horizon.settled {
+			through[i] = source.EndOfTable
+		}
+	}
+	page, err := s.read(ctx, &s.keySpan, scan.Limits,
+		sqlOf(scanKeysSQL, scan.Bytes, scan.Events, scan.Skip, topics, aggregateIDs, scan.Floors, through, scan.PerKey))
+	page.Through = through
+	return page, err
 }
 
 // read runs a query for records. The page's floor is what was settled before it began.
-func (s *session) read(ctx context.Context, limits source.Limits, query statement, also ...statement) (source.Page, error) {
+func (s *session) read(ctx context.Context, span *span, limits source.Limits, query statement, also ...statement) (source.Page, error) {
 	page := source.Page{Floor: s.horizon.settled}
 	const manyRecords = 64 // A read that finds this many is likely to fill up.
 	bytes := 0
@@ -105,7 +110,7 @@ func (s *session) read(ctx context.Context, limits source.Limits, query statemen
 		bytes += record.Size
 		return err
 	})}, also...)
-	if err := s.transactOften(ctx, statements...); err != nil {
+	if err := s.runRead(ctx, span, statements...); err != nil {
 		return source.Page{}, err
 	}
 	page.Now = s.lastSeenAt

@@ -22,6 +22,8 @@ type session struct {
 	// incarnation changes whenever the sequence might have gone back.
 	incarnation string
 	horizon     horizon
+	// scanSpan limits Scan, and keySpan ScanKeys.
+	scanSpan, keySpan span
 	// lastSeenAt is the database's time at the last call.
 	lastSeenAt time.Time
 }
@@ -42,7 +44,10 @@ func (r inner) join(ctx context.Context, member source.Member, wantsWAL bool) (r
 	if err := r.store.CheckSchema(ctx); err != nil {
 		return nil, err
 	}
-	s := &session{store: r.store, token: uuid.NewString(), lease: member.Lease}
+	s := &session{
+		store: r.store, token: uuid.NewString(), lease: member.Lease,
+		horizon: horizon{stragglers: map[string]int64{}}, scanSpan: newSpan(), keySpan: newSpan(),
+	}
 	var sample horizonSample
 	err := r.store.transact(ctx, append(sample.statements(r.store),
 		sqlOf(`SELECT `+incarnationSQL, s.sequenceName()).into(&s.incarnation),
@@ -52,7 +57,7 @@ func (r inner) join(ctx context.Context, member source.Member, wantsWAL bool) (r
 	if err != nil {
 		return nil, err
 	}
-	return s, s.horizon.advance(sample)
+	return s, s.advanceHorizon(sample)
 }
 
 func (s *session) sequenceName() string { return s.store.names.apply("public.outbox_sequence") }
@@ -61,16 +66,30 @@ func (s *session) transact(ctx context.Context, statements ...statement) error {
 	return s.asOwner(ctx, s.store.transact, append([]statement{indexesOnly}, statements...))
 }
 
-// transactOften moves the horizon on afterwards, if that is due.
-func (s *session) transactOften(ctx context.Context, statements ...statement) error {
-	if !s.horizon.due() {
-		return s.asOwner(ctx, s.store.transactOften, statements)
-	}
+// runRead runs statements that read events, and fits the span to the time that they took. It
+// moves the horizon on afterwards, if that is due, and may return a [source.RewindError].
+func (s *session) runRead(ctx context.Context, span *span, statements ...statement) error {
 	var sample horizonSample
-	if err := s.asOwner(ctx, s.store.transactOften, append(statements, sample.statements(s.store)...)); err != nil {
+	sampling := s.horizon.due()
+	if sampling {
+		statements = append(statements, sample.statements(s.store)...)
+	}
+	began := time.Now()
+	err := s.asOwner(ctx, s.store.transactOften, statements)
+	span.adjust(time.Since(began), err)
+	if err == nil && sampling {
+		err = s.advanceHorizon(sample)
+	}
+	if err != nil {
 		return err
 	}
-	return s.horizon.advance(sample)
+	return s.horizon.takeRewind()
+}
+
+// advanceHorizon keeps the unsettled numbers well within a scan's window, so that a scan
+// from the floor reaches the newest events.
+func (s *session) advanceHorizon(sample horizonSample) error {
+	return s.horizon.advance(sample, s.scanSpan.window()/2)
 }
 
 // asOwner runs statements and then checks that the session has lasted, so that
@@ -94,11 +113,25 @@ const standsBy = `(wants_wal AND token <> (SELECT token FROM public.outbox_relay
 const fairShare = `(SELECT CASE WHEN bool_or(token = $1::uuid) THEN (64 + count(*) FILTER (WHERE token > $1::uuid)) / count(*) ELSE 0 END
 	FROM public.outbox_relays WHERE NOT ` + standsBy + `)`
 
+// extension moves the session's expiry a whole lease ahead. It gives a row if the session has lasted.
+func (s *session) extension() statement {
+	return sqlOf(`UPDATE public.outbox_relays SET expires_at = clock_timestamp() + $2::float8 * interval '1 second'
+	              WHERE token = $1::uuid RETURNING true`, s.token, s.lease.Seconds())
+}
+
+// Extend runs beside the session's other calls, so it uses none of the fields that they change.
+func (s *session) Extend(ctx context.Context) error {
+	var lasted bool
+	if err := s.store.transact(ctx, s.extension().into(&lasted)); err != nil || lasted {
+		return err
+	}
+	return source.ErrLeaseLost
+}
+
 func (s *session) Renew(ctx context.Context) (source.Share, error) {
 	var share source.Share
 	err := s.transact(ctx,
-		sqlOf(`UPDATE public.outbox_relays SET expires_at = clock_timestamp() + $2::float8 * interval '1 second'
-		       WHERE token = $1::uuid`, s.token, s.lease.Seconds()),
+		s.extension(),
 		sqlOf(`DELETE FROM public.outbox_relays WHERE token IN (
 		           SELECT token FROM public.outbox_relays WHERE expires_at < clock_timestamp() FOR UPDATE SKIP LOCKED)`),
 		sqlOf(`INSERT INTO public.outbox_leases (shard, relay)

@@ -309,3 +309,29 @@ func TestASessionWithoutTriggersStrandsNoKey(t *testing.T) {
 	db.Exec(withoutTriggers + "TRUNCATE outbox_events")
 	require.Len(t, dueKeys(t, session), 2)
 }
+
+func TestTheFloorPassesALongWriterAndIsRewoundWhenThatEnds(t *testing.T) {
+	for _, prepared := range []bool{false, true} {
+		db := testenv.NewDatabase(t)
+		db.Commit(testenv.Event("t", "k", "1"), testenv.Event("t", "k", "2"))
+		session := join(t, db.Store)
+		slow := db.Open(testenv.Event("t", "slow", "3"))
+		db.Exec("SELECT setval('outbox_sequence', 5000000)")
+		require.NoError(t, db.Store.Enqueue(t.Context(), slow, testenv.Event("t", "slow", "last")))
+		if prepared {
+			_, err := slow.Exec(t.Context(), "SET LOCAL outbox.notify = off; PREPARE TRANSACTION '"+db.Name+"'")
+			require.NoError(t, err)
+		}
+		require.EqualValues(t, 5_000_001, floorsFor(t, session))
+
+		if prepared {
+			db.Exec("COMMIT PREPARED '" + db.Name + "'")
+		} else {
+			require.NoError(t, slow.Commit(t.Context()))
+		}
+		// This read would see the writer's last event without its first.
+		_, err := session.Scan(t.Context(), source.Scan{Limits: roomy, Shards: everyShard, Except: true, Floor: 5_000_000})
+		require.Equal(t, source.RewindError{Floor: 2}, err)
+		require.Equal(t, []string{"3"}, labels(scan(t, session, source.Scan{Limits: roomy, Shards: everyShard, Except: true, Floor: 2})))
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"time"
 )
 
@@ -22,6 +23,14 @@ type LockedError struct{ Sequences []int64 }
 
 func (e LockedError) Error() string {
 	return fmt.Sprintf("an open transaction has locked the rows of %d published events", len(e.Sequences))
+}
+
+// RewindError is a read's answer when a long transaction has ended, which the floors had been
+// allowed to pass. The caller must lower all its floors to Floor before it reads again.
+type RewindError struct{ Floor int64 }
+
+func (e RewindError) Error() string {
+	return fmt.Sprintf("a long transaction has ended, and may have added events after sequence %d", e.Floor)
 }
 
 // Source holds the events that are owed to a broker. It is safe for concurrent use.
@@ -50,14 +59,16 @@ type Member struct {
 	Logger *slog.Logger
 }
 
-// Session is one relay's turn at owning shards. Its methods are called one at a
-// time, and return [ErrLeaseLost] once it is over.
+// Session is one relay's turn at owning shards. Its methods, but for Extend, are called
+// one at a time. They return [ErrLeaseLost] once it is over.
 //
 // After an error from HandOver, Hold or Release, the write may still happen at any
 // later time. The only safe step is Leave, whose success rules that out.
 type Session interface {
 	// Renew extends the session and claims free shards up to its fair share.
 	Renew(ctx context.Context) (Share, error)
+	// Extend only extends the session. It may be called while another call is under way.
+	Extend(ctx context.Context) error
 	// HandOver frees shards for other relays.
 	HandOver(ctx context.Context, shards Shards) error
 	// Report stores what the relay has lately seen, for status reports.
@@ -65,7 +76,8 @@ type Session interface {
 	// Leave ends the session and frees its shards. It is safe to repeat.
 	Leave(ctx context.Context) error
 
-	// Scan reads events of keys that have no hold, oldest first, in one snapshot.
+	// Scan reads events of keys that have no hold, oldest first, in one snapshot. It does a
+	// bounded amount of work, and like ScanKeys may return a [RewindError].
 	Scan(ctx context.Context, scan Scan) (Page, error)
 	// ScanKeys reads events of the given keys, key after key and oldest first, in
 	// one snapshot.
@@ -116,12 +128,18 @@ type KeyScan struct {
 	PerKey int
 }
 
+// EndOfTable is higher than any sequence.
+const EndOfTable = math.MaxInt64
+
 // Page is the result of a read.
 type Page struct {
 	Records []Record
-	// Floor is a sequence at or below which nothing new can appear. After a Scan,
-	// every selected event up to it has also been read or skipped.
+	// Floor is a sequence at or below which nothing new can appear without a [RewindError].
+	// After a Scan, every selected event up to it has also been read or skipped.
 	Floor int64
+	// Through holds, for each key of a KeyScan, the last sequence that the read looked at.
+	// That is either below Floor, or [EndOfTable].
+	Through []int64
 	// More is true if a limit may have cut the read short.
 	More bool
 	// Now is the database's time at the read.
