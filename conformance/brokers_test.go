@@ -31,11 +31,11 @@ func must(t *testing.T) func(target.Broker, error) target.Broker {
 	}
 }
 
-// onOwnDatabase returns the settings for a broker, with a database that may be killed.
+// onOwnDatabase returns the settings for a broker, with a database that may be killed or switched over.
 func onOwnDatabase(t *testing.T, broker target.Broker, faults target.Faults) conformance.Config {
 	t.Helper()
-	database := testenv.Own(t, servers.StartPostgres, "wal_level=logical")
-	faults.KillDatabase = database.Crash
+	database := testenv.Own(t, servers.StartPostgresPair, "wal_level=logical")
+	faults.KillDatabase, faults.SwitchDatabase = database.Crash, database.SwitchOver
 	return conformance.Config{DatabaseURL: database.URL("postgres"), Broker: broker, Faults: faults, Seed: *seed, Patience: testenv.Patience}
 }
 

@@ -20,6 +20,7 @@ import (
 	"github.com/outbox/outbox/conformance/history"
 	"github.com/outbox/outbox/conformance/target"
 	"github.com/outbox/outbox/internal/pgurl"
+	"github.com/outbox/outbox/internal/primary"
 	"github.com/outbox/outbox/internal/rig"
 	"github.com/outbox/outbox/internal/scenario"
 	"github.com/outbox/outbox/internal/settings"
@@ -168,6 +169,7 @@ func (c Config) resolve() (scenario.Config, error) {
 	if played.Rig.Database, err = pgurl.Parse(c.DatabaseURL); err != nil {
 		return played, fmt.Errorf("conformance: DatabaseURL: %w", err)
 	}
+	primary.Seek(&played.Rig.Database.ConnConfig.Config)
 	return played, cmp.Or(settings.AtLeast("Events", played.Events, 1), settings.AtLeast("Topics", c.Topics, 0),
 		settings.AtLeast("Parallel", c.Parallel, 0), settings.AtLeast("Patience", played.Rig.Patience, time.Second))
 }

@@ -80,7 +80,7 @@ func rabbitMQCluster(t *testing.T) (target.Broker, target.Kill) {
 
 // Each of the mix's rounds kills the leader once, among the other faults.
 func TestClusters(t *testing.T) {
-	const threeRounds = 3 * 14
+	const threeRounds = 3 * 15
 	for name, start := range map[string]func(*testing.T) (target.Broker, target.Kill){"kafka": kafkaCluster, "rabbitmq": rabbitMQCluster} {
 		t.Run(name, func(t *testing.T) {
 			broker, killLeader := start(t)

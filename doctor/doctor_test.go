@@ -53,7 +53,7 @@ func TestAHealthyOutboxPassesEveryCheck(t *testing.T) {
 	pretendRelay(db, "{}")
 	db.Commit(testenv.Event("t", "k", "e"))
 	found := examine(t, db.URL, testenv.Redis(t).URL(), doctor.Options{Validator: sensitive.Check})
-	require.Regexp(t, `^(ok .*\n){11}$`, found)
+	require.Regexp(t, `^(ok .*\n){14}$`, found)
 }
 
 func TestItFindsEachFaultOfTheDatabase(t *testing.T) {
@@ -176,4 +176,43 @@ func TestItChecksRabbitMQ(t *testing.T) {
 		require.Contains(t, found, "unchecked rabbitmq")
 		require.NotContains(t, found, "amq.fanout")
 	}
+}
+
+func TestItNamesAPolicyAndTheRolesThatItBlinds(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	db.Role(store.DutyWriter)
+	db.Exec("ALTER TABLE outbox_events ENABLE ROW LEVEL SECURITY; CREATE POLICY tenant ON outbox_events USING (topic = current_user)")
+	require.Contains(t, examine(t, db.URL, "", doctor.Options{}), "ok row security", "writers may be subject to a policy")
+
+	role, url := db.Role(store.DutyRelay)
+	cure := "ALTER ROLE " + role + " BYPASSRLS"
+	require.Regexp(t, `problem row security: .*outbox_events \(tenant\).* => run `+cure, examine(t, url, "", doctor.Options{}))
+	require.Regexp(t, `warning row security: .*\(tenant\).*`+cure, examine(t, db.URL, "", doctor.Options{}))
+	db.Exec(cure)
+	require.Contains(t, examine(t, url, "", doctor.Options{}), "ok row security")
+}
+
+func TestItNamesAStandbyAReadOnlyServerAndCommitsThatAFailoverCanUndo(t *testing.T) {
+	t.Parallel()
+	pair := testenv.NewPair(t)
+	db := testenv.DatabaseOn(t, pair.Primary)
+	require.NoError(t, pair.StartStandby(t.Context()))
+	onStandby := examine(t, pair.Other.URL(db.Name), "", doctor.Options{})
+	require.Contains(t, onStandby, "problem primary: PostgreSQL at "+pair.Other.Address()+" is a standby")
+	require.NotContains(t, onStandby, "pooler")
+
+	db.WaitForCount(1, "pg_stat_replication")
+	_, unprivileged := db.Role(store.DutyRelay)
+	require.Contains(t, examine(t, unprivileged, "", doctor.Options{}), "warning primary: commits wait for none of the 1 standbys")
+	require.NoError(t, pair.Primary.MakeReadOnly(t.Context()))
+	require.Contains(t, examine(t, db.URL, "", doctor.Options{}), "problem primary: PostgreSQL at "+pair.Primary.Address()+" is read-only")
+}
+
+func TestItGivesEachEncodingItsOwnCure(t *testing.T) {
+	db := testenv.Latin1Database(t)
+	converting := examine(t, db.URL, "", doctor.Options{})
+	require.Regexp(t, "warning encoding: the database's encoding is LATIN1.* => keep to the characters", converting)
+	require.NotContains(t, converting, "client_encoding")
+	require.Regexp(t, "warning encoding: client_encoding is LATIN1.* => .*add client_encoding=UTF8",
+		examine(t, testenv.Postgres(t).URL(db.Name), "", doctor.Options{}))
 }

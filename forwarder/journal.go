@@ -13,8 +13,8 @@ import (
 
 // journal is the forwarder's log. However fast things fail, each kind of line is rare.
 type journal struct {
-	logger                             *slog.Logger
-	database, broker, listener, pruner *retry.Trouble
+	logger                                        *slog.Logger
+	database, recording, broker, listener, pruner *retry.Trouble
 
 	restarts, pauses, resumes, retries, deadLetters, locks rate.Sometimes
 	throttles, callbacks                                   rate.Sometimes
@@ -23,11 +23,12 @@ type journal struct {
 
 func newJournal(logger *slog.Logger) *journal {
 	j := &journal{
-		logger:   logger,
-		database: retry.NewTrouble(logger, "outbox: a database call failed; retrying", "outbox: the database is back"),
-		broker:   retry.NewTrouble(logger, "outbox: publishing failed; retrying", "outbox: the broker is back"),
-		pruner:   retry.NewTrouble(logger, "outbox: pruning failed; delivery goes on", "outbox: pruning again"),
-		listener: retry.NewTrouble(logger, "outbox: not listening for notifications; polling meanwhile", "outbox: listening again"),
+		logger:    logger,
+		database:  retry.NewTrouble(logger, "outbox: a database call failed; retrying", "outbox: the database is back"),
+		recording: retry.NewTrouble(logger, "outbox: published events cannot be recorded; retrying", "outbox: recording again"),
+		broker:    retry.NewTrouble(logger, "outbox: publishing failed; retrying", "outbox: the broker is back"),
+		pruner:    retry.NewTrouble(logger, "outbox: pruning failed; delivery goes on", "outbox: pruning again"),
+		listener:  retry.NewTrouble(logger, "outbox: not listening for notifications; polling meanwhile", "outbox: listening again"),
 	}
 	for _, kind := range []*rate.Sometimes{&j.restarts, &j.pauses, &j.resumes, &j.retries, &j.deadLetters} {
 		kind.First, kind.Interval = 10, 10*time.Second

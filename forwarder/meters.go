@@ -92,6 +92,9 @@ func (m *meters) beginSend(ctx context.Context, messages []transports.Message) (
 		}
 		var failure []attribute.KeyValue
 		for r, count := range counts {
+			if r.kind == notSent {
+				continue // The conventions count attempts to send, failed ones too, and no message that was only created.
+			}
 			attributes := []attribute.KeyValue{semconv.MessagingDestinationName(r.topic)}
 			if r.kind != acknowledged {
 				failure = []attribute.KeyValue{semconv.ErrorTypeKey.String(errorTypes[r.kind])}

@@ -122,11 +122,12 @@ func (t *term) recordBatch(grace context.Context, sent <-chan struct{}, events [
 			err = nil
 		}
 		if t.schedule.note(lastError, err); err == nil {
+			t.log.recording.Recovered()
 			t.schedule.recorded(events, locked.Sequences...)
 			t.readable.raise()
 			return
 		}
-		t.log.database.Failed(err)
+		t.log.recording.Failed(err)
 		if isFatal(err) && isClosed(sent) || !retry.Sleep(grace, retry.OutageDelay(failures)) {
 			t.log.unrecorded()
 			return

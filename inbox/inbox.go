@@ -20,6 +20,7 @@ import (
 
 	"github.com/outbox/outbox/internal/backend"
 	"github.com/outbox/outbox/internal/intake"
+	"github.com/outbox/outbox/internal/primary"
 	"github.com/outbox/outbox/internal/retry"
 	"github.com/outbox/outbox/store"
 )
@@ -34,10 +35,12 @@ type Handler[Tx any] func(ctx context.Context, tx Tx, msg *message.Message) erro
 
 // Inbox is one consumer's inbox, with transactions of type Tx. It is safe for concurrent use.
 type Inbox[Tx any] struct {
-	store    *store.Store
-	intake   intake.Intake
-	config   Config
-	transact func(context.Context, func(Tx, intake.Exec) error) error
+	store  *store.Store
+	intake intake.Intake
+	config Config
+	// pool is the one that transact uses, which need not be the store's.
+	pool     *primary.Pool
+	transact transactor[Tx]
 
 	database, pruner     *retry.Trouble
 	retries, deadLetters rate.Sometimes
@@ -51,11 +54,14 @@ func New(events *store.Store, pool *pgxpool.Pool, config Config) (*Inbox[pgx.Tx]
 	if pool == nil {
 		return nil, errNil
 	}
-	return newInbox(events, config, func(ctx context.Context, body func(pgx.Tx, intake.Exec) error) error {
-		return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
-			return body(tx, func(ctx context.Context, sql string, args ...any) (int64, error) {
-				tag, err := tx.Exec(ctx, sql, args...)
-				return tag.RowsAffected(), err
+	own := primary.OnPgx(pool)
+	return newInbox(events, own, config, func(ctx context.Context, body func(pgx.Tx, intake.Exec) error) error {
+		return own.Use(ctx, func(conn *pgx.Conn) error {
+			return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
+				return body(tx, func(ctx context.Context, sql string, args ...any) (int64, error) {
+					tag, err := tx.Exec(ctx, sql, args...)
+					return tag.RowsAffected(), err
+				})
 			})
 		})
 	})
@@ -66,7 +72,7 @@ func NewSQL(events *store.Store, db *sql.DB, config Config) (*Inbox[*sql.Tx], er
 	if db == nil {
 		return nil, errNil
 	}
-	return NewWith(events, func(ctx context.Context, body func(*sql.Tx, store.SQLTx) error) error {
+	return newInbox(events, primary.OnSQL(db), config, onSQL(func(ctx context.Context, body func(*sql.Tx, store.SQLTx) error) error {
 		tx, err := db.BeginTx(ctx, nil)
 		if err != nil {
 			return err
@@ -76,7 +82,7 @@ func NewSQL(events *store.Store, db *sql.DB, config Config) (*Inbox[*sql.Tx], er
 			return err
 		}
 		return tx.Commit()
-	}, config)
+	}))
 }
 
 // NewWith is [New] for a library on top of database/sql. Transact must call body in a
@@ -86,8 +92,15 @@ func NewWith[Tx any](events *store.Store, transact func(ctx context.Context, bod
 	if transact == nil {
 		return nil, errNil
 	}
-	return newInbox(events, config, func(ctx context.Context, body func(Tx, intake.Exec) error) error {
-		return transact(ctx, func(tx Tx, plain store.SQLTx) error {
+	return newInbox(events, nil, config, onSQL(transact))
+}
+
+// transactor calls body in a new transaction, and commits if that returns nil.
+type transactor[Tx any] func(ctx context.Context, body func(Tx, intake.Exec) error) error
+
+func onSQL[Tx any](transact func(context.Context, func(Tx, store.SQLTx) error) error) transactor[Tx] {
+	return func(ctx context.Context, body func(Tx, intake.Exec) error) error {
+		return primary.Explain(transact(ctx, func(tx Tx, plain store.SQLTx) error {
 			return body(tx, func(ctx context.Context, sql string, args ...any) (int64, error) {
 				result, err := plain.ExecContext(ctx, sql, args...)
 				if err != nil {
@@ -95,20 +108,25 @@ func NewWith[Tx any](events *store.Store, transact func(ctx context.Context, bod
 				}
 				return result.RowsAffected()
 			})
-		})
-	})
+		}))
+	}
 }
 
-func newInbox[Tx any](events *store.Store, config Config, transact func(context.Context, func(Tx, intake.Exec) error) error) (*Inbox[Tx], error) {
+// newInbox takes the pool that transact uses, or nil if that is the store's.
+func newInbox[Tx any](events *store.Store, own *primary.Pool, config Config, transact transactor[Tx]) (*Inbox[Tx], error) {
 	if events == nil {
 		return nil, errNil
+	}
+	pool := events.Source().(primary.Holder).Pool() //nolint:forcetypeassert // The store's always is.
+	if own != nil {
+		pool = own.Beside(pool)
 	}
 	config, err := config.resolve()
 	if err != nil {
 		return nil, err
 	}
 	return &Inbox[Tx]{
-		store: events, intake: backend.Of(events).Intake(config.Consumer), config: config, transact: transact,
+		store: events, intake: backend.Of(events).Intake(config.Consumer), config: config, pool: pool, transact: transact,
 		database: retry.NewTrouble(config.Logger, "outbox: messages cannot be handled; they stay where they are", "outbox: handling messages again"),
 		pruner:   retry.NewTrouble(config.Logger, "outbox: pruning the inbox failed", "outbox: pruning the inbox again"),
 		retries:  rate.Sometimes{First: 10, Interval: 10 * time.Second}, deadLetters: rate.Sometimes{First: 10, Interval: 10 * time.Second},
@@ -123,11 +141,13 @@ func newInbox[Tx any](events *store.Store, config Config, transact func(context.
 // calling [Inbox.Prune].
 func (in *Inbox[Tx]) Once(ctx context.Context, id string, handle func(Tx) error) (handled bool, err error) {
 	ref := refOf("", id, "")
-	err = in.transact(ctx, func(tx Tx, exec intake.Exec) (err error) {
-		if handled, err = in.intake.Claim(ctx, exec, ref); !handled {
-			return err
-		}
-		return handle(tx)
+	err = in.pool.Follow(ctx, func(ctx context.Context) error {
+		return in.transact(ctx, func(tx Tx, exec intake.Exec) (err error) {
+			if handled, err = in.intake.Claim(ctx, exec, ref); !handled {
+				return err
+			}
+			return handle(tx)
+		})
 	})
 	return handled && err == nil, err
 }

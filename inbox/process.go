@@ -1,6 +1,7 @@
 package inbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/outbox/outbox/internal/intake"
+	"github.com/outbox/outbox/internal/primary"
 	"github.com/outbox/outbox/internal/retry"
 )
 
@@ -83,22 +85,26 @@ func (in *Inbox[Tx]) try(ctx context.Context, a *arrival, msg *message.Message, 
 	}
 	var taken bool
 	var handlerErr, probeErr error
-	err := in.transact(ctx, func(tx Tx, exec intake.Exec) (err error) {
-		if taken, err = take(ctx, exec, a.Ref); !taken {
-			return err
-		}
-		if handlerErr = in.call(ctx, tx, msg, handle); handlerErr != nil {
-			_, probeErr = exec(ctx, "SELECT 1")
-		}
-		return handlerErr
+	defer msg.SetContext(ctx)
+	err := in.pool.Follow(ctx, func(ctx context.Context) error {
+		msg.SetContext(ctx) // A handler may use either context, and both must end if the primary moves.
+		return in.transact(ctx, func(tx Tx, exec intake.Exec) (err error) {
+			if taken, err = take(ctx, exec, a.Ref); !taken {
+				return err
+			}
+			if handlerErr = in.call(ctx, tx, msg, handle); handlerErr != nil {
+				_, probeErr = exec(ctx, "SELECT 1")
+			}
+			return handlerErr
+		})
 	})
 	switch {
-	case !taken:
+	case !taken, errors.As(err, new(primary.MovedError)):
 		return notTaken, err
 	case handlerErr != nil && isAnswer(probeErr), handlerErr == nil && isAnswer(err):
-		return answered, err
+		return answered, cmp.Or(handlerErr, err)
 	}
-	return cutOff, err
+	return cutOff, cmp.Or(handlerErr, err)
 }
 
 // isAnswer reports whether a statement's outcome came over a connection that still works.

@@ -71,6 +71,7 @@ func (m *merger[Tx]) Subscribe(ctx context.Context, topic string) (<-chan *messa
 	if err := in.store.CheckSchema(ctx); err != nil {
 		return nil, err
 	}
+	in.pool.Advise(ctx, in.config.Logger)
 	ctx, unsubscribe := context.WithCancel(ctx)
 	live, err := m.broker.Subscribe(ctx, topic)
 	if err != nil {

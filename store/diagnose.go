@@ -6,8 +6,11 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/outbox/outbox/doctor/finding"
 	"github.com/outbox/outbox/internal/examine"
+	"github.com/outbox/outbox/internal/primary"
 	"github.com/outbox/outbox/internal/source"
 )
 
@@ -23,6 +26,9 @@ func (r inner) Diagnose(ctx context.Context, oldAfter time.Duration) []finding.F
 		run  func(context.Context) ([]finding.Finding, error)
 	}{
 		{"grants", s.checkGrants},
+		{"row security", s.checkRowSecurity},
+		{"primary", s.checkPrimary},
+		{"encoding", s.checkEncoding},
 		{"settings", s.checkSettings},
 		{"notifications", s.checkNotifications},
 		{"transactions", func(ctx context.Context) ([]finding.Finding, error) { return s.checkTransactions(ctx, oldAfter) }},
@@ -38,30 +44,48 @@ func (r inner) Diagnose(ctx context.Context, oldAfter time.Duration) []finding.F
 	return findings
 }
 
+func (s *Store) checkPrimary(ctx context.Context) ([]finding.Finding, error) {
+	const check = examine.Check("primary")
+	err := s.withConn(ctx, func(conn *pgx.Conn) error { return primary.RequireWritable(ctx, conn.PgConn()) })
+	if readOnly, isReadOnly := errors.AsType[primary.ReadOnlyError](err); isReadOnly {
+		return []finding.Finding{check.Fail(primary.ReadOnlyCure, "%s", readOnly.Cause())}, nil
+	} else if err != nil {
+		return nil, err
+	}
+	var standbys int
+	var waitsForStandbys bool
+	// A logical reader, unlike a standby, is connected to a database.
+	err = s.transact(ctx, sqlOf(`
+		SELECT count(*), current_setting('synchronous_standby_names') <> ''
+		                 AND current_setting('synchronous_commit') NOT IN ('off', 'local')
+		FROM pg_stat_replication JOIN pg_stat_activity USING (pid) WHERE datid IS NULL`).into(&standbys, &waitsForStandbys))
+	if standbys > 0 && !waitsForStandbys {
+		return []finding.Finding{check.Warn("set synchronous_standby_names and synchronous_commit = on, or accept that risk",
+			"commits wait for none of the %d standbys, so a failover can undo a transaction whose event was published", standbys)}, err
+	}
+	return []finding.Finding{check.OK("this server takes writes")}, err
+}
+
 func (s *Store) checkSettings(ctx context.Context) ([]finding.Finding, error) {
 	const check = examine.Check("settings")
-	var encoding, clientEncoding string
-	var standby, fsync, syncCommit, autovacuum bool
+	var fsync, syncCommit, autovacuum bool
 	var cache int64
 	var disabled []string
 	err := s.transact(ctx, sqlOf(`
-		SELECT current_setting('server_encoding'), current_setting('client_encoding'), pg_is_in_recovery(), current_setting('fsync')::boolean,
+		SELECT current_setting('fsync')::boolean,
 		       current_setting('synchronous_commit') <> 'off', current_setting('autovacuum')::boolean,
 		       (SELECT seqcache FROM pg_sequence WHERE seqrelid = $1::text::regclass),
 		       (SELECT array_agg(tgname::text) FROM pg_trigger WHERE tgrelid = $2::text::regclass AND tgenabled = 'D' AND tgname <> $3::text)`,
 		s.names.apply("public.outbox_sequence"), s.eventsTable(), s.names.apply("outbox_notify")).
-		into(&encoding, &clientEncoding, &standby, &fsync, &syncCommit, &autovacuum, &cache, &disabled))
+		into(&fsync, &syncCommit, &autovacuum, &cache, &disabled))
 	var findings []finding.Finding
 	for _, c := range []struct {
 		wrong bool
 		finding.Finding
 	}{
-		{standby, check.Fail("connect to the primary", "this server is a standby")},
 		{cache != 1, check.Fail(s.names.apply("run ALTER SEQUENCE public.outbox_sequence CACHE 1, then restart the writers and the relays"),
 			"the sequence caches %d numbers, which reorders and strands events", cache)},
 		{len(disabled) > 0, check.Fail("run ALTER TABLE "+s.eventsTable()+" ENABLE ALWAYS TRIGGER for each, but ENABLE TRIGGER for "+s.names.apply("outbox_retry_key"), "triggers are disabled: %s", summarize(disabled))},
-		{encoding != "UTF8" || clientEncoding != "UTF8", check.Warn("use a database and connections with the UTF8 encoding",
-			"the encoding is %s on the server and %s on this connection, so text beyond ASCII may be refused or changed", encoding, clientEncoding)},
 		{!fsync, check.Warn("set fsync = on", "fsync is off, so a power cut can lose events")},
 		{!syncCommit, check.Warn("set synchronous_commit = on", "synchronous_commit is off, so a crash can undo a transaction whose event was published")},
 		{!autovacuum, check.Warn("set autovacuum = on", "autovacuum is off, so the tables will only grow")},
@@ -70,7 +94,7 @@ func (s *Store) checkSettings(ctx context.Context) ([]finding.Finding, error) {
 			findings = append(findings, c.Finding)
 		}
 	}
-	return check.OrOK(findings, "UTF8, durable commits, autovacuum on"), err
+	return check.OrOK(findings, "durable commits, autovacuum on"), err
 }
 
 func (s *Store) checkNotifications(ctx context.Context) ([]finding.Finding, error) {
@@ -136,7 +160,7 @@ func (s *Store) checkTransactions(ctx context.Context, oldAfter time.Duration) (
 	for _, t := range old {
 		harm := "it keeps vacuum from reclaiming published rows"
 		if t.enqueued {
-			harm = "it has written to the outbox, so its events are not published and scans get slower"
+			harm = "it has written to the outbox, so its events are not published, and vacuum cannot reclaim published rows"
 		}
 		findings = append(findings, check.Warn("have it finish, or end it with "+t.ending,
 			"%s has been open for %s; %s", t.who, time.Duration(t.seconds)*time.Second, harm))

@@ -12,8 +12,10 @@ import (
 )
 
 const (
-	migrateCure  = "run `outbox migrate` or call Migrate, and check the schema and table prefix"
-	conflictCure = "choose another table prefix or schema, rename that table, or replace it with `outbox import --take-over`"
+	migrateCure = "run `outbox migrate` or call Migrate"
+	// missingTableCure is for a statement that cannot look where the tables are.
+	missingTableCure = "if the tables exist, check the schema, the search_path and the table prefix; otherwise " + migrateCure
+	conflictCure     = "choose another table prefix or schema, rename that table, or replace it with `outbox import --take-over`"
 )
 
 // serverError is what pgx and lib/pq both return for an error from PostgreSQL.
@@ -34,11 +36,16 @@ func (s *Store) explain(err error) error {
 	if errors.Is(err, pgx.ErrTxClosed) || errors.Is(err, sql.ErrTxDone) {
 		return fmt.Errorf("%w: enqueue before Commit or Rollback: %w", outbox.ErrNotTransaction, err)
 	}
+	if isRowSecurity(err) {
+		return fmt.Errorf("%w; %s: %w", errRowSecurity, rowSecurityCure, err)
+	}
 	switch sqlState(err) {
 	case pgerrcode.UndefinedTable, pgerrcode.InvalidSchemaName:
-		return fmt.Errorf("%w: %s: %w", outbox.ErrSchemaMissing, migrateCure, err)
+		return fmt.Errorf("%w: %s: %w", outbox.ErrSchemaMissing, missingTableCure, err)
 	case pgerrcode.InsufficientPrivilege:
 		return fmt.Errorf("%w; `outbox doctor` names the missing grants", err)
+	case pgerrcode.UntranslatableCharacter:
+		return fmt.Errorf("%w; %s", err, serverEncodingCure)
 	case pgerrcode.UndefinedColumn:
 		return fmt.Errorf("%w: %s lacks the outbox's columns; %s: %w", outbox.ErrSchemaConflict, s.eventsTable(), conflictCure, err)
 	}

@@ -47,7 +47,7 @@ func (s *session) Hold(ctx context.Context, holds []source.Hold) ([]source.Ref, 
 		topics[i], aggregateIDs[i] = hold.Key.Topic, hold.Key.AggregateID
 		if failure := hold.Failure; failure != nil {
 			sequences[i], ids[i] = failure.Event.Sequence, pgtype.UUID{Bytes: failure.Event.ID, Valid: true}
-			reasons[i], spendsAttempt[i] = failure.Reason, failure.SpendsAttempt
+			reasons[i], spendsAttempt[i] = s.store.storable(failure.Reason), failure.SpendsAttempt
 			dead[i], letPass[i], retrySeconds[i] = failure.Dead, failure.LetPass, failure.RetryIn.Seconds()
 		}
 	}

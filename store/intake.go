@@ -23,10 +23,15 @@ type consumerIntake struct {
 // sameKey selects what holds a key, with the consumer as $1, the topic as $2 and the key as $3.
 const sameKey = `FROM public.outbox_parked WHERE consumer = $1::text AND topic = $2::text AND key = $3::text::uuid AND holds_key`
 
+// noPolicy holds unless row-level security applies to the inbox's tables, $5 and $6. It cannot
+// be switched off in a handler's transaction, whose own tables may depend on it.
+const noPolicy = `NOT row_security_active($5::text) AND NOT row_security_active($6::text)`
+
 // A parked message that is being handled stays visible until that commits, so it holds its key to the end.
 func (c consumerIntake) Claim(ctx context.Context, exec intake.Exec, ref intake.Ref) (bool, error) {
 	return c.change(ctx, exec, ref, `
-		INSERT INTO public.outbox_inbox (consumer, id) SELECT $1::text, $4::text::uuid WHERE NOT EXISTS (SELECT `+sameKey+`)
+		INSERT INTO public.outbox_inbox (consumer, id) SELECT $1::text, $4::text::uuid
+		WHERE NOT EXISTS (SELECT `+sameKey+`) AND `+noPolicy+`
 		ON CONFLICT DO NOTHING`)
 }
 
@@ -36,12 +41,21 @@ func (c consumerIntake) Unpark(ctx context.Context, exec intake.Exec, ref intake
 		DELETE FROM public.outbox_parked WHERE sequence = (
 			SELECT sequence FROM public.outbox_parked
 			WHERE sequence = (SELECT sequence `+sameKey+` ORDER BY key, sequence LIMIT 1) AND id = $4::text::uuid AND due_at <= clock_timestamp()
-			FOR UPDATE SKIP LOCKED)`)
+			FOR UPDATE SKIP LOCKED) AND `+noPolicy)
 }
 
 func (c consumerIntake) change(ctx context.Context, exec intake.Exec, ref intake.Ref, sql string) (bool, error) {
-	changed, err := exec(ctx, c.store.names.apply(sql), c.consumer, ref.Topic, ref.Key.String(), ref.ID.String())
-	return changed > 0, c.store.explain(err)
+	records, parked := c.store.names.apply("public.outbox_inbox"), c.store.names.apply("public.outbox_parked")
+	changed, err := exec(ctx, c.store.names.apply(sql), c.consumer, ref.Topic, ref.Key.String(), ref.ID.String(), records, parked)
+	if changed > 0 || err != nil {
+		return changed > 0, c.store.explain(err)
+	}
+	// Nothing changed, which must not pass for a duplicate if a policy was the reason.
+	secured, err := exec(ctx, "SELECT WHERE row_security_active($1::text) OR row_security_active($2::text)", records, parked)
+	if secured > 0 {
+		return false, fmt.Errorf("%w; %s", errRowSecurity, rowSecurityCure)
+	}
+	return false, err
 }
 
 // verdictSQL gives attempts, last_error, due_at, dead_at and holds_key from the arguments of verdict, as $3 to $7.
@@ -49,7 +63,7 @@ const verdictSQL = `$3::integer, nullif($4::text, ''), CASE WHEN NOT $5::boolean
 	CASE WHEN $5 THEN clock_timestamp() END, NOT ($5 AND $6::boolean)`
 
 func (c consumerIntake) verdict(ref intake.Ref, f intake.Failure) []any {
-	return []any{c.consumer, ref.ID.String(), f.Attempts, f.Reason, f.Dead, f.LetPass, f.RetryIn.Seconds()}
+	return []any{c.consumer, ref.ID.String(), f.Attempts, c.store.storable(f.Reason), f.Dead, f.LetPass, f.RetryIn.Seconds()}
 }
 
 func (c consumerIntake) Park(ctx context.Context, msg intake.Message, failure *intake.Failure) (parked bool, err error) {
@@ -60,14 +74,15 @@ func (c consumerIntake) Park(ctx context.Context, msg intake.Message, failure *i
 	for name, value := range msg.Headers {
 		names, values = append(names, []byte(name)), append(values, []byte(value))
 	}
+	label := func(header string) string { return c.store.storable(retry.Storable(msg.Headers[header])) }
 	err = c.store.transact(ctx, sqlOf(`
 		WITH recorded AS (INSERT INTO public.outbox_inbox (consumer, id) VALUES ($1::text, $2::uuid) ON CONFLICT DO NOTHING RETURNING consumer, id)
 		INSERT INTO public.outbox_parked (consumer, id, attempts, last_error, due_at, dead_at, holds_key,
 		    topic, key, aggregate_id, event_type, message_id, header_names, header_values, payload)
 		SELECT consumer, id, `+verdictSQL+`, $8::text, $9::uuid, $10::text, $11::text, $12::bytea, $13::bytea[], $14::bytea[], coalesce($15::bytea, '')
 		FROM recorded ON CONFLICT DO NOTHING RETURNING true`,
-		append(c.verdict(msg.Ref, *failure), msg.Topic, msg.Key.String(), retry.Storable(msg.Headers[outbox.HeaderAggregateID]),
-			retry.Storable(msg.Headers[outbox.HeaderEventType]), []byte(msg.UUID), names, values, msg.Payload)...).into(&parked))
+		append(c.verdict(msg.Ref, *failure), msg.Topic, msg.Key.String(), label(outbox.HeaderAggregateID),
+			label(outbox.HeaderEventType), []byte(msg.UUID), names, values, msg.Payload)...).into(&parked))
 	return parked, err
 }
 

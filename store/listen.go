@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -26,6 +27,9 @@ func (r inner) Listen(ctx context.Context, wake func()) error {
 		return err
 	}
 	defer conn.Close(ctx)
+	// A former primary that stays up would keep the connection, and never notify again.
+	ctx, cancel := r.store.pool.UntilMoved(ctx)
+	defer cancel()
 	wake()
 	for {
 		quiet, cancel := context.WithTimeout(ctx, listenCheckInterval)
@@ -37,7 +41,7 @@ func (r inner) Listen(ctx context.Context, wake func()) error {
 			cancel()
 		}
 		if err != nil {
-			return err
+			return cmp.Or(context.Cause(ctx), err)
 		}
 	}
 }
@@ -50,7 +54,7 @@ func (s *Store) subscribe(ctx context.Context, wake func()) (*pgconn.PgConn, err
 	if err := s.transact(ctx, sqlOf(`SELECT $1::text::regclass::oid::text`, s.eventsTable()).into(&tableOID)); err != nil {
 		return nil, err
 	}
-	config, err := s.connConfig(ctx)
+	config, err := s.pool.Config(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -16,7 +16,7 @@ import (
 
 // SchemaVersion is the number of the last migration in this release. It rises with
 // later ones, and has nothing to do with a payload's [outbox.Event.SchemaVersion].
-const SchemaVersion = 1
+const SchemaVersion = 2
 
 //go:embed migrations/*.sql
 var migrationFiles embed.FS
@@ -95,7 +95,7 @@ var migrationLock = sqlOf("SELECT pg_advisory_xact_lock(1868724346, 0)")
 // matches [outbox.ErrSchemaMissing], [outbox.ErrSchemaTooNew] or
 // [outbox.ErrSchemaConflict], unless the database could not be asked.
 func (s *Store) CheckSchema(ctx context.Context) error {
-	return s.withConn(ctx, func(conn *pgx.Conn) error {
+	return s.withPrimary(ctx, func(ctx context.Context, conn *pgx.Conn) error {
 		found, err := s.inspect(ctx, conn)
 		if err != nil {
 			return err
@@ -109,7 +109,13 @@ func (s *Store) checkVersion(found installation) error {
 	case SchemaVersion:
 		return nil
 	case 0:
-		return fmt.Errorf("%w: there is no table %s; %s", outbox.ErrSchemaMissing, s.eventsTable(), migrateCure)
+		if len(found.elsewhere) > 0 {
+			// Migrating would make a second, empty outbox beside the one that has the events.
+			return fmt.Errorf("%w: this connection finds no table %s, but there is one in the schema %s; "+
+				"name that with --schema or Config.Schema, or put it in the search_path, and grant USAGE on it. "+
+				"For a separate outbox, %s", outbox.ErrSchemaMissing, s.eventsTable(), summarize(found.elsewhere), migrateCure)
+		}
+		return fmt.Errorf("%w: there is no table %s; check the table prefix, or %s", outbox.ErrSchemaMissing, s.eventsTable(), migrateCure)
 	}
 	return fmt.Errorf("%w: it is at version %d and this release needs %d; %s", outbox.ErrSchemaMissing, found.version, SchemaVersion, migrateCure)
 }
@@ -133,9 +139,12 @@ type installation struct {
 	// version is SchemaVersion for a later one that this release can use.
 	version      int
 	schemaExists bool
+	// elsewhere lists the schemas that have an outbox with this prefix.
+	elsewhere []string
 }
 
 func (s *Store) inspect(ctx context.Context, conn *pgx.Conn) (installation, error) {
+	s.encodings.Store(new(encodingsOf(conn)))
 	var wanted, columns []string
 	for _, relation := range relations {
 		wanted, columns = append(wanted, s.names.apply(relation.name)), append(columns, relation.column)
@@ -154,7 +163,10 @@ func (s *Store) inspect(ctx context.Context, conn *pgx.Conn) (installation, erro
 		JOIN pg_namespace n ON n.oid = c.relnamespace
 		     AND CASE WHEN $1 = '' THEN pg_table_is_visible(c.oid) ELSE n.nspname = $1 END
 		LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attname = w.marker`,
-		s.config.Schema, wanted, columns).into(&found.schemaExists, &ours, &foreign))
+		s.config.Schema, wanted, columns).into(&found.schemaExists, &ours, &foreign),
+		sqlOf(`SELECT ARRAY(
+			SELECT quote_ident(nspname) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace JOIN pg_attribute ON attrelid = c.oid
+			WHERE relname = 'outbox_schema' AND attname = 'outbox_version' ORDER BY 1)`).into(&found.elsewhere))
 	if err != nil {
 		return found, err
 	}

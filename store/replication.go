@@ -24,7 +24,7 @@ const (
 
 func (r inner) Describe(ctx context.Context) (server replication.Server, _ error) {
 	var err error
-	if server.Conn, err = r.store.connConfig(ctx); err != nil {
+	if server.Conn, err = r.store.pool.Config(ctx); err != nil {
 		return server, err
 	}
 	err = r.store.transact(ctx, sqlOf(`

@@ -1,8 +1,10 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"log/slog"
 	"time"
 
 	"github.com/google/uuid"
@@ -43,6 +45,12 @@ func (r inner) Join(ctx context.Context, member source.Member) (source.Session, 
 func (r inner) join(ctx context.Context, member source.Member, wantsWAL bool) (replication.Session, error) {
 	if err := r.store.CheckSchema(ctx); err != nil {
 		return nil, err
+	}
+	logger := cmp.Or(member.Logger, slog.Default())
+	r.store.pool.Advise(ctx, logger)
+	if found := r.store.encodings.Load(); found.misreadsText() {
+		logger.WarnContext(ctx, "outbox: text beyond ASCII may not be published as UTF-8",
+			"client_encoding", found.client, "cure", clientEncodingCure)
 	}
 	s := &session{
 		store: r.store, token: uuid.NewString(), lease: member.Lease,
@@ -161,7 +169,8 @@ func (s *session) Report(ctx context.Context, report source.Report) error {
 	if err != nil {
 		return err
 	}
-	return s.transact(ctx, sqlOf(`UPDATE public.outbox_relays SET report = $2::text::json WHERE token = $1::uuid`, s.token, string(encoded)))
+	return s.transact(ctx, sqlOf(`UPDATE public.outbox_relays SET report = $2::text::json WHERE token = $1::uuid`,
+		s.token, s.store.storable(string(encoded))))
 }
 
 func (s *session) Leave(ctx context.Context) error {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/outbox/outbox/internal/backend"
+	"github.com/outbox/outbox/internal/primary"
 	"github.com/outbox/outbox/internal/source"
 )
 
@@ -16,6 +17,8 @@ func (s *Store) Source() source.Source { return inner{s} }
 type inner struct{ store *Store }
 
 var _ backend.Backend = inner{}
+
+func (r inner) Pool() *primary.Pool { return r.store.pool }
 
 func (r inner) Prune(ctx context.Context, olderThan time.Duration) (int64, error) {
 	cutoff, err := r.store.ago(ctx, olderThan)

@@ -8,23 +8,27 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"fmt"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
-	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/outbox/outbox/internal/primary"
 )
 
 // Store is one outbox. It is safe for concurrent use, and holds no resources of
 // its own: the caller closes the pool.
+//
+// When the database fails over, the store closes the pool's idle connections, which lead to the
+// former primary. For new ones to find its successor, give the pool connect_timeout=5 and, if
+// it has several hosts, target_session_attrs=read-write.
 type Store struct {
-	config   Config
-	names    names
-	inserts  inserts
-	withConn func(ctx context.Context, use func(*pgx.Conn) error) error
-	// pool is nil for database/sql.
-	pool *pgxpool.Pool
+	config  Config
+	names   names
+	inserts inserts
+	pool    *primary.Pool
+	// encodings is set by every check of the schema, with which relays, inboxes and the doctor begin.
+	encodings atomic.Pointer[encodings]
 }
 
 // New returns a store on a pgx pool. It does not touch the database.
@@ -32,9 +36,7 @@ func New(pool *pgxpool.Pool, config Config) (*Store, error) {
 	if pool == nil {
 		return nil, errors.New("outbox: the pool is nil")
 	}
-	return newStore(config, pool, func(ctx context.Context, use func(*pgx.Conn) error) error {
-		return pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error { return use(conn.Conn()) })
-	})
+	return newStore(config, primary.OnPgx(pool))
 }
 
 // NewSQL returns a store on a database/sql pool. It does not touch the database.
@@ -43,48 +45,29 @@ func NewSQL(db *sql.DB, config Config) (*Store, error) {
 	if db == nil {
 		return nil, errors.New("outbox: the database handle is nil")
 	}
-	return newStore(config, nil, func(ctx context.Context, use func(*pgx.Conn) error) error {
-		conn, err := db.Conn(ctx)
-		if err != nil {
-			return err
-		}
-		defer conn.Close()
-		return conn.Raw(func(driverConn any) error {
-			pgxConn, ok := driverConn.(*stdlib.Conn)
-			if !ok {
-				return fmt.Errorf("%w: the driver's connection is a %T; open the database with the \"pgx\" driver, or use store.New",
-					errors.ErrUnsupported, driverConn)
-			}
-			return use(pgxConn.Conn())
-		})
-	})
+	return newStore(config, primary.OnSQL(db))
 }
 
-func newStore(config Config, pool *pgxpool.Pool, withConn func(context.Context, func(*pgx.Conn) error) error) (*Store, error) {
+func newStore(config Config, pool *primary.Pool) (*Store, error) {
 	config, err := config.resolve()
 	if err != nil {
 		return nil, err
 	}
 	names := newNames(config)
-	return &Store{config: config, names: names, inserts: newInserts(names, config.LockKeys), withConn: withConn, pool: pool}, nil
+	return &Store{config: config, names: names, inserts: newInserts(names, config.LockKeys), pool: pool}, nil
 }
 
 // Config returns the store's settings, with the defaults filled in.
 func (s *Store) Config() Config { return s.config }
 
-// connConfig returns the settings for a connection outside the pool. Only pgx's pool shows
-// its hook, which may fetch a password that expires.
-func (s *Store) connConfig(ctx context.Context) (config *pgconn.Config, err error) {
-	if s.pool != nil {
-		settings := s.pool.Config()
-		if settings.BeforeConnect != nil {
-			err = settings.BeforeConnect(ctx, settings.ConnConfig)
-		}
-		return &settings.ConnConfig.Config, err
-	}
-	err = s.withConn(ctx, func(conn *pgx.Conn) error {
-		config = conn.Config().Config.Copy()
-		return nil
+// withConn runs a job that may take any time, such as a migration, on one connection.
+func (s *Store) withConn(ctx context.Context, use func(*pgx.Conn) error) error {
+	return s.pool.Use(ctx, use)
+}
+
+// withPrimary is withConn for a short call, which is given up if the primary moves meanwhile.
+func (s *Store) withPrimary(ctx context.Context, use func(context.Context, *pgx.Conn) error) error {
+	return s.pool.Follow(ctx, func(ctx context.Context) error {
+		return s.pool.Use(ctx, func(conn *pgx.Conn) error { return use(ctx, conn) })
 	})
-	return config, err
 }

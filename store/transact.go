@@ -11,25 +11,28 @@ import (
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/outbox/outbox/internal/primary"
 )
 
 // transact runs statements as one transaction in one round trip, so a client that
 // freezes leaves no transaction open. Each statement gets a fresh snapshot.
 func (s *Store) transact(ctx context.Context, statements ...statement) error {
-	return s.inTransaction(ctx, s.send, statements)
+	return s.inTransaction(ctx, s.send, append([]statement{seeEveryRow}, statements...))
 }
 
 // transactOften is transact for the statements that a relay runs for every event, which take
 // longer to plan than to run. A plan may date from when the table was empty, so each
-// statement must leave [indexesOnly] just one way to run it.
+// statement must leave [indexesOnly] just one way to run it. One statement also does [seeEveryRow]'s work.
 func (s *Store) transactOften(ctx context.Context, statements ...statement) error {
-	onePlan := sqlOf(pinPlans + `, set_config('plan_cache_mode', 'force_generic_plan', true)`)
+	onePlan := sqlOf(pinPlans + `, set_config('plan_cache_mode', 'force_generic_plan', true),
+		set_config('row_security', 'off', true)`)
 	return s.inTransaction(ctx, s.sendPrepared, append([]statement{onePlan}, statements...))
 }
 
 func (s *Store) inTransaction(ctx context.Context, send func(context.Context, *pgx.Conn, ...statement) error, statements []statement) error {
 	all := slices.Concat([]statement{sqlOf("BEGIN ISOLATION LEVEL READ COMMITTED")}, statements, []statement{sqlOf("COMMIT")})
-	return s.explain(s.withConn(ctx, func(conn *pgx.Conn) error {
+	return s.explain(s.withPrimary(ctx, func(ctx context.Context, conn *pgx.Conn) error {
 		err := send(ctx, conn, all...)
 		if err != nil && !conn.IsClosed() && conn.PgConn().TxStatus() != 'I' {
 			err = errors.Join(err, conn.PgConn().Exec(ctx, "ROLLBACK").Close())
@@ -67,15 +70,11 @@ const keepsStatements = "outbox: keeps statements"
 var nameSeed = maphash.MakeSeed()
 
 // sendPrepared is send with named statements, if the pool's exec mode uses them and the
-// connection has a backend to itself. A pooler announces a process id of its own making.
+// connection has a backend to itself.
 func (s *Store) sendPrepared(ctx context.Context, conn *pgx.Conn, statements ...statement) error {
 	known := conn.PgConn().CustomData()
 	if known[keepsStatements] == nil {
-		var backend int64
-		if err := s.send(ctx, conn, sqlOf("SELECT pg_backend_pid()").into(&backend)); err != nil {
-			return err
-		}
-		known[keepsStatements] = backend == int64(conn.PgConn().PID()) && conn.Config().DefaultQueryExecMode == pgx.QueryExecModeCacheStatement
+		known[keepsStatements] = !primary.IsPooled(conn.PgConn()) && conn.Config().DefaultQueryExecMode == pgx.QueryExecModeCacheStatement
 	}
 	if known[keepsStatements] == false {
 		return s.send(ctx, conn, statements...)

@@ -55,4 +55,7 @@ type Faults struct {
 	KillLeader Kill
 	// KillDatabase takes PostgreSQL down.
 	KillDatabase Kill
+	// SwitchDatabase promotes a standby that has every commit, and leaves the former primary up and
+	// read-only. The function that it returns may retire that. The database's URL must list both.
+	SwitchDatabase Kill
 }

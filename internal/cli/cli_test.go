@@ -52,7 +52,7 @@ func TestMigrateRelayAndStatus(t *testing.T) {
 	require.Equal(t, exitFailure, code)
 	require.Contains(t, stderr, "run `outbox migrate`")
 	for range 2 {
-		require.Contains(t, succeed(t, "migrate"), "at version 1")
+		require.Contains(t, succeed(t, "migrate"), "at version 2")
 	}
 	require.Contains(t, succeed(t, "status"), "Nothing is pending")
 
@@ -211,7 +211,7 @@ func TestHelpShowsEachVariableAndNoValue(t *testing.T) {
 }
 
 func TestVersionAndCompletion(t *testing.T) {
-	require.Contains(t, succeed(t, "version"), "schema version 1")
+	require.Contains(t, succeed(t, "version"), "schema version 2")
 	require.Equal(t, succeed(t, "version"), succeed(t, "--version"))
 	require.Equal(t, store.SchemaVersion, decoded[versions](t, "version").SchemaVersion)
 	for _, shell := range []string{"bash", "zsh", "fish", "pwsh"} {

@@ -78,7 +78,10 @@ func requireSelection(command *cli.Command) (store.Filter, error) {
 
 func parseAge(flag, text string) (time.Duration, error) {
 	age, err := model.ParseDuration(strings.ReplaceAll(text, " ", ""))
-	if err != nil || age <= 0 {
+	if err == nil && age == 0 {
+		return 0, usagef("--%s %q must be longer than zero; the shortest age is 1ms", flag, text)
+	}
+	if err != nil {
 		return 0, usagef("--%s %q is not an age; write a whole number and a unit, such as 90s, 30m, 12h, 7d or 1h30m", flag, text)
 	}
 	return time.Duration(age), nil

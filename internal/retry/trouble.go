@@ -3,6 +3,7 @@ package retry
 import (
 	"log/slog"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -10,29 +11,45 @@ import (
 )
 
 // Trouble logs that something is failing, at most twice a minute, and that it has recovered.
+// A failure after a recovery is always logged, so the log never ends on good news that is
+// untrue. When the two alternate quickly, it is the recoveries that are held back.
 type Trouble struct {
 	logger           *slog.Logger
 	failure, success string
-	often            rate.Sometimes
-	reported         atomic.Bool
+	recoveries       *rate.Limiter
+
+	// isFailing is whether the last line was a failure. It is set under mu.
+	isFailing atomic.Bool
+	mu        sync.Mutex
+	loggedAt  time.Time
 }
+
+const troubleInterval = 30 * time.Second
 
 // NewTrouble takes the two lines to log.
 func NewTrouble(logger *slog.Logger, failure, success string) *Trouble {
-	return &Trouble{logger: logger, failure: failure, success: success, often: rate.Sometimes{Interval: 30 * time.Second}}
+	return &Trouble{logger: logger, failure: failure, success: success, recoveries: rate.NewLimiter(rate.Every(troubleInterval), 3)}
 }
 
 // Failed notes a failure.
 func (t *Trouble) Failed(cause error) {
-	t.often.Do(func() {
-		t.reported.Store(true)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.isFailing.Swap(true) || time.Since(t.loggedAt) >= troubleInterval {
+		t.loggedAt = time.Now()
 		t.logger.Warn(t.failure, "cause", cause)
-	})
+	}
 }
 
 // Recovered notes a success.
 func (t *Trouble) Recovered() {
-	if t.reported.Swap(false) {
+	if !t.isFailing.Load() {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.isFailing.Load() && t.recoveries.Allow() {
+		t.isFailing.Store(false)
 		t.logger.Info(t.success)
 	}
 }

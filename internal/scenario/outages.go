@@ -150,3 +150,21 @@ func (s *stage) killDatabase(ctx context.Context) error {
 	s.Pool.Reset()
 	return cmp.Or(err, s.AwaitSQL(ctx, "signs of a crash, which a clean restart does not leave", "NOT EXISTS (SELECT FROM trial.canary)"))
 }
+
+// switchDatabase needs events to flow again while the former primary is still up. The writers'
+// pool and the rig's own are emptied here, as a service would. The relays must follow by themselves.
+func (s *stage) switchDatabase(ctx context.Context) error {
+	const startTime = "extract(epoch FROM pg_postmaster_start_time())::text"
+	var former string
+	if err := s.Pool.QueryRow(ctx, "SELECT "+startTime).Scan(&former); err != nil {
+		return err
+	}
+	return s.during(ctx, s.faults.SwitchDatabase, func() error {
+		s.Pool.Reset()
+		s.WriterPool.Reset()
+		if err := s.AwaitSQL(ctx, "another server to be the primary", startTime+" <> $1", former); err != nil {
+			return err
+		}
+		return cmp.Or(s.floodAll(ctx), s.AwaitPublished(ctx), s.awaitFlow(ctx, 0))
+	})
+}

@@ -73,6 +73,10 @@ func All() []Scenario {
 			needs: "Faults.KillDatabase", has: func(_ target.Broker, f target.Faults) bool { return f.KillDatabase != nil },
 		},
 		{
+			Name: "database switched over", Alone: true, Times: 1, strike: (*stage).switchDatabase,
+			needs: "Faults.SwitchDatabase", has: func(_ target.Broker, f target.Faults) bool { return f.SwitchDatabase != nil },
+		},
+		{
 			Name: "broker killed", Alone: true, Times: 1, strike: (*stage).killBroker,
 			needs: "Faults.KillBroker", has: func(_ target.Broker, f target.Faults) bool { return f.KillBroker != nil },
 		},

@@ -51,4 +51,4 @@ server_login_retry = 1
 }
 
 // URL is the superuser's connection string for a database, through the pooler.
-func (s *PgBouncer) URL(database string) string { return postgresURL(s.port, database) }
+func (s *PgBouncer) URL(database string) string { return postgresURL(address(s.port), database) }

@@ -21,36 +21,47 @@ type Postgres struct {
 // StartPostgres starts the PostgreSQL in $OUTBOX_POSTGRES_BIN, else the machine's
 // own, else one that it fetches once. Settings are written as "name=value".
 func StartPostgres(ctx context.Context, settings ...string) (*Postgres, error) {
+	server, err := newPostgres(ctx, settings)
+	if err != nil {
+		return nil, err
+	}
+	return server, server.launch(ctx, func() error {
+		if err := server.write("password", Password); err != nil {
+			return err
+		}
+		return server.run(ctx, filepath.Join(filepath.Dir(server.args[0]), "initdb"), "-D", server.DataDir(), "-U", "postgres",
+			"--pwfile", server.path("password"), "--auth=scram-sha-256", "--encoding=UTF8", "--no-locale", "--no-sync")
+	})
+}
+
+// newPostgres returns a server with a port and a directory, which has no data yet.
+func newPostgres(ctx context.Context, settings []string) (*Postgres, error) {
 	bin, err := postgresBin(ctx)
 	if err != nil {
 		return nil, err
 	}
-	p, err := newProcess("postgres", unprivileged())
-	if err != nil {
+	server := &Postgres{}
+	if err := reservePorts(ctx, &server.port); err != nil {
 		return nil, err
 	}
-	server := &Postgres{Process: p}
+	if server.Process, err = newProcess("postgres", unprivileged()); err != nil {
+		return nil, err
+	}
 	// SIGKILL would orphan the backends. SIGQUIT ends them all and forces crash recovery.
-	p.halt = syscall.SIGQUIT
-	p.ready = func(ctx context.Context) error { return pingPostgres(ctx, server.URL("postgres")) }
-	return server, p.launch(ctx, func() error {
-		if err := reservePorts(ctx, &server.port); err != nil {
-			return err
-		}
-		p.args = []string{filepath.Join(bin, "postgres"), "-D", server.DataDir(), "-h", loopback, "-p", strconv.Itoa(server.port), "-k", ""}
-		for _, setting := range append([]string{"max_connections=300", "max_prepared_transactions=8"}, settings...) {
-			p.args = append(p.args, "-c", setting)
-		}
-		if err := p.write("password", Password); err != nil {
-			return err
-		}
-		return p.run(ctx, filepath.Join(bin, "initdb"), "-D", server.DataDir(), "-U", "postgres", "--pwfile", p.path("password"),
-			"--auth=scram-sha-256", "--encoding=UTF8", "--no-locale", "--no-sync")
-	})
+	server.halt = syscall.SIGQUIT
+	server.ready = func(ctx context.Context) error { return pingPostgres(ctx, server.URL("postgres")) }
+	server.args = []string{filepath.Join(bin, "postgres"), "-D", server.DataDir(), "-h", loopback, "-p", strconv.Itoa(server.port), "-k", ""}
+	for _, setting := range append([]string{"max_connections=300", "max_prepared_transactions=8"}, settings...) {
+		server.args = append(server.args, "-c", setting)
+	}
+	return server, nil
 }
 
+// Address is the host and port.
+func (s *Postgres) Address() string { return address(s.port) }
+
 // URL is the superuser's connection string for a database.
-func (s *Postgres) URL(database string) string { return postgresURL(s.port, database) }
+func (s *Postgres) URL(database string) string { return postgresURL(s.Address(), database) }
 
 // DemandTLS restarts the server so that every database but "postgres" takes only TLS, with
 // both the password and a client certificate.
@@ -71,8 +82,8 @@ func (s *Postgres) DataDir() string { return s.path("data") }
 // Shutdown stops the server cleanly.
 func (s *Postgres) Shutdown() { s.end(syscall.SIGINT) }
 
-func postgresURL(port int, database string) string {
-	return fmt.Sprintf("postgres://postgres:%s@%s/%s?sslmode=disable", Password, address(port), database)
+func postgresURL(hosts, database string) string {
+	return fmt.Sprintf("postgres://postgres:%s@%s/%s?sslmode=disable", Password, hosts, database)
 }
 
 func pingPostgres(ctx context.Context, url string) error {

@@ -26,13 +26,26 @@ type Database struct {
 // EmptyDatabase creates a database with no tables.
 func EmptyDatabase(tb testing.TB, server *servers.Postgres) *Database {
 	tb.Helper()
+	return createDatabase(tb, server, "", "")
+}
+
+// Latin1Database is [NewDatabase] in an encoding that lacks most characters. Its URL asks for UTF-8.
+func Latin1Database(tb testing.TB) *Database {
+	tb.Helper()
+	db := createDatabase(tb, Postgres(tb), " ENCODING 'LATIN1' TEMPLATE template0", "&client_encoding=UTF8")
+	require.NoError(tb, db.Store.Migrate(tb.Context()))
+	return db
+}
+
+func createDatabase(tb testing.TB, server *servers.Postgres, options, parameters string) *Database {
+	tb.Helper()
 	admin, err := pgx.Connect(tb.Context(), server.URL("postgres"))
 	require.NoError(tb, err)
 	defer admin.Close(tb.Context())
 	db := &Database{Name: Name(), tb: tb}
-	_, err = admin.Exec(tb.Context(), "CREATE DATABASE "+db.Name)
+	_, err = admin.Exec(tb.Context(), "CREATE DATABASE "+db.Name+options)
 	require.NoError(tb, err)
-	db.URL = server.URL(db.Name)
+	db.URL = server.URL(db.Name) + parameters
 	db.Pool = Pool(tb, db.URL)
 	db.Store, err = store.New(db.Pool, store.Config{})
 	require.NoError(tb, err)
@@ -60,6 +73,12 @@ func Pool(tb testing.TB, url string) *pgxpool.Pool {
 	require.NoError(tb, err)
 	config.MaxConns = 16
 	config.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return true }
+	return PoolWith(tb, config)
+}
+
+// PoolWith returns a pool with exactly these settings, which lasts as long as the test.
+func PoolWith(tb testing.TB, config *pgxpool.Config) *pgxpool.Pool {
+	tb.Helper()
 	pool, err := pgxpool.NewWithConfig(tb.Context(), config)
 	require.NoError(tb, err)
 	tb.Cleanup(pool.Close)

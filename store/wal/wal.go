@@ -19,6 +19,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/outbox/outbox/internal/pgurl"
+	"github.com/outbox/outbox/internal/primary"
 	"github.com/outbox/outbox/internal/replication"
 	"github.com/outbox/outbox/internal/settings"
 	"github.com/outbox/outbox/internal/source"
@@ -58,6 +59,7 @@ func New(events *store.Store, config Config) (*Store, error) {
 			return nil, fmt.Errorf("outbox: the URL for replication: %w", err)
 		}
 		s.conn = &parsed.ConnConfig.Config
+		primary.Seek(s.conn)
 	}
 	return s, settings.AtLeast("MaxSlotLagBytes", s.maxSlotLagBytes, 1<<20)
 }

@@ -1,0 +1,126 @@
+package forwarder_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
+
+	"github.com/outbox/outbox/forwarder"
+	"github.com/outbox/outbox/internal/servers"
+	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/store"
+	"github.com/outbox/outbox/transports"
+	"github.com/outbox/outbox/transports/redisstreams"
+)
+
+// These tests hold the relay's log, reports and metrics to the truth.
+
+func TestARelayRefusesToWorkUnderAPolicyAndOrderHolds(t *testing.T) {
+	t.Parallel()
+	db, broker := testenv.NewDatabase(t), &scriptedBroker{}
+	db.Exec("ALTER TABLE outbox_events ENABLE ROW LEVEL SECURITY; CREATE POLICY tenant ON outbox_events USING (event_type <> 'hidden')")
+	db.Commit(event("t", "k", "hidden"), event("t", "k", "next"))
+	r := start(t, db.StoreAs(store.DutyRelay, store.Config{}), broker, forwarder.Config{})
+	testenv.WaitFor(t, "status to give the cause", func() bool {
+		require.Empty(t, broker.labels())
+		status, err := db.Store.Status(t.Context())
+		require.NoError(t, err)
+		return len(status.Relays) == 1 && strings.Contains(status.Relays[0].DatabaseError, "row-level security")
+	})
+	require.Contains(t, r.Logged(), "BYPASSRLS")
+	_, err := db.StoreAs(store.DutyOperator, store.Config{}).Status(t.Context())
+	require.ErrorContains(t, err, "row-level security", "a report must not leave hidden events out")
+
+	db.Exec("ALTER TABLE outbox_events DISABLE ROW LEVEL SECURITY")
+	db.WaitUntilDrained()
+	require.Equal(t, []string{"hidden", "next"}, broker.labels())
+}
+
+func TestTheLogDoesNotEndOnARecoveryWhileRedisIsFull(t *testing.T) {
+	t.Parallel()
+	db, server := testenv.NewDatabase(t), testenv.Own(t, servers.StartRedis)
+	client := server.Client()
+	defer client.Close()
+	limitMemory := func(limit string) { require.NoError(t, client.ConfigSet(t.Context(), "maxmemory", limit).Err()) }
+	broker, err := redisstreams.Open(server.URL())
+	require.NoError(t, err)
+	defer broker.Close()
+	r := start(t, db.Store, broker, forwarder.Config{})
+	for round := range 2 {
+		limitMemory("1")
+		db.Commit(event("t", "k", "e"))
+		db.WaitForCount(1, "outbox_relays WHERE report ->> 'broker_error' LIKE '%OOM%'")
+		require.Greater(t, strings.LastIndex(r.Logged(), "publishing failed"), strings.LastIndex(r.Logged(), "the broker is back"))
+		limitMemory("0")
+		db.WaitForCount(0, "outbox_relays WHERE report ->> 'broker_error' IS NOT NULL")
+		require.Equal(t, round+1, strings.Count(r.Logged(), "the broker is back"))
+		require.EqualValues(t, round+1, client.XLen(t.Context(), "t").Val())
+	}
+}
+
+func TestReadingDoesNotPassForRecording(t *testing.T) {
+	t.Parallel()
+	db, broker := testenv.NewDatabase(t), &scriptedBroker{}
+	db.Exec("ALTER TABLE outbox_history ADD CONSTRAINT never CHECK (false)")
+	r := start(t, db.Store, broker, forwarder.Config{})
+	db.Commit(event("t", "k", "first"))
+	testenv.WaitFor(t, "a failure", func() bool { return strings.Contains(r.Logged(), "WARN") })
+	db.Commit(event("t", "k", "second"))
+	broker.waitFor(t, "second")
+	require.NotRegexp(t, "is back|again", r.Logged())
+	db.Exec("ALTER TABLE outbox_history DROP CONSTRAINT never")
+	testenv.WaitFor(t, "the recovery", func() bool { return strings.Contains(r.Logged(), "recording again") })
+}
+
+func TestAMessageThatWasNeverSentIsNotCountedAsSent(t *testing.T) {
+	reader := metric.NewManualReader()
+	db, broker, r := running(t, forwarder.Config{MeterProvider: metric.NewMeterProvider(metric.WithReader(reader))})
+	outcomes := []error{transports.ErrNotSent, transports.ErrNotSent, transports.ErrUnavailable, nil}
+	broker.follow(func(transports.Message) (outcome error) {
+		outcome, outcomes = outcomes[0], outcomes[1:]
+		return outcome
+	})
+	db.Commit(event("t", "k", "e"))
+	db.WaitUntilDrained()
+	r.stop()
+
+	var collected metricdata.ResourceMetrics
+	require.NoError(t, reader.Collect(context.Background(), &collected))
+	sent := map[string]int64{}
+	for _, m := range collected.ScopeMetrics[0].Metrics {
+		if m.Name == "messaging.client.sent.messages" {
+			for _, point := range m.Data.(metricdata.Sum[int64]).DataPoints {
+				failure, _ := point.Attributes.Value("error.type")
+				sent[failure.AsString()] += point.Value
+			}
+		}
+	}
+	require.Equal(t, map[string]int64{"": 1, "unavailable": 1}, sent)
+}
+
+func TestALatin1DatabaseStoresADeadLetterInAnyLanguage(t *testing.T) {
+	t.Parallel()
+	db, broker := testenv.Latin1Database(t), &scriptedBroker{}
+	broker.follow(func(m transports.Message) error {
+		if label(m) == "bad" {
+			return fmt.Errorf("%w: 너무 큼", transports.ErrRejected)
+		}
+		return nil
+	})
+	db.Commit(event("t", "k", "bad"), event("t", "café", "good"))
+	r := start(t, db.Store, broker, forwarder.Config{})
+	db.WaitForCount(1, "outbox_events WHERE dead_at IS NOT NULL")
+	broker.waitFor(t, "good")
+	require.Equal(t, "café", broker.messages()[0].Key)
+	require.NotContains(t, r.Logged(), "client_encoding")
+
+	unconverted, err := store.New(testenv.Pool(t, testenv.Postgres(t).URL(db.Name)), store.Config{})
+	require.NoError(t, err)
+	r = start(t, unconverted, broker, forwarder.Config{})
+	testenv.WaitFor(t, "a warning", func() bool { return strings.Contains(r.Logged(), "add client_encoding=UTF8") })
+}

@@ -1,0 +1,159 @@
+package primary
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/outbox/outbox/internal/retry"
+)
+
+// To its clients a hung server looks the same as a slow query, and a time-out short enough
+// for the one would break the other. So once a call has taken a few seconds, a new connection
+// outside the pool asks who the primary is. If that is still the same server, the call goes on
+// for as long as it likes. If it is another, the call is cancelled and the pool is emptied.
+
+const (
+	// slowCall is how long a call runs before the primary is looked for.
+	slowCall = 3 * time.Second
+	// lookInterval is the least time between the starts of two looks, however many calls are slow.
+	lookInterval = 5 * time.Second
+)
+
+// server is one run of a PostgreSQL server that takes writes.
+type server struct {
+	address string
+	// startedAt tells servers apart, also behind one address.
+	startedAt string
+	// lasts ends when another server is found to be the primary.
+	lasts context.Context
+	end   context.CancelFunc
+}
+
+// watch knows which server is the primary.
+type watch struct {
+	// pool supplies the settings for a look.
+	pool    *Pool
+	current atomic.Pointer[server]
+
+	looking  sync.Mutex
+	lookedAt time.Time
+}
+
+// MovedError ends a call that was waiting for a server that is no longer the primary.
+type MovedError struct{ From, To string }
+
+func (e MovedError) Error() string {
+	return fmt.Sprintf("PostgreSQL at %s did not answer, and another server, at %s, has become the primary", e.From, e.To)
+}
+
+func isUnanswered(cause error) bool {
+	return errors.As(cause, new(MovedError)) || errors.Is(cause, context.DeadlineExceeded)
+}
+
+// Follow runs a call that uses the pool. It ends the call with a [MovedError] if that is slow
+// and the primary has moved. After that, or a [ReadOnlyError], it drops the idle connections,
+// so that the next call connects afresh. It never repeats the call.
+func (p *Pool) Follow(ctx context.Context, call func(context.Context) error) error {
+	startedOn := p.dropIfMoved()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	watchdog := time.AfterFunc(slowCall, func() { cancel(p.awaitMove(ctx, startedOn)) })
+	defer watchdog.Stop()
+
+	err := call(ctx)
+	if err == nil {
+		return nil
+	}
+	if moved, hasMoved := errors.AsType[MovedError](context.Cause(ctx)); hasMoved {
+		return moved
+	}
+	if errors.As(err, new(ReadOnlyError)) {
+		p.dropIdle()
+	} else if startedOn != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return fmt.Errorf("PostgreSQL at %s did not answer in time: %w", startedOn.address, err)
+	}
+	return err
+}
+
+// dropIfMoved returns the primary, or nil if no connection has reached one yet.
+func (p *Pool) dropIfMoved() *server {
+	current := p.watch.current.Load()
+	if p.filledFrom.Load() != current {
+		if former := p.filledFrom.Swap(current); former != nil && former != current {
+			p.dropIdle()
+		}
+	}
+	return current
+}
+
+// awaitMove returns a [MovedError] once a server other than former is the primary, or nil when ctx ends.
+func (p *Pool) awaitMove(ctx context.Context, former *server) error {
+	for pause := time.Duration(0); former != nil && retry.Sleep(ctx, pause); pause = time.Second {
+		if err := p.watch.look(ctx); errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+			p.dropIdle() // Each would hang its next user, and then keep its place in the pool for a while.
+		}
+		if current := p.dropIfMoved(); current != former {
+			return MovedError{From: former.address, To: current.address}
+		}
+	}
+	<-ctx.Done()
+	return nil
+}
+
+// UntilMoved returns a context that also ends when the present primary is replaced. It suits a
+// connection outside the pool that only waits, and so would never find out.
+func (p *Pool) UntilMoved(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	if current := p.watch.current.Load(); current != nil {
+		unlink := context.AfterFunc(current.lasts, func() {
+			cancel(fmt.Errorf("PostgreSQL at %s has restarted, or another server has become the primary", current.address))
+		})
+		context.AfterFunc(ctx, func() { unlink() })
+	}
+	return ctx, func() { cancel(nil) }
+}
+
+// look connects to whichever server is the primary now, unless another call has just done so.
+func (w *watch) look(ctx context.Context) error {
+	if !w.looking.TryLock() {
+		return nil
+	}
+	defer w.looking.Unlock()
+	if time.Since(w.lookedAt) < lookInterval {
+		return nil
+	}
+	w.lookedAt = time.Now()
+	config, err := w.pool.Config(ctx)
+	if err != nil {
+		return err
+	}
+	conn, err := pgconn.ConnectConfig(ctx, config)
+	if err != nil {
+		return err
+	}
+	defer conn.Close(ctx)
+	found, err := identify(ctx, conn)
+	if err == nil {
+		w.note(found)
+	}
+	return err
+}
+
+// note takes a server that accepts writes for the primary.
+func (w *watch) note(found backend) {
+	former := w.current.Load()
+	if found.isReadOnly || former != nil && former.startedAt == found.startedAt {
+		return
+	}
+	next := &server{address: found.address, startedAt: found.startedAt}
+	next.lasts, next.end = context.WithCancel(context.Background())
+	if w.current.CompareAndSwap(former, next) && former != nil {
+		former.end()
+	}
+}

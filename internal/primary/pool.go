@@ -1,0 +1,147 @@
+// Package primary keeps a user's PostgreSQL pool on the primary server when that moves.
+//
+// A pool chooses a server only when it connects, and keeps a connection for as long as that
+// looks healthy. After a failover its connections may lead to a server that is up and read-only,
+// or that has hung. This package notices both, and gets rid of those connections. Whether
+// the next ones reach the new primary is up to the pool's settings, which [Pool.Advise] checks.
+package primary
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
+)
+
+// Pool is a user's pgx or database/sql pool. It is safe for concurrent use.
+type Pool struct {
+	acquire func(ctx context.Context, use func(*pgx.Conn) error) error
+	// dropIdle closes the connections that nobody is using.
+	dropIdle func()
+	// pgx is nil for database/sql.
+	pgx *pgxpool.Pool
+
+	watch *watch
+	// filledFrom is the primary that the pool's connections are taken to lead to.
+	filledFrom atomic.Pointer[server]
+	// lastConfig is from the newest connection, since database/sql shows its settings in no other way.
+	lastConfig atomic.Pointer[pgconn.Config]
+	advised    sync.Once
+}
+
+// OnPgx wraps a pgx pool. It does not touch the database.
+func OnPgx(pool *pgxpool.Pool) *Pool {
+	p := &Pool{pgx: pool, dropIdle: pool.Reset}
+	p.acquire = func(ctx context.Context, use func(*pgx.Conn) error) error {
+		conn, err := pool.Acquire(ctx)
+		if err != nil {
+			return err
+		}
+		defer conn.Release()
+		err = use(conn.Conn())
+		if conn.Conn().IsClosed() && isUnanswered(context.Cause(ctx)) {
+			// The pool would keep this connection's place for 15 s, waiting for the server to confirm the close.
+			if closed, hook := conn.Hijack(), pool.Config().BeforeClose; hook != nil {
+				hook(closed)
+			}
+		}
+		return err
+	}
+	p.watch = &watch{pool: p}
+	return p
+}
+
+// OnSQL wraps a database/sql pool. It does not touch the database. [Pool.Use] needs pgx's driver.
+func OnSQL(db *sql.DB) *Pool {
+	p := &Pool{dropIdle: func() { dropIdleSQL(db) }}
+	p.acquire = func(ctx context.Context, use func(*pgx.Conn) error) error {
+		conn, err := db.Conn(ctx)
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		return conn.Raw(func(driverConn any) error {
+			pgxConn, ok := driverConn.(*stdlib.Conn)
+			if !ok {
+				return fmt.Errorf("%w: the driver's connection is a %T; open the database with the \"pgx\" driver, or use store.New",
+					errors.ErrUnsupported, driverConn)
+			}
+			return use(pgxConn.Conn())
+		})
+	}
+	p.watch = &watch{pool: p}
+	return p
+}
+
+// dropIdleSQL takes each idle connection and reports it as bad, since database/sql has no call
+// for that. One to a hung server fails the ping on its way out of the pool, to the same effect.
+func dropIdleSQL(db *sql.DB) {
+	ctx, cancel := context.WithTimeout(context.Background(), 250*time.Millisecond)
+	defer cancel()
+	var dropping sync.WaitGroup
+	for range db.Stats().Idle {
+		dropping.Go(func() {
+			if conn, err := db.Conn(ctx); err == nil {
+				_ = conn.Raw(func(driverConn any) error {
+					if pgxConn, ok := driverConn.(*stdlib.Conn); ok {
+						_ = pgxConn.Conn().Close(ctx) // It may belong to a pgx pool, which would take it back.
+					}
+					return driver.ErrBadConn
+				})
+			}
+		})
+	}
+	dropping.Wait()
+}
+
+// Beside has p share what is known of the primary with another pool on the same database.
+// It must be called before p is used.
+func (p *Pool) Beside(other *Pool) *Pool {
+	p.watch = other.watch
+	return p
+}
+
+// Holder is what [Pool]'s owner, a store, offers to the packages that run transactions beside it.
+type Holder interface{ Pool() *Pool }
+
+// Use runs a function on one of the pool's connections. If that fails because the server
+// takes no writes, the error is a [ReadOnlyError].
+func (p *Pool) Use(ctx context.Context, use func(*pgx.Conn) error) error {
+	return p.acquire(ctx, func(conn *pgx.Conn) error {
+		backend, err := p.greet(ctx, conn)
+		if err != nil {
+			return err
+		}
+		return backend.explain(use(conn))
+	})
+}
+
+// greet identifies a connection's server at its first use.
+func (p *Pool) greet(ctx context.Context, conn *pgx.Conn) (backend, error) {
+	remembered := conn.PgConn().CustomData()
+	found, isKnown := remembered[backendKey].(backend)
+	if !isKnown {
+		var err error
+		if found, err = identify(ctx, conn.PgConn()); err != nil {
+			return found, err
+		}
+		remembered[backendKey] = found
+	}
+	// Another store on the same pool may have been the first to use this connection.
+	if !isKnown || p.lastConfig.Load() == nil {
+		p.lastConfig.Store(conn.Config().Config.Copy())
+	}
+	if !isKnown || p.watch.current.Load() == nil {
+		p.watch.note(found)
+	}
+	return found, nil
+}

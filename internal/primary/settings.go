@@ -1,0 +1,98 @@
+package primary
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+const (
+	// connectTimeout is how long a hung host delays each new connection before the next host is tried.
+	connectTimeout = 5 * time.Second
+	// maxConnectTimeout is the longest with which a new primary is reached within 30 s.
+	maxConnectTimeout = 8 * time.Second
+)
+
+// Seek gives connections the settings that find the primary, where the user has chosen none.
+// A single host is accepted even if it is a standby, which can still be read.
+func Seek(config *pgconn.Config) {
+	if config.ConnectTimeout == 0 {
+		config.ConnectTimeout = connectTimeout
+	}
+	if config.ValidateConnect == nil && hasSeveralHosts(config) {
+		config.ValidateConnect = RequireWritable
+	}
+}
+
+// hasSeveralHosts does not count the fallbacks that try one host with and without TLS.
+func hasSeveralHosts(config *pgconn.Config) bool {
+	return slices.ContainsFunc(config.Fallbacks, func(other *pgconn.FallbackConfig) bool {
+		return other.Host != config.Host || other.Port != config.Port
+	})
+}
+
+// Config returns the settings for a connection outside the pool, which accepts only the primary.
+func (p *Pool) Config(ctx context.Context) (*pgconn.Config, error) {
+	config, err := p.ownSettings(ctx)
+	if err != nil {
+		return nil, err
+	}
+	config.ValidateConnect = RequireWritable
+	if !connectsSoon(config) {
+		config.ConnectTimeout = connectTimeout
+	}
+	return config, nil
+}
+
+// ownSettings returns a copy of the pool's settings. Only pgx's pool shows its hook, which
+// may fetch a password that expires.
+func (p *Pool) ownSettings(ctx context.Context) (_ *pgconn.Config, err error) {
+	if p.pgx != nil {
+		settings := p.pgx.Config()
+		if settings.BeforeConnect != nil {
+			err = settings.BeforeConnect(ctx, settings.ConnConfig)
+		}
+		return &settings.ConnConfig.Config, err
+	}
+	if p.lastConfig.Load() == nil {
+		if err := p.Use(ctx, func(*pgx.Conn) error { return nil }); err != nil {
+			return nil, err
+		}
+	}
+	return p.lastConfig.Load().Copy(), nil
+}
+
+func connectsSoon(config *pgconn.Config) bool {
+	return config.ConnectTimeout > 0 && config.ConnectTimeout <= maxConnectTimeout
+}
+
+// Advise logs, once, the parameters that the pool lacks to follow a failover.
+func (p *Pool) Advise(ctx context.Context, logger *slog.Logger) {
+	config, err := p.ownSettings(ctx)
+	if err != nil {
+		return // The pool's users report that it does not work.
+	}
+	p.advised.Do(func() {
+		var lacking []string
+		if config.ValidateConnect == nil && hasSeveralHosts(config) {
+			lacking = append(lacking, "target_session_attrs=read-write")
+		}
+		if !connectsSoon(config) {
+			lacking = append(lacking, "connect_timeout=5")
+		}
+		// Several hosts show that a failover is planned. One may have no standby at all.
+		level := slog.LevelInfo
+		if hasSeveralHosts(config) {
+			level = slog.LevelWarn
+		}
+		if len(lacking) > 0 {
+			logger.Log(ctx, level, "outbox: to follow a failover within 30 s, the pool's connection string needs more parameters",
+				"add", strings.Join(lacking, "&"))
+		}
+	})
+}

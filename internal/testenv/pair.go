@@ -1,0 +1,66 @@
+package testenv
+
+import (
+	"context"
+	"net"
+	"testing"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/stretchr/testify/require"
+
+	"github.com/outbox/outbox/internal/proxy"
+	"github.com/outbox/outbox/internal/servers"
+	"github.com/outbox/outbox/store"
+)
+
+// Pair is one test's primary and standby, with a way to make the first primary hang.
+type Pair struct {
+	*servers.PostgresPair
+	tb           testing.TB
+	firstAddress string
+	// toFirst carries the connections that Settings makes to the first primary.
+	toFirst *proxy.Line
+}
+
+// NewPair starts the primary.
+func NewPair(tb testing.TB) *Pair {
+	tb.Helper()
+	pair := Own(tb, servers.StartPostgresPair)
+	return &Pair{PostgresPair: pair, tb: tb, firstAddress: pair.Primary.Address(), toFirst: new(proxy.Network).Line()}
+}
+
+// Settings are for a pool of pgx's smallest default size that lists both servers, with the parameters that we advise.
+func (p *Pair) Settings(db *Database) *pgxpool.Config {
+	p.tb.Helper()
+	config, err := pgxpool.ParseConfig(p.URL(db.Name) + "&target_session_attrs=read-write&connect_timeout=5&pool_max_conns=4")
+	require.NoError(p.tb, err)
+	direct := config.ConnConfig.DialFunc
+	config.ConnConfig.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
+		if address == p.firstAddress {
+			return p.toFirst.Dial(ctx, network, address)
+		}
+		return direct(ctx, network, address)
+	}
+	return config
+}
+
+// HangAndPromote has the first primary accept connections and answer none, and promotes an up-to-date standby.
+func (p *Pair) HangAndPromote() {
+	p.tb.Helper()
+	require.NoError(p.tb, p.StartStandby(p.tb.Context()))
+	p.toFirst.Stall(true)
+	p.tb.Cleanup(p.toFirst.Sever) // Closing a pool would wait for the hung connections.
+	require.NoError(p.tb, p.AwaitStandby(p.tb.Context()))
+	require.NoError(p.tb, p.Promote(p.tb.Context()))
+}
+
+// On returns the same database on another server, such as a promoted standby.
+func (db *Database) On(server *servers.Postgres) *Database {
+	db.tb.Helper()
+	other := &Database{Name: db.Name, URL: server.URL(db.Name), tb: db.tb}
+	other.Pool = Pool(db.tb, other.URL)
+	var err error
+	other.Store, err = store.New(other.Pool, store.Config{})
+	require.NoError(db.tb, err)
+	return other
+}

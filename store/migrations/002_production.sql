@@ -1,0 +1,61 @@
+CREATE OR REPLACE VIEW public.outbox_schema AS SELECT 2 AS outbox_version, 1 AS compatible_from;
+
+-- A trigger, because a failed constraint would copy the payload into the error and the server's log.
+CREATE OR REPLACE FUNCTION public.outbox_check_event() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    problem text;
+BEGIN
+    -- ORMs and JSON encoders write an unset JSON column as JSON's null, not SQL's.
+    IF NEW.payload_binary IS NOT NULL AND json_typeof(NEW.payload) = 'null' THEN
+        NEW.payload := NULL;
+    END IF;
+    problem := CASE
+        WHEN coalesce(octet_length(NEW.aggregate_id), 0) NOT BETWEEN 1 AND 1024
+            THEN 'aggregate_id must have 1 to 1024 bytes'
+        WHEN coalesce(octet_length(NEW.event_type), 0) NOT BETWEEN 1 AND 255
+            THEN 'event_type must have 1 to 255 bytes'
+        WHEN greatest(octet_length(NEW.topic), octet_length(NEW.aggregate_type), octet_length(NEW.content_type)) > 255
+            THEN 'topic, aggregate_type and content_type may have 255 bytes each'
+        WHEN greatest(octet_length(NEW.traceparent), octet_length(NEW.tracestate)) > 1024
+            THEN 'traceparent and tracestate may have 1024 bytes each'
+        WHEN num_nulls(NEW.id, NEW.created_at, NEW.schema_version) > 0
+            THEN 'id, created_at and schema_version cannot be null; leave them out to get the defaults'
+        WHEN NEW.created_at NOT BETWEEN '0001-01-01 00:00Z' AND '9999-12-31 00:00Z'
+            THEN 'created_at must be in the years 1 to 9999; was it given in milliseconds?'
+        WHEN NEW.schema_version < 1
+            THEN 'schema_version must be 1 or more'
+        WHEN num_nulls(NEW.payload, NEW.payload_binary) <> 1
+            THEN 'set exactly one of payload and payload_binary'
+        WHEN coalesce(octet_length(NEW.payload::text), octet_length(NEW.payload_binary)) > 16777216
+            THEN 'the payload is over 16 MiB; store the data elsewhere and send a reference'
+        WHEN jsonb_typeof(NEW.headers) NOT IN ('object', 'null')
+            THEN 'headers must be a JSON object of strings'
+    END;
+    IF problem IS NULL AND jsonb_typeof(NEW.headers) = 'object' THEN
+        SELECT CASE
+            WHEN bool_or(jsonb_typeof(value) <> 'string')
+                THEN 'headers must be a JSON object of strings'
+            WHEN bool_or(octet_length(key) NOT BETWEEN 1 AND 255)
+                THEN 'headers must have names of 1 to 255 bytes'
+            WHEN bool_or(lower(key COLLATE "C") IN ('id', 'event_type', 'aggregate_type', 'aggregate_id', 'occurred_at',
+                    'sequence', 'schema_version', 'content-type', 'traceparent', 'tracestate', '_watermill_message_uuid'))
+                THEN 'headers has a name that the outbox sets itself; choose another'
+            WHEN count(*) > 128 OR sum(octet_length(key) + octet_length(value #>> '{}')) > 16384
+                THEN 'headers may have 128 entries and 16384 bytes; move data to the payload'
+        END INTO problem FROM jsonb_each(NEW.headers);
+    END IF;
+    IF TG_OP = 'UPDATE' THEN
+        NEW.edited := true;
+        -- The relay may have passed the row as part of its old key, and would not find it again.
+        IF (NEW.topic, NEW.aggregate_type, NEW.aggregate_id) IS DISTINCT FROM (OLD.topic, OLD.aggregate_type, OLD.aggregate_id) THEN
+            problem := 'topic, aggregate_type and aggregate_id cannot change; delete the row and insert a new one';
+        END IF;
+    END IF;
+    IF problem IS NOT NULL THEN
+        RAISE check_violation USING MESSAGE = 'invalid outbox event: ' || problem;
+    END IF;
+    NEW.topic := coalesce(nullif(NEW.topic, ''), nullif(NEW.aggregate_type, ''), 'events');
+    NEW.checked_size := coalesce(octet_length(NEW.payload::text), octet_length(NEW.payload_binary))
+        + coalesce(octet_length(NEW.headers::text), 0) + octet_length(NEW.aggregate_id);
+    RETURN NEW;
+END $$;
