@@ -73,7 +73,7 @@ func TestItFindsEachFaultOfTheDatabase(t *testing.T) {
 		"problem settings: the sequence caches 20":              "ALTER SEQUENCE outbox_sequence CACHE 20",
 		"problem settings: triggers are disabled: outbox_check": "ALTER TABLE outbox_events DISABLE TRIGGER outbox_check",
 		"warning settings: synchronous_commit is off":           "ALTER DATABASE $name SET synchronous_commit = off",
-		"warning settings: .* LATIN1 on this connection":        "ALTER DATABASE $name SET client_encoding = LATIN1",
+		"warning encoding: client_encoding is LATIN1":           "ALTER DATABASE $name SET client_encoding = LATIN1",
 		"warning notifications: the notify trigger is off":      "ALTER TABLE outbox_events DISABLE TRIGGER outbox_notify",
 	} {
 		db := testenv.NewDatabase(t)

@@ -2,11 +2,14 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/urfave/cli/v3"
@@ -47,6 +50,8 @@ type destination struct {
 	// prefix is empty if the routes add it, so that they match topics as the outbox names them.
 	prefix string
 	opened []io.Closer
+	// routed holds the brokers by name, if there are routes.
+	routed map[string]transports.Transport
 }
 
 func (d *destination) Close() (err error) {
@@ -54,6 +59,35 @@ func (d *destination) Close() (err error) {
 		err = errors.Join(err, broker.Close())
 	}
 	return err
+}
+
+// checkAtStart fails only if no broker answers. One that is down must not stop the others' topics.
+func (d *destination) checkAtStart(ctx context.Context, logger *slog.Logger) error {
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	if len(d.routed) < 2 {
+		return d.transport.Ping(ctx)
+	}
+	names := slices.Sorted(maps.Keys(d.routed))
+	failures := make([]error, len(names))
+	var pings sync.WaitGroup
+	for i, name := range names {
+		pings.Go(func() {
+			if err := d.routed[name].Ping(ctx); err != nil {
+				failures[i] = fmt.Errorf("broker %q: %w", name, err)
+			}
+		})
+	}
+	pings.Wait()
+	if !slices.Contains(failures, nil) {
+		return errors.Join(failures...)
+	}
+	for _, failure := range failures {
+		if failure != nil {
+			logger.WarnContext(ctx, "outbox: starting without a broker; its topics wait until it answers", "cause", failure)
+		}
+	}
+	return nil
 }
 
 func openDestination(command *cli.Command, file configFile) (*destination, error) {
@@ -93,7 +127,7 @@ func (d *destination) open(command *cli.Command, file configFile) (err error) {
 			}
 		}
 	}
-	d.prefix = ""
+	d.prefix, d.routed = "", config.Brokers
 	d.transport, err = routing.New(config)
 	return err
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/outbox/outbox/internal/pgurl"
+	"github.com/outbox/outbox/internal/primary"
 	"github.com/outbox/outbox/store"
 )
 
@@ -65,7 +66,8 @@ func withPool(ctx context.Context, command *cli.Command, flag string, use func(*
 		return err
 	}
 	defer pool.Close()
-	ping, cancel := context.WithTimeout(ctx, connectTimeout)
+	// Each host that hangs takes its own time-out before the next is tried.
+	ping, cancel := context.WithTimeout(ctx, connectTimeout+time.Duration(len(config.ConnConfig.Fallbacks))*config.ConnConfig.ConnectTimeout)
 	defer cancel()
 	if err := pool.Ping(ping); err != nil {
 		return fmt.Errorf("cannot use the database; %s: %w", databaseCure(err, "--"+flag), err)
@@ -78,6 +80,7 @@ func parseDatabaseURL(raw string) (*pgxpool.Config, error) {
 	if err != nil {
 		return nil, err
 	}
+	primary.Seek(&config.ConnConfig.Config)
 	const relayAndScrapes = 8
 	config.MaxConns = max(config.MaxConns, relayAndScrapes)
 	if _, named := config.ConnConfig.RuntimeParams["application_name"]; !named {
@@ -89,6 +92,8 @@ func parseDatabaseURL(raw string) (*pgxpool.Config, error) {
 func databaseCure(err error, flag string) string {
 	server, answered := errors.AsType[*pgconn.PgError](err)
 	switch {
+	case errors.Is(err, pgconn.ErrReadOnlyConnection):
+		return "no host in " + flag + " that answers takes writes; add the primary, or promote a standby"
 	case !answered:
 		return "check the host, port and sslmode in " + flag + ", and that PostgreSQL is running"
 	case server.Code == pgerrcode.InvalidAuthorizationSpecification:

@@ -21,7 +21,7 @@ func relayCommand() *cli.Command {
 		Name:  "relay",
 		Usage: "publish events to a broker until stopped",
 		Description: `Run as many as you like: they share the keys and take over from one another. The database and
-the broker must answer at start-up; after that, outages are ridden out. SIGTERM or Ctrl-C stops it cleanly.
+one broker must answer at start-up; after that, outages are ridden out. SIGTERM or Ctrl-C stops it cleanly.
 
 Examples:
   outbox relay --broker-url kafka://one:9092,two:9092
@@ -93,9 +93,7 @@ func relay(ctx context.Context, command *cli.Command, events *store.Store) error
 	}
 	tuneCollector(config.MaxBufferBytes)
 
-	ping, cancel := context.WithTimeout(ctx, connectTimeout)
-	defer cancel()
-	if err := broker.transport.Ping(ping); err != nil && ctx.Err() == nil {
+	if err := broker.checkAtStart(ctx, config.Logger); err != nil && ctx.Err() == nil {
 		return fmt.Errorf("cannot use the broker; check its URL: %w", err)
 	}
 	if scraped != nil {

@@ -25,7 +25,7 @@ func Seek(config *pgconn.Config) {
 		config.ConnectTimeout = connectTimeout
 	}
 	if config.ValidateConnect == nil && hasSeveralHosts(config) {
-		config.ValidateConnect = RequireWritable
+		config.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
 	}
 }
 

@@ -1,0 +1,75 @@
+package cli
+
+import (
+	"context"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/outbox/outbox/internal/servers"
+	"github.com/outbox/outbox/internal/testenv"
+)
+
+func TestTheCommandFindsThePrimaryAmongItsHosts(t *testing.T) {
+	pair, hung := testenv.NewPair(t), testenv.Own(t, servers.StartRedis)
+	db := testenv.DatabaseOn(t, pair.Primary)
+	require.NoError(t, pair.StartStandby(t.Context()))
+	standby := pair.Other.Address()
+	withHosts := func(hosts ...string) string {
+		return strings.Replace(db.URL, pair.Primary.Address(), strings.Join(hosts, ","), 1)
+	}
+
+	db.Fill(testenv.Name(), "k", 1, 1)
+	standbyFirst := *db
+	standbyFirst.URL = withHosts(standby, pair.Primary.Address())
+	relayAll(t, &standbyFirst, "--broker-url", testenv.Redis(t).URL())
+
+	hung.Freeze() // Any frozen server accepts connections and answers none.
+	succeed(t, "status", "--database-url", withHosts(hung.Address(), pair.Primary.Address()))
+
+	for url, want := range map[string]string{
+		withHosts(standby):                           "PostgreSQL at " + standby + " is a standby; connect to the primary",
+		withHosts(standby, testenv.UnusedAddress(t)): "no host in --database-url that answers takes writes",
+	} {
+		code, _, stderr := run(t.Context(), "status", "--database-url", url)
+		require.Equal(t, exitFailure, code)
+		require.Contains(t, stderr, want)
+	}
+	succeed(t, "events", "--database-url", withHosts(standby))
+}
+
+func TestARelayStartsWithTheBrokersThatAnswer(t *testing.T) {
+	db, late := testenv.NewDatabase(t), testenv.Own(t, servers.StartRedis)
+	late.Kill()
+	flowing := testenv.Name()
+	relay := func(ctx context.Context, mainURL string) (code int, stderr string) {
+		code, _, stderr = run(ctx, "relay", "--database-url", db.URL, "--config", fileWith(t,
+			"brokers: {main: '"+mainURL+"', late: '"+late.URL()+"'}\nroutes: [{topic: waiting, to: late}, {topic: '*', to: main}]"))
+		return code, stderr
+	}
+	code, stderr := relay(t.Context(), "redis://"+testenv.UnusedAddress(t))
+	require.Equal(t, exitFailure, code)
+	require.Regexp(t, `broker "late".*broker "main"`, stderr)
+
+	db.Fill("waiting", "k", 3, 10)
+	db.Fill(flowing, "k", 3, 10)
+	mainURL := testenv.Redis(t).URL()
+	stop := testenv.Background(t, func(ctx context.Context) error {
+		code, stderr = relay(ctx, mainURL)
+		return nil
+	})
+	db.WaitForCount(0, "outbox_events WHERE topic = $1", flowing)
+	require.NoError(t, late.Start(t.Context()))
+	db.WaitUntilDrained()
+	stop()
+	require.Zero(t, code)
+	require.Regexp(t, `starting without a broker.*late`, stderr)
+	require.Zero(t, db.Count("outbox_history WHERE attempts > 0"))
+}
+
+func TestAnAgeOfZeroIsRefusedForWhatItIs(t *testing.T) {
+	code, _, stderr := run(t.Context(), "prune", "--older-than", "0s", "--database-url", testenv.NewDatabase(t).URL)
+	require.Equal(t, exitUsage, code)
+	require.Contains(t, stderr, "must be longer than zero")
+}
