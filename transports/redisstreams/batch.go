@@ -19,6 +19,8 @@ type batch struct {
 	*Publisher
 	messages []transports.Message
 	sheet    *outcomes.Sheet
+	// redirected is set while messages are on their second way, after a Cluster has moved their slot.
+	redirected bool
 }
 
 // PublishBatch implements [transports.Transport], as one MULTI in one round trip. On a Cluster
@@ -34,7 +36,7 @@ func (p *Publisher) PublishBatch(ctx context.Context, messages []transports.Mess
 		connected := false
 		err := p.deployment.Use(ctx, func(client redis.UniversalClient) error {
 			connected = true
-			return batch{p, messages, sheet}.send(ctx, client)
+			return batch{Publisher: p, messages: messages, sheet: sheet}.send(ctx, client)
 		})
 		if !connected {
 			sheet.Set(p.unavailable(err), everyPosition(messages)...)
@@ -50,40 +52,15 @@ func everyPosition(messages []transports.Message) []int {
 	return positions
 }
 
-// send sets every outcome. Its own error is that of a primary that failed, if any did.
+// send sets every outcome. It returns an error if the whole deployment failed.
 func (b batch) send(ctx context.Context, client redis.UniversalClient) error {
 	if len(b.messages) == 0 {
 		return nil
 	}
-	cluster, isCluster := client.(*redis.ClusterClient)
-	if !isCluster {
-		return b.sendTo(ctx, primary{client: client}, everyPosition(b.messages))
+	if cluster, isCluster := client.(*redis.ClusterClient); isCluster {
+		return b.sendToCluster(ctx, cluster, everyPosition(b.messages))
 	}
-	byTopic, byPrimary := map[string][]int{}, map[primary][]int{}
-	for i, m := range b.messages {
-		byTopic[m.Topic] = append(byTopic[m.Topic], i)
-	}
-	for topic, positions := range byTopic {
-		switch server, err := primaryOf(ctx, cluster, topic); {
-		case err == nil:
-			byPrimary[server] = append(byPrimary[server], positions...)
-		case isShardDown(err):
-			b.sheet.Set(b.blame(ctx, cluster, err), positions...)
-		default:
-			b.sheet.Set(b.unavailable(err), everyPosition(b.messages)...)
-			return err
-		}
-	}
-	var sending sync.WaitGroup
-	defer sending.Wait()
-	for server, positions := range byPrimary {
-		sending.Go(func() {
-			if b.sendTo(ctx, server, positions) != nil {
-				cluster.ReloadState(ctx) // A replica may have taken over.
-			}
-		})
-	}
-	return nil
+	return b.sendTo(ctx, primary{client: client}, everyPosition(b.messages))
 }
 
 // sendTo sends the messages at these positions to their primary. It returns an error if the primary itself failed.
@@ -109,16 +86,16 @@ func (b batch) store(ctx context.Context, server primary, positions []int) (fail
 		return nil, nil
 	}
 	server.execute(ctx, b.config, transactions)
+	if server.cluster != nil {
+		transactions = b.followRedirects(ctx, server.cluster, transactions)
+	}
 	for _, tx := range transactions {
-		moving := server.followRedirect(ctx, b.config, tx)
-		oneForbidden := tx.anyFailed(isKeyForbidden)
+		oneForbidden := tx.firstError(isKeyForbidden) != nil
 		for i, command := range tx.commands {
 			position := tx.positions[i]
 			switch err := command.Err(); {
 			case err == nil && command.Val() != "":
 				b.sheet.Set(nil, position)
-			case moving:
-				b.sheet.Set(fmt.Errorf("%w: its slot is moving to another primary: %w", transports.ErrTopicRefused, err), position)
 			case topicRefusal(err) != nil:
 				b.sheet.Set(topicRefusal(err), position)
 			case redis.IsExecAbortError(err) && oneForbidden:
@@ -143,14 +120,6 @@ func moreTelling(known, next error) error {
 		return errors.New("XADD returned no id")
 	}
 	return next
-}
-
-// blame returns the outcome of messages whose primary in a Cluster has failed.
-func (b batch) blame(ctx context.Context, cluster *redis.ClusterClient, failure error) error {
-	if ctx.Err() != nil || b.probeAny(ctx, cluster) != nil {
-		return b.unavailable(failure)
-	}
-	return fmt.Errorf("%w: %w", transports.ErrTopicRefused, b.explain(failure))
 }
 
 // prepare encodes messages, and sets the outcomes of those that cannot be sent.

@@ -154,12 +154,15 @@ func orderHoldsWhileASlotMoves(t *testing.T, cluster *servers.RedisCluster) {
 	require.ErrorContains(t, outcomes[0], "its slot is moving")
 	require.Contains(t, diagnose(t, waiting), "a slot is being moved")
 
+	idle := tt.Open(t, cluster.URL()+"?wait_disk=true")
+	require.NoError(t, idle.Ping(ctx))
 	for _, node := range append(servers.RedisGroup{to}, cluster.RedisGroup...) {
 		require.NoError(t, connect(t, node).Do(ctx, "cluster", "setslot", slot, "node", destination.ClusterMyID(ctx).Val()).Err())
 	}
-	send(publisher) // The source answers MOVED.
-	tt.Publish(t, waiting, topic, "k", "last")
-	require.Equal(t, append(sent, "last"), payloads(t, destination, topic))
+	send(idle) // The source answers MOVED.
+	send(publisher)
+	send(waiting)
+	require.Equal(t, sent, payloads(t, destination, topic))
 }
 
 func anUnservedSlotFailsAlone(t *testing.T, cluster *servers.RedisCluster) {
@@ -189,6 +192,12 @@ func aShardFailsAlone(t *testing.T, cluster *servers.RedisCluster) {
 	require.Contains(t, want, transports.ErrTopicRefused)
 	require.NoError(t, errors.Join(tt.Send(t, publisher, batch...)...))
 
+	setNodeTimeout := func(milliseconds string) {
+		for _, node := range cluster.RedisGroup[:2] {
+			require.NoError(t, connect(t, node).ConfigSet(t.Context(), "cluster-node-timeout", milliseconds).Err())
+		}
+	}
+	setNodeTimeout("600000") // At first only the publisher knows of the failure.
 	down.Freeze()
 	for i, outcome := range sendWithin(t, 2*time.Second, publisher, batch...) {
 		require.Equal(t, want[i] == nil, outcome == nil, "%s: %v", batch[i].Topic, outcome)
@@ -198,6 +207,19 @@ func aShardFailsAlone(t *testing.T, cluster *servers.RedisCluster) {
 		return errors.Is(errors.Join(sendWithin(t, time.Second, publisher, batch...)...), transports.ErrTopicRefused)
 	})
 	require.NoError(t, publisher.Ping(t.Context()))
+
+	// Once the other nodes know, they list the shard without its slots, yet still redirect to it.
+	setNodeTimeout("2000")
+	for _, node := range cluster.RedisGroup[:2] {
+		client := connect(t, node)
+		testenv.WaitFor(t, "the failure to be agreed", func() bool {
+			return !strings.Contains(client.ClusterInfo(t.Context()).Val(), "cluster_slots_fail:0")
+		})
+	}
+	require.Contains(t, diagnose(t, publisher), "on "+down.Address()+": the primary does not answer")
+	for range 3 {
+		tt.RequireOutcomes(t, sendWithin(t, 5*time.Second, publisher, batch...), want...)
+	}
 
 	down.Kill()
 	for _, publisher := range []transports.Publisher{publisher, tt.Open(t, cluster.URL())} {
@@ -212,10 +234,7 @@ func aShardFailsAlone(t *testing.T, cluster *servers.RedisCluster) {
 			tt.Expect(t, messages, "x")
 		}
 	}
-	testenv.WaitFor(t, "the other nodes to agree", func() bool {
-		return strings.Contains(diagnose(t, publisher), "of the Cluster's slots have no working primary")
-	})
-	require.Contains(t, diagnose(t, publisher), "on "+down.Address()+": the primary does not answer")
+	require.Contains(t, diagnose(t, publisher), "of the Cluster's slots have no working primary")
 
 	require.NoError(t, down.Start(t.Context()))
 	testenv.WaitFor(t, "the shard to take its topics", func() bool { return errors.Join(tt.Send(t, publisher, batch...)...) == nil })

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -54,8 +53,14 @@ type transaction struct {
 	positions []int
 }
 
-func (tx *transaction) anyFailed(with func(error) bool) bool {
-	return slices.ContainsFunc(tx.commands, func(command *redis.StringCmd) bool { return with(command.Err()) })
+// firstError returns the first of the commands' errors that is of some kind, or nil.
+func (tx *transaction) firstError(ofKind func(error) bool) error {
+	for _, command := range tx.commands {
+		if err := command.Err(); err != nil && ofKind(err) {
+			return err
+		}
+	}
+	return nil
 }
 
 // execute runs transactions, and leaves each command with its entry's id or an error.
@@ -68,7 +73,7 @@ func (s primary) execute(ctx context.Context, config Config, transactions []*tra
 		if isOpaque(s.client) {
 			executeRouted(ctx, s.client, tx)
 		}
-		if tx.anyFailed(redis.IsReadOnlyError) {
+		if tx.firstError(redis.IsReadOnlyError) != nil {
 			// go-redis drops a connection on READONLY, but overlooks one inside MULTI. The
 			// connection that was used last is the first to be lent again.
 			pipeline := s.client.Pipeline()
@@ -76,20 +81,6 @@ func (s primary) execute(ctx context.Context, config Config, transactions []*tra
 			_, _ = pipeline.Exec(ctx) // It is meant to fail.
 		}
 	}
-}
-
-// followRedirect sends a transaction on if the stream has left this node of a Cluster, and reports whether
-// the stream has yet to settle. A redirect discards the whole transaction, so nothing is stored twice.
-func (s primary) followRedirect(ctx context.Context, config Config, tx *transaction) (stillMoving bool) {
-	if s.cluster == nil || !tx.anyFailed(redisconn.IsRedirect) {
-		return false
-	}
-	s.cluster.ReloadState(ctx)
-	// The Cluster client follows a redirect, but does not lend the connection that WAIT would need.
-	if !config.waits() {
-		executeRouted(ctx, s.cluster, tx)
-	}
-	return tx.anyFailed(redisconn.IsRedirect)
 }
 
 // executeTogether sends all transactions and one wait in a single round trip. MULTI and EXEC are
