@@ -27,7 +27,8 @@ const (
 )
 
 func brokerURLFlag() cli.Flag {
-	return stringFlag("broker-url", "", "broker `URL`: kafka://, amqp://, redis://, valkey:// or redis+sentinel://; for TLS, kafkas:// and so on")
+	return stringFlag("broker-url", "",
+		"broker `URL`: kafka://, amqp://, redis://, valkey:// or redis+sentinel://; for TLS, kafkas:// and so on")
 }
 
 func topicPrefixFlag() cli.Flag {

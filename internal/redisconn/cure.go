@@ -9,7 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-const encodeSentinelPassword = "in sentinel_password, write & as %26, + as %2B and @ as %40" //nolint:gosec // It is advice.
+const encodeSentinelPassword = "in sentinel_password, write & as %26, + as %2B and @ as %40"
 
 var forbiddenCommand = regexp.MustCompile(`NOPERM .* run the '([^']+)' command`)
 

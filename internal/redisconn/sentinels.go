@@ -22,12 +22,14 @@ func (d *Deployment) DiagnoseSentinels(ctx context.Context, check examine.Check)
 		_ = sentinel.Close() // Its answer is in.
 		switch {
 		case hasCode(err, "NOPERM"):
-			return []finding.Finding{check.Skip("allow the Sentinels' user +sentinel|ckquorum", "the Sentinels do not show their quorum")}
+			return []finding.Finding{check.Skip("allow the Sentinels' user +sentinel|ckquorum",
+				"the Sentinels do not show their quorum")}
 		case hasCode(err, "NOQUORUM"):
 			findings = append(findings, check.Warn("bring Sentinels back",
 				"the Sentinel %s reaches too few others for a failover: %v", address, err))
 		case err != nil:
-			findings = append(findings, check.Warn("bring it back, or take it out of the URL", "the Sentinel %s fails: %v", address, err))
+			findings = append(findings, check.Warn("bring it back, or take it out of the URL",
+				"the Sentinel %s fails: %v", address, err))
 		}
 	}
 	return findings

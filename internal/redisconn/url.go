@@ -50,7 +50,7 @@ func ParseURL(raw string) (URL, error) {
 	if strings.HasSuffix(u.Scheme, sentinelSuffix) {
 		known, parsed.Addresses = append(known, "sentinel_username", "sentinel_password"), u.Addresses(26379)
 		if parsed.MasterName, database, _ = strings.Cut(database, "/"); parsed.MasterName == "" {
-			return URL{}, fmt.Errorf("the URL lacks the name that the Sentinels monitor; write %s://host1,host2/mymaster", u.Scheme)
+			return URL{}, fmt.Errorf("the URL lacks the name that the Sentinels monitor; write %s://host/mymaster", u.Scheme)
 		}
 	} else if u.Params.Has("sentinel_password") {
 		return URL{}, errors.New("sentinel_password goes only with the scheme redis+sentinel://")
@@ -99,7 +99,8 @@ func serverOptions(u *urls.URL, database string) (options redis.Options, err err
 	}
 	var hasPassword bool
 	if options.Password, hasPassword = u.User.Password(); options.Username != "" && !hasPassword {
-		return options, errors.New("the URL has a user name and no password; write redis://:password@host or redis://user:password@host")
+		return options, errors.New("the URL has a user name and no password; " +
+			"write redis://:password@host or redis://user:password@host")
 	}
 	if database != "" {
 		if options.DB, err = strconv.Atoi(database); err != nil || options.DB < 0 {

@@ -59,7 +59,8 @@ func (c *RedisCluster) start(ctx context.Context, settings []string) error {
 		primary := c.RedisGroup[i%clusterSize].Client()
 		id, err := primary.ClusterMyID(ctx).Result()
 		if err = errors.Join(err, primary.Close()); err == nil {
-			err = c.RedisGroup[i:i+1].await(ctx, func(client *redis.Client) error { return client.ClusterReplicate(ctx, id).Err() })
+			replicate := func(client *redis.Client) error { return client.ClusterReplicate(ctx, id).Err() }
+			err = c.RedisGroup[i:i+1].await(ctx, replicate)
 		}
 		if err != nil {
 			return err

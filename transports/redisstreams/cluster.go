@@ -69,7 +69,8 @@ func (b batch) followRedirects(ctx context.Context, cluster *redis.ClusterClient
 			moved = append(moved, tx.positions...)
 		default:
 			cluster.ReloadState(ctx)
-			b.sheet.Set(fmt.Errorf("%w: its slot is moving, or its primary is down: %w", transports.ErrTopicRefused, redirect), tx.positions...)
+			refusal := fmt.Errorf("%w: its slot is moving, or its primary is down: %w", transports.ErrTopicRefused, redirect)
+			b.sheet.Set(refusal, tx.positions...)
 		}
 	}
 	if len(moved) > 0 {

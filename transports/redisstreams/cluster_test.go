@@ -22,7 +22,8 @@ import (
 
 func connectToCluster(t *testing.T, cluster *servers.RedisCluster) *redis.ClusterClient {
 	t.Helper()
-	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{cluster.RedisGroup[0].Address()}, Password: servers.Password})
+	first := cluster.RedisGroup[0].Address()
+	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{first}, Password: servers.Password})
 	t.Cleanup(func() { require.NoError(t, client.Close()) })
 	return client
 }
@@ -64,13 +65,15 @@ func twelveTopicsFlow(t *testing.T, cluster *servers.RedisCluster) {
 	client := connectToCluster(t, cluster)
 	own, err := redisstreams.New(client, redisstreams.Config{WaitDisk: true})
 	require.NoError(t, err)
-	for prefix, publisher := range map[string]transports.Publisher{"url": tt.Open(t, cluster.URL()+"?wait_disk=true"), "own": own} {
+	opened := tt.Open(t, cluster.URL()+"?wait_disk=true")
+	for prefix, publisher := range map[string]transports.Publisher{"url": opened, "own": own} {
 		require.NoError(t, publisher.Ping(t.Context()))
 		require.NoError(t, errors.Join(tt.Send(t, publisher, onTwelveTopics(prefix, "0")...)...))
 		for _, node := range cluster.RedisGroup {
 			require.NoError(t, connect(t, node).ConfigResetStat(t.Context()).Err())
 		}
-		require.NoError(t, errors.Join(tt.Send(t, publisher, append(onTwelveTopics(prefix, "1"), onTwelveTopics(prefix, "2")...)...)...))
+		batch := slices.Concat(onTwelveTopics(prefix, "1"), onTwelveTopics(prefix, "2"))
+		require.NoError(t, errors.Join(tt.Send(t, publisher, batch...)...))
 		for _, node := range cluster.RedisGroup {
 			stats := connect(t, node).Info(t.Context(), "commandstats", "errorstats").Val()
 			require.Contains(t, stats, "cmdstat_waitaof:calls=1,", "each primary has one round trip")
@@ -92,7 +95,8 @@ func twelveTopicsFlow(t *testing.T, cluster *servers.RedisCluster) {
 func clusterMistakesAreNamed(t *testing.T, cluster *servers.RedisCluster) {
 	first, last := cluster.RedisGroup[0], cluster.RedisGroup[2]
 	tt.RequireRefused(t, cluster.URL()+"/1", "only database 0")
-	tt.RequireRefused(t, "redis://"+addUser(t, cluster.RedisGroup, "allkeys", toPublish)+"@"+first.Address(), "allow the user +cluster|shards")
+	login := addUser(t, cluster.RedisGroup, "allkeys", toPublish)
+	tt.RequireRefused(t, "redis://"+login+"@"+first.Address(), "allow the user +cluster|shards")
 
 	plain, err := redisstreams.New(connect(t, first), redisstreams.Config{})
 	require.NoError(t, err)
@@ -237,7 +241,7 @@ func aShardFailsAlone(t *testing.T, cluster *servers.RedisCluster) {
 	require.Contains(t, diagnose(t, publisher), "of the Cluster's slots have no working primary")
 
 	require.NoError(t, down.Start(t.Context()))
-	testenv.WaitFor(t, "the shard to take its topics", func() bool { return errors.Join(tt.Send(t, publisher, batch...)...) == nil })
+	testenv.WaitFor(t, "the shard", func() bool { return errors.Join(tt.Send(t, publisher, batch...)...) == nil })
 	for _, node := range cluster.RedisGroup {
 		node.Kill()
 	}

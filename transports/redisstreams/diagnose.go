@@ -47,7 +47,9 @@ func (p *Publisher) Diagnose(ctx context.Context, topics []string) []finding.Fin
 }
 
 // diagnoseCluster reports a finding once, with the addresses of all the primaries that it holds for.
-func (p *Publisher) diagnoseCluster(ctx context.Context, cluster *redis.ClusterClient, topics []string) ([]finding.Finding, error) {
+func (p *Publisher) diagnoseCluster(
+	ctx context.Context, cluster *redis.ClusterClient, topics []string,
+) ([]finding.Finding, error) {
 	var mu sync.Mutex
 	addresses := map[finding.Finding][]string{}
 	err := cluster.ForEachMaster(ctx, func(ctx context.Context, node *redis.Client) error {
@@ -64,7 +66,8 @@ func (p *Publisher) diagnoseCluster(ctx context.Context, cluster *redis.ClusterC
 		}
 		return nil
 	})
-	findings := slices.SortedFunc(maps.Keys(addresses), func(a, b finding.Finding) int { return cmp.Compare(a.Summary, b.Summary) })
+	bySummary := func(a, b finding.Finding) int { return cmp.Compare(a.Summary, b.Summary) }
+	findings := slices.SortedFunc(maps.Keys(addresses), bySummary)
 	for i, f := range findings {
 		findings[i].Summary = fmt.Sprintf("on %s: %s", strings.Join(slices.Sorted(slices.Values(addresses[f])), ", "), f.Summary)
 	}
@@ -87,7 +90,8 @@ func (p *Publisher) diagnosePrimary(ctx context.Context, server primary, topics 
 			"the primary does not answer: %v", p.explain(err))}
 	}
 	if err := p.probe(ctx, server, key, false); err != nil {
-		findings = append(findings, check.Fail("mend that; events wait in the outbox meanwhile", "writes fail: %v", p.explain(err)))
+		findings = append(findings, check.Fail("mend that; events wait in the outbox meanwhile",
+			"writes fail: %v", p.explain(err)))
 	}
 	for _, topic := range topics {
 		if kind := server.client.Type(ctx, topic).Val(); kind != "" && kind != "none" && kind != "stream" {
@@ -118,8 +122,8 @@ func (p *Publisher) diagnoseSettings(ctx context.Context, server primary) (findi
 	for _, name := range []string{"appendonly", "appendfsync", "maxmemory", "maxmemory-policy"} {
 		values, err := server.client.ConfigGet(ctx, name).Result()
 		if settings[name] = values[name]; err != nil || values[name] == "" {
-			return []finding.Finding{check.Skip("check by hand for appendonly yes, appendfsync always and maxmemory-policy noeviction",
-				"the server does not show %s through CONFIG GET", name)}
+			const cure = "check by hand for appendonly yes, appendfsync always and maxmemory-policy noeviction"
+			return []finding.Finding{check.Skip(cure, "the server does not show %s through CONFIG GET", name)}
 		}
 	}
 	switch fsync := settings["appendfsync"]; {
@@ -130,7 +134,8 @@ func (p *Publisher) diagnoseSettings(ctx context.Context, server primary) (findi
 		findings = append(findings, check.Warn("set appendfsync always, or add wait_disk=true to the URL",
 			"appendfsync is %s, so a power cut can lose acknowledged events", fsync))
 	case fsync == "no":
-		findings = append(findings, check.Fail("set appendfsync always or everysec", "appendfsync is no, so wait_disk waits in vain"))
+		findings = append(findings, check.Fail("set appendfsync always or everysec",
+			"appendfsync is no, so wait_disk waits in vain"))
 	}
 	if policy := settings["maxmemory-policy"]; settings["maxmemory"] != "0" && strings.HasPrefix(policy, "allkeys") {
 		findings = append(findings, check.Fail("set maxmemory-policy noeviction",
@@ -161,9 +166,11 @@ func diagnoseMemory(info serverInfo) []finding.Finding {
 	const cure = "raise maxmemory, or trim entries that every consumer has read"
 	limit, used := info.number("maxmemory"), info.number("used_memory")-info.number("mem_not_counted_for_evict")
 	switch {
-	case limit == 0 || strings.HasPrefix(info["maxmemory_policy"], "allkeys"): // Such a server evicts, which is a finding of its own.
+	case limit == 0 || strings.HasPrefix(info["maxmemory_policy"], "allkeys"):
+		// Eviction is a finding of its own.
 	case limit-used < leastRoom:
-		return []finding.Finding{check.Fail(cure, "the server is full: less than 1 MiB of maxmemory is free, so batches are refused")}
+		return []finding.Finding{check.Fail(cure,
+			"the server is full: less than 1 MiB of maxmemory is free, so batches are refused")}
 	case used > limit/10*9:
 		return []finding.Finding{check.Warn(cure, "over 90%% of maxmemory is in use")}
 	}
@@ -216,7 +223,8 @@ func diagnoseSlots(ctx context.Context, server primary) (findings []finding.Find
 	}
 	const coverage = "cluster-require-full-coverage"
 	if server.client.ConfigGet(ctx, coverage).Val()[coverage] == "yes" {
-		findings = append(findings, check.Warn("set "+coverage+" no", "%s is yes, so one shard that is down stops every topic", coverage))
+		findings = append(findings, check.Warn("set "+coverage+" no",
+			"%s is yes, so one shard that is down stops every topic", coverage))
 	}
 	return findings
 }

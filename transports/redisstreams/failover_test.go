@@ -92,7 +92,7 @@ func TestPublishersAndSubscribersFollowThePrimary(t *testing.T) {
 			})
 			consumer := transports.SubscriberConfig{Consumer: "c", Logger: slog.New(slog.NewTextHandler(t.Output(), nil))}
 
-			list := "redis://:" + servers.Password + "@" + testenv.UnusedAddress(t) + "," + servers.RedisGroup{promoted, old}.Hosts()
+			list := promoted.URL() + "," + testenv.UnusedAddress(t) + "," + old.Address()
 			all := []*followers{followURL(t, list, "a list")}
 
 			publisher, err := oneAddress.Open(old.URL())
@@ -101,7 +101,9 @@ func TestPublishersAndSubscribersFollowThePrimary(t *testing.T) {
 			require.NoError(t, err)
 			all = append(all, follow(t, publisher, subscriber, "one address"))
 
-			client := redis.NewClient(&redis.Options{Addr: old.Address(), Password: servers.Password, Dialer: oneAddress, MaxRetries: -1})
+			client := redis.NewClient(&redis.Options{
+				Addr: old.Address(), Password: servers.Password, Dialer: oneAddress, MaxRetries: -1,
+			})
 			t.Cleanup(func() { require.NoError(t, client.Close()) })
 			publisher, err = redisstreams.New(client, redisstreams.Config{})
 			require.NoError(t, err)
@@ -145,10 +147,10 @@ func TestAClientThatWouldStayOnAHungServerIsNamed(t *testing.T) {
 	t.Parallel()
 	nowhere := []string{testenv.UnusedAddress(t)}
 	for cure, client := range map[string]redis.UniversalClient{
-		"":                                  redis.NewClient(&redis.Options{Addr: nowhere[0]}),
-		"client's ContextTimeoutEnabled":    redis.NewClient(&redis.Options{Addr: nowhere[0], ReadTimeout: -1}),
-		"client's ReadTimeout to 10s":       redis.NewClusterClient(&redis.ClusterOptions{Addrs: nowhere, ReadTimeout: time.Minute}),
-		"ReadTimeout below its DialTimeout": redis.NewFailoverClient(&redis.FailoverOptions{MasterName: "m", SentinelAddrs: nowhere}),
+		"":                      redis.NewClient(&redis.Options{Addr: nowhere[0]}),
+		"ContextTimeoutEnabled": redis.NewClient(&redis.Options{Addr: nowhere[0], ReadTimeout: -1}),
+		"ReadTimeout to 10s":    redis.NewClusterClient(&redis.ClusterOptions{Addrs: nowhere, ReadTimeout: time.Minute}),
+		"below its DialTimeout": redis.NewFailoverClient(&redis.FailoverOptions{MasterName: "m", SentinelAddrs: nowhere}),
 	} {
 		var log bytes.Buffer
 		_, err := redisstreams.NewSubscriber(client, redisstreams.Config{},

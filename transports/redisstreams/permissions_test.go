@@ -44,7 +44,8 @@ func TestEachMissingPermissionIsNamed(t *testing.T) {
 	_, err = tt.OpenSubscriber(t, as(toConsume), "c").Subscribe(t.Context(), "payment")
 	require.ErrorContains(t, err, `allow this user the keys that start with "payment"`)
 	for parameter, cure := range map[string]string{"?wait_replicas=1": "+wait:", "?wait_disk=true": "+waitaof:"} {
-		require.ErrorContains(t, tt.Send(t, tt.Open(t, as(toPublish)+parameter), tt.Message("order", "k", "no"))[0], "allow the user "+cure)
+		tt.RequireRefused(t, as(toPublish, "~outbox:* ~refused")+parameter, "allow the user "+cure)
+		require.Error(t, tt.Send(t, tt.Open(t, as(toPublish)+parameter), tt.Message("order", "k", "no"))[0])
 	}
 	require.Zero(t, connect(t, server).DBSize(t.Context()).Val())
 

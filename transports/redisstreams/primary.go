@@ -107,8 +107,9 @@ func executeTogether(ctx context.Context, client *redis.Client, config Config, t
 	for i, tx := range transactions {
 		results := execs[i].Val()
 		if multis[i].Err() != nil || execs[i].Err() != nil || len(results) != len(tx.commands) {
+			discarded := cmp.Or(execs[i].Err(), pipelineErr, errors.New("EXEC gave no results"))
 			for _, command := range tx.commands {
-				command.SetErr(cmp.Or(multis[i].Err(), command.Err(), execs[i].Err(), pipelineErr, errors.New("EXEC gave no results")))
+				command.SetErr(cmp.Or(multis[i].Err(), command.Err(), discarded))
 			}
 			continue
 		}

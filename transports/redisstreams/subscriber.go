@@ -99,7 +99,7 @@ func (s *Subscriber) createGroup(ctx context.Context, topic string) error {
 }
 
 // persist runs one session after another until ctx ends, each on the client that leads to the primary by then.
-func (s *Subscriber) persist(ctx context.Context, topic string, session func(client redis.UniversalClient, working func()) error) {
+func (s *Subscriber) persist(ctx context.Context, topic string, session func(redis.UniversalClient, func()) error) {
 	delivery.Persist(ctx, s.logger.With("topic", topic), func(working func()) error {
 		return readError(topic, s.deployment.Use(ctx, func(client redis.UniversalClient) error {
 			if err := session(client, working); ctx.Err() == nil {
@@ -128,7 +128,8 @@ func (s *Subscriber) Tail(ctx context.Context, topic string, options transports.
 	return s.subscriptions.Start(ctx, func(ctx context.Context, out chan<- *message.Message) {
 		s.persist(ctx, topic, func(client redis.UniversalClient, working func()) error {
 			entries, err := entriesOf(call(ctx, func(ctx context.Context) ([]redis.XStream, error) {
-				return client.XRead(ctx, &redis.XReadArgs{Streams: []string{topic, last}, Count: readCount, Block: readBlock}).Result()
+				next := &redis.XReadArgs{Streams: []string{topic, last}, Count: readCount, Block: readBlock}
+				return client.XRead(ctx, next).Result()
 			}))
 			if err != nil {
 				return err

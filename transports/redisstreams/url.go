@@ -61,7 +61,7 @@ func ParseURL(raw string) (*redis.Options, Config, error) {
 		return nil, Config{}, err
 	}
 	if len(parsed.Addresses) > 1 || parsed.MasterName != "" {
-		return nil, Config{}, errors.New("the URL has several hosts or Sentinels; pass it to redisstreams.Open, or give one server")
+		return nil, Config{}, errors.New("the URL has several hosts or Sentinels; pass it to redisstreams.Open")
 	}
 	return &parsed.Options, configOf(parsed), nil
 }

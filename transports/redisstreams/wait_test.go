@@ -72,7 +72,8 @@ func TestAWriteIsAcknowledgedOnlyOnceItIsOnDisk(t *testing.T) {
 	require.Contains(t, diagnose(t, publisher), "ok: every write is synced")
 
 	require.NoError(t, client.ConfigSet(t.Context(), "appendfsync", "no").Err())
-	require.ErrorContains(t, sendWithin(t, 3*time.Second, publisher, tt.Message("order", "k", "2"))[0], "did not sync the write in time")
+	outcome := sendWithin(t, 3*time.Second, publisher, tt.Message("order", "k", "2"))[0]
+	require.ErrorContains(t, outcome, "did not sync the write in time")
 	require.Contains(t, diagnose(t, tt.Open(t, url)), "problem: appendfsync is no")
 	require.NoError(t, client.ConfigSet(t.Context(), "appendonly", "no").Err())
 	tt.RequireRefused(t, url, "wait_disk needs appendonly yes")
