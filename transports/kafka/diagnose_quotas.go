@@ -2,16 +2,22 @@ package kafka
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/IBM/sarama"
 
 	"github.com/outbox/outbox/doctor/finding"
 )
 
+const consumerByteRate = "consumer_byte_rate"
+
+// quotaWindowSeconds is how many seconds' worth of a quota Kafka lets through at once, by default.
+const quotaWindowSeconds = 10
+
 // quotaEffects lists the quotas that can slow a relay or a consumer.
 var quotaEffects = []struct{ key, effect string }{
 	{"producer_byte_rate", "the bytes a second that relays may send to each broker"},
-	{"consumer_byte_rate", "the bytes a second that consumers may read from each broker"},
+	{consumerByteRate, "the bytes a second that consumers may read from each broker"},
 	{"request_percentage", "the share of each broker's time that requests may take"},
 }
 
@@ -38,6 +44,11 @@ func diagnoseQuotas(broker *sarama.Broker, settings *sarama.Config) (findings []
 		if best > 0 {
 			findings = append(findings, check.Warn("if a backlog grows, have the quota raised, or set compression in the URL",
 				"the quota %s=%.0f applies to client id %q, and caps %s", quota.key, limit, settings.ClientID, quota.effect))
+		}
+		if needed := settings.Producer.MaxMessageBytes / quotaWindowSeconds; best > 0 && quota.key == consumerByteRate && limit <= float64(needed) {
+			findings = append(findings, check.Warn(fmt.Sprintf("have %s raised above %d", quota.key, needed),
+				"under this quota Kafka never delivers a record batch of over %.0f bytes, so a consumer can stop at one for good",
+				limit*quotaWindowSeconds))
 		}
 	}
 	if !userIsKnown && len(response.Entries) > 0 {

@@ -12,7 +12,17 @@ import (
 // takePart stays in the consumer's group, through rebalances, until ctx ends or something fails.
 func (s *Subscriber) takePart(ctx context.Context, topic string, m member) error {
 	config := s.sarama
-	group, err := sarama.NewConsumerGroup(s.brokers, s.consumer, &config)
+	fetching, err := sarama.NewClient(s.brokers, &config)
+	if err != nil {
+		return err
+	}
+	defer fetching.Close()
+	coordinating, err := sarama.NewClient(s.brokers, &config)
+	if err != nil {
+		return err
+	}
+	defer coordinating.Close()
+	group, err := sarama.NewConsumerGroupFromClient(s.consumer, groupClient{Client: fetching, coordinating: coordinating})
 	if err != nil {
 		return err
 	}
@@ -33,6 +43,22 @@ func (s *Subscriber) takePart(ctx context.Context, topic string, m member) error
 		}
 	}
 	return context.Cause(ctx)
+}
+
+// groupClient talks to the group's coordinator over connections of their own. Sarama would use
+// the one that fetches from that broker, where a quota's throttle holds up the heartbeats until
+// the member is expelled.
+type groupClient struct {
+	sarama.Client
+	coordinating sarama.Client
+}
+
+func (c groupClient) Coordinator(group string) (*sarama.Broker, error) {
+	return c.coordinating.Coordinator(group)
+}
+
+func (c groupClient) RefreshCoordinator(group string) error {
+	return c.coordinating.RefreshCoordinator(group)
 }
 
 // member delivers the partitions that the group assigns to this process.

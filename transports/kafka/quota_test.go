@@ -18,7 +18,10 @@ import (
 	"github.com/outbox/outbox/internal/testenv"
 	"github.com/outbox/outbox/transports"
 	tt "github.com/outbox/outbox/transports/internal/transporttest"
+	"github.com/outbox/outbox/transports/kafka"
 )
+
+const producing, consuming = "producer_byte_rate", "consumer_byte_rate"
 
 var kilobyte = strings.Repeat("x", 1000)
 
@@ -30,16 +33,16 @@ func named(kind sarama.QuotaEntityType, name string) sarama.QuotaEntityComponent
 	return sarama.QuotaEntityComponent{EntityType: kind, MatchType: sarama.QuotaMatchExact, Name: name}
 }
 
-// limitBytes sets a producer_byte_rate, and waits until the doctor's check through url names it.
-func limitBytes(t *testing.T, url string, perSecond int, entity ...sarama.QuotaEntityComponent) {
+// setQuota sets a quota, and waits until the doctor's check through url names it.
+func setQuota(t *testing.T, url, key string, perSecond int, entity ...sarama.QuotaEntityComponent) {
 	t.Helper()
 	admin, err := testenv.Kafka(t).Admin()
 	require.NoError(t, err)
 	defer admin.Close()
-	require.NoError(t, admin.AlterClientQuotas(entity, sarama.ClientQuotasOp{Key: "producer_byte_rate", Value: float64(perSecond)}, false))
+	require.NoError(t, admin.AlterClientQuotas(entity, sarama.ClientQuotasOp{Key: key, Value: float64(perSecond)}, false))
 	publisher := tt.Open(t, url)
 	testenv.WaitFor(t, "the doctor to name the quota", func() bool {
-		return strings.Contains(diagnose(t, publisher), fmt.Sprintf("producer_byte_rate=%d ", perSecond))
+		return strings.Contains(diagnose(t, publisher), fmt.Sprintf("%s=%d ", key, perSecond))
 	})
 }
 
@@ -49,11 +52,11 @@ func diagnose(t *testing.T, transport transports.Transport, topics ...string) st
 }
 
 // throttledURL returns the URL of a client with a quota of its own.
-func throttledURL(t *testing.T, bytesPerSecond int) string {
+func throttledURL(t *testing.T, key string, bytesPerSecond int) string {
 	t.Helper()
 	id := testenv.Name()
 	url := testenv.Kafka(t).URL() + "?client_id=" + id
-	limitBytes(t, url, bytesPerSecond, named(sarama.QuotaEntityClientID, id))
+	setQuota(t, url, key, bytesPerSecond, named(sarama.QuotaEntityClientID, id))
 	return url
 }
 
@@ -68,7 +71,7 @@ func relayUnderQuota(t *testing.T, bytesPerSecond int, publishTimeout time.Durat
 		topics = append(topics, newTopic(t, partitions))
 	}
 	var log testenv.Log
-	relay, err := forwarder.New(db.Store, tt.Open(t, throttledURL(t, bytesPerSecond)),
+	relay, err := forwarder.New(db.Store, tt.Open(t, throttledURL(t, producing, bytesPerSecond)),
 		forwarder.Config{PublishTimeout: publishTimeout, Logger: slog.New(slog.NewTextHandler(&log, nil))})
 	require.NoError(t, err)
 	stop := testenv.Background(t, relay.Run)
@@ -108,12 +111,35 @@ func TestARelaySlowsDownUnderAQuota(t *testing.T) {
 
 func TestPublishWaitsOutAQuota(t *testing.T) {
 	t.Parallel()
-	topic, publisher := newTopic(t, 1), tt.Open(t, throttledURL(t, 10_000))
+	topic, publisher := newTopic(t, 1), tt.Open(t, throttledURL(t, producing, 10_000))
 	large := tt.Message(topic, "k", strings.Repeat(kilobyte, 190))
 	tt.RequireOutcomes(t, tt.Send(t, publisher, large), nil)
 	tt.RequireOutcomes(t, tt.Send(t, publisher, tt.Message(topic, "k", "impatient")), transports.ErrThrottled)
 	require.NoError(t, publisher.Publish(topic, message.NewMessage("patient", nil)))
 	require.Len(t, records(t, topic, 0), 2)
+}
+
+// The second fetch is throttled for about ten seconds, which is longer than the session.
+func TestAThrottledConsumerStaysInItsGroup(t *testing.T) {
+	t.Parallel()
+	topic, publisher := newTopic(t, 1), tt.Open(t, testenv.Kafka(t).URL())
+	var payloads []string
+	for i := range 19 {
+		payloads = append(payloads, fmt.Sprint(i, strings.Repeat(kilobyte, 10)))
+		tt.RequireOutcomes(t, tt.Send(t, publisher, tt.Message(topic, "k", payloads[i])), nil)
+	}
+	config, err := kafka.ParseURL(throttledURL(t, consuming, 10_000))
+	require.NoError(t, err)
+	config.Sarama.Consumer.Group.Session.Timeout = 6 * time.Second // The least that Kafka allows.
+	var log testenv.Log
+	subscriber, err := kafka.NewSubscriber(config, transports.SubscriberConfig{Consumer: topic, Logger: slog.New(slog.NewTextHandler(&log, nil))})
+	require.NoError(t, err)
+	defer subscriber.Close()
+	messages, err := subscriber.Subscribe(t.Context(), topic)
+	require.NoError(t, err)
+	tt.Expect(t, messages, payloads...)
+	require.NoError(t, subscriber.Close())
+	require.Empty(t, log.Logged())
 }
 
 func TestTheDoctorNamesOnlyTheQuotaThatApplies(t *testing.T) {
@@ -122,10 +148,13 @@ func TestTheDoctorNamesOnlyTheQuotaThatApplies(t *testing.T) {
 	anonymous := server.URL() + "?client_id=" + id
 	loggedIn := "kafka://outbox:" + servers.Password + "@" + server.SASLAddress() + "?client_id=" + id
 	ofClient := named(sarama.QuotaEntityClientID, id)
-	limitBytes(t, anonymous, 1_000_001, ofClient)
-	limitBytes(t, loggedIn, 1_000_002, ofClient, sarama.QuotaEntityComponent{EntityType: sarama.QuotaEntityUser, MatchType: sarama.QuotaMatchDefault})
-	limitBytes(t, loggedIn, 1_000_003, ofClient, named(sarama.QuotaEntityUser, "outbox"))
+	setQuota(t, anonymous, producing, 1_000_001, ofClient)
+	anyUser := sarama.QuotaEntityComponent{EntityType: sarama.QuotaEntityUser, MatchType: sarama.QuotaMatchDefault}
+	setQuota(t, loggedIn, producing, 1_000_002, ofClient, anyUser)
+	setQuota(t, loggedIn, producing, 1_000_003, ofClient, named(sarama.QuotaEntityUser, "outbox"))
 	require.NotRegexp(t, "1000001|1000002", diagnose(t, tt.Open(t, loggedIn)))
 	require.Regexp(t, "warning.*1000002", diagnose(t, tt.Open(t, anonymous)))
 	require.NotContains(t, diagnose(t, tt.Open(t, server.URL())), "producer_byte_rate")
+	require.Contains(t, diagnose(t, tt.Open(t, throttledURL(t, consuming, 50_000))), "never delivers a record batch of over 500000 bytes")
+	require.NotContains(t, diagnose(t, tt.Open(t, throttledURL(t, consuming, 200_000))), "never delivers")
 }

@@ -106,9 +106,8 @@ func testClosedSubscription(t *testing.T, server *servers.Kafka) {
 	topic := topicOn(t, server, 1)
 	config, err := kafka.ParseURL(server.URL())
 	require.NoError(t, err)
-	// With a message in hand and a full buffer it stops fetching. Rare heartbeats then leave its connection idle.
+	// With a message in hand and a full buffer it stops fetching, which leaves a connection idle.
 	config.Sarama.ChannelBufferSize = 0
-	config.Sarama.Consumer.Group.Heartbeat.Interval, config.Sarama.Consumer.Group.Session.Timeout = 20*time.Second, time.Minute
 	config.Sarama.Consumer.MaxWaitTime = 50 * time.Millisecond
 	var log testenv.Log
 	subscriber, err := kafka.NewSubscriber(config, transports.SubscriberConfig{Consumer: topic, Logger: slog.New(slog.NewTextHandler(&log, nil))})
