@@ -96,7 +96,8 @@ func (m *merger[Tx]) Subscribe(ctx context.Context, topic string) (<-chan *messa
 				return
 			}
 			arrived := intake.Message{
-				Ref: refOf(topic, msg.UUID, msg.Metadata[outbox.HeaderAggregateID]), UUID: msg.UUID, Headers: msg.Metadata, Payload: msg.Payload,
+				Ref:  refOf(topic, msg.UUID, msg.Metadata[outbox.HeaderAggregateID]),
+				UUID: msg.UUID, Headers: msg.Metadata, Payload: msg.Payload,
 			}
 			if delivery.IsRedelivery(msg.Context()) {
 				in.parkRedelivery(ctx, msg, arrived) // Not in the background: a key's messages are parked in the order of arrival.
@@ -112,7 +113,9 @@ func (m *merger[Tx]) Subscribe(ctx context.Context, topic string) (<-chan *messa
 }
 
 // passOn hands a copy of the broker's message on, and returns the job of taking its answer back.
-func (in *Inbox[Tx]) passOn(ctx context.Context, msg *message.Message, arrived intake.Message, out chan<- *message.Message) func() {
+func (in *Inbox[Tx]) passOn(
+	ctx context.Context, msg *message.Message, arrived intake.Message, out chan<- *message.Message,
+) func() {
 	lasts, end := context.WithCancel(msg.Context())
 	unlink := context.AfterFunc(ctx, end)
 	passed := msg.Copy()

@@ -94,7 +94,8 @@ log.cleaner.dedupe.buffer.size=4194304
 		fmt.Fprintf(&logins, module, listener, "plain", fmt.Sprintf("plain.PlainLoginModule required user_outbox=%q", Password))
 		fmt.Fprintf(&logins, module, listener, "scram-sha-256", "scram.ScramLoginModule required")
 		fmt.Fprintf(&logins, module, listener, "scram-sha-512", "scram.ScramLoginModule required")
-		fmt.Fprintf(&logins, module, listener, "oauthbearer", `oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker"`)
+		fmt.Fprintf(&logins, module, listener, "oauthbearer",
+			`oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker"`)
 	}
 	return properties + logins.String()
 }

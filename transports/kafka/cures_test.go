@@ -29,7 +29,8 @@ func TestAnIllegalTopicNameGetsItsCauseAndCureEverywhere(t *testing.T) {
 	}
 
 	var log testenv.Log
-	relay, err := forwarder.New(db.Store, publisher, forwarder.Config{TopicPrefix: "shop/", Logger: slog.New(slog.NewTextHandler(&log, nil))})
+	relay, err := forwarder.New(db.Store, publisher,
+		forwarder.Config{TopicPrefix: "shop/", Logger: slog.New(slog.NewTextHandler(&log, nil))})
 	require.NoError(t, err)
 	testenv.Background(t, relay.Run)
 	db.Commit(testenv.Event("order", "k", "paid"))

@@ -29,7 +29,8 @@ func diagnoseQuotas(broker *sarama.Broker, settings *sarama.Config) (findings []
 	}
 	const askInstead = "ask the cluster's operator; a relay that is throttled also says so in its log"
 	if isAny(err, sarama.ErrClusterAuthorizationFailed) {
-		return []finding.Finding{check.Skip("allow this user DescribeConfigs on the cluster, or "+askInstead, "this user may not see quotas")}
+		const cure = "allow this user DescribeConfigs on the cluster, or " + askInstead
+		return []finding.Finding{check.Skip(cure, "this user may not see quotas")}
 	} else if err != nil {
 		return []finding.Finding{check.Skip(askInstead, "the cluster does not show its quotas: %v", err)}
 	}
@@ -41,11 +42,13 @@ func diagnoseQuotas(broker *sarama.Broker, settings *sarama.Config) (findings []
 				best, limit = precedence(entry.Entity, user, settings.ClientID), value
 			}
 		}
-		if best > 0 {
-			findings = append(findings, check.Warn("if a backlog grows, have the quota raised, or set compression in the URL",
-				"the quota %s=%.0f applies to client id %q, and caps %s", quota.key, limit, settings.ClientID, quota.effect))
+		if best == 0 {
+			continue
 		}
-		if needed := settings.Producer.MaxMessageBytes / quotaWindowSeconds; best > 0 && quota.key == consumerByteRate && limit <= float64(needed) {
+		findings = append(findings, check.Warn("if a backlog grows, have the quota raised, or set compression in the URL",
+			"the quota %s=%.0f applies to client id %q, and caps %s", quota.key, limit, settings.ClientID, quota.effect))
+		needed := settings.Producer.MaxMessageBytes / quotaWindowSeconds
+		if quota.key == consumerByteRate && limit <= float64(needed) {
 			findings = append(findings, check.Warn(fmt.Sprintf("have %s raised above %d", quota.key, needed),
 				"under this quota Kafka never delivers a record batch of over %.0f bytes, so a consumer can stop at one for good",
 				limit*quotaWindowSeconds))
@@ -53,7 +56,7 @@ func diagnoseQuotas(broker *sarama.Broker, settings *sarama.Config) (findings []
 	}
 	if !userIsKnown && len(response.Entries) > 0 {
 		findings = append(findings, check.Skip(askInstead,
-			"a quota of this client's own user would not show here, since only the cluster knows which user a token or a certificate names"))
+			"a quota of this client's own user would not show here: only the cluster knows whom a token or a certificate names"))
 	}
 	return findings
 }

@@ -101,7 +101,8 @@ func New(config Config) (*Publisher, error) {
 		return nil, err
 	}
 	if config.MaxRequestBytes != 0 && config.MaxRequestBytes < minRequestBytes {
-		return nil, fmt.Errorf("kafka: max_request_bytes is %d; set at least %d, or 0 for no cap", config.MaxRequestBytes, minRequestBytes)
+		return nil, fmt.Errorf("kafka: max_request_bytes is %d; set at least %d, or 0 for no cap",
+			config.MaxRequestBytes, minRequestBytes)
 	}
 	p.room = requestRoom(cmp.Or(config.MaxRequestBytes, math.MaxInt32), settings.ClientID)
 	if !settings.Version.IsAtLeast(sarama.V1_0_0_0) {

@@ -44,7 +44,8 @@ func createTopicOn(t *testing.T, server *servers.Kafka, name string, partitions 
 	defer c.Close()
 	admin, err := sarama.NewClusterAdminFromClient(c)
 	require.NoError(t, err)
-	require.NoError(t, admin.CreateTopic(name, &sarama.TopicDetail{NumPartitions: partitions, ReplicationFactor: 1, ConfigEntries: settings}, false))
+	detail := &sarama.TopicDetail{NumPartitions: partitions, ReplicationFactor: 1, ConfigEntries: settings}
+	require.NoError(t, admin.CreateTopic(name, detail, false))
 	for partition := range partitions {
 		testenv.WaitFor(t, "a leader", func() bool {
 			_, err := c.GetOffset(name, partition, sarama.OffsetNewest)

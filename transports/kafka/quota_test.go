@@ -132,7 +132,8 @@ func TestAThrottledConsumerStaysInItsGroup(t *testing.T) {
 	require.NoError(t, err)
 	config.Sarama.Consumer.Group.Session.Timeout = 6 * time.Second // The least that Kafka allows.
 	var log testenv.Log
-	subscriber, err := kafka.NewSubscriber(config, transports.SubscriberConfig{Consumer: topic, Logger: slog.New(slog.NewTextHandler(&log, nil))})
+	subscriber, err := kafka.NewSubscriber(config,
+		transports.SubscriberConfig{Consumer: topic, Logger: slog.New(slog.NewTextHandler(&log, nil))})
 	require.NoError(t, err)
 	defer subscriber.Close()
 	messages, err := subscriber.Subscribe(t.Context(), topic)
@@ -155,6 +156,6 @@ func TestTheDoctorNamesOnlyTheQuotaThatApplies(t *testing.T) {
 	require.NotRegexp(t, "1000001|1000002", diagnose(t, tt.Open(t, loggedIn)))
 	require.Regexp(t, "warning.*1000002", diagnose(t, tt.Open(t, anonymous)))
 	require.NotContains(t, diagnose(t, tt.Open(t, server.URL())), "producer_byte_rate")
-	require.Contains(t, diagnose(t, tt.Open(t, throttledURL(t, consuming, 50_000))), "never delivers a record batch of over 500000 bytes")
-	require.NotContains(t, diagnose(t, tt.Open(t, throttledURL(t, consuming, 200_000))), "never delivers")
+	require.Contains(t, diagnose(t, tt.Open(t, throttledURL(t, consuming, 50_000))), "batch of over 500000 bytes")
+	require.NotContains(t, diagnose(t, tt.Open(t, throttledURL(t, consuming, 200_000))), "batch of over")
 }

@@ -35,7 +35,8 @@ const (
 func TestOnAStrictService(t *testing.T) {
 	t.Parallel()
 	server := testenv.Own(t, servers.StartKafka, fmt.Sprint("socket.request.max.bytes=", requestCap),
-		fmt.Sprint("connections.max.idle.ms=", idleTimeout.Milliseconds()), fmt.Sprint("connections.max.reauth.ms=", loginTimeout.Milliseconds()))
+		fmt.Sprint("connections.max.idle.ms=", idleTimeout.Milliseconds()),
+		fmt.Sprint("connections.max.reauth.ms=", loginTimeout.Milliseconds()))
 	for name, test := range map[string]func(*testing.T, *servers.Kafka){
 		"requests stay under a cap":              testRequestCap,
 		"an idle publisher goes on":              testIdlePublisher,
@@ -66,8 +67,8 @@ func testRequestCap(t *testing.T, server *servers.Kafka) {
 	for _, codec := range []string{"none", "gzip", "snappy", "lz4", "zstd"} {
 		publisher := tt.Open(t, fmt.Sprintf("%s?max_request_bytes=%d&compression=%s", server.URL(), requestCap, codec))
 		require.NoError(t, errors.Join(tt.Send(t, publisher, messages...)...), codec)
-		outcomes := tt.Send(t, publisher, tt.Message(topics[0], "a", strings.Repeat("x", requestCap)), tt.Message(topics[0], "a", "{}"),
-			tt.Message(topics[0], "b", strings.Repeat("x", requestCap*98/100)))
+		outcomes := tt.Send(t, publisher, tt.Message(topics[0], "a", strings.Repeat("x", requestCap)),
+			tt.Message(topics[0], "a", "{}"), tt.Message(topics[0], "b", strings.Repeat("x", requestCap*98/100)))
 		tt.RequireOutcomes(t, outcomes, transports.ErrRejected, transports.ErrNotSent, nil)
 		require.ErrorContains(t, outcomes[0], "max_request_bytes")
 	}
@@ -110,7 +111,8 @@ func testClosedSubscription(t *testing.T, server *servers.Kafka) {
 	config.Sarama.ChannelBufferSize = 0
 	config.Sarama.Consumer.MaxWaitTime = 50 * time.Millisecond
 	var log testenv.Log
-	subscriber, err := kafka.NewSubscriber(config, transports.SubscriberConfig{Consumer: topic, Logger: slog.New(slog.NewTextHandler(&log, nil))})
+	subscriber, err := kafka.NewSubscriber(config,
+		transports.SubscriberConfig{Consumer: topic, Logger: slog.New(slog.NewTextHandler(&log, nil))})
 	require.NoError(t, err)
 	defer subscriber.Close()
 	publisher := tt.Open(t, server.URL())

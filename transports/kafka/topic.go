@@ -5,7 +5,8 @@ import (
 	"regexp"
 )
 
-var errIllegalName = errors.New(`its name is illegal in Kafka, which takes 1 to 249 of a-z, A-Z, 0-9, '.', '_' and '-', but not "." or ".."`)
+var errIllegalName = errors.New(
+	`its name is illegal in Kafka, which takes 1 to 249 of a-z, A-Z, 0-9, '.', '_' and '-', but not "." or ".."`)
 
 // renameCure is for a topic that nothing at the broker can mend.
 const renameCure = "correct the topic prefix, or rename the topic in a route, and restart the relay"

@@ -14,7 +14,8 @@ import (
 
 // Open returns a publisher for a URL. It connects on first use.
 //
-//	kafka://[user:password@]host[:9092][,host...][?sasl=MECHANISM&client_id=ID&compression=CODEC&version=2.8.0&max_request_bytes=N]
+//	kafka://[user:password@]host[:9092][,host...][?sasl=MECHANISM&client_id=ID&compression=CODEC&version=2.8.0]
+//	kafka://...[?max_request_bytes=1000000]
 //	kafkas://...[?cacertfile=F&certfile=F&keyfile=F&server_name_indication=NAME]
 //
 // The mechanism is plain (the default with a user), scram-sha-256 or scram-sha-512.

@@ -145,11 +145,12 @@ func unavailable(err error) error {
 		return fmt.Errorf("%w: RabbitMQ refused the login; check the user name and password: %w", transports.ErrUnavailable, err)
 	case errors.Is(err, amqp.ErrVhost), reason != nil && reason.Code == amqp.NotAllowed:
 		// The client reports every refusal to open a virtual host alike, without the broker's reason.
-		return fmt.Errorf("%w: check the virtual host in the URL's path, the user's permissions on it, and the connection limit of each: %w",
-			transports.ErrUnavailable, err)
+		return fmt.Errorf("%w: check the virtual host in the URL's path, the user's permissions on it, "+
+			"and the connection limit of each: %w", transports.ErrUnavailable, err)
 	case reason != nil && strings.Contains(reason.Reason, amqp.ErrFrameTooLarge.Reason):
 		// A TLS alert reads as the header of a huge frame.
-		return fmt.Errorf("%w: the answer is not AMQP; check the port, and whether it needs amqps://: %w", transports.ErrUnavailable, err)
+		return fmt.Errorf("%w: the answer is not AMQP; check the port, and whether it needs amqps://: %w",
+			transports.ErrUnavailable, err)
 	}
 	return fmt.Errorf("%w: %w", transports.ErrUnavailable, err)
 }

@@ -38,7 +38,7 @@ func (p *Publisher) Diagnose(ctx context.Context, topics []string) []finding.Fin
 		})
 		switch reason, refused := refusal(err); {
 		case refusedWith(err, amqp.AccessRefused):
-			findings = append(findings, check.Skip("give this user write permission on the exchange, "+passiveDeclareNeeds,
+			findings = append(findings, check.Skip("give this user write permission on the exchange, "+orConfigure,
 				"this user may not see whether topic %q has an exchange: %s", topic, reason.Reason))
 		case refused:
 			findings = append(findings, check.Fail("start its consumer, or declare the exchange and bind a queue to it",

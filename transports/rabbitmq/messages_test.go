@@ -94,7 +94,8 @@ func TestAClosedIdleConnectionIsNoOutageAndALimitIsNamed(t *testing.T) {
 	control("set_permissions", "--vhost", vhost, "outbox", ".*", ".*", ".*")
 	url := server.URL() + vhost
 	var log testenv.Log
-	subscriber, err := rabbitmq.OpenSubscriber(url, transports.SubscriberConfig{Consumer: "c", Logger: slog.New(slog.NewTextHandler(&log, nil))})
+	subscriber, err := rabbitmq.OpenSubscriber(url,
+		transports.SubscriberConfig{Consumer: "c", Logger: slog.New(slog.NewTextHandler(&log, nil))})
 	require.NoError(t, err)
 	defer subscriber.Close()
 	messages, err := subscriber.Subscribe(t.Context(), topic)

@@ -47,7 +47,9 @@ func TestAnInboxKeepsAMessageThroughMoreRestartsThanAPolicyAllows(t *testing.T) 
 			require.NoError(t, err)
 			start := func(handle inbox.Handler[pgx.Tx]) (stop func()) {
 				subscriber := tt.OpenSubscriber(t, server.URL(), "c")
-				stopConsuming := testenv.Background(t, func(ctx context.Context) error { return consume(ctx, in, subscriber, topic, handle) })
+				stopConsuming := testenv.Background(t, func(ctx context.Context) error {
+					return consume(ctx, in, subscriber, topic, handle)
+				})
 				return func() {
 					stopConsuming()
 					require.NoError(t, subscriber.Close())

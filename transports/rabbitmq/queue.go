@@ -10,12 +10,12 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-// passiveDeclareNeeds ends a cure. RabbitMQ up to 4.2.5 lets anyone ask whether a queue or an exchange
+// orConfigure ends a cure. RabbitMQ up to 4.2.5 lets anyone ask whether a queue or an exchange
 // exists. Later versions ask for any one permission on it, apart from the two named here.
-const passiveDeclareNeeds = "or configure permission on RabbitMQ 4.2.6 and 4.3.0"
+const orConfigure = "or configure permission on RabbitMQ 4.2.6 and 4.3.0"
 
 // errHiddenQueue means that the broker refused to say whether a queue exists.
-var errHiddenQueue = errors.New("this user may not see whether it exists; give it read permission on the queue, " + passiveDeclareNeeds)
+var errHiddenQueue = errors.New("this user may not see whether it exists; give it read permission on the queue, " + orConfigure)
 
 func (s *Subscriber) queueArguments() amqp.Table {
 	arguments := amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum}

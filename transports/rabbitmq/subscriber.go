@@ -124,7 +124,8 @@ type feed struct {
 	deliveries <-chan amqp.Delivery
 }
 
-var errCancelled = errors.New("RabbitMQ cancelled the consumer: its queue was deleted, or a message was in hand past the consumer timeout")
+var errCancelled = errors.New(
+	"RabbitMQ cancelled the consumer: its queue was deleted, or a message was in hand past the consumer timeout")
 
 // awaitEnd waits until the broker stops delivering, and returns why.
 func (f feed) awaitEnd() error {
