@@ -1,38 +1,48 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox/outbox"
 )
 
 // ImportOptions say which rows of another outbox's table to move, and how to read them.
+//
+// Columns match in any case style: created_at finds "createdAt". Wherever an old column is read, COLUMN.KEY.KEY
+// reads a value inside its JSON instead. Such keys are spelled exactly, in double quotes if they have a dot.
 type ImportOptions struct {
 	// Table is the old table, as written in SQL: outbox, legacy.outbox or "Outbox".
 	Table string
-	// PendingColumn marks the unpublished rows: it has one of PendingValues, in any letter
-	// case, or with none given it is null. Set All instead if every row is unpublished.
+	// PendingColumn marks the unpublished rows: it has one of PendingValues, in any letter case, or
+	// with none given it is null. The value "null" also matches null. Set All instead if every row is unpublished.
 	PendingColumn string
 	PendingValues []string
-	All           bool
+	// PendingIf is for a test of several columns. Each entry is a column and its values, read as the
+	// two fields above are, and a row is unpublished if all of them hold.
+	PendingIf map[string][]string
+	All       bool
 	// Columns maps the outbox's insert columns, and "header.NAME", to the old ones. Those of
 	// the same name, and Debezium's, need no entry.
 	Columns map[string]string
 	// Ignore lists old columns whose values may be lost. Any other that is not carried
 	// over is an error, apart from usual bookkeeping such as status and attempts.
 	Ignore []string
-	// OrderBy is the old column that gives the events' order. The default is an integer
-	// column named sequence, seq or id; else the time of creation; else the order of writing.
+	// OrderBy is the old column that gives the events' order. The default is an integer column named sequence,
+	// seq or id; else a serial column; else the time of creation, even if ignored; else the order of writing.
 	OrderBy string
-	// OutOfOrder allows old events of keys that already have events in this outbox, and rows that tie on OrderBy.
+	// OutOfOrder allows old events of keys that already have events in this outbox, and rows whose order is unknown.
 	OutOfOrder bool
 	// TakeOver is for an old table that has the name of the outbox's own. One transaction
 	// adds "_old" to its name, migrates, lets its writers write, and moves the rows.
 	TakeOver bool
-	// DryRun only counts the rows and works out the columns.
+	// DryRun changes nothing. It works out the columns, counts the rows, and fails if one could not be moved.
 	DryRun bool
 	// Progress, if set, is called after each step.
 	Progress func(done, total int)
@@ -47,8 +57,14 @@ type ImportResult struct {
 	// Columns and OrderBy are the options with their defaults filled in.
 	Columns map[string]string `json:"columns"`
 	OrderBy string            `json:"order_by"`
-	// Statuses, with PendingValues, counts the old rows by the ten commonest values, from before the move.
+	// Statuses counts the old rows, from before the move, by the ten commonest values of the columns that are tested for values.
 	Statuses map[string]int `json:"statuses,omitempty"`
+	// NewIDs counts the matched rows whose id is missing or no UUID, and that get a new one.
+	NewIDs int `json:"new_ids"`
+	// RespelledIDs counts those whose UUID is text in another form than the lower case with hyphens that consumers will see.
+	RespelledIDs int `json:"respelled_ids"`
+	// TimeZone is the session's, if the times of creation may have no zone of their own and so are read in it.
+	TimeZone string `json:"time_zone,omitempty"`
 }
 
 const (
@@ -61,10 +77,11 @@ const (
 // order. Each step deletes rows there and enqueues them here in one transaction, so it
 // can be interrupted and run again. Stop the old relay first.
 //
-// An id that is a UUID is kept. Any other goes in the header imported_id. Every event
-// gets the header imported_from. Validators are not applied.
+// An id that is a UUID is kept. One that is replaced or respelled is counted in the result, and goes
+// in the header imported_id. Every event gets the header imported_from. Validators are not applied.
 func (s *Store) Import(ctx context.Context, options ImportOptions) (result ImportResult, err error) {
-	if options.All == (options.PendingColumn != "") || options.All && len(options.PendingValues) > 0 {
+	hasTest := options.PendingColumn != "" || len(options.PendingIf) > 0
+	if options.All == hasTest || options.PendingColumn == "" && len(options.PendingValues) > 0 {
 		return result, errors.New("outbox: say which rows are unpublished: those with a column null, those with a value in it, or all")
 	}
 	err = s.withConn(ctx, func(conn *pgx.Conn) error {
@@ -109,63 +126,33 @@ func (r *importRun) fromTable(ctx context.Context) error {
 	case !r.options.DryRun:
 		err = r.store.checkVersion(found)
 	}
-	if err != nil || r.options.DryRun {
+	if err != nil {
 		return err
+	} else if r.options.DryRun {
+		return r.rehearse(ctx, plan, found.version == SchemaVersion)
 	}
 	return r.move(ctx, plan)
 }
 
-func (r *importRun) plan(ctx context.Context, old oldTable) (importPlan, error) {
-	plan, err := newImportPlan(old, r.options)
-	if err != nil {
-		return plan, err
-	}
-	r.result.Table, r.result.Columns, r.result.OrderBy = old.name, plan.columns, plan.orderName
-	var tied bool
-	looks := []statement{plan.count().into(&r.result.Matched)}
-	if plan.orderColumn != "" && !r.options.OutOfOrder {
-		looks = append(looks, plan.tied().into(&tied))
-	}
-	if len(plan.pendingValues) > 0 {
-		r.result.Statuses = map[string]int{}
-		looks = append(looks, plan.statuses().each(func(row pgx.Row) error {
-			var status string
-			var rows int
-			err := row.Scan(&status, &rows)
-			r.result.Statuses[status] = rows
-			return err
-		}))
-	}
-	if err := r.store.send(ctx, r.conn, looks...); err != nil || !tied {
-		return plan, err
-	}
-	return plan, fmt.Errorf("outbox: some rows of one key have the same %s, so their order is unknown; "+
-		"name a column that gives it (--order-by), or accept a guess (--out-of-order)", plan.orderColumn)
-}
+// oldRow is one version of a row, since the old table may have no usable key. Its label names it in an error.
+type oldRow struct{ table, place, version, label string }
 
-func (r *importRun) checkOrder(ctx context.Context, plan importPlan) error {
-	var overtaken bool
-	if err := r.store.send(ctx, r.conn, plan.overtaken(r.store.names).into(&overtaken)); err != nil || !overtaken {
-		return err
-	}
-	return errors.New("outbox: some of these rows' keys already have events in this outbox, and would arrive after them; " +
-		"let the old relay publish them, or accept that (--out-of-order)")
-}
-
-// oldRow is one version of a row, since the old table may have no usable key.
-type oldRow struct{ table, place, version, id string }
+func (o *oldRow) fields() []any { return []any{&o.table, &o.place, &o.version, &o.label} }
 
 var errRowsChanged = errors.New("outbox: the old rows keep changing, or a trigger or policy keeps them from being deleted; stop the old relay and run this again")
 
-func (r *importRun) move(ctx context.Context, plan importPlan) error {
+func (r *importRun) move(ctx context.Context, plan *importPlan) error {
 	const patience = 5
 	for stalls := 0; ; {
 		var rows []oldRow
-		err := r.store.send(ctx, r.conn, plan.list(importPass).each(collect(&rows, func(o *oldRow) []any { return []any{&o.table, &o.place, &o.version, &o.id} })))
+		err := r.read(ctx, plan.list(importPass).each(collect(&rows, (*oldRow).fields)))
+		if isBadRow(err) {
+			return cmp.Or(r.rehearse(ctx, plan, true), err)
+		}
 		before := r.result.Moved
 		r.result.Matched = max(r.result.Matched, before+len(rows))
-		for at := 0; at < len(rows) && err == nil; at += importStep {
-			err = r.step(ctx, plan, rows[at:min(at+importStep, len(rows))])
+		if err == nil {
+			err = inSteps(rows, func(rows []oldRow) error { return r.moveStep(ctx, plan, rows) })
 		}
 		if stalls++; r.result.Moved > before {
 			stalls = 0
@@ -178,8 +165,8 @@ func (r *importRun) move(ctx context.Context, plan importPlan) error {
 	}
 }
 
-// step moves all the rows or, if one is not a valid event, those before it.
-func (r *importRun) step(ctx context.Context, plan importPlan, rows []oldRow) error {
+// moveStep moves all the rows or none.
+func (r *importRun) moveStep(ctx context.Context, plan *importPlan, rows []oldRow) error {
 	moveAll := func(pgx.Tx) error {
 		var moved int
 		if err := r.store.send(ctx, r.conn, plan.move(r.store.names, rows).into(&moved)); err != nil || moved == len(rows) {
@@ -193,19 +180,40 @@ func (r *importRun) step(ctx context.Context, plan importPlan, rows []oldRow) er
 	} else {
 		err = pgx.BeginTxFunc(ctx, r.conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, moveAll)
 	}
-	switch state := sqlState(err); {
-	case err == nil:
-		if r.result.Moved += len(rows); r.options.Progress != nil {
-			r.options.Progress(r.result.Moved, r.result.Matched)
+	if err != nil {
+		return err
+	}
+	if r.result.Moved += len(rows); r.options.Progress != nil {
+		r.options.Progress(r.result.Moved, r.result.Matched)
+	}
+	return nil
+}
+
+// inSteps passes the rows to do, in order and a step at a time. If one is not a valid event, it does those before it and names it.
+func inSteps(rows []oldRow, do func([]oldRow) error) error {
+	for step := range slices.Chunk(rows, importStep) {
+		if err := untilBadRow(step, do); err != nil {
+			return err
 		}
-		return nil
-	case !pgerrcode.IsDataException(state) && !pgerrcode.IsIntegrityConstraintViolation(state):
-		return err
-	case len(rows) == 1:
-		return fmt.Errorf("outbox: the old row with %s cannot be moved; mend it or the mapping (a payload that is not JSON goes to payload_binary), and run this again: %w", rows[0].id, err)
 	}
-	if err := r.step(ctx, plan, rows[:len(rows)/2]); err != nil {
+	return nil
+}
+
+func untilBadRow(rows []oldRow, do func([]oldRow) error) error {
+	err := do(rows)
+	if !isBadRow(err) {
+		return err
+	} else if len(rows) == 1 {
+		return fmt.Errorf("outbox: the old row with %s cannot be moved; mend it or the mapping "+
+			"(a payload that is not JSON goes to payload_binary), and run this again: %w", rows[0].label, err)
+	}
+	if err := untilBadRow(rows[:len(rows)/2], do); err != nil {
 		return err
 	}
-	return r.step(ctx, plan, rows[len(rows)/2:])
+	return untilBadRow(rows[len(rows)/2:], do)
+}
+
+func isBadRow(err error) bool {
+	state := sqlState(err)
+	return pgerrcode.IsDataException(state) || pgerrcode.IsIntegrityConstraintViolation(state) || errors.Is(err, outbox.ErrInvalidEvent)
 }

@@ -8,12 +8,16 @@ import (
 	"strings"
 )
 
-// usualNames lists, for each insert column, the old columns that need no mapping.
+// usualNames lists, for each insert column, the old columns that need no mapping, best first. They match in any case style.
 var usualNames = map[string][]string{
-	"id": {"event_id", "id"}, "aggregate_type": {"aggregate_type", "aggregatetype"}, "aggregate_id": {"aggregate_id", "aggregateid"},
+	"id": {"event_id", "id"}, "aggregate_type": {"aggregate_type"}, "aggregate_id": {"aggregate_id"},
 	"event_type": {"event_type", "type"}, "payload": {"payload"}, "payload_binary": {"payload_binary"}, "topic": {"topic"},
 	"headers": {"headers"}, "content_type": {"content_type"}, "schema_version": {"schema_version"},
-	"traceparent": {"traceparent"}, "tracestate": {"tracestate"}, "created_at": {"created_at", "timestamp"},
+	"traceparent": {"traceparent"}, "tracestate": {"tracestate"},
+	"created_at": {
+		"created_at", "timestamp", "created_on", "created", "created_at_utc", "created_on_utc", "creation_time", "inserted_at",
+		"occurred_at", "occurred_on", "occurred_at_utc", "occurred_on_utc",
+	},
 }
 
 var (
@@ -25,98 +29,127 @@ var (
 
 const headerMapping = "header."
 
-// importPlan is how to read an old table. Its column names are the table's own, unquoted.
+// importPlan is how to read an old table.
 type importPlan struct {
-	old           oldTable
-	columns       map[string]string
-	pendingColumn string
-	pendingValues []string
-	orderColumn   string
-	orderName     string
-	hasIgnored    bool
+	old oldTable
+	// columns maps the outbox's insert columns, and header.NAME, to their old values.
+	columns map[string]oldValue
+	// conditions all hold for an unpublished row.
+	conditions []pendingCondition
+	// ignored are the columns whose values the user lets go.
+	ignored []string
+	order   importOrder
+}
+
+// pendingCondition holds if the value is one of values or, if there are none, is null.
+type pendingCondition struct {
+	of     oldValue
+	values []string
 }
 
 func newImportPlan(old oldTable, options ImportOptions) (p importPlan, err error) {
-	p = importPlan{old: old, columns: map[string]string{}, pendingValues: options.PendingValues, hasIgnored: len(options.Ignore) > 0}
-	find := func(name string) string {
-		column, findErr := old.column(name)
+	p = importPlan{old: old, columns: map[string]oldValue{}}
+	find := func(name string) oldValue {
+		value, findErr := old.value(name)
 		err = cmp.Or(err, findErr)
-		return column
+		return value
 	}
-	for ours, theirs := range options.Columns {
-		if header, isHeader := strings.CutPrefix(ours, headerMapping); usualNames[ours] == nil && (!isHeader || header == "") {
-			return p, fmt.Errorf("outbox: %q cannot be mapped; use header.NAME or one of %s", ours, strings.Join(slices.Sorted(maps.Keys(usualNames)), ", "))
+	for _, name := range slices.Sorted(maps.Keys(options.Columns)) {
+		ours, mapErr := mappable(name)
+		if mapErr == nil && p.columns[ours].exists() {
+			mapErr = fmt.Errorf("outbox: %s is mapped twice; keep one", ours)
 		}
-		p.columns[ours] = find(theirs)
+		if mapErr != nil {
+			return p, mapErr
+		}
+		p.columns[ours] = find(options.Columns[name])
 	}
-	accounted := slices.Clone(bookkeeping)
 	for _, name := range options.Ignore {
-		accounted = append(accounted, find(name))
+		p.ignored = append(p.ignored, find(name).name)
 	}
-	p.addUsualColumns(accounted)
-	if !options.All {
-		p.pendingColumn = find(options.PendingColumn)
+	p.addUsualColumns()
+	if options.PendingColumn != "" {
+		p.addCondition(find(options.PendingColumn), options.PendingValues)
 	}
-	if p.orderColumn = p.usualOrder(); options.OrderBy != "" {
-		p.orderColumn = find(options.OrderBy)
+	for _, name := range slices.Sorted(maps.Keys(options.PendingIf)) {
+		p.addCondition(find(name), options.PendingIf[name])
 	}
-	p.orderName = cmp.Or(p.orderColumn, "the order of writing")
-	return p, cmp.Or(err, p.checkComplete(append(accounted, p.pendingColumn, p.orderColumn)))
+	if p.order = p.usualOrder(options.OutOfOrder); options.OrderBy != "" {
+		p.order = orderBy(find(options.OrderBy))
+	}
+	return p, cmp.Or(err, p.checkComplete())
 }
 
-// column accepts any letter case, unless that is ambiguous.
-func (old oldTable) column(name string) (string, error) {
-	all := slices.Sorted(maps.Keys(old.types))
-	if name = strings.Trim(name, `"`); old.types[name] != "" {
+// mappable returns the outbox's own spelling of a key of [ImportOptions.Columns].
+func mappable(name string) (string, error) {
+	if header, isHeader := strings.CutPrefix(name, headerMapping); isHeader && header != "" {
 		return name, nil
 	}
-	if alike := slices.DeleteFunc(slices.Clone(all), func(column string) bool { return !strings.EqualFold(column, name) }); len(alike) == 1 {
-		return alike[0], nil
+	names := slices.Sorted(maps.Keys(usualNames))
+	for _, ours := range names {
+		if foldName(ours) == foldName(name) {
+			return ours, nil
+		}
 	}
-	return "", fmt.Errorf("outbox: %s has no column %q; it has %q", old.name, name, all)
+	return "", fmt.Errorf("outbox: %q cannot be mapped; use header.NAME or one of %s", name, strings.Join(names, ", "))
 }
 
-func (p importPlan) addUsualColumns(skipped []string) {
-	skipped = slices.AppendSeq(slices.Clone(skipped), maps.Values(p.columns))
+func (p *importPlan) isMapped(column oldValue) bool {
+	return slices.Contains(slices.Collect(maps.Values(p.columns)), column)
+}
+
+func (p *importPlan) addUsualColumns() {
 	for ours, names := range usualNames {
 		for _, name := range names {
-			column, err := p.old.column(name)
+			column, found := p.old.column(name)
 			target := ours
-			if ours == "payload" && p.old.types[column] == "bytea" {
+			if ours == "payload" && column.isOf("bytea") && p.columns[ours].column != column.column {
 				target = "payload_binary"
 			}
-			fits := ours != "created_at" || strings.HasPrefix(p.old.types[column], "timestamp")
-			if err == nil && fits && p.columns[target] == "" && !slices.Contains(skipped, column) {
+			fits := ours != "created_at" || column.mayBeTime()
+			if found && fits && !p.columns[target].exists() && !p.isMapped(column) && !slices.Contains(p.ignored, column.name) {
 				p.columns[target] = column
 			}
 		}
 	}
 }
 
-func (p importPlan) usualOrder() string {
-	for _, name := range []string{"sequence", "seq", "id"} {
-		if column, _ := p.old.column(name); slices.Contains([]string{"smallint", "integer", "bigint"}, p.old.types[column]) {
-			return column
-		}
+// nullValue stands for null among the values of a condition.
+const nullValue = "null"
+
+// addCondition joins two conditions on one value into a choice, since both at once could hold for no row.
+func (p *importPlan) addCondition(of oldValue, values []string) {
+	at := slices.IndexFunc(p.conditions, func(c pendingCondition) bool { return c.of == of })
+	if at < 0 {
+		p.conditions = append(p.conditions, pendingCondition{of, values})
+		return
 	}
-	return p.columns["created_at"]
+	earlier := p.conditions[at].values
+	p.conditions[at].values = slices.Concat(earlier, values)
+	if (len(earlier) == 0) != (len(values) == 0) {
+		p.conditions[at].values = append(p.conditions[at].values, nullValue)
+	}
 }
 
-func (p importPlan) checkComplete(accounted []string) error {
+// isBookkeeping reports whether a column only tells how far the old relay has got.
+func (p *importPlan) isBookkeeping(column oldValue) bool {
+	return isOneOf(bookkeeping, column.name) || slices.ContainsFunc(p.conditions, func(c pendingCondition) bool { return c.of == column })
+}
+
+func (p *importPlan) checkComplete() error {
 	for _, required := range []string{"aggregate_id", "event_type", "payload"} {
-		if p.columns[required] == "" && (required != "payload" || p.columns["payload_binary"] == "") {
-			return fmt.Errorf("outbox: no column of %s is mapped to %s; map one of %q (--map %[2]s=COLUMN)", p.old.name, required, slices.Sorted(maps.Keys(p.old.types)))
+		if !p.columns[required].exists() && (required != "payload" || !p.columns["payload_binary"].exists()) {
+			return fmt.Errorf("outbox: no column of %s is mapped to %s; map one of %q (--map %[2]s=COLUMN, or COLUMN.KEY inside JSON)",
+				p.old.name, required, p.old.columnNames())
 		}
 	}
-	accounted = slices.AppendSeq(accounted, maps.Values(p.columns))
-	left := slices.DeleteFunc(slices.Sorted(maps.Keys(p.old.types)), func(column string) bool { return slices.Contains(accounted, column) })
+	left := slices.DeleteFunc(p.old.columnNames(), func(name string) bool {
+		column := p.old.exactly(name)
+		return p.isMapped(column) || p.isBookkeeping(column) || column == p.order.by || slices.Contains(p.ignored, name)
+	})
 	if len(left) > 0 {
-		return fmt.Errorf("outbox: the values in %q would be lost with the old rows; map each column (--map header.NAME=COLUMN) or ignore it (--ignore COLUMN)", left)
+		return fmt.Errorf("outbox: the values in %q would be lost with the old rows; "+
+			"map each column (--map header.NAME=COLUMN) or ignore it (--ignore COLUMN)", left)
 	}
 	return nil
-}
-
-func (p importPlan) updatesPendingRows() bool {
-	hasStatus := len(p.pendingValues) > 0 && p.old.types[p.pendingColumn] != "boolean"
-	return hasStatus || p.hasIgnored || slices.ContainsFunc(progressColumns, func(name string) bool { return p.old.types[name] != "" })
 }

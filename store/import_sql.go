@@ -6,88 +6,124 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/outbox/outbox"
 )
 
 // These statements call the old table o. They are verbatim, since its names may contain the outbox's.
 
-func oldColumn(name string) string { return "o." + pgx.Identifier{name}.Sanitize() }
+func (p *importPlan) key() string { return p.columns["aggregate_id"].keyText() }
 
-// text is the old value of one of the outbox's columns.
-func (p importPlan) text(ours string) string {
-	switch column := p.columns[ours]; {
-	case column == "":
-		return "NULL::text"
-	case p.old.types[column] == "bytea" && ours == "id":
-		return "encode(" + oldColumn(column) + ", 'hex')"
-	case p.old.types[column] == "bytea":
-		return "convert_from(" + oldColumn(column) + ", 'UTF8')"
-	default:
-		return oldColumn(column) + "::text"
+// topic is where a row's event will go.
+func (p *importPlan) topic() string {
+	return fmt.Sprintf("coalesce(nullif(%s, ''), nullif(%s, ''), '%s')",
+		p.columns["topic"].text(), p.columns["aggregate_type"].text(), outbox.DefaultTopic)
+}
+
+// pending selects from the unpublished rows. The conditions' values are its parameters.
+func (p *importPlan) pending(selected, rest string) statement {
+	where, args := []string{"true"}, []any{}
+	for _, c := range p.conditions {
+		isNull := c.of.raw() + " IS NULL"
+		if c.of.path != "" {
+			isNull = c.of.text() + " IS NULL"
+		}
+		if len(c.values) == 0 {
+			where = append(where, isNull)
+			continue
+		}
+		args = append(args, c.values)
+		values := fmt.Sprintf("ARRAY(SELECT lower(unnest($%d::text[])))", len(args))
+		test := fmt.Sprintf("lower(%s) = ANY (%s)", c.of.text(), values)
+		if c.of.isOf("boolean") {
+			test = fmt.Sprintf("%s = ANY (array_remove(%s, '%s')::boolean[])", c.of.raw(), values, nullValue)
+		}
+		if slices.ContainsFunc(c.values, func(value string) bool { return strings.EqualFold(value, nullValue) }) {
+			test = "(" + test + " OR " + isNull + ")"
+		}
+		where = append(where, test)
 	}
+	return verbatim(fmt.Sprintf("SELECT %s FROM %s o WHERE %s %s", selected, p.old.name, strings.Join(where, " AND "), rest), args...)
 }
 
-// pending selects from the unpublished rows, with the values as $1.
-func (p importPlan) pending(selected, rest string) statement {
-	where := "$1::text[] IS NOT NULL"
-	switch {
-	case len(p.pendingValues) > 0 && p.old.types[p.pendingColumn] == "boolean":
-		where = oldColumn(p.pendingColumn) + " = ANY ($1::text[]::boolean[])"
-	case len(p.pendingValues) > 0:
-		where = "lower(" + oldColumn(p.pendingColumn) + "::text) = ANY (ARRAY(SELECT lower(unnest($1::text[]))))"
-	case p.pendingColumn != "":
-		where += " AND " + oldColumn(p.pendingColumn) + " IS NULL"
+// count counts the unpublished rows, those that will get a new id, and those whose id will be spelled differently.
+func (p *importPlan) count() statement {
+	id := p.columns["id"]
+	return p.pending(fmt.Sprintf(`count(*), count(*) - count(%s), count(*) FILTER (WHERE %[1]s::text <> %s COLLATE "C")`,
+		id.uuid(), id.idText()), "")
+}
+
+// statuses counts all rows by the commonest values of the columns that are tested for values, if there are any.
+func (p *importPlan) statuses() (_ statement, hasStatus bool) {
+	var values []string
+	for _, c := range p.conditions {
+		if len(c.values) > 0 {
+			values = append(values, fmt.Sprintf("coalesce(left(%s, 40), 'NULL')", c.of.text()))
+		}
 	}
-	return verbatim(fmt.Sprintf("SELECT %s FROM %s o WHERE %s %s", selected, p.old.name, where, rest), append([]string{}, p.pendingValues...))
+	return verbatim(fmt.Sprintf("SELECT concat_ws(', ', %s), count(*) FROM %s o GROUP BY 1 ORDER BY 2 DESC LIMIT 10",
+		strings.Join(values, ", "), p.old.name)), len(values) > 0
 }
 
-func (p importPlan) count() statement { return p.pending("count(*)", "") }
-
-// statuses counts the commonest values of the column that marks unpublished rows.
-func (p importPlan) statuses() statement {
-	return verbatim(fmt.Sprintf("SELECT coalesce(left(%s::text, 40), 'NULL'), count(*) FROM %s o GROUP BY 1 ORDER BY 2 DESC LIMIT 10", oldColumn(p.pendingColumn), p.old.name))
+// alwaysMissing returns a row if there are unpublished rows and none has the path.
+func (p *importPlan) alwaysMissing(path oldValue) statement {
+	return p.pending("true", "HAVING count(*) > 0 AND count("+path.jsonText()+") = 0")
 }
 
-// tied finds rows of one key that the order column does not tell apart, unless they were
-// written together and lie in that order. An update moves them, and may leave no other trace.
-func (p importPlan) tied() statement {
-	doubtful := "min(o.xmin::text) <> max(o.xmin::text)"
-	if p.updatesPendingRows() {
-		doubtful = "count(*) > 1"
+// sharedID returns a UUID that several unpublished rows have.
+func (p *importPlan) sharedID() statement {
+	id := p.columns["id"].uuid()
+	return p.pending(id+"::text", "AND "+id+" IS NOT NULL GROUP BY 1 HAVING count(*) > 1 LIMIT 1")
+}
+
+// oldRowFields selects an [oldRow]. Its label is read from a whole column, which cannot fail as malformed JSON can.
+func (p *importPlan) oldRowFields() string {
+	id := p.columns["id"]
+	if !id.exists() || id.path != "" {
+		id, _ = p.old.column("id")
 	}
-	return p.pending("true", fmt.Sprintf("GROUP BY %s, coalesce(%s, %s), %s HAVING %s LIMIT 1",
-		p.text("aggregate_id"), p.text("topic"), p.text("aggregate_type"), oldColumn(p.orderColumn), doubtful))
+	return "o.tableoid::text, o.ctid::text, o.xmin::text, coalesce('id ' || " + id.idText() + ", 'ctid ' || o.ctid)"
 }
 
-func (p importPlan) list(limit int) statement {
+func (p *importPlan) list(limit int) statement {
 	order := "age(o.xmin) DESC, o.cmin::text::bigint, o.tableoid, o.ctid"
-	if p.orderColumn != "" {
-		order = oldColumn(p.orderColumn) + ", " + order
+	if p.order.by.exists() {
+		order = p.order.key + ", " + order
 	}
-	return p.pending("o.tableoid::text, o.ctid::text, o.xmin::text, coalesce('id ' || "+p.text("id")+", 'ctid ' || o.ctid)",
-		fmt.Sprintf("ORDER BY %s LIMIT %d", order, limit))
+	return p.pending(p.oldRowFields(), fmt.Sprintf("ORDER BY %s LIMIT %d", order, limit))
+}
+
+// listUnordered lists a page of rows without reading the column that orders them, which may be the malformed one.
+func (p *importPlan) listUnordered(offset, limit int) statement {
+	return p.pending(p.oldRowFields(), fmt.Sprintf("ORDER BY o.tableoid, o.ctid OFFSET %d LIMIT %d", offset, limit))
 }
 
 // overtaken finds an old row whose key has an event here that was not imported.
-func (p importPlan) overtaken(names names) statement {
+func (p *importPlan) overtaken(names names) statement {
 	sameKey := func(t table, state string) string {
-		return fmt.Sprintf(`EXISTS (SELECT FROM %s e WHERE hashtext(e.aggregate_id) = hashtext(%[2]s COLLATE "C") AND e.aggregate_id = %[2]s COLLATE "C" AND %s
-			AND e.topic = coalesce(nullif(%s, ''), nullif(%s, ''), '%s') COLLATE "C" AND e.headers -> 'imported_from' IS NULL)`,
-			names.apply(string(t)), p.text("aggregate_id"), state, p.text("topic"), p.text("aggregate_type"), outbox.DefaultTopic)
+		return fmt.Sprintf(`EXISTS (SELECT FROM %s e WHERE hashtext(e.aggregate_id) = hashtext(%[2]s COLLATE "C")
+			AND e.aggregate_id = %[2]s COLLATE "C" AND %s AND e.topic = %s COLLATE "C" AND e.headers -> 'imported_from' IS NULL)`,
+			names.apply(string(t)), p.key(), state, p.topic())
 	}
-	return p.pending("true", "AND ("+sameKey(eventsTable, "e.dead_at IS NULL")+" OR "+sameKey(eventsTable, "e.dead_at IS NOT NULL")+" OR "+sameKey(historyTable, "true")+") LIMIT 1")
+	return p.pending("true", fmt.Sprintf("AND (%s OR %s OR %s) LIMIT 1",
+		sameKey(eventsTable, "e.dead_at IS NULL"), sameKey(eventsTable, "e.dead_at IS NOT NULL"), sameKey(historyTable, "true")))
 }
 
 // setByTheOutbox are the header names that an old row's headers must give up.
 var setByTheOutbox = []string{
-	outbox.HeaderID, outbox.HeaderEventType, outbox.HeaderAggregateType, outbox.HeaderAggregateID, outbox.HeaderOccurredAt, outbox.HeaderSequence,
-	outbox.HeaderSchemaVersion, outbox.HeaderContentType, outbox.HeaderTraceParent, outbox.HeaderTraceState, "_watermill_message_uuid",
+	outbox.HeaderID, outbox.HeaderEventType, outbox.HeaderAggregateType, outbox.HeaderAggregateID, outbox.HeaderOccurredAt,
+	outbox.HeaderSequence, outbox.HeaderSchemaVersion, outbox.HeaderContentType, outbox.HeaderTraceParent, outbox.HeaderTraceState,
+	"_watermill_message_uuid",
 }
 
-// move returns how many of the rows were still as listed.
-func (p importPlan) move(names names, rows []oldRow) statement {
+// These join o to the listed rows, w, in the versions that were listed.
+const (
+	listedRows = "unnest($1::text[]::oid[], $2::text[]::tid[], $3::text[]::xid[]) WITH ORDINALITY AS w(tab, place, version, position)"
+	isListed   = "o.ctid = ANY ($2::text[]::tid[]) AND o.ctid = w.place AND o.tableoid = w.tab AND o.xmin = w.version"
+)
+
+// convert is the conversion that a move and its rehearsal share. Given the expressions to read, take returns the query
+// for the listed rows. The rest of the statement sees those as taken, and their events as converted, with a null id for a new one.
+func (p *importPlan) convert(rows []oldRow, take func(read string) string, rest string) statement {
 	var tables, places, versions []string
 	for _, row := range rows {
 		tables, places, versions = append(tables, row.table), append(places, row.place), append(versions, row.version)
@@ -95,41 +131,67 @@ func (p importPlan) move(names names, rows []oldRow) statement {
 	headerNames, headerValues := []string{"imported_from"}, []string{"$6::text"}
 	for _, ours := range slices.Sorted(maps.Keys(p.columns)) {
 		if name, isHeader := strings.CutPrefix(ours, headerMapping); isHeader {
-			headerNames, headerValues = append(headerNames, name), append(headerValues, p.text(ours))
+			headerNames, headerValues = append(headerNames, name), append(headerValues, p.columns[ours].text())
 		}
 	}
-	binary, createdAt := "convert_to("+p.text("payload_binary")+", 'UTF8')", "NULL"
-	if column := p.columns["payload_binary"]; p.old.types[column] == "bytea" {
-		binary = oldColumn(column)
+	read := []string{
+		"w.position", p.columns["id"].idText() + " AS old_id", p.columns["id"].uuid() + " AS id", p.key() + " AS aggregate_id",
+		p.columns["created_at"].time() + " AS created_at", p.columns["payload"].jsonText() + " AS payload",
+		p.columns["payload_binary"].bytes() + " AS payload_binary", "ARRAY[" + strings.Join(headerValues, ", ") + "] AS header_values",
+		"nullif(nullif(" + p.columns["headers"].text() + ", '')::jsonb, 'null') AS headers",
 	}
-	if column := p.columns["created_at"]; column != "" {
-		createdAt = oldColumn(column)
+	for _, ours := range []string{"aggregate_type", "event_type", "topic", "content_type", "schema_version", "traceparent", "tracestate"} {
+		read = append(read, p.columns[ours].text()+" AS "+ours)
 	}
-	var read []string
-	for _, ours := range []string{"id", "aggregate_type", "aggregate_id", "event_type", "topic", "content_type", "schema_version", "traceparent", "tracestate", "payload"} {
-		read = append(read, p.text(ours)+" AS "+ours)
+	if p.order.by.exists() { // A rehearsal must meet a malformed value here too.
+		read = append(read, "ROW("+p.order.key+") AS sort_key")
 	}
 	return verbatim(fmt.Sprintf(`
-		WITH moved AS (
-			DELETE FROM %s o USING unnest($1::text[]::oid[], $2::text[]::tid[], $3::text[]::xid[]) WITH ORDINALITY AS w(tab, place, version, position)
-			WHERE o.ctid = ANY ($2::text[]::tid[]) AND o.ctid = w.place AND o.tableoid = w.tab AND o.xmin = w.version
-			RETURNING w.position, %s, %s AS payload_binary, %s::timestamptz AS created_at, ARRAY[%s] AS header_values,
-			          nullif(nullif(%s, '')::jsonb, 'null') AS headers),
-		added AS (
-			INSERT INTO %s (id, created_at, aggregate_type, aggregate_id, event_type, topic, content_type, schema_version,
-			                traceparent, tracestate, payload, payload_binary, headers)
-			SELECT coalesce(kept_id, %s()), coalesce(created_at, clock_timestamp()), aggregate_type, aggregate_id, event_type, topic,
-			       coalesce(content_type, headers ->> 'content-type'), coalesce(schema_version::integer, 1),
-			       coalesce(traceparent, headers ->> 'traceparent'), coalesce(tracestate, headers ->> 'tracestate'),
-			       CASE WHEN payload_binary IS NULL THEN coalesce(payload, 'null')::json END, payload_binary,
+		WITH taken AS MATERIALIZED (%s),
+		converted AS (
+			SELECT position, id, coalesce(created_at, clock_timestamp()) AS created_at, aggregate_type, aggregate_id, event_type, topic,
+			       coalesce(content_type, headers ->> 'content-type') AS content_type, coalesce(schema_version::integer, 1) AS schema_version,
+			       coalesce(traceparent, headers ->> 'traceparent') AS traceparent, coalesce(tracestate, headers ->> 'tracestate') AS tracestate,
+			       CASE WHEN payload_binary IS NULL THEN coalesce(payload, 'null')::json END AS payload, payload_binary,
 			       (SELECT jsonb_object_agg(CASE WHEN lower(key) = ANY ($4::text[]) THEN 'imported_' || key ELSE key END, value) FROM (
 			            SELECT * FROM jsonb_each_text(headers) WHERE key NOT IN ('content-type', 'traceparent', 'tracestate')
 			            UNION ALL SELECT * FROM unnest($5::text[], header_values)
-			            UNION ALL SELECT 'imported_id', id WHERE kept_id IS NULL) AS header WHERE value IS NOT NULL)
-			FROM moved, LATERAL (SELECT CASE WHEN id ~* '^[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}$' THEN id::uuid END AS kept_id) AS k
-			ORDER BY position)
-		SELECT count(*) FROM moved`,
-		p.old.name, strings.Join(read, ", "), binary, createdAt, strings.Join(headerValues, ", "), p.text("headers"),
-		names.apply(string(eventsTable)), names.apply("public.outbox_new_id")),
+			            UNION ALL SELECT 'imported_id', old_id WHERE old_id COLLATE "C" IS DISTINCT FROM id::text) AS header
+			        WHERE value IS NOT NULL) AS headers
+			FROM taken)
+		%s`, take(strings.Join(read, ", ")), rest),
 		tables, places, versions, setByTheOutbox, headerNames, p.old.bareName)
+}
+
+// move returns how many of the rows were still as listed.
+func (p *importPlan) move(names names, rows []oldRow) statement {
+	const columns = "created_at, aggregate_type, aggregate_id, event_type, topic, content_type, schema_version, " +
+		"traceparent, tracestate, payload, payload_binary, headers"
+	take := func(read string) string {
+		return fmt.Sprintf("DELETE FROM %s o USING %s WHERE %s RETURNING %s", p.old.name, listedRows, isListed, read)
+	}
+	return p.convert(rows, take, fmt.Sprintf(`,
+		added AS (INSERT INTO %s (id, %s) SELECT coalesce(id, %s()), %[2]s FROM converted ORDER BY position)
+		SELECT count(*) FROM taken`, names.apply(string(eventsTable)), columns, names.apply("public.outbox_new_id")))
+}
+
+// rehearsal returns, for [checkConverted], what [outbox.Event.Validate] can judge, and which of the table's other rules a row breaks.
+func (p *importPlan) rehearsal(names names, rows []oldRow, hasTables bool) statement {
+	take := func(read string) string {
+		return fmt.Sprintf("SELECT %s FROM %s o, %s WHERE %s", read, p.old.name, listedRows, isListed)
+	}
+	idIsTaken := "false"
+	if hasTables {
+		idIsTaken = "EXISTS (SELECT FROM " + names.apply(string(eventsTable)) + " e WHERE e.id = converted.id)"
+	}
+	return p.convert(rows, take, fmt.Sprintf(`
+		SELECT coalesce(aggregate_type, ''), coalesce(aggregate_id, ''), coalesce(event_type, ''), coalesce(topic, ''), headers, CASE
+			WHEN coalesce(octet_length(payload::text), octet_length(payload_binary)) > %d THEN 'the payload is over 16 MiB'
+			WHEN schema_version < 1 THEN 'schema_version must be 1 or more'
+			WHEN created_at NOT BETWEEN '0001-01-01 00:00Z' AND '9999-12-31 00:00Z' THEN 'created_at must be in the years 1 to 9999'
+			WHEN octet_length(content_type) > %d THEN 'content_type may have %[2]d bytes'
+			WHEN greatest(octet_length(traceparent), octet_length(tracestate)) > 1024 THEN 'traceparent and tracestate may have 1024 bytes each'
+			WHEN %s THEN 'an event in this outbox has the same id'
+			ELSE '' END
+		FROM converted`, outbox.MaxPayloadBytes, outbox.MaxNameBytes, idIsTaken))
 }

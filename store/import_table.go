@@ -16,7 +16,9 @@ type oldTable struct {
 	// name is quoted for SQL. Schema and bareName are not.
 	name, schema, bareName string
 	// types holds each column's type.
-	types              map[string]string
+	types map[string]string
+	// serials are the columns that a sequence fills.
+	serials            []string
 	hasOurName, isOurs bool
 }
 
@@ -24,12 +26,18 @@ func (r *importRun) describe(ctx context.Context, table string) (oldTable, error
 	old := oldTable{types: map[string]string{}}
 	err := r.store.send(ctx, r.conn, sqlOf(`
 		SELECT c.oid::regclass::text, n.nspname::text, c.relname::text, coalesce(c.oid = to_regclass($2::text), false),
-		       a.attname::text, format_type(a.atttypid, NULL)
-		FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
+		       a.attname::text, format_type(coalesce(nullif(t.typbasetype, 0), t.oid), NULL),
+		       a.attidentity <> '' OR coalesce(pg_get_expr(d.adbin, d.adrelid) LIKE 'nextval(%', false)
+		FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+		JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
+		JOIN pg_type t ON t.oid = a.atttypid LEFT JOIN pg_attrdef d ON d.adrelid = c.oid AND d.adnum = a.attnum
 		WHERE c.oid = to_regclass($1::text) AND c.relkind IN ('r', 'p')`, table, r.store.eventsTable()).each(func(row pgx.Row) error {
 		var column, columnType string
-		err := row.Scan(&old.name, &old.schema, &old.bareName, &old.hasOurName, &column, &columnType)
-		old.types[column] = columnType
+		var isSerial bool
+		err := row.Scan(&old.name, &old.schema, &old.bareName, &old.hasOurName, &column, &columnType, &isSerial)
+		if old.types[column] = columnType; isSerial {
+			old.serials = append(old.serials, column)
+		}
 		return err
 	}))
 	if err != nil || old.name == "" {
@@ -57,8 +65,10 @@ func (r *importRun) takeOver(ctx context.Context) error {
 			return errTakenOver
 		}
 		plan, err := r.plan(ctx, old)
-		if err != nil || r.options.DryRun {
+		if err != nil {
 			return err
+		} else if r.options.DryRun {
+			return r.rehearse(ctx, plan, false)
 		}
 		if err := r.replace(ctx, old); err != nil {
 			return err

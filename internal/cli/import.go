@@ -25,16 +25,17 @@ func importCommand() *cli.Command {
 Examples:
   outbox import --from outbox --pending-if-null published_at --dry-run
   outbox import --from legacy.messages --pending-if status=PENDING --map aggregate_id=order_id --map payload=body
+  outbox import --from outbox --pending-if-null sent_at --pending-if dead=false --map aggregate_id=payload.order.id
   outbox import --from outboxevent --all-pending
   outbox import --from outbox_events --pending-if-null published_at --take-over`,
 		Flags: []cli.Flag{
 			stringFlag("from", "", "the old `TABLE`, as written in SQL"),
-			stringFlag("pending-if-null", "", "a row is unpublished if `COLUMN` is null"),
-			listFlag("pending-if", "a row is unpublished if `COLUMN=VALUE`; repeat it for more values"),
+			listFlag("pending-if-null", "a row is unpublished if `COLUMN` is null, and the tests of other columns hold"),
+			listFlag("pending-if", "a row is unpublished if `COLUMN=VALUE`; repeat it for more values, or for other columns that must match too"),
 			boolFlag("all-pending", "every row is unpublished, as far as is known"),
-			listFlag("map", "`OURS=THEIRS` reads one of the outbox's columns, or header.NAME, from an old column"),
+			listFlag("map", "`OURS=THEIRS` reads one of the outbox's columns, or header.NAME, from an old column, or COLUMN.KEY in its JSON"),
 			listFlag("ignore", "old `COLUMN` whose values may be lost"),
-			stringFlag("order-by", "", "old `COLUMN` that gives the order (default: an integer id, else the time of creation)"),
+			stringFlag("order-by", "", "old `COLUMN` that gives the order (default: an integer id or a serial, else the time of creation)"),
 			boolFlag("out-of-order", "move rows even if their order is unknown, or their keys have newer events in this outbox"),
 			boolFlag("take-over", "the old table has the name of the outbox's own: rename it, migrate and move in one transaction"),
 			dryRunFlag(), jsonFlag(),
@@ -47,23 +48,21 @@ var unqualifiedTable = regexp.MustCompile(`^(?:[^."]|"[^"]*")+$`)
 
 func importOptions(command *cli.Command) (store.ImportOptions, error) {
 	options := store.ImportOptions{
-		Table: command.String("from"), PendingColumn: command.String("pending-if-null"), All: command.Bool("all-pending"), Columns: map[string]string{},
-		OrderBy: command.String("order-by"), OutOfOrder: command.Bool("out-of-order"), TakeOver: command.Bool("take-over"), DryRun: command.Bool("dry-run"),
+		Table: command.String("from"), All: command.Bool("all-pending"), Columns: map[string]string{},
+		OrderBy: command.String("order-by"), OutOfOrder: command.Bool("out-of-order"),
+		TakeOver: command.Bool("take-over"), DryRun: command.Bool("dry-run"),
 	}
 	// Prisma's tables are in its URL's schema, which is not on the search_path.
 	if schema := pgurl.Schema(command.String("database-url")); schema != "" && unqualifiedTable.MatchString(options.Table) {
 		options.Table = pgx.Identifier{schema}.Sanitize() + "." + options.Table
 	}
-	marks := []bool{options.PendingColumn != "", len(command.StringSlice("pending-if")) > 0, options.All}
-	if options.Table == "" || len(slices.DeleteFunc(marks, func(set bool) bool { return !set })) != 1 {
-		return options, usagef("name the old table with --from, and its unpublished rows with one of --pending-if-null, --pending-if and --all-pending")
+	var err error
+	if options.PendingIf, err = pendingTests(command); err != nil {
+		return options, err
 	}
-	for _, pair := range command.StringSlice("pending-if") {
-		column, value, ok := cutPair(pair)
-		if !ok || options.PendingColumn != "" && column != options.PendingColumn {
-			return options, usagef("--pending-if %q is malformed; write it like status=PENDING, with the same column each time", pair)
-		}
-		options.PendingColumn, options.PendingValues = column, append(options.PendingValues, strings.Trim(value, `'"`))
+	if options.Table == "" || options.All == (len(options.PendingIf) > 0) {
+		return options, usagef("name the old table with --from, and its unpublished rows with " +
+			"at least one of --pending-if-null and --pending-if, or else with --all-pending")
 	}
 	for _, pair := range command.StringSlice("map") {
 		ours, theirs, ok := cutPair(pair)
@@ -76,6 +75,25 @@ func importOptions(command *cli.Command) (store.ImportOptions, error) {
 		options.Ignore = append(options.Ignore, strings.TrimSpace(column))
 	}
 	return options, nil
+}
+
+func pendingTests(command *cli.Command) (map[string][]string, error) {
+	tests := map[string][]string{}
+	for _, pair := range command.StringSlice("pending-if") {
+		column, value, ok := cutPair(pair)
+		if !ok {
+			return nil, usagef("--pending-if %q is malformed; write it like status=PENDING", pair)
+		}
+		tests[column] = append(tests[column], strings.Trim(value, `'"`))
+	}
+	for _, column := range command.StringSlice("pending-if-null") {
+		if len(tests[column]) > 0 {
+			tests[column] = append(tests[column], "null")
+		} else if column != "" {
+			tests[column] = nil
+		}
+	}
+	return tests, nil
 }
 
 func cutPair(pair string) (name, value string, ok bool) {
@@ -113,6 +131,21 @@ func importRows(ctx context.Context, command *cli.Command, events *store.Store) 
 			rows, verb = result.Matched, "would be moved"
 		}
 		_, err := fmt.Fprintf(out, "\n%s %s from %s, by %s.\n", count(int64(rows), "row"), verb, printable(result.Table), printable(result.OrderBy))
+		printChanges(out, result)
 		return err
 	})
+}
+
+// printChanges says what consumers will see differently from the old rows.
+func printChanges(out io.Writer, result store.ImportResult) {
+	if result.NewIDs > 0 {
+		fmt.Fprintf(out, "New ids: %s without a UUID. Any old id is in the header imported_id.\n", count(int64(result.NewIDs), "row"))
+	}
+	if result.RespelledIDs > 0 {
+		fmt.Fprintf(out, "Ids rewritten in lower case with hyphens: %s. The old spelling is in the header imported_id.\n",
+			count(int64(result.RespelledIDs), "row"))
+	}
+	if result.TimeZone != "" {
+		fmt.Fprintf(out, "Times without a zone are read in %s; timezone=ZONE in --database-url changes that.\n", printable(result.TimeZone))
+	}
 }
