@@ -61,7 +61,7 @@ func TestImportFindsTheOrderOrRefusesToGuess(t *testing.T) {
 		options := store.ImportOptions{Table: "old", All: true, OrderBy: c.orderBy, Ignore: []string{last}}
 		_, err := db.Store.Import(t.Context(), options)
 		if moved := takeImported(db, "event_type"); c.refusal == "" {
-			assert.NoError(t, err, c.column)
+			require.NoError(t, err, c.column)
 			assert.Equal(t, []string{"9", "10", "11"}, moved, c.column)
 		} else if assert.ErrorContains(t, err, c.refusal, c.column) {
 			options.OutOfOrder = true
@@ -157,7 +157,7 @@ func TestImportReadsUsualEncodingsOfTimes(t *testing.T) {
 	} {
 		db.Exec("DROP TABLE IF EXISTS old; CREATE TABLE old AS SELECT 'k' AS aggregate_id, 'e' AS type, '{}' AS payload, " + value + " AS created_at")
 		_, err := db.Store.Import(t.Context(), store.ImportOptions{Table: "old", All: true})
-		assert.NoError(t, err, value)
+		require.NoError(t, err, value)
 		assert.Equal(t, []string{"1767225600"}, takeImported(db, "extract(epoch FROM created_at)::bigint"), value)
 	}
 }

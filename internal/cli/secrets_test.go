@@ -46,7 +46,7 @@ var (
 		"redis://:§@HOST:PORT/0<?>max_len=5",
 		"redis://HOST:PORT<,>password=§<,>ssl=false",
 		"redis+sentinel://HOST:PORT<,>HOST:PORT/main<?>sentinel_password=§<&>max_len=5",
-		"redis+sentinel://app:§@HOST:PORT/main/0<?>max_len=5<&>sentinel_password=§",
+		"redis+sentinel://app:§@HOST:PORT/main/0<?>sentinel_username=app<&>sentinel_password=§",
 		"amqp://app:§@HOST:PORT/shop<?>heartbeat=5",
 		"amqps://HOST:PORT/shop<?>cacertfile=missing.pem<&>password=§",
 		"kafka://app:§@HOST:PORT<,>HOST:PORT<?>sasl=plain<&>client_id=x",
@@ -239,6 +239,16 @@ func TestNoCommandShowsAPlantedSecret(t *testing.T) {
 		_, stdout, stderr := run(t.Context(), "relay", "--config", path)
 		assertNoSecret(t, stdout+stderr, file)
 	})
+}
+
+func TestAServerThatRefusesHalfOfAPasswordDoesNotQuoteIt(t *testing.T) {
+	postgres := testenv.Postgres(t)
+	for _, server := range []string{postgres.URL("postgres"), testenv.PgBouncer(t, postgres).URL("postgres")} {
+		code, _, stderr := run(t.Context(), "status", "--database-url", server+"&sslpassword=a&"+secretMark+"_b=c")
+		assertNoSecret(t, stderr, server)
+		require.Contains(t, stderr, "the parameter after the password is refused")
+		require.Equal(t, exitFailure, code)
+	}
 }
 
 func TestARelayThatIsLockedOutLogsNoPassword(t *testing.T) {

@@ -18,15 +18,16 @@ import (
 // summary lists what decides where and how a connection is made.
 func summary(config *pgxpool.Config) string {
 	conn := config.ConnConfig
-	text := fmt.Sprintf("%q %q %q %v %v %d %t", conn.User, conn.Password, conn.Database, conn.RuntimeParams, conn.ConnectTimeout,
+	var text strings.Builder
+	fmt.Fprintf(&text, "%q %q %q %v %v %d %t", conn.User, conn.Password, conn.Database, conn.RuntimeParams, conn.ConnectTimeout,
 		config.MaxConns, conn.ValidateConnect != nil)
 	for _, target := range append([]*pgconn.FallbackConfig{{Host: conn.Host, Port: conn.Port, TLSConfig: conn.TLSConfig}}, conn.Fallbacks...) {
-		text += fmt.Sprintf(" %s:%d", target.Host, target.Port)
+		fmt.Fprintf(&text, " %s:%d", target.Host, target.Port)
 		if tls := target.TLSConfig; tls != nil {
-			text += fmt.Sprintf("(TLS, checks name %t, chain alone %t)", !tls.InsecureSkipVerify, tls.VerifyPeerCertificate != nil)
+			fmt.Fprintf(&text, "(TLS, checks name %t, chain alone %t)", !tls.InsecureSkipVerify, tls.VerifyPeerCertificate != nil)
 		}
 	}
-	return text
+	return text.String()
 }
 
 func assertMeans(t *testing.T, text, forPgx string) {

@@ -13,6 +13,7 @@ import (
 //     Parsers refuse a value for which [HoldsSecret] is true.
 //   - A separator inside it splits it: password=ab&cd=ef has a parameter "cd". Parsers name parameters with [Describe].
 
+//nolint:gosec // These are the names of secrets.
 const secretWords = `(?:\bpass|password|passwd|passphrase|pwd|psw|secret|token)`
 
 var (
