@@ -189,7 +189,8 @@ func (r *importRun) moveStep(ctx context.Context, plan *importPlan, rows []oldRo
 	return nil
 }
 
-// inSteps passes the rows to do, in order and a step at a time. If one is not a valid event, it does those before it and names it.
+// inSteps passes the rows to do, in order and a step at a time. If one is not a valid event, it does those
+// before it and names it.
 func inSteps(rows []oldRow, do func([]oldRow) error) error {
 	for step := range slices.Chunk(rows, importStep) {
 		if err := untilBadRow(step, do); err != nil {
@@ -215,5 +216,6 @@ func untilBadRow(rows []oldRow, do func([]oldRow) error) error {
 
 func isBadRow(err error) bool {
 	state := sqlState(err)
-	return pgerrcode.IsDataException(state) || pgerrcode.IsIntegrityConstraintViolation(state) || errors.Is(err, outbox.ErrInvalidEvent)
+	return pgerrcode.IsDataException(state) || pgerrcode.IsIntegrityConstraintViolation(state) ||
+		errors.Is(err, outbox.ErrInvalidEvent)
 }

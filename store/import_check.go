@@ -56,7 +56,8 @@ func (r *importRun) survey(ctx context.Context, plan *importPlan) error {
 	for _, ours := range slices.Sorted(maps.Keys(plan.columns)) {
 		if theirs := plan.columns[ours]; theirs.path != "" {
 			looks = append(looks, refuseIfFound(plan.alwaysMissing(theirs),
-				fmt.Sprintf("no unpublished row has %s; keys inside JSON are spelled exactly, so correct it or map no %s", theirs.name, ours)))
+				fmt.Sprintf("no unpublished row has %s; keys inside JSON are spelled exactly, so correct it or map no %s",
+					theirs.name, ours)))
 		}
 	}
 	looks = append(looks, plan.sharedID().each(func(row pgx.Row) error {
@@ -76,7 +77,8 @@ func (r *importRun) survey(ctx context.Context, plan *importPlan) error {
 	return cmp.Or(err, refusal)
 }
 
-// read sends statements that change nothing. Within a take-over it sets a savepoint, so that an error does not end the transaction.
+// read sends statements that change nothing. Within a take-over it sets a savepoint, so that an error does not
+// end the transaction.
 func (r *importRun) read(ctx context.Context, statements ...statement) error {
 	if r.enclosing == nil {
 		return r.store.send(ctx, r.conn, statements...)
@@ -118,7 +120,8 @@ func checkConverted(row pgx.Row) error {
 	// The payload stays on the server, which has checked it.
 	event := outbox.Event{ContentType: "application/octet-stream"}
 	var problem string
-	if err := row.Scan(&event.AggregateType, &event.AggregateID, &event.Type, &event.Topic, &event.Headers, &problem); err != nil {
+	if err := row.Scan(&event.AggregateType, &event.AggregateID, &event.Type,
+		&event.Topic, &event.Headers, &problem); err != nil {
 		return err
 	}
 	if problem != "" {

@@ -24,11 +24,13 @@ func TestImportFromPrismaKeepsTheOrderOfAnUpdatedRow(t *testing.T) {
 	db.Exec(`CREATE TABLE "Outbox" (id text, "aggregateId" text, "eventType" text, payload jsonb, "createdAt" timestamp(3),
 	                                "retryCount" integer, "publishedAt" timestamp(3))`)
 	for _, options := range []store.ImportOptions{
-		{Columns: map[string]string{"aggregate_id": "aggregateId", "event_type": "eventType"}, Ignore: []string{"createdAt", "retryCount"}},
+		{Columns: map[string]string{"aggregate_id": "aggregateId", "event_type": "eventType"},
+			Ignore: []string{"createdAt", "retryCount"}},
 		{Columns: map[string]string{"header.at": "created_at", "eventType": "EVENT_TYPE"}},
 		{},
 	} {
-		db.Exec(`INSERT INTO "Outbox" SELECT 'c' || n, 'k', n, '{}', '2026-01-01'::timestamp + n * interval '1 ms' FROM generate_series(1, 3) n`)
+		db.Exec(`INSERT INTO "Outbox" SELECT 'c' || n, 'k', n, '{}', '2026-01-01'::timestamp + n * interval '1 ms'
+		         FROM generate_series(1, 3) n`)
 		db.Exec(`UPDATE "Outbox" SET "retryCount" = 1 WHERE id = 'c1'`)
 		options.Table, options.PendingColumn = `"Outbox"`, "publishedAt"
 		result := importRows(t, db, options)
@@ -57,7 +59,8 @@ func TestImportFindsTheOrderOrRefusesToGuess(t *testing.T) {
 		db.Exec("DROP TABLE IF EXISTS old; CREATE TABLE old (aggregate_id text, type text, payload json, " + c.column + ");" +
 			"INSERT INTO old SELECT 'k', n, '{}', " + c.value + " FROM generate_series(9, 11) n")
 		db.Exec("UPDATE old SET type = type WHERE type = '9'")
-		last := testenv.Value[string](db, "SELECT attname::text FROM pg_attribute WHERE attrelid = 'old'::regclass AND attnum = 4")
+		last := testenv.Value[string](db,
+			"SELECT attname::text FROM pg_attribute WHERE attrelid = 'old'::regclass AND attnum = 4")
 		options := store.ImportOptions{Table: "old", All: true, OrderBy: c.orderBy, Ignore: []string{last}}
 		_, err := db.Store.Import(t.Context(), options)
 		if moved := takeImported(db, "event_type"); c.refusal == "" {
@@ -77,7 +80,8 @@ func TestImportReadsInsideJSONAndTestsSeveralColumns(t *testing.T) {
 	const awkward = `it's \ $1 %s.x`
 	for _, columnType := range []string{"json", "jsonb", "text", "bytea"} {
 		db.Exec("DROP TABLE IF EXISTS old; CREATE TABLE old (id serial, body " + columnType + ", sent_at date, dead boolean)")
-		body := `json_build_object('order', json_build_object('id', 7), 'kind', kind, 'data', 'text', $1::text, 'odd', 'state', state)::text`
+		body := `json_build_object('order', json_build_object('id', 7), 'kind', kind, 'data', 'text',
+			$1::text, 'odd', 'state', state)::text`
 		if columnType == "bytea" {
 			body = "convert_to(" + body + ", 'UTF8')"
 		}
@@ -85,9 +89,11 @@ func TestImportReadsInsideJSONAndTestsSeveralColumns(t *testing.T) {
 			('first', 'new', NULL::date, false), ('sent', 'new', current_date, false), ('dead', 'new', NULL, true),
 			('held', 'held', NULL, false), ('second', 'NEW', NULL, NULL)) AS v(kind, state, sent_at, dead)`, awkward)
 		options := store.ImportOptions{
-			Table: "old", PendingColumn: "sentAt", PendingIf: map[string][]string{"dead": {"f"}, "Dead": nil, "body.state": {"new"}},
+			Table: "old", PendingColumn: "sentAt",
+			PendingIf: map[string][]string{"dead": {"f"}, "Dead": nil, "body.state": {"new"}},
 			Columns: map[string]string{
-				"aggregate_id": "body.order.id", "event_type": "Body.kind", "payload": "body.data", "header.odd": `body."` + awkward + `"`,
+				"aggregate_id": "body.order.id", "event_type": "Body.kind", "payload": "body.data",
+				"header.odd": `body."` + awkward + `"`,
 			},
 		}
 		_, err := db.Store.Import(t.Context(), options)
@@ -107,23 +113,29 @@ func TestADryRunRefusesEachRowThatAMoveWould(t *testing.T) {
 	t.Parallel()
 	db, unmigrated := testenv.NewDatabase(t), testenv.EmptyDatabase(t, testenv.Postgres(t))
 	const create = `DROP TABLE IF EXISTS messages; CREATE TABLE messages (
-			id integer, event_id uuid, meta text DEFAULT '{"key": "k"}', type text DEFAULT 'e', topic text, payload text DEFAULT '{}', headers text,
-			content_type text, schema_version text, traceparent text, created_at text, sent_at date);
+			id integer, event_id uuid, meta text DEFAULT '{"key": "k"}', type text DEFAULT 'e', topic text,
+			payload text DEFAULT '{}', headers text, content_type text, schema_version text, traceparent text,
+			created_at text, sent_at date);
 		INSERT INTO messages (id) VALUES (1), (2), (3);
 		INSERT INTO messages (id, payload, meta, created_at, sent_at) VALUES (4, 'sent', 'sent', 'sent', current_date);
 		UPDATE messages SET `
 	options := store.ImportOptions{
-		Table: "messages", PendingColumn: "sent_at", Columns: map[string]string{"aggregate_id": "meta.key"}, Ignore: []string{"meta"},
+		Table: "messages", PendingColumn: "sent_at", Columns: map[string]string{"aggregate_id": "meta.key"},
+		Ignore: []string{"meta"},
 	}
 	const taken = "01920000-0000-7000-8000-000000000000"
 	for _, damage := range []string{
-		"payload = 'secret'", "payload = to_json(repeat('x', 1 << 24))", "meta = 'secret'", "meta = '{}'", "type = NULL", "type = ''",
-		"topic = repeat('x', 256)", "headers = '[1]'", `headers = '{"": "x"}'`, "headers = json_build_object('a', repeat('x', 16384))",
+		"payload = 'secret'", "payload = to_json(repeat('x', 1 << 24))", "meta = 'secret'",
+		"meta = '{}'", "type = NULL", "type = ''",
+		"topic = repeat('x', 256)", "headers = '[1]'", `headers = '{"": "x"}'`,
+		"headers = json_build_object('a', repeat('x', 16384))",
 		"content_type = repeat('x', 256)", "schema_version = 'v1'", "schema_version = '0'", "traceparent = repeat('x', 1025)",
-		"created_at = '01/02/2026'", "created_at = '20260131120000'", "created_at = '2026-02-30'", "created_at = '9999-12-31 12:00Z'",
+		"created_at = '01/02/2026'", "created_at = '20260131120000'", "created_at = '2026-02-30'",
+		"created_at = '9999-12-31 12:00Z'",
 		"event_id = '" + taken + "'",
 	} {
-		db.Exec("DELETE FROM outbox_events; INSERT INTO outbox_events (id, aggregate_id, event_type, payload) VALUES ('" + taken + "', 'o', 'e', '1')")
+		db.Exec("DELETE FROM outbox_events")
+		db.Exec("INSERT INTO outbox_events (id, aggregate_id, event_type, payload) VALUES ($1, 'o', 'e', '1')", taken)
 		db.Exec(create + damage + " WHERE id = 3")
 		for _, options.DryRun = range []bool{true, false} {
 			_, err := db.Store.Import(t.Context(), options)
@@ -155,7 +167,8 @@ func TestImportReadsUsualEncodingsOfTimes(t *testing.T) {
 		"'1767225600000'::text", "'2026-01-01T09:00:00+09:00'::text", "'2026-01-01T01:00:00+01:00[Europe/Paris]'::text",
 		"'Thu, 01 Jan 2026 00:00:00 GMT'::text", "'2026-01-01 00:00Z'::timestamptz::timestamp",
 	} {
-		db.Exec("DROP TABLE IF EXISTS old; CREATE TABLE old AS SELECT 'k' AS aggregate_id, 'e' AS type, '{}' AS payload, " + value + " AS created_at")
+		db.Exec("DROP TABLE IF EXISTS old; CREATE TABLE old AS " +
+			"SELECT 'k' AS aggregate_id, 'e' AS type, '{}' AS payload, " + value + " AS created_at")
 		_, err := db.Store.Import(t.Context(), store.ImportOptions{Table: "old", All: true})
 		require.NoError(t, err, value)
 		assert.Equal(t, []string{"1767225600"}, takeImported(db, "extract(epoch FROM created_at)::bigint"), value)
@@ -186,6 +199,7 @@ func TestImportKeepsEachUUIDAndAnnouncesEachChangeOfAnID(t *testing.T) {
 		result := importRows(t, db, store.ImportOptions{Table: "old", All: true})
 		assert.Equal(t, []int{c.fresh, c.respelled}, []int{result.NewIDs, result.RespelledIDs}, c.value)
 		assert.Equal(t, 1, db.Count("outbox_events WHERE aggregate_id = $1", id))
-		assert.Equal(t, []string{c.want}, takeImported(db, "concat_ws(' ', CASE WHEN id = '"+id+"' THEN 'kept' END, headers ->> 'imported_id')"))
+		assert.Equal(t, []string{c.want},
+			takeImported(db, "concat_ws(' ', CASE WHEN id = '"+id+"' THEN 'kept' END, headers ->> 'imported_id')"))
 	}
 }

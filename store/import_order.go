@@ -60,7 +60,9 @@ func (p *importPlan) orderCandidates() []string {
 
 // updatesPendingRows reports whether the table has a column that the old relay may change before it publishes a row.
 func (p *importPlan) updatesPendingRows() bool {
-	hasStatus := slices.ContainsFunc(p.conditions, func(c pendingCondition) bool { return len(c.values) > 0 && !c.of.isOf("boolean") })
+	hasStatus := slices.ContainsFunc(p.conditions, func(c pendingCondition) bool {
+		return len(c.values) > 0 && !c.of.isOf("boolean")
+	})
 	return hasStatus || len(p.ignored) > 0 ||
 		slices.ContainsFunc(p.old.columnNames(), func(name string) bool { return isOneOf(progressColumns, name) })
 }
@@ -73,14 +75,16 @@ type orderDoubt struct {
 
 func (p *importPlan) orderDoubts() []orderDoubt {
 	anyKey := func(alsoBy, having string) statement {
-		return p.pending("true", fmt.Sprintf("GROUP BY %s, %s %s HAVING count(*) > 1 AND %s LIMIT 1", p.key(), p.topic(), alsoBy, having))
+		return p.pending("true",
+			fmt.Sprintf("GROUP BY %s, %s %s HAVING count(*) > 1 AND %s LIMIT 1", p.key(), p.topic(), alsoBy, having))
 	}
 	by := p.order.by
 	if !by.exists() {
+		several := anyKey("", "true")
 		if candidates := p.orderCandidates(); len(candidates) > 0 {
-			return []orderDoubt{{anyKey("", "true"), fmt.Sprintf("one key has several rows, and any of %q may give their order", candidates)}}
+			return []orderDoubt{{several, fmt.Sprintf("a key has several rows, and any of %q may give their order", candidates)}}
 		} else if p.updatesPendingRows() {
-			return []orderDoubt{{anyKey("", "true"), "one key has several rows, which updates may have moved, and no column gives their order"}}
+			return []orderDoubt{{several, "updates may have moved a key's rows, and no column gives their order"}}
 		}
 		return nil
 	}
@@ -90,7 +94,10 @@ func (p *importPlan) orderDoubts() []orderDoubt {
 		mayHaveMoved = "true"
 	}
 	return []orderDoubt{
-		{anyKey(", "+p.order.key, mayHaveMoved), "some rows of one key have the same " + by.name + ", so their order is unknown"},
+		{
+			anyKey(", "+p.order.key, mayHaveMoved),
+			"some rows of one key have the same " + by.name + ", so their order is unknown",
+		},
 		{
 			anyKey("", fmt.Sprintf("count(nullif(%s, '')) BETWEEN 1 AND count(*) - 1", by.idText())),
 			"some rows of one key have no " + by.name + ", so their order is unknown",

@@ -133,13 +133,15 @@ func (p *importPlan) addCondition(of oldValue, values []string) {
 
 // isBookkeeping reports whether a column only tells how far the old relay has got.
 func (p *importPlan) isBookkeeping(column oldValue) bool {
-	return isOneOf(bookkeeping, column.name) || slices.ContainsFunc(p.conditions, func(c pendingCondition) bool { return c.of == column })
+	return isOneOf(bookkeeping, column.name) ||
+		slices.ContainsFunc(p.conditions, func(c pendingCondition) bool { return c.of == column })
 }
 
 func (p *importPlan) checkComplete() error {
 	for _, required := range []string{"aggregate_id", "event_type", "payload"} {
 		if !p.columns[required].exists() && (required != "payload" || !p.columns["payload_binary"].exists()) {
-			return fmt.Errorf("outbox: no column of %s is mapped to %s; map one of %q (--map %[2]s=COLUMN, or COLUMN.KEY inside JSON)",
+			return fmt.Errorf("outbox: no column of %s is mapped to %s; map one of %q "+
+				"(--map %[2]s=COLUMN, or COLUMN.KEY inside JSON)",
 				p.old.name, required, p.old.columnNames())
 		}
 	}

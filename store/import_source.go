@@ -71,7 +71,8 @@ func (old oldTable) value(name string) (oldValue, error) {
 			old.name, name, old.columnNames())
 	}
 	if !value.isOf("json", "jsonb", "bytea") && !value.isText() {
-		return value, fmt.Errorf("outbox: %q looks inside %s, whose type %s cannot hold JSON", name, value.column, value.columnType)
+		return value,
+			fmt.Errorf("outbox: %q looks inside %s, whose type %s cannot hold JSON", name, value.column, value.columnType)
 	}
 	var keys []string
 	for _, step := range steps[1:] {
@@ -145,8 +146,8 @@ func (v oldValue) keyText() string {
 	if !v.isOf("bytea") {
 		return v.text()
 	}
-	return fmt.Sprintf(`CASE WHEN length(%s) = 16 AND encode(%[1]s, 'hex') !~ '%s' THEN encode(%[1]s, 'hex')::uuid::text ELSE %[3]s END`,
-		v.raw(), hexOfText, v.text())
+	return fmt.Sprintf(`CASE WHEN length(%s) = 16 AND encode(%[1]s, 'hex') !~ '%s'
+		THEN encode(%[1]s, 'hex')::uuid::text ELSE %[3]s END`, v.raw(), hexOfText, v.text())
 }
 
 // idText is text for an event's id. Sixteen bytes are a UUID, and other bytes that are not text are written in hex.
@@ -163,7 +164,8 @@ func (v oldValue) uuid() string {
 	if v.isOf("uuid") {
 		return v.raw()
 	}
-	return `substring(lower(` + v.idText() + `) FROM '^ *(?:urn:uuid:|[{"])?([0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12})[}"]? *$')::uuid`
+	const pattern = `^ *(?:urn:uuid:|[{"])?([0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12})[}"]? *$`
+	return "substring(lower(" + v.idText() + ") FROM '" + pattern + "')::uuid"
 }
 
 const (
@@ -199,6 +201,6 @@ func (v oldValue) sortKey() string {
 	if !v.isText() {
 		return v.raw()
 	}
-	return fmt.Sprintf(`CASE WHEN %s ~ '%s' THEN %[1]s::numeric WHEN %[1]s ~ '%[3]s' THEN extract(epoch FROM %s) END, %[1]s COLLATE "C"`,
-		v.text(), numberPattern, timePattern, v.time())
+	return fmt.Sprintf(`CASE WHEN %s ~ '%s' THEN %[1]s::numeric WHEN %[1]s ~ '%[3]s' THEN extract(epoch FROM %s) END,
+		%[1]s COLLATE "C"`, v.text(), numberPattern, timePattern, v.time())
 }

@@ -42,7 +42,8 @@ func (p *importPlan) pending(selected, rest string) statement {
 		}
 		where = append(where, test)
 	}
-	return verbatim(fmt.Sprintf("SELECT %s FROM %s o WHERE %s %s", selected, p.old.name, strings.Join(where, " AND "), rest), args...)
+	return verbatim(fmt.Sprintf("SELECT %s FROM %s o WHERE %s %s", selected, p.old.name, strings.Join(where, " AND "), rest),
+		args...)
 }
 
 // count counts the unpublished rows, those that will get a new id, and those whose id will be spelled differently.
@@ -101,7 +102,8 @@ func (p *importPlan) listUnordered(offset, limit int) statement {
 func (p *importPlan) overtaken(names names) statement {
 	sameKey := func(t table, state string) string {
 		return fmt.Sprintf(`EXISTS (SELECT FROM %s e WHERE hashtext(e.aggregate_id) = hashtext(%[2]s COLLATE "C")
-			AND e.aggregate_id = %[2]s COLLATE "C" AND %s AND e.topic = %s COLLATE "C" AND e.headers -> 'imported_from' IS NULL)`,
+			AND e.aggregate_id = %[2]s COLLATE "C" AND %s AND e.topic = %s COLLATE "C"
+			AND e.headers -> 'imported_from' IS NULL)`,
 			names.apply(string(t)), p.key(), state, p.topic())
 	}
 	return p.pending("true", fmt.Sprintf("AND (%s OR %s OR %s) LIMIT 1",
@@ -111,18 +113,20 @@ func (p *importPlan) overtaken(names names) statement {
 // setByTheOutbox are the header names that an old row's headers must give up.
 var setByTheOutbox = []string{
 	outbox.HeaderID, outbox.HeaderEventType, outbox.HeaderAggregateType, outbox.HeaderAggregateID, outbox.HeaderOccurredAt,
-	outbox.HeaderSequence, outbox.HeaderSchemaVersion, outbox.HeaderContentType, outbox.HeaderTraceParent, outbox.HeaderTraceState,
-	"_watermill_message_uuid",
+	outbox.HeaderSequence, outbox.HeaderSchemaVersion, outbox.HeaderContentType,
+	outbox.HeaderTraceParent, outbox.HeaderTraceState, "_watermill_message_uuid",
 }
 
 // These join o to the listed rows, w, in the versions that were listed.
 const (
-	listedRows = "unnest($1::text[]::oid[], $2::text[]::tid[], $3::text[]::xid[]) WITH ORDINALITY AS w(tab, place, version, position)"
-	isListed   = "o.ctid = ANY ($2::text[]::tid[]) AND o.ctid = w.place AND o.tableoid = w.tab AND o.xmin = w.version"
+	listedRows = "unnest($1::text[]::oid[], $2::text[]::tid[], $3::text[]::xid[]) " +
+		"WITH ORDINALITY AS w(tab, place, version, position)"
+	isListed = "o.ctid = ANY ($2::text[]::tid[]) AND o.ctid = w.place AND o.tableoid = w.tab AND o.xmin = w.version"
 )
 
 // convert is the conversion that a move and its rehearsal share. Given the expressions to read, take returns the query
-// for the listed rows. The rest of the statement sees those as taken, and their events as converted, with a null id for a new one.
+// for the listed rows. The rest of the statement sees those as taken, and their events as converted, with a
+// null id for a new one.
 func (p *importPlan) convert(rows []oldRow, take func(read string) string, rest string) statement {
 	var tables, places, versions []string
 	for _, row := range rows {
@@ -137,10 +141,12 @@ func (p *importPlan) convert(rows []oldRow, take func(read string) string, rest 
 	read := []string{
 		"w.position", p.columns["id"].idText() + " AS old_id", p.columns["id"].uuid() + " AS id", p.key() + " AS aggregate_id",
 		p.columns["created_at"].time() + " AS created_at", p.columns["payload"].jsonText() + " AS payload",
-		p.columns["payload_binary"].bytes() + " AS payload_binary", "ARRAY[" + strings.Join(headerValues, ", ") + "] AS header_values",
+		p.columns["payload_binary"].bytes() + " AS payload_binary",
+		"ARRAY[" + strings.Join(headerValues, ", ") + "] AS header_values",
 		"nullif(nullif(" + p.columns["headers"].text() + ", '')::jsonb, 'null') AS headers",
 	}
-	for _, ours := range []string{"aggregate_type", "event_type", "topic", "content_type", "schema_version", "traceparent", "tracestate"} {
+	asText := []string{"aggregate_type", "event_type", "topic", "content_type", "schema_version", "traceparent", "tracestate"}
+	for _, ours := range asText {
 		read = append(read, p.columns[ours].text()+" AS "+ours)
 	}
 	if p.order.by.exists() { // A rehearsal must meet a malformed value here too.
@@ -149,9 +155,12 @@ func (p *importPlan) convert(rows []oldRow, take func(read string) string, rest 
 	return verbatim(fmt.Sprintf(`
 		WITH taken AS MATERIALIZED (%s),
 		converted AS (
-			SELECT position, id, coalesce(created_at, clock_timestamp()) AS created_at, aggregate_type, aggregate_id, event_type, topic,
-			       coalesce(content_type, headers ->> 'content-type') AS content_type, coalesce(schema_version::integer, 1) AS schema_version,
-			       coalesce(traceparent, headers ->> 'traceparent') AS traceparent, coalesce(tracestate, headers ->> 'tracestate') AS tracestate,
+			SELECT position, id, coalesce(created_at, clock_timestamp()) AS created_at,
+			       aggregate_type, aggregate_id, event_type, topic,
+			       coalesce(content_type, headers ->> 'content-type') AS content_type,
+			       coalesce(schema_version::integer, 1) AS schema_version,
+			       coalesce(traceparent, headers ->> 'traceparent') AS traceparent,
+			       coalesce(tracestate, headers ->> 'tracestate') AS tracestate,
 			       CASE WHEN payload_binary IS NULL THEN coalesce(payload, 'null')::json END AS payload, payload_binary,
 			       (SELECT jsonb_object_agg(CASE WHEN lower(key) = ANY ($4::text[]) THEN 'imported_' || key ELSE key END, value) FROM (
 			            SELECT * FROM jsonb_each_text(headers) WHERE key NOT IN ('content-type', 'traceparent', 'tracestate')
@@ -175,7 +184,8 @@ func (p *importPlan) move(names names, rows []oldRow) statement {
 		SELECT count(*) FROM taken`, names.apply(string(eventsTable)), columns, names.apply("public.outbox_new_id")))
 }
 
-// rehearsal returns, for [checkConverted], what [outbox.Event.Validate] can judge, and which of the table's other rules a row breaks.
+// rehearsal returns, for [checkConverted], what [outbox.Event.Validate] can judge, and which of the table's
+// other rules a row breaks.
 func (p *importPlan) rehearsal(names names, rows []oldRow, hasTables bool) statement {
 	take := func(read string) string {
 		return fmt.Sprintf("SELECT %s FROM %s o, %s WHERE %s", read, p.old.name, listedRows, isListed)
@@ -185,12 +195,15 @@ func (p *importPlan) rehearsal(names names, rows []oldRow, hasTables bool) state
 		idIsTaken = "EXISTS (SELECT FROM " + names.apply(string(eventsTable)) + " e WHERE e.id = converted.id)"
 	}
 	return p.convert(rows, take, fmt.Sprintf(`
-		SELECT coalesce(aggregate_type, ''), coalesce(aggregate_id, ''), coalesce(event_type, ''), coalesce(topic, ''), headers, CASE
+		SELECT coalesce(aggregate_type, ''), coalesce(aggregate_id, ''), coalesce(event_type, ''), coalesce(topic, ''),
+			headers, CASE
 			WHEN coalesce(octet_length(payload::text), octet_length(payload_binary)) > %d THEN 'the payload is over 16 MiB'
 			WHEN schema_version < 1 THEN 'schema_version must be 1 or more'
-			WHEN created_at NOT BETWEEN '0001-01-01 00:00Z' AND '9999-12-31 00:00Z' THEN 'created_at must be in the years 1 to 9999'
+			WHEN created_at NOT BETWEEN '0001-01-01 00:00Z' AND '9999-12-31 00:00Z'
+				THEN 'created_at must be in the years 1 to 9999'
 			WHEN octet_length(content_type) > %d THEN 'content_type may have %[2]d bytes'
-			WHEN greatest(octet_length(traceparent), octet_length(tracestate)) > 1024 THEN 'traceparent and tracestate may have 1024 bytes each'
+			WHEN greatest(octet_length(traceparent), octet_length(tracestate)) > 1024
+				THEN 'traceparent and tracestate may have 1024 bytes each'
 			WHEN %s THEN 'an event in this outbox has the same id'
 			ELSE '' END
 		FROM converted`, outbox.MaxPayloadBytes, outbox.MaxNameBytes, idIsTaken))

@@ -34,7 +34,8 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	if err == nil {
 		return 0
 	}
-	fmt.Fprintln(root.ErrWriter, "outbox: "+printable(strings.Join(strings.Fields(strings.TrimPrefix(err.Error(), "outbox: ")), " ")))
+	oneLine := strings.Join(strings.Fields(strings.TrimPrefix(err.Error(), "outbox: ")), " ")
+	fmt.Fprintln(root.ErrWriter, "outbox: "+printable(oneLine))
 	if _, misused := errors.AsType[usageError](err); misused {
 		return exitUsage
 	}

@@ -157,7 +157,8 @@ var yamlTerms = strings.NewReplacer(
 	"into string", "into text; put quotes around a value that starts with {", "into bool", "into true or false",
 )
 
-// The YAML library quotes the file, where a connection string may stand in any place. Only an unknown key that is a word is shown.
+// The YAML library quotes the file, where a connection string may stand in any place. Only an unknown key that
+// is a word is shown.
 var (
 	valueInError = regexp.MustCompile("(?s)(!!\\w+) `.*?`( into | as a )")
 	keyInError   = regexp.MustCompile(`(?s)(field |mapping key |anchor |map key: |unmarshal )(.*?)` +

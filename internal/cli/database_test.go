@@ -29,7 +29,8 @@ func TestOtherToolsConnectionStringsReachTheirTables(t *testing.T) {
 		db.URL + "&schema=public&pgbouncer=true&connection_limit=5":                                            "public",
 		pooled + "&schema=Shop&pgbouncer=true&connection_limit=5":                                              "Shop",
 	} {
-		code, _, stderr := run(t.Context(), "migrate", "--database-url", fill(text), "--table-prefix", "t"+testenv.Name()[:5]+"_")
+		code, _,
+			stderr := run(t.Context(), "migrate", "--database-url", fill(text), "--table-prefix", "t"+testenv.Name()[:5]+"_")
 		if assert.Zero(t, code, "%s: %s", text, stderr) {
 			const newest = "SELECT nspname::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace " +
 				"WHERE relname LIKE '%\\_history' ORDER BY c.oid DESC LIMIT 1"

@@ -31,11 +31,14 @@ Examples:
 		Flags: []cli.Flag{
 			stringFlag("from", "", "the old `TABLE`, as written in SQL"),
 			listFlag("pending-if-null", "a row is unpublished if `COLUMN` is null, and the tests of other columns hold"),
-			listFlag("pending-if", "a row is unpublished if `COLUMN=VALUE`; repeat it for more values, or for other columns that must match too"),
+			listFlag("pending-if",
+				"a row is unpublished if `COLUMN=VALUE`; repeat it for more values, or for other columns that must match too"),
 			boolFlag("all-pending", "every row is unpublished, as far as is known"),
-			listFlag("map", "`OURS=THEIRS` reads one of the outbox's columns, or header.NAME, from an old column, or COLUMN.KEY in its JSON"),
+			listFlag("map",
+				"`OURS=THEIRS` reads one of the outbox's columns, or header.NAME, from an old column, or COLUMN.KEY in its JSON"),
 			listFlag("ignore", "old `COLUMN` whose values may be lost"),
-			stringFlag("order-by", "", "old `COLUMN` that gives the order (default: an integer id or a serial, else the time of creation)"),
+			stringFlag("order-by", "",
+				"old `COLUMN` that gives the order (default: an integer id or a serial, else the time of creation)"),
 			boolFlag("out-of-order", "move rows even if their order is unknown, or their keys have newer events in this outbox"),
 			boolFlag("take-over", "the old table has the name of the outbox's own: rename it, migrate and move in one transaction"),
 			dryRunFlag(), jsonFlag(),
@@ -139,13 +142,15 @@ func importRows(ctx context.Context, command *cli.Command, events *store.Store) 
 // printChanges says what consumers will see differently from the old rows.
 func printChanges(out io.Writer, result store.ImportResult) {
 	if result.NewIDs > 0 {
-		fmt.Fprintf(out, "New ids: %s without a UUID. Any old id is in the header imported_id.\n", count(int64(result.NewIDs), "row"))
+		fmt.Fprintf(out, "New ids: %s without a UUID. Any old id is in the header imported_id.\n",
+			count(int64(result.NewIDs), "row"))
 	}
 	if result.RespelledIDs > 0 {
 		fmt.Fprintf(out, "Ids rewritten in lower case with hyphens: %s. The old spelling is in the header imported_id.\n",
 			count(int64(result.RespelledIDs), "row"))
 	}
 	if result.TimeZone != "" {
-		fmt.Fprintf(out, "Times without a zone are read in %s; timezone=ZONE in --database-url changes that.\n", printable(result.TimeZone))
+		fmt.Fprintf(out, "Times without a zone are read in %s; timezone=ZONE in --database-url changes that.\n",
+			printable(result.TimeZone))
 	}
 }

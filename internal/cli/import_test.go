@@ -36,7 +36,9 @@ func TestImportFromTheSchemaOfAPrismaURL(t *testing.T) {
 	             '2026-01-01 09:00'::timestamp AS "createdAt", sent::date AS "sentAt", dead
 	         FROM (VALUES ('wanted', NULL, NULL), ('sent', '2026-01-02', false), ('dead', NULL, true)) AS v(kind, sent, dead)`)
 	require.Regexp(t, `(?s)1 row moved.*Ids rewritten in lower case with hyphens: 1 row.*read in Asia/Seoul`,
-		succeed(t, "import", "--from", `"Outbox"`, "--pending-if-null", "sent_at", "--pending-if-null", "dead", "--pending-if", "dead=false",
+		succeed(t, "import", "--from", `"Outbox"`, "--pending-if-null", "sent_at",
+			"--pending-if-null", "dead", "--pending-if", "dead=false",
 			"--map", "aggregate_id=payload.key", "--map", "event_type=payload.kind"))
-	require.Equal(t, "wanted", testenv.Value[string](db, `SELECT event_type FROM "Shop".outbox_events WHERE created_at = '2026-01-01 00:00Z'`))
+	require.Equal(t, "wanted",
+		testenv.Value[string](db, `SELECT event_type FROM "Shop".outbox_events WHERE created_at = '2026-01-01 00:00Z'`))
 }

@@ -59,8 +59,10 @@ var (
 		"Host=HOST;Port=PORT;Password=§", "redis+sentinel://HOST:PORT/main?sentinel_password=§",
 	}
 	fileLayouts = []string{
-		"brokers:\n  main: %s", "brokers: {main: %s}", "brokers: %s", "brokers:\n- %s", "brokers:\n  %s", "%s", "%s: main", "%q: 1\n%[1]q: 2",
-		"retention: %q", "topics: {%q: {weight: 0}}", "topics: {a: {weight: %q}}", "topics: {a: {let_pass: %q}}", "routes:\n- to: %q",
+		"brokers:\n  main: %s", "brokers: {main: %s}", "brokers: %s", "brokers:\n- %s",
+		"brokers:\n  %s", "%s", "%s: main", "%q: 1\n%[1]q: 2",
+		"retention: %q", "topics: {%q: {weight: 0}}", "topics: {a: {weight: %q}}",
+		"topics: {a: {let_pass: %q}}", "routes:\n- to: %q",
 	}
 	wrappings = []string{`"%s"`, "'%s'", " %s\r\n", "DATABASE_URL=%s", "psql '%s'", "%s %[1]s", "%s,%[1]s", "<%s>", "url: %s"}
 )
@@ -76,7 +78,8 @@ func (p planter) secret() string {
 	var secret strings.Builder
 	for range 1 + p.IntN(4) {
 		secret.WriteString(secretMark + p.pick("a", "B9", "_c", ".d"))
-		secret.WriteString(p.pick("", "=", "=", "=", " ", " ", "&", "&", ";", ",", ":", "@", "/", "?", "#", "%", "'", `"`, `\`, "://", "]", "}", "`", "\n"))
+		secret.WriteString(p.pick("", "=", "=", "=", " ", " ", "&", "&", ";", ",", ":", "@", "/",
+			"?", "#", "%", "'", `"`, `\`, "://", "]", "}", "`", "\n"))
 	}
 	if p.IntN(4) == 0 {
 		return url.QueryEscape(secret.String())
@@ -135,7 +138,8 @@ func TestNoParserShowsAPlantedSecret(t *testing.T) {
 		if err == nil {
 			accepted++
 			conn := config.ConnConfig
-			shown = fmt.Sprint(conn.Host, conn.User, conn.Database, conn.RuntimeParams["application_name"], pgurl.Schema(database))
+			shown = fmt.Sprint(conn.Host, conn.User, conn.Database,
+				conn.RuntimeParams["application_name"], pgurl.Schema(database))
 			for _, fallback := range conn.Fallbacks {
 				shown += fallback.Host
 			}
@@ -261,12 +265,15 @@ func TestARelayThatIsLockedOutLogsNoPassword(t *testing.T) {
 	require.True(t, reachesOnly(database, addressOf(t, db.URL)))
 	var log testenv.Log
 	stop := testenv.Background(t, func(ctx context.Context) error {
-		Run(ctx, []string{"outbox", "relay", "--database-url", database, "--broker-url", redis.URL(), "--log-level", "debug"}, &log, &log)
+		Run(ctx, []string{"outbox", "relay", "--database-url", database, "--broker-url", redis.URL(), "--log-level", "debug"},
+			&log, &log)
 		return nil
 	})
 	db.WaitForCount(1, "outbox_relays")
 	db.Exec("ALTER ROLE " + role + " PASSWORD 'another'")
-	testenv.WaitFor(t, "the refusal to be logged", func() bool { return strings.Contains(log.Logged(), "password authentication failed") })
+	testenv.WaitFor(t, "the refusal to be logged", func() bool {
+		return strings.Contains(log.Logged(), "password authentication failed")
+	})
 	stop()
 	assertNoSecret(t, log.Logged())
 	require.NotContains(t, log.Logged(), servers.Password)

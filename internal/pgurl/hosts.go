@@ -23,7 +23,8 @@ func (s *settings) setHosts(p parameter, from dialect) error {
 		hosts, ports = append(s.hosts, hosts...), append(s.ports, ports...)
 	}
 	s.hosts, s.ports, s.hostsAreParameters = hosts, ports, p.position > 0
-	if p.position == 0 && (hasPorts || len(hosts) > 1) { // As in libpq, a parameter can replace a URL's hosts and its ports apart.
+	// As in libpq, a later host parameter replaces a URL's hosts and keeps its ports.
+	if p.position == 0 && (hasPorts || len(hosts) > 1) {
 		s.values["port"], s.ports = strings.Join(ports, ","), make([]string, len(hosts))
 	}
 	return nil

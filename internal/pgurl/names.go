@@ -25,7 +25,8 @@ func bySpelling(lines ...string) map[string]string {
 
 // understood are the parameters that take effect, under pgx's name for each, and with the other tools' names after it.
 var understood = bySpelling(
-	"host server", "port", "database dbname db", "user username userid uid", "password pwd psw", "passfile", "service", "servicefile",
+	"host server", "port", "database dbname db", "user username userid uid",
+	"password pwd psw", "passfile", "service", "servicefile",
 	"sslmode", "sslrootcert rootcertificate", "sslcert sslcertificate clientcertificate", "sslkey clientcertificatekey",
 	"sslpassword", "sslcertmode", "sslsni", "sslnegotiation", "channel_binding", "require_auth",
 	"krbspn", "krbsrvname kerberosservicename kerberosservername", "min_protocol_version", "max_protocol_version",
@@ -49,17 +50,19 @@ var ignored = bySpelling(
 	// libpq
 	"keepalives keepalives_idle keepalives_interval keepalives_count sslcompression load_balance_hosts gsslib gssdelegation",
 	// Prisma, and the marks that hosting services add for it
-	"pgbouncer connection_limit pool_timeout socket_timeout statement_cache_size max_connection_lifetime max_idle_connection_lifetime",
-	"supa uselibpqcompat",
+	"pgbouncer connection_limit pool_timeout socket_timeout statement_cache_size",
+	"max_connection_lifetime max_idle_connection_lifetime supa uselibpqcompat",
 	// SQLAlchemy
 	"prepared_statement_cache_size async_fallback prepare_threshold",
 	// JDBC
-	"tcpKeepAlive tcpNoDelay preparedStatementCacheQueries preparedStatementCacheSizeMiB defaultRowFetchSize reWriteBatchedInserts",
-	"preferQueryMode autosave stringtype binaryTransfer assumeMinServerVersion hostRecheckSeconds cancelSignalTimeout",
+	"tcpKeepAlive tcpNoDelay preparedStatementCacheQueries preparedStatementCacheSizeMiB defaultRowFetchSize",
+	"reWriteBatchedInserts preferQueryMode autosave stringtype binaryTransfer assumeMinServerVersion",
+	"hostRecheckSeconds cancelSignalTimeout",
 	"loggerLevel loggerFile logUnclosedConnections logServerErrorDetail sendBufferSize receiveBufferSize",
 	// Npgsql, which leaves the checking of certificates to SSL Mode
 	"Pooling MinPoolSize MinimumPoolSize MaxPoolSize MaximumPoolSize ConnectionIdleLifetime ConnectionPruningInterval",
-	"ConnectionLifetime CommandTimeout InternalCommandTimeout CancellationTimeout Keepalive TcpKeepaliveTime TcpKeepaliveInterval",
+	"ConnectionLifetime CommandTimeout InternalCommandTimeout CancellationTimeout Keepalive",
+	"TcpKeepaliveTime TcpKeepaliveInterval",
 	"MaxAutoPrepare AutoPrepareMinUsages ReadBufferSize WriteBufferSize SocketReceiveBufferSize SocketSendBufferSize",
 	"NoResetOnClose Multiplexing Enlist PersistSecurityInfo IncludeErrorDetail LogParameters Encoding TrustServerCertificate",
 	"ServerCompatibilityMode LoadTableComposites ArrayNullabilityMode EFTemplateDatabase EFAdminDatabase",
@@ -90,7 +93,7 @@ var unsupported = map[string]limit{
 	"sslcrl":                     {noRevocation, nil},
 	"sslcrldir":                  {noRevocation, nil},
 	"checkcertificaterevocation": {noRevocation, off},
-	"sslminprotocolversion":      {"TLS 1.2 is the least used; demand more on the server", []string{"tlsv1", "tlsv1.1", "tlsv1.2"}},
+	"sslminprotocolversion":      {"demand TLS 1.3 on the server", []string{"tlsv1", "tlsv1.1", "tlsv1.2"}},
 	"sslmaxprotocolversion":      {"limit the version on the server", []string{"tlsv1.3"}},
 	"requirepeer":                {"remove it, and protect the socket's directory", nil},
 	"socketfactory":              {"give the address or socket directory of a proxy as the host", nil},
@@ -107,8 +110,9 @@ func isKnown(name string) bool {
 
 // spellingsOfValues has, for the parameters whose values the tools spell differently, libpq's values and their synonyms.
 var spellingsOfValues = map[string]map[string]string{
-	"sslmode":         bySpelling("disable", "allow", "prefer", "require no-verify", "verify-ca", "verify-full"),
-	"ssl":             bySpelling("true 1 yes on", "disable false 0 no off", "allow", "prefer", "require no-verify", "verify-ca", "verify-full"),
+	"sslmode": bySpelling("disable", "allow", "prefer", "require no-verify", "verify-ca", "verify-full"),
+	"ssl": bySpelling("true 1 yes on", "disable false 0 no off", "allow",
+		"prefer", "require no-verify", "verify-ca", "verify-full"),
 	"sslaccept":       bySpelling("strict", "accept_invalid_certs"),
 	"sslnegotiation":  bySpelling("postgres", "direct"),
 	"channel_binding": bySpelling("disable", "prefer", "require"),

@@ -21,10 +21,12 @@ func summary(config *pgxpool.Config) string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "%q %q %q %v %v %d %t", conn.User, conn.Password, conn.Database, conn.RuntimeParams, conn.ConnectTimeout,
 		config.MaxConns, conn.ValidateConnect != nil)
-	for _, target := range append([]*pgconn.FallbackConfig{{Host: conn.Host, Port: conn.Port, TLSConfig: conn.TLSConfig}}, conn.Fallbacks...) {
+	first := &pgconn.FallbackConfig{Host: conn.Host, Port: conn.Port, TLSConfig: conn.TLSConfig}
+	for _, target := range append([]*pgconn.FallbackConfig{first}, conn.Fallbacks...) {
 		fmt.Fprintf(&text, " %s:%d", target.Host, target.Port)
 		if tls := target.TLSConfig; tls != nil {
-			fmt.Fprintf(&text, "(TLS, checks name %t, chain alone %t)", !tls.InsecureSkipVerify, tls.VerifyPeerCertificate != nil)
+			fmt.Fprintf(&text, "(TLS, checks name %t, chain alone %t)",
+				!tls.InsecureSkipVerify, tls.VerifyPeerCertificate != nil)
 		}
 	}
 	return text.String()
@@ -44,13 +46,15 @@ func TestLibpqStringsMeanWhatTheyDoToPgx(t *testing.T) {
 	t.Setenv("PGPORT", "7")
 	for _, text := range []string{
 		"postgres://", "postgres:///shop", "postgres://:6", "postgres://a.test", "postgres://u:p+q%40%2F=@a.test:1/my%20db",
-		"postgres://a.test,b.test/shop", "postgres://a.test:1,[::1]:2,b.test", "postgres://[fe80::1%25eth0]", "postgres://a.test:1?host=b.test",
+		"postgres://a.test,b.test/shop", "postgres://a.test:1,[::1]:2,b.test",
+		"postgres://[fe80::1%25eth0]", "postgres://a.test:1?host=b.test",
 		"postgres://a.test:1,b.test:2?port=3", "postgres://%2Frun%2Fpg:6/shop", "postgres:///shop?host=/cloudsql/a:b:c",
 		"postgres://a.test?host=b.test&host=c.test", "postgres://a.test/?user=u@server&dbname=d",
 		"postgres://a.test?ssl=true", "postgres://a.test?sslmode=disable&ssl=true", "postgres://a.test?ssl=true&sslmode=disable",
 		"postgres://a.test?options=-c%20app.jwt_secret%3Dx&app.token=password%3D1&statement_timeout=5&pool_max_conns=3",
 		"host=a.test,b.test port=1,2 target_session_attrs=read-write connect_timeout=3", "host=::1 user='' password=",
-		`host = a.test  password = 'a \' \\ ;user=b' dbname=my\ db`, "password=a;b host=a.test", "host=a.test password=endpoint=e;b;",
+		`host = a.test  password = 'a \' \\ ;user=b' dbname=my\ db`, "password=a;b host=a.test",
+		"host=a.test password=endpoint=e;b;",
 		"host=a.test password=x statement_timeout=5 timezone=UTC", `host=a.test password=it's\`, "host=/run/pg user=IAM:me",
 	} {
 		assertMeans(t, text, text)
@@ -58,28 +62,49 @@ func TestLibpqStringsMeanWhatTheyDoToPgx(t *testing.T) {
 }
 
 func TestOtherToolsStringsAreTranslated(t *testing.T) {
-	for text, forPgx := range map[string]string{
-		"user=app;password=secret;host=a.test":                                    "user=app password=secret host=a.test",
-		"Password=a b=c;USER ID=app; Server = a.test ;Database=my db;":            "user=app password='a b=c' host=a.test dbname='my db'",
-		`Host=a.test;Pwd="a;""b";Application Name='it''s';Maximum Pool Size=1`:    `host=a.test password=a;"b application_name=it\'s`,
-		"Host=a.test:1,b.test;Port=2;Target Session Attributes=Primary;Timeout=4": "host=a.test,b.test port=1,2 target_session_attrs=primary connect_timeout=4",
-		"Host=a.test;SSL Mode=VerifyFull;Search Path=a,b":                         "host=a.test sslmode=verify-full search_path=a,b",
-		"Host=a.test;SslMode=VerifyCA;Integrated Security=False":                  "host=a.test sslmode=verify-ca",
-		"Host=a.test;Ssl Mode=Require;Trust Server Certificate=true":              "host=a.test sslmode=require",
-		"Host=a.test User=app": "host=a.test user=app",
-		"hostaddr=127.0.0.9 keepalives=1 fallback_application_name=x":              "host=127.0.0.9 application_name=x",
-		"jdbc:postgresql://a.test:1/d?user=u@server&password=p@+%2B&ssl=true":      "host=a.test port=1 dbname=d user=u@server password='p@ +' sslmode=verify-full",
-		"jdbc:postgresql://a.test/?sslmode=require&ssl&ApplicationName=My App":     "host=a.test sslmode=require application_name='My App'",
-		"jdbc:postgresql://a.test/?targetServerType=master&currentSchema=s":        "host=a.test target_session_attrs=primary search_path=s",
-		"postgresql+asyncpg://u:p@a.test/d?ssl=verify-full":                        "postgres://u:p@a.test/d?sslmode=verify-full",
-		"postgresql+psycopg://u@/d?host=a.test:1&host=b.test:2&options=-c+jit=off": "user=u dbname=d host=a.test,b.test port=1,2 options='-c jit=off'",
-		"postgresql://a.test/d?schema=s&pgbouncer=true&connection_limit=5":         "postgres://a.test/d",
-		"postgresql://a.test?sslmode=require&sslaccept=strict":                     "host=a.test sslmode=verify-full",
-		"postgres://a.test?sslmode=no-verify":                                      "host=a.test sslmode=require",
-		"postgres://a.test?sslmode=verify-full&ssl=true":                           "host=a.test sslmode=verify-full",
-		"postgres://a.test?ssl=false":                                              "host=a.test sslmode=disable",
+	for _, c := range []struct{ text, forPgx string }{
+		{"user=app;password=secret;host=a.test", "user=app password=secret host=a.test"},
+		{
+			"Password=a b=c;USER ID=app; Server = a.test ;Database=my db;",
+			"user=app password='a b=c' host=a.test dbname='my db'",
+		},
+		{
+			`Host=a.test;Pwd="a;""b";Application Name='it''s';Maximum Pool Size=1`,
+			`host=a.test password=a;"b application_name=it\'s`,
+		},
+		{
+			"Host=a.test:1,b.test;Port=2;Target Session Attributes=Primary;Timeout=4",
+			"host=a.test,b.test port=1,2 target_session_attrs=primary connect_timeout=4",
+		},
+		{"Host=a.test;SSL Mode=VerifyFull;Search Path=a,b", "host=a.test sslmode=verify-full search_path=a,b"},
+		{"Host=a.test;SslMode=VerifyCA;Integrated Security=False", "host=a.test sslmode=verify-ca"},
+		{"Host=a.test;Ssl Mode=Require;Trust Server Certificate=true", "host=a.test sslmode=require"},
+		{"Host=a.test User=app", "host=a.test user=app"},
+		{"hostaddr=127.0.0.9 keepalives=1 fallback_application_name=x", "host=127.0.0.9 application_name=x"},
+		{
+			"jdbc:postgresql://a.test:1/d?user=u@server&password=p@+%2B&ssl=true",
+			"host=a.test port=1 dbname=d user=u@server password='p@ +' sslmode=verify-full",
+		},
+		{
+			"jdbc:postgresql://a.test/?sslmode=require&ssl&ApplicationName=My App",
+			"host=a.test sslmode=require application_name='My App'",
+		},
+		{
+			"jdbc:postgresql://a.test/?targetServerType=master&currentSchema=s",
+			"host=a.test target_session_attrs=primary search_path=s",
+		},
+		{"postgresql+asyncpg://u:p@a.test/d?ssl=verify-full", "postgres://u:p@a.test/d?sslmode=verify-full"},
+		{
+			"postgresql+psycopg://u@/d?host=a.test:1&host=b.test:2&options=-c+jit=off",
+			"user=u dbname=d host=a.test,b.test port=1,2 options='-c jit=off'",
+		},
+		{"postgresql://a.test/d?schema=s&pgbouncer=true&connection_limit=5", "postgres://a.test/d"},
+		{"postgresql://a.test?sslmode=require&sslaccept=strict", "host=a.test sslmode=verify-full"},
+		{"postgres://a.test?sslmode=no-verify", "host=a.test sslmode=require"},
+		{"postgres://a.test?sslmode=verify-full&ssl=true", "host=a.test sslmode=verify-full"},
+		{"postgres://a.test?ssl=false", "host=a.test sslmode=disable"},
 	} {
-		assertMeans(t, text, forPgx)
+		assertMeans(t, c.text, c.forPgx)
 	}
 	require.Equal(t, "My Shop", pgurl.Schema("postgresql://a.test/d?schema=My%20Shop"))
 }

@@ -80,7 +80,7 @@ func (s *settings) add(p parameter, from dialect, followsSecret bool) error {
 	case name != "":
 		return s.set(name, p, from)
 	case from == adoNet || from == jdbc || !serverSetting.MatchString(p.name):
-		return fmt.Errorf("%s is unknown; correct or remove it, or quote or percent-encode a value that has a separator", described)
+		return fmt.Errorf("%s is unknown; correct or remove it, or quote or encode a value that has a separator", described)
 	case followsSecret:
 		s.afterPassword = append(s.afterPassword, p.name)
 	}
@@ -96,7 +96,7 @@ var (
 // runsOnIntoSecret reports whether a value that errors may quote has swallowed a password.
 func runsOnIntoSecret(name, value string) bool {
 	switch {
-	case urls.IsSecret(name) || strings.Contains(name, "."): // The server takes any value for a custom setting, such as app.jwt_secret.
+	case urls.IsSecret(name) || strings.Contains(name, "."): // No value of a custom setting, such as app.owner, is refused.
 		return false
 	case name == "options":
 		return urls.HoldsSecret(customSetting.ReplaceAllString(value, ""))

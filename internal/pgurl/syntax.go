@@ -171,7 +171,8 @@ func splitQuery(query string, from dialect) ([]parameter, error) {
 		if !hasValue && from == jdbc && name == "ssl" {
 			value = "true"
 		} else if !hasValue {
-			return nil, fmt.Errorf("parameter %d has no value; write ?name=value&name=value, with an & in a password as %%26", i+1)
+			return nil,
+				fmt.Errorf("parameter %d has no value; write ?name=value&name=value, with an & in a password as %%26", i+1)
 		}
 		name, nameErr := decode(name, from)
 		value, valueErr := decode(value, from)

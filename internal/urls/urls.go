@@ -98,7 +98,7 @@ func Parse(raw string, schemes ...string) (*URL, error) {
 	}
 	u.Host = u.Hosts[0]
 	if u.Params, err = url.ParseQuery(u.RawQuery); err != nil {
-		return nil, errors.New("the URL's parameters are malformed; write them as ?name=value&name=value, with ; as %3B and % as %25")
+		return nil, errors.New("the URL's parameters are malformed; write ?name=value&name=value, with ; as %3B and % as %25")
 	}
 	if err := u.checkSecretsInPlace(); err != nil {
 		return nil, err
@@ -122,7 +122,7 @@ func (u *URL) checkSecretsInPlace() error {
 		}
 	}
 	if slices.ContainsFunc(public, HoldsSecret) {
-		return errors.New("the URL has a password inside another of its parts; write scheme://user:password@host/path?name=value&name=value")
+		return errors.New("the URL has a password inside another part; write scheme://user:password@host/path?a=1&b=2")
 	}
 	return nil
 }
@@ -166,7 +166,8 @@ func (u *URL) Allow(names ...string) error {
 		name, _, _ := strings.Cut(pair, "=")
 		name, _ = url.QueryUnescape(name) // Parse has checked the encoding.
 		if !slices.Contains(names, name) {
-			return fmt.Errorf("the URL %s is unknown; the known ones are %s", Describe(name, i+1, followsSecret), strings.Join(names, ", "))
+			return fmt.Errorf("the URL %s is unknown; the known ones are %s",
+				Describe(name, i+1, followsSecret), strings.Join(names, ", "))
 		}
 		followsSecret = IsSecret(name)
 		if len(u.Params[name]) > 1 {
