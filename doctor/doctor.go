@@ -92,7 +92,8 @@ func checkBroker(ctx context.Context, options Options, topics []string) []findin
 	case errors.Is(err, errors.ErrUnsupported):
 		findings = append(findings, check.Skip("check the broker by hand", "this transport cannot be pinged"))
 	case err != nil:
-		return []finding.Finding{check.Fail("check the broker and its URL; events wait in the outbox meanwhile", "%v", err)}
+		// The checks go on: the broker may be full or read-only, or be one of several.
+		findings = append(findings, check.Fail("check the broker and its URL; events wait in the outbox meanwhile", "%v", err))
 	default:
 		findings = append(findings, check.OK("it takes messages"))
 	}

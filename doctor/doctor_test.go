@@ -16,7 +16,9 @@ import (
 	"github.com/outbox/outbox/internal/testenv"
 	"github.com/outbox/outbox/sensitive"
 	"github.com/outbox/outbox/store"
+	"github.com/outbox/outbox/transports"
 	"github.com/outbox/outbox/transports/brokers"
+	"github.com/outbox/outbox/transports/routing"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
@@ -215,4 +217,19 @@ func TestItGivesEachEncodingItsOwnCure(t *testing.T) {
 	require.NotContains(t, converting, "client_encoding")
 	require.Regexp(t, "warning encoding: client_encoding is LATIN1.* => .*add client_encoding=UTF8",
 		examine(t, testenv.Postgres(t).URL(db.Name), "", doctor.Options{}))
+}
+
+func TestABrokerThatIsDownDoesNotHideTheOthersFaults(t *testing.T) {
+	db, config := testenv.NewDatabase(t), routing.Config{Brokers: map[string]transports.Transport{}}
+	for name, url := range map[string]string{"down": "redis://" + testenv.UnusedAddress(t), "up": testenv.Redis(t).URL() + "?max_len=9"} {
+		broker, err := brokers.Open(url)
+		require.NoError(t, err)
+		defer broker.Close()
+		config.Brokers[name], config.Routes = broker, append(config.Routes, routing.Route{Topic: name, To: []string{name}})
+	}
+	router, err := routing.New(config)
+	require.NoError(t, err)
+	found := examine(t, db.URL, "", doctor.Options{Broker: router})
+	require.Contains(t, found, `problem broker: broker "down"`)
+	require.Contains(t, found, `broker "up": streams are trimmed`)
 }

@@ -43,6 +43,12 @@ func (r *importRun) describe(ctx context.Context, table string) (oldTable, error
 	if err != nil || old.name == "" {
 		return old, errors.Join(fmt.Errorf(`outbox: cannot find the table %q; write it as in SQL, such as legacy.outbox or "Outbox"`, table), err)
 	}
+	var isSecured bool
+	if err := r.store.send(ctx, r.conn, sqlOf("SELECT row_security_active($1::text)", old.name).into(&isSecured)); err != nil {
+		return old, err
+	} else if isSecured {
+		return old, fmt.Errorf("%w; import as a role with BYPASSRLS, or switch row-level security off on %s", errRowSecurity, old.name)
+	}
 	old.isOurs = old.hasOurName && old.types["replayed_at"] != "" && old.types["replay_of"] != ""
 	return old, nil
 }

@@ -189,3 +189,13 @@ func TestImportRefusesATieThatAnUpdateMayHaveReversed(t *testing.T) {
 		require.ErrorContains(t, err, "the same created_at")
 	}
 }
+
+func TestImportRefusesATableWhoseRowsAPolicyHides(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	options := handMade(db, "outbox", 20)
+	role, url := db.Role(store.DutyOperator)
+	db.Exec("ALTER TABLE outbox ENABLE ROW LEVEL SECURITY; CREATE POLICY tenant ON outbox USING (payload <> '1'); GRANT ALL ON outbox TO " + role)
+	_, err := newStore(t, url, store.Config{}).Import(t.Context(), options)
+	require.ErrorContains(t, err, "switch row-level security off on outbox")
+	require.Zero(t, db.Count("outbox_events"))
+}
