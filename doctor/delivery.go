@@ -40,7 +40,7 @@ func checkDelivery(status store.Status, config store.Config, oldAfter time.Durat
 	for _, topic := range status.Topics {
 		before := len(findings)
 		if topic.PausedBecause != "" {
-			findings = append(findings, delivery.Fail("mend the topic at the broker; it resumes by itself within seconds",
+			findings = append(findings, delivery.Fail("mend the cause that it names; the topic then resumes by itself within seconds",
 				"topic %q is paused with %d pending: %s", topic.Topic, topic.Pending, topic.PausedBecause))
 		}
 		if selector := selectTopic(config, topic.Topic); topic.Dead > 0 {
@@ -62,6 +62,10 @@ func checkDelivery(status store.Status, config store.Config, oldAfter time.Durat
 		}
 	}
 	for _, relay := range status.Relays {
+		if relay.ThrottledBecause != "" {
+			findings = append(findings, delivery.Warn("raise the broker's quota, or give urgent topics a --weight",
+				"relay %q is slowed down by its broker: %s", relay.Name, relay.ThrottledBecause))
+		}
 		if relay.OffWALBecause != "" {
 			findings = append(findings, delivery.Warn("if it lasts, run the doctor with --source wal; events still flow, a little later",
 				"relay %q reads the table, not the WAL: %s", relay.Name, relay.OffWALBecause))

@@ -92,6 +92,7 @@ func (s *schedule) report(b *batch, outcomes []error, broker health, now time.Ti
 		case acknowledged, notSent:
 			if errors.Is(failed.cause, transports.ErrThrottled) {
 				s.log.throttled(failed.cause)
+				s.throttle, s.throttledAt = failed.cause, now
 			}
 		case topicRefused:
 			refused[k.id.Topic] = retry.Reason(failed.cause)

@@ -21,6 +21,9 @@ const (
 // reporting is the schedule's state for telling operators how it is getting on.
 type reporting struct {
 	brokerError string
+	// throttle is the broker's last request to slow down, which came at throttledAt.
+	throttle    error
+	throttledAt time.Time
 	// readError and recordErrors are the results of the last such calls to the store.
 	readError    error
 	recordErrors [recorders]error
@@ -73,6 +76,9 @@ func (s *schedule) takeReport(now time.Time) (source.Report, bool) {
 	report := source.Report{Paused: map[string]string{}, Lags: map[string]source.Histogram{}}
 	if len(s.keys) > 0 {
 		report.BrokerError = s.brokerError
+		if s.throttle != nil && now.Sub(s.throttledAt) < lagPeriod {
+			report.Throttled = retry.Reason(s.throttle)
+		}
 	}
 	if err := cmp.Or(s.readError, cmp.Or(s.recordErrors[:]...)); err != nil {
 		report.DatabaseError = retry.Reason(err)
@@ -85,7 +91,7 @@ func (s *schedule) takeReport(now time.Time) (source.Report, bool) {
 		}
 	}
 	changed := report.BrokerError != s.lastReport.BrokerError || report.DatabaseError != s.lastReport.DatabaseError ||
-		!maps.Equal(report.Paused, s.lastReport.Paused)
+		report.Throttled != s.lastReport.Throttled || !maps.Equal(report.Paused, s.lastReport.Paused)
 	hasFigures := len(s.periods[0].lags)+len(s.periods[1].lags)+len(s.lastReport.Lags) > 0
 	if !changed && (!hasFigures || now.Sub(s.reportedAt) < reportInterval) {
 		return report, false

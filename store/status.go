@@ -98,6 +98,8 @@ type RelayStatus struct {
 	BrokerError string `json:"broker_error,omitempty"`
 	// DatabaseError is set while it cannot read or record events.
 	DatabaseError string `json:"database_error,omitempty"`
+	// ThrottledBecause is set while events wait because the broker has asked it to slow down.
+	ThrottledBecause string `json:"throttled_because,omitempty"`
 }
 
 // Status reports on the outbox. Its cost grows with the number of topics and dead
@@ -163,6 +165,7 @@ func (s *Status) addRelays(relays []reportingRelay, topics topicStatuses) error 
 			return err
 		}
 		relay.BrokerError, relay.DatabaseError, relay.StartedAt = report.BrokerError, report.DatabaseError, relay.StartedAt.UTC()
+		relay.ThrottledBecause = report.Throttled
 		s.Relays, s.UnownedShards = append(s.Relays, relay.RelayStatus), s.UnownedShards-len(relay.Shards)
 		for topic, reason := range report.Paused {
 			topics.of(topic).PausedBecause = reason

@@ -42,6 +42,7 @@ func destinationFlags() []cli.Flag {
 		configFlag(),
 		topicPrefixFlag(),
 		stringFlag("cloudevents-source", "", "add CloudEvents headers, with `URI` as the source"),
+		boolFlag("cloudevents-underscore", "on RabbitMQ, start those headers' names with cloudEvents_, not cloudEvents:"),
 	}
 }
 
@@ -101,9 +102,14 @@ func openDestination(command *cli.Command, file configFile) (*destination, error
 
 func (d *destination) open(command *cli.Command, file configFile) (err error) {
 	logging.Disable() // go-redis would print each failed dial to standard error.
-	source := setting(command, "cloudevents-source", file.CloudEventsSource)
+	headers := cloudevents.Config{
+		Source: setting(command, "cloudevents-source", file.CloudEventsSource), AMQPUnderscore: command.Bool("cloudevents-underscore"),
+	}
+	if headers.AMQPUnderscore && headers.Source == "" {
+		return errors.New("--cloudevents-underscore needs --cloudevents-source")
+	}
 	if len(file.Brokers)+len(file.Routes) == 0 && command.String("mirror-url") == "" {
-		if d.transport, err = d.openBroker(command.String("broker-url"), source); err != nil {
+		if d.transport, err = d.openBroker(command.String("broker-url"), headers); err != nil {
 			return fmt.Errorf("--broker-url: %w", err)
 		}
 		return nil
@@ -121,7 +127,7 @@ func (d *destination) open(command *cli.Command, file configFile) (err error) {
 				return fmt.Errorf("the route for %q goes to the unknown broker %q; the brokers are %q", route.Topic, name, slices.Sorted(maps.Keys(urls)))
 			}
 			if url, err = expand(url); err == nil && config.Brokers[name] == nil {
-				config.Brokers[name], err = d.openBroker(url, source)
+				config.Brokers[name], err = d.openBroker(url, headers)
 			}
 			if err != nil {
 				return fmt.Errorf("broker %q: %w", name, err)
@@ -162,13 +168,13 @@ func routesOf(command *cli.Command, file configFile) (urls map[string]string, ro
 	return urls, routes, nil
 }
 
-func (d *destination) openBroker(url, cloudEventsSource string) (transports.Transport, error) {
+func (d *destination) openBroker(url string, headers cloudevents.Config) (transports.Transport, error) {
 	broker, err := brokers.Open(url)
 	if err != nil {
 		return nil, err
 	}
-	if d.opened = append(d.opened, broker); cloudEventsSource != "" {
-		return cloudevents.Wrap(broker, cloudEventsSource)
+	if d.opened = append(d.opened, broker); headers.Source != "" {
+		return cloudevents.WrapWith(broker, headers)
 	}
 	return broker, nil
 }

@@ -9,6 +9,8 @@ import (
 
 	"github.com/outbox/outbox/internal/servers"
 	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/transports"
+	"github.com/outbox/outbox/transports/brokers"
 )
 
 func TestTheCommandFindsThePrimaryAmongItsHosts(t *testing.T) {
@@ -72,4 +74,16 @@ func TestAnAgeOfZeroIsRefusedForWhatItIs(t *testing.T) {
 	code, _, stderr := run(t.Context(), "prune", "--older-than", "0s", "--database-url", testenv.NewDatabase(t).URL)
 	require.Equal(t, exitUsage, code)
 	require.Contains(t, stderr, "must be longer than zero")
+}
+
+func TestTheCommandCanUseTheUnderscoreInCloudEventsHeaders(t *testing.T) {
+	db, url, topic := testenv.NewDatabase(t), testenv.RabbitMQ(t).URL(), testenv.Name()
+	subscriber, err := brokers.OpenSubscriber(url, transports.SubscriberConfig{Consumer: "reader"})
+	require.NoError(t, err)
+	defer subscriber.Close()
+	messages, err := subscriber.Subscribe(t.Context(), topic)
+	require.NoError(t, err)
+	db.Fill(topic, "k", 1, 1)
+	relayAll(t, db, "--broker-url", url, "--cloudevents-source", "/shop", "--cloudevents-underscore")
+	require.Equal(t, "/shop", (<-messages).Metadata["cloudEvents_source"])
 }

@@ -140,6 +140,9 @@ func troubles(status store.Status) (notes []string) {
 		if relay.BrokerError != "" {
 			notes = append(notes, fmt.Sprintf("Relay %s cannot publish: %s", relay.Name, relay.BrokerError))
 		}
+		if relay.ThrottledBecause != "" {
+			notes = append(notes, fmt.Sprintf("Relay %s is slowed down by its broker: %s", relay.Name, relay.ThrottledBecause))
+		}
 		if relay.OffWALBecause != "" {
 			notes = append(notes, fmt.Sprintf("Relay %s reads the table, not the WAL: %s", relay.Name, relay.OffWALBecause))
 		}

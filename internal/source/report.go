@@ -14,6 +14,8 @@ type Report struct {
 	BrokerError string `json:"broker_error,omitempty"`
 	// DatabaseError is set while the relay keeps its lease but cannot read or record events.
 	DatabaseError string `json:"database_error,omitempty"`
+	// Throttled is set while events wait because the broker has asked the relay to slow down.
+	Throttled string `json:"throttled,omitempty"`
 	// Paused maps topics to the reason why they are.
 	Paused map[string]string `json:"paused,omitempty"`
 	// Lags has the events published per topic in the last Seconds.
