@@ -64,6 +64,19 @@ func (e *emitters) of(statement *gorm.Statement, kind modelKind) (emitter *schem
 	return emitter, perRow
 }
 
+// namesakeOf returns an emitter whose table has this name but for its schema or its case, or nil. Whether
+// "public.users" is the table "users" depends on the connection's search path, so such a write is only warned of.
+func (e *emitters) namesakeOf(table string) *schema.Schema {
+	written := "." + strings.ToLower(table)
+	for _, known := range e.byTable.Range {
+		emitter := known.(*schema.Schema)
+		if own := "." + strings.ToLower(emitter.Table); strings.HasSuffix(written, own) || strings.HasSuffix(own, written) {
+			return emitter
+		}
+	}
+	return nil
+}
+
 // tableOf returns the name of a statement's table as a model would give it: with no quotes and no alias.
 func tableOf(statement *gorm.Statement) string {
 	if statement.TableExpr == nil {
@@ -83,6 +96,8 @@ func (w *write) warnOnce(model *schema.Schema, message string) {
 const (
 	emitterNotAsked = "outbox: a bulk write gave no events, since it has no model for each row; " +
 		"pass the model to EmitPerRow to get them"
+	tableInDoubt = "outbox: a write gave no events, though its table may be this model's, named with or without a schema; " +
+		"if it is, add Model(...) to the statement and pass the model to EmitPerRow"
 	hookEventUnsent = "outbox: an event that a hook recorded in a bulk write was not sent, since it belongs to no row; " +
 		"load the models and write those, or implement outbox.Emitter and call EmitPerRow"
 	callbackReplaced = "outbox: events may be missing or wrong, since another plugin has replaced GORM's callback; " +

@@ -1,6 +1,14 @@
 package ormadapter
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"gorm.io/gorm/clause"
+)
 
 // This file pairs the rows that an Update or a Delete wrote with the caller's models.
 
@@ -16,7 +24,16 @@ func (w *write) changedRows() ([]row, error) {
 			*r.log() = log
 		}
 	}
-	if w.reading != readNothing && (!w.before.wholeKeys || len(w.stored) > len(w.before.models)) {
+	// Without an Or, a key that was not given is a model's new key, or the database's spelling of its old one.
+	strayed := w.before.hasOr && slices.ContainsFunc(w.stored, func(stored storedRow) bool {
+		_, wasGiven := given[stored.primaryKey(ctx)]
+		return !wasGiven
+	})
+	if strayed && w.before.wholeKeys && w.setsKey {
+		return nil, fmt.Errorf("outbox: the update has an Or and changes the primary key of %s, so there is no telling "+
+			"which row it wrote; %s", w.db.Statement.Schema.Name, groupTheOr)
+	}
+	if w.reading != readNothing && (!w.before.wholeKeys || strayed || len(w.stored) > len(w.before.models)) {
 		return w.matchStored(rows, given), nil
 	}
 	if w.count() < len(rows) {
@@ -38,6 +55,32 @@ func (w *write) changedRows() ([]row, error) {
 	return rows, nil
 }
 
+const groupTheOr = "to write only the model's row, group the conditions: Where(db.Where(a).Or(b))"
+
+var (
+	errWroteAnotherRow = errors.New("they were recorded on one model, and an Or led the statement to another row; " + groupTheOr)
+	wordOr             = regexp.MustCompile(`(?i)\bor\b`)
+)
+
+// hasOr reports whether the statement's condition can reach rows besides its models'. GORM
+// appends their keys with no parentheses: Where(a).Or(b) becomes a OR b AND id = 1.
+func (w *write) hasOr() bool {
+	where, _ := w.db.Statement.Clauses["WHERE"].Expression.(clause.Where)
+	return slices.ContainsFunc(where.Exprs, func(condition clause.Expression) bool {
+		var text string
+		switch typed := condition.(type) {
+		case clause.OrConditions:
+			return true
+		case clause.Expr:
+			text = typed.SQL
+		case clause.NamedExpr:
+			text = typed.SQL
+		}
+		// GORM puts text in parentheses if its OR is between spaces, but not if it starts a line.
+		return wordOr.MatchString(text) && !strings.Contains(strings.ToUpper(text), clause.OrWithSpace)
+	})
+}
+
 // matchStored pairs the rows that a bulk write read back with the caller's models. A row that has none speaks for itself.
 func (w *write) matchStored(models []row, given map[string]eventLog) (written []row) {
 	ctx := w.db.Statement.Context
@@ -53,6 +96,9 @@ func (w *write) matchStored(models []row, given map[string]eventLog) (written []
 		switch {
 		case key == "":
 			r.silent = true // A blank model only names the table.
+		case w.before.wholeKeys && (!isStored || !wasGiven):
+			// An Or has missed its row. RETURNING may have filled it with another.
+			r.silent, r.cannotRecord = true, errWroteAnotherRow
 		case !isStored && r.hasWholeKey(ctx):
 			continue
 		case !isStored || !wasGiven && !w.hasList() && len(w.stored) > 1:
@@ -70,8 +116,13 @@ func (w *write) matchStored(models []row, given map[string]eventLog) (written []
 		written = append(written, r)
 	}
 	for i, stored := range w.stored {
-		if !spokenFor[i] && w.reading == readWholeRows {
+		if spokenFor[i] {
+			continue
+		}
+		if w.reading == readWholeRows {
 			written = append(written, stored.row)
+		} else {
+			w.warnOfUnaskedRows()
 		}
 	}
 	return written

@@ -3,7 +3,6 @@ package ormadapter
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -88,7 +87,7 @@ func (c *collector) add(ctx context.Context, r row) error {
 	for _, event := range events {
 		event.AggregateID = cmp.Or(event.AggregateID, r.primaryKey(ctx))
 		if event.AggregateID == "" {
-			return errors.New("the model has no primary key to use as the aggregate id; give it one, or set AggregateID")
+			return noAggregateID()
 		}
 		c.owed = append(c.owed, owed{event: event})
 	}
@@ -124,6 +123,9 @@ func (c *collector) addRecorded(ctx context.Context, r row) error {
 			c.write.warnOnce(r.schema, hookEventUnsent)
 			continue
 		}
+		if event.AggregateID == "" {
+			return noAggregateID()
+		}
 		o := owed{event: event, entry: e, like: byContent(event), repeatedBy: e.Write}
 		if e.Early = false; early.merge(o) || recorded.merge(o) {
 			continue
@@ -144,6 +146,11 @@ func (c *collector) addRecorded(ctx context.Context, r row) error {
 		c.owed = append(c.owed, o)
 	}
 	return nil
+}
+
+func noAggregateID() error {
+	return &outbox.InvalidEventError{Field: "AggregateID", Reason: "is required, and the model has no primary key to use as " +
+		"the aggregate id; set the key on the model, even if Where names the row, or set AggregateID"}
 }
 
 // unsettled returns the entries of a row that may be owed or early, oldest first, and notes their fates.

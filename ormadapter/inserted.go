@@ -63,7 +63,11 @@ func (w *write) origins() (origins []int, known bool) {
 	}
 	generated := 0
 	for _, stored := range w.stored {
-		origin, found := byKey[stored.primaryKey(ctx)]
+		key := stored.primaryKey(ctx)
+		if w.before.contested[key] {
+			return nil, false
+		}
+		origin, found := byKey[key]
 		if !found {
 			if generated == len(keyless) {
 				return nil, false
@@ -75,6 +79,25 @@ func (w *write) origins() (origins []int, known bool) {
 	}
 	// If some models without a key were skipped, there is no telling which got the generated keys.
 	return origins, generated == 0 || generated == len(keyless)
+}
+
+// findContestedKeys notes the keys that DO NOTHING is given on models that differ. The first of them may
+// be skipped for a conflict on another column, and then the key does not say which model was written.
+func (w *write) findContestedKeys(rows []row) {
+	conflict, _ := w.onConflict()
+	if !conflict.DoNothing || len(conflict.Columns) > 0 && w.conflictsOnKey() {
+		return
+	}
+	ctx, firstWith := w.db.Statement.Context, map[string]row{}
+	w.before.contested = map[string]bool{}
+	for i, r := range rows {
+		key := w.before.models[i].key
+		if first, repeated := firstWith[key]; !repeated {
+			firstWith[key] = r
+		} else if key != "" && !r.hasColumnsOf(ctx, first) {
+			w.before.contested[key] = true
+		}
+	}
 }
 
 // insertedMaps returns the rows of a Create that has no model for each.

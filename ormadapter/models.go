@@ -136,6 +136,17 @@ func (r row) hasWholeKey(ctx context.Context) bool {
 	return len(r.schema.PrimaryFields) > 0 && !slices.ContainsFunc(r.schema.PrimaryFields, isUnset)
 }
 
+// hasColumnsOf reports whether two models have the same value in every column.
+func (r row) hasColumnsOf(ctx context.Context, other row) bool {
+	for _, field := range r.schema.FieldsByDBName {
+		ours, theirs := field.ReflectValueOf(ctx, r.value), field.ReflectValueOf(ctx, other.value)
+		if !reflect.DeepEqual(ours.Interface(), theirs.Interface()) {
+			return false
+		}
+	}
+	return true
+}
+
 // adopt sets the fields that were read back.
 func (r row) adopt(ctx context.Context, stored storedRow) {
 	for _, field := range stored.fields {

@@ -75,6 +75,8 @@ type write struct {
 	// stored is the rows that the statement wrote, unless reading is readNothing.
 	reading reading
 	stored  []storedRow
+	// setsKey is true if an update of models with an Or assigns to a column of the primary key.
+	setsKey bool
 	// written is the rows whose events are due. Only a root has any.
 	written []row
 	// idle is the models of an update that had no column to set.

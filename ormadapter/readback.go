@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -69,10 +70,31 @@ func (w *write) build(callback func(*gorm.DB)) (updated string) {
 	}
 	shared, dry := w.db.Config, *w.db.Config
 	dry.DryRun = true
+	if w.before.wholeKeys && w.before.hasOr {
+		dry.ClauseBuilders = w.watchAssignments(shared.ClauseBuilders)
+	}
 	w.db.Config = &dry
 	defer func() { w.db.Config = shared }()
 	callback(w.db)
 	return updated
+}
+
+// watchAssignments returns clause builders that note setsKey. GORM has a SET clause only while it builds the statement.
+func (w *write) watchAssignments(builders map[string]clause.ClauseBuilder) map[string]clause.ClauseBuilder {
+	watching := map[string]clause.ClauseBuilder{}
+	maps.Copy(watching, builders)
+	watching["SET"] = func(c clause.Clause, builder clause.Builder) {
+		set, _ := c.Expression.(clause.Set)
+		w.setsKey = slices.ContainsFunc(set, func(assignment clause.Assignment) bool {
+			return slices.Contains(w.db.Statement.Schema.PrimaryFieldDBNames, assignment.Column.Name)
+		})
+		if build, found := builders["SET"]; found {
+			build(c, builder)
+		} else {
+			c.Build(builder)
+		}
+	}
+	return watching
 }
 
 func (w *write) run(updated string) {

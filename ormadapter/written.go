@@ -19,6 +19,10 @@ type lookedAhead struct {
 	models []givenModel
 	// wholeKeys is true if there are models, and each has every part of its primary key.
 	wholeKeys bool
+	// hasOr is true if an update or a delete may write rows other than its models'.
+	hasOr bool
+	// contested is for DO NOTHING: see findContestedKeys.
+	contested map[string]bool
 	// existing is for upserts: see findExisting.
 	existing existingRows
 }
@@ -46,6 +50,8 @@ func (w *write) lookAhead() error {
 	if !w.mayHaveEvents() {
 		return nil
 	}
+	w.before.hasOr = w.hasOr()
+	w.findContestedKeys(rows)
 	return w.findExisting(rows)
 }
 
@@ -79,6 +85,8 @@ func (w *write) chooseReading() reading {
 	case w.before.wholeKeys && w.kind.emits && w.change == outbox.Updated && w.rows()[0].isCopy:
 		// GORM cannot set the new values on a model that was passed by value.
 		return readWholeRows
+	case w.before.wholeKeys && w.before.hasOr:
+		return readKeys
 	}
 	return readNothing
 }
@@ -116,6 +124,9 @@ func (w *write) noteWritten() (err error) {
 	var written []row
 	switch {
 	case w.emitter == nil && !w.kind.records:
+		if namesake := w.box.emitters.namesakeOf(tableOf(w.db.Statement)); namesake != nil {
+			w.warnOnce(namesake, tableInDoubt)
+		}
 	case w.change != outbox.Created:
 		written, err = w.changedRows()
 	case w.insertsModels():
