@@ -24,7 +24,7 @@ type journal struct {
 func newJournal(logger *slog.Logger) *journal {
 	j := &journal{
 		logger:    logger,
-		database:  retry.NewTrouble(logger, "outbox: a database call failed; retrying", "outbox: the database is back"),
+		database:  retry.NewTrouble(logger, "outbox: a database call failed; retrying", "outbox: database calls succeed again"),
 		recording: retry.NewTrouble(logger, "outbox: published events cannot be recorded; retrying", "outbox: recording again"),
 		broker:    retry.NewTrouble(logger, "outbox: publishing failed; retrying", "outbox: the broker is back"),
 		pruner:    retry.NewTrouble(logger, "outbox: pruning failed; delivery goes on", "outbox: pruning again"),

@@ -9,13 +9,19 @@ import (
 	"github.com/outbox/outbox/internal/source"
 )
 
-// keepLease extends the relay's lease on a connection of its own whenever a third of it has
-// run out, until ctx ends. The reader renews far more often than that between its scans, so
-// this calls the database only while one of the reader's calls is slow.
+// beginRead notes that the reader is waiting for a read, until the returned function is called.
+func (t *term) beginRead() (end func()) {
+	t.isReading.Store(true)
+	return func() { t.isReading.Store(false) }
+}
+
+// keepLease extends the relay's lease, on a connection of its own, if a third of it runs out
+// during a read. The reader renews far more often than that between its reads. A reader that is
+// stuck in any other way gets no help, so that its lease ends and another relay takes over.
 func (t *term) keepLease(ctx context.Context) {
 	lease := t.config.LeaseDuration
 	for retry.Sleep(ctx, lease/10) {
-		if until := t.leaseUntil.Load(); until != nil && time.Until(*until) > lease*2/3 {
+		if until := t.leaseUntil.Load(); !t.isReading.Load() || until != nil && time.Until(*until) > lease*2/3 {
 			continue
 		}
 		until := time.Now().Add(lease)

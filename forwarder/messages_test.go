@@ -19,6 +19,7 @@ import (
 	"github.com/outbox/outbox/store"
 	"github.com/outbox/outbox/transports"
 	"github.com/outbox/outbox/transports/redisstreams"
+	"github.com/outbox/outbox/transports/routing"
 )
 
 // These tests hold the relay's log, reports and metrics to the truth.
@@ -140,4 +141,23 @@ func TestStatusAndTheDoctorNameAThrottleWhileEventsWaitForIt(t *testing.T) {
 	testenv.WaitFor(t, "the throttle to be named", isNamed)
 	broker.follow(nil)
 	testenv.WaitFor(t, "the throttle to be forgotten", func() bool { return !isNamed() })
+}
+
+func TestAnotherBrokersSuccessIsNoRecovery(t *testing.T) {
+	t.Parallel()
+	db, up, down := testenv.NewDatabase(t), &scriptedBroker{}, &scriptedBroker{down: true}
+	router, err := routing.New(routing.Config{
+		Brokers: map[string]transports.Transport{"up": up, "down": down},
+		Routes:  []routing.Route{{Topic: "waiting", To: []string{"down"}}, {Topic: "*", To: []string{"up"}}},
+	})
+	require.NoError(t, err)
+	db.Commit(event("waiting", "k", "e"))
+	r := start(t, db.Store, router, forwarder.Config{})
+	testenv.WaitFor(t, "a failure", func() bool { return strings.Contains(r.Logged(), "publishing failed") })
+	db.Commit(event("flowing", "k", "e"))
+	db.WaitForCount(1, "outbox_history")
+	require.NotContains(t, r.Logged(), "the broker is back")
+	down.setDown(false)
+	db.WaitUntilDrained()
+	require.Contains(t, r.Logged(), "the broker is back")
 }

@@ -52,15 +52,15 @@ func (m *modelStore) settled() int64 {
 	return m.drawn
 }
 
-// rewind reports the passed rows that have been committed since.
-func (m *modelStore) rewind() (err error) {
+// rewind tells a page of the passed rows that have been committed since.
+func (m *modelStore) rewind(page source.Page) (source.Page, error) {
 	for _, row := range slices.Backward(m.rows) {
 		if row.committed && m.passed[row] {
 			delete(m.passed, row)
-			err = source.RewindError{Floor: row.Sequence - 1}
+			page.Rewind(row.Sequence - 1)
 		}
 	}
-	return err
+	return page, nil
 }
 
 func (*modelStore) Extend(context.Context) error { return nil }
@@ -111,7 +111,7 @@ func (m *modelStore) Scan(_ context.Context, scan source.Scan) (source.Page, err
 	if page.More {
 		page.Floor = min(page.Floor, page.Records[len(page.Records)-1].Sequence)
 	}
-	return page, m.rewind()
+	return m.rewind(page)
 }
 
 func (m *modelStore) ScanKeys(_ context.Context, scan source.KeyScan) (source.Page, error) {
@@ -127,7 +127,7 @@ func (m *modelStore) ScanKeys(_ context.Context, scan source.KeyScan) (source.Pa
 			return row.Key == key.Key && row.Sequence > scan.Floors[i] && row.Sequence <= through
 		})
 	}
-	return page, m.rewind()
+	return m.rewind(page)
 }
 
 func (m *modelStore) Hold(_ context.Context, holds []source.Hold) (dead []source.Ref, _ error) {

@@ -197,9 +197,6 @@ func (s *slowToHold) Hold(ctx context.Context, holds []source.Hold) ([]source.Re
 	return s.Session.Hold(ctx, holds)
 }
 
-// Extend does nothing, since a frozen process cannot keep its lease alive either.
-func (*slowToHold) Extend(context.Context) error { return nil }
-
 func TestAFormerOwnersVerdictIsIgnored(t *testing.T) {
 	t.Parallel()
 	db := testenv.NewDatabase(t)

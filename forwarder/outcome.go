@@ -136,6 +136,11 @@ func (s *schedule) takeAcknowledgements(b *batch, outcomes []error, now time.Tim
 			k.strikes, k.company = 0, 0
 			delete(s.loneFailures, k.id.Topic)
 			s.resume(k.id.Topic)
+			// Another topic may go to another broker, and so proves nothing.
+			if s.failedTopic == "" || s.failedTopic == k.id.Topic {
+				s.failedTopic = ""
+				s.log.broker.Recovered()
+			}
 		}
 		if stored < len(own) {
 			setbacks = append(setbacks, setback{k, own[stored]})
@@ -151,7 +156,6 @@ func (s *schedule) takeAcknowledgements(b *batch, outcomes []error, now time.Tim
 func (s *schedule) adjustPace(setbacks []setback, anyStored bool, broker health, now time.Time) {
 	if anyStored {
 		s.outages, s.brokerError = 0, ""
-		s.log.broker.Recovered()
 		return
 	}
 	var suspicious []error
@@ -159,7 +163,9 @@ func (s *schedule) adjustPace(setbacks []setback, anyStored bool, broker health,
 	for _, failed := range setbacks {
 		kind := classify(failed.cause)
 		if counts[kind]++; kind.mayBeOutage() {
-			suspicious = append(suspicious, failed.cause)
+			if suspicious = append(suspicious, failed.cause); len(suspicious) == 1 {
+				s.failedTopic = failed.key.id.Topic
+			}
 		}
 	}
 	if len(suspicious) > 0 {

@@ -69,20 +69,20 @@ func (r *reader) step(ctx context.Context) (idleUntil time.Time, err error) {
 		return earliest(retryAt, r.renewAt), nil
 	}
 	page, err := withTimeout(ctx, func(ctx context.Context) (source.Page, error) {
+		defer r.beginRead()()
 		if next.keys != nil {
 			return r.session.ScanKeys(ctx, *next.keys)
 		}
 		return r.session.Scan(ctx, next.scan)
 	})
-	if rewind, isRewind := errors.AsType[source.RewindError](err); isRewind {
-		r.schedule.rewind(rewind.Floor)
-		return time.Time{}, nil
-	}
 	if err != nil {
 		return time.Time{}, err
 	}
 	r.meters.countRead(ctx, page)
 	r.schedule.admit(next, page, time.Now())
+	if page.RewindTo != nil {
+		r.schedule.lowerFloors(*page.RewindTo)
+	}
 	r.sendable.raise()
 	return time.Time{}, nil
 }
@@ -183,6 +183,7 @@ func (r *reader) listDueKeys(ctx context.Context) error {
 		return nil
 	}
 	keys, err := withTimeout(ctx, func(ctx context.Context) ([]source.HeldKey, error) {
+		defer r.beginRead()()
 		return r.session.DueKeys(ctx, shards, pausedTopics, maxDrainingKeys)
 	})
 	if err != nil {

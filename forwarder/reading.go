@@ -164,8 +164,8 @@ func (s *schedule) planScan(t turn, now time.Time) (source.Scan, bool) {
 	return scan, scan.Shards != 0
 }
 
-// rewind lowers every floor, so that the events of a long transaction are found.
-func (s *schedule) rewind(floor int64) {
+// lowerFloors has the events of a long transaction found. The reader calls it between reads, so none is spoilt.
+func (s *schedule) lowerFloors(floor int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.main.rewind(s.active, floor)

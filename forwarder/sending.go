@@ -25,8 +25,10 @@ type sending struct {
 
 	// outages counts the batches in a row that the broker failed.
 	outages int
-	sendAt  time.Time
-	acks    int
+	// failedTopic is that of the last failure that was put down to the broker, until it takes an event.
+	failedTopic string
+	sendAt      time.Time
+	acks        int
 }
 
 type loneFailures struct {

@@ -354,6 +354,6 @@ func TestARewindReachesADrainingKey(t *testing.T) {
 	s.drain([]source.HeldKey{{Key: key}}, time.Now())
 	s.admitKeys(s.planKeyScan(), source.Page{Floor: 90, Through: []int64{50}}, time.Now())
 	require.Equal(t, []int64{50}, s.planKeyScan().Floors)
-	s.rewind(7)
+	s.lowerFloors(7)
 	require.Equal(t, []int64{7}, s.planKeyScan().Floors)
 }

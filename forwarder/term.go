@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/outbox/outbox/internal/retry"
@@ -23,6 +24,8 @@ type term struct {
 	*Forwarder
 	session  source.Session
 	schedule *schedule
+	// isReading is set while the reader waits for a scan.
+	isReading atomic.Bool
 	// notified is raised by the database, and the other signals by the term's own goroutines.
 	notified, readable, sendable, recordable signal
 	deadLetters                              chan<- DeadLetter

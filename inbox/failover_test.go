@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
@@ -13,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/inbox"
+	"github.com/outbox/outbox/internal/servers"
 	"github.com/outbox/outbox/internal/testenv"
 	"github.com/outbox/outbox/store"
 )
@@ -129,4 +131,30 @@ func TestAnInboxSaysWhatItsPoolLacksToFollowAFailover(t *testing.T) {
 	f, _ := consume(t, r.inbox(inbox.Config{}), apply)
 	f.send(t, labelled("k", "e"))
 	require.Regexp(t, `WARN.*add="target_session_attrs=read-write&connect_timeout=5"`, r.log.Logged())
+}
+
+func TestASlowHandlerIsLeftAloneAfterARestartThatTheInboxMissed(t *testing.T) {
+	t.Parallel()
+	server := testenv.Own(t, servers.StartPostgres)
+	r := rigOn(t, testenv.DatabaseOn(t, server))
+	pool := testenv.Pool(t, r.url)
+	events, err := store.New(pool, store.Config{})
+	require.NoError(t, err)
+	// With polls this rare, the handler's transaction is the first to meet the new server.
+	in, err := inbox.New(events, pool, inbox.Config{Consumer: "inventory", PollInterval: time.Hour})
+	require.NoError(t, err)
+	slowCalls := 0
+	f, stop := consume(t, in, func(ctx context.Context, tx pgx.Tx, msg *message.Message) (err error) {
+		if string(msg.Payload) == "slow" {
+			slowCalls++
+			_, err = tx.Exec(ctx, "SELECT pg_sleep(4.5)")
+		}
+		return err
+	})
+	testenv.WaitFor(t, "the first poll", func() bool { return r.Count("pg_stat_activity WHERE query = 'COMMIT'") > 0 })
+	server.Shutdown()
+	require.NoError(t, server.Start(t.Context()))
+	f.send(t, labelled("k", "slow"))
+	stop()
+	require.Equal(t, 1, slowCalls)
 }

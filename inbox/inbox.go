@@ -87,7 +87,8 @@ func NewSQL(events *store.Store, db *sql.DB, config Config) (*Inbox[*sql.Tx], er
 
 // NewWith is [New] for a library on top of database/sql. Transact must call body in a
 // new transaction, with the library's handle and the plain one, and commit if body
-// returns nil. For GORM, package ormadapter does that.
+// returns nil. For GORM, package ormadapter does that. Use the store's own pool, which is the
+// one that is emptied after a failover.
 func NewWith[Tx any](events *store.Store, transact func(ctx context.Context, body func(Tx, store.SQLTx) error) error, config Config) (*Inbox[Tx], error) {
 	if transact == nil {
 		return nil, errNil
@@ -137,18 +138,17 @@ func newInbox[Tx any](events *store.Store, own *primary.Pool, config Config, tra
 // It does nothing for an id that is recorded, and waits for a call with the same id
 // that is under way. An empty id is never taken for a duplicate.
 //
-// It only drops duplicates: the error is the caller's, and so are retries, order and
-// calling [Inbox.Prune].
+// It only drops duplicates: the error is the caller's, and so are retries, order,
+// calling [Inbox.Prune], and a deadline on ctx that ends a call to a server that has hung.
 func (in *Inbox[Tx]) Once(ctx context.Context, id string, handle func(Tx) error) (handled bool, err error) {
 	ref := refOf("", id, "")
-	err = in.pool.Follow(ctx, func(ctx context.Context) error {
-		return in.transact(ctx, func(tx Tx, exec intake.Exec) (err error) {
-			if handled, err = in.intake.Claim(ctx, exec, ref); !handled {
-				return err
-			}
-			return handle(tx)
-		})
+	err = in.transact(ctx, func(tx Tx, exec intake.Exec) (err error) {
+		if handled, err = in.intake.Claim(ctx, exec, ref); !handled {
+			return err
+		}
+		return handle(tx)
 	})
+	in.pool.DropIfReadOnly(err)
 	return handled && err == nil, err
 }
 

@@ -21,8 +21,9 @@ import (
 // over all of it. So once that range is too long, A becomes a straggler: the horizon notes
 // where A's numbers can start, and moves on without it. While there is a straggler, every
 // read is followed by a sample. If that shows that A has ended, the read may have seen a
-// later event of A's and missed an earlier one. It is thrown away, and the relay is told to
-// rewind its floors to where A's numbers can start.
+// later event of A's and missed an earlier one. So it is cut off where A's numbers can start,
+// and the relay is told to rewind its floors to there. After a burst of writes, a writer that
+// has only just begun can become a straggler too, which costs a short rewind.
 
 // horizonInterval limits how often pg_locks is read, which briefly takes every lock
 // partition. In between, scans go over that much of the recent past again.
@@ -35,8 +36,8 @@ type horizon struct {
 	waiting horizonSample
 	// stragglers maps each to the number that was settled when it was left behind.
 	stragglers map[string]int64
-	// rewind is set from when a straggler is seen to have ended until the relay has been told.
-	rewind *source.RewindError
+	// rewindTo is set from when a straggler is seen to have ended until the relay has been told.
+	rewindTo *int64
 	// lastDrawn is from the latest sample.
 	lastDrawn int64
 	sampledAt time.Time
@@ -81,14 +82,15 @@ func (h *horizon) advance(sample horizonSample, maxUnsettled int64) error {
 	h.lastDrawn, h.sampledAt = sample.lastDrawn, time.Now()
 	hasEnded := func(writer string) bool { return !slices.Contains(sample.writers, writer) }
 	maps.DeleteFunc(h.stragglers, func(writer string, from int64) bool {
-		if hasEnded(writer) && (h.rewind == nil || from < h.rewind.Floor) {
-			h.rewind = &source.RewindError{Floor: from}
+		if hasEnded(writer) && (h.rewindTo == nil || from < *h.rewindTo) {
+			h.rewindTo = &from
 		}
 		return hasEnded(writer)
 	})
 	h.waiting.writers = slices.DeleteFunc(h.waiting.writers, hasEnded)
 
-	// The waiting sample is settled first, and then perhaps the new one.
+	// The first pass settles the waiting sample and the second the new one: each if its writers have
+	// ended, or else by making them stragglers if too many numbers are unsettled.
 	for range 2 {
 		awaited := slices.DeleteFunc(slices.Clone(h.waiting.writers), func(writer string) bool {
 			_, isStraggler := h.stragglers[writer]
@@ -105,12 +107,10 @@ func (h *horizon) advance(sample horizonSample, maxUnsettled int64) error {
 	return nil
 }
 
-// takeRewind returns a [source.RewindError] once for the stragglers that have ended, and otherwise nil.
-func (h *horizon) takeRewind() error {
-	if h.rewind == nil {
-		return nil
+// applyRewind passes on to a page, once, that stragglers have ended.
+func (h *horizon) applyRewind(page *source.Page) {
+	if h.rewindTo != nil {
+		page.Rewind(*h.rewindTo)
+		h.rewindTo = nil
 	}
-	rewind := *h.rewind
-	h.rewind = nil
-	return rewind
 }

@@ -23,8 +23,8 @@ type consumerIntake struct {
 // sameKey selects what holds a key, with the consumer as $1, the topic as $2 and the key as $3.
 const sameKey = `FROM public.outbox_parked WHERE consumer = $1::text AND topic = $2::text AND key = $3::text::uuid AND holds_key`
 
-// noPolicy holds unless row-level security applies to the inbox's tables, $5 and $6. It cannot
-// be switched off in a handler's transaction, whose own tables may depend on it.
+// noPolicy holds unless row-level security applies to the inbox's tables, which change passes as $5 and $6.
+// It cannot be switched off in a handler's transaction, whose own tables may depend on it.
 const noPolicy = `NOT row_security_active($5::text) AND NOT row_security_active($6::text)`
 
 // A parked message that is being handled stays visible until that commits, so it holds its key to the end.
@@ -35,7 +35,8 @@ func (c consumerIntake) Claim(ctx context.Context, exec intake.Exec, ref intake.
 		ON CONFLICT DO NOTHING`)
 }
 
-// A replica that waited for the lock would try again the moment that this one failed.
+// Unpark skips a message that another process has locked. If it waited, it would try the message
+// again the moment that the other's handler failed, with no backoff.
 func (c consumerIntake) Unpark(ctx context.Context, exec intake.Exec, ref intake.Ref) (bool, error) {
 	return c.change(ctx, exec, ref, `
 		DELETE FROM public.outbox_parked WHERE sequence = (

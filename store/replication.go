@@ -78,11 +78,9 @@ const missedSQL = `
 	WHERE sequence > (SELECT $1::bigint) AND sequence <= (SELECT $2::bigint) AND ` + scanned + ` ORDER BY sequence LIMIT 1`
 
 func (s *session) Confirm(ctx context.Context, scan source.Scan, claim replication.Claim) (replication.Confirmation, error) {
-	if err := s.horizon.takeRewind(); err != nil { // Observe may have seen a straggler end.
-		return replication.Confirmation{}, err
-	}
 	c := replication.Confirmation{Page: source.Page{Floor: max(scan.Floor, min(claim.Through, s.horizon.settled))}}
-	if c.Incomplete = c.Floor > scan.Floor+s.scanSpan.window(); c.Incomplete {
+	// Only a scan of the table passes a rewind on, so one that is owed makes the log's answer incomplete.
+	if c.Incomplete = c.Floor > scan.Floor+s.scanSpan.window() || s.horizon.rewindTo != nil; c.Incomplete {
 		return c, nil
 	}
 	var statements []statement
@@ -108,6 +106,6 @@ func (s *session) Confirm(ctx context.Context, scan source.Scan, claim replicati
 		return c, nil
 	}
 	err := s.runRead(ctx, &s.scanSpan, statements...)
-	c.Now = s.lastSeenAt
+	c.Now, c.Incomplete = s.lastSeenAt, c.Incomplete || s.horizon.rewindTo != nil
 	return c, err
 }

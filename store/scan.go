@@ -76,6 +76,7 @@ func (s *session) Scan(ctx context.Context, scan source.Scan) (source.Page, erro
 	case next.Valid:
 		page.Floor, page.More = min(page.Floor, next.Int64-1), true
 	}
+	s.horizon.applyRewind(&page)
 	return page, nil
 }
 
@@ -90,12 +91,16 @@ func (s *session) ScanKeys(ctx context.Context, scan source.KeyScan) (source.Pag
 	}
 	page, err := s.read(ctx, &s.keySpan, scan.Limits,
 		sqlOf(scanKeysSQL, scan.Bytes, scan.Events, scan.Skip, topics, aggregateIDs, scan.Floors, through, scan.PerKey))
+	if err != nil {
+		return source.Page{}, err
+	}
 	page.Through = through
-	return page, err
+	s.horizon.applyRewind(&page)
+	return page, nil
 }
 
 // read runs a query for records. The page's floor is what was settled before it began.
-func (s *session) read(ctx context.Context, span *span, limits source.Limits, query statement, also ...statement) (source.Page, error) {
+func (s *session) read(ctx context.Context, reach *span, limits source.Limits, query statement, also ...statement) (source.Page, error) {
 	page := source.Page{Floor: s.horizon.settled}
 	const manyRecords = 64 // A read that finds this many is likely to fill up.
 	bytes := 0
@@ -110,7 +115,7 @@ func (s *session) read(ctx context.Context, span *span, limits source.Limits, qu
 		bytes += record.Size
 		return err
 	})}, also...)
-	if err := s.runRead(ctx, span, statements...); err != nil {
+	if err := s.runRead(ctx, reach, statements...); err != nil {
 		return source.Page{}, err
 	}
 	page.Now = s.lastSeenAt

@@ -75,8 +75,8 @@ func (s *session) transact(ctx context.Context, statements ...statement) error {
 }
 
 // runRead runs statements that read events, and fits the span to the time that they took. It
-// moves the horizon on afterwards, if that is due, and may return a [source.RewindError].
-func (s *session) runRead(ctx context.Context, span *span, statements ...statement) error {
+// moves the horizon on afterwards, if that is due, which may call for a rewind.
+func (s *session) runRead(ctx context.Context, reach *span, statements ...statement) error {
 	var sample horizonSample
 	sampling := s.horizon.due()
 	if sampling {
@@ -84,14 +84,11 @@ func (s *session) runRead(ctx context.Context, span *span, statements ...stateme
 	}
 	began := time.Now()
 	err := s.asOwner(ctx, s.store.transactOften, statements)
-	span.adjust(time.Since(began), err)
-	if err == nil && sampling {
-		err = s.advanceHorizon(sample)
-	}
-	if err != nil {
+	reach.adjust(time.Since(began), err)
+	if err != nil || !sampling {
 		return err
 	}
-	return s.horizon.takeRewind()
+	return s.advanceHorizon(sample)
 }
 
 // advanceHorizon keeps the unsettled numbers well within a scan's window, so that a scan

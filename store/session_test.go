@@ -2,6 +2,7 @@ package store_test
 
 import (
 	"context"
+	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -330,8 +331,33 @@ func TestTheFloorPassesALongWriterAndIsRewoundWhenThatEnds(t *testing.T) {
 			require.NoError(t, slow.Commit(t.Context()))
 		}
 		// This read would see the writer's last event without its first.
-		_, err := session.Scan(t.Context(), source.Scan{Limits: roomy, Shards: everyShard, Except: true, Floor: 5_000_000})
-		require.Equal(t, source.RewindError{Floor: 2}, err)
+		page := scan(t, session, source.Scan{Limits: roomy, Shards: everyShard, Except: true, Floor: 5_000_000})
+		require.Empty(t, page.Records)
+		require.Equal(t, new(int64(2)), page.RewindTo)
 		require.Equal(t, []string{"3"}, labels(scan(t, session, source.Scan{Limits: roomy, Shards: everyShard, Except: true, Floor: 2})))
 	}
+}
+
+func TestScansMakeProgressThoughALongWriterEndsDuringEach(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	session := join(t, db.Store)
+	selection, found := source.Scan{Limits: roomy, Shards: everyShard, Except: true}, map[string]bool{}
+	open := db.Open(testenv.Event("t", "k", "0"))
+	for round := 1; round <= 20; round++ {
+		db.Exec("SELECT setval('outbox_sequence', $1)", round*60_000) // So many numbers make any open writer a long one.
+		next := db.Open(testenv.Event("t", "k", strconv.Itoa(round)))
+		require.NoError(t, open.Commit(t.Context()))
+		open = next
+		if round == 1 {
+			testenv.WaitFor(t, "the floor to pass the writer", func() bool { return scanAll(t, session).Floor > 0 })
+			continue
+		}
+		page := scan(t, session, selection)
+		require.NotNil(t, page.RewindTo)
+		selection.Floor = min(max(selection.Floor, page.Floor), *page.RewindTo)
+		for _, label := range labels(page) {
+			found[label] = true
+		}
+	}
+	require.Greater(t, len(found), 15)
 }

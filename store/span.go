@@ -15,7 +15,7 @@ const (
 	// maxSpan is no limit in practice, and can be added to a sequence without overflow.
 	maxSpan = 1 << 61
 	// slowRead is how long a read may take before the next is made shorter.
-	slowRead = time.Second
+	slowRead = 2 * time.Second
 )
 
 // span is how many sequence numbers past its floor a read may cover. What a number costs
@@ -40,7 +40,7 @@ func (s *span) adjust(took time.Duration, err error) {
 		s.numbers, s.tooSlow = max(s.window()/4, minSpan), min(took, slowRead)
 	case err != nil:
 	case took > s.tooSlow:
-		s.numbers = max(s.window()/2, minSpan)
+		s.numbers = s.window() // The network or the pool may be what is slow, so it shrinks no further.
 	case took < s.tooSlow/2:
 		s.numbers = min(2*s.numbers, maxSpan)
 	}

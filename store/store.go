@@ -19,7 +19,7 @@ import (
 // Store is one outbox. It is safe for concurrent use, and holds no resources of
 // its own: the caller closes the pool.
 //
-// When the database fails over, the store closes the pool's idle connections, which lead to the
+// When the database fails over, the store closes the pool's connections, which lead to the
 // former primary. For new ones to find its successor, give the pool connect_timeout=5 and, if
 // it has several hosts, target_session_attrs=read-write.
 type Store struct {

@@ -18,20 +18,19 @@ import (
 // transact runs statements as one transaction in one round trip, so a client that
 // freezes leaves no transaction open. Each statement gets a fresh snapshot.
 func (s *Store) transact(ctx context.Context, statements ...statement) error {
-	return s.inTransaction(ctx, s.send, append([]statement{seeEveryRow}, statements...))
+	return s.inTransaction(ctx, s.send, statements)
 }
 
 // transactOften is transact for the statements that a relay runs for every event, which take
 // longer to plan than to run. A plan may date from when the table was empty, so each
-// statement must leave [indexesOnly] just one way to run it. One statement also does [seeEveryRow]'s work.
+// statement must leave [indexesOnly] just one way to run it.
 func (s *Store) transactOften(ctx context.Context, statements ...statement) error {
-	onePlan := sqlOf(pinPlans + `, set_config('plan_cache_mode', 'force_generic_plan', true),
-		set_config('row_security', 'off', true)`)
+	onePlan := sqlOf(pinPlans + `, set_config('plan_cache_mode', 'force_generic_plan', true)`)
 	return s.inTransaction(ctx, s.sendPrepared, append([]statement{onePlan}, statements...))
 }
 
 func (s *Store) inTransaction(ctx context.Context, send func(context.Context, *pgx.Conn, ...statement) error, statements []statement) error {
-	all := slices.Concat([]statement{sqlOf("BEGIN ISOLATION LEVEL READ COMMITTED")}, statements, []statement{sqlOf("COMMIT")})
+	all := slices.Concat([]statement{sqlOf("BEGIN ISOLATION LEVEL READ COMMITTED"), seeEveryRow}, statements, []statement{sqlOf("COMMIT")})
 	return s.explain(s.withPrimary(ctx, func(ctx context.Context, conn *pgx.Conn) error {
 		err := send(ctx, conn, all...)
 		if err != nil && !conn.IsClosed() && conn.PgConn().TxStatus() != 'I' {

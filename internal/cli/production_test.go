@@ -31,7 +31,7 @@ func TestTheCommandFindsThePrimaryAmongItsHosts(t *testing.T) {
 	succeed(t, "status", "--database-url", withHosts(hung.Address(), pair.Primary.Address()))
 
 	for url, want := range map[string]string{
-		withHosts(standby):                           "PostgreSQL at " + standby + " is a standby; connect to the primary",
+		withHosts(standby):                           "PostgreSQL at " + standby + " is a standby",
 		withHosts(standby, testenv.UnusedAddress(t)): "no host in --database-url that answers takes writes",
 	} {
 		code, _, stderr := run(t.Context(), "status", "--database-url", url)

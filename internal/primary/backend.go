@@ -52,7 +52,8 @@ type ReadOnlyError struct {
 }
 
 // ReadOnlyCure is what to do about a [ReadOnlyError].
-const ReadOnlyCure = "connect to the primary, or list every server in the URL and add target_session_attrs=read-write"
+const ReadOnlyCure = "unless a failover is under way, connect to the primary, " +
+	"or list every server in the URL and add target_session_attrs=read-write"
 
 func (e ReadOnlyError) Error() string { return e.Cause() + "; " + ReadOnlyCure }
 

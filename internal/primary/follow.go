@@ -33,6 +33,8 @@ type server struct {
 	// lasts ends when another server is found to be the primary.
 	lasts context.Context
 	end   context.CancelFunc
+	// dropped guards the emptying of a pool on the mere suspicion that this server hangs.
+	dropped sync.Once
 }
 
 // watch knows which server is the primary.
@@ -56,14 +58,19 @@ func isUnanswered(cause error) bool {
 	return errors.As(cause, new(MovedError)) || errors.Is(cause, context.DeadlineExceeded)
 }
 
+// calledServer is the context key under which a call keeps the start time of the server that it
+// waits for, in an *atomic.Pointer[string]. [Pool.Use] sets it once it has a connection.
+type calledServer struct{}
+
 // Follow runs a call that uses the pool. It ends the call with a [MovedError] if that is slow
-// and the primary has moved. After that, or a [ReadOnlyError], it drops the idle connections,
+// and the primary has moved. After that, or a [ReadOnlyError], it drops the pool's connections,
 // so that the next call connects afresh. It never repeats the call.
 func (p *Pool) Follow(ctx context.Context, call func(context.Context) error) error {
 	startedOn := p.dropIfMoved()
-	ctx, cancel := context.WithCancelCause(ctx)
+	called := new(atomic.Pointer[string])
+	ctx, cancel := context.WithCancelCause(context.WithValue(ctx, calledServer{}, called))
 	defer cancel(nil)
-	watchdog := time.AfterFunc(slowCall, func() { cancel(p.awaitMove(ctx, startedOn)) })
+	watchdog := time.AfterFunc(slowCall, func() { cancel(p.awaitMove(ctx, startedOn, called)) })
 	defer watchdog.Stop()
 
 	err := call(ctx)
@@ -73,12 +80,19 @@ func (p *Pool) Follow(ctx context.Context, call func(context.Context) error) err
 	if moved, hasMoved := errors.AsType[MovedError](context.Cause(ctx)); hasMoved {
 		return moved
 	}
-	if errors.As(err, new(ReadOnlyError)) {
-		p.dropIdle()
-	} else if startedOn != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+	p.DropIfReadOnly(err)
+	if startedOn != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return fmt.Errorf("PostgreSQL at %s did not answer in time: %w", startedOn.address, err)
 	}
 	return err
+}
+
+// DropIfReadOnly drops the pool's connections after a [ReadOnlyError]. It is the part of
+// [Pool.Follow] that suits a call which cannot be cancelled.
+func (p *Pool) DropIfReadOnly(err error) {
+	if errors.As(err, new(ReadOnlyError)) {
+		p.dropIdle()
+	}
 }
 
 // dropIfMoved returns the primary, or nil if no connection has reached one yet.
@@ -92,13 +106,20 @@ func (p *Pool) dropIfMoved() *server {
 	return current
 }
 
-// awaitMove returns a [MovedError] once a server other than former is the primary, or nil when ctx ends.
-func (p *Pool) awaitMove(ctx context.Context, former *server) error {
+// awaitMove returns a [MovedError] once the primary is neither former nor the server that the call
+// has reached, or nil when ctx ends.
+func (p *Pool) awaitMove(ctx context.Context, former *server, called *atomic.Pointer[string]) error {
 	for pause := time.Duration(0); former != nil && retry.Sleep(ctx, pause); pause = time.Second {
+		// While no server answers, each idle connection would hang its next user, and then keep its place
+		// in the pool for a while. They are dropped only once, since an overloaded server looks the same.
 		if err := p.watch.look(ctx); errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
-			p.dropIdle() // Each would hang its next user, and then keep its place in the pool for a while.
+			former.dropped.Do(p.dropIdle)
 		}
-		if current := p.dropIfMoved(); current != former {
+		current := p.dropIfMoved()
+		if reached := called.Load(); reached != nil && *reached == current.startedAt {
+			former = current // The server restarted before the call began.
+		}
+		if current != former {
 			return MovedError{From: former.address, To: current.address}
 		}
 	}

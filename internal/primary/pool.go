@@ -25,7 +25,7 @@ import (
 // Pool is a user's pgx or database/sql pool. It is safe for concurrent use.
 type Pool struct {
 	acquire func(ctx context.Context, use func(*pgx.Conn) error) error
-	// dropIdle closes the connections that nobody is using.
+	// dropIdle closes the connections that nobody is using. A pgx pool also closes the others as they come back.
 	dropIdle func()
 	// pgx is nil for database/sql.
 	pgx *pgxpool.Pool
@@ -120,6 +120,9 @@ func (p *Pool) Use(ctx context.Context, use func(*pgx.Conn) error) error {
 		backend, err := p.greet(ctx, conn)
 		if err != nil {
 			return err
+		}
+		if called, isFollowed := ctx.Value(calledServer{}).(*atomic.Pointer[string]); isFollowed {
+			called.Store(&backend.startedAt)
 		}
 		return backend.explain(use(conn))
 	})

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"slices"
 	"time"
 )
 
@@ -23,14 +24,6 @@ type LockedError struct{ Sequences []int64 }
 
 func (e LockedError) Error() string {
 	return fmt.Sprintf("an open transaction has locked the rows of %d published events", len(e.Sequences))
-}
-
-// RewindError is a read's answer when a long transaction has ended, which the floors had been
-// allowed to pass. The caller must lower all its floors to Floor before it reads again.
-type RewindError struct{ Floor int64 }
-
-func (e RewindError) Error() string {
-	return fmt.Sprintf("a long transaction has ended, and may have added events after sequence %d", e.Floor)
 }
 
 // Source holds the events that are owed to a broker. It is safe for concurrent use.
@@ -77,7 +70,7 @@ type Session interface {
 	Leave(ctx context.Context) error
 
 	// Scan reads events of keys that have no hold, oldest first, in one snapshot. It does a
-	// bounded amount of work, and like ScanKeys may return a [RewindError].
+	// bounded amount of work.
 	Scan(ctx context.Context, scan Scan) (Page, error)
 	// ScanKeys reads events of the given keys, key after key and oldest first, in
 	// one snapshot.
@@ -134,18 +127,34 @@ const EndOfTable = math.MaxInt64
 // Page is the result of a read.
 type Page struct {
 	Records []Record
-	// Floor is a sequence at or below which nothing new can appear without a [RewindError].
+	// Floor is a sequence at or below which nothing new can appear until a page sets RewindTo.
 	// After a Scan, every selected event up to it has also been read or skipped.
 	Floor int64
 	// Through holds, for each key of a KeyScan, the last sequence that the read looked at.
-	// That is either below Floor, or [EndOfTable].
+	// That is either at most Floor, or [EndOfTable].
 	Through []int64
+	// RewindTo is set when a long transaction has ended, which floors had been allowed to pass. After
+	// taking in the page, the caller must lower all its floors to that sequence.
+	RewindTo *int64
 	// More is true if a limit may have cut the read short.
 	More bool
 	// Now is the database's time at the read.
 	Now time.Time
 	// FromLog is set if the records were decoded from the database's log.
 	FromLog bool
+}
+
+// Rewind sets RewindTo, and drops all that the page says of later sequences: the read may have
+// seen a late event of the long transaction without an earlier one. The rest is kept, so that a
+// relay makes progress even if such a transaction ends during every read.
+func (p *Page) Rewind(to int64) {
+	p.RewindTo, p.Floor = &to, min(p.Floor, to)
+	p.Records = slices.DeleteFunc(p.Records, func(record Record) bool { return record.Sequence > to })
+	for i := range p.Through {
+		p.Through[i] = min(p.Through[i], to)
+	}
+	// For keys, More would mean that the last ones were not read at all.
+	p.More = p.More || p.Through == nil
 }
 
 // Hold takes a key out of the ordinary scan.

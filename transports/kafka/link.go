@@ -67,14 +67,15 @@ func (l *link) release() { <-l.turn }
 
 // produce sends a request of about size bytes. The caller has the turn.
 func (l *link) produce(ctx context.Context, request *sarama.ProduceRequest, size int) (*sarama.ProduceResponse, error) {
-	reused, _ := l.broker.Connected()
+	wasOpen, _ := l.broker.Connected()
+	isFreshConnection := !wasOpen
 	response, err := l.exchange(request)
-	if reused && errors.Is(err, errHungUp) && ctx.Err() == nil {
+	if wasOpen && errors.Is(err, errHungUp) && ctx.Err() == nil {
 		// The broker closes an idle connection, which sarama notices only when it next uses it.
-		reused = false
+		isFreshConnection = true
 		response, err = l.exchange(request)
 	}
-	if !reused && errors.Is(err, errHungUp) && size > minRequestBytes {
+	if isFreshConnection && errors.Is(err, errHungUp) && size > minRequestBytes {
 		return nil, fmt.Errorf("%w, on a request of about %d bytes; if it limits their size, set max_request_bytes", err, size)
 	}
 	if err != nil {
