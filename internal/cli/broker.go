@@ -52,8 +52,8 @@ type destination struct {
 	// prefix is empty if the routes add it, so that they match topics as the outbox names them.
 	prefix string
 	opened []io.Closer
-	// routed holds the brokers by name, if there are routes.
-	routed map[string]transports.Transport
+	// routing is empty for a single broker.
+	routing routing.Config
 }
 
 func (d *destination) Close() (err error) {
@@ -63,25 +63,27 @@ func (d *destination) Close() (err error) {
 	return err
 }
 
-// checkAtStart fails only if no broker answers. One that is down must not stop the others' topics.
+// checkAtStart fails only if nothing could be published, since every route needs a broker that does
+// not answer. Otherwise it logs those brokers, which must not stop the others' topics.
 func (d *destination) checkAtStart(ctx context.Context, logger *slog.Logger) error {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	if len(d.routed) < 2 {
+	if len(d.routing.Routes) == 0 {
 		return d.transport.Ping(ctx)
 	}
-	names := slices.Sorted(maps.Keys(d.routed))
+	names := slices.Sorted(maps.Keys(d.routing.Brokers))
 	failures := make([]error, len(names))
 	var pings sync.WaitGroup
 	for i, name := range names {
 		pings.Go(func() {
-			if err := d.routed[name].Ping(ctx); err != nil {
+			if err := d.routing.Brokers[name].Ping(ctx); err != nil {
 				failures[i] = fmt.Errorf("broker %q: %w", name, err)
 			}
 		})
 	}
 	pings.Wait()
-	if !slices.Contains(failures, nil) {
+	isDown := func(name string) bool { return failures[slices.Index(names, name)] != nil }
+	if !slices.ContainsFunc(d.routing.Routes, func(route routing.Route) bool { return !slices.ContainsFunc(route.To, isDown) }) {
 		return errors.Join(failures...)
 	}
 	for _, failure := range failures {
@@ -134,7 +136,7 @@ func (d *destination) open(command *cli.Command, file configFile) (err error) {
 			}
 		}
 	}
-	d.prefix, d.routed = "", config.Brokers
+	d.prefix, d.routing = "", config
 	d.transport, err = routing.New(config)
 	return err
 }

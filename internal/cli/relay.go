@@ -21,7 +21,8 @@ func relayCommand() *cli.Command {
 		Name:  "relay",
 		Usage: "publish events to a broker until stopped",
 		Description: `Run as many as you like: they share the keys and take over from one another. The database and
-one broker must answer at start-up; after that, outages are ridden out. SIGTERM or Ctrl-C stops it cleanly.
+the brokers of at least one route must answer at start-up; after that, outages are ridden out.
+SIGTERM or Ctrl-C stops it cleanly.
 
 Examples:
   outbox relay --broker-url kafka://one:9092,two:9092

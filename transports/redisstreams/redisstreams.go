@@ -44,7 +44,7 @@ func (c Config) waits() bool { return c.WaitReplicas > 0 || c.WaitDisk }
 type Publisher struct {
 	deployment *redisconn.Deployment
 	config     Config
-	health     healthByAddress
+	health     *healthByAddress
 }
 
 // New returns a publisher on the caller's client, which may be a Cluster or
@@ -64,7 +64,7 @@ func New(client redis.UniversalClient, config Config) (*Publisher, error) {
 	case config.waits() && isOpaque(client):
 		return nil, fmt.Errorf("redis: WaitReplicas and WaitDisk need a *redis.Client or a *redis.ClusterClient, not a %T", client)
 	}
-	return &Publisher{deployment: redisconn.Of(client), config: config}, nil
+	return &Publisher{deployment: redisconn.Of(client), config: config, health: new(healthByAddress)}, nil
 }
 
 // Traits implements [transports.Transport].

@@ -41,7 +41,7 @@ func (dial Dialer) Open(url string) (*Publisher, error) {
 	if err != nil {
 		return nil, fmt.Errorf("redis: %w", err)
 	}
-	return &Publisher{deployment: redisconn.Open(parsed, dial), config: configOf(parsed)}, nil
+	return &Publisher{deployment: redisconn.Open(parsed, dial), config: configOf(parsed), health: new(healthByAddress)}, nil
 }
 
 // OpenSubscriber is the package's [OpenSubscriber], with every connection made by the dialer.
