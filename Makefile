@@ -27,6 +27,7 @@ soak: debezium
 	go test -race -count=1 -timeout 30m -tags soak -run EveryScenarioOnReplicatedRedis ./conformance
 	go test -count=1 -timeout 30m -tags soak -run Debezium ./internal/e2e
 	go test -count=1 -timeout 30m -run Interleaving ./forwarder -seeds 2000
+	go test -count=1 -timeout 30m -run 'Backlog|OpenWriter' ./forwarder -backlog 2000000
 	go test -race -count=1 -timeout 30m -run 'RelayProcesses|APoisonEvent' ./internal/e2e -events 100000 -every-broker
 
 compare: servers

@@ -127,6 +127,7 @@ func (m *modelStore) ScanKeys(_ context.Context, scan source.KeyScan) (source.Pa
 			return row.Key == key.Key && row.Sequence > scan.Floors[i] && row.Sequence <= through
 		})
 	}
+	m.span = min(2*m.span, 1<<20) // As in the real store, after a read that was quick.
 	return m.rewind(page)
 }
 

@@ -78,7 +78,7 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 	}
 	s.store = &modelStore{
 		holds: map[source.Key]time.Time{}, fair: modelShards, interleave: s.interleave, onFailure: s.checkBlame,
-		maxUnsettled: 2 << (seed % 11), span: 20 << (seed % 6), passed: map[*modelRow]bool{},
+		maxUnsettled: 2 << (seed % 11), span: 1, passed: map[*modelRow]bool{},
 	}
 	meters, err := newMeters(config, transports.Traits{})
 	require.NoError(t, err)
@@ -237,6 +237,7 @@ func (s *simulation) disturb() {
 		s.retryDead()
 	case 5:
 		s.hurry()
+		s.store.span = 1 + s.random.Int64N(40) // A read of held keys has timed out.
 	default:
 		// Another relay catches up on a key of its own, and releases it.
 		if at, held := s.store.holds[key]; held && !at.IsZero() && !s.store.owned.Has(modelShard(key)) {
