@@ -41,6 +41,10 @@ var (
 		"user=app<;>password=§<;>host=HOST<;>port=PORT",
 		"Server=HOST<;>Port=PORT<;>Database=postgres<;>User Id=app<;>Password=§<;>",
 		`Host=HOST:PORT<;> Username=app<;> PWD="§"<;> SSL Mode=Disable`,
+		// The password's name is misspelt, so nothing marks what follows it as a secret.
+		"Host=HOST<;>Port=PORT<;>Database=postgres<;>Username=app,Pasword=§",
+		"host=HOST< >port=PORT< >user=app< >dbname=postgres&pasword=§",
+		"postgres://HOST:PORT/postgres<?>user=app;pasword=§",
 	}
 	brokerShapes = []string{
 		"redis://:§@HOST:PORT/0<?>max_len=5",

@@ -56,6 +56,8 @@ func TestLibpqStringsMeanWhatTheyDoToPgx(t *testing.T) {
 		`host = a.test  password = 'a \' \\ ;user=b' dbname=my\ db`, "password=a;b host=a.test",
 		"host=a.test password=endpoint=e;b;",
 		"host=a.test password=x statement_timeout=5 timezone=UTC", `host=a.test password=it's\`, "host=/run/pg user=IAM:me",
+		"host=a.test user=CN=app,O=Acme", "host=/run/env=prod user='a,b=c' application_name=env=prod,app=shop",
+		"postgres://a%3Db@a.test/c%2Cd%3De",
 	} {
 		assertMeans(t, text, text)
 	}
@@ -134,6 +136,19 @@ func TestWhatCannotBeHonouredIsRefusedByName(t *testing.T) {
 		"host=" + strings.Repeat("a", 64<<10):                       "over 64 KiB",
 	} {
 		if _, err := pgurl.Parse(text); assert.ErrorContains(t, err, want, text) {
+			assert.NotContains(t, err.Error(), "s3cret")
+		}
+	}
+}
+
+func TestAValueThatRunsOnIntoAMisspeltParameterIsRefusedUnquoted(t *testing.T) {
+	for _, text := range []string{
+		"Host=a.test;Username=app,Pasword=s3cret", "Host=a.test;Database=shop Pasword=s3cret",
+		"Port=1;Host=/run/pg Pasword=s3cret", "postgres://a.test?user='app';pasword='s3cret'",
+		"host=a.test user= pasword=s3cret", "host=a.test user=CN=app,pasword=s3cret", "host=a.test port=1&pasword=s3cret",
+		"postgres://a.test/shop&pasword=s3cret", "postgres://a.test?statement_timeout=5;pasword=s3cret",
+	} {
+		if _, err := pgurl.Parse(text); assert.ErrorContains(t, err, "seems to run on into another parameter", text) {
 			assert.NotContains(t, err.Error(), "s3cret")
 		}
 	}

@@ -77,6 +77,9 @@ func (s *settings) add(p parameter, from dialect, followsSecret bool) error {
 		return fmt.Errorf("%s is not supported; %s", described, limit.cure)
 	case isLimited || ignored[fold(p.name)] != "":
 		return nil
+	case runsOnIntoParameter(cmp.Or(name, p.name), p.bare):
+		return fmt.Errorf("%s seems to run on into another parameter; check that it has a value, and the separator after it, "+
+			"or keep an = in it with quotes (in a URL, as %%3D)", described)
 	case name != "":
 		return s.set(name, p, from)
 	case from == adoNet || from == jdbc || !serverSetting.MatchString(p.name):
@@ -104,6 +107,21 @@ func runsOnIntoSecret(name, value string) bool {
 		return urls.HoldsSecret(value) || userAndAddress.MatchString(value)
 	}
 	return urls.HoldsSecret(value)
+}
+
+var (
+	plainPath = regexp.MustCompile(`^[./][^,;&?\s]*$`)
+	// distinguishedName matches a certificate's subject, such as CN=app,O=Acme, which can be a role's name.
+	distinguishedName = regexp.MustCompile(`(?i)^(?:(?:CN|OU?|DC|C|L|ST|UID|emailAddress)=[^=,]*(?:, *|$))+$`)
+)
+
+// runsOnIntoParameter reports whether an unquoted value has swallowed a name=value. That may be a password under
+// a misspelt name, as in user=app,pasword=x. Settings that take free text, and so often have an =, are left alone.
+func runsOnIntoParameter(name, bare string) bool {
+	isFreeText := urls.IsSecret(name) || name == "options" || strings.HasSuffix(name, "application_name") ||
+		strings.Contains(name, ".")
+	return !isFreeText && strings.Contains(bare, "=") &&
+		!plainPath.MatchString(bare) && !distinguishedName.MatchString(bare)
 }
 
 // set stores an understood parameter. A later value replaces an earlier one, as in libpq.

@@ -23,6 +23,8 @@ const (
 // parameter is one name and value of a connection string, with its quotes and escapes removed.
 type parameter struct {
 	name, value string
+	// bare is the value as the string has it, still encoded. It is empty if quotes mark where the value ends.
+	bare string
 	// position counts from 1. It is 0 for the parts of a URL before the question mark.
 	position int
 }
@@ -73,6 +75,8 @@ var (
 	semicolonPair = regexp.MustCompile(`^([^;=]+?)\s*=\s*("(?:[^"]|"")*"|'(?:[^']|'')*'|[^\s;"'][^;]*?|)\s*(?:;[;\s]*|$)`)
 )
 
+var startsWithQuote = regexp.MustCompile(`^["']`)
+
 func splitPairs(text string, pair *regexp.Regexp, unquote func(string) string, cure string) ([]parameter, error) {
 	var parameters []parameter
 	for text != "" {
@@ -80,7 +84,11 @@ func splitPairs(text string, pair *regexp.Regexp, unquote func(string) string, c
 		if match == nil {
 			return nil, fmt.Errorf("parameter %d is malformed; %s", len(parameters)+1, cure)
 		}
-		parameters = append(parameters, parameter{name: match[1], value: unquote(match[2]), position: len(parameters) + 1})
+		p := parameter{name: match[1], value: unquote(match[2]), position: len(parameters) + 1}
+		if !startsWithQuote.MatchString(match[2]) {
+			p.bare = match[2]
+		}
+		parameters = append(parameters, p)
 		text = text[len(match[0]):]
 	}
 	return parameters, nil
@@ -154,7 +162,7 @@ func splitAddress(authority, path string) ([]parameter, error) {
 			return nil, err
 		}
 		if value != "" {
-			parameters = append(parameters, parameter{name: part.name, value: value})
+			parameters = append(parameters, parameter{name: part.name, value: value, bare: part.value})
 		}
 	}
 	return parameters, nil
@@ -175,11 +183,11 @@ func splitQuery(query string, from dialect) ([]parameter, error) {
 				fmt.Errorf("parameter %d has no value; write ?name=value&name=value, with an & in a password as %%26", i+1)
 		}
 		name, nameErr := decode(name, from)
-		value, valueErr := decode(value, from)
+		decoded, valueErr := decode(value, from)
 		if nameErr != nil || valueErr != nil {
 			return nil, urls.ErrMalformed
 		}
-		parameters = append(parameters, parameter{name: name, value: value, position: i + 1})
+		parameters = append(parameters, parameter{name: name, value: decoded, bare: value, position: i + 1})
 	}
 	return parameters, nil
 }
