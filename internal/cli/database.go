@@ -1,9 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgerrcode"
@@ -70,6 +72,7 @@ func withPool(ctx context.Context, command *cli.Command, flag string, use func(*
 	ping, cancel := context.WithTimeout(ctx, connectTimeout+time.Duration(len(config.ConnConfig.Fallbacks))*config.ConnConfig.ConnectTimeout)
 	defer cancel()
 	if err := pool.Ping(ping); err != nil {
+		err = cmp.Or(serverRefusals(err), err)
 		return fmt.Errorf("cannot use the database; %s: %w", databaseCure(err, "--"+flag), err)
 	}
 	return use(pool)
@@ -89,6 +92,19 @@ func parseDatabaseURL(raw string) (*pgxpool.Config, error) {
 	return config, nil
 }
 
+// serverRefusals keeps, of pgx's attempts to connect, those that a server refused, each with its host. It returns nil if there
+// are none. The rest would bury the cause: under sslmode=prefer, even a good login starts with a TLS error if TLS is off.
+func serverRefusals(err error) error {
+	var attempts interface{ Unwrap() []error }
+	if !errors.As(err, &attempts) {
+		return nil
+	}
+	refusals := slices.DeleteFunc(slices.Clone(attempts.Unwrap()), func(attempt error) bool {
+		return !errors.As(attempt, new(*pgconn.PgError))
+	})
+	return errors.Join(slices.CompactFunc(refusals, func(a, b error) bool { return a.Error() == b.Error() })...)
+}
+
 func databaseCure(err error, flag string) string {
 	server, answered := errors.AsType[*pgconn.PgError](err)
 	switch {
@@ -97,7 +113,7 @@ func databaseCure(err error, flag string) string {
 	case !answered:
 		return "check the host, port and sslmode in " + flag + ", and that PostgreSQL is running"
 	case server.Code == pgerrcode.InvalidAuthorizationSpecification:
-		return "check sslmode, any client certificate and the user name in " + flag + ", and the server's pg_hba.conf"
+		return "check the user name in " + flag + "; if it is right, check sslmode, any client certificate and pg_hba.conf"
 	case pgerrcode.IsInvalidAuthorizationSpecification(server.Code):
 		return "check the user name and password in " + flag
 	case server.Code == pgerrcode.InvalidCatalogName:

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -41,4 +43,18 @@ func TestOtherToolsConnectionStringsReachTheirTables(t *testing.T) {
 	t.Setenv("OUTBOX_DATABASE_URL", db.URL+"&schema=Shop")
 	require.Contains(t, succeed(t, "migrate", "--print"), `"Shop".outbox_events`)
 	require.Contains(t, succeed(t, "migrate", "--print", "--schema", "own"), `"own".outbox_events`)
+}
+
+func TestARefusedLoginShowsTheRefusalAndItsHostAlone(t *testing.T) {
+	postgres, nowhere := testenv.Postgres(t), withoutDefaultServer(t)
+	address := addressOf(t, postgres.URL("postgres"))
+	code, _, stderr := run(t.Context(), "status", "--database-url",
+		"postgres://postgres:wrong@"+nowhere+","+address+"/postgres?sslmode=prefer")
+	require.Equal(t, exitFailure, code)
+	require.Regexp(t, "check the user name and password.*"+address+".*password authentication failed", stderr)
+	require.NotContains(t, stderr, "tls error")
+	require.NotContains(t, stderr, nowhere)
+
+	unknownRole := &pgconn.PgError{Code: pgerrcode.InvalidAuthorizationSpecification}
+	require.Regexp(t, "^check the user name", databaseCure(unknownRole, "--database-url"))
 }
