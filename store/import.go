@@ -5,12 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
-	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
-
-	"github.com/outbox/outbox"
 )
 
 // ImportOptions say which rows of another outbox's table to move, and how to read them.
@@ -63,6 +59,8 @@ type ImportResult struct {
 	NewIDs int `json:"new_ids"`
 	// RespelledIDs counts those whose UUID is text in another form than the lower case with hyphens that consumers will see.
 	RespelledIDs int `json:"respelled_ids"`
+	// WithoutTopic counts those with neither a topic nor an aggregate type, which go to [outbox.DefaultTopic].
+	WithoutTopic int `json:"without_topic"`
 	// TimeZone is the session's, if the times of creation may have no zone of their own and so are read in it.
 	TimeZone string `json:"time_zone,omitempty"`
 }
@@ -152,7 +150,7 @@ func (r *importRun) move(ctx context.Context, plan *importPlan) error {
 		before := r.result.Moved
 		r.result.Matched = max(r.result.Matched, before+len(rows))
 		if err == nil {
-			err = inSteps(rows, func(rows []oldRow) error { return r.moveStep(ctx, plan, rows) })
+			err = r.inSteps(ctx, plan, rows, func(rows []oldRow) error { return r.moveStep(ctx, plan, rows) })
 		}
 		if stalls++; r.result.Moved > before {
 			stalls = 0
@@ -187,35 +185,4 @@ func (r *importRun) moveStep(ctx context.Context, plan *importPlan, rows []oldRo
 		r.options.Progress(r.result.Moved, r.result.Matched)
 	}
 	return nil
-}
-
-// inSteps passes the rows to do, in order and a step at a time. If one is not a valid event, it does those
-// before it and names it.
-func inSteps(rows []oldRow, do func([]oldRow) error) error {
-	for step := range slices.Chunk(rows, importStep) {
-		if err := untilBadRow(step, do); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func untilBadRow(rows []oldRow, do func([]oldRow) error) error {
-	err := do(rows)
-	if !isBadRow(err) {
-		return err
-	} else if len(rows) == 1 {
-		return fmt.Errorf("outbox: the old row with %s cannot be moved; mend it or the mapping "+
-			"(a payload that is not JSON goes to payload_binary), and run this again: %w", rows[0].label, err)
-	}
-	if err := untilBadRow(rows[:len(rows)/2], do); err != nil {
-		return err
-	}
-	return untilBadRow(rows[len(rows)/2:], do)
-}
-
-func isBadRow(err error) bool {
-	state := sqlState(err)
-	return pgerrcode.IsDataException(state) || pgerrcode.IsIntegrityConstraintViolation(state) ||
-		errors.Is(err, outbox.ErrInvalidEvent)
 }

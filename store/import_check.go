@@ -39,7 +39,7 @@ func (r *importRun) survey(ctx context.Context, plan *importPlan) error {
 			return nil
 		})
 	}
-	looks := []statement{plan.count().into(&r.result.Matched, &r.result.NewIDs, &r.result.RespelledIDs)}
+	looks := []statement{plan.count().into(&r.result.Matched, &r.result.NewIDs, &r.result.RespelledIDs, &r.result.WithoutTopic)}
 	if created := plan.columns["created_at"]; created.isText() || created.isOf("timestamp without time zone", "date") {
 		looks = append(looks, sqlOf("SELECT current_setting('TimeZone')").into(&r.result.TimeZone))
 	}
@@ -109,7 +109,7 @@ func (r *importRun) rehearse(ctx context.Context, plan *importPlan, hasTables bo
 		if err := r.read(ctx, plan.listUnordered(offset, importPass).each(collect(&rows, (*oldRow).fields))); err != nil {
 			return fmt.Errorf("outbox: cannot tell which rows of %s are unpublished: %w", plan.old.name, err)
 		}
-		if err := inSteps(rows, convert); err != nil || len(rows) < importPass {
+		if err := r.inSteps(ctx, plan, rows, convert); err != nil || len(rows) < importPass {
 			return err
 		}
 	}

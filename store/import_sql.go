@@ -15,8 +15,12 @@ func (p *importPlan) key() string { return p.columns["aggregate_id"].keyText() }
 
 // topic is where a row's event will go.
 func (p *importPlan) topic() string {
-	return fmt.Sprintf("coalesce(nullif(%s, ''), nullif(%s, ''), '%s')",
-		p.columns["topic"].text(), p.columns["aggregate_type"].text(), outbox.DefaultTopic)
+	return fmt.Sprintf("coalesce(%s, '%s')", p.ownTopic(), outbox.DefaultTopic)
+}
+
+// ownTopic is null for a row that leaves its topic to the default.
+func (p *importPlan) ownTopic() string {
+	return fmt.Sprintf("coalesce(nullif(%s, ''), nullif(%s, ''))", p.columns["topic"].text(), p.columns["aggregate_type"].text())
 }
 
 // pending selects from the unpublished rows. The conditions' values are its parameters.
@@ -46,11 +50,12 @@ func (p *importPlan) pending(selected, rest string) statement {
 		args...)
 }
 
-// count counts the unpublished rows, those that will get a new id, and those whose id will be spelled differently.
+// count counts the unpublished rows, those that will get a new id, those whose id will be spelled differently,
+// and those that go to the default topic.
 func (p *importPlan) count() statement {
 	id := p.columns["id"]
-	return p.pending(fmt.Sprintf(`count(*), count(*) - count(%s), count(*) FILTER (WHERE %[1]s::text <> %s COLLATE "C")`,
-		id.uuid(), id.idText()), "")
+	return p.pending(fmt.Sprintf(`count(*), count(*) - count(%s), count(*) FILTER (WHERE %[1]s::text <> %s COLLATE "C"),
+		count(*) - count(%s)`, id.uuid(), id.idText(), p.ownTopic()), "")
 }
 
 // statuses counts all rows by the commonest values of the columns that are tested for values, if there are any.

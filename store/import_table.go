@@ -41,7 +41,8 @@ func (r *importRun) describe(ctx context.Context, table string) (oldTable, error
 		return err
 	}))
 	if err != nil || old.name == "" {
-		return old, errors.Join(fmt.Errorf(`outbox: cannot find the table %q; write it as in SQL, such as legacy.outbox or "Outbox"`, table), err)
+		return old, errors.Join(fmt.Errorf("outbox: cannot find the table %#q; write it as in SQL, such as legacy.outbox, "+
+			`with double quotes to keep capitals (in a shell, '"Outbox"')`, table), err)
 	}
 	var isSecured bool
 	if err := r.store.send(ctx, r.conn, sqlOf("SELECT row_security_active($1::text)", old.name).into(&isSecured)); err != nil {

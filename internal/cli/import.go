@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/urfave/cli/v3"
 
+	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/internal/pgurl"
 	"github.com/outbox/outbox/store"
 )
@@ -32,7 +33,7 @@ Examples:
 			stringFlag("from", "", "the old `TABLE`, as written in SQL"),
 			listFlag("pending-if-null", "a row is unpublished if `COLUMN` is null, and the tests of other columns hold"),
 			listFlag("pending-if",
-				"a row is unpublished if `COLUMN=VALUE`; repeat it for more values, or for other columns that must match too"),
+				"a row is unpublished if `COLUMN=VALUE`, in any letter case; repeat it for more values, or for other columns"),
 			boolFlag("all-pending", "every row is unpublished, as far as is known"),
 			listFlag("map",
 				"`OURS=THEIRS` reads one of the outbox's columns, or header.NAME, from an old column, or COLUMN.KEY in its JSON"),
@@ -141,6 +142,10 @@ func importRows(ctx context.Context, command *cli.Command, events *store.Store) 
 
 // printChanges says what consumers will see differently from the old rows.
 func printChanges(out io.Writer, result store.ImportResult) {
+	if result.WithoutTopic > 0 {
+		fmt.Fprintf(out, "Sent to the topic %q: %s with no topic or aggregate_type. --map topic=COLUMN chooses another.\n",
+			outbox.DefaultTopic, count(int64(result.WithoutTopic), "row"))
+	}
 	if result.NewIDs > 0 {
 		fmt.Fprintf(out, "New ids: %s without a UUID. Any old id is in the header imported_id.\n",
 			count(int64(result.NewIDs), "row"))

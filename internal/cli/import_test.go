@@ -3,6 +3,7 @@ package cli
 import (
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/internal/testenv"
@@ -18,6 +19,7 @@ func TestImportCommand(t *testing.T) {
 	code, _, stderr := run(t.Context(), append(args, "--dry-run")...)
 	require.Equal(t, exitFailure, code)
 	require.Contains(t, stderr, "outbox: the old row with id 3")
+	require.Contains(t, stderr, "goes to payload_binary")
 	code, _, stderr = run(t.Context(), args...)
 	require.Equal(t, exitFailure, code)
 	require.Contains(t, stderr, "\noutbox: 1 row moved, then: the old row with id 3")
@@ -41,4 +43,26 @@ func TestImportFromTheSchemaOfAPrismaURL(t *testing.T) {
 			"--map", "aggregate_id=payload.key", "--map", "event_type=payload.kind"))
 	require.Equal(t, "wanted",
 		testenv.Value[string](db, `SELECT event_type FROM "Shop".outbox_events WHERE created_at = '2026-01-01 00:00Z'`))
+}
+
+func TestImportSaysWhatIsMissing(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	t.Setenv("OUTBOX_DATABASE_URL", db.URL+"&schema=public")
+	db.Exec(`CREATE TABLE "Outbox" (id serial, type text, payload json);
+	         INSERT INTO "Outbox" (type, payload) VALUES ('a', '{"order": {"id": 1}}'), ('b', '{}')`)
+	_, _, stderr := run(t.Context(), "import", "--from", "Outbox", "--all-pending")
+	assert.Contains(t, stderr, `"public".Outbox`)
+
+	args := []string{"import", "--from", `"Outbox"`, "--all-pending", "--map", "aggregate_id=payload.order.id"}
+	for _, dryRun := range []string{"--dry-run=true", "--dry-run=false"} {
+		_, _, stderr = run(t.Context(), append(args, dryRun)...)
+		assert.Regexp(t, "id 2 cannot be moved.*no value in payload.order.id", stderr)
+		assert.NotContains(t, stderr, "payload_binary")
+	}
+
+	db.Exec(`UPDATE "Outbox" SET payload = '{"order": {"id": 2}}'`)
+	assert.Contains(t, succeed(t, append(args, "--dry-run")...), `Sent to the topic "events": 1 row`)
+	db.Exec(`ALTER TABLE "Outbox" ADD COLUMN topic text DEFAULT 'orders'`)
+	assert.NotContains(t, succeed(t, args...), "Sent to the topic")
+	assert.Equal(t, "orders", testenv.Value[string](db, "SELECT topic FROM outbox_events WHERE event_type = 'b'"))
 }
