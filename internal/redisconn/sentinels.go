@@ -1,6 +1,7 @@
 package redisconn
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/redis/go-redis/v9"
@@ -28,7 +29,7 @@ func (d *Deployment) DiagnoseSentinels(ctx context.Context, check examine.Check)
 			findings = append(findings, check.Warn("bring Sentinels back",
 				"the Sentinel %s reaches too few others for a failover: %v", address, err))
 		case err != nil:
-			findings = append(findings, check.Warn("bring it back, or take it out of the URL",
+			findings = append(findings, check.Warn(cmp.Or(cure(err, true), "bring it back, or take it out of the URL"),
 				"the Sentinel %s fails: %v", address, err))
 		}
 	}

@@ -177,7 +177,7 @@ func anUnservedSlotFailsAlone(t *testing.T, cluster *servers.RedisCluster) {
 	batch := append([]transports.Message{tt.Message(topic, "k", "x")}, onTwelveTopics("served", "x")...)
 	outcomes := tt.Send(t, publisher, batch...)
 	require.ErrorIs(t, outcomes[0], transports.ErrTopicRefused)
-	require.ErrorContains(t, outcomes[0], "redis-cli --cluster fix")
+	require.ErrorContains(t, outcomes[0], "redis-cli --cluster fix gives the slots to other nodes without their data")
 	require.NoError(t, errors.Join(outcomes[1:]...))
 	require.Contains(t, diagnose(t, publisher), "1 of the Cluster's slots have no working primary")
 	require.NoError(t, owner.ClusterAddSlots(t.Context(), slot).Err())
@@ -238,7 +238,7 @@ func aShardFailsAlone(t *testing.T, cluster *servers.RedisCluster) {
 			tt.Expect(t, messages, "x")
 		}
 	}
-	require.Contains(t, diagnose(t, publisher), "of the Cluster's slots have no working primary")
+	require.Regexp(t, "of the Cluster's slots have no working primary.*without their data", diagnose(t, publisher))
 
 	require.NoError(t, down.Start(t.Context()))
 	testenv.WaitFor(t, "the shard", func() bool { return errors.Join(tt.Send(t, publisher, batch...)...) == nil })

@@ -85,7 +85,11 @@ func (p *Publisher) diagnosePrimary(ctx context.Context, server primary, topics 
 	if len(topics) > 0 {
 		key = topics[0]
 	}
-	if err := server.client.Ping(ctx).Err(); redisconn.SuggestsMove(err) && !redis.IsMasterDownError(err) {
+	switch err := server.client.Ping(ctx).Err(); {
+	case redisconn.IsFromSentinels(err), redis.IsAuthError(err): // Every other check would fail for the same reason.
+		return []finding.Finding{check.Fail("mend that; events wait in the outbox meanwhile",
+			"the primary cannot be used: %v", p.explain(err))}
+	case redisconn.SuggestsMove(err) && !redis.IsMasterDownError(err):
 		return []finding.Finding{check.Fail("bring the server back, or promote a replica; its topics wait in the outbox meanwhile",
 			"the primary does not answer: %v", p.explain(err))}
 	}
@@ -214,7 +218,7 @@ func diagnoseSlots(ctx context.Context, server primary) (findings []finding.Find
 	}
 	info := parseInfo(state)
 	if uncovered := slots - info.number("cluster_slots_assigned") + info.number("cluster_slots_fail"); uncovered > 0 {
-		findings = append(findings, check.Fail("bring their node back, or run redis-cli --cluster fix",
+		findings = append(findings, check.Fail(redisconn.UncoveredSlotsCure,
 			"%d of the Cluster's slots have no working primary", uncovered))
 	}
 	if strings.Contains(nodes, "->-") { // That is how a node lists a slot that it is handing over.

@@ -173,10 +173,18 @@ func TestSentinels(t *testing.T) {
 	t.Parallel()
 	group := testenv.Own(t, servers.StartRedisSentinels)
 	first := group.Sentinels[0]
-	tt.RequireRefused(t, group.URL()+"x", "check sentinel_username and sentinel_password")
-	tt.RequireRefused(t, strings.Replace(group.URL(), "@", "x@", 1), "check the user name and password")
-	tt.RequireRefused(t, strings.Replace(group.URL(), servers.SentinelName, "other", 1), "monitor no primary of that name")
-	tt.RequireRefused(t, strings.Replace(group.URL(), group.Sentinels.Hosts(), group.Servers.Hosts(), 1), "are not Sentinels")
+	withServersForSentinels := strings.Replace(group.URL(), group.Sentinels.Hosts(), group.Servers.Hosts(), 1)
+	for cause, mistaken := range map[string]string{
+		"check sentinel_username and sentinel_password": group.URL() + "x",
+		"check the user name and password":              strings.Replace(group.URL(), "@", "x@", 1),
+		"monitor no primary of that name":               strings.Replace(group.URL(), servers.SentinelName, "other", 1),
+		"are not Sentinels":                             withServersForSentinels,
+	} {
+		tt.RequireRefused(t, mistaken, cause)
+		findings := diagnose(t, tt.Open(t, mistaken))
+		require.Contains(t, findings, cause)
+		require.NotRegexp(t, `unreachable|redis: nil|bring it back|\+info`, findings, "every server is healthy")
+	}
 	tt.RequireRefused(t, first.URL(), "it is a Sentinel; write redis+sentinel://"+first.Address())
 
 	sentinelUser, _, _ := strings.Cut(addUser(t, group.Sentinels, onSentinels), ":")

@@ -68,11 +68,12 @@ func (tx *transaction) firstError(ofKind func(error) bool) error {
 func (s primary) execute(ctx context.Context, config Config, transactions []*transaction) {
 	if direct, ok := s.client.(*redis.Client); ok {
 		executeTogether(ctx, direct, config, transactions)
-	}
-	for _, tx := range transactions {
-		if isOpaque(s.client) {
+	} else {
+		for _, tx := range transactions {
 			executeRouted(ctx, s.client, tx)
 		}
+	}
+	for _, tx := range transactions {
 		if tx.firstError(redis.IsReadOnlyError) != nil {
 			// go-redis drops a connection on READONLY, but overlooks one inside MULTI. The
 			// connection that was used last is the first to be lent again.
