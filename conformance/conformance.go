@@ -79,7 +79,7 @@ func Run(t *testing.T, config Config) []Result {
 	if err != nil {
 		t.Fatal(err)
 	}
-	scenarios := scenario.All()
+	scenarios := append(scenario.All(), scenario.OfStandby(config.Faults)...)
 	if config.WAL {
 		scenarios = append(scenarios, scenario.OfWAL()...)
 	}

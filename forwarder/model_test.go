@@ -53,14 +53,14 @@ func (m *modelStore) settled() int64 {
 }
 
 // rewind tells a page of the passed rows that have been committed since.
-func (m *modelStore) rewind(page source.Page) (source.Page, error) {
+func (m *modelStore) rewind(page source.Page) source.Page {
 	for _, row := range slices.Backward(m.rows) {
 		if row.committed && m.passed[row] {
 			delete(m.passed, row)
 			page.Rewind(row.Sequence - 1)
 		}
 	}
-	return page, nil
+	return page
 }
 
 func (*modelStore) Extend(context.Context) error { return nil }
@@ -111,7 +111,7 @@ func (m *modelStore) Scan(_ context.Context, scan source.Scan) (source.Page, err
 	if page.More {
 		page.Floor = min(page.Floor, page.Records[len(page.Records)-1].Sequence)
 	}
-	return m.rewind(page)
+	return m.rewind(page), nil
 }
 
 func (m *modelStore) ScanKeys(_ context.Context, scan source.KeyScan) (source.Page, error) {
@@ -128,7 +128,7 @@ func (m *modelStore) ScanKeys(_ context.Context, scan source.KeyScan) (source.Pa
 		})
 	}
 	m.span = min(2*m.span, 1<<20) // As in the real store, after a read that was quick.
-	return m.rewind(page)
+	return m.rewind(page), nil
 }
 
 func (m *modelStore) Hold(_ context.Context, holds []source.Hold) (dead []source.Ref, _ error) {

@@ -57,5 +57,6 @@ type Faults struct {
 	KillDatabase Kill
 	// SwitchDatabase promotes a standby that has every commit, and leaves the former primary up and
 	// read-only. The function that it returns may retire that. The database's URL must list both.
+	// If it is nil, its scenario is not in the results at all.
 	SwitchDatabase Kill
 }

@@ -73,10 +73,6 @@ func All() []Scenario {
 			needs: "Faults.KillDatabase", has: func(_ target.Broker, f target.Faults) bool { return f.KillDatabase != nil },
 		},
 		{
-			Name: "database switched over", Alone: true, Times: 1, strike: (*stage).switchDatabase,
-			needs: "Faults.SwitchDatabase", has: func(_ target.Broker, f target.Faults) bool { return f.SwitchDatabase != nil },
-		},
-		{
 			Name: "broker killed", Alone: true, Times: 1, strike: (*stage).killBroker,
 			needs: "Faults.KillBroker", has: func(_ target.Broker, f target.Faults) bool { return f.KillBroker != nil },
 		},
@@ -85,6 +81,15 @@ func All() []Scenario {
 			needs: "Faults.KillLeader", has: func(_ target.Broker, f target.Faults) bool { return f.KillLeader != nil },
 		},
 	}
+}
+
+// OfStandby returns the scenarios for a database with a standby, or none if the target has no way
+// to promote one. They are left out, not reported as not run, since callers insist on the rest of [All].
+func OfStandby(faults target.Faults) []Scenario {
+	if faults.SwitchDatabase == nil {
+		return nil
+	}
+	return []Scenario{{Name: "database switched over", Alone: true, Times: 1, strike: (*stage).switchDatabase}}
 }
 
 // Named returns one of [All] or [OfWAL]. It panics if there is none.
@@ -105,6 +110,7 @@ func Mix(times int, report func(name string, notRun error)) Scenario {
 		for {
 			if len(round) == 0 {
 				round = slices.DeleteFunc(All(), func(s Scenario) bool { return s.calm || s.idle })
+				round = append(round, OfStandby(s.faults)...)
 				if s.WAL != nil {
 					round = append(round, Named("slot killed"), Named("slot creation delayed"))
 				}
