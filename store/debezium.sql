@@ -19,7 +19,8 @@ ALTER TABLE public.outbox_events ENABLE ALWAYS TRIGGER outbox_debezium;
 UPDATE public.outbox_events SET wire_sequence = NULL WHERE wire_sequence IS NULL;
 
 -- The events that were committed by some position in the log, as one reader of the slot
--- found them. It is unlogged, since a crash can hand their sequences out again.
+-- found them. It is unlogged, since a crash can hand their sequences out again. Aurora keeps
+-- unlogged tables; there the mark goes because the slot's reader has changed.
 CREATE UNLOGGED TABLE IF NOT EXISTS public.outbox_debezium_mark (
     reader    integer NOT NULL,
     lsn       pg_lsn NOT NULL,

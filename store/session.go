@@ -35,7 +35,8 @@ type session struct {
 const stillOurs = `EXISTS (SELECT FROM public.outbox_relays WHERE token = $1::uuid FOR KEY SHARE)`
 
 // The start time covers restarts and restores, and the file node covers TRUNCATE
-// RESTART IDENTITY. A crash that the postmaster survives empties the relays table.
+// RESTART IDENTITY. A crash that the postmaster survives empties the relays table, except on
+// Aurora, which keeps unlogged tables. There only a sample that sees the sequence go back ends the session.
 const incarnationSQL = `extract(epoch FROM pg_postmaster_start_time()) || '/' || pg_relation_filenode($1::text::regclass)`
 
 func (r inner) Join(ctx context.Context, member source.Member) (source.Session, error) {
