@@ -101,6 +101,7 @@ func (s *schedule) wantsDueKeys(now time.Time) (shards source.Shards, pausedTopi
 	return s.active, pausedTopics, true
 }
 
+// putOffDueKeys keeps held keys from being listed again before a time.
 func (s *schedule) putOffDueKeys(until time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -169,7 +170,9 @@ func (s *schedule) admitKeys(scan *source.KeyScan, page source.Page, now time.Ti
 			}
 			switch {
 			case count == scan.PerKey || cutShort:
+				// A limit ended the read, so the key may have more right after its last record.
 			case page.Through[i] != source.EndOfTable:
+				// The read stopped short of the table's end, and found all of the key up to there.
 				held.floor = page.Through[i]
 			default:
 				// Whatever commits from now on is above every floor, so the main scan will find it.

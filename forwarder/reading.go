@@ -164,7 +164,8 @@ func (s *schedule) planScan(t turn, now time.Time) (source.Scan, bool) {
 	return scan, scan.Shards != 0
 }
 
-// lowerFloors has the events of a long transaction found. The reader calls it between reads, so none is spoilt.
+// lowerFloors makes later scans start no higher than floor, where a long transaction may just have
+// committed events. The reader calls it between reads, so there is no read under way to discard.
 func (s *schedule) lowerFloors(floor int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

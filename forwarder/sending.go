@@ -25,7 +25,8 @@ type sending struct {
 
 	// outages counts the batches in a row that the broker failed.
 	outages int
-	// failedTopic is that of the last failure that was put down to the broker, until it takes an event.
+	// failedTopic is the topic of the last failure that looked like an outage. The log says that the
+	// broker is back only once an event of this topic is acknowledged.
 	failedTopic string
 	sendAt      time.Time
 	acks        int

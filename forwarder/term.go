@@ -24,7 +24,7 @@ type term struct {
 	*Forwarder
 	session  source.Session
 	schedule *schedule
-	// isReading is set while the reader waits for a scan.
+	// isReading is set while the reader waits for a scan or for the list of due keys.
 	isReading atomic.Bool
 	// notified is raised by the database, and the other signals by the term's own goroutines.
 	notified, readable, sendable, recordable signal

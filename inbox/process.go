@@ -99,7 +99,7 @@ func (in *Inbox[Tx]) try(ctx context.Context, a *arrival, msg *message.Message, 
 		})
 	})
 	switch {
-	case !taken, errors.As(err, new(primary.MovedError)):
+	case !taken, errors.As(err, new(primary.MovedError)): // A failover is never the handler's fault.
 		return notTaken, err
 	case handlerErr != nil && isAnswer(probeErr), handlerErr == nil && isAnswer(err):
 		return answered, cmp.Or(handlerErr, err)

@@ -23,8 +23,9 @@ type consumerIntake struct {
 // sameKey selects what holds a key, with the consumer as $1, the topic as $2 and the key as $3.
 const sameKey = `FROM public.outbox_parked WHERE consumer = $1::text AND topic = $2::text AND key = $3::text::uuid AND holds_key`
 
-// noPolicy holds unless row-level security applies to the inbox's tables, which change passes as $5 and $6.
-// It cannot be switched off in a handler's transaction, whose own tables may depend on it.
+// noPolicy holds unless row-level security applies to the inbox's tables, $5 and $6, which
+// [consumerIntake.change] binds. Row security cannot be switched off in a handler's transaction,
+// whose own tables may depend on it.
 const noPolicy = `NOT row_security_active($5::text) AND NOT row_security_active($6::text)`
 
 // A parked message that is being handled stays visible until that commits, so it holds its key to the end.
