@@ -16,7 +16,7 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/conformance/history"
-	"github.com/outbox/outbox/internal/rig"
+	"github.com/outbox/outbox/internal/harness/rig"
 	"github.com/outbox/outbox/internal/testenv"
 )
 

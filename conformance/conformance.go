@@ -19,10 +19,10 @@ import (
 
 	"github.com/outbox/outbox/conformance/history"
 	"github.com/outbox/outbox/conformance/target"
+	"github.com/outbox/outbox/internal/harness/rig"
+	"github.com/outbox/outbox/internal/harness/scenario"
 	"github.com/outbox/outbox/internal/pgurl"
 	"github.com/outbox/outbox/internal/primary"
-	"github.com/outbox/outbox/internal/rig"
-	"github.com/outbox/outbox/internal/scenario"
 	"github.com/outbox/outbox/internal/settings"
 	"github.com/outbox/outbox/store/wal"
 )

@@ -9,9 +9,9 @@ import (
 
 	"github.com/outbox/outbox/conformance"
 	"github.com/outbox/outbox/conformance/target"
+	"github.com/outbox/outbox/internal/harness/rig"
+	"github.com/outbox/outbox/internal/harness/scenario"
 	"github.com/outbox/outbox/internal/pgurl"
-	"github.com/outbox/outbox/internal/rig"
-	"github.com/outbox/outbox/internal/scenario"
 	"github.com/outbox/outbox/internal/servers"
 	"github.com/outbox/outbox/internal/testenv"
 )

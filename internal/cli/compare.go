@@ -16,7 +16,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/outbox/outbox/conformance/target"
-	"github.com/outbox/outbox/internal/compare"
+	"github.com/outbox/outbox/internal/harness/compare"
 	"github.com/outbox/outbox/internal/urls"
 )
 

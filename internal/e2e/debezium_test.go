@@ -20,7 +20,7 @@ import (
 	"github.com/outbox/outbox/conformance/history"
 	"github.com/outbox/outbox/conformance/target"
 	"github.com/outbox/outbox/inbox"
-	"github.com/outbox/outbox/internal/rig"
+	"github.com/outbox/outbox/internal/harness/rig"
 	"github.com/outbox/outbox/internal/servers"
 	"github.com/outbox/outbox/internal/testenv"
 	"github.com/outbox/outbox/store"

@@ -13,8 +13,8 @@ import (
 
 	"github.com/outbox/outbox/conformance/target"
 	"github.com/outbox/outbox/forwarder"
-	"github.com/outbox/outbox/internal/rig"
-	"github.com/outbox/outbox/internal/scenario"
+	"github.com/outbox/outbox/internal/harness/rig"
+	"github.com/outbox/outbox/internal/harness/scenario"
 	"github.com/outbox/outbox/internal/servers"
 	"github.com/outbox/outbox/internal/stock"
 	"github.com/outbox/outbox/internal/testenv"

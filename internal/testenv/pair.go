@@ -8,7 +8,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 
-	"github.com/outbox/outbox/internal/proxy"
+	"github.com/outbox/outbox/internal/harness/proxy"
 	"github.com/outbox/outbox/internal/servers"
 	"github.com/outbox/outbox/store"
 )

@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/forwarder"
-	"github.com/outbox/outbox/internal/proxy"
+	"github.com/outbox/outbox/internal/harness/proxy"
 	"github.com/outbox/outbox/internal/servers"
 	"github.com/outbox/outbox/internal/source"
 	"github.com/outbox/outbox/internal/testenv"

@@ -21,7 +21,7 @@ import (
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/conformance/target"
 	"github.com/outbox/outbox/forwarder"
-	"github.com/outbox/outbox/internal/proxy"
+	"github.com/outbox/outbox/internal/harness/proxy"
 	"github.com/outbox/outbox/store"
 	"github.com/outbox/outbox/store/wal"
 	"github.com/outbox/outbox/transports"

@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/outbox/outbox/internal/harness/rig"
 	"github.com/outbox/outbox/internal/retry"
-	"github.com/outbox/outbox/internal/rig"
 )
 
 // lull separates a recovery from the next fault.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/outbox/outbox/internal/rig"
+	"github.com/outbox/outbox/internal/harness/rig"
 )
 
 // awaitWorker puts first in the list the oldest relay that has work, once one has.

@@ -11,7 +11,7 @@ import (
 	"github.com/outbox/outbox/conformance/history"
 	"github.com/outbox/outbox/conformance/target"
 	"github.com/outbox/outbox/forwarder"
-	"github.com/outbox/outbox/internal/rig"
+	"github.com/outbox/outbox/internal/harness/rig"
 )
 
 // Config is what a scenario is played with.

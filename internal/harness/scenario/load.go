@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/outbox/outbox/conformance/history"
+	"github.com/outbox/outbox/internal/harness/rig"
 	"github.com/outbox/outbox/internal/retry"
-	"github.com/outbox/outbox/internal/rig"
 )
 
 // writers take turns between pgx, GORM and plain SQL.

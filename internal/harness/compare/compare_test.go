@@ -13,7 +13,7 @@ import (
 
 	"github.com/outbox/outbox/conformance/history"
 	"github.com/outbox/outbox/conformance/target"
-	"github.com/outbox/outbox/internal/rig"
+	"github.com/outbox/outbox/internal/harness/rig"
 	"github.com/outbox/outbox/internal/testenv"
 )
 

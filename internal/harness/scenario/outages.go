@@ -8,8 +8,8 @@ import (
 
 	"github.com/outbox/outbox/conformance/history"
 	"github.com/outbox/outbox/conformance/target"
-	"github.com/outbox/outbox/internal/proxy"
-	"github.com/outbox/outbox/internal/rig"
+	"github.com/outbox/outbox/internal/harness/proxy"
+	"github.com/outbox/outbox/internal/harness/rig"
 )
 
 var errOwnDialer = fmt.Errorf("%w: the transport does not connect through the dial function that it is given", ErrNotRun)

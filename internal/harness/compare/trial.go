@@ -9,8 +9,8 @@ import (
 	"github.com/outbox/outbox/conformance/history"
 	"github.com/outbox/outbox/conformance/target"
 	"github.com/outbox/outbox/forwarder"
+	"github.com/outbox/outbox/internal/harness/rig"
 	"github.com/outbox/outbox/internal/retry"
-	"github.com/outbox/outbox/internal/rig"
 )
 
 const calmSteps = 4

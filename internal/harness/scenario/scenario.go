@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/outbox/outbox/conformance/target"
-	"github.com/outbox/outbox/internal/proxy"
+	"github.com/outbox/outbox/internal/harness/proxy"
 )
 
 // ErrNotRun is wrapped by the error of a scenario that cannot be played on its target.

@@ -12,8 +12,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/outbox/outbox/conformance/target"
-	"github.com/outbox/outbox/internal/proxy"
-	"github.com/outbox/outbox/internal/rig"
+	"github.com/outbox/outbox/internal/harness/proxy"
+	"github.com/outbox/outbox/internal/harness/rig"
 	"github.com/outbox/outbox/store"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/outbox/outbox/forwarder"
-	"github.com/outbox/outbox/internal/proxy"
+	"github.com/outbox/outbox/internal/harness/proxy"
 	"github.com/outbox/outbox/store/wal"
 	"github.com/outbox/outbox/transports"
 )

@@ -11,7 +11,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/outbox/outbox/conformance/target"
-	"github.com/outbox/outbox/internal/proxy"
+	"github.com/outbox/outbox/internal/harness/proxy"
 	"github.com/outbox/outbox/internal/retry"
 )
 
