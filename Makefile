@@ -25,14 +25,14 @@ soak: debezium
 	go test -count=1 -timeout 3h -v -tags soak -run 'Soak|Clusters' ./conformance
 	go test -race -count=1 -timeout 30m -run Suite ./conformance -brokers rabbitmq-classic -wal-brokers kafka,rabbitmq-quorum,rabbitmq-classic
 	go test -race -count=1 -timeout 30m -tags soak -run EveryScenarioOnReplicatedRedis ./conformance
-	go test -count=1 -timeout 30m -tags soak -run Debezium ./internal/e2e
+	go test -count=1 -timeout 30m -tags soak -run Debezium ./internal/testing/e2e
 	go test -count=1 -timeout 30m -run Interleaving ./forwarder -seeds 2000
 	go test -count=1 -timeout 30m -run 'Backlog|OpenWriter' ./forwarder -backlog 2000000
-	go test -race -count=1 -timeout 30m -run 'RelayProcesses|APoisonEvent' ./internal/e2e -events 100000 -every-broker
+	go test -race -count=1 -timeout 30m -run 'RelayProcesses|APoisonEvent' ./internal/testing/e2e -events 100000 -every-broker
 
 compare: servers
 	@mkdir -p bin
-	go run ./internal/cmd/compare --json-file bin/compare.json --html-file bin/compare.html $(ARGS)
+	go run ./internal/testing/localcompare --json-file bin/compare.json --html-file bin/compare.html $(ARGS)
 
 servers:
 	@scripts/install-servers.sh

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/servers"
+	"github.com/outbox/outbox/internal/testing/servers"
 )
 
 // contender is one way to get events from a transaction to a broker.

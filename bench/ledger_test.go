@@ -17,7 +17,7 @@ import (
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/conformance/history"
 	"github.com/outbox/outbox/internal/harness/rig"
-	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/internal/testing/testenv"
 )
 
 // workload is the shape of a trial's events. Keys are spread over the topics.

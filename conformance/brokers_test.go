@@ -11,8 +11,8 @@ import (
 
 	"github.com/outbox/outbox/conformance"
 	"github.com/outbox/outbox/conformance/target"
-	"github.com/outbox/outbox/internal/servers"
-	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/testenv"
 )
 
 var (

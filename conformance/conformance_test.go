@@ -11,7 +11,7 @@ import (
 
 	"github.com/outbox/outbox/conformance"
 	"github.com/outbox/outbox/conformance/target"
-	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/internal/testing/testenv"
 )
 
 // The failing suite runs in a process of its own, to be seen as its user sees it.

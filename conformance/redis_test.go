@@ -12,8 +12,8 @@ import (
 	"github.com/outbox/outbox/internal/harness/rig"
 	"github.com/outbox/outbox/internal/harness/scenario"
 	"github.com/outbox/outbox/internal/pgurl"
-	"github.com/outbox/outbox/internal/servers"
-	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/testenv"
 )
 
 // replicatedRedis start the forms of Redis that fail over. Each primary has two replicas, and a write waits for one.

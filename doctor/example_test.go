@@ -6,7 +6,7 @@ import (
 
 	"github.com/outbox/outbox/doctor"
 	"github.com/outbox/outbox/doctor/finding"
-	"github.com/outbox/outbox/internal/demo"
+	"github.com/outbox/outbox/internal/testing/demo"
 )
 
 func Example() {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/forwarder"
-	"github.com/outbox/outbox/internal/demo"
+	"github.com/outbox/outbox/internal/testing/demo"
 	"github.com/outbox/outbox/transports"
 )
 

@@ -14,8 +14,8 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/forwarder"
-	"github.com/outbox/outbox/internal/servers"
-	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
 )
 

@@ -16,7 +16,7 @@ import (
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/forwarder"
 	"github.com/outbox/outbox/internal/source"
-	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/forwarder"
-	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
 	"github.com/outbox/outbox/transports"
 )

@@ -10,7 +10,7 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/inbox"
-	"github.com/outbox/outbox/internal/demo"
+	"github.com/outbox/outbox/internal/testing/demo"
 	"github.com/outbox/outbox/transports"
 	"github.com/outbox/outbox/transports/brokers"
 )

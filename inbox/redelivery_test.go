@@ -13,7 +13,7 @@ import (
 
 	"github.com/outbox/outbox/inbox"
 	"github.com/outbox/outbox/internal/delivery"
-	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
 )
 

@@ -17,7 +17,7 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/inbox"
-	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/internal/testing/testenv"
 )
 
 func TestARouterWithAThrottleAndACircuitBreaker(t *testing.T) {

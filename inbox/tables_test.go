@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/inbox"
-	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/internal/testing/testenv"
 )
 
 func TestAPolicyThatHidesAParkedMessageLetsNothingOvertakeIt(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 	"gorm.io/gorm/clause"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/ormadapter"
 )
 

@@ -9,7 +9,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/demo"
+	"github.com/outbox/outbox/internal/testing/demo"
 	"github.com/outbox/outbox/ormadapter"
 	"github.com/outbox/outbox/store"
 )

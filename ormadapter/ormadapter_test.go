@@ -12,7 +12,7 @@ import (
 	"gorm.io/gorm/utils/tests"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/ormadapter"
 	"github.com/outbox/outbox/store"
 )

@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/demo"
+	"github.com/outbox/outbox/internal/testing/demo"
 	"github.com/outbox/outbox/outboxtest"
 )
 

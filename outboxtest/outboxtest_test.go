@@ -17,7 +17,7 @@ import (
 	"gorm.io/gorm/logger"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/ormadapter"
 	"github.com/outbox/outbox/outboxtest"
 	"github.com/outbox/outbox/store"

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs whichever test servers are missing. internal/servers looks in the same places.
+# Installs whichever test servers are missing. internal/testing/servers looks in the same places.
 # With the argument "debezium" it adds Kafka Connect and Debezium.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)

@@ -7,7 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/demo"
+	"github.com/outbox/outbox/internal/testing/demo"
 	"github.com/outbox/outbox/store"
 )
 

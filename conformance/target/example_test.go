@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/outbox/outbox/conformance/target"
-	"github.com/outbox/outbox/internal/demo"
+	"github.com/outbox/outbox/internal/testing/demo"
 )
 
 func ExampleFromURL() {

@@ -11,8 +11,8 @@ import (
 	"github.com/outbox/outbox/conformance"
 	"github.com/outbox/outbox/conformance/target"
 	natsexample "github.com/outbox/outbox/examples/nats"
-	"github.com/outbox/outbox/internal/servers"
-	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
 )
 

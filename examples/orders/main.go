@@ -22,7 +22,7 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/forwarder"
-	"github.com/outbox/outbox/internal/servers"
+	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/ormadapter"
 	"github.com/outbox/outbox/store"
 )

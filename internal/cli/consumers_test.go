@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/inbox"
-	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
 	"github.com/outbox/outbox/transports"
 	"github.com/outbox/outbox/transports/brokers"

@@ -8,7 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox/outbox/forwarder"
-	"github.com/outbox/outbox/internal/demo"
+	"github.com/outbox/outbox/internal/testing/demo"
 	"github.com/outbox/outbox/store"
 	"github.com/outbox/outbox/store/wal"
 	"github.com/outbox/outbox/transports"

@@ -14,9 +14,9 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/forwarder"
-	"github.com/outbox/outbox/internal/servers"
 	"github.com/outbox/outbox/internal/source"
-	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
 	"github.com/outbox/outbox/store/wal"
 	"github.com/outbox/outbox/transports"

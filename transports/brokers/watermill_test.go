@@ -11,8 +11,8 @@ import (
 	"github.com/ThreeDotsLabs/watermill/pubsub/tests"
 	"github.com/stretchr/testify/require"
 
-	"github.com/outbox/outbox/internal/servers"
-	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
 	"github.com/outbox/outbox/transports/brokers"
 )

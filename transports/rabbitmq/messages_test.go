@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/doctor/finding"
-	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
 	tt "github.com/outbox/outbox/transports/internal/transporttest"
 	"github.com/outbox/outbox/transports/rabbitmq"

@@ -14,7 +14,7 @@ import (
 	"github.com/outbox/outbox/conformance/history"
 	"github.com/outbox/outbox/conformance/target"
 	"github.com/outbox/outbox/internal/harness/rig"
-	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }

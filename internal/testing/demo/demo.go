@@ -10,8 +10,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/servers"
-	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
 )
 

@@ -8,7 +8,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/require"
 
-	"github.com/outbox/outbox/internal/stock"
+	"github.com/outbox/outbox/internal/testing/stock"
 )
 
 // Subscribe reads a topic from its start with the stock Watermill subscriber, creating

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/internal/harness/proxy"
-	"github.com/outbox/outbox/internal/servers"
+	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/store"
 )
 

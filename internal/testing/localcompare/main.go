@@ -9,7 +9,7 @@ import (
 	"syscall"
 
 	"github.com/outbox/outbox/internal/cli"
-	"github.com/outbox/outbox/internal/servers"
+	"github.com/outbox/outbox/internal/testing/servers"
 )
 
 func main() {

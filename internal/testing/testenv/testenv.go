@@ -18,7 +18,7 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/stretchr/testify/require"
 
-	"github.com/outbox/outbox/internal/servers"
+	"github.com/outbox/outbox/internal/testing/servers"
 )
 
 // Patience is how long a test waits for something that should happen. It is never

@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/internal/retry"
-	"github.com/outbox/outbox/internal/servers"
-	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/testenv"
 )
 
 // shop is the example of that name, with two relays and two inventory processes.

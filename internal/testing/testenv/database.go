@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/servers"
+	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/store"
 )
 

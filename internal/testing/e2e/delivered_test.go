@@ -10,7 +10,7 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/conformance/history"
-	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports/brokers"
 )
 

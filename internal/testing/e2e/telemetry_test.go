@@ -26,9 +26,9 @@ import (
 
 	"github.com/outbox/outbox/internal/backend"
 	"github.com/outbox/outbox/internal/intake"
-	"github.com/outbox/outbox/internal/servers"
-	"github.com/outbox/outbox/internal/stock"
-	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/stock"
+	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/telemetry"
 )
 

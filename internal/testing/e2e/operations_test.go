@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/conformance/history"
-	"github.com/outbox/outbox/internal/servers"
-	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/testenv"
 )
 
 // poison returns the columns and values that make this broker refuse an event for good.

@@ -15,9 +15,9 @@ import (
 	"github.com/outbox/outbox/forwarder"
 	"github.com/outbox/outbox/internal/harness/rig"
 	"github.com/outbox/outbox/internal/harness/scenario"
-	"github.com/outbox/outbox/internal/servers"
-	"github.com/outbox/outbox/internal/stock"
-	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/stock"
+	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store/wal"
 )
 

@@ -11,7 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/outbox/outbox/internal/testenv"
+	"github.com/outbox/outbox/internal/testing/testenv"
 )
 
 // TestEveryCommandInTheRunbookRuns takes them in order, on an outbox with two dead letters and one of a consumer.
