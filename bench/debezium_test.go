@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/outbox/outbox/internal/debezium"
+	"github.com/outbox/outbox/internal/postgres/debezium"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"

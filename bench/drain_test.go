@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/broker/wire"
 	"github.com/outbox/outbox/internal/source"
-	"github.com/outbox/outbox/internal/wire"
 	"github.com/outbox/outbox/transports"
 )
 

@@ -18,8 +18,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/retry"
-	"github.com/outbox/outbox/internal/urls"
+	"github.com/outbox/outbox/internal/support/retry"
+	"github.com/outbox/outbox/internal/support/urls"
 	"github.com/outbox/outbox/transports/kafka"
 )
 

@@ -21,9 +21,9 @@ import (
 	"github.com/outbox/outbox/conformance/target"
 	"github.com/outbox/outbox/internal/harness/rig"
 	"github.com/outbox/outbox/internal/harness/scenario"
-	"github.com/outbox/outbox/internal/pgurl"
-	"github.com/outbox/outbox/internal/primary"
-	"github.com/outbox/outbox/internal/settings"
+	"github.com/outbox/outbox/internal/postgres/pgurl"
+	"github.com/outbox/outbox/internal/postgres/primary"
+	"github.com/outbox/outbox/internal/support/settings"
 	"github.com/outbox/outbox/store/wal"
 )
 

@@ -11,7 +11,7 @@ import (
 	"github.com/outbox/outbox/conformance/target"
 	"github.com/outbox/outbox/internal/harness/rig"
 	"github.com/outbox/outbox/internal/harness/scenario"
-	"github.com/outbox/outbox/internal/pgurl"
+	"github.com/outbox/outbox/internal/postgres/pgurl"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
 )

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/outbox/outbox/doctor/finding"
-	"github.com/outbox/outbox/internal/examine"
+	"github.com/outbox/outbox/internal/support/examine"
 	"github.com/outbox/outbox/store"
 )
 

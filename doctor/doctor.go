@@ -12,7 +12,7 @@ import (
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/doctor/finding"
 	"github.com/outbox/outbox/internal/backend"
-	"github.com/outbox/outbox/internal/examine"
+	"github.com/outbox/outbox/internal/support/examine"
 	"github.com/outbox/outbox/store"
 	"github.com/outbox/outbox/store/wal"
 	"github.com/outbox/outbox/transports"

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/outbox/outbox/doctor/finding"
-	"github.com/outbox/outbox/internal/examine"
+	"github.com/outbox/outbox/internal/support/examine"
 	"github.com/outbox/outbox/store"
 )
 

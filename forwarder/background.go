@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/outbox/outbox/internal/retry"
 	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/support/retry"
 )
 
 // The work in this file runs beside the sessions. None of it can stop delivery by failing.

@@ -18,7 +18,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/outbox/outbox/internal/settings"
+	"github.com/outbox/outbox/internal/support/settings"
 )
 
 // Defaults for the fields of [Config].

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/retry"
 	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/support/retry"
 	"github.com/outbox/outbox/transports"
 )
 

@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/outbox/outbox/internal/retry"
 	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/support/retry"
 )
 
 // journal is the forwarder's log. However fast things fail, each kind of line is rare.

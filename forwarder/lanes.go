@@ -4,8 +4,8 @@ import (
 	"math"
 	"time"
 
-	"github.com/outbox/outbox/internal/retry"
 	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/support/retry"
 )
 
 // floors holds, for each shard, the sequence that scans start after. It never passes

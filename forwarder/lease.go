@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/outbox/outbox/internal/retry"
 	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/support/retry"
 )
 
 // beginRead notes that the reader is waiting for a read, until the returned function is called.

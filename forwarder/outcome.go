@@ -4,8 +4,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/outbox/outbox/internal/retry"
 	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/support/retry"
 	"github.com/outbox/outbox/transports"
 )
 

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/outbox/outbox/internal/retry"
 	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/support/retry"
 )
 
 // errWriteUnknown ends a session, because a write that failed may yet happen, at a

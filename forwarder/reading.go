@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/outbox/outbox/internal/retry"
 	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/support/retry"
 )
 
 // reading is the schedule's state for deciding what to read next.

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/outbox/outbox/internal/retry"
 	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/support/retry"
 )
 
 const (

@@ -5,8 +5,8 @@ import (
 	"maps"
 	"time"
 
-	"github.com/outbox/outbox/internal/retry"
 	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/support/retry"
 )
 
 const (

@@ -9,9 +9,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/outbox/outbox/internal/retry"
+	"github.com/outbox/outbox/internal/broker/wire"
 	"github.com/outbox/outbox/internal/source"
-	"github.com/outbox/outbox/internal/wire"
+	"github.com/outbox/outbox/internal/support/retry"
 	"github.com/outbox/outbox/transports"
 )
 

@@ -5,7 +5,7 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/outbox/outbox/internal/settings"
+	"github.com/outbox/outbox/internal/support/settings"
 )
 
 // Defaults for the fields of [Config].

@@ -16,7 +16,7 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/inbox"
-	"github.com/outbox/outbox/internal/delivery"
+	"github.com/outbox/outbox/internal/broker/delivery"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
 )

@@ -20,8 +20,8 @@ import (
 
 	"github.com/outbox/outbox/internal/backend"
 	"github.com/outbox/outbox/internal/intake"
-	"github.com/outbox/outbox/internal/primary"
-	"github.com/outbox/outbox/internal/retry"
+	"github.com/outbox/outbox/internal/postgres/primary"
+	"github.com/outbox/outbox/internal/support/retry"
 	"github.com/outbox/outbox/store"
 )
 

@@ -14,8 +14,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/outbox/outbox/internal/intake"
-	"github.com/outbox/outbox/internal/primary"
-	"github.com/outbox/outbox/internal/retry"
+	"github.com/outbox/outbox/internal/postgres/primary"
+	"github.com/outbox/outbox/internal/support/retry"
 )
 
 // storeTimeout is the deadline of each call to the database outside a handler's transaction.

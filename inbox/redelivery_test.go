@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/inbox"
-	"github.com/outbox/outbox/internal/delivery"
+	"github.com/outbox/outbox/internal/broker/delivery"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
 )

@@ -12,9 +12,9 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/delivery"
+	"github.com/outbox/outbox/internal/broker/delivery"
 	"github.com/outbox/outbox/internal/intake"
-	"github.com/outbox/outbox/internal/retry"
+	"github.com/outbox/outbox/internal/support/retry"
 )
 
 // Consume handles a topic's messages until ctx ends, riding out database and broker

@@ -19,8 +19,8 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/broker/wire"
 	"github.com/outbox/outbox/internal/source"
-	"github.com/outbox/outbox/internal/wire"
 	"github.com/outbox/outbox/store"
 	"github.com/outbox/outbox/transports"
 )

@@ -10,7 +10,7 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/outbox/outbox/internal/retry"
+	"github.com/outbox/outbox/internal/support/retry"
 )
 
 // AwaitOptions say what [Store.AwaitConsumer] waits for.

@@ -9,9 +9,9 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox/outbox/doctor/finding"
-	"github.com/outbox/outbox/internal/examine"
-	"github.com/outbox/outbox/internal/primary"
+	"github.com/outbox/outbox/internal/postgres/primary"
 	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/support/examine"
 )
 
 func (r inner) Diagnose(ctx context.Context, oldAfter time.Duration) []finding.Finding {

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/outbox/outbox/doctor/finding"
-	"github.com/outbox/outbox/internal/examine"
+	"github.com/outbox/outbox/internal/support/examine"
 )
 
 // checkSlots looks at the whole server, since all its databases share one log and one disk.

@@ -9,7 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox/outbox/doctor/finding"
-	"github.com/outbox/outbox/internal/examine"
+	"github.com/outbox/outbox/internal/support/examine"
 )
 
 // Go's text is UTF-8. PostgreSQL takes a connection's text to be in client_encoding, which by

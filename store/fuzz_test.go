@@ -11,9 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/broker/wire"
 	"github.com/outbox/outbox/internal/source"
 	"github.com/outbox/outbox/internal/testing/testenv"
-	"github.com/outbox/outbox/internal/wire"
 	"github.com/outbox/outbox/store"
 )
 

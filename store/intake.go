@@ -10,7 +10,7 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/internal/intake"
-	"github.com/outbox/outbox/internal/retry"
+	"github.com/outbox/outbox/internal/support/retry"
 )
 
 func (r inner) Intake(consumer string) intake.Intake { return consumerIntake{r.store, consumer} }

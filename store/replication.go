@@ -7,7 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/outbox/outbox/internal/replication"
+	"github.com/outbox/outbox/internal/postgres/replication"
 	"github.com/outbox/outbox/internal/source"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/outbox/outbox/doctor/finding"
-	"github.com/outbox/outbox/internal/examine"
+	"github.com/outbox/outbox/internal/support/examine"
 )
 
 // A row-level security policy can hide an event from the relay, or a parked message from an

@@ -10,7 +10,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 
-	"github.com/outbox/outbox/internal/replication"
+	"github.com/outbox/outbox/internal/postgres/replication"
 	"github.com/outbox/outbox/internal/source"
 )
 

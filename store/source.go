@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/outbox/outbox/internal/backend"
-	"github.com/outbox/outbox/internal/primary"
+	"github.com/outbox/outbox/internal/postgres/primary"
 	"github.com/outbox/outbox/internal/source"
 )
 

@@ -13,7 +13,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/outbox/outbox/internal/primary"
+	"github.com/outbox/outbox/internal/postgres/primary"
 )
 
 // Store is one outbox. It is safe for concurrent use, and holds no resources of

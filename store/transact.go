@@ -12,7 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/outbox/outbox/internal/primary"
+	"github.com/outbox/outbox/internal/postgres/primary"
 )
 
 // transact runs statements as one transaction in one round trip, so a client that

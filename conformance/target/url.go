@@ -6,8 +6,8 @@ import (
 	"net"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/redisconn"
-	"github.com/outbox/outbox/internal/urls"
+	"github.com/outbox/outbox/internal/broker/redisconn"
+	"github.com/outbox/outbox/internal/support/urls"
 	"github.com/outbox/outbox/transports"
 )
 

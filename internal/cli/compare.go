@@ -17,7 +17,7 @@ import (
 
 	"github.com/outbox/outbox/conformance/target"
 	"github.com/outbox/outbox/internal/harness/compare"
-	"github.com/outbox/outbox/internal/urls"
+	"github.com/outbox/outbox/internal/support/urls"
 )
 
 func compareCommand() *cli.Command {

@@ -14,7 +14,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/outbox/outbox/forwarder"
-	"github.com/outbox/outbox/internal/urls"
+	"github.com/outbox/outbox/internal/support/urls"
 )
 
 // configFile is what --config names. A flag wins over its entry.

@@ -13,8 +13,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/urfave/cli/v3"
 
-	"github.com/outbox/outbox/internal/pgurl"
-	"github.com/outbox/outbox/internal/primary"
+	"github.com/outbox/outbox/internal/postgres/pgurl"
+	"github.com/outbox/outbox/internal/postgres/primary"
 	"github.com/outbox/outbox/store"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/outbox/outbox/internal/debezium"
+	"github.com/outbox/outbox/internal/postgres/debezium"
 	"github.com/outbox/outbox/store"
 )
 

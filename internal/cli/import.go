@@ -13,7 +13,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/pgurl"
+	"github.com/outbox/outbox/internal/postgres/pgurl"
 	"github.com/outbox/outbox/store"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/outbox/outbox/internal/urls"
+	"github.com/outbox/outbox/internal/support/urls"
 )
 
 // The parsers of connection strings quote no password. This file guards the other way out: a connection string

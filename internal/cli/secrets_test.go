@@ -15,10 +15,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/outbox/outbox/internal/pgurl"
+	"github.com/outbox/outbox/internal/postgres/pgurl"
+	"github.com/outbox/outbox/internal/support/urls"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
-	"github.com/outbox/outbox/internal/urls"
 	"github.com/outbox/outbox/transports/brokers"
 )
 

@@ -13,8 +13,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
 
 	"github.com/outbox/outbox/doctor/finding"
-	"github.com/outbox/outbox/internal/examine"
-	"github.com/outbox/outbox/internal/replication"
+	"github.com/outbox/outbox/internal/postgres/replication"
+	"github.com/outbox/outbox/internal/support/examine"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/outbox/outbox/internal/replication"
+	"github.com/outbox/outbox/internal/postgres/replication"
 	"github.com/outbox/outbox/internal/source"
 )
 

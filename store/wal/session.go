@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/outbox/outbox/internal/replication"
-	"github.com/outbox/outbox/internal/retry"
+	"github.com/outbox/outbox/internal/postgres/replication"
 	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/support/retry"
 )
 
 var errNoSlot = errors.New("the slot is not on the outbox's server: it has been dropped, or the URL for replication leads to another")

@@ -13,7 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
-	"github.com/outbox/outbox/internal/replication"
+	"github.com/outbox/outbox/internal/postgres/replication"
 )
 
 const (

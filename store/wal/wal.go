@@ -18,11 +18,11 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/outbox/outbox/internal/pgurl"
-	"github.com/outbox/outbox/internal/primary"
-	"github.com/outbox/outbox/internal/replication"
-	"github.com/outbox/outbox/internal/settings"
+	"github.com/outbox/outbox/internal/postgres/pgurl"
+	"github.com/outbox/outbox/internal/postgres/primary"
+	"github.com/outbox/outbox/internal/postgres/replication"
 	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/support/settings"
 	"github.com/outbox/outbox/store"
 )
 

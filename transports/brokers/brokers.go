@@ -4,8 +4,8 @@
 package brokers
 
 import (
-	"github.com/outbox/outbox/internal/redisconn"
-	"github.com/outbox/outbox/internal/urls"
+	"github.com/outbox/outbox/internal/broker/redisconn"
+	"github.com/outbox/outbox/internal/support/urls"
 	"github.com/outbox/outbox/transports"
 	"github.com/outbox/outbox/transports/kafka"
 	"github.com/outbox/outbox/transports/rabbitmq"

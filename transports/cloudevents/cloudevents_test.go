@@ -16,8 +16,8 @@ import (
 	"github.com/google/uuid"
 	"github.com/stretchr/testify/require"
 
+	"github.com/outbox/outbox/internal/broker/wire"
 	"github.com/outbox/outbox/internal/source"
-	"github.com/outbox/outbox/internal/wire"
 	"github.com/outbox/outbox/transports"
 	"github.com/outbox/outbox/transports/cloudevents"
 )

@@ -6,7 +6,7 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/outbox/outbox/internal/delivery"
+	"github.com/outbox/outbox/internal/broker/delivery"
 )
 
 // takePart stays in the consumer's group, through rebalances, until ctx ends or something fails.

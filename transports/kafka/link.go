@@ -11,7 +11,7 @@ import (
 
 	"github.com/IBM/sarama"
 
-	"github.com/outbox/outbox/internal/retry"
+	"github.com/outbox/outbox/internal/support/retry"
 	"github.com/outbox/outbox/transports"
 )
 

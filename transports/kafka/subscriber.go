@@ -13,8 +13,8 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/delivery"
-	"github.com/outbox/outbox/internal/settings"
+	"github.com/outbox/outbox/internal/broker/delivery"
+	"github.com/outbox/outbox/internal/support/settings"
 	"github.com/outbox/outbox/transports"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/cenkalti/backoff/v5"
 
-	"github.com/outbox/outbox/internal/delivery"
+	"github.com/outbox/outbox/internal/broker/delivery"
 	"github.com/outbox/outbox/transports"
 )
 

@@ -6,7 +6,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/outbox/outbox/doctor/finding"
-	"github.com/outbox/outbox/internal/examine"
+	"github.com/outbox/outbox/internal/support/examine"
 )
 
 const check = examine.Check("rabbitmq")

@@ -11,8 +11,8 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/outbox/outbox/internal/delivery"
-	"github.com/outbox/outbox/internal/settings"
+	"github.com/outbox/outbox/internal/broker/delivery"
+	"github.com/outbox/outbox/internal/support/settings"
 	"github.com/outbox/outbox/transports"
 )
 

@@ -13,8 +13,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/outbox/outbox/doctor/finding"
-	"github.com/outbox/outbox/internal/examine"
-	"github.com/outbox/outbox/internal/redisconn"
+	"github.com/outbox/outbox/internal/broker/redisconn"
+	"github.com/outbox/outbox/internal/support/examine"
 )
 
 const check = examine.Check("redis")

@@ -7,7 +7,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/outbox/outbox/internal/redisconn"
+	"github.com/outbox/outbox/internal/broker/redisconn"
 	"github.com/outbox/outbox/transports"
 )
 

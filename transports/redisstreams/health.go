@@ -10,7 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/singleflight"
 
-	"github.com/outbox/outbox/internal/redisconn"
+	"github.com/outbox/outbox/internal/broker/redisconn"
 	"github.com/outbox/outbox/transports"
 	"github.com/outbox/outbox/transports/internal/outcomes"
 )

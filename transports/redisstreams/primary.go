@@ -9,7 +9,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/outbox/outbox/internal/redisconn"
+	"github.com/outbox/outbox/internal/broker/redisconn"
 )
 
 // primary is the server that takes a stream's writes.

@@ -15,7 +15,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/outbox/outbox/internal/redisconn"
+	"github.com/outbox/outbox/internal/broker/redisconn"
 	"github.com/outbox/outbox/transports"
 	"github.com/outbox/outbox/transports/internal/inorder"
 )

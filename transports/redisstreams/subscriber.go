@@ -13,9 +13,9 @@ import (
 	"github.com/google/uuid"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/outbox/outbox/internal/delivery"
-	"github.com/outbox/outbox/internal/redisconn"
-	"github.com/outbox/outbox/internal/settings"
+	"github.com/outbox/outbox/internal/broker/delivery"
+	"github.com/outbox/outbox/internal/broker/redisconn"
+	"github.com/outbox/outbox/internal/support/settings"
 	"github.com/outbox/outbox/transports"
 )
 

@@ -9,8 +9,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/outbox/outbox/internal/redisconn"
-	"github.com/outbox/outbox/internal/settings"
+	"github.com/outbox/outbox/internal/broker/redisconn"
+	"github.com/outbox/outbox/internal/support/settings"
 	"github.com/outbox/outbox/transports"
 )
 

@@ -12,7 +12,7 @@ import (
 	"sync"
 
 	"github.com/outbox/outbox/doctor/finding"
-	"github.com/outbox/outbox/internal/examine"
+	"github.com/outbox/outbox/internal/support/examine"
 	"github.com/outbox/outbox/transports"
 )
 

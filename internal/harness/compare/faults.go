@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/outbox/outbox/internal/harness/rig"
-	"github.com/outbox/outbox/internal/retry"
+	"github.com/outbox/outbox/internal/support/retry"
 )
 
 // lull separates a recovery from the next fault.

@@ -10,7 +10,7 @@ import (
 	"github.com/outbox/outbox/conformance/target"
 	"github.com/outbox/outbox/forwarder"
 	"github.com/outbox/outbox/internal/harness/rig"
-	"github.com/outbox/outbox/internal/retry"
+	"github.com/outbox/outbox/internal/support/retry"
 )
 
 const calmSteps = 4

@@ -12,7 +12,7 @@ import (
 
 	"github.com/outbox/outbox/conformance/target"
 	"github.com/outbox/outbox/internal/harness/proxy"
-	"github.com/outbox/outbox/internal/retry"
+	"github.com/outbox/outbox/internal/support/retry"
 )
 
 // Consumer reads all of a rig's topics into its journal.

@@ -20,12 +20,12 @@ import (
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/conformance/history"
 	"github.com/outbox/outbox/conformance/target"
+	"github.com/outbox/outbox/internal/broker/wire"
 	"github.com/outbox/outbox/internal/harness/scenario"
-	"github.com/outbox/outbox/internal/retry"
 	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/support/retry"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
-	"github.com/outbox/outbox/internal/wire"
 	"github.com/outbox/outbox/transports"
 )
 

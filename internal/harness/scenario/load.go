@@ -11,7 +11,7 @@ import (
 
 	"github.com/outbox/outbox/conformance/history"
 	"github.com/outbox/outbox/internal/harness/rig"
-	"github.com/outbox/outbox/internal/retry"
+	"github.com/outbox/outbox/internal/support/retry"
 )
 
 // writers take turns between pgx, GORM and plain SQL.

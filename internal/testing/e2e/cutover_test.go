@@ -11,7 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/outbox/outbox/internal/retry"
+	"github.com/outbox/outbox/internal/support/retry"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
 )

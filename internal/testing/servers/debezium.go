@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/outbox/outbox/internal/debezium"
+	"github.com/outbox/outbox/internal/postgres/debezium"
 	"github.com/outbox/outbox/store"
 )
 

@@ -16,7 +16,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/outbox/outbox/internal/urls"
+	"github.com/outbox/outbox/internal/support/urls"
 	"github.com/outbox/outbox/transports/kafka"
 	"github.com/outbox/outbox/transports/rabbitmq"
 	"github.com/outbox/outbox/transports/redisstreams"

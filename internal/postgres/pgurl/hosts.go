@@ -6,7 +6,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/outbox/outbox/internal/urls"
+	"github.com/outbox/outbox/internal/support/urls"
 )
 
 var errHost = errors.New("the host or port is malformed; write a name, an IP address or a socket's directory, " +

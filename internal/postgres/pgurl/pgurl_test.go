@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/outbox/outbox/internal/pgurl"
+	"github.com/outbox/outbox/internal/postgres/pgurl"
 )
 
 // Nothing in this file connects.

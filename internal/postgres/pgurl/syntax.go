@@ -7,7 +7,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/outbox/outbox/internal/urls"
+	"github.com/outbox/outbox/internal/support/urls"
 )
 
 // dialect is the family of tools that wrote a connection string. A few parameters mean different things in each.

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/outbox/outbox/internal/urls"
+	"github.com/outbox/outbox/internal/support/urls"
 )
 
 // maxLength is far above any real string, even one whose password is a cloud's token.
