@@ -45,7 +45,7 @@ func TestTheNodeExample(t *testing.T) {
 	require.NoError(t, err)
 	db, url := testenv.NewDatabase(t), testenv.Redis(t).URL()
 	signUp := func(email string) string {
-		example := exec.CommandContext(t.Context(), node, "../../examples/node/sign-up.mjs", email)
+		example := exec.CommandContext(t.Context(), node, "../../../examples/node/sign-up.mjs", email)
 		example.Env = append(os.Environ(), "OUTBOX_DATABASE_URL="+db.URL)
 		output, _ := example.CombinedOutput()
 		return fmt.Sprint(example.ProcessState.ExitCode(), " ", string(output))
@@ -85,7 +85,7 @@ func main() {
 `
 
 func TestTheREADMESnippetIsShortAndWorks(t *testing.T) {
-	readme, err := os.ReadFile("../../README.md")
+	readme, err := os.ReadFile("../../../README.md")
 	require.NoError(t, err)
 	snippet := regexp.MustCompile("(?s)```go\n(.*?)```").FindStringSubmatch(string(readme))[1]
 	require.LessOrEqual(t, strings.Count(snippet, "\n"), 15)

@@ -45,7 +45,7 @@ func builder(path string, flags ...string) func(*testing.T) string {
 		}
 		testenv.AtExit(func() error { return os.RemoveAll(dir) })
 		program := filepath.Join(dir, filepath.Base(path))
-		build := exec.CommandContext(context.Background(), "go", slices.Concat([]string{"build"}, flags, []string{"-o", program, "../../" + path})...)
+		build := exec.CommandContext(context.Background(), "go", slices.Concat([]string{"build"}, flags, []string{"-o", program, "../../../" + path})...)
 		build.Stderr = os.Stderr
 		return program, build.Run()
 	})

@@ -16,7 +16,7 @@ import (
 
 // TestEveryCommandInTheRunbookRuns takes them in order, on an outbox with two dead letters and one of a consumer.
 func TestEveryCommandInTheRunbookRuns(t *testing.T) {
-	runbook, err := os.ReadFile("../../docs/runbook.md")
+	runbook, err := os.ReadFile("../../../docs/runbook.md")
 	require.NoError(t, err)
 	db, brokerURL := testenv.NewDatabase(t), testenv.Redis(t).URL()
 	db.Commit(testenv.Event("order", "42", "order.created"), testenv.Event("order", "43", "order.paid"), testenv.Event("order", "42", "order.shipped"))

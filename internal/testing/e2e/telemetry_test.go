@@ -154,7 +154,7 @@ func TestMetricsAndProbes(t *testing.T) {
 		`^messaging_client_sent_messages_total{messaging_destination_name="order",.*messaging_system="redis"} 8$`,
 		`^messaging_client_sent_messages_total{error_type="rejected",.*} 1$`)
 	for _, file := range []string{"alerts.yml", "grafana-dashboard.json"} {
-		text, err := os.ReadFile("../../deploy/" + file)
+		text, err := os.ReadFile("../../../deploy/" + file)
 		require.NoError(t, err)
 		names := regexp.MustCompile(`\b(outbox|messaging|error)_[a-z_]+`).FindAllString(string(text), -1)
 		require.NotEmpty(t, names)
@@ -183,7 +183,7 @@ func TestMetricsAndProbes(t *testing.T) {
 func TestAlertRules(t *testing.T) {
 	promtool, err := servers.Promtool()
 	require.NoError(t, err)
-	for _, args := range [][]string{{"check", "rules", "../../deploy/alerts.yml"}, {"test", "rules", "../../deploy/alerts_test.yml"}} {
+	for _, args := range [][]string{{"check", "rules", "../../../deploy/alerts.yml"}, {"test", "rules", "../../../deploy/alerts_test.yml"}} {
 		output, err := exec.CommandContext(t.Context(), promtool, args...).CombinedOutput()
 		require.NoError(t, err, string(output))
 	}
