@@ -9,7 +9,7 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/internal/broker/wire"
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/transports"
 )
 
@@ -71,8 +71,8 @@ func (t *trial) sendDirectly(count int) (perSecond float64) {
 	for i := range messages {
 		e := t.ledger.next(t.ledger.pickKey())
 		var err error
-		messages[i], err = wire.Message(&source.Record{
-			Ref: source.Ref{Sequence: int64(numberOf(e.ID) + 1), ID: e.ID}, Key: source.Key{Topic: e.AggregateType, AggregateID: e.AggregateID},
+		messages[i], err = wire.Message(&driver.Record{
+			Ref: driver.Ref{Sequence: int64(numberOf(e.ID) + 1), ID: e.ID}, Key: driver.Key{Topic: e.AggregateType, AggregateID: e.AggregateID},
 			AggregateType: e.AggregateType, Type: e.Type, SchemaVersion: 1, CreatedAt: time.Now(), ContentType: outbox.ContentTypeJSON, Payload: e.Payload,
 		}, "")
 		require.NoError(t.tb, err)

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 )
 
 func (t *trial) recordRateAndMemory(d drained) {
@@ -65,7 +65,7 @@ func BenchmarkSnapshot(b *testing.B) {
 		seconds := make([]float64, len(trials))
 		for _, t := range trials {
 			t.startRelay()
-			t.db.WaitForCount(source.ShardCount, "outbox_leases")
+			t.db.WaitForCount(driver.ShardCount, "outbox_leases")
 		}
 		for range parts {
 			for i, t := range trials {

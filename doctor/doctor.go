@@ -11,7 +11,7 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/doctor/finding"
-	"github.com/outbox/outbox/internal/backend"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/support/examine"
 	"github.com/outbox/outbox/store"
 	"github.com/outbox/outbox/store/wal"
@@ -69,7 +69,7 @@ func Examine(ctx context.Context, events *store.Store, options Options) []findin
 		}
 		return checkDelivery(status, events.Config(), options.OldAfter)
 	})
-	run(func(ctx context.Context) []finding.Finding { return backend.Of(events).Diagnose(ctx, options.OldAfter) })
+	run(func(ctx context.Context) []finding.Finding { return driver.Of(events).Diagnose(ctx, options.OldAfter) })
 	run(func(ctx context.Context) []finding.Finding { return checkBroker(ctx, options, topics) })
 	if options.WAL != nil {
 		run(options.WAL.Diagnose)

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/support/retry"
 )
 
@@ -25,7 +25,7 @@ func (f *Forwarder) listen(ctx context.Context, notified signal) {
 		}
 		notified.raise()
 		pause := retry.OutageDelay(failures)
-		if errors.Is(err, source.ErrCannotListen) {
+		if errors.Is(err, driver.ErrCannotListen) {
 			f.log.pollingOnly(err, f.config.PollInterval)
 			pause = retryUnsupported
 		} else if !isFatal(err) { // Run is about to return that one.

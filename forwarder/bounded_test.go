@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/forwarder"
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
 )
@@ -107,26 +107,26 @@ type troubledStore struct {
 	beforeDueKeys func() error
 }
 
-func (s *troubledStore) Source() source.Source { return s }
+func (s *troubledStore) Source() driver.Source { return s }
 
-func (s *troubledStore) Join(ctx context.Context, member source.Member) (source.Session, error) {
+func (s *troubledStore) Join(ctx context.Context, member driver.Member) (driver.Session, error) {
 	session, err := s.inner.Join(ctx, member)
 	return troubledSession{session, s}, err
 }
 
 type troubledSession struct {
-	source.Session
+	driver.Session
 	store *troubledStore
 }
 
-func (s troubledSession) Scan(ctx context.Context, scan source.Scan) (source.Page, error) {
+func (s troubledSession) Scan(ctx context.Context, scan driver.Scan) (driver.Page, error) {
 	if s.store.beforeScan != nil {
 		s.store.beforeScan()
 	}
 	return s.Session.Scan(ctx, scan)
 }
 
-func (s troubledSession) DueKeys(ctx context.Context, shards source.Shards, except []string, limit int) ([]source.HeldKey, error) {
+func (s troubledSession) DueKeys(ctx context.Context, shards driver.Shards, except []string, limit int) ([]driver.HeldKey, error) {
 	if s.store.beforeDueKeys != nil {
 		return nil, s.store.beforeDueKeys()
 	}

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 )
 
 // buffer holds events from when they are read until they are recorded or dropped.
@@ -12,12 +12,12 @@ type buffer struct {
 	events map[int64]*event
 	bytes  int
 	// keys holds those with events that the broker has not acknowledged.
-	keys map[source.Key]*key
+	keys map[driver.Key]*key
 	// acknowledged events wait here for a recorder, until recordAt if there are few.
 	acknowledged []*event
 	recordAt     time.Time
 	// recording is the shards that recorders are busy with.
-	recording source.Shards
+	recording driver.Shards
 	// locked events are acknowledged too, but somebody has locked their rows.
 	locked      []*event
 	lockedUntil time.Time
@@ -27,7 +27,7 @@ type buffer struct {
 }
 
 type event struct {
-	source.Record
+	driver.Record
 	key *key
 	// queuedAt is QueuedAt on this machine's clock.
 	queuedAt time.Time
@@ -41,7 +41,7 @@ const hugeBytes = 4 << 20
 
 // key is the unacknowledged events of one key, oldest first.
 type key struct {
-	id    source.Key
+	id    driver.Key
 	shard int
 	queue []*event
 	bytes int
@@ -58,7 +58,7 @@ type key struct {
 	restUntil time.Time
 }
 
-func (s *schedule) add(record source.Record, queuedAt time.Time) {
+func (s *schedule) add(record driver.Record, queuedAt time.Time) {
 	k := s.keys[record.Key]
 	if k == nil {
 		k = &key{id: record.Key, shard: record.Shard}
@@ -115,8 +115,8 @@ func (s *schedule) hasRoom() bool {
 }
 
 // limits returns the bounds of a read that starts after floor.
-func (s *schedule) limits(floor int64) source.Limits {
-	limits := source.Limits{Events: s.sizes.batch, Bytes: s.readBytes()}
+func (s *schedule) limits(floor int64) driver.Limits {
+	limits := driver.Limits{Events: s.sizes.batch, Bytes: s.readBytes()}
 	for sequence := range s.events {
 		if sequence > floor {
 			limits.Skip = append(limits.Skip, sequence)

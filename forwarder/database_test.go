@@ -14,7 +14,7 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/forwarder"
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
@@ -27,34 +27,34 @@ type gatedStore struct {
 	gate sync.RWMutex
 }
 
-func (g *gatedStore) Source() source.Source { return g }
+func (g *gatedStore) Source() driver.Source { return g }
 
 func (g *gatedStore) pass() func() {
 	g.gate.RLock()
 	return g.gate.RUnlock
 }
 
-func (g *gatedStore) Join(ctx context.Context, member source.Member) (source.Session, error) {
+func (g *gatedStore) Join(ctx context.Context, member driver.Member) (driver.Session, error) {
 	session, err := g.inner.Join(ctx, member)
 	return gatedSession{session, g}, err
 }
 
 type gatedSession struct {
-	source.Session
+	driver.Session
 	store *gatedStore
 }
 
-func (s gatedSession) Scan(ctx context.Context, scan source.Scan) (source.Page, error) {
+func (s gatedSession) Scan(ctx context.Context, scan driver.Scan) (driver.Page, error) {
 	defer s.store.pass()()
 	return s.Session.Scan(ctx, scan)
 }
 
-func (s gatedSession) Renew(ctx context.Context) (source.Share, error) {
+func (s gatedSession) Renew(ctx context.Context) (driver.Share, error) {
 	defer s.store.pass()()
 	return s.Session.Renew(ctx)
 }
 
-func (s gatedSession) DueKeys(ctx context.Context, shards source.Shards, except []string, limit int) ([]source.HeldKey, error) {
+func (s gatedSession) DueKeys(ctx context.Context, shards driver.Shards, except []string, limit int) ([]driver.HeldKey, error) {
 	defer s.store.pass()()
 	return s.Session.DueKeys(ctx, shards, except, limit)
 }

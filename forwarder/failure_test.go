@@ -15,7 +15,7 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/forwarder"
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
 )
@@ -120,26 +120,26 @@ type meteredStore struct {
 	eventSize  atomic.Int64
 }
 
-type inner = source.Source
+type inner = driver.Source
 
-func (m *meteredStore) Source() source.Source { return m }
+func (m *meteredStore) Source() driver.Source { return m }
 
-func (m *meteredStore) Join(ctx context.Context, member source.Member) (source.Session, error) {
+func (m *meteredStore) Join(ctx context.Context, member driver.Member) (driver.Session, error) {
 	session, err := m.inner.Join(ctx, member)
 	return meteredSession{session, m}, err
 }
 
-func (m *meteredStore) Acknowledge(ctx context.Context, events []source.Ref, keepHistory bool) error {
+func (m *meteredStore) Acknowledge(ctx context.Context, events []driver.Ref, keepHistory bool) error {
 	defer m.held.Add(-int64(len(events)) * m.eventSize.Load())
 	return m.inner.Acknowledge(ctx, events, keepHistory)
 }
 
 type meteredSession struct {
-	source.Session
+	driver.Session
 	store *meteredStore
 }
 
-func (s meteredSession) Scan(ctx context.Context, scan source.Scan) (source.Page, error) {
+func (s meteredSession) Scan(ctx context.Context, scan driver.Scan) (driver.Page, error) {
 	page, err := s.Session.Scan(ctx, scan)
 	for _, record := range page.Records {
 		s.store.eventSize.Store(int64(len(record.Payload)))

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/support/retry"
 	"github.com/outbox/outbox/transports"
 )
@@ -28,12 +28,12 @@ const (
 
 // Store is where events come from: a *store.Store or a *wal.Store.
 type Store interface {
-	Source() source.Source
+	Source() driver.Source
 }
 
 // Forwarder moves events from one store to one transport.
 type Forwarder struct {
-	source    source.Source
+	source    driver.Source
 	transport transports.Transport
 	config    Config
 	log       *journal
@@ -105,8 +105,8 @@ func (f *Forwarder) Run(ctx context.Context) error {
 	defer lastCallback()
 
 	for failures := 0; retry.Sleep(ctx, retry.OutageDelay(failures)); failures++ {
-		session, err := withTimeout(grace, func(ctx context.Context) (source.Session, error) {
-			return f.source.Join(ctx, source.Member{
+		session, err := withTimeout(grace, func(ctx context.Context) (driver.Session, error) {
+			return f.source.Join(ctx, driver.Member{
 				Name: f.config.Name, Lease: f.config.LeaseDuration, BufferBytes: f.config.MaxBufferBytes, Wake: notified.raise, Logger: f.config.Logger,
 			})
 		})
@@ -136,7 +136,7 @@ func isFatal(err error) bool {
 }
 
 // leave persists unless the relay is stopping, in which case the leases can expire.
-func (f *Forwarder) leave(ctx, grace context.Context, session source.Session) {
+func (f *Forwarder) leave(ctx, grace context.Context, session driver.Session) {
 	for failures := 1; ; failures++ {
 		err := call(grace, session.Leave)
 		if err == nil || isFatal(err) {

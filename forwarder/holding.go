@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 )
 
 // maxDrainingKeys bounds the held keys in memory. Any number more wait in the store.
@@ -16,10 +16,10 @@ const maxDrainingKeys = 1000
 // released when the buffer has all that is left of it.
 type holding struct {
 	// holds are yet to be written. A nil failure stands for a busy key.
-	holds    map[source.Key]*source.Failure
-	draining map[source.Key]*drainingKey
+	holds    map[driver.Key]*driver.Failure
+	draining map[driver.Key]*drainingKey
 	// caughtUp keys are yet to be released.
-	caughtUp []source.HeldKey
+	caughtUp []driver.HeldKey
 
 	listAt time.Time
 	// moreDue is true if the last list of due keys was cut short.
@@ -29,14 +29,14 @@ type holding struct {
 }
 
 type drainingKey struct {
-	source.HeldKey
+	driver.HeldKey
 	floor int64
 	// lastRead lets the key that has waited longest go first.
 	lastRead int
 }
 
 // hold drops a key's events, to be read again when the failure's time is up.
-func (s *schedule) hold(k *key, failure source.Failure) {
+func (s *schedule) hold(k *key, failure driver.Failure) {
 	failed := k.queue[0]
 	failure.Event, failure.Type, failure.Attempts = failed.Ref, failed.Type, failed.Attempts
 	if failure.SpendsAttempt {
@@ -70,15 +70,15 @@ func (s *schedule) moveBusyKeysAside() {
 
 // takeHolds returns the holds to write and the keys to release. The caller does both
 // before it reads again, or else ends the session.
-func (s *schedule) takeHolds() (holds []source.Hold, caughtUp []source.HeldKey) {
+func (s *schedule) takeHolds() (holds []driver.Hold, caughtUp []driver.HeldKey) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	caughtUp = slices.DeleteFunc(s.caughtUp, func(key source.HeldKey) bool {
+	caughtUp = slices.DeleteFunc(s.caughtUp, func(key driver.HeldKey) bool {
 		_, heldAgain := s.holds[key.Key]
 		return heldAgain
 	})
 	for id, failure := range s.holds {
-		holds = append(holds, source.Hold{Key: id, Failure: failure})
+		holds = append(holds, driver.Hold{Key: id, Failure: failure})
 		delete(s.draining, id)
 	}
 	clear(s.holds)
@@ -86,7 +86,7 @@ func (s *schedule) takeHolds() (holds []source.Hold, caughtUp []source.HeldKey) 
 	return holds, caughtUp
 }
 
-func (s *schedule) wantsDueKeys(now time.Time) (shards source.Shards, pausedTopics []string, wanted bool) {
+func (s *schedule) wantsDueKeys(now time.Time) (shards driver.Shards, pausedTopics []string, wanted bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	runningLow := s.moreDue && len(s.draining) < maxDrainingKeys/2
@@ -109,7 +109,7 @@ func (s *schedule) putOffDueKeys(until time.Time) {
 }
 
 // drain starts reading the keys whose holds have come due.
-func (s *schedule) drain(due []source.HeldKey, now time.Time) {
+func (s *schedule) drain(due []driver.HeldKey, now time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.listAt, s.moreDue = now.Add(min(s.config.PollInterval, time.Second)), len(due) >= maxDrainingKeys
@@ -123,7 +123,7 @@ func (s *schedule) drain(due []source.HeldKey, now time.Time) {
 }
 
 // planKeyScan returns nil if every draining key has enough in the buffer.
-func (s *schedule) planKeyScan() *source.KeyScan {
+func (s *schedule) planKeyScan() *driver.KeyScan {
 	var hungry []*drainingKey
 	for id, held := range s.draining {
 		if k := s.keys[id]; k == nil || len(k.queue) <= s.sizes.perKey/2 && k.bytes < s.readBytes() {
@@ -137,7 +137,7 @@ func (s *schedule) planKeyScan() *source.KeyScan {
 		return cmp.Or(cmp.Compare(a.lastRead, b.lastRead), a.DueAt.Compare(b.DueAt),
 			cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.AggregateID, b.AggregateID))
 	})
-	scan := &source.KeyScan{PerKey: s.sizes.perKey}
+	scan := &driver.KeyScan{PerKey: s.sizes.perKey}
 	if s.keepsOrder {
 		scan.PerKey = max(scan.PerKey, s.sizes.batch/len(hungry))
 	}
@@ -148,7 +148,7 @@ func (s *schedule) planKeyScan() *source.KeyScan {
 	return scan
 }
 
-func (s *schedule) admitKeys(scan *source.KeyScan, page source.Page, now time.Time) {
+func (s *schedule) admitKeys(scan *driver.KeyScan, page driver.Page, now time.Time) {
 	s.keyReads++
 	records := page.Records
 	for i, key := range scan.Keys {
@@ -171,7 +171,7 @@ func (s *schedule) admitKeys(scan *source.KeyScan, page source.Page, now time.Ti
 			switch {
 			case count == scan.PerKey || cutShort:
 				// A limit ended the read, so the key may have more right after its last record.
-			case page.Through[i] != source.EndOfTable:
+			case page.Through[i] != driver.EndOfTable:
 				// The read stopped short of the table's end, and found all of the key up to there.
 				held.floor = page.Through[i]
 			default:

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/support/retry"
 )
 
@@ -45,8 +45,8 @@ func (j *journal) pollingOnly(cause error, interval time.Duration) {
 	j.polling.Do(func() { j.logger.Info("outbox: polling only", "cause", cause, "interval", interval) })
 }
 
-func (j *journal) owns(shards source.Shards) {
-	j.logger.Info("outbox: relaying", "shards", shards.Len(), "of", source.ShardCount)
+func (j *journal) owns(shards driver.Shards) {
+	j.logger.Info("outbox: relaying", "shards", shards.Len(), "of", driver.ShardCount)
 }
 
 func (j *journal) paused(topic, reason string) {
@@ -71,7 +71,7 @@ func (j *journal) callbacksBehind() {
 	j.callbacks.Do(func() { j.logger.Warn("outbox: delivery is waiting for OnDeadLetter, which has fallen behind") })
 }
 
-func (j *journal) retrying(key source.Key, failure *source.Failure) {
+func (j *journal) retrying(key driver.Key, failure *driver.Failure) {
 	j.retries.Do(func() {
 		j.logger.Warn("outbox: event failed; its key waits", "id", failure.Event.ID, "topic", key.Topic,
 			"retry_in", failure.RetryIn.Round(time.Millisecond), "cause", failure.Reason)

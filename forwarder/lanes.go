@@ -4,27 +4,27 @@ import (
 	"math"
 	"time"
 
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/support/retry"
 )
 
 // floors holds, for each shard, the sequence that scans start after. It never passes
 // a number that a transaction could still commit.
-type floors [source.ShardCount]int64
+type floors [driver.ShardCount]int64
 
-func (f *floors) rewind(shards source.Shards, to int64) {
+func (f *floors) rewind(shards driver.Shards, to int64) {
 	for shard := range shards.All() {
 		f[shard] = min(f[shard], to)
 	}
 }
 
-func (f *floors) advance(shards source.Shards, to int64) {
+func (f *floors) advance(shards driver.Shards, to int64) {
 	for shard := range shards.All() {
 		f[shard] = max(f[shard], to)
 	}
 }
 
-func (f *floors) lowest(shards source.Shards) int64 {
+func (f *floors) lowest(shards driver.Shards) int64 {
 	lowest := int64(math.MaxInt64)
 	for shard := range shards.All() {
 		lowest = min(lowest, f[shard])
@@ -33,13 +33,13 @@ func (f *floors) lowest(shards source.Shards) int64 {
 }
 
 // groups splits shards by floor, so that newly gained ones catch up without delaying the rest.
-func (f *floors) groups(shards source.Shards) (groups []source.Shards) {
+func (f *floors) groups(shards driver.Shards) (groups []driver.Shards) {
 	for shards != 0 {
 		floor := f.lowest(shards)
-		var group source.Shards
+		var group driver.Shards
 		for shard := range shards.All() {
 			if f[shard] == floor {
-				group |= source.Only(shard)
+				group |= driver.Only(shard)
 			}
 		}
 		groups, shards = append(groups, group), shards&^group

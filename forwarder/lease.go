@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/support/retry"
 )
 
@@ -30,7 +30,7 @@ func (t *term) keepLease(ctx context.Context) {
 			t.leaseUntil.Store(&until)
 			t.schedule.extendLease(until)
 			t.sendable.raise()
-		case errors.Is(err, source.ErrLeaseLost):
+		case errors.Is(err, driver.ErrLeaseLost):
 			return // The reader learns it from its own call, and ends the session.
 		case ctx.Err() == nil:
 			t.log.database.Failed(err)

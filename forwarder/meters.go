@@ -15,7 +15,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/support/retry"
 	"github.com/outbox/outbox/transports"
 )
@@ -147,7 +147,7 @@ var sourceAttributes = map[bool]metric.AddOption{
 	true:  metric.WithAttributes(attribute.String("outbox.source", "wal")),
 }
 
-func (m *meters) countRead(ctx context.Context, page source.Page) {
+func (m *meters) countRead(ctx context.Context, page driver.Page) {
 	if len(page.Records) > 0 {
 		m.read.Add(ctx, int64(len(page.Records)), sourceAttributes[page.FromLog])
 	}

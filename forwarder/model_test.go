@@ -7,12 +7,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 )
 
 // modelRow is an event in the model's table.
 type modelRow struct {
-	source.Record
+	driver.Record
 	committed, dead bool
 }
 
@@ -21,11 +21,11 @@ type modelRow struct {
 type modelStore struct {
 	rows       []*modelRow // By sequence.
 	drawn      int64
-	holds      map[source.Key]time.Time // The zero time is behind a dead letter.
-	owned      source.Shards
+	holds      map[driver.Key]time.Time // The zero time is behind a dead letter.
+	owned      driver.Shards
 	fair       int
 	interleave func()
-	onFailure  func(*modelRow, *source.Failure)
+	onFailure  func(*modelRow, *driver.Failure)
 	// maxUnsettled is how far the floor lags before it passes open writers, and span how far a key is read at once.
 	maxUnsettled, span int64
 	// passed holds the uncommitted rows that a floor has passed.
@@ -53,7 +53,7 @@ func (m *modelStore) settled() int64 {
 }
 
 // rewind tells a page of the passed rows that have been committed since.
-func (m *modelStore) rewind(page source.Page) source.Page {
+func (m *modelStore) rewind(page driver.Page) driver.Page {
 	for _, row := range slices.Backward(m.rows) {
 		if row.committed && m.passed[row] {
 			delete(m.passed, row)
@@ -69,17 +69,17 @@ func (m *modelStore) remove(sequence int64) {
 	m.rows = slices.DeleteFunc(m.rows, func(row *modelRow) bool { return row.Sequence == sequence })
 }
 
-func (m *modelStore) Renew(context.Context) (source.Share, error) {
+func (m *modelStore) Renew(context.Context) (driver.Share, error) {
 	defer m.turn()()
 	for shard := range modelShards {
 		if m.owned.Len() < m.fair {
-			m.owned |= source.Only(shard)
+			m.owned |= driver.Only(shard)
 		}
 	}
-	return source.Share{Owned: m.owned, Fair: m.fair}, nil
+	return driver.Share{Owned: m.owned, Fair: m.fair}, nil
 }
 
-func (m *modelStore) HandOver(_ context.Context, shards source.Shards) error {
+func (m *modelStore) HandOver(_ context.Context, shards driver.Shards) error {
 	defer m.turn()()
 	m.owned &^= shards
 	return nil
@@ -88,7 +88,7 @@ func (m *modelStore) HandOver(_ context.Context, shards source.Shards) error {
 func (*modelStore) Leave(context.Context) error { return nil }
 
 // collect adds up to most matching rows to a page.
-func (m *modelStore) collect(page *source.Page, limits source.Limits, most int, matches func(*modelRow) bool) {
+func (m *modelStore) collect(page *driver.Page, limits driver.Limits, most int, matches func(*modelRow) bool) {
 	bytes := 0
 	for _, record := range page.Records {
 		bytes += record.Size
@@ -101,8 +101,8 @@ func (m *modelStore) collect(page *source.Page, limits source.Limits, most int, 
 	}
 }
 
-func (m *modelStore) Scan(_ context.Context, scan source.Scan) (source.Page, error) {
-	page := source.Page{Floor: m.settled()}
+func (m *modelStore) Scan(_ context.Context, scan driver.Scan) (driver.Page, error) {
+	page := driver.Page{Floor: m.settled()}
 	defer m.turn()()
 	m.collect(&page, scan.Limits, scan.Events, func(row *modelRow) bool {
 		_, held := m.holds[row.Key]
@@ -114,13 +114,13 @@ func (m *modelStore) Scan(_ context.Context, scan source.Scan) (source.Page, err
 	return m.rewind(page), nil
 }
 
-func (m *modelStore) ScanKeys(_ context.Context, scan source.KeyScan) (source.Page, error) {
-	page := source.Page{Floor: m.settled()}
+func (m *modelStore) ScanKeys(_ context.Context, scan driver.KeyScan) (driver.Page, error) {
+	page := driver.Page{Floor: m.settled()}
 	defer m.turn()()
 	for i, key := range scan.Keys {
 		through := scan.Floors[i] + m.span
 		if through >= page.Floor {
-			through = source.EndOfTable
+			through = driver.EndOfTable
 		}
 		page.Through = append(page.Through, through)
 		m.collect(&page, scan.Limits, scan.PerKey, func(row *modelRow) bool {
@@ -131,7 +131,7 @@ func (m *modelStore) ScanKeys(_ context.Context, scan source.KeyScan) (source.Pa
 	return m.rewind(page), nil
 }
 
-func (m *modelStore) Hold(_ context.Context, holds []source.Hold) (dead []source.Ref, _ error) {
+func (m *modelStore) Hold(_ context.Context, holds []driver.Hold) (dead []driver.Ref, _ error) {
 	defer m.turn()()
 	for _, hold := range holds {
 		m.holds[hold.Key] = time.Now()
@@ -154,19 +154,19 @@ func (m *modelStore) Hold(_ context.Context, holds []source.Hold) (dead []source
 	return dead, nil
 }
 
-func (*modelStore) Report(context.Context, source.Report) error { return nil }
+func (*modelStore) Report(context.Context, driver.Report) error { return nil }
 
-func (m *modelStore) DueKeys(_ context.Context, shards source.Shards, exceptTopics []string, _ int) (due []source.HeldKey, _ error) {
+func (m *modelStore) DueKeys(_ context.Context, shards driver.Shards, exceptTopics []string, _ int) (due []driver.HeldKey, _ error) {
 	defer m.turn()()
 	for _, key := range slices.SortedFunc(maps.Keys(m.holds), compareKeys) {
 		if at := m.holds[key]; !at.IsZero() && !at.After(time.Now()) && shards.Has(modelShard(key)) && !slices.Contains(exceptTopics, key.Topic) {
-			due = append(due, source.HeldKey{Key: key, Shard: modelShard(key), DueAt: at})
+			due = append(due, driver.HeldKey{Key: key, Shard: modelShard(key), DueAt: at})
 		}
 	}
 	return due, nil
 }
 
-func (m *modelStore) Release(_ context.Context, keys []source.HeldKey) error {
+func (m *modelStore) Release(_ context.Context, keys []driver.HeldKey) error {
 	defer m.turn()()
 	for _, key := range keys {
 		if m.holds[key.Key].Equal(key.DueAt) {
@@ -176,8 +176,8 @@ func (m *modelStore) Release(_ context.Context, keys []source.HeldKey) error {
 	return nil
 }
 
-func modelShard(key source.Key) int { return int(key.AggregateID[0]) % modelShards }
+func modelShard(key driver.Key) int { return int(key.AggregateID[0]) % modelShards }
 
-func compareKeys(a, b source.Key) int {
+func compareKeys(a, b driver.Key) int {
 	return strings.Compare(a.Topic+a.AggregateID, b.Topic+b.AggregateID)
 }

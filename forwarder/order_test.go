@@ -14,7 +14,7 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/forwarder"
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
 )
@@ -180,18 +180,18 @@ func TestRelaysJoinAndLeaveUnderLoadWithoutDuplicates(t *testing.T) {
 // slowToHold is a store whose relay freezes just as it is about to write a hold.
 type slowToHold struct {
 	inner
-	source.Session
+	driver.Session
 	reached, resume chan struct{}
 }
 
-func (s *slowToHold) Source() source.Source { return s }
+func (s *slowToHold) Source() driver.Source { return s }
 
-func (s *slowToHold) Join(ctx context.Context, member source.Member) (_ source.Session, err error) {
+func (s *slowToHold) Join(ctx context.Context, member driver.Member) (_ driver.Session, err error) {
 	s.Session, err = s.inner.Join(ctx, member)
 	return s, err
 }
 
-func (s *slowToHold) Hold(ctx context.Context, holds []source.Hold) ([]source.Ref, error) {
+func (s *slowToHold) Hold(ctx context.Context, holds []driver.Hold) ([]driver.Ref, error) {
 	close(s.reached)
 	<-s.resume
 	return s.Session.Hold(ctx, holds)

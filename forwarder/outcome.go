@@ -4,7 +4,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/support/retry"
 	"github.com/outbox/outbox/transports"
 )
@@ -97,9 +97,9 @@ func (s *schedule) report(b *batch, outcomes []error, broker health, now time.Ti
 		case topicRefused:
 			refused[k.id.Topic] = retry.Reason(failed.cause)
 		case rejected:
-			s.hold(k, source.Failure{Reason: retry.Reason(failed.cause), SpendsAttempt: true, Dead: true})
+			s.hold(k, driver.Failure{Reason: retry.Reason(failed.cause), SpendsAttempt: true, Dead: true})
 		case partitionUnavailable:
-			s.hold(k, source.Failure{Reason: retry.Reason(failed.cause), RetryIn: retry.Delay(1, partitionRetry, retry.MaxOutageDelay)})
+			s.hold(k, driver.Failure{Reason: retry.Reason(failed.cause), RetryIn: retry.Delay(1, partitionRetry, retry.MaxOutageDelay)})
 		case unavailable:
 			if broker == brokerUp && s.topicSeemsDown(k, b) {
 				refused[k.id.Topic] = "it fails while the broker works: " + retry.Reason(failed.cause)
@@ -210,7 +210,7 @@ func (s *schedule) afterUnknown(failed setback, b *batch, broker health, now tim
 		k.company = 1
 		s.rest(k, now)
 	default:
-		s.hold(k, source.Failure{Reason: retry.Reason(failed.cause), RetryIn: retry.MaxOutageDelay})
+		s.hold(k, driver.Failure{Reason: retry.Reason(failed.cause), RetryIn: retry.MaxOutageDelay})
 	}
 }
 
@@ -221,13 +221,13 @@ func (s *schedule) afterUnclassified(failed setback, b *batch, broker health, no
 	switch {
 	case k.strikes > 0 && (broker == brokerUp || b.acksBefore > k.acksAtStrike):
 		attempts := k.queue[0].Attempts + 1
-		s.hold(k, source.Failure{
+		s.hold(k, driver.Failure{
 			Reason: retry.Reason(failed.cause), SpendsAttempt: true, Dead: attempts >= s.config.MaxAttempts,
 			RetryIn: retry.Delay(attempts, s.config.RetryBackoff, s.config.MaxRetryBackoff),
 		})
 	case k.strikes+1 >= maxStrikes && !s.hasRoom():
 		// No proof can come while failing events fill the buffer.
-		s.hold(k, source.Failure{Reason: retry.Reason(failed.cause), RetryIn: retry.MaxOutageDelay})
+		s.hold(k, driver.Failure{Reason: retry.Reason(failed.cause), RetryIn: retry.MaxOutageDelay})
 	default:
 		s.rest(k, now)
 	}

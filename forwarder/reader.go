@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/support/retry"
 )
 
@@ -19,7 +19,7 @@ var errWriteUnknown = errors.New("a write to the relay's state failed")
 type reader struct {
 	*term
 	renewAt time.Time
-	owned   source.Shards
+	owned   driver.Shards
 }
 
 func (r *reader) run(ctx, grace context.Context) error {
@@ -34,7 +34,7 @@ func (r *reader) run(ctx, grace context.Context) error {
 			r.schedule.note(&r.schedule.readError, err)
 		}
 		switch {
-		case errors.Is(err, source.ErrLeaseLost), errors.Is(err, errWriteUnknown), isFatal(err):
+		case errors.Is(err, driver.ErrLeaseLost), errors.Is(err, errWriteUnknown), isFatal(err):
 			return err
 		case err != nil:
 			r.log.database.Failed(err)
@@ -68,7 +68,7 @@ func (r *reader) step(ctx context.Context) (idleUntil time.Time, err error) {
 	if next == nil {
 		return earliest(retryAt, r.renewAt), nil
 	}
-	page, err := withTimeout(ctx, func(ctx context.Context) (source.Page, error) {
+	page, err := withTimeout(ctx, func(ctx context.Context) (driver.Page, error) {
 		defer r.beginRead()()
 		if next.keys != nil {
 			return r.session.ScanKeys(ctx, *next.keys)
@@ -128,7 +128,7 @@ func (r *reader) writeHolds(ctx context.Context) error {
 	if len(holds) == 0 {
 		return nil
 	}
-	dead := map[source.Ref]bool{}
+	dead := map[driver.Ref]bool{}
 	err := write(ctx, func(ctx context.Context) error {
 		refs, err := r.session.Hold(ctx, holds)
 		for _, ref := range refs {
@@ -182,7 +182,7 @@ func (r *reader) listDueKeys(ctx context.Context) error {
 	if !wanted {
 		return nil
 	}
-	keys, err := withTimeout(ctx, func(ctx context.Context) ([]source.HeldKey, error) {
+	keys, err := withTimeout(ctx, func(ctx context.Context) ([]driver.HeldKey, error) {
 		defer r.beginRead()()
 		return r.session.DueKeys(ctx, shards, pausedTopics, maxDrainingKeys)
 	})

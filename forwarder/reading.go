@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/support/retry"
 )
 
@@ -32,7 +32,7 @@ const (
 
 type turn struct {
 	kind   turnKind
-	shards source.Shards
+	shards driver.Shards
 	topics []string
 	// credit is how many reads a weighted topic may make before the next turn.
 	credit int
@@ -44,8 +44,8 @@ const creditPerBatch = 16
 // read is a turn made concrete. It is a scan unless keys is set.
 type read struct {
 	turn
-	scan source.Scan
-	keys *source.KeyScan
+	scan driver.Scan
+	keys *driver.KeyScan
 }
 
 // hurry has the table polled at once, and often for a while: of the transactions
@@ -141,8 +141,8 @@ func (s *schedule) takeTurn(now time.Time) *read {
 	return nil
 }
 
-func (s *schedule) planScan(t turn, now time.Time) (source.Scan, bool) {
-	scan := source.Scan{Shards: t.shards & s.active}
+func (s *schedule) planScan(t turn, now time.Time) (driver.Scan, bool) {
+	scan := driver.Scan{Shards: t.shards & s.active}
 	if t.kind == readMain {
 		scan.Floor, scan.Topics, scan.Except = s.main.lowest(scan.Shards), slices.Collect(maps.Keys(s.lanes)), true
 	} else {
@@ -180,7 +180,7 @@ func (s *schedule) lowerFloors(floor int64) {
 }
 
 // admit takes in the result of a read.
-func (s *schedule) admit(r *read, page source.Page, now time.Time) {
+func (s *schedule) admit(r *read, page driver.Page, now time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if r.kind == readKeys {

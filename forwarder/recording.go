@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/support/retry"
 )
 
@@ -23,14 +23,14 @@ const (
 )
 
 // evenShards is one recorder's half of a flood.
-const evenShards source.Shards = 0x5555_5555_5555_5555
+const evenShards driver.Shards = 0x5555_5555_5555_5555
 
 // takeAcknowledged returns events to record, or else when to ask again if nothing changes
 // before then. They stay in the buffer, and so out of every read, until recorded is called.
 //
 // A shard is with one recorder at a time, so that what a crash sends again ends with a key's latest event.
 // Only a locked row is passed.
-func (s *schedule) takeAcknowledged(now time.Time) (refs []source.Ref, retryAt time.Time) {
+func (s *schedule) takeAcknowledged(now time.Time) (refs []driver.Ref, retryAt time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.lockedUntil.IsZero() && !now.Before(s.lockedUntil) {
@@ -50,7 +50,7 @@ func (s *schedule) takeAcknowledged(now time.Time) (refs []source.Ref, retryAt t
 	s.acknowledged = slices.DeleteFunc(s.acknowledged, func(e *event) bool {
 		taken := len(refs) < s.sizes.batch && shards.Has(e.Shard)
 		if taken {
-			refs, s.recording = append(refs, e.Ref), s.recording|source.Only(e.Shard)
+			refs, s.recording = append(refs, e.Ref), s.recording|driver.Only(e.Shard)
 		}
 		return taken
 	})
@@ -62,15 +62,15 @@ func (s *schedule) takeAcknowledged(now time.Time) (refs []source.Ref, retryAt t
 
 // recorded keeps the events with a locked row in the buffer, to be recorded later. If their
 // shard is to be given up, they are left to its next owner, who sends them again.
-func (s *schedule) recorded(events []source.Ref, locked ...int64) {
+func (s *schedule) recorded(events []driver.Ref, locked ...int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, ref := range events {
 		e := s.events[ref.Sequence]
-		s.recording &^= source.Only(e.Shard)
+		s.recording &^= driver.Only(e.Shard)
 		s.forget(e)
 		if slices.Contains(locked, ref.Sequence) && !s.isEnding && !s.surplus.Has(e.Shard) {
-			bare := &event{Record: source.Record{Ref: ref, Shard: e.Shard}, isLocked: true}
+			bare := &event{Record: driver.Record{Ref: ref, Shard: e.Shard}, isLocked: true}
 			s.events[ref.Sequence], s.locked = bare, append(s.locked, bare)
 			s.lockedCount, s.lockedUntil = s.lockedCount+1, cmp.Or(s.lockedUntil, s.recordAt.Add(lockedPause))
 		}
@@ -111,12 +111,12 @@ func (t *term) record(grace context.Context, sent <-chan struct{}, lastError *er
 }
 
 // recordBatch gives up only once the term is ending. The events are then sent again.
-func (t *term) recordBatch(grace context.Context, sent <-chan struct{}, events []source.Ref, lastError *error) {
+func (t *term) recordBatch(grace context.Context, sent <-chan struct{}, events []driver.Ref, lastError *error) {
 	for failures := 1; ; failures++ {
 		err := call(grace, func(ctx context.Context) error {
 			return t.source.Acknowledge(ctx, events, t.config.Retention != KeepNothing)
 		})
-		locked, isLocked := errors.AsType[source.LockedError](err)
+		locked, isLocked := errors.AsType[driver.LockedError](err)
 		if isLocked {
 			t.log.rowsLocked(locked)
 			err = nil

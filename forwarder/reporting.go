@@ -5,7 +5,7 @@ import (
 	"maps"
 	"time"
 
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/support/retry"
 )
 
@@ -29,13 +29,13 @@ type reporting struct {
 	recordErrors [recorders]error
 	// periods holds the lags of the one before and the one under way.
 	periods    [2]lagsSince
-	lastReport source.Report
+	lastReport driver.Report
 	reportedAt time.Time
 }
 
 type lagsSince struct {
 	start time.Time
-	lags  map[string]source.Histogram
+	lags  map[string]driver.Histogram
 }
 
 func (s *schedule) note(result *error, err error) {
@@ -52,7 +52,7 @@ func (s *schedule) countLags(events []*event, now time.Time) {
 		if len(lags) >= maxReportedTopics {
 			return
 		}
-		lags[topic] = source.Histogram{}
+		lags[topic] = driver.Histogram{}
 	}
 	for _, e := range events {
 		lags[topic].Add(now.Sub(e.queuedAt))
@@ -61,7 +61,7 @@ func (s *schedule) countLags(events []*event, now time.Time) {
 
 func (s *schedule) rotatePeriods(now time.Time) {
 	if current := s.periods[1]; now.Sub(current.start) >= lagPeriod {
-		s.periods = [2]lagsSince{current, {now, map[string]source.Histogram{}}}
+		s.periods = [2]lagsSince{current, {now, map[string]driver.Histogram{}}}
 		if current.start.IsZero() {
 			s.periods[0].start = now
 		}
@@ -69,11 +69,11 @@ func (s *schedule) rotatePeriods(now time.Time) {
 }
 
 // takeReport returns a report if one is due. An idle relay has none.
-func (s *schedule) takeReport(now time.Time) (source.Report, bool) {
+func (s *schedule) takeReport(now time.Time) (driver.Report, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.rotatePeriods(now)
-	report := source.Report{Paused: map[string]string{}, Lags: map[string]source.Histogram{}}
+	report := driver.Report{Paused: map[string]string{}, Lags: map[string]driver.Histogram{}}
 	if len(s.keys) > 0 {
 		report.BrokerError = s.brokerError
 		if s.throttle != nil && now.Sub(s.throttledAt) < lagPeriod {
@@ -100,7 +100,7 @@ func (s *schedule) takeReport(now time.Time) (source.Report, bool) {
 	for _, period := range s.periods {
 		for topic, lags := range period.lags {
 			if report.Lags[topic] == nil {
-				report.Lags[topic] = source.Histogram{}
+				report.Lags[topic] = driver.Histogram{}
 			}
 			report.Lags[topic].Merge(lags)
 		}

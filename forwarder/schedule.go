@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/transports"
 )
 
@@ -36,7 +36,7 @@ type schedule struct {
 	log        *journal
 
 	// active shards are read and sent. Surplus ones wait for their last events to be recorded.
-	active, surplus source.Shards
+	active, surplus driver.Shards
 	leaseUntil      time.Time
 
 	buffer
@@ -49,9 +49,9 @@ type schedule struct {
 func newSchedule(config Config, traits transports.Traits, log *journal) *schedule {
 	s := &schedule{
 		config: config, sizes: defaultSizes, keepsOrder: traits.KeepsOrder, log: log,
-		buffer:  buffer{events: map[int64]*event{}, keys: map[source.Key]*key{}},
+		buffer:  buffer{events: map[int64]*event{}, keys: map[driver.Key]*key{}},
 		reading: reading{lanes: map[string]*lane{}},
-		holding: holding{holds: map[source.Key]*source.Failure{}, draining: map[source.Key]*drainingKey{}},
+		holding: holding{holds: map[driver.Key]*driver.Failure{}, draining: map[driver.Key]*drainingKey{}},
 		sending: sending{ready: []*readyKeys{{weight: 1}}, readyByTopic: map[string]*readyKeys{}, loneFailures: map[string]loneFailures{}},
 	}
 	for _, topic := range slices.Sorted(maps.Keys(config.Topics)) {
@@ -71,7 +71,7 @@ func (s *schedule) extendLease(until time.Time) {
 }
 
 // own applies the result of renewing the leases.
-func (s *schedule) own(share source.Share, until time.Time) {
+func (s *schedule) own(share driver.Share, until time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.leaseUntil = latest(s.leaseUntil, until)
@@ -88,8 +88,8 @@ func (s *schedule) own(share source.Share, until time.Time) {
 	}
 	for shard := range s.active.All() {
 		if s.active.Len() > share.Fair {
-			s.active &^= source.Only(shard)
-			s.surplus |= source.Only(shard)
+			s.active &^= driver.Only(shard)
+			s.surplus |= driver.Only(shard)
 		}
 	}
 	s.dropSurplus()
@@ -109,7 +109,7 @@ func (s *schedule) dropSurplus() {
 }
 
 // takeSurplus returns the shards to hand over, once nothing about them is left to write.
-func (s *schedule) takeSurplus() source.Shards {
+func (s *schedule) takeSurplus() driver.Shards {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.surplus == 0 || len(s.holds) > 0 || len(s.caughtUp) > 0 {
@@ -117,7 +117,7 @@ func (s *schedule) takeSurplus() source.Shards {
 	}
 	idle := s.surplus
 	for _, e := range s.events {
-		idle &^= source.Only(e.Shard)
+		idle &^= driver.Only(e.Shard)
 	}
 	s.surplus &^= idle
 	return idle

@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/transports"
 )
 
@@ -33,7 +33,7 @@ func newSender(t *testing.T) *sender {
 func (s *sender) read(topics string, size int) {
 	for _, topic := range topics {
 		s.sequence++
-		s.add(source.Record{Ref: source.Ref{Sequence: s.sequence}, Key: source.Key{Topic: string(topic), AggregateID: fmt.Sprint(s.sequence)}, Shard: int(topic - 'a'), Size: size}, s.now)
+		s.add(driver.Record{Ref: driver.Ref{Sequence: s.sequence}, Key: driver.Key{Topic: string(topic), AggregateID: fmt.Sprint(s.sequence)}, Shard: int(topic - 'a'), Size: size}, s.now)
 	}
 }
 
@@ -69,7 +69,7 @@ func TestAHugeEventFillsTheBufferUntilItFails(t *testing.T) {
 
 func TestAKeyIsWithOneRecorderAtATime(t *testing.T) {
 	s := newSender(t)
-	take := func() ([]source.Ref, []int64) {
+	take := func() ([]driver.Ref, []int64) {
 		s.now = s.now.Add(time.Second)
 		events, _ := s.takeAcknowledged(s.now)
 		var sequences []int64

@@ -13,7 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/transports"
 )
 
@@ -46,16 +46,16 @@ type simulation struct {
 	*schedule
 
 	canPing, calm bool
-	open          map[source.Key][]*modelRow
+	open          map[driver.Key][]*modelRow
 	unlocked      *modelRow
-	undelivered   map[source.Key][]int64
+	undelivered   map[driver.Key][]int64
 	mayRepeat     map[int64]bool
 	guilty        map[int64]bool
 	flaws         map[int64]flaw
 	refusing      map[string]bool
 	down          bool
 	inFlight      [senders]*batch
-	withRecorder  [recorders][]source.Ref
+	withRecorder  [recorders][]driver.Ref
 }
 
 func TestEveryInterleavingKeepsThePromises(t *testing.T) {
@@ -73,11 +73,11 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 	require.NoError(t, err)
 	s := &simulation{
 		T: t, random: rand.New(rand.NewPCG(seed, 0)), canPing: seed%4 < 3,
-		open: map[source.Key][]*modelRow{}, undelivered: map[source.Key][]int64{},
+		open: map[driver.Key][]*modelRow{}, undelivered: map[driver.Key][]int64{},
 		mayRepeat: map[int64]bool{}, guilty: map[int64]bool{}, flaws: map[int64]flaw{}, refusing: map[string]bool{},
 	}
 	s.store = &modelStore{
-		holds: map[source.Key]time.Time{}, fair: modelShards, interleave: s.interleave, onFailure: s.checkBlame,
+		holds: map[driver.Key]time.Time{}, fair: modelShards, interleave: s.interleave, onFailure: s.checkBlame,
 		maxUnsettled: 2 << (seed % 11), span: 1, passed: map[*modelRow]bool{},
 	}
 	meters, err := newMeters(config, transports.Traits{})
@@ -164,9 +164,9 @@ func (s *simulation) interleave() {
 	}
 }
 
-func (s *simulation) randomKey() source.Key {
+func (s *simulation) randomKey() driver.Key {
 	const skewed = "aaaaaabcdefghijk"
-	return source.Key{Topic: fmt.Sprint("topic", s.random.IntN(3)), AggregateID: string(skewed[s.random.IntN(len(skewed))])}
+	return driver.Key{Topic: fmt.Sprint("topic", s.random.IntN(3)), AggregateID: string(skewed[s.random.IntN(len(skewed))])}
 }
 
 // write opens or ends a transaction. Like real writers, only one at a time has a key.
@@ -179,7 +179,7 @@ func (s *simulation) write() {
 	if s.open[key] == nil {
 		for range 1 + s.random.IntN(4) {
 			s.store.drawn++
-			row := &modelRow{Record: source.Record{Ref: source.Ref{Sequence: s.store.drawn}, Key: key, Shard: modelShard(key), Size: 20}}
+			row := &modelRow{Record: driver.Record{Ref: driver.Ref{Sequence: s.store.drawn}, Key: key, Shard: modelShard(key), Size: 20}}
 			if s.random.IntN(10) == 0 {
 				row.Size = largestModelEvent
 			}
@@ -200,7 +200,7 @@ func (s *simulation) write() {
 }
 
 // writeUnlocked is a writer that takes no lock. Its event has no place in the order, but must arrive.
-func (s *simulation) writeUnlocked(key source.Key) {
+func (s *simulation) writeUnlocked(key driver.Key) {
 	if s.unlocked != nil {
 		if s.random.IntN(3) == 0 {
 			s.unlocked.committed, s.unlocked = true, nil
@@ -209,11 +209,11 @@ func (s *simulation) writeUnlocked(key source.Key) {
 	}
 	key.AggregateID = "a" // The busiest, which is the most often held.
 	s.store.drawn++
-	s.unlocked = &modelRow{Record: source.Record{Ref: source.Ref{Sequence: s.store.drawn}, Key: key, Shard: modelShard(key), Size: 20}}
+	s.unlocked = &modelRow{Record: driver.Record{Ref: driver.Ref{Sequence: s.store.drawn}, Key: key, Shard: modelShard(key), Size: 20}}
 	s.store.rows, s.mayRepeat[s.store.drawn] = append(s.store.rows, s.unlocked), true
 }
 
-func (s *simulation) finish(key source.Key, commit bool) {
+func (s *simulation) finish(key driver.Key, commit bool) {
 	for _, row := range s.open[key] {
 		if row.committed = commit; commit {
 			s.undelivered[key] = append(s.undelivered[key], row.Sequence)
@@ -257,7 +257,7 @@ func (s *simulation) retryDead() {
 	}
 }
 
-func (s *simulation) checkBlame(row *modelRow, failure *source.Failure) {
+func (s *simulation) checkBlame(row *modelRow, failure *driver.Failure) {
 	if failure.SpendsAttempt && !s.guilty[row.Sequence] {
 		s.Fatalf("event %d was blamed for %q", row.Sequence, failure.Reason)
 	}
@@ -290,7 +290,7 @@ func (s *simulation) deliver(b *batch) []error {
 	lostReply := !s.calm && s.random.IntN(15) == 0
 	cut := s.down || slices.ContainsFunc(b.events, func(e *event) bool { return s.flaws[e.Sequence] == looksLikeOutage })
 	outcomes := make([]error, len(b.events))
-	failed := map[source.Key]bool{}
+	failed := map[driver.Key]bool{}
 	for i, e := range b.events {
 		switch flaw := s.flaws[e.Sequence]; {
 		case cut:
@@ -340,10 +340,10 @@ func (s *simulation) record() {
 
 // The simulation seldom finds this one.
 func TestADrainingKeysFloorWaitsForOpenWriters(t *testing.T) {
-	s, key := newSimulation(t, 1), source.Key{Topic: "t", AggregateID: "a"}
-	s.drain([]source.HeldKey{{Key: key}}, time.Now())
-	s.admitKeys(s.planKeyScan(), source.Page{Floor: 6, Through: []int64{source.EndOfTable}, Records: []source.Record{
-		{Key: key, Ref: source.Ref{Sequence: 5}}, {Key: key, Ref: source.Ref{Sequence: 8}},
+	s, key := newSimulation(t, 1), driver.Key{Topic: "t", AggregateID: "a"}
+	s.drain([]driver.HeldKey{{Key: key}}, time.Now())
+	s.admitKeys(s.planKeyScan(), driver.Page{Floor: 6, Through: []int64{driver.EndOfTable}, Records: []driver.Record{
+		{Key: key, Ref: driver.Ref{Sequence: 5}}, {Key: key, Ref: driver.Ref{Sequence: 8}},
 	}}, time.Now())
 	s.acknowledge(s.keys[key], 2)
 	require.Equal(t, []int64{6}, s.planKeyScan().Floors, "7 may yet be committed")
@@ -351,9 +351,9 @@ func TestADrainingKeysFloorWaitsForOpenWriters(t *testing.T) {
 
 // Nor does it often find this one.
 func TestARewindReachesADrainingKey(t *testing.T) {
-	s, key := newSimulation(t, 1), source.Key{Topic: "t", AggregateID: "a"}
-	s.drain([]source.HeldKey{{Key: key}}, time.Now())
-	s.admitKeys(s.planKeyScan(), source.Page{Floor: 90, Through: []int64{50}}, time.Now())
+	s, key := newSimulation(t, 1), driver.Key{Topic: "t", AggregateID: "a"}
+	s.drain([]driver.HeldKey{{Key: key}}, time.Now())
+	s.admitKeys(s.planKeyScan(), driver.Page{Floor: 90, Through: []int64{50}}, time.Now())
 	require.Equal(t, []int64{50}, s.planKeyScan().Floors)
 	s.lowerFloors(7)
 	require.Equal(t, []int64{7}, s.planKeyScan().Floors)

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/outbox/outbox/internal/broker/wire"
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/support/retry"
 	"github.com/outbox/outbox/transports"
 )
@@ -22,7 +22,7 @@ const senders = 2
 // schedule. When a session ends, all that it knew goes with it.
 type term struct {
 	*Forwarder
-	session  source.Session
+	session  driver.Session
 	schedule *schedule
 	// isReading is set while the reader waits for a scan or for the list of due keys.
 	isReading atomic.Bool
@@ -31,7 +31,7 @@ type term struct {
 	deadLetters                              chan<- DeadLetter
 }
 
-func newTerm(f *Forwarder, session source.Session, notified signal, deadLetters chan<- DeadLetter) *term {
+func newTerm(f *Forwarder, session driver.Session, notified signal, deadLetters chan<- DeadLetter) *term {
 	return &term{
 		Forwarder: f, session: session, schedule: newSchedule(f.config, f.transport.Traits(), f.log),
 		notified: notified, readable: newSignal(), sendable: newSignal(), recordable: newSignal(), deadLetters: deadLetters,

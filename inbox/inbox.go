@@ -18,8 +18,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/time/rate"
 
-	"github.com/outbox/outbox/internal/backend"
-	"github.com/outbox/outbox/internal/intake"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/postgres/primary"
 	"github.com/outbox/outbox/internal/support/retry"
 	"github.com/outbox/outbox/store"
@@ -36,7 +35,7 @@ type Handler[Tx any] func(ctx context.Context, tx Tx, msg *message.Message) erro
 // Inbox is one consumer's inbox, with transactions of type Tx. It is safe for concurrent use.
 type Inbox[Tx any] struct {
 	store  *store.Store
-	intake intake.Intake
+	intake driver.Inbox
 	config Config
 	// pool is the one that transact uses, which need not be the store's.
 	pool     *primary.Pool
@@ -55,7 +54,7 @@ func New(events *store.Store, pool *pgxpool.Pool, config Config) (*Inbox[pgx.Tx]
 		return nil, errNil
 	}
 	own := primary.OnPgx(pool)
-	return newInbox(events, own, config, func(ctx context.Context, body func(pgx.Tx, intake.Exec) error) error {
+	return newInbox(events, own, config, func(ctx context.Context, body func(pgx.Tx, driver.Exec) error) error {
 		return own.Use(ctx, func(conn *pgx.Conn) error {
 			return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
 				return body(tx, func(ctx context.Context, sql string, args ...any) (int64, error) {
@@ -97,10 +96,10 @@ func NewWith[Tx any](events *store.Store, transact func(ctx context.Context, bod
 }
 
 // transactor calls body in a new transaction, and commits if that returns nil.
-type transactor[Tx any] func(ctx context.Context, body func(Tx, intake.Exec) error) error
+type transactor[Tx any] func(ctx context.Context, body func(Tx, driver.Exec) error) error
 
 func onSQL[Tx any](transact func(context.Context, func(Tx, store.SQLTx) error) error) transactor[Tx] {
-	return func(ctx context.Context, body func(Tx, intake.Exec) error) error {
+	return func(ctx context.Context, body func(Tx, driver.Exec) error) error {
 		return primary.Explain(transact(ctx, func(tx Tx, plain store.SQLTx) error {
 			return body(tx, func(ctx context.Context, sql string, args ...any) (int64, error) {
 				result, err := plain.ExecContext(ctx, sql, args...)
@@ -127,7 +126,7 @@ func newInbox[Tx any](events *store.Store, own *primary.Pool, config Config, tra
 		return nil, err
 	}
 	return &Inbox[Tx]{
-		store: events, intake: backend.Of(events).Intake(config.Consumer), config: config, pool: pool, transact: transact,
+		store: events, intake: driver.Of(events).Inbox(config.Consumer), config: config, pool: pool, transact: transact,
 		database: retry.NewTrouble(config.Logger, "outbox: messages cannot be handled; they stay where they are", "outbox: handling messages again"),
 		pruner:   retry.NewTrouble(config.Logger, "outbox: pruning the inbox failed", "outbox: pruning the inbox again"),
 		retries:  rate.Sometimes{First: 10, Interval: 10 * time.Second}, deadLetters: rate.Sometimes{First: 10, Interval: 10 * time.Second},
@@ -142,7 +141,7 @@ func newInbox[Tx any](events *store.Store, own *primary.Pool, config Config, tra
 // calling [Inbox.Prune], and a deadline on ctx that ends a call to a server that has hung.
 func (in *Inbox[Tx]) Once(ctx context.Context, id string, handle func(Tx) error) (handled bool, err error) {
 	ref := refOf("", id, "")
-	err = in.transact(ctx, func(tx Tx, exec intake.Exec) (err error) {
+	err = in.transact(ctx, func(tx Tx, exec driver.Exec) (err error) {
 		if handled, err = in.intake.Claim(ctx, exec, ref); !handled {
 			return err
 		}
@@ -160,7 +159,7 @@ func (in *Inbox[Tx]) Prune(ctx context.Context) (int64, error) {
 
 // refOf gives UUIDs to a stranger's id and key, which may be any bytes or none. Stored
 // records depend on how.
-func refOf(topic, messageID, aggregateID string) intake.Ref {
+func refOf(topic, messageID, aggregateID string) driver.MessageRef {
 	id, err := uuid.Parse(messageID)
 	switch {
 	case messageID == "" || err == nil && id == uuid.Nil:
@@ -169,7 +168,7 @@ func refOf(topic, messageID, aggregateID string) intake.Ref {
 		id = uuid.NewSHA1(uuid.Nil, []byte(messageID))
 	}
 	if aggregateID == "" {
-		return intake.Ref{ID: id, Topic: topic, Key: id}
+		return driver.MessageRef{ID: id, Topic: topic, Key: id}
 	}
-	return intake.Ref{ID: id, Topic: topic, Key: uuid.NewSHA1(uuid.Max, []byte(aggregateID))}
+	return driver.MessageRef{ID: id, Topic: topic, Key: uuid.NewSHA1(uuid.Max, []byte(aggregateID))}
 }

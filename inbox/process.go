@@ -13,7 +13,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/outbox/outbox/internal/intake"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/postgres/primary"
 	"github.com/outbox/outbox/internal/support/retry"
 )
@@ -23,7 +23,7 @@ const storeTimeout = 15 * time.Second
 
 // arrival is a message as it came, before middleware or a handler could change it.
 type arrival struct {
-	intake.Message
+	driver.Message
 	isParked bool
 	// lasts ends when the message is taken back: at shutdown, or when its partition moves.
 	lasts context.Context
@@ -88,8 +88,8 @@ func (in *Inbox[Tx]) try(ctx context.Context, a *arrival, msg *message.Message, 
 	defer msg.SetContext(ctx)
 	err := in.pool.Follow(ctx, func(ctx context.Context) error {
 		msg.SetContext(ctx) // A handler may use either context, and both must end if the primary moves.
-		return in.transact(ctx, func(tx Tx, exec intake.Exec) (err error) {
-			if taken, err = take(ctx, exec, a.Ref); !taken {
+		return in.transact(ctx, func(tx Tx, exec driver.Exec) (err error) {
+			if taken, err = take(ctx, exec, a.MessageRef); !taken {
 				return err
 			}
 			if handlerErr = in.call(ctx, tx, msg, handle); handlerErr != nil {
@@ -130,13 +130,13 @@ func (in *Inbox[Tx]) park(a *arrival, cause error) error {
 		_, err := in.intake.Park(ctx, a.Message, nil)
 		return err
 	}
-	failure := intake.Failure{Reason: retry.Reason(cause), Attempts: a.Attempts + 1, LetPass: in.config.LetPass}
+	failure := driver.HandlerFailure{Reason: retry.Reason(cause), Attempts: a.Attempts + 1, LetPass: in.config.LetPass}
 	failure.Dead = isPermanent(cause) || failure.Attempts >= in.config.MaxAttempts
 	failure.RetryIn = retry.Delay(failure.Attempts, in.config.RetryBackoff, in.config.MaxRetryBackoff)
 	var noted bool
 	var err error
 	if a.isParked {
-		noted, err = in.intake.Fail(ctx, a.Ref, failure)
+		noted, err = in.intake.Fail(ctx, a.MessageRef, failure)
 	} else {
 		noted, err = in.intake.Park(ctx, a.Message, &failure)
 	}
@@ -150,6 +150,6 @@ func (in *Inbox[Tx]) park(a *arrival, cause error) error {
 	return err
 }
 
-func (in *Inbox[Tx]) arrive(ctx context.Context, msg intake.Message, isParked bool) context.Context {
+func (in *Inbox[Tx]) arrive(ctx context.Context, msg driver.Message, isParked bool) context.Context {
 	return context.WithValue(ctx, arrivalKey{&in.config}, &arrival{Message: msg, isParked: isParked, lasts: ctx})
 }

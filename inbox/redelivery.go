@@ -6,7 +6,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/outbox/outbox/internal/intake"
+	"github.com/outbox/outbox/internal/driver"
 )
 
 // A broker may drop a message that it has delivered too often. RabbitMQ counts a delivery
@@ -21,7 +21,7 @@ const redeliveryHeadStart = 500 * time.Millisecond
 
 // parkRedelivery acknowledges the broker's message once it is parked, or known to be a
 // duplicate. After a nack the subscriber offers it again, without going back to the broker.
-func (in *Inbox[Tx]) parkRedelivery(ctx context.Context, msg *message.Message, arrived intake.Message) {
+func (in *Inbox[Tx]) parkRedelivery(ctx context.Context, msg *message.Message, arrived driver.Message) {
 	lasts, end := context.WithCancel(msg.Context())
 	defer end()
 	defer context.AfterFunc(ctx, end)()

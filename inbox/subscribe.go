@@ -13,7 +13,7 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/internal/broker/delivery"
-	"github.com/outbox/outbox/internal/intake"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/support/retry"
 )
 
@@ -95,9 +95,9 @@ func (m *merger[Tx]) Subscribe(ctx context.Context, topic string) (<-chan *messa
 			if msg == nil {
 				return
 			}
-			arrived := intake.Message{
-				Ref:  refOf(topic, msg.UUID, msg.Metadata[outbox.HeaderAggregateID]),
-				UUID: msg.UUID, Headers: msg.Metadata, Payload: msg.Payload,
+			arrived := driver.Message{
+				MessageRef: refOf(topic, msg.UUID, msg.Metadata[outbox.HeaderAggregateID]),
+				UUID:       msg.UUID, Headers: msg.Metadata, Payload: msg.Payload,
 			}
 			if delivery.IsRedelivery(msg.Context()) {
 				in.parkRedelivery(ctx, msg, arrived) // Not in the background: a key's messages are parked in the order of arrival.
@@ -114,7 +114,7 @@ func (m *merger[Tx]) Subscribe(ctx context.Context, topic string) (<-chan *messa
 
 // passOn hands a copy of the broker's message on, and returns the job of taking its answer back.
 func (in *Inbox[Tx]) passOn(
-	ctx context.Context, msg *message.Message, arrived intake.Message, out chan<- *message.Message,
+	ctx context.Context, msg *message.Message, arrived driver.Message, out chan<- *message.Message,
 ) func() {
 	lasts, end := context.WithCancel(msg.Context())
 	unlink := context.AfterFunc(ctx, end)
@@ -165,7 +165,7 @@ func (in *Inbox[Tx]) offerKey(ctx context.Context, topic string, key uuid.UUID, 
 	const turn = 100
 	var last uuid.UUID
 	for range turn {
-		parked, err := withTimeout(ctx, func(ctx context.Context) (*intake.Message, error) { return in.intake.Next(ctx, topic, key) })
+		parked, err := withTimeout(ctx, func(ctx context.Context) (*driver.Message, error) { return in.intake.Next(ctx, topic, key) })
 		if err != nil || parked == nil || parked.ID == last {
 			return parked == nil, err
 		}

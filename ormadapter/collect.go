@@ -9,7 +9,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/ledger"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/recording"
 )
 
@@ -27,8 +27,8 @@ type owed struct {
 // collector gathers the events of the rows that a write and its associations wrote.
 type collector struct {
 	write *write
-	tx    ledger.Tx
-	fates map[string]ledger.Fate
+	tx    driver.QueryTx
+	fates map[string]driver.Outcome
 	seen  map[*entry]bool
 	owed  []owed
 }
@@ -43,7 +43,7 @@ func (w *write) enqueue() error {
 		return err
 	}
 	ctx := w.db.Statement.Context
-	c := collector{write: w, tx: tx, fates: map[string]ledger.Fate{}, seen: map[*entry]bool{}}
+	c := collector{write: w, tx: tx, fates: map[string]driver.Outcome{}, seen: map[*entry]bool{}}
 	// Association.Append is an update that sets no column, and its model's events are about what it appended.
 	for i := range w.idle {
 		w.idle[i].silent = true
@@ -63,7 +63,7 @@ func (w *write) enqueue() error {
 	if len(w.enqueued) == 0 {
 		return w.box.enqueue(ctx, tx, events...)
 	}
-	receipt, err := w.box.ledger.Enqueue(ctx, tx, events, again)
+	receipt, err := w.box.receipts.EnqueueWithReceipt(ctx, tx, events, again)
 	if err == nil {
 		for _, e := range w.enqueued {
 			e.Receipt, e.Done = receipt, receipt == ""
@@ -107,7 +107,7 @@ func (c *collector) addRecorded(ctx context.Context, r row) error {
 			}
 			continue
 		}
-		if c.fates[e.Receipt] == ledger.Unknown {
+		if c.fates[e.Receipt] == driver.Unknown {
 			recorded.add(owed{event: *e.Last, entry: e, repeatedBy: e.Write, inDoubt: true})
 			continue
 		}
@@ -164,12 +164,12 @@ func (c *collector) unsettled(ctx context.Context, r row) (entries []*entry, err
 		for e := range recording.Backward(log) {
 			if e.Receipt != "" && c.fates[e.Receipt] == "" {
 				if open {
-					c.fates[e.Receipt] = ledger.Open
-				} else if c.fates[e.Receipt], err = c.write.box.ledger.Fate(ctx, c.tx, e.Receipt); err != nil {
+					c.fates[e.Receipt] = driver.InProgress
+				} else if c.fates[e.Receipt], err = c.write.box.receipts.Outcome(ctx, c.tx, e.Receipt); err != nil {
 					return nil, err
 				}
 			}
-			if !open && c.fates[e.Receipt] == ledger.Open {
+			if !open && c.fates[e.Receipt] == driver.InProgress {
 				if open = true; !e.WithEarly {
 					break
 				}
@@ -188,6 +188,6 @@ func (c *collector) isOwed(e *entry) bool {
 	}
 	c.seen[e] = true
 	fate := c.fates[e.Receipt]
-	e.Done = fate == ledger.Committed
-	return e.Receipt == "" || fate == ledger.Lost || fate == ledger.Unknown
+	e.Done = fate == driver.Committed
+	return e.Receipt == "" || fate == driver.RolledBack || fate == driver.Unknown
 }

@@ -14,16 +14,15 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/inbox"
-	"github.com/outbox/outbox/internal/backend"
-	"github.com/outbox/outbox/internal/ledger"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/store"
 )
 
 // Outbox is a store on a service's GORM connection, and a GORM plugin. It is safe for concurrent use.
 type Outbox struct {
-	db     *gorm.DB
-	store  *store.Store
-	ledger ledger.Ledger
+	db       *gorm.DB
+	store    *store.Store
+	receipts driver.Receipts
 	// enqueue takes no receipt, and so needs no grant but INSERT.
 	enqueue func(context.Context, store.SQLTx, ...outbox.Event) error
 
@@ -32,7 +31,7 @@ type Outbox struct {
 
 // standIn is what package outboxtest puts in PostgreSQL's place.
 type standIn interface {
-	ledger.Ledger
+	driver.Receipts
 	EnqueueSQL(ctx context.Context, tx store.SQLTx, events ...outbox.Event) error
 }
 
@@ -41,7 +40,7 @@ func New(db *gorm.DB, config store.Config) (*Outbox, error) {
 	if db == nil {
 		return nil, errors.New("outbox: the GORM handle is nil")
 	}
-	fake, isTest := db.Plugins[ledger.StandIn].(standIn)
+	fake, isTest := db.Plugins[driver.StandInPlugin].(standIn)
 	if dialect := db.Name(); dialect != "postgres" && !isTest {
 		return nil, fmt.Errorf("outbox: the GORM dialect is %q; only \"postgres\" is supported, and outboxtest.OnGORM for tests", dialect)
 	}
@@ -54,9 +53,9 @@ func New(db *gorm.DB, config store.Config) (*Outbox, error) {
 		return nil, err
 	}
 	if isTest {
-		return &Outbox{db: db, store: events, ledger: fake, enqueue: fake.EnqueueSQL}, nil
+		return &Outbox{db: db, store: events, receipts: fake, enqueue: fake.EnqueueSQL}, nil
 	}
-	return &Outbox{db: db, store: events, ledger: backend.Of(events).Ledger(), enqueue: events.EnqueueSQL}, nil
+	return &Outbox{db: db, store: events, receipts: driver.Of(events).Receipts(), enqueue: events.EnqueueSQL}, nil
 }
 
 // Store returns the store, to migrate it or hand it to a forwarder.
@@ -101,9 +100,9 @@ func (o *Outbox) Enqueue(tx *gorm.DB, events ...outbox.Event) error {
 
 var errNoTransaction = fmt.Errorf("%w: use the handle that db.Transaction passes; with SkipDefaultTransaction, hooks need one too", outbox.ErrNotTransaction)
 
-func transactionOf(tx *gorm.DB) (ledger.Tx, error) {
+func transactionOf(tx *gorm.DB) (driver.QueryTx, error) {
 	// Only Statement.ConnPool is the transaction. Writes through tx.ConnPool survive a rollback.
-	transaction, ok := tx.Statement.ConnPool.(ledger.Tx)
+	transaction, ok := tx.Statement.ConnPool.(driver.QueryTx)
 	// PrepareStmt's wrapper would prepare on the server, and can hide a failed Begin.
 	for prepared, wrapped := transaction.(*gorm.PreparedStmtTX); wrapped && prepared != nil; prepared, wrapped = transaction.(*gorm.PreparedStmtTX) {
 		transaction = prepared.Tx

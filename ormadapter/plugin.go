@@ -134,7 +134,7 @@ func during(step func(*write) error) func(*gorm.DB) {
 func (w *write) fail(err error) {
 	_ = w.db.AddError(err) // It returns what it is given.
 	if tx, err := transactionOf(w.db); err == nil {
-		w.box.ledger.Spoil(w.db.Statement.Context, tx)
+		w.box.receipts.Abort(w.db.Statement.Context, tx)
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/ledger"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/store"
 )
 
@@ -43,7 +43,7 @@ func (eventRow) TableName() string { return "outboxtest_events" }
 
 type standIn struct{ db *gorm.DB }
 
-func (standIn) Name() string { return ledger.StandIn }
+func (standIn) Name() string { return driver.StandInPlugin }
 
 func (standIn) Initialize(*gorm.DB) error { return nil }
 
@@ -51,7 +51,7 @@ func (standIn) EnqueueSQL(ctx context.Context, tx store.SQLTx, events ...outbox.
 	return insert(ctx, tx, "", events)
 }
 
-func (standIn) Enqueue(ctx context.Context, tx ledger.Tx, events []outbox.Event, _ bool) (string, error) {
+func (standIn) EnqueueWithReceipt(ctx context.Context, tx driver.QueryTx, events []outbox.Event, _ bool) (string, error) {
 	receipt := uuid.NewString()
 	return receipt, insert(ctx, tx, receipt, events)
 }
@@ -72,16 +72,16 @@ func insert(ctx context.Context, tx store.SQLTx, receipt string, events []outbox
 	return nil
 }
 
-func (standIn) Fate(ctx context.Context, tx ledger.Tx, receipt string) (ledger.Fate, error) {
+func (standIn) Outcome(ctx context.Context, tx driver.QueryTx, receipt string) (driver.Outcome, error) {
 	var rows int
 	if err := tx.QueryRowContext(ctx, "SELECT count(*) FROM outboxtest_events WHERE receipt = ?", receipt).Scan(&rows); err != nil || rows == 0 {
-		return ledger.Lost, err
+		return driver.RolledBack, err
 	}
-	return ledger.Open, nil // It may have committed, which also means that it is not sent again.
+	return driver.InProgress, nil // It may have committed, which also means that it is not sent again.
 }
 
-// Spoil does nothing: in SQLite a failed statement leaves the transaction usable.
-func (standIn) Spoil(context.Context, ledger.Tx) {}
+// Abort does nothing: in SQLite a failed statement leaves the transaction usable.
+func (standIn) Abort(context.Context, driver.QueryTx) {}
 
 func (s standIn) pending() (events []store.StoredEvent, _ error) {
 	var rows []eventRow

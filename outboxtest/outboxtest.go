@@ -20,7 +20,7 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/internal/broker/wire"
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/store"
 	"github.com/outbox/outbox/transports"
 )
@@ -118,8 +118,8 @@ func (o *Outbox) message(e store.StoredEvent) transports.Message {
 	o.tb.Helper()
 	headers, err := json.Marshal(e.Headers)
 	o.must(err)
-	m, err := wire.Message(&source.Record{
-		Ref: source.Ref{Sequence: e.Sequence, ID: e.ID}, Key: source.Key{Topic: e.Topic, AggregateID: e.AggregateID},
+	m, err := wire.Message(&driver.Record{
+		Ref: driver.Ref{Sequence: e.Sequence, ID: e.ID}, Key: driver.Key{Topic: e.Topic, AggregateID: e.AggregateID},
 		AggregateType: e.AggregateType, Type: e.Type, ContentType: e.ContentType, SchemaVersion: e.SchemaVersion, Payload: e.Event().Payload,
 		Headers: headers, TraceParent: e.TraceParent, TraceState: e.TraceState, CreatedAt: e.CreatedAt,
 	}, "")

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/store"
 )
 
@@ -29,9 +29,9 @@ func (p inPostgres) pending() ([]store.StoredEvent, error) {
 }
 
 func (p inPostgres) published(events []store.StoredEvent) error {
-	var refs []source.Ref
+	var refs []driver.Ref
 	for _, e := range events {
-		refs = append(refs, source.Ref{Sequence: e.Sequence, ID: e.ID})
+		refs = append(refs, driver.Ref{Sequence: e.Sequence, ID: e.ID})
 	}
 	return p.store.Source().Acknowledge(p.ctx, refs, true)
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 )
 
 // historyColumns are the ones that an event takes along when it is done with.
@@ -35,15 +35,15 @@ func unlocked(parameter string) string {
 }
 
 // Acknowledge halves a batch that takes longer than the role's statement_timeout, which it would at every try.
-func (r inner) Acknowledge(ctx context.Context, events []source.Ref, keepHistory bool) error {
+func (r inner) Acknowledge(ctx context.Context, events []driver.Ref, keepHistory bool) error {
 	err := r.store.acknowledgeAtOnce(ctx, events, keepHistory)
 	if sqlState(err) != pgerrcode.QueryCanceled || len(events) == 1 {
 		return err
 	}
-	var allLocked source.LockedError
+	var allLocked driver.LockedError
 	for half := range slices.Chunk(events, (len(events)+1)/2) {
 		err := r.Acknowledge(ctx, half, keepHistory)
-		if locked, isLocked := errors.AsType[source.LockedError](err); isLocked {
+		if locked, isLocked := errors.AsType[driver.LockedError](err); isLocked {
 			allLocked.Sequences = append(allLocked.Sequences, locked.Sequences...)
 		} else if err != nil {
 			return err
@@ -56,7 +56,7 @@ func (r inner) Acknowledge(ctx context.Context, events []source.Ref, keepHistory
 }
 
 // acknowledgeAtOnce skips locked rows only at its second try, since that writes each row twice.
-func (s *Store) acknowledgeAtOnce(ctx context.Context, events []source.Ref, keepHistory bool) error {
+func (s *Store) acknowledgeAtOnce(ctx context.Context, events []driver.Ref, keepHistory bool) error {
 	sequences, ids := make([]int64, len(events)), make([]pgtype.UUID, len(events))
 	for i, event := range events {
 		sequences[i], ids[i] = event.Sequence, pgtype.UUID{Bytes: event.ID, Valid: true}
@@ -66,7 +66,7 @@ func (s *Store) acknowledgeAtOnce(ctx context.Context, events []source.Ref, keep
 	if sqlState(err) != pgerrcode.LockNotAvailable {
 		return err
 	}
-	var locked source.LockedError
+	var locked driver.LockedError
 	err = s.transact(ctx, indexesOnly, sqlOf(acknowledgeUnlockedSQL, sequences, ids, keepHistory),
 		sqlOf(`SELECT sequence FROM public.outbox_events WHERE sequence = ANY (`+givenSequences+`) AND `+givenPairs, sequences, ids).
 			each(collect(&locked.Sequences, func(sequence *int64) []any { return []any{sequence} })))

@@ -9,8 +9,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox/outbox/doctor/finding"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/postgres/primary"
-	"github.com/outbox/outbox/internal/source"
 	"github.com/outbox/outbox/internal/support/examine"
 )
 
@@ -115,7 +115,7 @@ func (s *Store) checkNotifications(ctx context.Context) ([]finding.Finding, erro
 			"the notify trigger is off, so events wait for the next poll")}, nil
 	}
 	conn, err := s.subscribe(ctx, func() {})
-	if errors.Is(err, source.ErrCannotListen) {
+	if errors.Is(err, driver.ErrCannotListen) {
 		return []finding.Finding{check.Warn("for less delay, connect relays to PostgreSQL directly, or lower --poll-interval",
 			"%v, so events wait for the next poll", err)}, nil
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 )
 
 // EventStatus is where an event is in its life.
@@ -177,7 +177,7 @@ func storedColumns(t table, withContent bool) string {
 		content = "headers::text, coalesce(payload::text, ''), payload_binary"
 	}
 	return `id, coalesce(replay_of, sequence), ` + state + `, topic, coalesce(aggregate_type, ''), aggregate_id, event_type,
-		schema_version, coalesce(nullif(content_type, ''), CASE WHEN payload IS NULL THEN '` + source.BinaryContentType + `' ELSE 'application/json' END),
+		schema_version, coalesce(nullif(content_type, ''), CASE WHEN payload IS NULL THEN '` + driver.BinaryContentType + `' ELSE 'application/json' END),
 		created_at, attempts, coalesce(last_error, ''), coalesce(traceparent, ''), coalesce(tracestate, ''), ` + content
 }
 

@@ -12,7 +12,7 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/internal/broker/wire"
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
 )
@@ -51,7 +51,7 @@ func FuzzHeaders(f *testing.F) {
 		require.NoError(t, err)
 		require.Len(t, stored, 2)
 		for _, headers := range stored {
-			sent, err := wire.Message(&source.Record{Headers: []byte(headers)}, "")
+			sent, err := wire.Message(&driver.Record{Headers: []byte(headers)}, "")
 			require.NoError(t, err)
 			require.Equal(t, value, sent.Message.Metadata[name])
 			require.Len(t, sent.Message.Metadata, 9)

@@ -6,7 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 )
 
 // A key whose failed event has gone, because a former owner got it through, is
@@ -38,7 +38,7 @@ var holdSQL = `
 	)
 	SELECT sequence, id FROM failed WHERE dead`
 
-func (s *session) Hold(ctx context.Context, holds []source.Hold) ([]source.Ref, error) {
+func (s *session) Hold(ctx context.Context, holds []driver.Hold) ([]driver.Ref, error) {
 	n := len(holds)
 	topics, aggregateIDs, reasons := make([]string, n), make([]string, n), make([]string, n)
 	sequences, ids := make([]int64, n), make([]pgtype.UUID, n)
@@ -51,25 +51,25 @@ func (s *session) Hold(ctx context.Context, holds []source.Hold) ([]source.Ref, 
 			dead[i], letPass[i], retrySeconds[i] = failure.Dead, failure.LetPass, failure.RetryIn.Seconds()
 		}
 	}
-	var deadLetters []source.Ref
+	var deadLetters []driver.Ref
 	err := s.transact(ctx, sqlOf(holdSQL, s.token, topics, aggregateIDs, sequences, ids, reasons, spendsAttempt, dead, letPass, retrySeconds).
-		each(collect(&deadLetters, func(ref *source.Ref) []any { return []any{&ref.Sequence, &ref.ID} })))
+		each(collect(&deadLetters, func(ref *driver.Ref) []any { return []any{&ref.Sequence, &ref.ID} })))
 	return deadLetters, err
 }
 
-func (s *session) DueKeys(ctx context.Context, shards source.Shards, exceptTopics []string, limit int) ([]source.HeldKey, error) {
-	var keys []source.HeldKey
+func (s *session) DueKeys(ctx context.Context, shards driver.Shards, exceptTopics []string, limit int) ([]driver.HeldKey, error) {
+	var keys []driver.HeldKey
 	err := s.asOwner(ctx, s.store.transactOften, []statement{sqlOf(`
 		SELECT topic, aggregate_id, hashtext(aggregate_id) & 63, due_at FROM public.outbox_holds
 		WHERE due_at < 'infinity' AND due_at <= statement_timestamp()
 		  AND ($1::bigint >> (hashtext(aggregate_id) & 63)) & 1 = 1
 		  AND topic NOT IN (SELECT unnest($2::text[]))
 		ORDER BY due_at LIMIT $3::integer`, shardBits(shards), exceptTopics, limit).
-		each(collect(&keys, func(key *source.HeldKey) []any { return []any{&key.Topic, &key.AggregateID, &key.Shard, &key.DueAt} }))})
+		each(collect(&keys, func(key *driver.HeldKey) []any { return []any{&key.Topic, &key.AggregateID, &key.Shard, &key.DueAt} }))})
 	return keys, err
 }
 
-func (s *session) Release(ctx context.Context, keys []source.HeldKey) error {
+func (s *session) Release(ctx context.Context, keys []driver.HeldKey) error {
 	topics, aggregateIDs := keyColumns(keys)
 	versions := make([]time.Time, len(keys))
 	for i, key := range keys {
@@ -82,7 +82,7 @@ func (s *session) Release(ctx context.Context, keys []source.HeldKey) error {
 		  AND `+stillOurs, s.token, topics, aggregateIDs, versions))
 }
 
-func keyColumns(keys []source.HeldKey) (topics, aggregateIDs []string) {
+func keyColumns(keys []driver.HeldKey) (topics, aggregateIDs []string) {
 	for _, key := range keys {
 		topics, aggregateIDs = append(topics, key.Topic), append(aggregateIDs, key.AggregateID)
 	}

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 )
 
 // A relay's scans start from a floor, which must not pass a sequence number that a writer
@@ -77,7 +77,7 @@ func (h *horizon) due() bool {
 // advance takes in a sample. Afterwards at most maxUnsettled numbers lie above the settled one.
 func (h *horizon) advance(sample horizonSample, maxUnsettled int64) error {
 	if sample.lastDrawn < h.lastDrawn {
-		return fmt.Errorf("%w: the sequence went back from %d to %d", source.ErrLeaseLost, h.lastDrawn, sample.lastDrawn)
+		return fmt.Errorf("%w: the sequence went back from %d to %d", driver.ErrLeaseLost, h.lastDrawn, sample.lastDrawn)
 	}
 	h.lastDrawn, h.sampledAt = sample.lastDrawn, time.Now()
 	hasEnded := func(writer string) bool { return !slices.Contains(sample.writers, writer) }
@@ -108,7 +108,7 @@ func (h *horizon) advance(sample horizonSample, maxUnsettled int64) error {
 }
 
 // applyRewind passes on to a page, once, that stragglers have ended.
-func (h *horizon) applyRewind(page *source.Page) {
+func (h *horizon) applyRewind(page *driver.Page) {
 	if h.rewindTo != nil {
 		page.Rewind(*h.rewindTo)
 		h.rewindTo = nil

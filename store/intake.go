@@ -9,11 +9,11 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/intake"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/support/retry"
 )
 
-func (r inner) Intake(consumer string) intake.Intake { return consumerIntake{r.store, consumer} }
+func (r inner) Inbox(consumer string) driver.Inbox { return consumerIntake{r.store, consumer} }
 
 type consumerIntake struct {
 	store    *Store
@@ -29,7 +29,7 @@ const sameKey = `FROM public.outbox_parked WHERE consumer = $1::text AND topic =
 const noPolicy = `NOT row_security_active($5::text) AND NOT row_security_active($6::text)`
 
 // A parked message that is being handled stays visible until that commits, so it holds its key to the end.
-func (c consumerIntake) Claim(ctx context.Context, exec intake.Exec, ref intake.Ref) (bool, error) {
+func (c consumerIntake) Claim(ctx context.Context, exec driver.Exec, ref driver.MessageRef) (bool, error) {
 	return c.change(ctx, exec, ref, `
 		INSERT INTO public.outbox_inbox (consumer, id) SELECT $1::text, $4::text::uuid
 		WHERE NOT EXISTS (SELECT `+sameKey+`) AND `+noPolicy+`
@@ -38,7 +38,7 @@ func (c consumerIntake) Claim(ctx context.Context, exec intake.Exec, ref intake.
 
 // Unpark skips a message that another process has locked. If it waited, it would try the message
 // again the moment that the other's handler failed, with no backoff.
-func (c consumerIntake) Unpark(ctx context.Context, exec intake.Exec, ref intake.Ref) (bool, error) {
+func (c consumerIntake) Unpark(ctx context.Context, exec driver.Exec, ref driver.MessageRef) (bool, error) {
 	return c.change(ctx, exec, ref, `
 		DELETE FROM public.outbox_parked WHERE sequence = (
 			SELECT sequence FROM public.outbox_parked
@@ -46,7 +46,7 @@ func (c consumerIntake) Unpark(ctx context.Context, exec intake.Exec, ref intake
 			FOR UPDATE SKIP LOCKED) AND `+noPolicy)
 }
 
-func (c consumerIntake) change(ctx context.Context, exec intake.Exec, ref intake.Ref, sql string) (bool, error) {
+func (c consumerIntake) change(ctx context.Context, exec driver.Exec, ref driver.MessageRef, sql string) (bool, error) {
 	records, parked := c.store.names.apply("public.outbox_inbox"), c.store.names.apply("public.outbox_parked")
 	changed, err := exec(ctx, c.store.names.apply(sql), c.consumer, ref.Topic, ref.Key.String(), ref.ID.String(), records, parked)
 	if changed > 0 || err != nil {
@@ -64,13 +64,13 @@ func (c consumerIntake) change(ctx context.Context, exec intake.Exec, ref intake
 const verdictSQL = `$3::integer, nullif($4::text, ''), CASE WHEN NOT $5::boolean THEN clock_timestamp() + $7::float8 * interval '1 second' END,
 	CASE WHEN $5 THEN clock_timestamp() END, NOT ($5 AND $6::boolean)`
 
-func (c consumerIntake) verdict(ref intake.Ref, f intake.Failure) []any {
+func (c consumerIntake) verdict(ref driver.MessageRef, f driver.HandlerFailure) []any {
 	return []any{c.consumer, ref.ID.String(), f.Attempts, c.store.storable(f.Reason), f.Dead, f.LetPass, f.RetryIn.Seconds()}
 }
 
-func (c consumerIntake) Park(ctx context.Context, msg intake.Message, failure *intake.Failure) (parked bool, err error) {
+func (c consumerIntake) Park(ctx context.Context, msg driver.Message, failure *driver.HandlerFailure) (parked bool, err error) {
 	if failure == nil {
-		failure = &intake.Failure{}
+		failure = &driver.HandlerFailure{}
 	}
 	names, values := [][]byte{}, [][]byte{}
 	for name, value := range msg.Headers {
@@ -83,12 +83,12 @@ func (c consumerIntake) Park(ctx context.Context, msg intake.Message, failure *i
 		    topic, key, aggregate_id, event_type, message_id, header_names, header_values, payload)
 		SELECT consumer, id, `+verdictSQL+`, $8::text, $9::uuid, $10::text, $11::text, $12::bytea, $13::bytea[], $14::bytea[], coalesce($15::bytea, '')
 		FROM recorded ON CONFLICT DO NOTHING RETURNING true`,
-		append(c.verdict(msg.Ref, *failure), msg.Topic, msg.Key.String(), label(outbox.HeaderAggregateID),
+		append(c.verdict(msg.MessageRef, *failure), msg.Topic, msg.Key.String(), label(outbox.HeaderAggregateID),
 			label(outbox.HeaderEventType), []byte(msg.UUID), names, values, msg.Payload)...).into(&parked))
 	return parked, err
 }
 
-func (c consumerIntake) Fail(ctx context.Context, ref intake.Ref, failure intake.Failure) (noted bool, err error) {
+func (c consumerIntake) Fail(ctx context.Context, ref driver.MessageRef, failure driver.HandlerFailure) (noted bool, err error) {
 	err = c.store.transact(ctx, sqlOf(`
 		UPDATE public.outbox_parked SET (attempts, last_error, due_at, dead_at, holds_key) = (`+verdictSQL+`)
 		WHERE consumer = $1::text AND id = $2::uuid AND due_at IS NOT NULL RETURNING true`, c.verdict(ref, failure)...).into(&noted))
@@ -106,11 +106,11 @@ func (c consumerIntake) DueKeys(ctx context.Context, topic string) (keys []uuid.
 	return keys, err
 }
 
-func (c consumerIntake) Next(ctx context.Context, topic string, key uuid.UUID) (msg *intake.Message, err error) {
+func (c consumerIntake) Next(ctx context.Context, topic string, key uuid.UUID) (msg *driver.Message, err error) {
 	err = c.store.transact(ctx, indexesOnly, sqlOf(`
 		SELECT id, attempts, message_id, header_names, header_values, payload FROM (SELECT * `+sameKey+` ORDER BY key, sequence LIMIT 1) AS first
 		WHERE due_at <= statement_timestamp()`, c.consumer, topic, key.String()).each(func(row pgx.Row) error {
-		msg = &intake.Message{Ref: intake.Ref{Topic: topic, Key: key}}
+		msg = &driver.Message{MessageRef: driver.MessageRef{Topic: topic, Key: key}}
 		var id []byte
 		var names, values [][]byte
 		err := row.Scan(&msg.ID, &msg.Attempts, &id, &names, &values, &msg.Payload)

@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/ledger"
+	"github.com/outbox/outbox/internal/driver"
 )
 
-func (r inner) Ledger() ledger.Ledger { return receipts(r) }
+func (r inner) Receipts() driver.Receipts { return receipts(r) }
 
 type receipts struct{ store *Store }
 
@@ -20,7 +20,7 @@ const receiptSQL = ` RETURNING xmin)
 	    'at', clock_timestamp(), 'server', pg_postmaster_start_time())::text
 	FROM added, (SELECT pg_current_xact_id()::text::bigint AS top) AS current LIMIT 1`
 
-func (r receipts) Enqueue(ctx context.Context, tx ledger.Tx, events []outbox.Event, again bool) (receipt string, err error) {
+func (r receipts) EnqueueWithReceipt(ctx context.Context, tx driver.QueryTx, events []outbox.Event, again bool) (receipt string, err error) {
 	err = r.store.enqueue(ctx, events, func(insert string, args []any) error {
 		if again {
 			insert += " ON CONFLICT DO NOTHING"
@@ -42,12 +42,12 @@ const fateSQL = `
 	    THEN pg_xact_status(r.xid::xid8) END, 'unknown')
 	FROM json_to_record($1::text::json) AS r(xid text, backend integer, at timestamptz, server timestamptz)`
 
-func (receipts) Fate(ctx context.Context, tx ledger.Tx, receipt string) (fate ledger.Fate, err error) {
+func (receipts) Outcome(ctx context.Context, tx driver.QueryTx, receipt string) (fate driver.Outcome, err error) {
 	err = tx.QueryRowContext(ctx, fateSQL, receipt).Scan(&fate)
 	return fate, err
 }
 
-func (receipts) Spoil(ctx context.Context, tx ledger.Tx) {
+func (receipts) Abort(ctx context.Context, tx driver.QueryTx) {
 	// It is meant to fail, and must reach the server even if the caller has given up.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), spoilTimeout)
 	defer cancel()

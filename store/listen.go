@@ -10,7 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 )
 
 const (
@@ -84,7 +84,7 @@ func (s *Store) probe(ctx context.Context, conn *pgconn.PgConn) error {
 	channel := "probe_" + strings.ToLower(rand.Text())
 	if err := conn.Exec(ctx, "LISTEN "+channel).Close(); err != nil {
 		if sqlState(err) != "" && !conn.IsClosed() {
-			return fmt.Errorf("%w: %w", source.ErrCannotListen, err)
+			return fmt.Errorf("%w: %w", driver.ErrCannotListen, err)
 		}
 		return err
 	}
@@ -95,7 +95,7 @@ func (s *Store) probe(ctx context.Context, conn *pgconn.PgConn) error {
 	defer cancel()
 	err := conn.WaitForNotification(wait)
 	if pgconn.Timeout(err) && ctx.Err() == nil {
-		return source.ErrCannotListen
+		return driver.ErrCannotListen
 	}
 	if err != nil {
 		return err

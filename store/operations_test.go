@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
 )
@@ -24,13 +24,13 @@ func publishAll(t *testing.T, db *testenv.Database) {
 	t.Helper()
 	rows, err := db.Pool.Query(t.Context(), "SELECT sequence, id FROM outbox_events WHERE dead_at IS NULL ORDER BY 1 DESC")
 	require.NoError(t, err)
-	var refs []source.Ref
+	var refs []driver.Ref
 	for rows.Next() {
-		refs = append(refs, source.Ref{})
+		refs = append(refs, driver.Ref{})
 		require.NoError(t, rows.Scan(&refs[len(refs)-1].Sequence, &refs[len(refs)-1].ID))
 	}
 	require.NoError(t, rows.Err())
-	for _, half := range [][]source.Ref{refs[:len(refs)/2], refs[len(refs)/2:]} {
+	for _, half := range [][]driver.Ref{refs[:len(refs)/2], refs[len(refs)/2:]} {
 		require.NoError(t, db.Store.Source().Acknowledge(t.Context(), half, true))
 	}
 }
@@ -297,7 +297,7 @@ func TestAFailingEventCanBeDiscardedOrRetriedByID(t *testing.T) {
 	session := join(t, db.Store)
 	records := scanAll(t, session).Records
 	for _, record := range records[:2] {
-		_, err := session.Hold(t.Context(), []source.Hold{{Key: record.Key, Failure: &source.Failure{Event: record.Ref, Reason: "cut", RetryIn: time.Hour}}})
+		_, err := session.Hold(t.Context(), []driver.Hold{{Key: record.Key, Failure: &driver.Failure{Event: record.Ref, Reason: "cut", RetryIn: time.Hour}}})
 		require.NoError(t, err)
 	}
 	require.Equal(t, "stuck:pending stuck:pending", lookUp(t, db, store.Query{Failing: true}))

@@ -7,8 +7,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/postgres/replication"
-	"github.com/outbox/outbox/internal/source"
 )
 
 const (
@@ -35,7 +35,7 @@ func (r inner) Describe(ctx context.Context) (server replication.Server, _ error
 	return server, err
 }
 
-func (r inner) JoinForLog(ctx context.Context, member source.Member) (replication.Session, error) {
+func (r inner) JoinForLog(ctx context.Context, member driver.Member) (replication.Session, error) {
 	return r.join(ctx, member, true)
 }
 
@@ -77,8 +77,8 @@ const missedSQL = `
 	SELECT true FROM public.outbox_events e
 	WHERE sequence > (SELECT $1::bigint) AND sequence <= (SELECT $2::bigint) AND ` + scanned + ` ORDER BY sequence LIMIT 1`
 
-func (s *session) Confirm(ctx context.Context, scan source.Scan, claim replication.Claim) (replication.Confirmation, error) {
-	c := replication.Confirmation{Page: source.Page{Floor: max(scan.Floor, min(claim.Through, s.horizon.settled))}}
+func (s *session) Confirm(ctx context.Context, scan driver.Scan, claim replication.Claim) (replication.Confirmation, error) {
+	c := replication.Confirmation{Page: driver.Page{Floor: max(scan.Floor, min(claim.Through, s.horizon.settled))}}
 	// Only a scan of the table passes a rewind on, so one that is owed makes the log's answer incomplete.
 	if c.Incomplete = c.Floor > scan.Floor+s.scanSpan.window() || s.horizon.rewindTo != nil; c.Incomplete {
 		return c, nil
@@ -87,7 +87,7 @@ func (s *session) Confirm(ctx context.Context, scan source.Scan, claim replicati
 	if len(claim.Sequences) > 0 {
 		statements = append(statements, sqlOf(confirmSQL, claim.Sequences, scan.Floor, scan.Skip, shardBits(scan.Shards), scan.Topics, scan.Except).
 			each(func(row pgx.Row) error {
-				var r source.Record
+				var r driver.Record
 				var doubtful bool
 				err := row.Scan(&r.Sequence, (*[16]byte)(&r.ID), &r.Shard, &r.Attempts, &doubtful)
 				c.Records, c.Incomplete = append(c.Records, r), c.Incomplete || doubtful

@@ -7,7 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 )
 
 const recordColumns = `sequence, id, hashtext(aggregate_id) & 63, checked_size, schema_version, attempts, created_at, payload_binary,
@@ -62,7 +62,7 @@ const nextSequenceSQL = `
 
 // Scan examines one window of sequence numbers. It also looks for the first event beyond the
 // window, so that the floor can jump a gap of any length.
-func (s *session) Scan(ctx context.Context, scan source.Scan) (source.Page, error) {
+func (s *session) Scan(ctx context.Context, scan driver.Scan) (driver.Page, error) {
 	windowEnd, spanEnd := scan.Floor+s.scanSpan.window(), scan.Floor+s.scanSpan.numbers
 	var next pgtype.Int8
 	page, err := s.read(ctx, &s.scanSpan, scan.Limits,
@@ -70,7 +70,7 @@ func (s *session) Scan(ctx context.Context, scan source.Scan) (source.Page, erro
 		sqlOf(nextSequenceSQL, windowEnd, spanEnd).into(&next))
 	switch {
 	case err != nil:
-		return source.Page{}, err
+		return driver.Page{}, err
 	case page.More:
 		page.Floor = min(page.Floor, page.Records[len(page.Records)-1].Sequence)
 	case next.Valid:
@@ -80,19 +80,19 @@ func (s *session) Scan(ctx context.Context, scan source.Scan) (source.Page, erro
 	return page, nil
 }
 
-func (s *session) ScanKeys(ctx context.Context, scan source.KeyScan) (source.Page, error) {
+func (s *session) ScanKeys(ctx context.Context, scan driver.KeyScan) (driver.Page, error) {
 	topics, aggregateIDs := keyColumns(scan.Keys)
 	through := make([]int64, len(scan.Keys))
 	for i, floor := range scan.Floors {
 		// A span may end only among settled numbers, or the key's floor could not follow it.
 		if through[i] = floor + s.keySpan.numbers; through[i] >= s.horizon.settled {
-			through[i] = source.EndOfTable
+			through[i] = driver.EndOfTable
 		}
 	}
 	page, err := s.read(ctx, &s.keySpan, scan.Limits,
 		sqlOf(scanKeysSQL, scan.Bytes, scan.Events, scan.Skip, topics, aggregateIDs, scan.Floors, through, scan.PerKey))
 	if err != nil {
-		return source.Page{}, err
+		return driver.Page{}, err
 	}
 	page.Through = through
 	s.horizon.applyRewind(&page)
@@ -100,8 +100,8 @@ func (s *session) ScanKeys(ctx context.Context, scan source.KeyScan) (source.Pag
 }
 
 // read runs a query for records. The page's floor is what was settled before it began.
-func (s *session) read(ctx context.Context, reach *span, limits source.Limits, query statement, also ...statement) (source.Page, error) {
-	page := source.Page{Floor: s.horizon.settled}
+func (s *session) read(ctx context.Context, reach *span, limits driver.Limits, query statement, also ...statement) (driver.Page, error) {
+	page := driver.Page{Floor: s.horizon.settled}
 	const manyRecords = 64 // A read that finds this many is likely to fill up.
 	bytes := 0
 	var scanner recordScanner
@@ -116,7 +116,7 @@ func (s *session) read(ctx context.Context, reach *span, limits source.Limits, q
 		return err
 	})}, also...)
 	if err := s.runRead(ctx, reach, statements...); err != nil {
-		return source.Page{}, err
+		return driver.Page{}, err
 	}
 	page.Now = s.lastSeenAt
 	page.More = len(page.Records) >= limits.Events || bytes >= limits.Bytes
@@ -125,7 +125,7 @@ func (s *session) read(ctx context.Context, reach *span, limits source.Limits, q
 
 // recordScanner holds the scan targets, so that they are not allocated for each row.
 type recordScanner struct {
-	record                                              source.Record
+	record                                              driver.Record
 	id                                                  pgtype.UUID
 	binary                                              []byte
 	replayOf                                            pgtype.Int8
@@ -134,7 +134,7 @@ type recordScanner struct {
 	targets                                             []any
 }
 
-func (s *recordScanner) scan(row pgx.Row) (source.Record, error) {
+func (s *recordScanner) scan(row pgx.Row) (driver.Record, error) {
 	r := &s.record
 	if s.targets == nil {
 		s.targets = []any{

@@ -10,8 +10,8 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/postgres/replication"
-	"github.com/outbox/outbox/internal/source"
 )
 
 // session is a row in the relays table, and the leases that hang on it. A row that
@@ -39,11 +39,11 @@ const stillOurs = `EXISTS (SELECT FROM public.outbox_relays WHERE token = $1::uu
 // Aurora, which keeps unlogged tables. There only a sample that sees the sequence go back ends the session.
 const incarnationSQL = `extract(epoch FROM pg_postmaster_start_time()) || '/' || pg_relation_filenode($1::text::regclass)`
 
-func (r inner) Join(ctx context.Context, member source.Member) (source.Session, error) {
+func (r inner) Join(ctx context.Context, member driver.Member) (driver.Session, error) {
 	return r.join(ctx, member, false)
 }
 
-func (r inner) join(ctx context.Context, member source.Member, wantsWAL bool) (replication.Session, error) {
+func (r inner) join(ctx context.Context, member driver.Member, wantsWAL bool) (replication.Session, error) {
 	if err := r.store.CheckSchema(ctx); err != nil {
 		return nil, err
 	}
@@ -107,7 +107,7 @@ func (s *session) asOwner(ctx context.Context, transact func(context.Context, ..
 		return err
 	}
 	if incarnation != s.incarnation {
-		return source.ErrLeaseLost
+		return driver.ErrLeaseLost
 	}
 	return nil
 }
@@ -131,11 +131,11 @@ func (s *session) Extend(ctx context.Context) error {
 	if err := s.store.transact(ctx, s.extension().into(&lasted)); err != nil || lasted {
 		return err
 	}
-	return source.ErrLeaseLost
+	return driver.ErrLeaseLost
 }
 
-func (s *session) Renew(ctx context.Context) (source.Share, error) {
-	var share source.Share
+func (s *session) Renew(ctx context.Context) (driver.Share, error) {
+	var share driver.Share
 	err := s.transact(ctx,
 		s.extension(),
 		sqlOf(`DELETE FROM public.outbox_relays WHERE token IN (
@@ -150,19 +150,19 @@ func (s *session) Renew(ctx context.Context) (source.Share, error) {
 		sqlOf(`SELECT shard FROM public.outbox_leases WHERE relay = $1::uuid`, s.token).each(func(row pgx.Row) error {
 			var shard int
 			err := row.Scan(&shard)
-			share.Owned |= source.Only(shard)
+			share.Owned |= driver.Only(shard)
 			return err
 		}))
 	return share, err
 }
 
-func (s *session) HandOver(ctx context.Context, shards source.Shards) error {
+func (s *session) HandOver(ctx context.Context, shards driver.Shards) error {
 	return s.transact(ctx, sqlOf(`
 		DELETE FROM public.outbox_leases WHERE relay = $1::uuid AND ($2::bigint >> shard) & 1 = 1 AND `+stillOurs,
 		s.token, shardBits(shards)))
 }
 
-func (s *session) Report(ctx context.Context, report source.Report) error {
+func (s *session) Report(ctx context.Context, report driver.Report) error {
 	encoded, err := json.Marshal(report)
 	if err != nil {
 		return err
@@ -175,6 +175,6 @@ func (s *session) Leave(ctx context.Context) error {
 	return s.store.transact(ctx, sqlOf(`DELETE FROM public.outbox_relays WHERE token = $1::uuid`, s.token))
 }
 
-func shardBits(shards source.Shards) int64 {
+func shardBits(shards driver.Shards) int64 {
 	return int64(shards) //nolint:gosec // The same 64 bits; PostgreSQL has no unsigned type.
 }

@@ -10,65 +10,65 @@ import (
 	"github.com/google/uuid"
 	"github.com/stretchr/testify/require"
 
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
 )
 
-const everyShard = ^source.Shards(0)
+const everyShard = ^driver.Shards(0)
 
-var roomy = source.Limits{Events: 1000, Bytes: 1 << 20}
+var roomy = driver.Limits{Events: 1000, Bytes: 1 << 20}
 
-func join(t *testing.T, events *store.Store) source.Session {
+func join(t *testing.T, events *store.Store) driver.Session {
 	t.Helper()
-	session, err := events.Source().Join(t.Context(), source.Member{Name: t.Name(), Lease: time.Hour})
+	session, err := events.Source().Join(t.Context(), driver.Member{Name: t.Name(), Lease: time.Hour})
 	require.NoError(t, err)
 	return session
 }
 
-func renew(t *testing.T, session source.Session) source.Share {
+func renew(t *testing.T, session driver.Session) driver.Share {
 	t.Helper()
 	share, err := session.Renew(t.Context())
 	require.NoError(t, err)
 	return share
 }
 
-func scan(t *testing.T, session source.Session, selection source.Scan) source.Page {
+func scan(t *testing.T, session driver.Session, selection driver.Scan) driver.Page {
 	t.Helper()
 	page, err := session.Scan(t.Context(), selection)
 	require.NoError(t, err)
 	return page
 }
 
-func scanAll(t *testing.T, session source.Session) source.Page {
+func scanAll(t *testing.T, session driver.Session) driver.Page {
 	t.Helper()
-	return scan(t, session, source.Scan{Limits: roomy, Shards: everyShard, Except: true})
+	return scan(t, session, driver.Scan{Limits: roomy, Shards: everyShard, Except: true})
 }
 
-func labels(page source.Page) (types []string) {
+func labels(page driver.Page) (types []string) {
 	for _, record := range page.Records {
 		types = append(types, record.Type)
 	}
 	return types
 }
 
-func dueKeys(t *testing.T, session source.Session) []source.HeldKey {
+func dueKeys(t *testing.T, session driver.Session) []driver.HeldKey {
 	t.Helper()
 	keys, err := session.DueKeys(t.Context(), everyShard, nil, 100)
 	require.NoError(t, err)
 	return keys
 }
 
-func kill(t *testing.T, session source.Session, record source.Record) error {
+func kill(t *testing.T, session driver.Session, record driver.Record) error {
 	t.Helper()
-	_, err := session.Hold(t.Context(), []source.Hold{{
-		Key: record.Key, Failure: &source.Failure{Event: record.Ref, Reason: "bad", SpendsAttempt: true, Dead: true},
+	_, err := session.Hold(t.Context(), []driver.Hold{{
+		Key: record.Key, Failure: &driver.Failure{Event: record.Ref, Reason: "bad", SpendsAttempt: true, Dead: true},
 	}})
 	return err
 }
 
 // floorsFor returns the highest floor of scans made over several samples of the horizon.
-func floorsFor(t *testing.T, session source.Session) (highest int64) {
+func floorsFor(t *testing.T, session driver.Session) (highest int64) {
 	t.Helper()
 	for began := time.Now(); time.Since(began) < 400*time.Millisecond; {
 		highest = max(highest, scanAll(t, session).Floor)
@@ -122,20 +122,20 @@ func TestScanSelects(t *testing.T) {
 	require.NotEqual(t, all.Records[0].Shard, all.Records[1].Shard)
 	size := all.Records[0].Size
 	for name, c := range map[string]struct {
-		narrow func(*source.Scan)
+		narrow func(*driver.Scan)
 		want   []string
 		floor  int64
 	}{
-		"floor":         {func(s *source.Scan) { s.Floor = 2 }, []string{"3", "4"}, 4},
-		"skip":          {func(s *source.Scan) { s.Skip = []int64{1, 3} }, []string{"2", "4"}, 4},
-		"shards":        {func(s *source.Scan) { s.Shards = source.Only(all.Records[1].Shard) }, []string{"2", "3"}, 4},
-		"topic":         {func(s *source.Scan) { s.Topics, s.Except = []string{"b"}, false }, []string{"2"}, 4},
-		"except":        {func(s *source.Scan) { s.Topics = []string{"b"} }, []string{"1", "3", "4"}, 4},
-		"events":        {func(s *source.Scan) { s.Events = 3 }, []string{"1", "2", "3"}, 3},
-		"bytes":         {func(s *source.Scan) { s.Bytes = 2 * size }, []string{"1", "2"}, 2},
-		"one too large": {func(s *source.Scan) { s.Bytes = 1 }, []string{"1"}, 1},
+		"floor":         {func(s *driver.Scan) { s.Floor = 2 }, []string{"3", "4"}, 4},
+		"skip":          {func(s *driver.Scan) { s.Skip = []int64{1, 3} }, []string{"2", "4"}, 4},
+		"shards":        {func(s *driver.Scan) { s.Shards = driver.Only(all.Records[1].Shard) }, []string{"2", "3"}, 4},
+		"topic":         {func(s *driver.Scan) { s.Topics, s.Except = []string{"b"}, false }, []string{"2"}, 4},
+		"except":        {func(s *driver.Scan) { s.Topics = []string{"b"} }, []string{"1", "3", "4"}, 4},
+		"events":        {func(s *driver.Scan) { s.Events = 3 }, []string{"1", "2", "3"}, 3},
+		"bytes":         {func(s *driver.Scan) { s.Bytes = 2 * size }, []string{"1", "2"}, 2},
+		"one too large": {func(s *driver.Scan) { s.Bytes = 1 }, []string{"1"}, 1},
 	} {
-		selection := source.Scan{Limits: roomy, Shards: everyShard, Except: true}
+		selection := driver.Scan{Limits: roomy, Shards: everyShard, Except: true}
 		c.narrow(&selection)
 		page := scan(t, session, selection)
 		require.Equal(t, c.want, labels(page), name)
@@ -150,7 +150,7 @@ func TestScanStepsOverAHugeGapAndALongBacklog(t *testing.T) {
 	db.Fill("paused", "k", 10, 120_000)
 	db.Commit(testenv.Event("live", "k", "found"))
 	session := join(t, db.Store)
-	selection := source.Scan{Limits: roomy, Shards: everyShard, Topics: []string{"paused"}, Except: true}
+	selection := driver.Scan{Limits: roomy, Shards: everyShard, Topics: []string{"paused"}, Except: true}
 	for range 2 {
 		page := scan(t, session, selection)
 		require.Empty(t, page.Records)
@@ -171,9 +171,9 @@ func TestAHoldHidesItsKeyUntilReleased(t *testing.T) {
 	require.Equal(t, 1, db.Count("outbox_log WHERE status = 'dead' AND attempts = 1 AND last_error = 'bad'"))
 
 	// A former owner got it through after all.
-	require.NoError(t, db.Store.Source().Acknowledge(t.Context(), []source.Ref{first.Ref}, true))
+	require.NoError(t, db.Store.Source().Acknowledge(t.Context(), []driver.Ref{first.Ref}, true))
 	due := dueKeys(t, session)
-	page, err := session.ScanKeys(t.Context(), source.KeyScan{Limits: roomy, Keys: due, Floors: []int64{0}, PerKey: 5})
+	page, err := session.ScanKeys(t.Context(), driver.KeyScan{Limits: roomy, Keys: due, Floors: []int64{0}, PerKey: 5})
 	require.NoError(t, err)
 	require.Equal(t, []string{"2", "3"}, labels(page))
 
@@ -202,26 +202,26 @@ func TestAcknowledgeNeedsBothSequenceAndID(t *testing.T) {
 	db.Commit(testenv.Event("t", "k", "1"), testenv.Event("t", "k", "2"))
 	records := scanAll(t, join(t, db.Store)).Records
 	for range 2 {
-		require.NoError(t, db.Store.Source().Acknowledge(t.Context(), []source.Ref{records[0].Ref, {Sequence: records[1].Sequence, ID: uuid.New()}}, true))
+		require.NoError(t, db.Store.Source().Acknowledge(t.Context(), []driver.Ref{records[0].Ref, {Sequence: records[1].Sequence, ID: uuid.New()}}, true))
 	}
 	require.Equal(t, []string{"published", "pending"}, testenv.Column[string](db, "SELECT status FROM outbox_log ORDER BY sequence"))
 }
 
 func TestShardsAreSpreadEvenlyAndNeverShared(t *testing.T) {
 	db := testenv.NewDatabase(t)
-	var sessions []source.Session
+	var sessions []driver.Session
 	for relays := 1; relays <= 7; relays++ {
 		sessions = append(sessions, join(t, db.Store))
 		for _, session := range sessions {
-			share, surplus := renew(t, session), source.Shards(0)
+			share, surplus := renew(t, session), driver.Shards(0)
 			for shard := range share.Owned.All() {
 				if share.Owned.Len()-surplus.Len() > share.Fair {
-					surplus |= source.Only(shard)
+					surplus |= driver.Only(shard)
 				}
 			}
 			require.NoError(t, session.HandOver(t.Context(), surplus))
 		}
-		var taken source.Shards
+		var taken driver.Shards
 		for _, session := range sessions {
 			owned := renew(t, session).Owned
 			require.Zero(t, owned&taken)
@@ -238,7 +238,7 @@ func TestAnExpiredSessionCanNeitherReadNorWrite(t *testing.T) {
 	old := join(t, db.Store)
 	renew(t, old)
 	records := scanAll(t, old).Records
-	_, err := old.Hold(t.Context(), []source.Hold{{Key: records[1].Key}})
+	_, err := old.Hold(t.Context(), []driver.Hold{{Key: records[1].Key}})
 	require.NoError(t, err)
 	due := dueKeys(t, old)
 	db.Exec("UPDATE outbox_relays SET expires_at = now() - interval '1 second'")
@@ -247,11 +247,11 @@ func TestAnExpiredSessionCanNeitherReadNorWrite(t *testing.T) {
 	require.NoError(t, successor.Leave(t.Context()))
 
 	_, err = old.Renew(t.Context())
-	require.ErrorIs(t, err, source.ErrLeaseLost)
-	_, err = old.Scan(t.Context(), source.Scan{Limits: roomy, Shards: everyShard, Except: true})
-	require.ErrorIs(t, err, source.ErrLeaseLost)
-	require.ErrorIs(t, kill(t, old, records[0]), source.ErrLeaseLost)
-	require.ErrorIs(t, old.Release(t.Context(), due), source.ErrLeaseLost)
+	require.ErrorIs(t, err, driver.ErrLeaseLost)
+	_, err = old.Scan(t.Context(), driver.Scan{Limits: roomy, Shards: everyShard, Except: true})
+	require.ErrorIs(t, err, driver.ErrLeaseLost)
+	require.ErrorIs(t, kill(t, old, records[0]), driver.ErrLeaseLost)
+	require.ErrorIs(t, old.Release(t.Context(), due), driver.ErrLeaseLost)
 	require.Equal(t, []string{"busy"}, testenv.Column[string](db, "SELECT aggregate_id FROM outbox_holds"))
 	require.Zero(t, db.Count("outbox_events WHERE attempts > 0"))
 	require.Zero(t, db.Count("outbox_leases"))
@@ -268,10 +268,10 @@ func TestASessionEndsWhenTheSequenceIsReset(t *testing.T) {
 		db.Exec(reset)
 		var err error
 		testenv.WaitFor(t, "the session to end", func() bool {
-			_, err = session.Scan(t.Context(), source.Scan{Limits: roomy, Shards: everyShard, Except: true})
+			_, err = session.Scan(t.Context(), driver.Scan{Limits: roomy, Shards: everyShard, Except: true})
 			return err != nil
 		})
-		require.ErrorIs(t, err, source.ErrLeaseLost)
+		require.ErrorIs(t, err, driver.ErrLeaseLost)
 	}
 }
 
@@ -292,7 +292,7 @@ func TestAnOpenTransactionSilencesNobody(t *testing.T) {
 func TestListenKeepsOffAPoolersBackends(t *testing.T) {
 	db := testenv.NewDatabase(t)
 	pooled := newStore(t, testenv.PgBouncer(t, testenv.Postgres(t)).URL(db.Name), store.Config{})
-	require.ErrorIs(t, pooled.Source().Listen(t.Context(), func() { t.Error("woken") }), source.ErrCannotListen)
+	require.ErrorIs(t, pooled.Source().Listen(t.Context(), func() { t.Error("woken") }), driver.ErrCannotListen)
 	require.Zero(t, db.Count("pg_stat_activity WHERE datname = current_database() AND query = 'LISTEN outbox_events'"))
 }
 
@@ -331,17 +331,17 @@ func TestTheFloorPassesALongWriterAndIsRewoundWhenThatEnds(t *testing.T) {
 			require.NoError(t, slow.Commit(t.Context()))
 		}
 		// This read would see the writer's last event without its first.
-		page := scan(t, session, source.Scan{Limits: roomy, Shards: everyShard, Except: true, Floor: 5_000_000})
+		page := scan(t, session, driver.Scan{Limits: roomy, Shards: everyShard, Except: true, Floor: 5_000_000})
 		require.Empty(t, page.Records)
 		require.Equal(t, new(int64(2)), page.RewindTo)
-		require.Equal(t, []string{"3"}, labels(scan(t, session, source.Scan{Limits: roomy, Shards: everyShard, Except: true, Floor: 2})))
+		require.Equal(t, []string{"3"}, labels(scan(t, session, driver.Scan{Limits: roomy, Shards: everyShard, Except: true, Floor: 2})))
 	}
 }
 
 func TestScansMakeProgressThoughALongWriterEndsDuringEach(t *testing.T) {
 	db := testenv.NewDatabase(t)
 	session := join(t, db.Store)
-	selection, found := source.Scan{Limits: roomy, Shards: everyShard, Except: true}, map[string]bool{}
+	selection, found := driver.Scan{Limits: roomy, Shards: everyShard, Except: true}, map[string]bool{}
 	open := db.Open(testenv.Event("t", "k", "0"))
 	for round := 1; round <= 20; round++ {
 		db.Exec("SELECT setval('outbox_sequence', $1)", round*60_000) // So many numbers make any open writer a long one.

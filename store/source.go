@@ -4,19 +4,18 @@ import (
 	"context"
 	"time"
 
-	"github.com/outbox/outbox/internal/backend"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/postgres/primary"
-	"github.com/outbox/outbox/internal/source"
 )
 
 // Source is how this module's other packages reach the store. Applications have no use
 // for it, and what it returns is not covered by the compatibility promise.
-func (s *Store) Source() source.Source { return inner{s} }
+func (s *Store) Source() driver.Source { return inner{s} }
 
 // inner keeps the methods for relays, inboxes, the GORM plugin and the doctor out of Store's API.
 type inner struct{ store *Store }
 
-var _ backend.Backend = inner{}
+var _ driver.Driver = inner{}
 
 func (r inner) Pool() *primary.Pool { return r.store.pool }
 

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 )
 
 // Status is what an outbox owes, how it is getting on, and who is working on it.
@@ -108,7 +108,7 @@ func (s *Store) Status(ctx context.Context) (Status, error) {
 	if err := s.CheckSchema(ctx); err != nil {
 		return Status{}, err
 	}
-	status := Status{Topics: []TopicStatus{}, Retries: []RetryStatus{}, Relays: []RelayStatus{}, Consumers: []ConsumerStatus{}, Slots: []SlotStatus{}, UnownedShards: source.ShardCount}
+	status := Status{Topics: []TopicStatus{}, Retries: []RetryStatus{}, Relays: []RelayStatus{}, Consumers: []ConsumerStatus{}, Slots: []SlotStatus{}, UnownedShards: driver.ShardCount}
 	var backlogs, troubles []TopicStatus
 	var relays []reportingRelay
 	err := s.transact(ctx, indexesOnly,
@@ -158,9 +158,9 @@ type reportingRelay struct {
 }
 
 func (s *Status) addRelays(relays []reportingRelay, topics topicStatuses) error {
-	lags := map[string]source.Histogram{}
+	lags := map[string]driver.Histogram{}
 	for _, relay := range relays {
-		var report source.Report
+		var report driver.Report
 		if err := json.Unmarshal(relay.report, &report); err != nil {
 			return err
 		}

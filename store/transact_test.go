@@ -7,13 +7,13 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
 
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
 )
 
 // onOneConnection returns a session, and the only connection that it can use.
-func onOneConnection(t *testing.T, url string) (source.Session, *pgxpool.Pool) {
+func onOneConnection(t *testing.T, url string) (driver.Session, *pgxpool.Pool) {
 	t.Helper()
 	config, err := pgxpool.ParseConfig(url + "&pool_max_conns=1")
 	require.NoError(t, err)
@@ -51,6 +51,6 @@ func TestScansGoOnAfterTheApplicationDiscardsTheirStatements(t *testing.T) {
 	scanAll(t, session)
 	_, err := pool.Exec(t.Context(), "DISCARD ALL")
 	require.NoError(t, err)
-	_, _ = session.Scan(t.Context(), source.Scan{Limits: roomy}) // The forwarder tries again.
+	_, _ = session.Scan(t.Context(), driver.Scan{Limits: roomy}) // The forwarder tries again.
 	require.Len(t, scanAll(t, session).Records, 1)
 }

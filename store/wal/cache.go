@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 )
 
 // cache holds decoded events until they are published. It is safe for concurrent use.
@@ -19,26 +19,26 @@ type cache struct {
 	// base is the sequence up to which it is known to lack events.
 	base int64
 	// records are in order of sequence.
-	records []*source.Record
+	records []*driver.Record
 	bytes   int
 }
 
 func newCache(maxBytes int) *cache { return &cache{maxBytes: maxBytes} }
 
 // cost counts a record's own memory too, which is most of a small event's.
-func cost(r source.Record) int {
+func cost(r driver.Record) int {
 	const overhead = 320
 	return overhead + r.Size + len(r.Topic) + len(r.AggregateType) + len(r.Type) + len(r.ContentType) + len(r.TraceParent) + len(r.TraceState)
 }
 
 // after returns the position of the first record with a higher sequence.
 func (c *cache) after(sequence int64) int {
-	at, _ := slices.BinarySearchFunc(c.records, sequence+1, func(r *source.Record, wanted int64) int { return cmp.Compare(r.Sequence, wanted) })
+	at, _ := slices.BinarySearchFunc(c.records, sequence+1, func(r *driver.Record, wanted int64) int { return cmp.Compare(r.Sequence, wanted) })
 	return at
 }
 
 // add takes a transaction's records, and gives up those with sequences up to base.
-func (c *cache) add(records []source.Record, base int64) {
+func (c *cache) add(records []driver.Record, base int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, record := range records {
@@ -52,15 +52,15 @@ func (c *cache) add(records []source.Record, base int64) {
 	}
 }
 
-func (c *cache) remove(events []source.Ref) {
-	gone, lowest := make(map[source.Ref]bool, len(events)), int64(math.MaxInt64)
+func (c *cache) remove(events []driver.Ref) {
+	gone, lowest := make(map[driver.Ref]bool, len(events)), int64(math.MaxInt64)
 	for _, event := range events {
 		gone[event], lowest = true, min(lowest, event.Sequence)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	from := c.after(lowest - 1)
-	kept := slices.DeleteFunc(c.records[from:], func(r *source.Record) bool {
+	kept := slices.DeleteFunc(c.records[from:], func(r *driver.Record) bool {
 		if gone[r.Ref] {
 			c.bytes -= cost(*r)
 		}
@@ -71,13 +71,13 @@ func (c *cache) remove(events []source.Ref) {
 
 // offer is the cache's answer to a scan, which the table has yet to confirm.
 type offer struct {
-	records []source.Record
+	records []driver.Record
 	// isCut is set if a limit may have cut it short.
 	isCut bool
 }
 
 // offerFor returns false if the scan reaches back to events that the cache lacks.
-func (c *cache) offerFor(scan source.Scan) (o offer, covered bool) {
+func (c *cache) offerFor(scan driver.Scan) (o offer, covered bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if scan.Floor < c.base {

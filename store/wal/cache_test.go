@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 )
 
 // Whatever is added, removed and evicted, an offer has every pending event above its floor.
@@ -19,13 +19,13 @@ func TestTheCacheIsCompleteAboveItsBaseAndWithinItsCap(t *testing.T) {
 			// Transactions commit out of order.
 			for _, place := range random.Perm(3) {
 				sequence := 3*step + int64(place) + 1
-				c.add([]source.Record{{Ref: source.Ref{Sequence: sequence}, Size: random.IntN(500)}}, 0)
+				c.add([]driver.Record{{Ref: driver.Ref{Sequence: sequence}, Size: random.IntN(500)}}, 0)
 				pending = append(pending, sequence)
 			}
 			slices.Sort(pending)
 			for range min(random.IntN(6), len(pending)) {
 				at := random.IntN(len(pending))
-				c.remove([]source.Ref{{Sequence: pending[at]}})
+				c.remove([]driver.Ref{{Sequence: pending[at]}})
 				pending = slices.Delete(pending, at, at+1)
 			}
 			bytes := 0
@@ -36,7 +36,7 @@ func TestTheCacheIsCompleteAboveItsBaseAndWithinItsCap(t *testing.T) {
 			require.LessOrEqual(t, bytes, c.maxBytes)
 
 			floor := max(0, 3*step-random.Int64N(30))
-			if o, covered := c.offerFor(source.Scan{Floor: floor, Except: true, Limits: source.Limits{Events: 1000, Bytes: 1 << 20}}); covered {
+			if o, covered := c.offerFor(driver.Scan{Floor: floor, Except: true, Limits: driver.Limits{Events: 1000, Bytes: 1 << 20}}); covered {
 				got := []int64{}
 				for _, record := range o.records {
 					got = append(got, record.Sequence)

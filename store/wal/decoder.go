@@ -8,7 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 )
 
 // decoder turns pgoutput's messages into records, and gives the cache each transaction whole.
@@ -24,14 +24,14 @@ type decoder struct {
 	sequenceAt int
 
 	// These are of the transaction under way. It leaves sequences up to leftThrough to the table.
-	records     []source.Record
+	records     []driver.Record
 	bytes       int
 	leftThrough int64
 }
 
 // row is an event's columns, before their defaults are applied.
 type row struct {
-	source.Record
+	driver.Record
 	id                                                  pgtype.UUID
 	binary                                              []byte
 	replayOf                                            pgtype.Int8
@@ -113,7 +113,7 @@ func (d *decoder) insert(tuple *pglogrepl.TupleData) error {
 	return nil
 }
 
-func (r *row) record() source.Record {
+func (r *row) record() driver.Record {
 	record := r.Record
 	record.ID, record.AggregateType = r.id.Bytes, r.aggregateType.String
 	record.TraceParent, record.TraceState = r.traceParent.String, r.traceState.String

@@ -14,7 +14,7 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/forwarder"
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
@@ -95,30 +95,30 @@ type relay struct {
 	db *testenv.Database
 	testenv.Log
 	name  string
-	inner source.Source
+	inner driver.Source
 	stop  func()
 
 	scans, fromLog, fromTable atomic.Int64
 }
 
 type countingSource struct {
-	source.Source
+	driver.Source
 	relay *relay
 }
 
 type countingSession struct {
-	source.Session
+	driver.Session
 	relay *relay
 }
 
-func (r *relay) Source() source.Source { return countingSource{r.inner, r} }
+func (r *relay) Source() driver.Source { return countingSource{r.inner, r} }
 
-func (c countingSource) Join(ctx context.Context, member source.Member) (source.Session, error) {
+func (c countingSource) Join(ctx context.Context, member driver.Member) (driver.Session, error) {
 	session, err := c.Source.Join(ctx, member)
 	return countingSession{session, c.relay}, err
 }
 
-func (c countingSession) Scan(ctx context.Context, scan source.Scan) (source.Page, error) {
+func (c countingSession) Scan(ctx context.Context, scan driver.Scan) (driver.Page, error) {
 	page, err := c.Session.Scan(ctx, scan)
 	map[bool]*atomic.Int64{true: &c.relay.fromLog, false: &c.relay.fromTable}[page.FromLog].Add(int64(len(page.Records)))
 	c.relay.scans.Add(1)

@@ -5,13 +5,13 @@ import (
 	"math"
 	"slices"
 
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/postgres/replication"
-	"github.com/outbox/outbox/internal/source"
 )
 
 // Scan answers from the log if it can, and otherwise from the table. Either way the page is
 // one that the table could have given, so the forwarder need not know which.
-func (s *session) Scan(ctx context.Context, scan source.Scan) (page source.Page, err error) {
+func (s *session) Scan(ctx context.Context, scan driver.Scan) (page driver.Page, err error) {
 	answered := false
 	if s.streaming {
 		page, answered, err = s.scanLog(ctx, scan)
@@ -27,11 +27,11 @@ func (s *session) Scan(ctx context.Context, scan source.Scan) (page source.Page,
 
 // scanKind tells apart the scans that a forwarder takes turns with.
 type scanKind struct {
-	shards     source.Shards
+	shards     driver.Shards
 	firstTopic string
 }
 
-func (s *session) scanLog(ctx context.Context, scan source.Scan) (page source.Page, answered bool, _ error) {
+func (s *session) scanLog(ctx context.Context, scan driver.Scan) (page driver.Page, answered bool, _ error) {
 	offered, covered := s.stream.cache.offerFor(scan)
 	if !covered {
 		return page, false, nil
@@ -53,11 +53,11 @@ func (s *session) scanLog(ctx context.Context, scan source.Scan) (page source.Pa
 	if err != nil || confirmation.Incomplete || offered.isCut && len(confirmation.Records) < len(offered.records) {
 		return page, false, err
 	}
-	confirmed := make(map[source.Ref]*source.Record, len(confirmation.Records))
+	confirmed := make(map[driver.Ref]*driver.Record, len(confirmation.Records))
 	for i := range confirmation.Records {
 		confirmed[confirmation.Records[i].Ref] = &confirmation.Records[i]
 	}
-	page = source.Page{Floor: confirmation.Floor, More: offered.isCut, Now: confirmation.Now, FromLog: true, Records: offered.records[:0]}
+	page = driver.Page{Floor: confirmation.Floor, More: offered.isCut, Now: confirmation.Now, FromLog: true, Records: offered.records[:0]}
 	for _, record := range offered.records {
 		if row := confirmed[record.Ref]; row != nil {
 			record.Shard, record.Attempts = row.Shard, row.Attempts

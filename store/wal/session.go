@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/postgres/replication"
-	"github.com/outbox/outbox/internal/source"
 	"github.com/outbox/outbox/internal/support/retry"
 )
 
@@ -17,7 +17,7 @@ var errNoSlot = errors.New("the slot is not on the outbox's server: it has been 
 type session struct {
 	replication.Session
 	source  *logSource
-	member  source.Member
+	member  driver.Member
 	trouble *retry.Trouble
 
 	// stream is nil between slots. It is read once streaming is set.
@@ -35,14 +35,14 @@ type session struct {
 	retryAt     time.Time
 }
 
-func newSession(l *logSource, inner replication.Session, member source.Member) *session {
+func newSession(l *logSource, inner replication.Session, member driver.Member) *session {
 	return &session{
 		Session: inner, source: l, member: member, searched: map[scanKind]bool{},
 		trouble: retry.NewTrouble(member.Logger, "outbox: not reading the WAL; reading the table meanwhile", "outbox: the WAL is back"),
 	}
 }
 
-func (s *session) Renew(ctx context.Context) (source.Share, error) {
+func (s *session) Renew(ctx context.Context) (driver.Share, error) {
 	share, err := s.Session.Renew(ctx)
 	if err != nil || share.Fair == 0 && s.stream == nil {
 		return share, err
@@ -58,7 +58,7 @@ func (s *session) Renew(ctx context.Context) (source.Share, error) {
 	wasReady := s.stream != nil && s.stream.ready.Load()
 	seen, err := s.Observe(ctx, s.state())
 	switch {
-	case errors.Is(err, source.ErrLeaseLost):
+	case errors.Is(err, driver.ErrLeaseLost):
 		return share, err
 	case err != nil && s.stream != nil:
 		s.drop(err) // Its slot cannot be watched.

@@ -18,10 +18,10 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/postgres/pgurl"
 	"github.com/outbox/outbox/internal/postgres/primary"
 	"github.com/outbox/outbox/internal/postgres/replication"
-	"github.com/outbox/outbox/internal/source"
 	"github.com/outbox/outbox/internal/support/settings"
 	"github.com/outbox/outbox/store"
 )
@@ -66,16 +66,16 @@ func New(events *store.Store, config Config) (*Store, error) {
 
 // Source is how a forwarder reads the store. Applications have no use for it, and
 // what it returns is not covered by the compatibility promise.
-func (s *Store) Source() source.Source { return &logSource{Source: s.table, store: s} }
+func (s *Store) Source() driver.Source { return &logSource{Source: s.table, store: s} }
 
 type logSource struct {
-	source.Source
+	driver.Source
 	store *Store
 	// caches holds those of the live streams, as keys.
 	caches sync.Map
 }
 
-func (l *logSource) Join(ctx context.Context, member source.Member) (source.Session, error) {
+func (l *logSource) Join(ctx context.Context, member driver.Member) (driver.Session, error) {
 	inner, err := l.store.table.JoinForLog(ctx, member)
 	if err != nil {
 		return nil, err
@@ -83,9 +83,9 @@ func (l *logSource) Join(ctx context.Context, member source.Member) (source.Sess
 	return newSession(l, inner, member), nil
 }
 
-func (l *logSource) Acknowledge(ctx context.Context, events []source.Ref, keepHistory bool) error {
+func (l *logSource) Acknowledge(ctx context.Context, events []driver.Ref, keepHistory bool) error {
 	err := l.Source.Acknowledge(ctx, events, keepHistory)
-	if err != nil && !errors.As(err, new(source.LockedError)) {
+	if err != nil && !errors.As(err, new(driver.LockedError)) {
 		return err
 	}
 	for key := range l.caches.Range {

@@ -17,8 +17,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/forwarder"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/harness/proxy"
-	"github.com/outbox/outbox/internal/source"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
@@ -89,14 +89,14 @@ func TestAStreamingRelayDoesNotPollTheTable(t *testing.T) {
 func TestACommitWakesTheRelay(t *testing.T) {
 	db, _ := newDatabase(t)
 	var wakes atomic.Int64
-	session, err := logOf(t, db.Store, wal.Config{}).Source().Join(t.Context(), source.Member{
+	session, err := logOf(t, db.Store, wal.Config{}).Source().Join(t.Context(), driver.Member{
 		Name: "by hand", Lease: time.Hour, BufferBytes: 1 << 20, Wake: func() { wakes.Add(1) }, Logger: slog.New(slog.DiscardHandler),
 	})
 	require.NoError(t, err)
 	defer func() { require.NoError(t, session.Leave(t.Context())) }()
 	testenv.WaitFor(t, "the session to stream", func() bool {
 		share, err := session.Renew(t.Context())
-		_, scanErr := session.Scan(t.Context(), source.Scan{Shards: share.Owned, Except: true, Limits: source.Limits{Events: 1, Bytes: 1}})
+		_, scanErr := session.Scan(t.Context(), driver.Scan{Shards: share.Owned, Except: true, Limits: driver.Limits{Events: 1, Bytes: 1}})
 		require.NoError(t, errors.Join(err, scanErr))
 		return db.Count("outbox_relays WHERE streaming") == 1
 	})

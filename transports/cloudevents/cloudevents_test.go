@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/internal/broker/wire"
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/transports"
 	"github.com/outbox/outbox/transports/cloudevents"
 )
@@ -35,12 +35,12 @@ func (c *capture) PublishBatch(_ context.Context, messages []transports.Message)
 	return make([]error, len(messages))
 }
 
-var record = source.Record{
-	Ref: source.Ref{Sequence: 42, ID: uuid.New()}, Key: source.Key{Topic: "order", AggregateID: "주문-1"}, Type: "order.paid",
+var record = driver.Record{
+	Ref: driver.Ref{Sequence: 42, ID: uuid.New()}, Key: driver.Key{Topic: "order", AggregateID: "주문-1"}, Type: "order.paid",
 	ContentType: "application/json", SchemaVersion: 1, Payload: []byte(`{"a": 1}`), CreatedAt: time.Date(2026, 1, 31, 9, 0, 0, 5000, time.UTC),
 }
 
-func publish(t *testing.T, system string, record source.Record) transports.Message {
+func publish(t *testing.T, system string, record driver.Record) transports.Message {
 	t.Helper()
 	broker := &capture{system: system}
 	transport, err := cloudevents.Wrap(broker, "/shop/orders")

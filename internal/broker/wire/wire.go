@@ -12,14 +12,14 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/transports"
 )
 
 var errMalformedHeaders = fmt.Errorf("%w: its headers column is not a JSON object of strings", transports.ErrRejected)
 
 // Message returns an event as a transport takes it.
-func Message(record *source.Record, topicPrefix string) (transports.Message, error) {
+func Message(record *driver.Record, topicPrefix string) (transports.Message, error) {
 	var own map[string]string
 	// The table refuses such rows, unless they were said to have been checked.
 	if record.Headers != nil && json.Unmarshal(record.Headers, &own) != nil {

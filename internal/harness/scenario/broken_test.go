@@ -21,8 +21,8 @@ import (
 	"github.com/outbox/outbox/conformance/history"
 	"github.com/outbox/outbox/conformance/target"
 	"github.com/outbox/outbox/internal/broker/wire"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/harness/scenario"
-	"github.com/outbox/outbox/internal/source"
 	"github.com/outbox/outbox/internal/support/retry"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
@@ -44,7 +44,7 @@ func (b textbook) forward(ctx context.Context, pool *pgxpool.Pool, schema string
 			rows, _ := tx.Query(batch, `SELECT sequence, id, topic, aggregate_id, aggregate_type, event_type, content_type, schema_version,
 				coalesce(convert_to(payload::text, 'UTF8'), payload_binary), headers, created_at
 				FROM `+schema+`.outbox_events WHERE sequence > $1 ORDER BY sequence LIMIT 100 FOR UPDATE SKIP LOCKED`, cursor)
-			records, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (r source.Record, _ error) {
+			records, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (r driver.Record, _ error) {
 				return r, row.Scan(&r.Sequence, &r.ID, &r.Topic, &r.AggregateID, &r.AggregateType, &r.Type, &r.ContentType, &r.SchemaVersion, &r.Payload, &r.Headers, &r.CreatedAt)
 			})
 			for _, r := range records {

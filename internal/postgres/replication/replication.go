@@ -7,14 +7,14 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/outbox/outbox/internal/source"
+	"github.com/outbox/outbox/internal/driver"
 )
 
 // Table is a source whose inserts can be read from the log.
 type Table interface {
-	source.Source
+	driver.Source
 	// JoinForLog is Join, except that of such sessions only the oldest has a share.
-	JoinForLog(ctx context.Context, member source.Member) (Session, error)
+	JoinForLog(ctx context.Context, member driver.Member) (Session, error)
 	// Describe reads what streaming needs of the server.
 	Describe(ctx context.Context) (Server, error)
 }
@@ -35,10 +35,10 @@ type Server struct {
 
 // Session is a session that can check what the log says against the table.
 type Session interface {
-	source.Session
+	driver.Session
 	// Confirm does a scan's work for events that the caller has decoded, and reads no payload.
 	// With no sequences and no numbers to search, it asks the database nothing.
-	Confirm(ctx context.Context, scan source.Scan, claim Claim) (Confirmation, error)
+	Confirm(ctx context.Context, scan driver.Scan, claim Claim) (Confirmation, error)
 	// Observe stores the session's state for status reports, and looks at its slot.
 	Observe(ctx context.Context, state State) (Observation, error)
 }
@@ -55,7 +55,7 @@ type Claim struct {
 // Confirmation is the table's word on decoded events.
 type Confirmation struct {
 	// Page is a scan's, but its records have only Ref, Shard and Attempts.
-	source.Page
+	driver.Page
 	// Incomplete means that the table has events that the caller lacks, or newer
 	// versions. The page must then not be used.
 	Incomplete bool

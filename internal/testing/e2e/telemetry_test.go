@@ -24,8 +24,7 @@ import (
 	otlptrace "go.opentelemetry.io/proto/otlp/trace/v1"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/outbox/outbox/internal/backend"
-	"github.com/outbox/outbox/internal/intake"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/stock"
 	"github.com/outbox/outbox/internal/testing/testenv"
@@ -124,7 +123,7 @@ func waitForPage(t *testing.T, address, path string, wantStatus int, wantLines .
 
 func parkDeadLetter(t *testing.T, db *testenv.Database) {
 	t.Helper()
-	_, err := backend.Of(db.Store).Intake("inventory").Park(t.Context(), intake.Message{Ref: intake.Ref{ID: uuid.New(), Topic: "order"}}, &intake.Failure{Attempts: 1, Dead: true})
+	_, err := driver.Of(db.Store).Inbox("inventory").Park(t.Context(), driver.Message{MessageRef: driver.MessageRef{ID: uuid.New(), Topic: "order"}}, &driver.HandlerFailure{Attempts: 1, Dead: true})
 	require.NoError(t, err)
 }
 

@@ -1,6 +1,4 @@
-// Package source is the contract between the forwarder and a store. It is
-// internal so that it can change as stores are added.
-package source
+package driver
 
 import (
 	"context"

@@ -1,5 +1,4 @@
-// Package intake is the contract between an inbox and a store.
-package intake
+package driver
 
 import (
 	"context"
@@ -11,14 +10,14 @@ import (
 // Exec runs SQL in a handler's transaction, and returns how many rows it changed.
 type Exec func(ctx context.Context, sql string, args ...any) (int64, error)
 
-// Intake is one consumer's records and parked messages. It is safe for concurrent use.
-type Intake interface {
+// Inbox is one consumer's records and parked messages. It is safe for concurrent use.
+type Inbox interface {
 	// Claim records a message in the transaction, after waiting for any other that has.
 	// It returns false if the message is recorded already, or its key is held.
-	Claim(ctx context.Context, exec Exec, ref Ref) (bool, error)
+	Claim(ctx context.Context, exec Exec, ref MessageRef) (bool, error)
 	// Park records a message and keeps it for later, unless it is recorded already.
 	// Without a failure it is due as soon as its key lets it.
-	Park(ctx context.Context, msg Message, failure *Failure) (bool, error)
+	Park(ctx context.Context, msg Message, failure *HandlerFailure) (bool, error)
 
 	// DueKeys lists keys whose first parked message is due, longest overdue first.
 	DueKeys(ctx context.Context, topic string) ([]uuid.UUID, error)
@@ -26,16 +25,16 @@ type Intake interface {
 	Next(ctx context.Context, topic string, key uuid.UUID) (*Message, error)
 	// Unpark removes a parked message in the transaction. It returns false if the
 	// message has gone, or its turn has passed.
-	Unpark(ctx context.Context, exec Exec, ref Ref) (bool, error)
+	Unpark(ctx context.Context, exec Exec, ref MessageRef) (bool, error)
 	// Fail notes another failure of a parked message, if it is still waiting.
-	Fail(ctx context.Context, ref Ref, failure Failure) (bool, error)
+	Fail(ctx context.Context, ref MessageRef, failure HandlerFailure) (bool, error)
 
 	// Prune deletes old records and discarded messages in short steps, and returns how many records went.
 	Prune(ctx context.Context, olderThan time.Duration) (int64, error)
 }
 
-// Ref names a message and its place in the order.
-type Ref struct {
+// MessageRef names a message and its place in the order.
+type MessageRef struct {
 	ID    uuid.UUID
 	Topic string
 	Key   uuid.UUID
@@ -43,7 +42,7 @@ type Ref struct {
 
 // Message is a message as a broker delivered it. Its text may be any bytes.
 type Message struct {
-	Ref
+	MessageRef
 	UUID    string
 	Headers map[string]string
 	Payload []byte
@@ -51,8 +50,8 @@ type Message struct {
 	Attempts int
 }
 
-// Failure is why a handler did not take a message.
-type Failure struct {
+// HandlerFailure is why a handler did not take a message.
+type HandlerFailure struct {
 	// Reason is valid UTF-8 without NUL.
 	Reason   string
 	Attempts int
