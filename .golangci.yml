@@ -10,6 +10,7 @@ linters:
     - exhaustive
     - gocritic
     - gosec
+    - lll
     - misspell
     - modernize
     - nilerr
@@ -25,6 +26,9 @@ linters:
   settings:
     exhaustive:
       default-signifies-exhaustive: true
+    lll:
+      line-length: 130
+      tab-width: 4
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -32,9 +36,9 @@ linters:
     presets:
       - std-error-handling
     rules:
-      # Tests run their own programs on their own files, with seeded randomness.
+      # Tests run their own programs on their own files, with seeded randomness. Their tables of cases read best a row to a line.
       - path: _test\.go
-        linters: [gosec]
+        linters: [gosec, lll]
       - path: _test\.go
         linters: [errcheck]
         source: defer tx\.Rollback

@@ -23,6 +23,7 @@ type Outbox struct {
 	db       *gorm.DB
 	store    *store.Store
 	receipts driver.Receipts
+	dialect  driver.Dialect
 	// enqueue takes no receipt, and so needs no grant but INSERT.
 	enqueue func(context.Context, store.SQLTx, ...outbox.Event) error
 
@@ -55,7 +56,8 @@ func New(db *gorm.DB, config store.Config) (*Outbox, error) {
 	if isTest {
 		return &Outbox{db: db, store: events, receipts: fake, enqueue: fake.EnqueueSQL}, nil
 	}
-	return &Outbox{db: db, store: events, receipts: driver.Of(events).Receipts(), enqueue: events.EnqueueSQL}, nil
+	database := driver.Of(events)
+	return &Outbox{db: db, store: events, receipts: database.Receipts(), dialect: database.Dialect(), enqueue: events.EnqueueSQL}, nil
 }
 
 // Store returns the store, to migrate it or hand it to a forwarder.

@@ -65,8 +65,8 @@ func withReadBack(callback func(*gorm.DB)) func(*gorm.DB) {
 func (w *write) build(callback func(*gorm.DB)) (updated string) {
 	updated = "false"
 	if _, isUpsert := w.onConflict(); isUpsert && w.reportsConflicts() {
-		defer markConflicts(w.db.Statement)()
-		updated = conflictWasMarked
+		defer w.markConflicts()()
+		updated = w.box.dialect.ConflictWasMarked
 	}
 	shared, dry := w.db.Config, *w.db.Config
 	dry.DryRun = true

@@ -14,6 +14,7 @@ type Driver interface {
 	Inbox(consumer string) Inbox
 	// Ledger is for an ORM plugin.
 	Receipts() Receipts
+	Dialect() Dialect
 	// Diagnose checks the database's side of the outbox, and changes nothing. A transaction
 	// counts as old once it has been open for oldAfter.
 	Diagnose(ctx context.Context, oldAfter time.Duration) []finding.Finding

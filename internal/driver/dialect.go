@@ -1,0 +1,16 @@
+package driver
+
+// Dialect is the SQL that the GORM plugin adds to a user's own statements, to learn what they
+// wrote. The zero Dialect adds none.
+type Dialect struct {
+	// Name is GORM's name for the database, such as "postgres".
+	Name string
+	// MarkConflict and ConflictWasMarked let an upsert say which rows it updated instead of
+	// inserting. The first is a condition that always holds, for DO UPDATE ... WHERE. The second
+	// is a boolean for RETURNING, which is true if the first was evaluated for the same row.
+	// Both are empty if the database has no such means.
+	MarkConflict, ConflictWasMarked string
+	// ReturningSeesJoins is true if the RETURNING clause of UPDATE ... FROM also sees the joined
+	// tables, so that its columns need the table's name.
+	ReturningSeesJoins bool
+}
