@@ -14,7 +14,7 @@ import (
 // journal is the forwarder's log. However fast things fail, each kind of line is rare.
 type journal struct {
 	logger                                        *slog.Logger
-	database, recording, broker, listener, pruner *retry.Trouble
+	database, recording, broker, listener, pruner *retry.FailureLog
 
 	restarts, pauses, resumes, retries, deadLetters, locks rate.Sometimes
 	throttles, callbacks                                   rate.Sometimes
@@ -24,11 +24,11 @@ type journal struct {
 func newJournal(logger *slog.Logger) *journal {
 	j := &journal{
 		logger:    logger,
-		database:  retry.NewTrouble(logger, "outbox: a database call failed; retrying", "outbox: database calls succeed again"),
-		recording: retry.NewTrouble(logger, "outbox: published events cannot be recorded; retrying", "outbox: recording again"),
-		broker:    retry.NewTrouble(logger, "outbox: publishing failed; retrying", "outbox: the broker is back"),
-		pruner:    retry.NewTrouble(logger, "outbox: pruning failed; delivery goes on", "outbox: pruning again"),
-		listener:  retry.NewTrouble(logger, "outbox: not listening for notifications; polling meanwhile", "outbox: listening again"),
+		database:  retry.NewFailureLog(logger, "outbox: a database call failed; retrying", "outbox: database calls succeed again"),
+		recording: retry.NewFailureLog(logger, "outbox: published events cannot be recorded; retrying", "outbox: recording again"),
+		broker:    retry.NewFailureLog(logger, "outbox: publishing failed; retrying", "outbox: the broker is back"),
+		pruner:    retry.NewFailureLog(logger, "outbox: pruning failed; delivery goes on", "outbox: pruning again"),
+		listener:  retry.NewFailureLog(logger, "outbox: not listening for notifications; polling meanwhile", "outbox: listening again"),
 	}
 	for _, kind := range []*rate.Sometimes{&j.restarts, &j.pauses, &j.resumes, &j.retries, &j.deadLetters} {
 		kind.First, kind.Interval = 10, 10*time.Second

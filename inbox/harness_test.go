@@ -40,7 +40,7 @@ func (f feed) send(t *testing.T, messages ...*message.Message) {
 	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
 	defer cancel()
 	for _, msg := range messages {
-		assert.True(t, delivery.Send(ctx, f, msg), "%s was not acknowledged", msg.Payload)
+		assert.True(t, delivery.SendUntilAcked(ctx, f, msg), "%s was not acknowledged", msg.Payload)
 	}
 }
 

@@ -41,7 +41,7 @@ type Inbox[Tx any] struct {
 	pool     *primary.Pool
 	transact transactor[Tx]
 
-	database, pruner     *retry.Trouble
+	database, pruner     *retry.FailureLog
 	retries, deadLetters rate.Sometimes
 }
 
@@ -127,8 +127,8 @@ func newInbox[Tx any](events *store.Store, own *primary.Pool, config Config, tra
 	}
 	return &Inbox[Tx]{
 		store: events, intake: driver.Of(events).Inbox(config.Consumer), config: config, pool: pool, transact: transact,
-		database: retry.NewTrouble(config.Logger, "outbox: messages cannot be handled; they stay where they are", "outbox: handling messages again"),
-		pruner:   retry.NewTrouble(config.Logger, "outbox: pruning the inbox failed", "outbox: pruning the inbox again"),
+		database: retry.NewFailureLog(config.Logger, "outbox: messages cannot be handled; they stay where they are", "outbox: handling messages again"),
+		pruner:   retry.NewFailureLog(config.Logger, "outbox: pruning the inbox failed", "outbox: pruning the inbox again"),
 		retries:  rate.Sometimes{First: 10, Interval: 10 * time.Second}, deadLetters: rate.Sometimes{First: 10, Interval: 10 * time.Second},
 	}, nil
 }

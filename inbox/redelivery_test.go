@@ -22,7 +22,7 @@ func (f feed) offerAgain(t *testing.T, msg *message.Message) bool {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
 	defer cancel()
-	return delivery.Offer(delivery.AsRedelivery(ctx), f, msg.Copy())
+	return delivery.SendOnce(delivery.AsRedelivery(ctx), f, msg.Copy())
 }
 
 func TestARedeliveryIsAcknowledgedBeforeItsHandlerReturnsAndKeepsItsPlace(t *testing.T) {

@@ -65,7 +65,7 @@ func (m *merger[Tx]) Close() error {
 
 func (m *merger[Tx]) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
 	in := m.inbox
-	if topic == "" || retry.Storable(topic) != topic {
+	if topic == "" || retry.Sanitize(topic) != topic {
 		return nil, fmt.Errorf("outbox: the topic %q must be 1 to 1024 bytes of UTF-8 without NUL", topic)
 	}
 	if err := in.store.CheckSchema(ctx); err != nil {
@@ -127,7 +127,7 @@ func (in *Inbox[Tx]) passOn(
 	return func() {
 		defer end()
 		defer unlink()
-		if delivery.Answer(lasts, passed) {
+		if delivery.AwaitAck(lasts, passed) {
 			msg.Ack()
 		} else {
 			msg.Nack()
@@ -171,7 +171,7 @@ func (in *Inbox[Tx]) offerKey(ctx context.Context, topic string, key uuid.UUID, 
 		}
 		msg := message.NewMessage(parked.UUID, parked.Payload)
 		maps.Copy(msg.Metadata, parked.Headers)
-		if last = parked.ID; !delivery.Offer(in.arrive(ctx, *parked, true), out, msg) {
+		if last = parked.ID; !delivery.SendOnce(in.arrive(ctx, *parked, true), out, msg) {
 			return false, nil
 		}
 	}

@@ -76,7 +76,7 @@ func (c consumerIntake) Park(ctx context.Context, msg driver.Message, failure *d
 	for name, value := range msg.Headers {
 		names, values = append(names, []byte(name)), append(values, []byte(value))
 	}
-	label := func(header string) string { return c.store.storable(retry.Storable(msg.Headers[header])) }
+	label := func(header string) string { return c.store.storable(retry.Sanitize(msg.Headers[header])) }
 	err = c.store.transact(ctx, sqlOf(`
 		WITH recorded AS (INSERT INTO public.outbox_inbox (consumer, id) VALUES ($1::text, $2::uuid) ON CONFLICT DO NOTHING RETURNING consumer, id)
 		INSERT INTO public.outbox_parked (consumer, id, attempts, last_error, due_at, dead_at, holds_key,

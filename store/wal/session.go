@@ -18,7 +18,7 @@ type session struct {
 	replication.Session
 	source  *logSource
 	member  driver.Member
-	trouble *retry.Trouble
+	trouble *retry.FailureLog
 
 	// stream is nil between slots. It is read once streaming is set.
 	stream    *stream
@@ -38,7 +38,7 @@ type session struct {
 func newSession(l *logSource, inner replication.Session, member driver.Member) *session {
 	return &session{
 		Session: inner, source: l, member: member, searched: map[scanKind]bool{},
-		trouble: retry.NewTrouble(member.Logger, "outbox: not reading the WAL; reading the table meanwhile", "outbox: the WAL is back"),
+		trouble: retry.NewFailureLog(member.Logger, "outbox: not reading the WAL; reading the table meanwhile", "outbox: the WAL is back"),
 	}
 }
 

@@ -79,7 +79,7 @@ func (m member) ConsumeClaim(session sarama.ConsumerGroupSession, claim sarama.C
 	for {
 		select {
 		case record, open := <-claim.Messages():
-			if !open || !delivery.Send(session.Context(), m.out, m.subscriber.unmarshal(record)) {
+			if !open || !delivery.SendUntilAcked(session.Context(), m.out, m.subscriber.unmarshal(record)) {
 				return nil
 			}
 			session.MarkMessage(record, "")

@@ -75,7 +75,7 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 	}
 	_ = client.Close() // It has shown that the cluster answers. Each session has its own.
 	return s.subscriptions.Start(ctx, func(ctx context.Context, out chan<- *message.Message) {
-		delivery.Persist(ctx, s.logger.With("topic", topic), func(working func()) error {
+		delivery.KeepRunning(ctx, s.logger.With("topic", topic), func(working func()) error {
 			err := s.takePart(ctx, topic, member{subscriber: s, out: out, working: working})
 			if isDisconnect(err) { // These settings have connected before, so they are not the cause.
 				return fmt.Errorf("kafka: %w: %w", delivery.ErrDisconnected, err)

@@ -43,7 +43,7 @@ func (s *Subscriber) Tail(ctx context.Context, topic string, options transports.
 				defer end()
 				defer context.AfterFunc(ctx, reader.AsyncClose)()
 				for record := range reader.Messages() {
-					delivery.Send(ctx, out, s.unmarshal(record))
+					delivery.SendUntilAcked(ctx, out, s.unmarshal(record))
 				}
 			})
 		}

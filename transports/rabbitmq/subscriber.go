@@ -169,7 +169,7 @@ func (s *Subscriber) read(ctx context.Context, topic string, prefetch int, decla
 	first := f.conn
 	out, err := s.subscriptions.Start(ctx, func(ctx context.Context, out chan<- *message.Message) {
 		defer first.close() // In case ctx has ended already.
-		delivery.Persist(ctx, s.logger.With("topic", topic), func(working func()) (err error) {
+		delivery.KeepRunning(ctx, s.logger.With("topic", topic), func(working func()) (err error) {
 			if f.conn == nil || !f.conn.alive() {
 				if f, err = open(ctx); err != nil {
 					return err
@@ -201,7 +201,7 @@ func (s *Subscriber) deliver(ctx context.Context, f feed, out chan<- *message.Me
 			if next.Redelivered {
 				inHand = delivery.AsRedelivery(ctx) // A policy can set a delivery limit below the queue's own.
 			}
-			if !delivery.Send(inHand, out, s.unmarshal(next)) {
+			if !delivery.SendUntilAcked(inHand, out, s.unmarshal(next)) {
 				return context.Cause(ctx)
 			}
 			if err := next.Ack(false); err != nil {

@@ -77,7 +77,7 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 		s.persist(ctx, topic, func(client redis.UniversalClient, working func()) error {
 			turn := lease{client: client, key: redisconn.LeaseKey(client, topic, s.consumer), token: token}
 			return turn.during(ctx, working, func(ctx context.Context) error {
-				deliver := func(entry redis.XMessage) bool { return delivery.Send(ctx, out, s.unmarshal(entry)) }
+				deliver := func(entry redis.XMessage) bool { return delivery.SendUntilAcked(ctx, out, s.unmarshal(entry)) }
 				return group{client: client, stream: topic, name: s.consumer}.read(ctx, working, deliver)
 			})
 		})
@@ -100,7 +100,7 @@ func (s *Subscriber) createGroup(ctx context.Context, topic string) error {
 
 // persist runs one session after another until ctx ends, each on the client that leads to the primary by then.
 func (s *Subscriber) persist(ctx context.Context, topic string, session func(redis.UniversalClient, func()) error) {
-	delivery.Persist(ctx, s.logger.With("topic", topic), func(working func()) error {
+	delivery.KeepRunning(ctx, s.logger.With("topic", topic), func(working func()) error {
 		return readError(topic, s.deployment.Use(ctx, func(client redis.UniversalClient) error {
 			if err := session(client, working); ctx.Err() == nil {
 				return err
@@ -136,7 +136,7 @@ func (s *Subscriber) Tail(ctx context.Context, topic string, options transports.
 			}
 			working()
 			for _, entry := range entries {
-				delivery.Send(ctx, out, s.unmarshal(entry))
+				delivery.SendUntilAcked(ctx, out, s.unmarshal(entry))
 				last = entry.ID
 			}
 			return nil

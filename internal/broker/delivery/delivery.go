@@ -58,11 +58,11 @@ func (s *Subscriptions) Close() {
 	s.running.Wait()
 }
 
-// Send delivers a message until it is acknowledged, and reports whether it was before
+// SendUntilAcked delivers a message until it is acknowledged, and reports whether it was before
 // ctx ended. A nack never goes back to the broker, which could let later messages pass.
-func Send(ctx context.Context, out chan<- *message.Message, msg *message.Message) bool {
+func SendUntilAcked(ctx context.Context, out chan<- *message.Message, msg *message.Message) bool {
 	for nacks := 1; ctx.Err() == nil; nacks++ {
-		if Offer(ctx, out, msg.Copy()) {
+		if SendOnce(ctx, out, msg.Copy()) {
 			return true
 		}
 		retry.Sleep(ctx, retry.OutageDelay(nacks))
@@ -70,8 +70,8 @@ func Send(ctx context.Context, out chan<- *message.Message, msg *message.Message
 	return false
 }
 
-// Offer delivers a message once, with a context that ends with the answer, and reports whether that was an ack.
-func Offer(ctx context.Context, out chan<- *message.Message, msg *message.Message) bool {
+// SendOnce delivers a message once, with a context that ends with the answer, and reports whether that was an ack.
+func SendOnce(ctx context.Context, out chan<- *message.Message, msg *message.Message) bool {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	msg.SetContext(ctx)
@@ -80,11 +80,11 @@ func Offer(ctx context.Context, out chan<- *message.Message, msg *message.Messag
 	case <-ctx.Done():
 		return false
 	}
-	return Answer(ctx, msg)
+	return AwaitAck(ctx, msg)
 }
 
-// Answer waits for an ack, a nack or the end of ctx, and reports whether there was an ack.
-func Answer(ctx context.Context, msg *message.Message) bool {
+// AwaitAck waits for an ack, a nack or the end of ctx, and reports whether there was an ack.
+func AwaitAck(ctx context.Context, msg *message.Message) bool {
 	select {
 	case <-msg.Acked():
 	case <-msg.Nacked():
@@ -102,11 +102,11 @@ func Answer(ctx context.Context, msg *message.Message) bool {
 // balancers close idle ones, so that alone is no outage.
 var ErrDisconnected = errors.New("the connection was closed")
 
-// Persist runs one session after another until ctx ends, backing off while they fail.
+// KeepRunning runs one session after another until ctx ends, backing off while they fail.
 // A session calls working once it is in touch with its server. [ErrDisconnected] is logged
 // as a failure only if it follows another within a few seconds.
-func Persist(ctx context.Context, logger *slog.Logger, session func(working func()) error) {
-	trouble := retry.NewTrouble(logger, "outbox: a subscription failed; retrying", "outbox: the subscription is back")
+func KeepRunning(ctx context.Context, logger *slog.Logger, session func(working func()) error) {
+	trouble := retry.NewFailureLog(logger, "outbox: a subscription failed; retrying", "outbox: the subscription is back")
 	for failures := 0; retry.Sleep(ctx, retry.OutageDelay(failures)); {
 		began := time.Now()
 		err := session(trouble.Recovered)

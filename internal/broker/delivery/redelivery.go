@@ -4,7 +4,7 @@ import "context"
 
 type redeliveryKey struct{}
 
-// AsRedelivery marks the context that a subscriber passes to [Send] with a message that the
+// AsRedelivery marks the context that a subscriber passes to [SendUntilAcked] with a message that the
 // broker has delivered before and may drop if that goes on, as RabbitMQ does at a queue's
 // delivery limit. An inbox takes such a message off the broker before it runs any handler.
 //

@@ -10,10 +10,10 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// Trouble logs that something is failing, at most twice a minute, and that it has recovered.
+// FailureLog logs that something is failing, at most twice a minute, and that it has recovered.
 // A failure after a recovery is always logged, so the log never ends on good news that is
 // untrue. When the two alternate quickly, it is the recoveries that are held back.
-type Trouble struct {
+type FailureLog struct {
 	logger           *slog.Logger
 	failure, success string
 	recoveries       *rate.Limiter
@@ -26,13 +26,13 @@ type Trouble struct {
 
 const troubleInterval = 30 * time.Second
 
-// NewTrouble takes the two lines to log.
-func NewTrouble(logger *slog.Logger, failure, success string) *Trouble {
-	return &Trouble{logger: logger, failure: failure, success: success, recoveries: rate.NewLimiter(rate.Every(troubleInterval), 3)}
+// NewFailureLog takes the two lines to log.
+func NewFailureLog(logger *slog.Logger, failure, success string) *FailureLog {
+	return &FailureLog{logger: logger, failure: failure, success: success, recoveries: rate.NewLimiter(rate.Every(troubleInterval), 3)}
 }
 
 // Failed notes a failure.
-func (t *Trouble) Failed(cause error) {
+func (t *FailureLog) Failed(cause error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if !t.isFailing.Swap(true) || time.Since(t.loggedAt) >= troubleInterval {
@@ -42,7 +42,7 @@ func (t *Trouble) Failed(cause error) {
 }
 
 // Recovered notes a success.
-func (t *Trouble) Recovered() {
+func (t *FailureLog) Recovered() {
 	if !t.isFailing.Load() {
 		return
 	}
@@ -55,10 +55,10 @@ func (t *Trouble) Recovered() {
 }
 
 // Reason makes an error fit to store, whatever bytes a broker or a handler put in it.
-func Reason(cause error) string { return Storable(cause.Error()) }
+func Reason(cause error) string { return Sanitize(cause.Error()) }
 
-// Storable cuts a stranger's text to about a kilobyte of UTF-8 without NUL.
-func Storable(text string) string {
+// Sanitize cuts a stranger's text to about a kilobyte of UTF-8 without NUL.
+func Sanitize(text string) string {
 	const maxBytes, replacement = 1024, "\uFFFD"
 	return strings.ReplaceAll(strings.ToValidUTF8(text[:min(len(text), maxBytes)], replacement), "\x00", replacement)
 }

@@ -11,20 +11,20 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestTroubleThatComesAndGoesIsLoggedBrieflyAndNeverAsOver(t *testing.T) {
+func TestAFailureThatComesAndGoesIsLoggedBrieflyAndNeverAsOver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var log strings.Builder
-		trouble := NewTrouble(slog.New(slog.NewTextHandler(&log, nil)), "down", "back")
+		failures := NewFailureLog(slog.New(slog.NewTextHandler(&log, nil)), "down", "back")
 		isReportedDown := func() bool { return strings.LastIndex(log.String(), "down") > strings.LastIndex(log.String(), "back") }
 		for range 1000 {
-			trouble.Failed(errors.New("full"))
+			failures.Failed(errors.New("full"))
 			require.True(t, isReportedDown())
-			trouble.Recovered()
+			failures.Recovered()
 			time.Sleep(60 * time.Millisecond)
 		}
 		require.Less(t, strings.Count(log.String(), "\n"), 15)
 		time.Sleep(time.Minute)
-		trouble.Recovered()
+		failures.Recovered()
 		require.False(t, isReportedDown())
 	})
 }
