@@ -236,7 +236,7 @@ func TestAStopWhileTheSlotIsBeingCreatedLeavesNone(t *testing.T) {
 func TestADeathWhileTheSlotIsBeingCreatedLeavesNone(t *testing.T) {
 	db, _ := newDatabase(t)
 	db.Open(event("t", "k", "open"))
-	line := new(proxy.Network).Line()
+	line := new(proxy.Network).NewClient()
 	r := start(t, through(t, db, func(config *pgxpool.Config) { config.ConnConfig.DialFunc = line.Dial }), &broker{}, wal.Config{}, forwarder.Config{})
 	db.WaitForCount(1, "pg_locks WHERE NOT granted AND pid = (SELECT active_pid FROM pg_replication_slots)")
 	line.Sever()
@@ -246,7 +246,7 @@ func TestADeathWhileTheSlotIsBeingCreatedLeavesNone(t *testing.T) {
 
 func TestAFreezeWhileTheSlotIsBeingCreatedLeavesNone(t *testing.T) {
 	db, _ := newDatabase(t)
-	open, line := db.Open(event("t", "k", "open")), new(proxy.Network).Line()
+	open, line := db.Open(event("t", "k", "open")), new(proxy.Network).NewClient()
 	start(t, through(t, db, func(config *pgxpool.Config) { config.ConnConfig.DialFunc = line.Dial }), &broker{}, wal.Config{}, forwarder.Config{})
 	db.WaitForCount(1, "pg_locks WHERE NOT granted AND pid = (SELECT active_pid FROM pg_replication_slots)")
 	line.Stall(true)

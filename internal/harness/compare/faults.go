@@ -42,7 +42,7 @@ func (t *trial) disturb(ctx context.Context) error {
 func (t *trial) strike(ctx context.Context, name string, start time.Duration) error {
 	r := t.rig
 	t.begin("fault " + name)
-	began, struck := r.Journal.Now(), r.ToBroker.Struck.Load()
+	began, struck := r.Journal.Now(), r.ToBroker.Hits.Load()
 	if name == killRelay {
 		if err := r.AwaitShards(ctx, t.names[0]); err != nil {
 			return err
@@ -56,7 +56,7 @@ func (t *trial) strike(ctx context.Context, name string, start time.Duration) er
 	retry.Sleep(ctx, asDuration(t.Workload.FaultSeconds))
 	r.Heal()
 	ended := r.Journal.Now()
-	if name != killRelay && r.ToBroker.Struck.Load() == struck {
+	if name != killRelay && r.ToBroker.Hits.Load() == struck {
 		return fmt.Errorf("the fault %s hit no traffic; raise --rate or --fault-duration", name)
 	}
 	if err := cmp.Or(t.addRelays(t.Workload.Relays-len(t.relays)), r.AwaitConsumed(ctx)); err != nil {

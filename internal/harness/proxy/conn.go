@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// conn makes a pipe look like a socket. Clients tell a dead connection by its errors, and pgx
-// dials the remote address to cancel a query.
+// conn makes a pipe look like a socket. Client libraries recognise a dead connection by a socket's errors,
+// and some dial the remote address again to cancel a query.
 type conn struct {
 	net.Conn
 	local, remote net.Addr
@@ -41,6 +41,7 @@ func (c conn) SetWriteDeadline(at time.Time) error {
 	return c.asSocket("set", c.Conn.SetWriteDeadline(at), syscall.EPIPE)
 }
 
+// asSocket replaces a closed pipe's error with the error ifClosed, wrapped as a socket would wrap it.
 func (c conn) asSocket(operation string, err, ifClosed error) error {
 	if errors.Is(err, io.ErrClosedPipe) {
 		return &net.OpError{Op: operation, Net: "tcp", Source: c.local, Addr: c.remote, Err: ifClosed}

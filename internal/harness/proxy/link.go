@@ -7,42 +7,46 @@ import (
 	"sync"
 )
 
-// link is one connection. Its spoilt flag is guarded by the network's lock.
+// link is one proxied connection: a pipe to the client, and a socket to the server.
 type link struct {
-	line           *Line
+	owner          *Client
 	client, server net.Conn
-	spoilt         bool
+	// damaged is set once a fault has dropped some of the link's bytes. The network's lock guards it.
+	damaged bool
 }
 
 func (l *link) close() {
 	_, _ = l.client.Close(), l.server.Close() // Either may be closed already.
 }
 
+// run copies both directions until they have ended, and then removes the link from its network.
 func (l *link) run() {
 	var directions sync.WaitGroup
 	directions.Go(func() { l.carry(l.client, l.server) })
 	directions.Go(func() { l.carry(l.server, l.client) })
 	directions.Wait()
-	n := l.line.network
+	n := l.owner.network
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	delete(n.links, l)
 }
 
-// carry copies one direction, and then closes its destination.
+// carry copies one direction, applying the network's mode to each chunk, and then closes the destination.
 func (l *link) carry(from, to net.Conn) {
-	const chunkBytes, bufferedChunks = 32 << 10, 64 // The buffer stands for the kernels'.
+	// The channel stands in for the kernels' socket buffers, which take a sender's bytes during a stall.
+	const chunkBytes, bufferedChunks = 32 << 10, 64
 	chunks := make(chan []byte, bufferedChunks)
 	go func() {
 		defer close(chunks)
-		for buffer := make([]byte, chunkBytes); ; {
+		buffer := make([]byte, chunkBytes)
+		for {
 			size, err := from.Read(buffer)
 			if size > 0 {
 				chunks <- bytes.Clone(buffer[:size])
 			}
 			if err != nil {
 				if from == l.server && !errors.Is(err, net.ErrClosed) {
-					l.line.network.Hangups.Add(1)
+					l.owner.network.Hangups.Add(1)
 				}
 				return
 			}
@@ -50,7 +54,7 @@ func (l *link) carry(from, to net.Conn) {
 	}()
 	for chunk := range chunks {
 		// A write fails only if the destination has gone, which the other direction passes on.
-		switch l.fate(from == l.server) {
+		switch l.awaitMode(from == l.server) {
 		case Healthy:
 			_, _ = to.Write(chunk)
 		case Cut:
@@ -61,19 +65,19 @@ func (l *link) carry(from, to net.Conn) {
 		default:
 		}
 	}
-	l.fate(false) // A stall hides the end too.
+	l.awaitMode(false) // A stall also delays the news that the sender has closed.
 	_ = to.Close()
 }
 
-// fate waits out a stall, and returns what becomes of a transfer.
-func (l *link) fate(isReply bool) Mode {
-	n := l.line.network
+// awaitMode waits out any stall, and returns the mode that applies to one transfer.
+func (l *link) awaitMode(isReply bool) Mode {
+	n := l.owner.network
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.mode == Stall || n.mode == Cut || n.mode == LoseReplies && isReply {
-		n.Struck.Add(1)
+		n.Hits.Add(1)
 	}
-	for (n.mode == Stall || l.line.stalled) && !l.line.severed {
+	for (n.mode == Stall || l.owner.stalled) && !l.owner.severed {
 		if n.changed == nil {
 			n.changed = make(chan struct{})
 		}
@@ -85,6 +89,6 @@ func (l *link) fate(isReply bool) Mode {
 	if n.mode == LoseReplies && !isReply {
 		return Healthy
 	}
-	l.spoilt = l.spoilt || n.mode != Healthy
+	l.damaged = l.damaged || n.mode != Healthy
 	return n.mode
 }

@@ -10,13 +10,13 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// pair returns both ends of a connection through a line.
-func pair(t *testing.T, line *Line) (client, server net.Conn) {
+// pair returns both ends of a connection from a client of a network.
+func pair(t *testing.T, from *Client) (client, server net.Conn) {
 	t.Helper()
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, listener.Close()) })
-	client, err = line.Dial(t.Context(), "tcp", listener.Addr().String())
+	client, err = from.Dial(t.Context(), "tcp", listener.Addr().String())
 	require.NoError(t, err)
 	server, err = listener.Accept()
 	require.NoError(t, err)
@@ -40,32 +40,32 @@ func requireRest(t *testing.T, from net.Conn, want string) {
 
 func awaitStrike(t *testing.T, n *Network) {
 	t.Helper()
-	require.Eventually(t, func() bool { return n.Struck.Load() > 0 }, time.Minute, time.Millisecond)
+	require.Eventually(t, func() bool { return n.Hits.Load() > 0 }, time.Minute, time.Millisecond)
 }
 
 func TestAHealthyNetworkPassesOnLastWordsAndTheEnd(t *testing.T) {
 	var n Network
-	client, server := pair(t, n.Line())
+	client, server := pair(t, n.NewClient())
 	send(t, server, "goodbye")
 	require.NoError(t, server.Close())
 	requireRest(t, client, "goodbye")
-	require.Equal(t, []int64{0, 1}, []int64{n.Struck.Load(), n.Hangups.Load()})
+	require.Equal(t, []int64{0, 1}, []int64{n.Hits.Load(), n.Hangups.Load()})
 }
 
 func TestACutEndsATransferHalfway(t *testing.T) {
 	var n Network
-	client, server := pair(t, n.Line())
+	client, server := pair(t, n.NewClient())
 	n.Set(Cut)
 	send(t, client, "abcd")
 	requireRest(t, server, "ab")
 	requireRest(t, client, "")
-	_, err := n.Line().Dial(t.Context(), "tcp", client.RemoteAddr().String())
+	_, err := n.NewClient().Dial(t.Context(), "tcp", client.RemoteAddr().String())
 	require.ErrorIs(t, err, errRefused)
 }
 
 func TestAStallDeliversLateWhatASenderHasGivenUpOn(t *testing.T) {
 	var n Network
-	client, server := pair(t, n.Line())
+	client, server := pair(t, n.NewClient())
 	n.Set(Stall)
 	send(t, client, "late")
 	require.NoError(t, client.Close())
@@ -80,7 +80,7 @@ func TestAStallDeliversLateWhatASenderHasGivenUpOn(t *testing.T) {
 
 func TestLostRepliesLetTheRequestThrough(t *testing.T) {
 	var n Network
-	client, server := pair(t, n.Line())
+	client, server := pair(t, n.NewClient())
 	n.Set(LoseReplies)
 	send(t, client, "commit")
 	_, err := io.ReadFull(server, make([]byte, len("commit")))
@@ -93,9 +93,9 @@ func TestLostRepliesLetTheRequestThrough(t *testing.T) {
 
 func TestSeveringEndsOneLineAndWhatItHeld(t *testing.T) {
 	var n Network
-	dead := n.Line()
+	dead := n.NewClient()
 	client, server := pair(t, dead)
-	otherClient, otherServer := pair(t, n.Line())
+	otherClient, otherServer := pair(t, n.NewClient())
 	dead.Stall(true)
 	send(t, client, "unsent")
 	dead.Sever()

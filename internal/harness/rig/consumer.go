@@ -18,7 +18,7 @@ import (
 // Consumer reads all of a rig's topics into its journal.
 type Consumer struct {
 	rig     *Rig
-	line    *proxy.Line
+	line    *proxy.Client
 	stop    context.CancelFunc
 	reading sync.WaitGroup
 	// snare, if set, gets the next new message, which is then neither recorded nor answered.
@@ -28,7 +28,7 @@ type Consumer struct {
 // StartConsumer starts a consumer, which Close stops if nothing else has.
 func (r *Rig) StartConsumer() *Consumer {
 	ctx, stop := context.WithCancel(r.life)
-	c := &Consumer{rig: r, line: r.ToBroker.Line(), stop: stop}
+	c := &Consumer{rig: r, line: r.ToBroker.NewClient(), stop: stop}
 	dial := r.dialer(c.line)
 	for _, topic := range r.TopicNames {
 		c.reading.Go(func() {

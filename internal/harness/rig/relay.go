@@ -39,7 +39,7 @@ func (r *Rig) StartRelay(name string) (Relay, error) {
 		}
 		return relay, err
 	}
-	relay := &localRelay{rig: r, lines: [2]*proxy.Line{r.ToDatabase.Line(), r.ToBroker.Line()}, stopped: make(chan struct{})}
+	relay := &localRelay{rig: r, lines: [2]*proxy.Client{r.ToDatabase.NewClient(), r.ToBroker.NewClient()}, stopped: make(chan struct{})}
 	pool, err := r.newPool(4, r.dialer(relay.lines[0]))
 	if err != nil {
 		return nil, err
@@ -103,7 +103,7 @@ func closeTransport(transport transports.Transport) {
 // servers, severing its lines is the same as killing a process.
 type localRelay struct {
 	rig     *Rig
-	lines   [2]*proxy.Line
+	lines   [2]*proxy.Client
 	gate    *gate
 	stop    context.CancelFunc
 	stopped chan struct{}

@@ -126,7 +126,7 @@ func (r *Rig) createSchema(ctx context.Context) (err error) {
 		INSERT INTO trial.keys SELECT generate_series(0, %d); ANALYZE trial.keys`, r.Keys+SpareKeys))); err != nil {
 		return err
 	}
-	r.WriterPool, err = r.newPool(r.Writers+SpareKeys, r.dialer(r.ToDatabase.Line()))
+	r.WriterPool, err = r.newPool(r.Writers+SpareKeys, r.dialer(r.ToDatabase.NewClient()))
 	return err
 }
 
@@ -151,7 +151,7 @@ func (r *Rig) createTopic(ctx context.Context, topic string) error {
 // SQL puts this rig's schema in the place of "trial".
 func (r *Rig) SQL(text string) string { return strings.ReplaceAll(text, "trial.", r.Schema+".") }
 
-func (r *Rig) dialer(line *proxy.Line) target.Dial {
+func (r *Rig) dialer(line *proxy.Client) target.Dial {
 	if r.Direct {
 		return (&net.Dialer{Timeout: 5 * time.Second}).DialContext
 	}

@@ -24,7 +24,7 @@ func failBrokerNetwork(mode proxy.Mode) strike {
 		if !s.RelaysDial() {
 			return errOwnDialer
 		}
-		failed, struck := s.Sends.Failed.Load(), s.ToBroker.Struck.Load()
+		failed, struck := s.Sends.Failed.Load(), s.ToBroker.Hits.Load()
 		s.ToBroker.Set(mode)
 		defer s.Heal()
 		if mode == proxy.Cut {
@@ -34,7 +34,7 @@ func failBrokerNetwork(mode proxy.Mode) strike {
 				return err
 			}
 		}
-		return cmp.Or(s.awaitFailures(ctx, failed, 1), s.Await(ctx, "the fault to hit a transfer", func() bool { return s.ToBroker.Struck.Load() > struck }))
+		return cmp.Or(s.awaitFailures(ctx, failed, 1), s.Await(ctx, "the fault to hit a transfer", func() bool { return s.ToBroker.Hits.Load() > struck }))
 	}
 }
 

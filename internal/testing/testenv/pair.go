@@ -19,14 +19,14 @@ type Pair struct {
 	tb           testing.TB
 	firstAddress string
 	// toFirst carries the connections that Settings makes to the first primary.
-	toFirst *proxy.Line
+	toFirst *proxy.Client
 }
 
 // NewPair starts the primary.
 func NewPair(tb testing.TB) *Pair {
 	tb.Helper()
 	pair := Own(tb, servers.StartPostgresPair)
-	return &Pair{PostgresPair: pair, tb: tb, firstAddress: pair.Primary.Address(), toFirst: new(proxy.Network).Line()}
+	return &Pair{PostgresPair: pair, tb: tb, firstAddress: pair.Primary.Address(), toFirst: new(proxy.Network).NewClient()}
 }
 
 // Settings are for a pool of pgx's smallest default size that lists both servers, with the parameters that we advise.
