@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/kafkatest"
 )
 
 // contender is one way to get events from a transaction to a broker.
@@ -20,7 +20,7 @@ type contender struct {
 	enqueue func(context.Context, *trial, pgx.Tx, []outbox.Event) error
 	// The relay is the job, unless connect is set.
 	job     job
-	connect func(*trial) *servers.Debezium
+	connect func(*trial) *kafkatest.Debezium
 }
 
 var plainColumns = []string{"id", "aggregate_type", "aggregate_id", "event_type", "payload"}

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/internal/postgres/debezium"
-	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/kafkatest"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
 )
@@ -21,7 +21,7 @@ var debeziumPeer = contender{
 		t.db.Exec(`CREATE TABLE outbox (sequence bigserial PRIMARY KEY, id uuid, aggregate_type text, aggregate_id text, event_type text, payload json);
 			CREATE PUBLICATION outbox FOR TABLE outbox`)
 	},
-	connect: func(t *trial) *servers.Debezium {
+	connect: func(t *trial) *kafkatest.Debezium {
 		t.tb.Setenv("_JAVA_OPTIONS", "-Xms2g -Xmx2g")
 		connector, err := debezium.For(store.Config{}, "")
 		require.NoError(t.tb, err)
@@ -36,8 +36,8 @@ var debeziumPeer = contender{
 			"transforms.outbox.route.by.field": "aggregate_type", "transforms.outbox.table.field.event.payload": "payload",
 			"transforms.outbox.table.fields.additional.placement": "id:header:_watermill_message_uuid,event_type:header,aggregate_id:header,sequence:header",
 		})
-		return testenv.Own(t.tb, func(ctx context.Context, settings ...string) (*servers.Debezium, error) {
-			return servers.StartConnector(ctx, t.broker.(kafkaBroker).Kafka, t.db.URL, connector, settings...)
+		return testenv.Own(t.tb, func(ctx context.Context, settings ...string) (*kafkatest.Debezium, error) {
+			return kafkatest.StartConnector(ctx, t.broker.(kafkaBroker).Server, t.db.URL, connector, settings...)
 		}, "producer.batch.size=524288", "producer.linger.ms=0", "producer.acks=all")
 	},
 }
@@ -49,9 +49,9 @@ var oursThroughDebezium = contender{
 		migrateWithoutNotify(t)
 		require.NoError(t.tb, t.db.Store.SetDebezium(t.tb.Context(), true))
 	},
-	connect: func(t *trial) *servers.Debezium {
-		return testenv.Own(t.tb, func(ctx context.Context, _ ...string) (*servers.Debezium, error) {
-			return servers.StartDebezium(ctx, t.broker.(kafkaBroker).Kafka, t.db.URL, "")
+	connect: func(t *trial) *kafkatest.Debezium {
+		return testenv.Own(t.tb, func(ctx context.Context, _ ...string) (*kafkatest.Debezium, error) {
+			return kafkatest.StartDebezium(ctx, t.broker.(kafkaBroker).Server, t.db.URL, "")
 		})
 	},
 }

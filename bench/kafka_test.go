@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/kafkatest"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
 )
@@ -21,10 +21,10 @@ import (
 // largestMessage leaves room for headers beside the largest legal payload.
 const largestMessage = outbox.MaxPayloadBytes + 1<<20
 
-type kafkaBroker struct{ *servers.Kafka }
+type kafkaBroker struct{ *kafkatest.Server }
 
 func startKafka(tb testing.TB) broker {
-	return kafkaBroker{testenv.Own(tb, servers.StartKafka, fmt.Sprint("message.max.bytes=", largestMessage))}
+	return kafkaBroker{testenv.Own(tb, kafkatest.Start, fmt.Sprint("message.max.bytes=", largestMessage))}
 }
 
 type kafkaTopics struct {

@@ -13,15 +13,15 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/rabbitmqtest"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
 )
 
-type rabbitBroker struct{ *servers.RabbitMQ }
+type rabbitBroker struct{ *rabbitmqtest.Server }
 
 func startRabbitMQ(tb testing.TB) broker {
-	return rabbitBroker{testenv.Own(tb, servers.StartRabbitMQ, fmt.Sprint("max_message_size = ", largestMessage))}
+	return rabbitBroker{testenv.Own(tb, rabbitmqtest.Start, fmt.Sprint("max_message_size = ", largestMessage))}
 }
 
 // queues are quorum queues, each named as its exchange is.

@@ -13,16 +13,17 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
 )
 
-type redisBroker struct{ *servers.Redis }
+type redisBroker struct{ *redistest.Server }
 
 func startRedis(tb testing.TB, settings ...string) broker {
 	// A rewrite of the log would fall on whoever happened to be running.
-	return redisBroker{testenv.Own(tb, servers.StartRedis, append(settings, "auto-aof-rewrite-percentage 0")...)}
+	return redisBroker{testenv.Own(tb, redistest.Start, append(settings, "auto-aof-rewrite-percentage 0")...)}
 }
 
 type streams struct {

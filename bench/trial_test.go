@@ -15,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
+	"github.com/outbox/outbox/internal/testing/kafkatest"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
 )
@@ -41,7 +42,7 @@ type trial struct {
 	ledger    *ledger
 	topics    topics
 	relays    []*relay
-	debezium  *servers.Debezium
+	debezium  *kafkatest.Debezium
 	consuming bool
 }
 

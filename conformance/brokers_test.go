@@ -11,6 +11,9 @@ import (
 
 	"github.com/outbox/outbox/conformance"
 	"github.com/outbox/outbox/conformance/target"
+	"github.com/outbox/outbox/internal/testing/kafkatest"
+	"github.com/outbox/outbox/internal/testing/rabbitmqtest"
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
 )
@@ -41,7 +44,7 @@ func onOwnDatabase(t *testing.T, broker target.Broker, faults target.Faults) con
 
 func rabbitMQ(queueType string) func(*testing.T) conformance.Config {
 	return func(t *testing.T) conformance.Config {
-		server := testenv.Own(t, servers.StartRabbitMQ)
+		server := testenv.Own(t, rabbitmqtest.Start)
 		crash := func(ctx context.Context, topic string) (func(context.Context) error, error) {
 			if queueType == "quorum" {
 				if err := testenv.Retry(ctx, func() error { return server.CheckSaved(topic) }); err != nil {
@@ -59,13 +62,13 @@ func rabbitMQ(queueType string) func(*testing.T) conformance.Config {
 // singleNodes start each built-in broker.
 var singleNodes = map[string]func(*testing.T) conformance.Config{
 	"kafka": func(t *testing.T) conformance.Config {
-		server := testenv.Own(t, servers.StartKafka, "auto.create.topics.enable=false")
+		server := testenv.Own(t, kafkatest.Start, "auto.create.topics.enable=false")
 		return onOwnDatabase(t, must(t)(target.FromURL(server.URL())), target.Faults{KillBroker: server.Crash})
 	},
 	"rabbitmq-quorum":  rabbitMQ("quorum"),
 	"rabbitmq-classic": rabbitMQ("classic"),
 	"redis": func(t *testing.T) conformance.Config {
-		server := testenv.Own(t, servers.StartRedis, "proto-max-bulk-len 1mb")
+		server := testenv.Own(t, redistest.Start, "proto-max-bulk-len 1mb")
 		return onOwnDatabase(t, must(t)(target.FromURL(server.URL())), target.Faults{KillBroker: server.Crash})
 	},
 }

@@ -14,7 +14,8 @@ import (
 
 	"github.com/outbox/outbox/conformance"
 	"github.com/outbox/outbox/conformance/target"
-	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/kafkatest"
+	"github.com/outbox/outbox/internal/testing/rabbitmqtest"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
 )
@@ -48,12 +49,12 @@ func TestSoak(t *testing.T) {
 }
 
 func kafkaCluster(t *testing.T) (target.Broker, target.Kill) {
-	cluster := testenv.Own(t, servers.StartKafkaCluster, "auto.create.topics.enable=false")
+	cluster := testenv.Own(t, kafkatest.StartCluster, "auto.create.topics.enable=false")
 	return must(t)(target.FromURL(cluster.URL())), cluster.CrashLeader
 }
 
 func rabbitMQCluster(t *testing.T) (target.Broker, target.Kill) {
-	cluster := testenv.Own(t, servers.StartRabbitMQCluster)
+	cluster := testenv.Own(t, rabbitmqtest.StartCluster)
 	broker := must(t)(target.FromURL(cluster[0].URL()))
 	balanced := func(dial target.Dial) target.Dial {
 		return func(ctx context.Context, _, _ string) (net.Conn, error) { return cluster.Balance(ctx, dial) }
@@ -64,7 +65,7 @@ func rabbitMQCluster(t *testing.T) (target.Broker, target.Kill) {
 		return openSubscriber(balanced(dial), topic)
 	}
 	return broker, func(ctx context.Context, topic string) (func(context.Context) error, error) {
-		var leader *servers.RabbitMQ
+		var leader *rabbitmqtest.Server
 		err := testenv.Retry(ctx, func() (err error) {
 			if leader, err = cluster.Leader(ctx, topic); err != nil {
 				return err

@@ -12,6 +12,9 @@ import (
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/doctor"
 	"github.com/outbox/outbox/doctor/finding"
+	"github.com/outbox/outbox/internal/testing/kafkatest"
+	"github.com/outbox/outbox/internal/testing/rabbitmqtest"
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/sensitive"
@@ -54,7 +57,7 @@ func TestAHealthyOutboxPassesEveryCheck(t *testing.T) {
 	db := testenv.NewDatabase(t)
 	pretendRelay(db, "{}")
 	db.Commit(testenv.Event("t", "k", "e"))
-	found := examine(t, db.URL, testenv.Redis(t).URL(), doctor.Options{Validator: sensitive.Check})
+	found := examine(t, db.URL, redistest.Shared(t).URL(), doctor.Options{Validator: sensitive.Check})
 	require.Regexp(t, `^(ok .*\n){14}$`, found)
 }
 
@@ -129,7 +132,7 @@ func TestItSamplesForSensitiveData(t *testing.T) {
 func TestItChecksRedis(t *testing.T) {
 	db := testenv.NewDatabase(t)
 	db.Commit(testenv.Event("order", "k", "e"))
-	server := testenv.Own(t, servers.StartRedis, "appendfsync everysec", "maxmemory 1gb", "maxmemory-policy allkeys-lru")
+	server := testenv.Own(t, redistest.Start, "appendfsync everysec", "maxmemory 1gb", "maxmemory-policy allkeys-lru")
 	client := server.Client()
 	defer client.Close()
 	require.NoError(t, client.Set(t.Context(), "shop.order", "x", 0).Err())
@@ -149,7 +152,7 @@ func TestItChecksRedis(t *testing.T) {
 }
 
 func TestItChecksKafkaAndCreatesNoTopic(t *testing.T) {
-	server := testenv.Own(t, servers.StartKafka)
+	server := testenv.Own(t, kafkatest.Start)
 	admin, err := server.Admin()
 	require.NoError(t, err)
 	defer admin.Close()
@@ -173,7 +176,7 @@ func TestItChecksKafkaAndCreatesNoTopic(t *testing.T) {
 func TestItChecksRabbitMQ(t *testing.T) {
 	db := testenv.NewDatabase(t)
 	for range 2 { // The first look must not have declared it.
-		found := examine(t, db.URL, testenv.RabbitMQ(t).URL(), doctor.Options{Topics: []string{"missing", "amq.fanout"}})
+		found := examine(t, db.URL, rabbitmqtest.Shared(t).URL(), doctor.Options{Topics: []string{"missing", "amq.fanout"}})
 		require.Contains(t, found, `problem rabbitmq: no queue can get topic "missing"`)
 		require.Contains(t, found, "unchecked rabbitmq")
 		require.NotContains(t, found, "amq.fanout")
@@ -221,7 +224,7 @@ func TestItGivesEachEncodingItsOwnCure(t *testing.T) {
 
 func TestABrokerThatIsDownDoesNotHideTheOthersFaults(t *testing.T) {
 	db, config := testenv.NewDatabase(t), routing.Config{Brokers: map[string]transports.Transport{}}
-	for name, url := range map[string]string{"down": "redis://" + testenv.UnusedAddress(t), "up": testenv.Redis(t).URL() + "?max_len=9"} {
+	for name, url := range map[string]string{"down": "redis://" + testenv.UnusedAddress(t), "up": redistest.Shared(t).URL() + "?max_len=9"} {
 		broker, err := brokers.Open(url)
 		require.NoError(t, err)
 		defer broker.Close()

@@ -14,7 +14,7 @@ import (
 	"github.com/outbox/outbox/doctor"
 	"github.com/outbox/outbox/doctor/finding"
 	"github.com/outbox/outbox/forwarder"
-	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
 	"github.com/outbox/outbox/transports"
@@ -47,7 +47,7 @@ func TestARelayRefusesToWorkUnderAPolicyAndOrderHolds(t *testing.T) {
 
 func TestTheLogDoesNotEndOnARecoveryWhileRedisIsFull(t *testing.T) {
 	t.Parallel()
-	db, server := testenv.NewDatabase(t), testenv.Own(t, servers.StartRedis)
+	db, server := testenv.NewDatabase(t), testenv.Own(t, redistest.Start)
 	client := server.Client()
 	defer client.Close()
 	limitMemory := func(limit string) { require.NoError(t, client.ConfigSet(t.Context(), "maxmemory", limit).Err()) }

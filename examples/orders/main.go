@@ -22,7 +22,7 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/forwarder"
-	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/pgfetch"
 	"github.com/outbox/outbox/ormadapter"
 	"github.com/outbox/outbox/store"
 )
@@ -46,7 +46,7 @@ func run(ctx context.Context, out io.Writer, brokerURL string) error {
 	defer broker.Close()
 
 	fmt.Fprintln(out, "Starting a throw-away PostgreSQL (fetched once if it is not installed)...")
-	server, err := servers.StartPostgres(ctx)
+	server, err := pgfetch.Start(ctx)
 	if err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
 )
@@ -38,7 +39,7 @@ func relayAll(t *testing.T, db *testenv.Database, flags ...string) {
 }
 
 func TestAFileRoutesRenamesAndMirrors(t *testing.T) {
-	db, one, two := testenv.NewDatabase(t), testenv.Own(t, servers.StartRedis), testenv.Own(t, servers.StartRedis)
+	db, one, two := testenv.NewDatabase(t), testenv.Own(t, redistest.Start), testenv.Own(t, redistest.Start)
 	t.Setenv("STAGE", "shop")
 	t.Setenv("SECOND_URL", two.URL())
 	file := fileWith(t, `
@@ -66,7 +67,7 @@ cloudevents_source: /shop
 	db.Fill("routed", "k", 1, 1)
 	relayAll(t, db, "--broker-url", one.URL(), "--mirror-url", two.URL(), "--config", fileWith(t, "routes: [{topic: routed, to: default, rename: renamed}]"))
 
-	for server, want := range map[*servers.Redis][]string{one: {"shop.order.v2", "shop.audit", "flag.audit", "mirrored", "renamed"}, two: {"shop.order.v2", "mirrored", "renamed"}} {
+	for server, want := range map[*redistest.Server][]string{one: {"shop.order.v2", "shop.audit", "flag.audit", "mirrored", "renamed"}, two: {"shop.order.v2", "mirrored", "renamed"}} {
 		client := server.Client()
 		require.ElementsMatch(t, want, client.Keys(t.Context(), "*").Val())
 		require.NoError(t, client.Close())
@@ -134,7 +135,7 @@ func TestAMistakeInTheFileIsNamed(t *testing.T) {
 }
 
 func TestTailPrintsSafelyAndTakesNothingFromAConsumer(t *testing.T) {
-	db, redis, topic := testenv.NewDatabase(t), testenv.Redis(t), testenv.Name()
+	db, redis, topic := testenv.NewDatabase(t), redistest.Shared(t), testenv.Name()
 	t.Setenv("OUTBOX_BROKER_URL", redis.URL())
 	for range 2 {
 		require.Equal(t, topic+" is ready for inventory.\n", succeed(t, "subscribe", "--consumer", "inventory", "--topic", topic))

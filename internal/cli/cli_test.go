@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/urfave/cli/v3"
 
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
@@ -68,7 +69,7 @@ func TestMigrateRelayAndStatus(t *testing.T) {
 	ctx, stop := context.WithCancel(t.Context())
 	log := make(chan string)
 	go func() {
-		_, _, stderr := run(ctx, "relay", "--broker-url", testenv.Redis(t).URL(), "--name", "first", "--log-format", "json")
+		_, _, stderr := run(ctx, "relay", "--broker-url", redistest.Shared(t).URL(), "--name", "first", "--log-format", "json")
 		log <- stderr
 	}()
 	db.WaitUntilDrained()
@@ -93,7 +94,7 @@ func TestTheShippedConnectorIsThePrintedOne(t *testing.T) {
 }
 
 func TestAMistakeNamesItsCauseAndHidesPasswords(t *testing.T) {
-	db, redis, nowhere := testenv.NewDatabase(t), testenv.Redis(t).URL(), testenv.UnusedAddress(t)
+	db, redis, nowhere := testenv.NewDatabase(t), redistest.Shared(t).URL(), testenv.UnusedAddress(t)
 	const secret = servers.Password
 	status := func(url string) []string { return []string{"status", "--database-url", url} }
 	relay := func(flags ...string) []string { return append([]string{"relay", "--database-url", db.URL}, flags...) }

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/inbox"
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
 	"github.com/outbox/outbox/transports"
@@ -22,7 +23,7 @@ import (
 )
 
 func TestAwaitAndAConsumersDeadLetters(t *testing.T) {
-	producer, consumer, url, topic := testenv.NewDatabase(t), testenv.NewDatabase(t), testenv.Redis(t).URL(), testenv.Name()
+	producer, consumer, url, topic := testenv.NewDatabase(t), testenv.NewDatabase(t), redistest.Shared(t).URL(), testenv.Name()
 	await := []string{"await", "--database-url", producer.URL, "--inbox-url", consumer.URL, "--consumer", "inventory", "--topic", topic}
 	code, _, stderr := run(t.Context(), await...)
 	require.Equal(t, exitFailure, code)

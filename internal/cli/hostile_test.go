@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/testenv"
 )
 
@@ -20,7 +20,7 @@ func TestHostileTextStaysTextInEveryCommand(t *testing.T) {
 		printableText = `x'); DROP TABLE x; -- "$1 ? {where} %s \ <b> $$ outbox_`
 		hostile       = printableText + "\x1b]0;x\a\x1b[2J\r\u009b\u202e\nforged"
 	)
-	db, redis, schema := testenv.EmptyDatabase(t, testenv.Postgres(t)), testenv.Own(t, servers.StartRedis), printableText+"\u202e"
+	db, redis, schema := testenv.EmptyDatabase(t, testenv.Postgres(t)), testenv.Own(t, redistest.Start), printableText+"\u202e"
 	t.Setenv("OUTBOX_DATABASE_URL", db.URL)
 	t.Setenv("OUTBOX_SCHEMA", schema)
 	t.Setenv("OUTBOX_BROKER_URL", redis.URL())

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/doctor/finding"
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
 )
@@ -89,7 +90,7 @@ func TestReplayAndPruneCommands(t *testing.T) {
 
 func TestDoctorFailsOnAProblem(t *testing.T) {
 	troubledDatabase(t)
-	code, stdout, stderr := run(t.Context(), "doctor", "--broker-url", testenv.Redis(t).URL(), "--sensitive")
+	code, stdout, stderr := run(t.Context(), "doctor", "--broker-url", redistest.Shared(t).URL(), "--sensitive")
 	require.Equal(t, exitFailure, code)
 	require.Equal(t, "outbox: the doctor found 3 problems\n", stderr)
 	require.Regexp(t, `^PROBLEM +delivery: no relay is running\n +To do: start`, stdout)

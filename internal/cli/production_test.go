@@ -7,14 +7,15 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/rabbitmqtest"
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
 	"github.com/outbox/outbox/transports/brokers"
 )
 
 func TestTheCommandFindsThePrimaryAmongItsHosts(t *testing.T) {
-	pair, hung := testenv.NewPair(t), testenv.Own(t, servers.StartRedis)
+	pair, hung := testenv.NewPair(t), testenv.Own(t, redistest.Start)
 	db := testenv.DatabaseOn(t, pair.Primary)
 	require.NoError(t, pair.StartStandby(t.Context()))
 	standby := pair.Other.Address()
@@ -25,7 +26,7 @@ func TestTheCommandFindsThePrimaryAmongItsHosts(t *testing.T) {
 	db.Fill(testenv.Name(), "k", 1, 1)
 	standbyFirst := *db
 	standbyFirst.URL = withHosts(standby, pair.Primary.Address())
-	relayAll(t, &standbyFirst, "--broker-url", testenv.Redis(t).URL())
+	relayAll(t, &standbyFirst, "--broker-url", redistest.Shared(t).URL())
 
 	hung.Freeze() // Any frozen server accepts connections and answers none.
 	succeed(t, "status", "--database-url", withHosts(hung.Address(), pair.Primary.Address()))
@@ -42,7 +43,7 @@ func TestTheCommandFindsThePrimaryAmongItsHosts(t *testing.T) {
 }
 
 func TestARelayStartsWithTheBrokersThatAnswer(t *testing.T) {
-	db, late := testenv.NewDatabase(t), testenv.Own(t, servers.StartRedis)
+	db, late := testenv.NewDatabase(t), testenv.Own(t, redistest.Start)
 	late.Kill()
 	flowing := testenv.Name()
 	relay := func(ctx context.Context, mainURL string) (code int, stderr string) {
@@ -56,7 +57,7 @@ func TestARelayStartsWithTheBrokersThatAnswer(t *testing.T) {
 
 	db.Fill("waiting", "k", 3, 10)
 	db.Fill(flowing, "k", 3, 10)
-	mainURL := testenv.Redis(t).URL()
+	mainURL := redistest.Shared(t).URL()
 	stop := testenv.Background(t, func(ctx context.Context) error {
 		code, stderr = relay(ctx, mainURL)
 		return nil
@@ -77,7 +78,7 @@ func TestAnAgeOfZeroIsRefusedForWhatItIs(t *testing.T) {
 }
 
 func TestTheCommandCanUseTheUnderscoreInCloudEventsHeaders(t *testing.T) {
-	db, url, topic := testenv.NewDatabase(t), testenv.RabbitMQ(t).URL(), testenv.Name()
+	db, url, topic := testenv.NewDatabase(t), rabbitmqtest.Shared(t).URL(), testenv.Name()
 	subscriber, err := brokers.OpenSubscriber(url, transports.SubscriberConfig{Consumer: "reader"})
 	require.NoError(t, err)
 	defer subscriber.Close()

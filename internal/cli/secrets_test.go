@@ -17,6 +17,7 @@ import (
 
 	"github.com/outbox/outbox/internal/postgres/pgurl"
 	"github.com/outbox/outbox/internal/support/urls"
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports/brokers"
@@ -260,7 +261,7 @@ func TestAServerThatRefusesHalfOfAPasswordDoesNotQuoteIt(t *testing.T) {
 }
 
 func TestARelayThatIsLockedOutLogsNoPassword(t *testing.T) {
-	db, redis := testenv.NewDatabase(t), testenv.Redis(t)
+	db, redis := testenv.NewDatabase(t), redistest.Shared(t)
 	role, _ := db.Role("relay")
 	db.Exec("ALTER ROLE " + role + " PASSWORD '" + secretMark + ";a b'")
 	// Connections that expire make the relay log in again.

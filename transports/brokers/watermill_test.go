@@ -11,7 +11,9 @@ import (
 	"github.com/ThreeDotsLabs/watermill/pubsub/tests"
 	"github.com/stretchr/testify/require"
 
-	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/kafkatest"
+	"github.com/outbox/outbox/internal/testing/rabbitmqtest"
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
 	"github.com/outbox/outbox/transports/brokers"
@@ -22,9 +24,9 @@ import (
 func TestWatermillsOwnSuite(t *testing.T) {
 	for name, start := range map[string]func(*testing.T) string{
 		// Its messages have no key, so only one partition keeps their order.
-		"kafka":    func(t *testing.T) string { return testenv.Own(t, servers.StartKafka, "num.partitions=1").URL() },
-		"rabbitmq": func(t *testing.T) string { return testenv.RabbitMQ(t).URL() },
-		"redis":    func(t *testing.T) string { return testenv.Redis(t).URL() },
+		"kafka":    func(t *testing.T) string { return testenv.Own(t, kafkatest.Start, "num.partitions=1").URL() },
+		"rabbitmq": func(t *testing.T) string { return rabbitmqtest.Shared(t).URL() },
+		"redis":    func(t *testing.T) string { return redistest.Shared(t).URL() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			url := start(t)

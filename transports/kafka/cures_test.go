@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/forwarder"
+	"github.com/outbox/outbox/internal/testing/kafkatest"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
 	tt "github.com/outbox/outbox/transports/internal/transporttest"
@@ -17,15 +18,15 @@ import (
 func TestAnIllegalTopicNameGetsItsCauseAndCureEverywhere(t *testing.T) {
 	t.Parallel()
 	const cause, cure = "its name is illegal in Kafka", "rename the topic in a route"
-	url, db := testenv.Kafka(t).URL(), testenv.NewDatabase(t)
-	publisher := tt.Open(t, url)
+	url, db := kafkatest.Shared(t).URL(), testenv.NewDatabase(t)
+	publisher := underTest.Open(t, url)
 	for _, topic := range []string{"order events", "..", strings.Repeat("t", 250)} {
 		for _, said := range []string{tt.Send(t, publisher, tt.Message(topic, "k", "{}"))[0].Error(), diagnose(t, publisher, topic)} {
 			require.Contains(t, said, cause)
 			require.Contains(t, said, cure)
 			require.NotContains(t, said, "create")
 		}
-		require.ErrorContains(t, tt.OpenSubscriber(t, url, "c").SubscribeInitialize(topic), cause)
+		require.ErrorContains(t, underTest.OpenSubscriber(t, url, "c").SubscribeInitialize(topic), cause)
 	}
 
 	var log testenv.Log
@@ -44,8 +45,8 @@ func TestAnIllegalTopicNameGetsItsCauseAndCureEverywhere(t *testing.T) {
 
 func TestATopicsOwnRulesAreNamed(t *testing.T) {
 	t.Parallel()
-	server := testenv.Kafka(t)
-	publisher := tt.Open(t, server.URL())
+	server := kafkatest.Shared(t)
+	publisher := underTest.Open(t, server.URL())
 	compacted := createTopicOn(t, server, testenv.Name(), 1, map[string]*string{"cleanup.policy": new("compact")})
 	keyless := tt.Send(t, publisher, tt.Message(compacted, "", "{}"))[0]
 	require.ErrorIs(t, keyless, transports.ErrRejected)

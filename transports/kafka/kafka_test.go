@@ -10,6 +10,7 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/stretchr/testify/require"
 
+	"github.com/outbox/outbox/internal/testing/kafkatest"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
@@ -19,9 +20,11 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
+var underTest = tt.For(kafka.Open, kafka.OpenSubscriber, kafkatest.StockSubscriber)
+
 func client(t *testing.T) sarama.Client {
 	t.Helper()
-	c, err := sarama.NewClient([]string{testenv.Kafka(t).Address()}, nil)
+	c, err := sarama.NewClient([]string{kafkatest.Shared(t).Address()}, nil)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, c.Close()) })
 	return c
@@ -29,15 +32,15 @@ func client(t *testing.T) sarama.Client {
 
 func createTopic(t *testing.T, name string, partitions int32, maxBytes string) string {
 	t.Helper()
-	return createTopicOn(t, testenv.Kafka(t), name, partitions, map[string]*string{"max.message.bytes": &maxBytes})
+	return createTopicOn(t, kafkatest.Shared(t), name, partitions, map[string]*string{"max.message.bytes": &maxBytes})
 }
 
-func topicOn(t *testing.T, server *servers.Kafka, partitions int32) string {
+func topicOn(t *testing.T, server *kafkatest.Server, partitions int32) string {
 	t.Helper()
 	return createTopicOn(t, server, testenv.Name(), partitions, nil)
 }
 
-func createTopicOn(t *testing.T, server *servers.Kafka, name string, partitions int32, settings map[string]*string) string {
+func createTopicOn(t *testing.T, server *kafkatest.Server, name string, partitions int32, settings map[string]*string) string {
 	t.Helper()
 	c, err := sarama.NewClient([]string{server.Address()}, nil)
 	require.NoError(t, err)
@@ -82,7 +85,7 @@ func records(t *testing.T, topic string, partition int32) (found []*sarama.Consu
 }
 
 func TestBasics(t *testing.T) {
-	tt.Basics(t, testenv.Kafka(t).URL(), testenv.Kafka(t).Process)
+	underTest.Basics(t, kafkatest.Shared(t).URL(), kafkatest.Shared(t).Process)
 }
 
 func TestKeysGoWhereTheJavaClientPutsThem(t *testing.T) {
@@ -91,7 +94,7 @@ func TestKeysGoWhereTheJavaClientPutsThem(t *testing.T) {
 		"1": 2, "42": 3, "order-1001": 1, "a": 5, "ab": 0, "abc": 4, "abcd": 5, "주문-7": 0, "0198c0de-0000-7000-8000-000000000001": 3,
 	}
 	topic := newTopic(t, 7)
-	publisher := tt.Open(t, testenv.Kafka(t).URL())
+	publisher := underTest.Open(t, kafkatest.Shared(t).URL())
 	for key := range want {
 		tt.RequireOutcomes(t, tt.Send(t, publisher, tt.Message(topic, key, "")), nil)
 	}
@@ -122,7 +125,7 @@ func TestAnOversizedRecordFailsAloneAndHoldsBackItsKey(t *testing.T) {
 		}
 		messages, want = append(messages, tt.Message(topic, key, payload)), append(want, outcome)
 	}
-	tt.RequireOutcomes(t, tt.Send(t, tt.Open(t, testenv.Kafka(t).URL()), messages...), want...)
+	tt.RequireOutcomes(t, tt.Send(t, underTest.Open(t, kafkatest.Shared(t).URL()), messages...), want...)
 	var got []string
 	for _, record := range records(t, topic, 0) {
 		got = append(got, string(record.Value))
@@ -132,7 +135,7 @@ func TestAnOversizedRecordFailsAloneAndHoldsBackItsKey(t *testing.T) {
 
 func TestAMissingTopicRefusesAloneUntilItIsCreated(t *testing.T) {
 	present, missing := newTopic(t, 1), testenv.Name()
-	publisher := tt.Open(t, testenv.Kafka(t).URL())
+	publisher := underTest.Open(t, kafkatest.Shared(t).URL())
 	outcomes := tt.Send(t, publisher, tt.Message(missing, "k", "{}"), tt.Message("not valid", "k", "{}"), tt.Message(present, "k", "{}"))
 	tt.RequireOutcomes(t, outcomes, transports.ErrTopicRefused, transports.ErrTopicRefused, nil)
 	require.ErrorContains(t, outcomes[0], "create the topic")
@@ -144,7 +147,7 @@ func TestEveryCodecIsRead(t *testing.T) {
 	topic := newTopic(t, 1)
 	codecs := []string{"gzip", "snappy", "LZ4", "zstd"}
 	for _, codec := range codecs {
-		publisher := tt.Open(t, testenv.Kafka(t).URL()+"?compression="+codec)
+		publisher := underTest.Open(t, kafkatest.Shared(t).URL()+"?compression="+codec)
 		tt.RequireOutcomes(t, tt.Send(t, publisher, tt.Message(topic, "k", codec), tt.Message(topic, "k", codec)), nil, nil)
 	}
 	found := records(t, topic, 0)
@@ -199,22 +202,22 @@ func TestItAsksForAllReplicasAndReportsEachPartition(t *testing.T) {
 }
 
 func TestTLSAndSASL(t *testing.T) {
-	server, topic := testenv.Kafka(t), newTopic(t, 1)
+	server, topic := kafkatest.Shared(t), newTopic(t, 1)
 	login := "outbox:" + servers.Password + "@"
 	for _, mechanism := range []string{"", "plain", "SCRAM-SHA-256", "scram-sha-512"} {
 		for _, url := range []string{
 			"kafka://" + login + server.SASLAddress() + "?sasl=" + mechanism,
 			"kafkas://" + login + server.TLSAddress() + "?cacertfile=" + server.CertificateFile() + "&sasl=" + mechanism,
 		} {
-			publisher := tt.Open(t, url)
+			publisher := underTest.Open(t, url)
 			require.NoError(t, errors.Join(publisher.Ping(t.Context()), tt.Send(t, publisher, tt.Message(topic, "k", "{}"))[0]))
-			tt.RequireRefused(t, strings.Replace(url, "@", "x@", 1), "check the user name, password and SASL mechanism")
+			underTest.RequireRefused(t, strings.Replace(url, "@", "x@", 1), "check the user name, password and SASL mechanism")
 		}
 	}
-	tt.RequireRefused(t, "kafkas://"+login+server.TLSAddress(), "unknown authority")
-	tt.RequireRefused(t, "kafka://"+server.SASLAddress(), "needs TLS or SASL")
-	tt.RequireRefused(t, "kafka://"+server.TLSAddress(), "needs TLS or SASL")
-	tt.RequireRefused(t, "kafka://"+login+server.Address(), "does not offer that SASL mechanism")
-	tt.RequireRefused(t, "kafka://"+testenv.UnusedAddress(t), "connection refused")
-	require.NoError(t, tt.Open(t, "kafka://"+testenv.UnusedAddress(t)+", "+server.Address()+"/").Ping(t.Context()))
+	underTest.RequireRefused(t, "kafkas://"+login+server.TLSAddress(), "unknown authority")
+	underTest.RequireRefused(t, "kafka://"+server.SASLAddress(), "needs TLS or SASL")
+	underTest.RequireRefused(t, "kafka://"+server.TLSAddress(), "needs TLS or SASL")
+	underTest.RequireRefused(t, "kafka://"+login+server.Address(), "does not offer that SASL mechanism")
+	underTest.RequireRefused(t, "kafka://"+testenv.UnusedAddress(t), "connection refused")
+	require.NoError(t, underTest.Open(t, "kafka://"+testenv.UnusedAddress(t)+", "+server.Address()+"/").Ping(t.Context()))
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/forwarder"
+	"github.com/outbox/outbox/internal/testing/kafkatest"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
@@ -36,11 +37,11 @@ func named(kind sarama.QuotaEntityType, name string) sarama.QuotaEntityComponent
 // setQuota sets a quota, and waits until the doctor's check through url names it.
 func setQuota(t *testing.T, url, key string, perSecond int, entity ...sarama.QuotaEntityComponent) {
 	t.Helper()
-	admin, err := testenv.Kafka(t).Admin()
+	admin, err := kafkatest.Shared(t).Admin()
 	require.NoError(t, err)
 	defer admin.Close()
 	require.NoError(t, admin.AlterClientQuotas(entity, sarama.ClientQuotasOp{Key: key, Value: float64(perSecond)}, false))
-	publisher := tt.Open(t, url)
+	publisher := underTest.Open(t, url)
 	testenv.WaitFor(t, "the doctor to name the quota", func() bool {
 		return strings.Contains(diagnose(t, publisher), fmt.Sprintf("%s=%d ", key, perSecond))
 	})
@@ -55,7 +56,7 @@ func diagnose(t *testing.T, transport transports.Transport, topics ...string) st
 func throttledURL(t *testing.T, key string, bytesPerSecond int) string {
 	t.Helper()
 	id := testenv.Name()
-	url := testenv.Kafka(t).URL() + "?client_id=" + id
+	url := kafkatest.Shared(t).URL() + "?client_id=" + id
 	setQuota(t, url, key, bytesPerSecond, named(sarama.QuotaEntityClientID, id))
 	return url
 }
@@ -71,7 +72,7 @@ func relayUnderQuota(t *testing.T, bytesPerSecond int, publishTimeout time.Durat
 		topics = append(topics, newTopic(t, partitions))
 	}
 	var log testenv.Log
-	relay, err := forwarder.New(db.Store, tt.Open(t, throttledURL(t, producing, bytesPerSecond)),
+	relay, err := forwarder.New(db.Store, underTest.Open(t, throttledURL(t, producing, bytesPerSecond)),
 		forwarder.Config{PublishTimeout: publishTimeout, Logger: slog.New(slog.NewTextHandler(&log, nil))})
 	require.NoError(t, err)
 	stop := testenv.Background(t, relay.Run)
@@ -111,7 +112,7 @@ func TestARelaySlowsDownUnderAQuota(t *testing.T) {
 
 func TestPublishWaitsOutAQuota(t *testing.T) {
 	t.Parallel()
-	topic, publisher := newTopic(t, 1), tt.Open(t, throttledURL(t, producing, 10_000))
+	topic, publisher := newTopic(t, 1), underTest.Open(t, throttledURL(t, producing, 10_000))
 	large := tt.Message(topic, "k", strings.Repeat(kilobyte, 190))
 	tt.RequireOutcomes(t, tt.Send(t, publisher, large), nil)
 	tt.RequireOutcomes(t, tt.Send(t, publisher, tt.Message(topic, "k", "impatient")), transports.ErrThrottled)
@@ -122,7 +123,7 @@ func TestPublishWaitsOutAQuota(t *testing.T) {
 // The second fetch is throttled for about ten seconds, which is longer than the session.
 func TestAThrottledConsumerStaysInItsGroup(t *testing.T) {
 	t.Parallel()
-	topic, publisher := newTopic(t, 1), tt.Open(t, testenv.Kafka(t).URL())
+	topic, publisher := newTopic(t, 1), underTest.Open(t, kafkatest.Shared(t).URL())
 	var payloads []string
 	for i := range 19 {
 		payloads = append(payloads, fmt.Sprint(i, strings.Repeat(kilobyte, 10)))
@@ -145,7 +146,7 @@ func TestAThrottledConsumerStaysInItsGroup(t *testing.T) {
 
 func TestTheDoctorNamesOnlyTheQuotaThatApplies(t *testing.T) {
 	t.Parallel()
-	server, id := testenv.Kafka(t), testenv.Name()
+	server, id := kafkatest.Shared(t), testenv.Name()
 	anonymous := server.URL() + "?client_id=" + id
 	loggedIn := "kafka://outbox:" + servers.Password + "@" + server.SASLAddress() + "?client_id=" + id
 	ofClient := named(sarama.QuotaEntityClientID, id)
@@ -153,9 +154,9 @@ func TestTheDoctorNamesOnlyTheQuotaThatApplies(t *testing.T) {
 	anyUser := sarama.QuotaEntityComponent{EntityType: sarama.QuotaEntityUser, MatchType: sarama.QuotaMatchDefault}
 	setQuota(t, loggedIn, producing, 1_000_002, ofClient, anyUser)
 	setQuota(t, loggedIn, producing, 1_000_003, ofClient, named(sarama.QuotaEntityUser, "outbox"))
-	require.NotRegexp(t, "1000001|1000002", diagnose(t, tt.Open(t, loggedIn)))
-	require.Regexp(t, "warning.*1000002", diagnose(t, tt.Open(t, anonymous)))
-	require.NotContains(t, diagnose(t, tt.Open(t, server.URL())), "producer_byte_rate")
-	require.Contains(t, diagnose(t, tt.Open(t, throttledURL(t, consuming, 50_000))), "batch of over 500000 bytes")
-	require.NotContains(t, diagnose(t, tt.Open(t, throttledURL(t, consuming, 200_000))), "batch of over")
+	require.NotRegexp(t, "1000001|1000002", diagnose(t, underTest.Open(t, loggedIn)))
+	require.Regexp(t, "warning.*1000002", diagnose(t, underTest.Open(t, anonymous)))
+	require.NotContains(t, diagnose(t, underTest.Open(t, server.URL())), "producer_byte_rate")
+	require.Contains(t, diagnose(t, underTest.Open(t, throttledURL(t, consuming, 50_000))), "batch of over 500000 bytes")
+	require.NotContains(t, diagnose(t, underTest.Open(t, throttledURL(t, consuming, 200_000))), "batch of over")
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/stretchr/testify/require"
 
-	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/kafkatest"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
 	tt "github.com/outbox/outbox/transports/internal/transporttest"
@@ -34,10 +34,10 @@ const (
 // A managed service caps requests, closes idle connections and ends logins. So does this server.
 func TestOnAStrictService(t *testing.T) {
 	t.Parallel()
-	server := testenv.Own(t, servers.StartKafka, fmt.Sprint("socket.request.max.bytes=", requestCap),
+	server := testenv.Own(t, kafkatest.Start, fmt.Sprint("socket.request.max.bytes=", requestCap),
 		fmt.Sprint("connections.max.idle.ms=", idleTimeout.Milliseconds()),
 		fmt.Sprint("connections.max.reauth.ms=", loginTimeout.Milliseconds()))
-	for name, test := range map[string]func(*testing.T, *servers.Kafka){
+	for name, test := range map[string]func(*testing.T, *kafkatest.Server){
 		"requests stay under a cap":              testRequestCap,
 		"an idle publisher goes on":              testIdlePublisher,
 		"a closed subscription is no outage":     testClosedSubscription,
@@ -51,7 +51,7 @@ func TestOnAStrictService(t *testing.T) {
 	}
 }
 
-func testRequestCap(t *testing.T, server *servers.Kafka) {
+func testRequestCap(t *testing.T, server *kafkatest.Server) {
 	topics := []string{topicOn(t, server, 4), topicOn(t, server, 4)}
 	var messages []transports.Message
 	for i := range 600 {
@@ -59,13 +59,13 @@ func testRequestCap(t *testing.T, server *servers.Kafka) {
 		_, _ = rand.Read(noise)
 		messages = append(messages, tt.Message(topics[i%2], strconv.Itoa(i%25), string(noise)))
 	}
-	uncapped := errors.Join(tt.Send(t, tt.Open(t, server.URL()), messages...)...)
+	uncapped := errors.Join(tt.Send(t, underTest.Open(t, server.URL()), messages...)...)
 	require.ErrorIs(t, uncapped, transports.ErrUnavailable)
 	require.ErrorContains(t, uncapped, "set max_request_bytes")
 	require.NotContains(t, uncapped.Error(), "TLS")
 
 	for _, codec := range []string{"none", "gzip", "snappy", "lz4", "zstd"} {
-		publisher := tt.Open(t, fmt.Sprintf("%s?max_request_bytes=%d&compression=%s", server.URL(), requestCap, codec))
+		publisher := underTest.Open(t, fmt.Sprintf("%s?max_request_bytes=%d&compression=%s", server.URL(), requestCap, codec))
 		require.NoError(t, errors.Join(tt.Send(t, publisher, messages...)...), codec)
 		outcomes := tt.Send(t, publisher, tt.Message(topics[0], "a", strings.Repeat("x", requestCap)),
 			tt.Message(topics[0], "a", "{}"), tt.Message(topics[0], "b", strings.Repeat("x", requestCap*98/100)))
@@ -77,7 +77,7 @@ func testRequestCap(t *testing.T, server *servers.Kafka) {
 }
 
 // awaitIdleClose returns once the server has closed a connection that was opened now and never used.
-func awaitIdleClose(t *testing.T, server *servers.Kafka) {
+func awaitIdleClose(t *testing.T, server *kafkatest.Server) {
 	t.Helper()
 	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", server.Address())
 	require.NoError(t, err)
@@ -87,9 +87,9 @@ func awaitIdleClose(t *testing.T, server *servers.Kafka) {
 	require.ErrorIs(t, err, io.EOF)
 }
 
-func testIdlePublisher(t *testing.T, server *servers.Kafka) {
+func testIdlePublisher(t *testing.T, server *kafkatest.Server) {
 	known, unknown := topicOn(t, server, 1), topicOn(t, server, 1)
-	publishers := []transports.Publisher{tt.Open(t, server.URL()), tt.Open(t, server.URL()), tt.Open(t, server.URL())}
+	publishers := []transports.Publisher{underTest.Open(t, server.URL()), underTest.Open(t, server.URL()), underTest.Open(t, server.URL())}
 	for _, publisher := range publishers {
 		tt.RequireOutcomes(t, tt.Send(t, publisher, tt.Message(known, "k", "before")), nil)
 	}
@@ -99,11 +99,11 @@ func testIdlePublisher(t *testing.T, server *servers.Kafka) {
 	tt.RequireOutcomes(t, tt.Send(t, publishers[0], tt.Message(known, "k", "after")), nil)
 	tt.RequireOutcomes(t, tt.Send(t, publishers[1], tt.Message(unknown, "k", "after")), nil)
 	require.Contains(t, diagnose(t, publishers[2], known), "replication factor 1")
-	_, messages := tt.Subscribe(t, server.URL(), known, known)
+	_, messages := underTest.Subscribe(t, server.URL(), known, known)
 	tt.Expect(t, messages, "before", "before", "before", "after")
 }
 
-func testClosedSubscription(t *testing.T, server *servers.Kafka) {
+func testClosedSubscription(t *testing.T, server *kafkatest.Server) {
 	topic := topicOn(t, server, 1)
 	config, err := kafka.ParseURL(server.URL())
 	require.NoError(t, err)
@@ -115,7 +115,7 @@ func testClosedSubscription(t *testing.T, server *servers.Kafka) {
 		transports.SubscriberConfig{Consumer: topic, Logger: slog.New(slog.NewTextHandler(&log, nil))})
 	require.NoError(t, err)
 	defer subscriber.Close()
-	publisher := tt.Open(t, server.URL())
+	publisher := underTest.Open(t, server.URL())
 	tt.Publish(t, publisher, topic, "k", "1", "2", "3")
 	messages, err := subscriber.Subscribe(t.Context(), topic)
 	require.NoError(t, err)
@@ -150,7 +150,7 @@ func withTokens(t *testing.T, url string, source kafka.TokenSource) (*kafka.Publ
 	return publisher, subscriber
 }
 
-func testTokens(t *testing.T, server *servers.Kafka) {
+func testTokens(t *testing.T, server *kafkatest.Server) {
 	var calls atomic.Int32
 	source := func(context.Context) (sarama.AccessToken, error) {
 		calls.Add(1)
@@ -170,7 +170,7 @@ func testTokens(t *testing.T, server *servers.Kafka) {
 	tt.Expect(t, messages, "first", "later")
 }
 
-func testBadTokens(t *testing.T, server *servers.Kafka) {
+func testBadTokens(t *testing.T, server *kafkatest.Server) {
 	expired := unsignedJWT(time.Now().Add(-time.Hour))
 	for _, test := range []struct {
 		token string

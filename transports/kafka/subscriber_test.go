@@ -6,25 +6,26 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/stretchr/testify/require"
 
+	"github.com/outbox/outbox/internal/testing/kafkatest"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
 	tt "github.com/outbox/outbox/transports/internal/transporttest"
 )
 
 func TestSubscribing(t *testing.T) {
-	tt.Subscribing(t, testenv.Kafka(t).URL(), testenv.Kafka(t).Process, nil)
+	underTest.Subscribing(t, kafkatest.Shared(t).URL(), kafkatest.Shared(t).Process, nil)
 }
 
 func TestASubscriberWaitsForItsTopicAndReadsStrangersRecords(t *testing.T) {
 	topic := testenv.Name()
-	subscriber := tt.OpenSubscriber(t, testenv.Kafka(t).URL(), topic)
+	subscriber := underTest.OpenSubscriber(t, kafkatest.Shared(t).URL(), topic)
 	_, err := subscriber.Tail(t.Context(), topic, transports.TailOptions{})
 	require.ErrorContains(t, err, "create the topic")
 	messages, err := subscriber.Subscribe(t.Context(), topic)
 	require.NoError(t, err)
 
 	createTopic(t, topic, 1, "1048588")
-	producer, err := sarama.NewSyncProducer([]string{testenv.Kafka(t).Address()}, nil)
+	producer, err := sarama.NewSyncProducer([]string{kafkatest.Shared(t).Address()}, nil)
 	require.NoError(t, err)
 	defer producer.Close()
 	for _, record := range []*sarama.ProducerMessage{
@@ -42,9 +43,9 @@ func TestASubscriberWaitsForItsTopicAndReadsStrangersRecords(t *testing.T) {
 }
 
 func TestOnePartitionsMessageInHandHoldsUpNoOther(t *testing.T) {
-	url, topic := testenv.Kafka(t).URL(), newTopic(t, 7)
-	_, messages := tt.Subscribe(t, url, topic, topic)
-	publisher := tt.Open(t, url)
+	url, topic := kafkatest.Shared(t).URL(), newTopic(t, 7)
+	_, messages := underTest.Subscribe(t, url, topic, topic)
+	publisher := underTest.Open(t, url)
 	tt.Publish(t, publisher, topic, "a", "stuck", "behind it")
 	stuck := tt.Next(t, messages)
 	tt.Publish(t, publisher, topic, "ab", "one", "two")

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/doctor/finding"
+	"github.com/outbox/outbox/internal/testing/rabbitmqtest"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
 	tt "github.com/outbox/outbox/transports/internal/transporttest"
@@ -42,7 +43,7 @@ func (c configureChecked) Write(frame []byte) (int, error) {
 
 func TestAUserWhoMayNotDeclarePassivelyStillReadsAndIsToldTheCause(t *testing.T) {
 	t.Parallel()
-	server, topic, user := testenv.RabbitMQ(t), testenv.Name(), testenv.Name()
+	server, topic, user := rabbitmqtest.Shared(t), testenv.Name(), testenv.Name()
 	require.NoError(t, server.Control(t.Context(), "add_user", user, "secret"))
 	require.NoError(t, server.Control(t.Context(), "set_permissions", user, "^$", ".*", ".*"))
 	config := wmamqp.NewDurablePubSubConfig("amqp://"+user+":secret@"+server.Address(), nil)
@@ -59,7 +60,7 @@ func TestAUserWhoMayNotDeclarePassivelyStillReadsAndIsToldTheCause(t *testing.T)
 
 	_, err = subscriber.Subscribe(t.Context(), topic)
 	require.ErrorContains(t, err, "may not declare it")
-	require.NoError(t, tt.OpenSubscriber(t, server.URL(), "c").SubscribeInitialize(topic))
+	require.NoError(t, underTest.OpenSubscriber(t, server.URL(), "c").SubscribeInitialize(topic))
 	messages, err := subscriber.Subscribe(t.Context(), topic)
 	require.NoError(t, err)
 	tt.Publish(t, publisher, topic, "k", "read")
@@ -75,7 +76,7 @@ func TestAUserWhoMayNotDeclarePassivelyStillReadsAndIsToldTheCause(t *testing.T)
 
 func TestTheDoctorNamesWhatItCannotSee(t *testing.T) {
 	t.Parallel()
-	findings := transports.Diagnose(t.Context(), tt.Open(t, testenv.RabbitMQ(t).URL()), []string{strings.Repeat("t", 256)})
+	findings := transports.Diagnose(t.Context(), underTest.Open(t, rabbitmqtest.Shared(t).URL()), []string{strings.Repeat("t", 256)})
 	require.Equal(t, finding.Problem, findings[0].Level)
 	require.Contains(t, findings[0].Summary, "over 255 bytes")
 	for _, found := range findings[1:] {
@@ -88,7 +89,7 @@ func TestTheDoctorNamesWhatItCannotSee(t *testing.T) {
 
 func TestAClosedIdleConnectionIsNoOutageAndALimitIsNamed(t *testing.T) {
 	t.Parallel()
-	server, vhost, topic := testenv.RabbitMQ(t), testenv.Name(), testenv.Name()
+	server, vhost, topic := rabbitmqtest.Shared(t), testenv.Name(), testenv.Name()
 	control := func(args ...string) { require.NoError(t, server.Control(t.Context(), args...)) }
 	control("add_vhost", vhost)
 	control("set_permissions", "--vhost", vhost, "outbox", ".*", ".*", ".*")
@@ -100,7 +101,7 @@ func TestAClosedIdleConnectionIsNoOutageAndALimitIsNamed(t *testing.T) {
 	defer subscriber.Close()
 	messages, err := subscriber.Subscribe(t.Context(), topic)
 	require.NoError(t, err)
-	publisher := tt.Open(t, url)
+	publisher := underTest.Open(t, url)
 	require.NoError(t, publisher.Ping(t.Context()))
 
 	control("close_all_connections", "--vhost", vhost, "idle")
@@ -111,18 +112,18 @@ func TestAClosedIdleConnectionIsNoOutageAndALimitIsNamed(t *testing.T) {
 	require.NotContains(t, log.Logged(), "WARN")
 
 	control("set_vhost_limits", "--vhost", vhost, `{"max-queues": 1}`)
-	err = tt.OpenSubscriber(t, url, "another").SubscribeInitialize(topic)
+	err = underTest.OpenSubscriber(t, url, "another").SubscribeInitialize(topic)
 	require.ErrorContains(t, err, "queue limit")
 	require.NotContains(t, err.Error(), "delete it")
 	control("set_vhost_limits", "--vhost", vhost, `{"max-connections": 0}`)
-	tt.RequireRefused(t, url, "connection limit")
+	underTest.RequireRefused(t, url, "connection limit")
 }
 
 func TestAMessageIsTakenBackWhenItsConsumerIsCancelled(t *testing.T) {
 	t.Parallel()
-	url, topic := testenv.RabbitMQ(t).URL(), testenv.Name()
-	_, messages := tt.Subscribe(t, url, "c", topic)
-	tt.Publish(t, tt.Open(t, url), topic, "k", "in hand")
+	url, topic := rabbitmqtest.Shared(t).URL(), testenv.Name()
+	_, messages := underTest.Subscribe(t, url, "c", topic)
+	tt.Publish(t, underTest.Open(t, url), topic, "k", "in hand")
 	inHand := tt.Next(t, messages)
 	_, err := admin(t).QueueDelete(topic+"_c", false, false, false)
 	require.NoError(t, err)

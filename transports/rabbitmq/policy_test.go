@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/inbox"
+	"github.com/outbox/outbox/internal/testing/rabbitmqtest"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	tt "github.com/outbox/outbox/transports/internal/transporttest"
 )
@@ -36,7 +37,7 @@ func byRouter(ctx context.Context, in *pgxInbox, from message.Subscriber, topic 
 }
 
 func TestAnInboxKeepsAMessageThroughMoreRestartsThanAPolicyAllows(t *testing.T) {
-	server, prefix := testenv.RabbitMQ(t), testenv.Name()
+	server, prefix := rabbitmqtest.Shared(t), testenv.Name()
 	require.NoError(t, server.Control(t.Context(), "set_policy", prefix, "^"+prefix, `{"delivery-limit": 3}`))
 	for name, consume := range map[string]consumeFunc{"Consume": directly, "router": byRouter} {
 		t.Run(name, func(t *testing.T) {
@@ -46,7 +47,7 @@ func TestAnInboxKeepsAMessageThroughMoreRestartsThanAPolicyAllows(t *testing.T) 
 			in, err := inbox.New(db.Store, db.Pool, inbox.Config{Consumer: "c", MaxAttempts: 1, PollInterval: 10 * time.Millisecond})
 			require.NoError(t, err)
 			start := func(handle inbox.Handler[pgx.Tx]) (stop func()) {
-				subscriber := tt.OpenSubscriber(t, server.URL(), "c")
+				subscriber := underTest.OpenSubscriber(t, server.URL(), "c")
 				stopConsuming := testenv.Background(t, func(ctx context.Context) error {
 					return consume(ctx, in, subscriber, topic, handle)
 				})
@@ -55,8 +56,8 @@ func TestAnInboxKeepsAMessageThroughMoreRestartsThanAPolicyAllows(t *testing.T) 
 					require.NoError(t, subscriber.Close())
 				}
 			}
-			require.NoError(t, tt.OpenSubscriber(t, server.URL(), "c").SubscribeInitialize(topic))
-			tt.Publish(t, tt.Open(t, server.URL()), topic, "k", "first", "second", "third")
+			require.NoError(t, underTest.OpenSubscriber(t, server.URL(), "c").SubscribeInitialize(topic))
+			tt.Publish(t, underTest.Open(t, server.URL()), topic, "k", "first", "second", "third")
 
 			for range 6 {
 				inHand := make(chan string, 1)

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/testing/rabbitmqtest"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
@@ -22,9 +23,11 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
+var underTest = tt.For(rabbitmq.Open, rabbitmq.OpenSubscriber, rabbitmqtest.StockSubscriber)
+
 func admin(t *testing.T) *amqp.Channel {
 	t.Helper()
-	conn, err := amqp.Dial(testenv.RabbitMQ(t).URL())
+	conn, err := amqp.Dial(rabbitmqtest.Shared(t).URL())
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, conn.Close()) })
 	channel, err := conn.Channel()
@@ -64,7 +67,7 @@ func many(topic string, count int) (messages []transports.Message) {
 }
 
 func TestBasics(t *testing.T) {
-	tt.Basics(t, testenv.RabbitMQ(t).URL(), testenv.RabbitMQ(t).Process)
+	underTest.Basics(t, rabbitmqtest.Shared(t).URL(), rabbitmqtest.Shared(t).Process)
 }
 
 func TestMessagesArePersistentAndHaveProperties(t *testing.T) {
@@ -73,7 +76,7 @@ func TestMessagesArePersistentAndHaveProperties(t *testing.T) {
 	m := tt.Message(topic, "k", "{}")
 	m.Message.Metadata.Set(outbox.HeaderContentType, "application/json")
 	m.Message.Metadata.Set(outbox.HeaderOccurredAt, "2026-01-02T03:04:05.678Z")
-	tt.RequireOutcomes(t, tt.Send(t, tt.Open(t, testenv.RabbitMQ(t).URL()), m), nil)
+	tt.RequireOutcomes(t, tt.Send(t, underTest.Open(t, rabbitmqtest.Shared(t).URL()), m), nil)
 	got := drain(t, channel, topic)[m.Message.UUID]
 	require.Equal(t, amqp.Persistent, got.DeliveryMode)
 	require.Equal(t, []string{"tested", "application/json", "2026-01-02T03:04:05Z"},
@@ -81,7 +84,7 @@ func TestMessagesArePersistentAndHaveProperties(t *testing.T) {
 }
 
 func TestAnExchangeWithoutAQueueRefuses(t *testing.T) {
-	channel, publisher := admin(t), tt.Open(t, testenv.RabbitMQ(t).URL())
+	channel, publisher := admin(t), underTest.Open(t, rabbitmqtest.Shared(t).URL())
 	bound, unbound := boundTopic(t, channel, nil), testenv.Name()
 	outcomes := tt.Send(t, publisher, tt.Message(unbound, "a", "{}"), tt.Message(bound, "a", "{}"), tt.Message(unbound, "b", "{}"))
 	tt.RequireOutcomes(t, outcomes, transports.ErrTopicRefused, nil, transports.ErrTopicRefused)
@@ -104,7 +107,7 @@ func TestAFullQueuesOutcomesAreExact(t *testing.T) {
 	for i := range 1000 {
 		messages = append(messages, tt.Message([]string{full, roomy}[i%2], strconv.Itoa(i), "{}"))
 	}
-	outcomes := tt.Send(t, tt.Open(t, testenv.RabbitMQ(t).URL()), messages...)
+	outcomes := tt.Send(t, underTest.Open(t, rabbitmqtest.Shared(t).URL()), messages...)
 	stored := map[string]map[string]amqp.Delivery{full: drain(t, channel, full), roomy: drain(t, channel, roomy)}
 	require.Len(t, stored[full], 100)
 	require.Len(t, stored[roomy], 500)
@@ -118,7 +121,7 @@ func TestAFullQueuesOutcomesAreExact(t *testing.T) {
 }
 
 func TestAMessageThatWouldCloseTheChannelIsFound(t *testing.T) {
-	channel, publisher := admin(t), tt.Open(t, testenv.RabbitMQ(t).URL())
+	channel, publisher := admin(t), underTest.Open(t, rabbitmqtest.Shared(t).URL())
 	for name, spoil := range map[string]func(transports.Message){
 		"a CC header that is not a list": func(m transports.Message) { m.Message.Metadata.Set("CC", "someone") },
 		"a long header name":             func(m transports.Message) { m.Message.Metadata.Set(strings.Repeat("h", 256), "v") },
@@ -134,7 +137,7 @@ func TestAMessageThatWouldCloseTheChannelIsFound(t *testing.T) {
 }
 
 func TestADeletedExchangeIsDeclaredAgain(t *testing.T) {
-	channel, publisher := admin(t), tt.Open(t, testenv.RabbitMQ(t).URL())
+	channel, publisher := admin(t), underTest.Open(t, rabbitmqtest.Shared(t).URL())
 	deleted, kept := boundTopic(t, channel, nil), boundTopic(t, channel, nil)
 	send := func() []error {
 		return tt.Send(t, publisher, tt.Message(deleted, "k", "{}"), tt.Message(kept, "k", "{}"))
@@ -148,11 +151,11 @@ func TestADeletedExchangeIsDeclaredAgain(t *testing.T) {
 }
 
 func TestAUserWithoutConfigureRightsCanPublishWhereAllowed(t *testing.T) {
-	server, channel, user := testenv.RabbitMQ(t), admin(t), testenv.Name()
+	server, channel, user := rabbitmqtest.Shared(t), admin(t), testenv.Name()
 	allowed, forbidden := boundTopic(t, channel, nil), boundTopic(t, channel, nil)
 	require.NoError(t, server.Control(t.Context(), "add_user", user, "secret"))
 	require.NoError(t, server.Control(t.Context(), "set_permissions", user, "^$", allowed, "^$"))
-	publisher := tt.Open(t, "amqp://"+user+":secret@"+server.Address())
+	publisher := underTest.Open(t, "amqp://"+user+":secret@"+server.Address())
 	outcomes := tt.Send(t, publisher, tt.Message(allowed, "a", "{}"), tt.Message(allowed, "b", "{}"),
 		tt.Message(forbidden, "a", "{}"), tt.Message(strings.Repeat("t", 256), "a", "{}"))
 	tt.RequireOutcomes(t, outcomes, nil, nil, transports.ErrTopicRefused, transports.ErrTopicRefused)
@@ -160,9 +163,9 @@ func TestAUserWithoutConfigureRightsCanPublishWhereAllowed(t *testing.T) {
 }
 
 func TestAMemoryAlarmIsAnOutageThatHangsNothing(t *testing.T) {
-	server := testenv.RabbitMQ(t)
+	server := rabbitmqtest.Shared(t)
 	topic := boundTopic(t, admin(t), nil)
-	publisher, closing := tt.Open(t, server.URL()), tt.Open(t, server.URL())
+	publisher, closing := underTest.Open(t, server.URL()), underTest.Open(t, server.URL())
 
 	require.NoError(t, server.Control(t.Context(), "set_vm_memory_high_watermark", "0.0000001"))
 	for _, p := range []transports.Publisher{publisher, closing} {
@@ -181,7 +184,7 @@ func TestAMemoryAlarmIsAnOutageThatHangsNothing(t *testing.T) {
 
 func TestTheCallersConfigIsUsedButAlwaysConfirmed(t *testing.T) {
 	channel, queue := admin(t), testenv.Name()
-	publisher, err := rabbitmq.New(wmamqp.NewDurableQueueConfig(testenv.RabbitMQ(t).URL()))
+	publisher, err := rabbitmq.New(wmamqp.NewDurableQueueConfig(rabbitmqtest.Shared(t).URL()))
 	require.NoError(t, err)
 	defer publisher.Close()
 	tt.RequireOutcomes(t, tt.Send(t, publisher, many(queue, 1)...), transports.ErrTopicRefused)
@@ -197,12 +200,12 @@ func TestTheCallersConfigIsUsedButAlwaysConfirmed(t *testing.T) {
 }
 
 func TestTLSAndPasswords(t *testing.T) {
-	server := testenv.RabbitMQ(t)
-	secure := tt.Open(t, server.TLSURL()+"?heartbeat=5&cacertfile="+server.CertificateFile())
+	server := rabbitmqtest.Shared(t)
+	secure := underTest.Open(t, server.TLSURL()+"?heartbeat=5&cacertfile="+server.CertificateFile())
 	tt.RequireOutcomes(t, tt.Send(t, secure, many(boundTopic(t, admin(t), nil), 1)...), nil)
-	tt.RequireRefused(t, server.TLSURL(), "unknown authority")
-	tt.RequireRefused(t, strings.Replace(server.TLSURL(), "amqps", "amqp", 1), "needs amqps://")
-	tt.RequireRefused(t, server.URL()+"missing", "check the virtual host")
-	tt.RequireRefused(t, strings.Replace(server.URL(), servers.Password, servers.Password+"x", 1), "check the user name and password")
-	tt.RequireRefused(t, "amqp://"+testenv.UnusedAddress(t), "connection refused")
+	underTest.RequireRefused(t, server.TLSURL(), "unknown authority")
+	underTest.RequireRefused(t, strings.Replace(server.TLSURL(), "amqps", "amqp", 1), "needs amqps://")
+	underTest.RequireRefused(t, server.URL()+"missing", "check the virtual host")
+	underTest.RequireRefused(t, strings.Replace(server.URL(), servers.Password, servers.Password+"x", 1), "check the user name and password")
+	underTest.RequireRefused(t, "amqp://"+testenv.UnusedAddress(t), "connection refused")
 }

@@ -7,31 +7,32 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
+	"github.com/outbox/outbox/internal/testing/rabbitmqtest"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
 	tt "github.com/outbox/outbox/transports/internal/transporttest"
 )
 
 func TestSubscribing(t *testing.T) {
-	tt.Subscribing(t, testenv.RabbitMQ(t).URL(), testenv.RabbitMQ(t).Process, testenv.RabbitMQ(t).CheckSaved)
+	underTest.Subscribing(t, rabbitmqtest.Shared(t).URL(), rabbitmqtest.Shared(t).Process, rabbitmqtest.Shared(t).CheckSaved)
 }
 
 func TestAMessageOutlastsMoreCrashesThanAQuorumQueueAllowsByDefault(t *testing.T) {
-	url, topic := testenv.RabbitMQ(t).URL(), testenv.Name()
-	require.NoError(t, tt.OpenSubscriber(t, url, "c").SubscribeInitialize(topic))
-	tt.Publish(t, tt.Open(t, url), topic, "k", "first", "second")
+	url, topic := rabbitmqtest.Shared(t).URL(), testenv.Name()
+	require.NoError(t, underTest.OpenSubscriber(t, url, "c").SubscribeInitialize(topic))
+	tt.Publish(t, underTest.Open(t, url), topic, "k", "first", "second")
 	for range 25 {
-		subscriber, messages := tt.Subscribe(t, url, "c", topic)
+		subscriber, messages := underTest.Subscribe(t, url, "c", topic)
 		require.Equal(t, "first", string(tt.Next(t, messages).Payload))
 		require.NoError(t, subscriber.Close())
 	}
-	_, messages := tt.Subscribe(t, url, "c", topic)
+	_, messages := underTest.Subscribe(t, url, "c", topic)
 	tt.Expect(t, messages, "first", "second")
 }
 
 func TestStrangersMessagesAreDeliveredAndADeletedQueueIsMadeAgain(t *testing.T) {
-	url, topic, channel := testenv.RabbitMQ(t).URL(), testenv.Name(), admin(t)
-	_, messages := tt.Subscribe(t, url, "c", topic)
+	url, topic, channel := rabbitmqtest.Shared(t).URL(), testenv.Name(), admin(t)
+	_, messages := underTest.Subscribe(t, url, "c", topic)
 	require.NoError(t, channel.Publish(topic, "", false, false, amqp.Publishing{}))
 	require.NoError(t, channel.Publish(topic, "", false, false, amqp.Publishing{MessageId: "theirs", Headers: amqp.Table{"n": int32(7), "b": []byte("x")}}))
 	bare := tt.Next(t, messages)
@@ -43,45 +44,45 @@ func TestStrangersMessagesAreDeliveredAndADeletedQueueIsMadeAgain(t *testing.T) 
 
 	_, err := channel.QueueDelete(topic+"_c", false, false, false)
 	require.NoError(t, err)
-	tt.Publish(t, tt.Open(t, url), topic, "k", "after")
+	tt.Publish(t, underTest.Open(t, url), topic, "k", "after")
 	tt.Expect(t, messages, "after")
 }
 
 func TestAQueueWithOtherSettingsIsRefused(t *testing.T) {
-	url, topic := testenv.RabbitMQ(t).URL(), testenv.Name()
-	testenv.CreateTopic(t, url, topic)
-	_, err := tt.OpenSubscriber(t, url, "test").Subscribe(t.Context(), topic)
+	url, topic := rabbitmqtest.Shared(t).URL(), testenv.Name()
+	underTest.Stock.CreateTopic(t, url, topic)
+	_, err := underTest.OpenSubscriber(t, url, "test").Subscribe(t.Context(), topic)
 	require.ErrorContains(t, err, "exists with other settings")
 }
 
 func TestAUserWithoutConfigureRightsReadsAQueueThatWasSetUp(t *testing.T) {
-	server, topic, user := testenv.RabbitMQ(t), testenv.Name(), testenv.Name()
+	server, topic, user := rabbitmqtest.Shared(t), testenv.Name(), testenv.Name()
 	require.NoError(t, server.Control(t.Context(), "add_user", user, "secret"))
 	require.NoError(t, server.Control(t.Context(), "set_permissions", user, "^$", "^$", ".*"))
-	limited := tt.OpenSubscriber(t, "amqp://"+user+":secret@"+server.Address(), "c")
+	limited := underTest.OpenSubscriber(t, "amqp://"+user+":secret@"+server.Address(), "c")
 	_, err := limited.Subscribe(t.Context(), topic)
 	require.ErrorContains(t, err, "ACCESS_REFUSED")
-	require.NoError(t, tt.OpenSubscriber(t, server.URL(), "c").SubscribeInitialize(topic))
+	require.NoError(t, underTest.OpenSubscriber(t, server.URL(), "c").SubscribeInitialize(topic))
 	messages, err := limited.Subscribe(t.Context(), topic)
 	require.NoError(t, err)
-	tt.Publish(t, tt.Open(t, server.URL()), topic, "k", "read")
+	tt.Publish(t, underTest.Open(t, server.URL()), topic, "k", "read")
 	tt.Expect(t, messages, "read")
 }
 
 func TestATailIsNeverATopicsOnlyQueue(t *testing.T) {
-	url, topic := testenv.RabbitMQ(t).URL(), testenv.Name()
-	_, err := tt.OpenSubscriber(t, url, "absent").Tail(t.Context(), topic, transports.TailOptions{})
+	url, topic := rabbitmqtest.Shared(t).URL(), testenv.Name()
+	_, err := underTest.OpenSubscriber(t, url, "absent").Tail(t.Context(), topic, transports.TailOptions{})
 	require.ErrorContains(t, err, "there is no queue")
-	tt.RequireOutcomes(t, tt.Send(t, tt.Open(t, url), tt.Message(topic, "k", "{}")), transports.ErrTopicRefused)
+	tt.RequireOutcomes(t, tt.Send(t, underTest.Open(t, url), tt.Message(topic, "k", "{}")), transports.ErrTopicRefused)
 
 	handMade := boundTopic(t, admin(t), nil)
-	_, err = tt.OpenSubscriber(t, url, handMade).Tail(t.Context(), topic, transports.TailOptions{})
+	_, err = underTest.OpenSubscriber(t, url, handMade).Tail(t.Context(), topic, transports.TailOptions{})
 	require.ErrorContains(t, err, "there is no queue", "a queue of the consumer's name may be another topic's")
-	tail, err := tt.OpenSubscriber(t, url, "tail").Tail(t.Context(), handMade, transports.TailOptions{Queue: handMade})
+	tail, err := underTest.OpenSubscriber(t, url, "tail").Tail(t.Context(), handMade, transports.TailOptions{Queue: handMade})
 	require.NoError(t, err)
 	// More than its queue holds, while it reads nothing.
 	large := strings.Repeat("x", 1<<20)
-	publisher := tt.Open(t, url)
+	publisher := underTest.Open(t, url)
 	for range 80 {
 		tt.RequireOutcomes(t, tt.Send(t, publisher, tt.Message(handMade, "k", large)), nil)
 	}

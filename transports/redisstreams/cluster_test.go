@@ -13,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
@@ -20,15 +21,15 @@ import (
 	"github.com/outbox/outbox/transports/redisstreams"
 )
 
-func connectToCluster(t *testing.T, cluster *servers.RedisCluster) *redis.ClusterClient {
+func connectToCluster(t *testing.T, cluster *redistest.Cluster) *redis.ClusterClient {
 	t.Helper()
-	first := cluster.RedisGroup[0].Address()
+	first := cluster.Group[0].Address()
 	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{first}, Password: servers.Password})
 	t.Cleanup(func() { require.NoError(t, client.Close()) })
 	return client
 }
 
-func primaryOf(t *testing.T, cluster *servers.RedisCluster, topic string) *servers.Redis {
+func primaryOf(t *testing.T, cluster *redistest.Cluster, topic string) *redistest.Server {
 	t.Helper()
 	primary, err := cluster.PrimaryOf(t.Context(), topic)
 	require.NoError(t, err)
@@ -45,11 +46,11 @@ func onTwelveTopics(prefix, payload string) (batch []transports.Message) {
 
 func TestACluster(t *testing.T) {
 	t.Parallel()
-	cluster := testenv.Own(t, servers.RedisClusterWith(0), "cluster-require-full-coverage no")
+	cluster := testenv.Own(t, redistest.ClusterWith(0), "cluster-require-full-coverage no")
 	// The last of these stops the Cluster.
 	for _, test := range []struct {
 		name string
-		run  func(*testing.T, *servers.RedisCluster)
+		run  func(*testing.T, *redistest.Cluster)
 	}{
 		{"takes twelve topics from one node's URL", twelveTopicsFlow},
 		{"names mistakes", clusterMistakesAreNamed},
@@ -61,26 +62,26 @@ func TestACluster(t *testing.T) {
 	}
 }
 
-func twelveTopicsFlow(t *testing.T, cluster *servers.RedisCluster) {
+func twelveTopicsFlow(t *testing.T, cluster *redistest.Cluster) {
 	client := connectToCluster(t, cluster)
 	own, err := redisstreams.New(client, redisstreams.Config{WaitDisk: true})
 	require.NoError(t, err)
-	opened := tt.Open(t, cluster.URL()+"?wait_disk=true")
+	opened := underTest.Open(t, cluster.URL()+"?wait_disk=true")
 	for prefix, publisher := range map[string]transports.Publisher{"url": opened, "own": own} {
 		require.NoError(t, publisher.Ping(t.Context()))
 		require.NoError(t, errors.Join(tt.Send(t, publisher, onTwelveTopics(prefix, "0")...)...))
-		for _, node := range cluster.RedisGroup {
+		for _, node := range cluster.Group {
 			require.NoError(t, connect(t, node).ConfigResetStat(t.Context()).Err())
 		}
 		batch := slices.Concat(onTwelveTopics(prefix, "1"), onTwelveTopics(prefix, "2"))
 		require.NoError(t, errors.Join(tt.Send(t, publisher, batch...)...))
-		for _, node := range cluster.RedisGroup {
+		for _, node := range cluster.Group {
 			stats := connect(t, node).Info(t.Context(), "commandstats", "errorstats").Val()
 			require.Contains(t, stats, "cmdstat_waitaof:calls=1,", "each primary has one round trip")
 			require.NotContains(t, stats, "MOVED")
 		}
 	}
-	subscriber := tt.OpenSubscriber(t, cluster.URL(), "c")
+	subscriber := underTest.OpenSubscriber(t, cluster.URL(), "c")
 	for _, m := range onTwelveTopics("url", "") {
 		messages, err := subscriber.Subscribe(t.Context(), m.Topic)
 		require.NoError(t, err)
@@ -92,11 +93,11 @@ func twelveTopicsFlow(t *testing.T, cluster *servers.RedisCluster) {
 	require.Contains(t, diagnose(t, own, "own1"), "ok: ")
 }
 
-func clusterMistakesAreNamed(t *testing.T, cluster *servers.RedisCluster) {
-	first, last := cluster.RedisGroup[0], cluster.RedisGroup[2]
-	tt.RequireRefused(t, cluster.URL()+"/1", "only database 0")
-	login := addUser(t, cluster.RedisGroup, "allkeys", toPublish)
-	tt.RequireRefused(t, "redis://"+login+"@"+first.Address(), "allow the user +cluster|shards")
+func clusterMistakesAreNamed(t *testing.T, cluster *redistest.Cluster) {
+	first, last := cluster.Group[0], cluster.Group[2]
+	underTest.RequireRefused(t, cluster.URL()+"/1", "only database 0")
+	login := addUser(t, cluster.Group, "allkeys", toPublish)
+	underTest.RequireRefused(t, "redis://"+login+"@"+first.Address(), "allow the user +cluster|shards")
 
 	plain, err := redisstreams.New(connect(t, first), redisstreams.Config{})
 	require.NoError(t, err)
@@ -107,24 +108,24 @@ func clusterMistakesAreNamed(t *testing.T, cluster *servers.RedisCluster) {
 	for setting, wrong := range map[string]string{"appendfsync": "no", "cluster-require-full-coverage": "yes", "maxmemory": "1"} {
 		right := client.ConfigGet(t.Context(), setting).Val()[setting]
 		require.NoError(t, client.ConfigSet(t.Context(), setting, wrong).Err())
-		require.Regexp(t, "on "+last.Address()+": [^\n]*"+setting, diagnose(t, tt.Open(t, cluster.URL())))
+		require.Regexp(t, "on "+last.Address()+": [^\n]*"+setting, diagnose(t, underTest.Open(t, cluster.URL())))
 		require.NoError(t, client.ConfigSet(t.Context(), setting, right).Err())
 	}
 	require.NoError(t, connectToCluster(t, cluster).Set(t.Context(), "text", "x", 0).Err())
-	require.Contains(t, diagnose(t, tt.Open(t, cluster.URL()), "text"), `the key "text" holds a string`)
+	require.Contains(t, diagnose(t, underTest.Open(t, cluster.URL()), "text"), `the key "text" holds a string`)
 }
 
-func orderHoldsWhileASlotMoves(t *testing.T, cluster *servers.RedisCluster) {
+func orderHoldsWhileASlotMoves(t *testing.T, cluster *redistest.Cluster) {
 	const topic = "moving"
-	ctx, from, to := t.Context(), primaryOf(t, cluster, topic), cluster.RedisGroup[0]
+	ctx, from, to := t.Context(), primaryOf(t, cluster, topic), cluster.Group[0]
 	if to == from {
-		to = cluster.RedisGroup[1]
+		to = cluster.Group[1]
 	}
 	source, destination := connect(t, from), connect(t, to)
 	slot := source.ClusterKeySlot(ctx, topic).Val()
-	url := "redis://" + addUser(t, cluster.RedisGroup, "~moving*", toPublish, toConsume, onACluster) + "@" + from.Address()
-	publisher, waiting := tt.Open(t, url), tt.Open(t, cluster.URL()+"?wait_disk=true")
-	_, messages := tt.Subscribe(t, url, "c", topic)
+	url := "redis://" + addUser(t, cluster.Group, "~moving*", toPublish, toConsume, onACluster) + "@" + from.Address()
+	publisher, waiting := underTest.Open(t, url), underTest.Open(t, cluster.URL()+"?wait_disk=true")
+	_, messages := underTest.Subscribe(t, url, "c", topic)
 	var sent []string
 	send := func(publisher transports.Publisher) {
 		t.Helper()
@@ -158,9 +159,9 @@ func orderHoldsWhileASlotMoves(t *testing.T, cluster *servers.RedisCluster) {
 	require.ErrorContains(t, outcomes[0], "its slot is moving")
 	require.Contains(t, diagnose(t, waiting), "a slot is being moved")
 
-	idle := tt.Open(t, cluster.URL()+"?wait_disk=true")
+	idle := underTest.Open(t, cluster.URL()+"?wait_disk=true")
 	require.NoError(t, idle.Ping(ctx))
-	for _, node := range append(servers.RedisGroup{to}, cluster.RedisGroup...) {
+	for _, node := range append(redistest.Group{to}, cluster.Group...) {
 		require.NoError(t, connect(t, node).Do(ctx, "cluster", "setslot", slot, "node", destination.ClusterMyID(ctx).Val()).Err())
 	}
 	send(idle) // The source answers MOVED.
@@ -169,9 +170,9 @@ func orderHoldsWhileASlotMoves(t *testing.T, cluster *servers.RedisCluster) {
 	require.Equal(t, sent, payloads(t, destination, topic))
 }
 
-func anUnservedSlotFailsAlone(t *testing.T, cluster *servers.RedisCluster) {
+func anUnservedSlotFailsAlone(t *testing.T, cluster *redistest.Cluster) {
 	const topic = "unserved"
-	publisher, owner := tt.Open(t, cluster.URL()), connect(t, primaryOf(t, cluster, topic))
+	publisher, owner := underTest.Open(t, cluster.URL()), connect(t, primaryOf(t, cluster, topic))
 	slot := int(owner.ClusterKeySlot(t.Context(), topic).Val())
 	require.NoError(t, owner.ClusterDelSlots(t.Context(), slot).Err())
 	batch := append([]transports.Message{tt.Message(topic, "k", "x")}, onTwelveTopics("served", "x")...)
@@ -184,9 +185,9 @@ func anUnservedSlotFailsAlone(t *testing.T, cluster *servers.RedisCluster) {
 	tt.Publish(t, publisher, topic, "k", "x")
 }
 
-func aShardFailsAlone(t *testing.T, cluster *servers.RedisCluster) {
-	down, batch := cluster.RedisGroup[2], onTwelveTopics("order", "x")
-	publisher, subscriber := tt.Open(t, cluster.URL()), tt.OpenSubscriber(t, cluster.URL(), "c")
+func aShardFailsAlone(t *testing.T, cluster *redistest.Cluster) {
+	down, batch := cluster.Group[2], onTwelveTopics("order", "x")
+	publisher, subscriber := underTest.Open(t, cluster.URL()), underTest.OpenSubscriber(t, cluster.URL(), "c")
 	want := make([]error, len(batch))
 	for i, m := range batch {
 		if primaryOf(t, cluster, m.Topic) == down {
@@ -197,7 +198,7 @@ func aShardFailsAlone(t *testing.T, cluster *servers.RedisCluster) {
 	require.NoError(t, errors.Join(tt.Send(t, publisher, batch...)...))
 
 	setNodeTimeout := func(milliseconds string) {
-		for _, node := range cluster.RedisGroup[:2] {
+		for _, node := range cluster.Group[:2] {
 			require.NoError(t, connect(t, node).ConfigSet(t.Context(), "cluster-node-timeout", milliseconds).Err())
 		}
 	}
@@ -214,7 +215,7 @@ func aShardFailsAlone(t *testing.T, cluster *servers.RedisCluster) {
 
 	// Once the other nodes know, they list the shard without its slots, yet still redirect to it.
 	setNodeTimeout("2000")
-	for _, node := range cluster.RedisGroup[:2] {
+	for _, node := range cluster.Group[:2] {
 		client := connect(t, node)
 		testenv.WaitFor(t, "the failure to be agreed", func() bool {
 			return !strings.Contains(client.ClusterInfo(t.Context()).Val(), "cluster_slots_fail:0")
@@ -226,7 +227,7 @@ func aShardFailsAlone(t *testing.T, cluster *servers.RedisCluster) {
 	}
 
 	down.Kill()
-	for _, publisher := range []transports.Publisher{publisher, tt.Open(t, cluster.URL())} {
+	for _, publisher := range []transports.Publisher{publisher, underTest.Open(t, cluster.URL())} {
 		outcomes := tt.Send(t, publisher, batch...)
 		tt.RequireOutcomes(t, outcomes, want...)
 		require.ErrorContains(t, errors.Join(outcomes...), down.Address())
@@ -242,7 +243,7 @@ func aShardFailsAlone(t *testing.T, cluster *servers.RedisCluster) {
 
 	require.NoError(t, down.Start(t.Context()))
 	testenv.WaitFor(t, "the shard", func() bool { return errors.Join(tt.Send(t, publisher, batch...)...) == nil })
-	for _, node := range cluster.RedisGroup {
+	for _, node := range cluster.Group {
 		node.Kill()
 	}
 	require.ErrorIs(t, tt.Send(t, publisher, batch...)[0], transports.ErrUnavailable)
@@ -251,7 +252,7 @@ func aShardFailsAlone(t *testing.T, cluster *servers.RedisCluster) {
 
 func TestAHungPrimaryOfAClusterIsLeftForItsReplica(t *testing.T) {
 	t.Parallel()
-	cluster := testenv.Own(t, servers.RedisClusterWith(1))
+	cluster := testenv.Own(t, redistest.ClusterWith(1))
 	f, hung := followURL(t, cluster.URL(), "order"), primaryOf(t, cluster, "order")
 	require.Contains(t, diagnose(t, f.publisher), "no write waits for a replica")
 	hung.Freeze()

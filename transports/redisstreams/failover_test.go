@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/forwarder"
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
@@ -48,7 +49,7 @@ func follow(t *testing.T, publisher transports.Publisher, subscriber transports.
 
 func followURL(t *testing.T, url, topic string) *followers {
 	t.Helper()
-	return follow(t, tt.Open(t, url), tt.OpenSubscriber(t, url, "c"), topic)
+	return follow(t, underTest.Open(t, url), underTest.OpenSubscriber(t, url, "c"), topic)
 }
 
 // requireFlow retries a message as a relay does, and requires both readers to get it within the promised 30 s.
@@ -74,18 +75,18 @@ func (f *followers) requireFlow(t *testing.T, payload string) {
 
 func TestPublishersAndSubscribersFollowThePrimary(t *testing.T) {
 	t.Parallel()
-	for fault, strike := range map[string]func(old, promoted *servers.Redis){
-		"demoted": func(old, promoted *servers.Redis) {
+	for fault, strike := range map[string]func(old, promoted *redistest.Server){
+		"demoted": func(old, promoted *redistest.Server) {
 			host, port, _ := net.SplitHostPort(promoted.Address())
 			require.NoError(t, connect(t, old).Do(t.Context(), "replicaof", host, port).Err())
 		},
-		"hung": func(old, _ *servers.Redis) { old.Freeze() },
+		"hung": func(old, _ *redistest.Server) { old.Freeze() },
 	} {
 		t.Run(fault, func(t *testing.T) {
 			t.Parallel()
 			old, promoted := startPair(t)
 			// This stands for a name in DNS or a load balancer, which leaves open connections where they are.
-			var behind atomic.Pointer[servers.Redis]
+			var behind atomic.Pointer[redistest.Server]
 			behind.Store(old)
 			oneAddress := redisstreams.Dialer(func(ctx context.Context, network, _ string) (net.Conn, error) {
 				return new(net.Dialer).DialContext(ctx, network, behind.Load().Address())
@@ -133,14 +134,14 @@ func TestAURLWithoutOnePrimaryIsNamed(t *testing.T) {
 	t.Parallel()
 	primary, replica := startPair(t)
 	both := primary.URL() + "," + replica.Address()
-	tt.RequireRefused(t, replica.URL(), "the server is a replica; give the primary's address")
-	tt.RequireRefused(t, replica.URL()+","+testenv.UnusedAddress(t), "only replicas answer ("+replica.Address())
+	underTest.RequireRefused(t, replica.URL(), "the server is a replica; give the primary's address")
+	underTest.RequireRefused(t, replica.URL()+","+testenv.UnusedAddress(t), "only replicas answer ("+replica.Address())
 
 	client := connect(t, replica)
 	require.NoError(t, client.ConfigSet(t.Context(), "replica-read-only", "no").Err())
-	require.Contains(t, diagnose(t, tt.Open(t, replica.URL())), "problem: the server is a replica of "+primary.Address())
+	require.Contains(t, diagnose(t, underTest.Open(t, replica.URL())), "problem: the server is a replica of "+primary.Address())
 	require.NoError(t, client.Do(t.Context(), "replicaof", "no", "one").Err())
-	tt.RequireRefused(t, both, "are each a primary")
+	underTest.RequireRefused(t, both, "are each a primary")
 }
 
 func TestAClientThatWouldStayOnAHungServerIsNamed(t *testing.T) {
@@ -171,29 +172,29 @@ func TestAClientThatWouldStayOnAHungServerIsNamed(t *testing.T) {
 
 func TestSentinels(t *testing.T) {
 	t.Parallel()
-	group := testenv.Own(t, servers.StartRedisSentinels)
+	group := testenv.Own(t, redistest.StartSentinels)
 	first := group.Sentinels[0]
 	withServersForSentinels := strings.Replace(group.URL(), group.Sentinels.Hosts(), group.Servers.Hosts(), 1)
 	for cause, mistaken := range map[string]string{
 		"check sentinel_username and sentinel_password": group.URL() + "x",
 		"check the user name and password":              strings.Replace(group.URL(), "@", "x@", 1),
-		"monitor no primary of that name":               strings.Replace(group.URL(), servers.SentinelName, "other", 1),
+		"monitor no primary of that name":               strings.Replace(group.URL(), redistest.SentinelName, "other", 1),
 		"are not Sentinels":                             withServersForSentinels,
 	} {
-		tt.RequireRefused(t, mistaken, cause)
-		findings := diagnose(t, tt.Open(t, mistaken))
+		underTest.RequireRefused(t, mistaken, cause)
+		findings := diagnose(t, underTest.Open(t, mistaken))
 		require.Contains(t, findings, cause)
 		require.NotRegexp(t, `unreachable|redis: nil|bring it back|\+info`, findings, "every server is healthy")
 	}
-	tt.RequireRefused(t, first.URL(), "it is a Sentinel; write redis+sentinel://"+first.Address())
+	underTest.RequireRefused(t, first.URL(), "it is a Sentinel; write redis+sentinel://"+first.Address())
 
 	sentinelUser, _, _ := strings.Cut(addUser(t, group.Sentinels, onSentinels), ":")
 	login := addUser(t, group.Servers, "~order*", toPublish, toConsume, toTail, "+select +wait")
-	url := "redis+sentinel://" + login + "@" + group.Sentinels.Hosts() + "/" + servers.SentinelName + "/2" +
+	url := "redis+sentinel://" + login + "@" + group.Sentinels.Hosts() + "/" + redistest.SentinelName + "/2" +
 		"?wait_replicas=1&sentinel_username=" + sentinelUser + "&sentinel_password=" + servers.Password
 	f := followURL(t, url, "order")
 	require.Contains(t, connect(t, group.Servers[0]).Info(t.Context(), "keyspace").Val(), "db2:")
-	require.Contains(t, diagnose(t, tt.Open(t, group.URL()+"&wait_replicas=1")), "ok: ")
+	require.Contains(t, diagnose(t, underTest.Open(t, group.URL()+"&wait_replicas=1")), "ok: ")
 
 	// A host that hangs takes its primary and its Sentinel with it.
 	primary, err := group.Primary(t.Context())
@@ -205,11 +206,11 @@ func TestSentinels(t *testing.T) {
 		return err == nil && next != primary
 	})
 	requireAllFlow(t, f)
-	tt.Publish(t, tt.Open(t, url), "order", "k", "from a process that starts meanwhile")
+	tt.Publish(t, underTest.Open(t, url), "order", "k", "from a process that starts meanwhile")
 
 	first.Kill()
 	group.Sentinels[1].Kill()
-	doctor := tt.Open(t, group.URL())
+	doctor := underTest.Open(t, group.URL())
 	require.Contains(t, diagnose(t, doctor), "the Sentinel "+first.Address()+" fails")
 	testenv.WaitFor(t, "the quorum to be missed", func() bool {
 		return strings.Contains(diagnose(t, doctor), "too few others for a failover")
@@ -218,11 +219,11 @@ func TestSentinels(t *testing.T) {
 
 func TestSentinelsOverTLS(t *testing.T) {
 	t.Parallel()
-	server := testenv.Own(t, servers.StartRedis)
+	server := testenv.Own(t, redistest.Start)
 	sentinel := testenv.Own(t, server.StartTLSSentinel)
 	url := strings.Replace(sentinel.TLSURL(), "rediss", "rediss+sentinel", 1) +
-		"/" + servers.SentinelName + "?sentinel_password=" + servers.Password
-	tt.RequireRefused(t, url, "unknown authority")
+		"/" + redistest.SentinelName + "?sentinel_password=" + servers.Password
+	underTest.RequireRefused(t, url, "unknown authority")
 	followURL(t, url+"&"+mutualTLS(server), "order")
 	dialed, err := redisstreams.Dialer(new(net.Dialer).DialContext).Open(url + "&" + mutualTLS(server))
 	require.NoError(t, err)

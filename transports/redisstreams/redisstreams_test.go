@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
@@ -21,7 +22,9 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-func connect(t *testing.T, server *servers.Redis) *redis.Client {
+var underTest = tt.For(redisstreams.Open, redisstreams.OpenSubscriber, redistest.StockSubscriber)
+
+func connect(t *testing.T, server *redistest.Server) *redis.Client {
 	t.Helper()
 	client := server.Client()
 	t.Cleanup(func() { require.NoError(t, client.Close()) })
@@ -39,12 +42,12 @@ func payloads(t *testing.T, client redis.Cmdable, stream string) (found []string
 }
 
 func TestBasics(t *testing.T) {
-	tt.Basics(t, testenv.Redis(t).URL(), testenv.Redis(t).Process)
+	underTest.Basics(t, redistest.Shared(t).URL(), redistest.Shared(t).Process)
 }
 
 func TestEntriesHavePlainFieldsInTheChosenDatabase(t *testing.T) {
-	server, stream := testenv.Redis(t), testenv.Name()
-	tt.RequireOutcomes(t, tt.Send(t, tt.Open(t, server.URL()+"/3"), tt.Message(stream, "42", "body")), nil)
+	server, stream := redistest.Shared(t), testenv.Name()
+	tt.RequireOutcomes(t, tt.Send(t, underTest.Open(t, server.URL()+"/3"), tt.Message(stream, "42", "body")), nil)
 	client := redis.NewClient(&redis.Options{Addr: server.Address(), Password: servers.Password, DB: 3})
 	defer client.Close()
 	fields := client.XRange(t.Context(), stream, "-", "+").Val()[0].Values
@@ -52,24 +55,24 @@ func TestEntriesHavePlainFieldsInTheChosenDatabase(t *testing.T) {
 }
 
 func TestWhatIsStoredIsAPrefix(t *testing.T) {
-	server, stream := testenv.Redis(t), testenv.Name()
+	server, stream := redistest.Shared(t), testenv.Name()
 	client := connect(t, server)
 	// There is room for two more ids.
 	require.NoError(t, client.XAdd(t.Context(), &redis.XAddArgs{
 		Stream: stream, ID: "18446744073709551615-18446744073709551613", Values: []string{"payload", "0"},
 	}).Err())
-	outcomes := tt.Send(t, tt.Open(t, server.URL()),
+	outcomes := tt.Send(t, underTest.Open(t, server.URL()),
 		tt.Message(stream, "k", "1"), tt.Message(stream, "k", "2"), tt.Message(stream, "k", "3"), tt.Message(stream, "j", "4"))
 	tt.RequireOutcomes(t, outcomes, nil, nil, transports.ErrTopicRefused, transports.ErrTopicRefused)
 	require.Equal(t, []string{"0", "1", "2"}, payloads(t, client, stream))
 }
 
 func TestARefusingStreamFailsAlone(t *testing.T) {
-	server, user := testenv.Redis(t), testenv.Name()
+	server, user := redistest.Shared(t), testenv.Name()
 	client := connect(t, server)
 	require.NoError(t, client.Set(t.Context(), user+":string", "x", 0).Err())
 	require.NoError(t, client.Do(t.Context(), "ACL", "SETUSER", user, "on", ">p@ss/word", "~"+user+":*", "+multi", "+exec", "+xadd").Err())
-	publisher := tt.Open(t, "redis://"+user+":p@ss%2Fword@"+server.Address())
+	publisher := underTest.Open(t, "redis://"+user+":p@ss%2Fword@"+server.Address())
 	require.NoError(t, publisher.Ping(t.Context()))
 	outcomes := tt.Send(t, publisher, tt.Message(user+":ok", "k", "1"), tt.Message("forbidden", "k", "2"), tt.Message(user+":ok", "k", "3"))
 	tt.RequireOutcomes(t, outcomes, transports.ErrNotSent, transports.ErrTopicRefused, transports.ErrNotSent)
@@ -90,11 +93,11 @@ func TestARefusingStreamFailsAlone(t *testing.T) {
 }
 
 func TestAServerThatRefusesWritesIsAnOutage(t *testing.T) {
-	server := testenv.Own(t, servers.StartRedis)
-	client, publisher := connect(t, server), tt.Open(t, server.URL())
+	server := testenv.Own(t, redistest.Start)
+	client, publisher := connect(t, server), underTest.Open(t, server.URL())
 	for setting, code := range map[string]string{"maxmemory": "OOM", "min-replicas-to-write": "NOREPLICAS"} {
 		require.NoError(t, client.ConfigSet(t.Context(), setting, "1").Err())
-		tt.RequireRefused(t, server.URL(), code)
+		underTest.RequireRefused(t, server.URL(), code)
 		require.NoError(t, client.ConfigSet(t.Context(), setting, "0").Err())
 		require.NoError(t, publisher.Ping(t.Context()))
 	}
@@ -102,7 +105,7 @@ func TestAServerThatRefusesWritesIsAnOutage(t *testing.T) {
 }
 
 func TestStreamsAreTrimmedOnlyOnRequest(t *testing.T) {
-	server := testenv.Redis(t)
+	server := redistest.Shared(t)
 	client := connect(t, server)
 	for parameters, check := range map[string]func(int64) bool{
 		"":             func(length int64) bool { return length == 1000 },
@@ -113,7 +116,7 @@ func TestStreamsAreTrimmedOnlyOnRequest(t *testing.T) {
 		for i := range batch {
 			batch[i] = tt.Message(stream, "k", "x")
 		}
-		require.NoError(t, errors.Join(tt.Send(t, tt.Open(t, server.URL()+parameters), batch...)...))
+		require.NoError(t, errors.Join(tt.Send(t, underTest.Open(t, server.URL()+parameters), batch...)...))
 		require.True(t, check(client.XLen(t.Context(), stream).Val()), parameters)
 	}
 }
@@ -130,7 +133,7 @@ func (m pickyMarshaller) Marshal(topic string, msg *message.Message) (map[string
 }
 
 func TestTheCallersClientAndMarshallerAreUsed(t *testing.T) {
-	client, stream := connect(t, testenv.Redis(t)), testenv.Name()
+	client, stream := connect(t, redistest.Shared(t)), testenv.Name()
 	publisher, err := redisstreams.New(client, redisstreams.Config{Marshaler: pickyMarshaller{}})
 	require.NoError(t, err)
 	outcomes := tt.Send(t, publisher, tt.Message(stream, "k", "bad"), tt.Message(stream, "k", "behind"), tt.Message(stream, "j", "other"))
@@ -140,29 +143,29 @@ func TestTheCallersClientAndMarshallerAreUsed(t *testing.T) {
 }
 
 func TestTLSAndPasswords(t *testing.T) {
-	server := testenv.Redis(t)
+	server := redistest.Shared(t)
 	mutual := server.TLSURL() + "?" + mutualTLS(server)
-	tt.RequireOutcomes(t, tt.Send(t, tt.Open(t, mutual), tt.Message(testenv.Name(), "k", "{}")), nil)
-	tt.RequireRefused(t, server.TLSURL(), "unknown authority")
-	tt.RequireRefused(t, mutual+"&server_name_indication=other.test", "other.test")
-	tt.RequireRefused(t, strings.Replace(server.URL(), "@", "x@", 1), "check the user name and password")
-	tt.RequireRefused(t, "redis://"+server.Address(), "check the user name and password")
-	tt.RequireRefused(t, "redis://"+testenv.UnusedAddress(t), "connection refused")
+	tt.RequireOutcomes(t, tt.Send(t, underTest.Open(t, mutual), tt.Message(testenv.Name(), "k", "{}")), nil)
+	underTest.RequireRefused(t, server.TLSURL(), "unknown authority")
+	underTest.RequireRefused(t, mutual+"&server_name_indication=other.test", "other.test")
+	underTest.RequireRefused(t, strings.Replace(server.URL(), "@", "x@", 1), "check the user name and password")
+	underTest.RequireRefused(t, "redis://"+server.Address(), "check the user name and password")
+	underTest.RequireRefused(t, "redis://"+testenv.UnusedAddress(t), "connection refused")
 }
 
 func TestValkey(t *testing.T) {
 	t.Parallel()
-	server := testenv.Own(t, servers.StartValkey)
+	server := testenv.Own(t, redistest.StartValkey)
 	require.Contains(t, connect(t, server).Info(t.Context(), "server").Val(), "valkey_version")
 	url := "valkey://default:" + servers.Password + "@" + server.Address()
-	tt.Basics(t, url+"?wait_disk=true", server.Process)
-	tt.Subscribing(t, url, server.Process, nil)
-	secure := tt.Open(t, strings.Replace(server.TLSURL(), "rediss://", "valkeys://default", 1)+"?"+mutualTLS(server))
+	underTest.Basics(t, url+"?wait_disk=true", server.Process)
+	underTest.Subscribing(t, url, server.Process, nil)
+	secure := underTest.Open(t, strings.Replace(server.TLSURL(), "rediss://", "valkeys://default", 1)+"?"+mutualTLS(server))
 	tt.RequireOutcomes(t, tt.Send(t, secure, tt.Message("secure", "k", "{}")), nil)
 	require.Equal(t, "ok: every write is synced, and streams are not evicted\n", diagnose(t, secure, "secure"))
 }
 
-func mutualTLS(server *servers.Redis) string {
+func mutualTLS(server *redistest.Server) string {
 	return "cacertfile=" + server.CertificateFile() + "&certfile=" + server.CertificateFile() + "&keyfile=" + server.KeyFile()
 }
 
@@ -177,10 +180,10 @@ func diagnose(t *testing.T, publisher transports.Transport, topics ...string) (l
 
 func TestAServerWithRoomOnlyForATinyWriteIsFull(t *testing.T) {
 	t.Parallel()
-	server := testenv.Own(t, servers.StartRedis)
+	server := testenv.Own(t, redistest.Start)
 	client := connect(t, server)
 	// A user who may not touch Ping's own key must be told too.
-	publisher := tt.Open(t, "redis://"+addUser(t, servers.RedisGroup{server}, "~order +multi +exec +xadd")+"@"+server.Address())
+	publisher := underTest.Open(t, "redis://"+addUser(t, redistest.Group{server}, "~order +multi +exec +xadd")+"@"+server.Address())
 	require.NoError(t, client.SetRange(t.Context(), "other data", 30<<20, "x").Err())
 	leaveFree := func(bytes int) {
 		used, err := strconv.Atoi(client.InfoMap(t.Context(), "memory").Item("Memory", "used_memory"))
@@ -193,7 +196,7 @@ func TestAServerWithRoomOnlyForATinyWriteIsFull(t *testing.T) {
 	}
 	leaveFree(600 << 10)
 	require.NoError(t, publisher.Ping(t.Context()), "a tiny write passes")
-	require.Contains(t, diagnose(t, tt.Open(t, server.URL())), "problem: the server is full")
+	require.Contains(t, diagnose(t, underTest.Open(t, server.URL())), "problem: the server is full")
 	for _, outcome := range tt.Send(t, publisher, batch...) {
 		require.ErrorIs(t, outcome, transports.ErrUnavailable)
 		require.ErrorContains(t, outcome, "Redis is full; raise maxmemory")
@@ -203,7 +206,7 @@ func TestAServerWithRoomOnlyForATinyWriteIsFull(t *testing.T) {
 	}
 	leaveFree(2500 << 10)
 	require.NoError(t, publisher.Ping(t.Context()))
-	require.Contains(t, diagnose(t, tt.Open(t, server.URL())), "warning: over 90% of maxmemory")
+	require.Contains(t, diagnose(t, underTest.Open(t, server.URL())), "warning: over 90% of maxmemory")
 	require.NoError(t, errors.Join(tt.Send(t, publisher, batch[:100]...)...))
 	require.EqualValues(t, 100, client.XLen(t.Context(), "order").Val())
 }
@@ -212,7 +215,7 @@ func TestAServerWithRoomOnlyForATinyWriteIsFull(t *testing.T) {
 type hiddenClient struct{ redis.UniversalClient }
 
 func TestAnyOtherClientPublishesButCannotWait(t *testing.T) {
-	client, stream := connect(t, testenv.Redis(t)), testenv.Name()
+	client, stream := connect(t, redistest.Shared(t)), testenv.Name()
 	publisher, err := redisstreams.New(hiddenClient{client}, redisstreams.Config{})
 	require.NoError(t, err)
 	tt.RequireOutcomes(t, tt.Send(t, publisher, tt.Message(stream, "k", "1"), tt.Message(stream, "k", "2")), nil, nil)

@@ -6,19 +6,19 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
-	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	tt "github.com/outbox/outbox/transports/internal/transporttest"
 )
 
 func TestSubscribing(t *testing.T) {
-	tt.Subscribing(t, testenv.Redis(t).URL(), testenv.Redis(t).Process, nil)
+	underTest.Subscribing(t, redistest.Shared(t).URL(), redistest.Shared(t).Process, nil)
 }
 
 func TestTheGroupIsMadeAgainWhenRedisRestartsEmpty(t *testing.T) {
-	server := testenv.Own(t, servers.StartRedis, "appendonly no")
-	publisher, client := tt.Open(t, server.URL()), connect(t, server)
-	_, messages := tt.Subscribe(t, server.URL(), "c", "order")
+	server := testenv.Own(t, redistest.Start, "appendonly no")
+	publisher, client := underTest.Open(t, server.URL()), connect(t, server)
+	_, messages := underTest.Subscribe(t, server.URL(), "c", "order")
 	tt.Publish(t, publisher, "order", "k", "before")
 	tt.Expect(t, messages, "before")
 	testenv.WaitFor(t, "the ack", func() bool { return client.XPending(t.Context(), "order", "c").Val().Count == 0 })
@@ -34,9 +34,9 @@ func TestTheGroupIsMadeAgainWhenRedisRestartsEmpty(t *testing.T) {
 }
 
 func TestWhatOtherReadersLeftPendingComesFirst(t *testing.T) {
-	server, stream := testenv.Redis(t), testenv.Name()
-	publisher, client := tt.Open(t, server.URL()), connect(t, server)
-	require.NoError(t, tt.OpenSubscriber(t, server.URL(), "c").SubscribeInitialize(stream))
+	server, stream := redistest.Shared(t), testenv.Name()
+	publisher, client := underTest.Open(t, server.URL()), connect(t, server)
+	require.NoError(t, underTest.OpenSubscriber(t, server.URL(), "c").SubscribeInitialize(stream))
 	take := func(member string, count int64) []redis.XMessage {
 		streams, err := client.XReadGroup(t.Context(), &redis.XReadGroupArgs{Group: "c", Consumer: member, Streams: []string{stream, ">"}, Count: count, Block: -1}).Result()
 		require.NoError(t, err)
@@ -46,7 +46,7 @@ func TestWhatOtherReadersLeftPendingComesFirst(t *testing.T) {
 	trimmed := take("a dead stock subscriber", 2)[1]
 	take("outbox", 1)
 	require.NoError(t, client.XDel(t.Context(), stream, trimmed.ID).Err())
-	_, messages := tt.Subscribe(t, server.URL(), "c", stream)
+	_, messages := underTest.Subscribe(t, server.URL(), "c", stream)
 	tt.Expect(t, messages, "0", "1")
 	inHand := tt.Next(t, messages)
 
@@ -59,9 +59,9 @@ func TestWhatOtherReadersLeftPendingComesFirst(t *testing.T) {
 }
 
 func TestAReaderThatLosesItsLeaseStopsAndACrashedOnesRunsOut(t *testing.T) {
-	server, stream := testenv.Redis(t), testenv.Name()
-	_, messages := tt.Subscribe(t, server.URL(), "c", stream)
-	tt.Publish(t, tt.Open(t, server.URL()), stream, "k", "0", "1")
+	server, stream := redistest.Shared(t), testenv.Name()
+	_, messages := underTest.Subscribe(t, server.URL(), "c", stream)
+	tt.Publish(t, underTest.Open(t, server.URL()), stream, "k", "0", "1")
 	inHand, client := tt.Next(t, messages), connect(t, server)
 	key := stream + ":outbox-reader:c"
 	require.NoError(t, client.SetArgs(t.Context(), key, "a process that then crashes", redis.SetArgs{KeepTTL: true}).Err())
@@ -72,18 +72,18 @@ func TestAReaderThatLosesItsLeaseStopsAndACrashedOnesRunsOut(t *testing.T) {
 }
 
 func TestStrangersEntriesAreDelivered(t *testing.T) {
-	server, stream := testenv.Redis(t), testenv.Name()
+	server, stream := redistest.Shared(t), testenv.Name()
 	client := connect(t, server)
 	for _, fields := range [][]string{{"id", "42", "payload", "body"}, {"_watermill_message_uuid", "theirs", "metadata", "\xc1 not MessagePack"}} {
 		require.NoError(t, client.XAdd(t.Context(), &redis.XAddArgs{Stream: stream, Values: fields}).Err())
 	}
-	_, messages := tt.Subscribe(t, server.URL(), "c", stream)
+	_, messages := underTest.Subscribe(t, server.URL(), "c", stream)
 	bare := tt.Next(t, messages)
 	require.Equal(t, []string{"", "42", "body"}, []string{bare.UUID, bare.Metadata["id"], string(bare.Payload)})
 	bare.Ack()
 	require.Equal(t, "theirs", tt.Next(t, messages).UUID)
 
 	require.NoError(t, client.Set(t.Context(), stream+"x", "text", 0).Err())
-	_, err := tt.OpenSubscriber(t, server.URL(), "c").Subscribe(t.Context(), stream+"x")
+	_, err := underTest.OpenSubscriber(t, server.URL(), "c").Subscribe(t.Context(), stream+"x")
 	require.ErrorContains(t, err, "is not a stream")
 }

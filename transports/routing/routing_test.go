@@ -14,7 +14,7 @@ import (
 	"github.com/outbox/outbox/doctor"
 	"github.com/outbox/outbox/doctor/finding"
 	"github.com/outbox/outbox/forwarder"
-	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
 	tt "github.com/outbox/outbox/transports/internal/transporttest"
@@ -110,7 +110,7 @@ func TestMistakesInRoutesAreNamed(t *testing.T) {
 }
 
 func TestABrokerThatIsDownHoldsBackOnlyItsTopics(t *testing.T) {
-	up, down, db := testenv.Own(t, servers.StartRedis), testenv.Own(t, servers.StartRedis), testenv.NewDatabase(t)
+	up, down, db := testenv.Own(t, redistest.Start), testenv.Own(t, redistest.Start), testenv.NewDatabase(t)
 	router := newRouter(t, tt.Open(t, up.URL()), tt.Open(t, down.URL()),
 		routing.Route{Topic: "alone", To: toA}, routing.Route{Topic: "mirrored", To: toBoth})
 	relay, err := forwarder.New(db.Store, router, forwarder.Config{MaxAttempts: 1, Logger: slog.New(slog.DiscardHandler)})
@@ -129,7 +129,7 @@ func TestABrokerThatIsDownHoldsBackOnlyItsTopics(t *testing.T) {
 		require.NoError(t, err)
 		return strings.Contains(status.Topics[0].PausedBecause, `broker "b"`)
 	})
-	length := func(server *servers.Redis, stream string) int64 {
+	length := func(server *redistest.Server, stream string) int64 {
 		client := server.Client()
 		defer client.Close()
 		return client.XLen(t.Context(), stream).Val()

@@ -14,6 +14,7 @@ import (
 	"github.com/outbox/outbox/conformance/history"
 	"github.com/outbox/outbox/conformance/target"
 	"github.com/outbox/outbox/internal/harness/rig"
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/testenv"
 )
 
@@ -70,7 +71,7 @@ func TestThePageKeepsAServersWordsAsTextAndLeavesOutAnUnfinishedRun(t *testing.T
 }
 
 func TestABrokerThatFailsLaterCostsOnlyItsOwnFigures(t *testing.T) {
-	sound, err := target.FromURL(testenv.Redis(t).URL())
+	sound, err := target.FromURL(redistest.Shared(t).URL())
 	require.NoError(t, err)
 	full, deaf := sound, sound
 	full.CreateTopic = func(context.Context, string) error { return errors.New("out of topics") }

@@ -24,7 +24,9 @@ import (
 	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/harness/scenario"
 	"github.com/outbox/outbox/internal/support/retry"
-	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/kafkatest"
+	"github.com/outbox/outbox/internal/testing/rabbitmqtest"
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
 )
@@ -146,7 +148,7 @@ func wrapTransport(config *scenario.Config, wrap func(transports.Transport, targ
 func TestEveryBrokenSetUpIsCaught(t *testing.T) {
 	t.Parallel()
 	lost, reordered := func(v history.Verdict) int { return v.Lost }, func(v history.Verdict) int { return v.Reordered }
-	forgetful := testenv.Own(t, servers.StartRedis, "appendonly no")
+	forgetful := testenv.Own(t, redistest.Start, "appendonly no")
 	for name, c := range map[string]struct {
 		scenario, url string
 		relay         *textbook
@@ -157,19 +159,19 @@ func TestEveryBrokenSetUpIsCaught(t *testing.T) {
 		"marking before the ack":  {scenario: "broker connections cut", relay: &textbook{marksFirst: true}, relays: 1, caught: lost},
 		"SKIP LOCKED, two relays": {scenario: "hot key", relay: &textbook{}, relays: 2, caught: reordered},
 		"a last-seen cursor":      {scenario: "concurrent writers", relay: &textbook{hasCursor: true}, relays: 1, caught: lost},
-		"no record key on Kafka": {scenario: "hot key", url: testenv.Kafka(t).URL(), caught: reordered,
+		"no record key on Kafka": {scenario: "hot key", url: kafkatest.Shared(t).URL(), caught: reordered,
 			wrap: func(sound transports.Transport, _ target.Dial) transports.Transport { return keyless{sound} }},
 		"a broker that keeps nothing": {scenario: "broker killed", url: forgetful.URL(), caught: lost},
-		"a hidden refusal": {scenario: "poison event", url: testenv.Kafka(t).URL(), caught: lost,
+		"a hidden refusal": {scenario: "poison event", url: kafkatest.Shared(t).URL(), caught: lost,
 			wrap: func(sound transports.Transport, _ target.Dial) transports.Transport { return silent{sound} }},
-		"no confirms on RabbitMQ": {scenario: "broker connections cut", url: testenv.RabbitMQ(t).URL(), caught: lost,
+		"no confirms on RabbitMQ": {scenario: "broker connections cut", url: rabbitmqtest.Shared(t).URL(), caught: lost,
 			wrap: func(sound transports.Transport, dial target.Dial) transports.Transport {
-				return &unconfirmed{Transport: sound, url: testenv.RabbitMQ(t).URL(), dial: dial}
+				return &unconfirmed{Transport: sound, url: rabbitmqtest.Shared(t).URL(), dial: dial}
 			}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			config := configFor(t, cmp.Or(c.url, testenv.Redis(t).URL()))
+			config := configFor(t, cmp.Or(c.url, redistest.Shared(t).URL()))
 			// What is lost is waited for until patience runs out.
 			config.Rig.Patience, config.Relays, config.Faults.KillBroker = 15*time.Second, c.relays, forgetful.Crash
 			if c.relay != nil {
@@ -190,7 +192,7 @@ func TestTheTextbookRelayPassesWithoutItsFlaws(t *testing.T) {
 	for _, name := range []string{"broker connections cut", "hot key", "concurrent writers"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			config := configFor(t, testenv.Redis(t).URL())
+			config := configFor(t, redistest.Shared(t).URL())
 			config.Rig.Forward, config.Relays = textbook{}.forward, 1
 			_, err := scenario.Play(t.Context(), config, scenario.Named(name))
 			require.NoError(t, err)
@@ -212,7 +214,7 @@ func TestAFaultThatDoesNotStrikeIsNeverAPass(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			config := configFor(t, testenv.Redis(t).URL())
+			config := configFor(t, redistest.Shared(t).URL())
 			config.Events, config.Rig.Patience, config.Faults = 20, 8*time.Second, target.Faults{KillBroker: sham, KillLeader: sham, KillDatabase: sham}
 			open := config.Rig.Broker.Open
 			config.Rig.Broker.Open = func(target.Dial) (transports.Transport, error) { return open(new(net.Dialer).DialContext) }
@@ -250,7 +252,7 @@ func (s stuck) Close() error {
 
 func TestASubscriberThatIsStuckFailsAndDoesNotHang(t *testing.T) {
 	t.Parallel()
-	config := configFor(t, testenv.Redis(t).URL())
+	config := configFor(t, redistest.Shared(t).URL())
 	config.Events, config.Rig.Patience = 20, 4*time.Second
 	open := config.Rig.Broker.OpenSubscriber
 	config.Rig.Broker.OpenSubscriber = func(dial target.Dial, topic string) (message.Subscriber, error) {

@@ -10,6 +10,9 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/testing/kafkatest"
+	"github.com/outbox/outbox/internal/testing/rabbitmqtest"
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
@@ -47,13 +50,13 @@ func LogicalPool() *pgxpool.Pool {
 }
 
 // KafkaURL returns a running broker.
-func KafkaURL() string { return testenv.Kafka(T).URL() }
+func KafkaURL() string { return kafkatest.Shared(T).URL() }
 
 // RabbitMQURL returns a running broker.
-func RabbitMQURL() string { return testenv.RabbitMQ(T).URL() }
+func RabbitMQURL() string { return rabbitmqtest.Shared(T).URL() }
 
 // RedisURL returns a running broker with no streams.
-func RedisURL() string { return testenv.Own(T, servers.StartRedis).URL() }
+func RedisURL() string { return testenv.Own(T, redistest.Start).URL() }
 
 // OrderPaid is an event for the topic "order".
 func OrderPaid() outbox.Event {

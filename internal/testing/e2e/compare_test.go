@@ -12,13 +12,16 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/internal/harness/compare"
+	"github.com/outbox/outbox/internal/testing/kafkatest"
+	"github.com/outbox/outbox/internal/testing/rabbitmqtest"
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
 )
 
 var smallComparison = []string{"compare", "--events", "300", "--rate", "50", "--duration", "1s", "--fault-duration", "500ms", "--runs", "1"}
 
-func requireNothingLeft(t *testing.T, db *testenv.Database, redis *servers.Redis) {
+func requireNothingLeft(t *testing.T, db *testenv.Database, redis *redistest.Server) {
 	t.Helper()
 	client := redis.Client()
 	defer client.Close()
@@ -28,8 +31,8 @@ func requireNothingLeft(t *testing.T, db *testenv.Database, redis *servers.Redis
 
 func TestCompareOnAllThreeBrokers(t *testing.T) {
 	t.Parallel()
-	db, redis, dir := testenv.NewDatabase(t), testenv.Own(t, servers.StartRedis, "appendfsync everysec"), t.TempDir()
-	kafka, rabbitMQ := testenv.Own(t, servers.StartKafka), testenv.Own(t, servers.StartRabbitMQ)
+	db, redis, dir := testenv.NewDatabase(t), testenv.Own(t, redistest.Start, "appendfsync everysec"), t.TempDir()
+	kafka, rabbitMQ := testenv.Own(t, kafkatest.Start), testenv.Own(t, rabbitmqtest.Start)
 	r := startProcess(t, raceBuild(t), []string{"OUTBOX_DATABASE_URL=" + db.URL}, slices.Concat(smallComparison, []string{
 		"--broker-url", kafka.URL() + "," + kafka.Address(), "--broker-url", rabbitMQ.URL(), "--broker-url", redis.URL(), "--faults", "Cut, stall",
 		"--json-file", filepath.Join(dir, "r.json"), "--html-file", filepath.Join(dir, "r.html"),
@@ -65,7 +68,7 @@ func TestCompareOnAllThreeBrokers(t *testing.T) {
 }
 
 func TestCompareCleansUpOnCtrlC(t *testing.T) {
-	db, redis, page := testenv.NewDatabase(t), testenv.Own(t, servers.StartRedis), filepath.Join(t.TempDir(), "old.html")
+	db, redis, page := testenv.NewDatabase(t), testenv.Own(t, redistest.Start), filepath.Join(t.TempDir(), "old.html")
 	require.NoError(t, os.WriteFile(page, []byte("an old report"), 0o600))
 	for _, step := range []string{"writing a backlog", "offering", "fault stall"} {
 		r := startProcess(t, raceBuild(t), []string{"OUTBOX_DATABASE_URL=" + db.URL, "OUTBOX_BROKER_URL=" + redis.URL()},
@@ -84,7 +87,7 @@ func TestCompareCleansUpOnCtrlC(t *testing.T) {
 
 func TestCompareFailsOnABrokerThatLosesEvents(t *testing.T) {
 	t.Parallel()
-	db, redis := testenv.NewDatabase(t), testenv.Own(t, servers.StartRedis)
+	db, redis := testenv.NewDatabase(t), testenv.Own(t, redistest.Start)
 	output, err := command(t, db, slices.Concat(smallComparison, []string{"--broker-url", redis.URL() + "?max_len=100", "--events", "1000", "--patience", "5s"})...)
 	require.EqualError(t, err, "exit status 1")
 	require.Regexp(t, `(?s)Lost +[1-9].*BROKEN.*lost: it was committed and never delivered`, output)

@@ -12,7 +12,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/internal/support/retry"
-	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/kafkatest"
+	"github.com/outbox/outbox/internal/testing/rabbitmqtest"
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/testenv"
 )
 
@@ -120,10 +122,10 @@ func (s *shop) cutOver(from, to string) {
 }
 
 func TestACutOverFromRedisToRabbitMQToKafka(t *testing.T) {
-	redis := testenv.Own(t, servers.StartRedis)
+	redis := testenv.Own(t, redistest.Start)
 	s := &shop{
 		t: t, orders: testenv.NewDatabase(t), inventory: testenv.NewDatabase(t), consumerProgram: builder("examples/shop/inventory", "-race")(t),
-		brokers: map[string]string{"redis": redis.URL(), "rabbitmq": testenv.RabbitMQ(t).URL(), "kafka": testenv.Kafka(t).URL()},
+		brokers: map[string]string{"redis": redis.URL(), "rabbitmq": rabbitmqtest.Shared(t).URL(), "kafka": kafkatest.Shared(t).URL()},
 	}
 	raceBuild(t)
 	plainBuild(t)

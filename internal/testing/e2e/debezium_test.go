@@ -21,7 +21,7 @@ import (
 	"github.com/outbox/outbox/conformance/target"
 	"github.com/outbox/outbox/inbox"
 	"github.com/outbox/outbox/internal/harness/rig"
-	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/kafkatest"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
 	"github.com/outbox/outbox/transports"
@@ -29,7 +29,7 @@ import (
 )
 
 // startDebezium runs the shipped configuration, under a role with only the documented rights.
-func startDebezium(t *testing.T, db *testenv.Database, broker *servers.Kafka, schema string) *servers.Debezium {
+func startDebezium(t *testing.T, db *testenv.Database, broker *kafkatest.Server, schema string) *kafkatest.Debezium {
 	t.Helper()
 	role, url := db.Role()
 	db.Exec("ALTER ROLE " + role + " REPLICATION")
@@ -39,8 +39,8 @@ func startDebezium(t *testing.T, db *testenv.Database, broker *servers.Kafka, sc
 	require.NoError(t, err)
 	db.Exec(grants)
 
-	connect := testenv.Own(t, func(ctx context.Context, settings ...string) (*servers.Debezium, error) {
-		return servers.StartDebezium(ctx, broker, url, schema, settings...)
+	connect := testenv.Own(t, func(ctx context.Context, settings ...string) (*kafkatest.Debezium, error) {
+		return kafkatest.StartDebezium(ctx, broker, url, schema, settings...)
 	}, "offset.flush.interval.ms=1000")
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -72,7 +72,7 @@ func (e expanding) Subscribe(ctx context.Context, topic string) (<-chan *message
 }
 
 func TestDebeziumPassesTheCheckerAndFeedsTheInbox(t *testing.T) {
-	ctx, db, broker := t.Context(), logicalDatabase(t), testenv.Own(t, servers.StartKafka)
+	ctx, db, broker := t.Context(), logicalDatabase(t), testenv.Own(t, kafkatest.Start)
 	described, err := target.FromURL(broker.URL())
 	require.NoError(t, err)
 	open := described.OpenSubscriber
@@ -150,7 +150,7 @@ func TestDebeziumPassesTheCheckerAndFeedsTheInbox(t *testing.T) {
 	requireInboxTakesEachOnce(t, db, broker, r.TopicNames, verdict.Committed)
 }
 
-func requireInboxTakesEachOnce(t *testing.T, db *testenv.Database, broker *servers.Kafka, topics []string, events int) {
+func requireInboxTakesEachOnce(t *testing.T, db *testenv.Database, broker *kafkatest.Server, topics []string, events int) {
 	t.Helper()
 	db.Exec("CREATE TABLE handled (place serial, id uuid, topic text, key text, sequence bigint)")
 	in, err := inbox.New(db.Store, db.Pool, inbox.Config{Consumer: "billing"})
@@ -181,7 +181,7 @@ func requireInboxTakesEachOnce(t *testing.T, db *testenv.Database, broker *serve
 }
 
 // kafkaRecords returns a topic's records by their id, as Kafka has them.
-func kafkaRecords(t *testing.T, broker *servers.Kafka, topic string, count int) map[string]*sarama.ConsumerMessage {
+func kafkaRecords(t *testing.T, broker *kafkatest.Server, topic string, count int) map[string]*sarama.ConsumerMessage {
 	t.Helper()
 	consumer, err := sarama.NewConsumer([]string{broker.Address()}, sarama.NewConfig())
 	require.NoError(t, err)
@@ -223,7 +223,7 @@ func headersOf(record *sarama.ConsumerMessage) map[string]string {
 }
 
 func TestDebeziumAndOurRelayWriteTheSameRecords(t *testing.T) {
-	db, broker := logicalDatabase(t), testenv.Own(t, servers.StartKafka)
+	db, broker := logicalDatabase(t), testenv.Own(t, kafkatest.Start)
 	connect := startDebezium(t, db, broker, "public")
 	db.Fill("warm", "k", 1, 1)
 	db.WaitUntilDrained()

@@ -27,7 +27,7 @@ func readAll(t *testing.T, url, topic string) (messages []*message.Message) {
 		marker.Metadata.Set(outbox.HeaderAggregateID, strconv.Itoa(i))
 		require.NoError(t, publisher.Publish(topic, marker))
 	}
-	next, stop := testenv.Subscribe(t, url, topic)
+	next, stop := anyStock.Subscribe(t, url, topic)
 	defer stop()
 	for seen := 0; seen < markers; {
 		if msg := next(); msg.UUID == "marker" {

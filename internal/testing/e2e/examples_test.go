@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
 )
@@ -32,9 +33,9 @@ func TestTheOrdersExample(t *testing.T) {
 }
 
 func TestThePgxExample(t *testing.T) {
-	db, url := testenv.EmptyDatabase(t, testenv.Postgres(t)), testenv.Redis(t).URL()
+	db, url := testenv.EmptyDatabase(t, testenv.Postgres(t)), redistest.Shared(t).URL()
 	example := startProcess(t, builder("examples/pgx")(t), []string{"OUTBOX_DATABASE_URL=" + db.URL, "OUTBOX_BROKER_URL=" + url})
-	next, _ := testenv.Subscribe(t, url, "account")
+	next, _ := anyStock.Subscribe(t, url, "account")
 	require.JSONEq(t, `{"cents": 5000, "balance": 5000}`, string(next().Payload))
 	require.JSONEq(t, `{"cents": 1250, "balance": 6250}`, string(next().Payload))
 	example.terminate()
@@ -43,7 +44,7 @@ func TestThePgxExample(t *testing.T) {
 func TestTheNodeExample(t *testing.T) {
 	node, err := servers.Node()
 	require.NoError(t, err)
-	db, url := testenv.NewDatabase(t), testenv.Redis(t).URL()
+	db, url := testenv.NewDatabase(t), redistest.Shared(t).URL()
 	signUp := func(email string) string {
 		example := exec.CommandContext(t.Context(), node, "../../../examples/node/sign-up.mjs", email)
 		example.Env = append(os.Environ(), "OUTBOX_DATABASE_URL="+db.URL)
@@ -54,7 +55,7 @@ func TestTheNodeExample(t *testing.T) {
 	require.Contains(t, signUp("민수@example.com"), "1 duplicate key")
 	require.Equal(t, 1, db.Count("outbox_events"))
 	startRelay(t, db.URL, url)
-	next, _ := testenv.Subscribe(t, url, "user")
+	next, _ := anyStock.Subscribe(t, url, "user")
 	msg := next()
 	require.Equal(t, []string{"1", "user.signed_up", `{"id":1,"email":"민수@example.com"}`},
 		[]string{msg.Metadata["aggregate_id"], msg.Metadata["event_type"], string(msg.Payload)})
@@ -95,9 +96,9 @@ func TestTheREADMESnippetIsShortAndWorks(t *testing.T) {
 	output, err := exec.CommandContext(t.Context(), "go", "build", "-o", program, source).CombinedOutput()
 	require.NoError(t, err, string(output))
 
-	db, url := testenv.EmptyDatabase(t, testenv.Postgres(t)), testenv.Own(t, servers.StartRedis).URL()
+	db, url := testenv.EmptyDatabase(t, testenv.Postgres(t)), testenv.Own(t, redistest.Start).URL()
 	db.Exec("CREATE TABLE orders (id serial, item text)")
 	startProcess(t, program, nil, db.URL, url)
-	next, _ := testenv.Subscribe(t, url, "order")
+	next, _ := anyStock.Subscribe(t, url, "order")
 	require.JSONEq(t, `{"ID": 1, "Item": "kettle"}`, string(next().Payload))
 }

@@ -13,9 +13,15 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/require"
 
+	"github.com/outbox/outbox/internal/support/urls"
+	"github.com/outbox/outbox/internal/testing/kafkatest"
+	"github.com/outbox/outbox/internal/testing/rabbitmqtest"
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/stock"
 	"github.com/outbox/outbox/internal/testing/testenv"
 )
 
@@ -31,9 +37,21 @@ func TestMain(m *testing.M) {
 
 func onEachBroker(t *testing.T, test func(t *testing.T, url string)) {
 	t.Helper()
-	t.Run("kafka", func(t *testing.T) { test(t, testenv.Kafka(t).URL()) })
-	t.Run("rabbitmq", func(t *testing.T) { test(t, testenv.RabbitMQ(t).URL()) })
-	t.Run("redis", func(t *testing.T) { test(t, testenv.Redis(t).URL()) })
+	t.Run("kafka", func(t *testing.T) { test(t, kafkatest.Shared(t).URL()) })
+	t.Run("rabbitmq", func(t *testing.T) { test(t, rabbitmqtest.Shared(t).URL()) })
+	t.Run("redis", func(t *testing.T) { test(t, redistest.Shared(t).URL()) })
+}
+
+// anyStock opens Watermill's own subscriber for whichever broker a URL names.
+var anyStock stock.Opener = func(url string) (message.Subscriber, error) {
+	switch urls.Scheme(url) {
+	case "kafka", "kafkas":
+		return kafkatest.StockSubscriber(url)
+	case "amqp", "amqps":
+		return rabbitmqtest.StockSubscriber(url)
+	default:
+		return redistest.StockSubscriber(url)
+	}
 }
 
 // builder builds a package of this module once.

@@ -8,7 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/conformance/history"
-	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/rabbitmqtest"
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/testenv"
 )
 
@@ -24,9 +25,9 @@ func poison(url string) string {
 func refuse(t *testing.T, url, topic string) (mend func()) {
 	t.Helper()
 	if !strings.HasPrefix(url, "redis") {
-		return func() { testenv.CreateTopic(t, url, topic) } // There is no such topic, or no queue.
+		return func() { anyStock.CreateTopic(t, url, topic) } // There is no such topic, or no queue.
 	}
-	client := testenv.Redis(t).Client()
+	client := redistest.Shared(t).Client()
 	t.Cleanup(func() { require.NoError(t, client.Close()) })
 	require.NoError(t, client.Set(t.Context(), topic, "not a stream", 0).Err())
 	return func() { require.NoError(t, client.Del(t.Context(), topic).Err()) }
@@ -52,7 +53,7 @@ func TestAPoisonEventHoldsOnlyItsKeyUntilRetriedOrDiscarded(t *testing.T) {
 	behind, second := *fullLoad, 500
 	onEachBroker(t, func(t *testing.T, url string) {
 		db, topic := testenv.NewDatabase(t), testenv.Name()
-		testenv.CreateTopic(t, url, topic)
+		anyStock.CreateTopic(t, url, topic)
 		db.Fill(topic, "held", 1, 1+behind)
 		db.Exec("UPDATE outbox_events SET "+poison(url)+" WHERE sequence IN (1, $1)", second)
 		db.Exec(`INSERT INTO outbox_events (topic, aggregate_id, event_type, payload)
@@ -80,7 +81,7 @@ func TestARefusingTopicHoldsOnlyItselfUntilMended(t *testing.T) {
 	onEachBroker(t, func(t *testing.T, url string) {
 		db, refusing, working := testenv.NewDatabase(t), testenv.Name(), testenv.Name()
 		mend := refuse(t, url, refusing)
-		testenv.CreateTopic(t, url, working)
+		anyStock.CreateTopic(t, url, working)
 		db.Fill(refusing, "k", 500, 10_000)
 		db.Fill(working, "k", 500, 1000)
 		r := startRelay(t, db.URL, url, impatient...)
@@ -98,7 +99,7 @@ func TestARefusingTopicHoldsOnlyItselfUntilMended(t *testing.T) {
 func TestALonePoisonEventIsNotTakenForAnOutage(t *testing.T) {
 	onEachBroker(t, func(t *testing.T, url string) {
 		db, topic := testenv.NewDatabase(t), testenv.Name()
-		testenv.CreateTopic(t, url, topic)
+		anyStock.CreateTopic(t, url, topic)
 		db.Fill(topic, "k", 1, 1)
 		db.Exec("UPDATE outbox_events SET " + poison(url))
 		r := startRelay(t, db.URL, url)
@@ -112,9 +113,9 @@ func TestOneOversizedEventAmongGoodOnesIsTheOnlyDeadOne(t *testing.T) {
 	onEachBroker(t, func(t *testing.T, url string) {
 		db, topic := testenv.NewDatabase(t), testenv.Name()
 		if strings.HasPrefix(url, "amqp") {
-			url = testenv.Own(t, servers.StartRabbitMQ, "max_message_size = 1048576").URL()
+			url = testenv.Own(t, rabbitmqtest.Start, "max_message_size = 1048576").URL()
 		}
-		testenv.CreateTopic(t, url, topic)
+		anyStock.CreateTopic(t, url, topic)
 		db.Fill(topic, "k", 200, 200)
 		db.Exec("UPDATE outbox_events SET " + poison("") + " WHERE sequence = 100")
 		startRelay(t, db.URL, url)

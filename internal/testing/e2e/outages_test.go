@@ -8,7 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/conformance/history"
-	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/rabbitmqtest"
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/testenv"
 )
 
@@ -21,7 +22,7 @@ var impatient = []string{"--max-attempts", "2", "--retry-backoff", "10ms"}
 
 func TestABrokerThatIsUpButRefusesWrites(t *testing.T) {
 	t.Parallel()
-	server, db := testenv.Own(t, servers.StartRedis), testenv.NewDatabase(t)
+	server, db := testenv.Own(t, redistest.Start), testenv.NewDatabase(t)
 	client := server.Client()
 	defer client.Close()
 	r := startRelay(t, db.URL, server.URL(), impatient...)
@@ -40,12 +41,12 @@ func TestABrokerThatIsUpButRefusesWrites(t *testing.T) {
 
 func TestRabbitMQWithNoQueueAndThenAMemoryAlarm(t *testing.T) {
 	t.Parallel()
-	server, db := testenv.Own(t, servers.StartRabbitMQ), testenv.NewDatabase(t)
+	server, db := testenv.Own(t, rabbitmqtest.Start), testenv.NewDatabase(t)
 	r := startRelay(t, db.URL, server.URL(), impatient...)
 	db.Fill("order", "k", 100, 1000)
 	r.waitForLog("no queue is bound")
 	require.Equal(t, 1000, db.Count("outbox_log WHERE status = 'pending' AND attempts = 0"))
-	testenv.CreateTopic(t, server.URL(), "order")
+	anyStock.CreateTopic(t, server.URL(), "order")
 	db.WaitUntilDrained()
 
 	require.NoError(t, server.Control(t.Context(), "set_vm_memory_high_watermark", "0.0000001"))

@@ -15,8 +15,8 @@ import (
 	"github.com/outbox/outbox/forwarder"
 	"github.com/outbox/outbox/internal/harness/rig"
 	"github.com/outbox/outbox/internal/harness/scenario"
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/servers"
-	"github.com/outbox/outbox/internal/testing/stock"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store/wal"
 )
@@ -45,9 +45,9 @@ func playOnProcesses(t *testing.T, db *testenv.Database, url, name string, times
 	t.Helper()
 	broker, err := target.FromURL(url)
 	require.NoError(t, err)
-	broker.OpenSubscriber = func(target.Dial, string) (message.Subscriber, error) { return stock.Subscriber(url, "test") }
+	broker.OpenSubscriber = func(target.Dial, string) (message.Subscriber, error) { return anyStock(url) }
 	broker.DeleteTopic, broker.CreateTopic = nil, func(_ context.Context, topic string) error {
-		testenv.CreateTopic(t, url, topic)
+		anyStock.CreateTopic(t, url, topic)
 		return nil
 	}
 	config := scenario.Config{Seed: 1, Events: events, Relays: 3, Rig: rig.Config{Database: db.Pool.Config(), Broker: broker, Patience: testenv.Patience, WAL: log}}
@@ -84,7 +84,7 @@ func TestRelayProcesses(t *testing.T) {
 	if *everyBroker {
 		onEachBroker(t, play)
 	} else {
-		play(t, testenv.Redis(t).URL())
+		play(t, redistest.Shared(t).URL())
 	}
 }
 
@@ -97,6 +97,6 @@ func logicalDatabase(t *testing.T) *testenv.Database {
 func TestRelayProcessesOnTheWAL(t *testing.T) {
 	db := logicalDatabase(t)
 	for _, name := range []string{"relay killed", "relay frozen"} {
-		playOnProcesses(t, db, testenv.Redis(t).URL(), name, 2, 500, &wal.Config{})
+		playOnProcesses(t, db, redistest.Shared(t).URL(), name, 2, 500, &wal.Config{})
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/testenv"
 )
 
@@ -18,7 +19,7 @@ import (
 func TestEveryCommandInTheRunbookRuns(t *testing.T) {
 	runbook, err := os.ReadFile("../../../docs/runbook.md")
 	require.NoError(t, err)
-	db, brokerURL := testenv.NewDatabase(t), testenv.Redis(t).URL()
+	db, brokerURL := testenv.NewDatabase(t), redistest.Shared(t).URL()
 	db.Commit(testenv.Event("order", "42", "order.created"), testenv.Event("order", "43", "order.paid"), testenv.Event("order", "42", "order.shipped"))
 	db.Exec("UPDATE outbox_events SET dead_at = now(), last_error = 'too large' WHERE sequence <= 2")
 	parkDeadLetter(t, db)

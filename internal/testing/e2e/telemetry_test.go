@@ -25,8 +25,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/outbox/outbox/internal/driver"
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/servers"
-	"github.com/outbox/outbox/internal/testing/stock"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/telemetry"
 )
@@ -57,7 +57,7 @@ func TestOneTraceRunsFromTheRequestThroughEachBrokerToItsConsumer(t *testing.T) 
 
 	onEachBroker(t, func(t *testing.T, url string) {
 		db, topic := testenv.NewDatabase(t), testenv.Name()
-		subscriber, err := stock.Subscriber(url, "test")
+		subscriber, err := anyStock(url)
 		require.NoError(t, err)
 		router, err := message.NewRouter(message.RouterConfig{}, watermill.NopLogger{})
 		require.NoError(t, err)
@@ -128,7 +128,7 @@ func parkDeadLetter(t *testing.T, db *testenv.Database) {
 }
 
 func TestMetricsAndProbes(t *testing.T) {
-	postgres, redis := testenv.Own(t, servers.StartPostgres, "wal_level=logical"), testenv.Own(t, servers.StartRedis, "proto-max-bulk-len 1mb")
+	postgres, redis := testenv.Own(t, servers.StartPostgres, "wal_level=logical"), testenv.Own(t, redistest.Start, "proto-max-bulk-len 1mb")
 	db, relayAddress, monitorAddress := testenv.DatabaseOn(t, postgres), testenv.UnusedAddress(t), testenv.UnusedAddress(t)
 	client := redis.Client()
 	defer client.Close()

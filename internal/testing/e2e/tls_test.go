@@ -7,6 +7,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/outbox/outbox/internal/testing/kafkatest"
+	"github.com/outbox/outbox/internal/testing/rabbitmqtest"
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
@@ -35,7 +38,7 @@ func TestTLSAndLoginsFromTheDatabaseThroughEachBrokerToAConsumer(t *testing.T) {
 	db.URL, db.Pool = secure, testenv.Pool(t, secure)
 	succeed(t, db, "migrate")
 
-	kafkaServer, rabbit, redis := testenv.Kafka(t), testenv.RabbitMQ(t), testenv.Redis(t)
+	kafkaServer, rabbit, redis := kafkatest.Shared(t), rabbitmqtest.Shared(t), redistest.Shared(t)
 	for _, url := range []string{
 		"kafkas://outbox:" + servers.Password + "@" + kafkaServer.TLSAddress() + "?sasl=scram-sha-512&cacertfile=" + kafkaServer.CertificateFile(),
 		rabbit.TLSURL() + "?cacertfile=" + rabbit.CertificateFile(),

@@ -30,7 +30,7 @@ func TestTheWireFormat(t *testing.T) {
 	}
 	onEachBroker(t, func(t *testing.T, url string) {
 		db, topic := testenv.NewDatabase(t), testenv.Name()
-		next, stop := testenv.Subscribe(t, url, "shop."+topic)
+		next, stop := anyStock.Subscribe(t, url, "shop."+topic)
 		defer stop()
 		startRelay(t, db.URL, url, "--topic-prefix", "shop.")
 		ctx := propagation.TraceContext{}.Extract(t.Context(), propagation.MapCarrier{"traceparent": traceParent, "tracestate": "a=b"})

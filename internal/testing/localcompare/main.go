@@ -9,6 +9,9 @@ import (
 	"syscall"
 
 	"github.com/outbox/outbox/internal/cli"
+	"github.com/outbox/outbox/internal/testing/kafkatest"
+	"github.com/outbox/outbox/internal/testing/rabbitmqtest"
+	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/servers"
 )
 
@@ -28,17 +31,17 @@ func run(ctx context.Context) (exitCode int, _ error) {
 		return 1, err
 	}
 	defer postgres.Close()
-	kafka, err := servers.StartKafka(ctx)
+	kafka, err := kafkatest.Start(ctx)
 	if err != nil {
 		return 1, err
 	}
 	defer kafka.Close()
-	rabbitMQ, err := servers.StartRabbitMQ(ctx)
+	rabbitMQ, err := rabbitmqtest.Start(ctx)
 	if err != nil {
 		return 1, err
 	}
 	defer rabbitMQ.Close()
-	redis, err := servers.StartRedis(ctx)
+	redis, err := redistest.Start(ctx)
 	if err != nil {
 		return 1, err
 	}

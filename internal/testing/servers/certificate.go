@@ -20,12 +20,16 @@ const (
 
 // CertificateFile is the server's self-signed certificate, which clients should
 // trust. With KeyFile it also serves as a client certificate.
-func (p *Process) CertificateFile() string { return p.path(certificateFile) }
+func (p *Process) CertificateFile() string { return p.Path(certificateFile) }
 
 // KeyFile is the private key of CertificateFile.
-func (p *Process) KeyFile() string { return p.path(keyFile) }
+func (p *Process) KeyFile() string { return p.Path(keyFile) }
 
-func (p *Process) writeCertificate() error {
+// BundleFile holds both KeyFile and CertificateFile, for servers that take the two in one file.
+func (p *Process) BundleFile() string { return p.Path(bundleFile) }
+
+// WriteCertificate creates CertificateFile, KeyFile and BundleFile. The certificate is for the loopback address.
+func (p *Process) WriteCertificate() error {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return err
@@ -34,7 +38,7 @@ func (p *Process) writeCertificate() error {
 		Subject:               pkix.Name{CommonName: "outbox test " + p.name},
 		NotBefore:             time.Now().Add(-time.Hour),
 		NotAfter:              time.Now().Add(48 * time.Hour),
-		IPAddresses:           []net.IP{net.ParseIP(loopback)},
+		IPAddresses:           []net.IP{net.ParseIP(Loopback)},
 		KeyUsage:              x509.KeyUsageDigitalSignature | x509.KeyUsageCertSign,
 		IsCA:                  true,
 		BasicConstraintsValid: true,
@@ -49,5 +53,5 @@ func (p *Process) writeCertificate() error {
 	}
 	certificatePEM := string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificateDER}))
 	keyPEM := string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}))
-	return errors.Join(p.write(certificateFile, certificatePEM), p.write(keyFile, keyPEM), p.write(bundleFile, keyPEM+certificatePEM))
+	return errors.Join(p.Write(certificateFile, certificatePEM), p.Write(keyFile, keyPEM), p.Write(bundleFile, keyPEM+certificatePEM))
 }

@@ -10,7 +10,7 @@ import (
 
 // cacheDir is where scripts/install-servers.sh puts what it fetches. Root's is
 // outside its home, which the account that PostgreSQL runs under cannot enter.
-func cacheDir() (string, error) {
+func CacheDir() (string, error) {
 	if dir := os.Getenv("OUTBOX_SERVERS_DIR"); dir != "" {
 		return dir, nil
 	}
@@ -23,8 +23,8 @@ func cacheDir() (string, error) {
 
 // locate finds a program by trying each pattern: an absolute glob, a glob under
 // the cache directory, or a bare name to look up in PATH.
-func locate(patterns ...string) (string, error) {
-	cache, err := cacheDir()
+func Locate(patterns ...string) (string, error) {
+	cache, err := CacheDir()
 	if err != nil {
 		return "", err
 	}
@@ -46,7 +46,7 @@ func locate(patterns ...string) (string, error) {
 }
 
 // Promtool returns the path of Prometheus's checker.
-func Promtool() (string, error) { return locate("prometheus/usr/bin/promtool", "promtool") }
+func Promtool() (string, error) { return Locate("prometheus/usr/bin/promtool", "promtool") }
 
 // Node returns the path of Node.js.
-func Node() (string, error) { return locate("nodejs/bin/node", "node") }
+func Node() (string, error) { return Locate("nodejs/bin/node", "node") }

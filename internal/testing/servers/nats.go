@@ -13,7 +13,7 @@ type NATS struct {
 
 // StartNATS starts a server. Settings are its command-line arguments.
 func StartNATS(ctx context.Context, settings ...string) (*NATS, error) {
-	program, err := locate("nats/usr/sbin/nats-server", "nats-server")
+	program, err := Locate("nats/usr/sbin/nats-server", "nats-server")
 	if err != nil {
 		return nil, err
 	}
@@ -22,13 +22,13 @@ func StartNATS(ctx context.Context, settings ...string) (*NATS, error) {
 		return nil, err
 	}
 	server := &NATS{Process: p}
-	return server, p.launch(ctx, func() error {
-		err := reservePorts(ctx, &server.port)
-		p.args = append([]string{program, "--addr", loopback, "--port", strconv.Itoa(server.port), "--jetstream", "--store_dir", p.Dir}, settings...)
-		p.ready = accepting(server.port)
+	return server, p.Launch(ctx, func() error {
+		err := ReservePorts(ctx, &server.port)
+		p.Args = append([]string{program, "--addr", Loopback, "--port", strconv.Itoa(server.port), "--jetstream", "--store_dir", p.Dir}, settings...)
+		p.Ready = Accepting(server.port)
 		return err
 	})
 }
 
 // URL connects without TLS or authentication.
-func (s *NATS) URL() string { return "nats://" + address(s.port) }
+func (s *NATS) URL() string { return "nats://" + Address(s.port) }

@@ -12,7 +12,7 @@ import (
 // Password is the password of every private server. They listen on loopback only.
 const Password = "outbox-test-password"
 
-const loopback = "127.0.0.1"
+const Loopback = "127.0.0.1"
 
 // reservations keeps a UDP socket open on each port handed out, so that other
 // test processes pass it over, even while its server is down.
@@ -23,7 +23,7 @@ var reservations struct {
 
 // reservePorts fills in free ports from below the ephemeral range, where no
 // outgoing connection can take one during a restart.
-func reservePorts(ctx context.Context, ports ...*int) error {
+func ReservePorts(ctx context.Context, ports ...*int) error {
 	reservations.Lock()
 	defer reservations.Unlock()
 	var config net.ListenConfig
@@ -32,12 +32,12 @@ func reservePorts(ctx context.Context, ports ...*int) error {
 			return nil
 		}
 		port := 12000 + rand.IntN(18000) //nolint:gosec // A port number is no secret.
-		socket, err := config.ListenPacket(ctx, "udp", address(port))
+		socket, err := config.ListenPacket(ctx, "udp", Address(port))
 		if err != nil {
 			continue
 		}
 		reservations.sockets = append(reservations.sockets, socket)
-		if listener, err := config.Listen(ctx, "tcp", address(port)); err == nil && listener.Close() == nil {
+		if listener, err := config.Listen(ctx, "tcp", Address(port)); err == nil && listener.Close() == nil {
 			*ports[0], ports = port, ports[1:]
 		}
 	}
@@ -47,15 +47,15 @@ func reservePorts(ctx context.Context, ports ...*int) error {
 // UnusedAddress returns a loopback address that no private server will listen on.
 func UnusedAddress(ctx context.Context) (string, error) {
 	var port int
-	err := reservePorts(ctx, &port)
-	return address(port), err
+	err := ReservePorts(ctx, &port)
+	return Address(port), err
 }
 
-func address(port int) string { return net.JoinHostPort(loopback, strconv.Itoa(port)) }
+func Address(port int) string { return net.JoinHostPort(Loopback, strconv.Itoa(port)) }
 
-func accepting(port int) func(context.Context) error {
+func Accepting(port int) func(context.Context) error {
 	return func(ctx context.Context) error {
-		conn, err := new(net.Dialer).DialContext(ctx, "tcp", address(port))
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", Address(port))
 		if err != nil {
 			return err
 		}

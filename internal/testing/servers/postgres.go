@@ -15,33 +15,39 @@ import (
 // Postgres is a private PostgreSQL server with the default durability settings.
 type Postgres struct {
 	*Process
+	bin  string
 	port int
 }
 
-// StartPostgres starts the PostgreSQL in $OUTBOX_POSTGRES_BIN, else the machine's
-// own, else one that it fetches once. Settings are written as "name=value".
+// StartPostgres starts the PostgreSQL that [PostgresBin] finds. Settings are written as "name=value".
 func StartPostgres(ctx context.Context, settings ...string) (*Postgres, error) {
-	server, err := newPostgres(ctx, settings)
+	bin, err := PostgresBin()
 	if err != nil {
 		return nil, err
 	}
-	return server, server.launch(ctx, func() error {
-		if err := server.write("password", Password); err != nil {
+	return StartPostgresFrom(ctx, bin, settings...)
+}
+
+// StartPostgresFrom is [StartPostgres] for the programs in the directory bin.
+func StartPostgresFrom(ctx context.Context, bin string, settings ...string) (*Postgres, error) {
+	server, err := newPostgres(ctx, bin, settings)
+	if err != nil {
+		return nil, err
+	}
+	return server, server.Launch(ctx, func() error {
+		if err := server.Write("password", Password); err != nil {
 			return err
 		}
-		return server.run(ctx, filepath.Join(filepath.Dir(server.args[0]), "initdb"), "-D", server.DataDir(), "-U", "postgres",
-			"--pwfile", server.path("password"), "--auth=scram-sha-256", "--encoding=UTF8", "--no-locale", "--no-sync")
+		return server.Run(ctx, filepath.Join(bin, "initdb"), "-D", server.DataDir(), "-U", "postgres",
+			"--pwfile", server.Path("password"), "--auth=scram-sha-256", "--encoding=UTF8", "--no-locale", "--no-sync")
 	})
 }
 
 // newPostgres returns a server with a port and a directory, which has no data yet.
-func newPostgres(ctx context.Context, settings []string) (*Postgres, error) {
-	bin, err := postgresBin(ctx)
+func newPostgres(ctx context.Context, bin string, settings []string) (*Postgres, error) {
+	server := &Postgres{bin: bin}
+	err := ReservePorts(ctx, &server.port)
 	if err != nil {
-		return nil, err
-	}
-	server := &Postgres{}
-	if err := reservePorts(ctx, &server.port); err != nil {
 		return nil, err
 	}
 	if server.Process, err = newProcess("postgres", unprivileged()); err != nil {
@@ -49,16 +55,16 @@ func newPostgres(ctx context.Context, settings []string) (*Postgres, error) {
 	}
 	// SIGKILL would orphan the backends. SIGQUIT ends them all and forces crash recovery.
 	server.halt = syscall.SIGQUIT
-	server.ready = func(ctx context.Context) error { return pingPostgres(ctx, server.URL("postgres")) }
-	server.args = []string{filepath.Join(bin, "postgres"), "-D", server.DataDir(), "-h", loopback, "-p", strconv.Itoa(server.port), "-k", ""}
+	server.Ready = func(ctx context.Context) error { return pingPostgres(ctx, server.URL("postgres")) }
+	server.Args = []string{filepath.Join(bin, "postgres"), "-D", server.DataDir(), "-h", Loopback, "-p", strconv.Itoa(server.port), "-k", ""}
 	for _, setting := range append([]string{"max_connections=300", "max_prepared_transactions=8"}, settings...) {
-		server.args = append(server.args, "-c", setting)
+		server.Args = append(server.Args, "-c", setting)
 	}
 	return server, nil
 }
 
 // Address is the host and port.
-func (s *Postgres) Address() string { return address(s.port) }
+func (s *Postgres) Address() string { return Address(s.port) }
 
 // URL is the superuser's connection string for a database.
 func (s *Postgres) URL(database string) string { return postgresURL(s.Address(), database) }
@@ -67,17 +73,17 @@ func (s *Postgres) URL(database string) string { return postgresURL(s.Address(),
 // both the password and a client certificate.
 func (s *Postgres) DemandTLS(ctx context.Context) error {
 	s.Shutdown()
-	s.args = append(s.args, "-c", "ssl=on", "-c", "hba_file="+s.path("hba.conf"),
+	s.Args = append(s.Args, "-c", "ssl=on", "-c", "hba_file="+s.Path("hba.conf"),
 		"-c", "ssl_cert_file="+s.CertificateFile(), "-c", "ssl_ca_file="+s.CertificateFile(), "-c", "ssl_key_file="+s.KeyFile())
 	const rules = "host postgres all all scram-sha-256\nhostssl all all all scram-sha-256 clientcert=verify-ca\n"
-	if err := errors.Join(s.writeCertificate(), s.write("hba.conf", rules)); err != nil {
+	if err := errors.Join(s.WriteCertificate(), s.Write("hba.conf", rules)); err != nil {
 		return err
 	}
 	return s.Start(ctx)
 }
 
 // DataDir is the cluster's data directory.
-func (s *Postgres) DataDir() string { return s.path("data") }
+func (s *Postgres) DataDir() string { return s.Path("data") }
 
 // Shutdown stops the server cleanly.
 func (s *Postgres) Shutdown() { s.end(syscall.SIGINT) }
@@ -94,13 +100,14 @@ func pingPostgres(ctx context.Context, url string) error {
 	return conn.Close(ctx)
 }
 
-func postgresBin(ctx context.Context) (string, error) {
+// PostgresBin returns the directory of PostgreSQL's programs: $OUTBOX_POSTGRES_BIN, or else that of the installed version.
+func PostgresBin() (string, error) {
 	if dir := os.Getenv("OUTBOX_POSTGRES_BIN"); dir != "" {
 		return dir, nil
 	}
-	server, err := locate("postgresql/bin/postgres", "postgres", "/usr/lib/postgresql/1[4-9]/bin/postgres", "/usr/pgsql-1[4-9]/bin/postgres")
+	server, err := Locate("postgresql/bin/postgres", "postgres", "/usr/lib/postgresql/1[4-9]/bin/postgres", "/usr/pgsql-1[4-9]/bin/postgres")
 	if err != nil {
-		return fetchPostgres(ctx)
+		return "", err
 	}
 	server, err = filepath.EvalSymlinks(server)
 	return filepath.Dir(server), err

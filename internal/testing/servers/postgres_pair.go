@@ -28,7 +28,7 @@ func StartPostgresPair(ctx context.Context, settings ...string) (*PostgresPair, 
 	if err != nil {
 		return nil, err
 	}
-	second, err := newPostgres(ctx, settings)
+	second, err := newPostgres(ctx, first.bin, settings)
 	if err != nil {
 		return nil, errors.Join(err, first.Close())
 	}
@@ -52,7 +52,7 @@ func (p *PostgresPair) StartStandby(ctx context.Context) error {
 	if err := os.RemoveAll(p.Other.DataDir()); err != nil {
 		return err
 	}
-	err := p.Other.run(ctx, filepath.Join(filepath.Dir(p.Other.args[0]), "pg_basebackup"), "--dbname", p.Primary.URL("postgres"),
+	err := p.Other.Run(ctx, filepath.Join(p.Other.bin, "pg_basebackup"), "--dbname", p.Primary.URL("postgres"),
 		"--pgdata", p.Other.DataDir(), "--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest")
 	if err != nil {
 		return err
@@ -128,7 +128,7 @@ func (s *Postgres) session(ctx context.Context, use func(*pgx.Conn) error) error
 
 // await runs a query, each time on a new connection, until it gives true.
 func (s *Postgres) await(ctx context.Context, query string) error {
-	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	ctx, cancel := context.WithTimeout(ctx, StartTimeout)
 	defer cancel()
 	for holds := false; ; retry.Sleep(ctx, 20*time.Millisecond) {
 		if err := s.session(ctx, func(conn *pgx.Conn) error { return conn.QueryRow(ctx, query).Scan(&holds) }); err != nil {

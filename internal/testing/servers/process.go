@@ -1,5 +1,5 @@
 // Package servers runs private PostgreSQL, PgBouncer, Redis, RabbitMQ and Apache
-// Kafka servers on loopback, for tests, benchmarks and examples. It can kill,
+// Kafka servers on Loopback, for tests, benchmarks and examples. It can kill,
 // freeze and restart them. It needs Linux or macOS.
 package servers
 
@@ -17,7 +17,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 )
 
-const startTimeout = 2 * time.Minute
+const StartTimeout = 2 * time.Minute
 
 // Process is one server process with a directory of its own. Its methods must
 // not be called concurrently.
@@ -25,20 +25,25 @@ type Process struct {
 	// Dir holds the server's configuration, data and log.
 	Dir string
 
+	// Args is the command line, and Env is added to this program's environment.
+	Args, Env []string
+	// Ready returns nil once the server serves clients.
+	Ready func(context.Context) error
+	// OrphanSignal is what the server gets if this program dies first. It reaches one process, not its children.
+	// By default it is the signal that Kill sends.
+	OrphanSignal syscall.Signal
+
 	name    string
-	args    []string
-	env     []string
 	account *syscall.Credential
-	// ready returns nil once the server serves clients.
-	ready func(context.Context) error
 	// halt ends the server at once, along with its children.
 	halt syscall.Signal
-	// orphaned replaces halt when this program dies: it reaches one process, not the group.
-	orphaned syscall.Signal
 
 	cmd    *exec.Cmd
 	exited chan struct{}
 }
+
+// NewProcess creates the directory of a server. The caller fills in Args and Ready, and then calls [Process.Launch].
+func NewProcess(name string) (*Process, error) { return newProcess(name, nil) }
 
 func newProcess(name string, account *syscall.Credential) (*Process, error) {
 	dir, err := os.MkdirTemp("", "outbox-"+name+"-")
@@ -69,12 +74,12 @@ func (p *Process) Start(ctx context.Context) error {
 	if p.running() {
 		return nil
 	}
-	log, err := os.OpenFile(p.path("server.log"), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
+	log, err := os.OpenFile(p.Path("server.log"), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
 	if err != nil {
 		return err
 	}
 	defer log.Close()
-	cmd := p.command(context.WithoutCancel(ctx), p.args...)
+	cmd := p.Command(context.WithoutCancel(ctx), p.Args...)
 	cmd.Stdout, cmd.Stderr = log, log
 	if err := cmd.Start(); err != nil {
 		return fmt.Errorf("start %s: %w", p.name, err)
@@ -92,11 +97,11 @@ func (p *Process) Start(ctx context.Context) error {
 		}
 		attempt, cancel := context.WithTimeout(ctx, 5*time.Second)
 		defer cancel()
-		return struct{}{}, p.ready(attempt)
-	}, backoff.WithBackOff(backoff.NewConstantBackOff(50*time.Millisecond)), backoff.WithMaxElapsedTime(startTimeout))
+		return struct{}{}, p.Ready(attempt)
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(50*time.Millisecond)), backoff.WithMaxElapsedTime(StartTimeout))
 	if err != nil {
 		p.Kill()
-		return fmt.Errorf("%s did not become ready: %w; its log ends:\n%s", p.name, err, p.logTail())
+		return fmt.Errorf("%s did not become ready: %w; its log ends:\n%s", p.name, err, p.LogTail())
 	}
 	return nil
 }
@@ -147,7 +152,7 @@ func (p *Process) running() bool {
 }
 
 // launch runs the one-time set-up and starts the server. It cleans up on failure.
-func (p *Process) launch(ctx context.Context, setUp func() error) error {
+func (p *Process) Launch(ctx context.Context, setUp func() error) error {
 	err := setUp()
 	if err == nil {
 		err = p.Start(ctx)
@@ -158,34 +163,34 @@ func (p *Process) launch(ctx context.Context, setUp func() error) error {
 	return nil
 }
 
-func (p *Process) command(ctx context.Context, args ...string) *exec.Cmd {
+func (p *Process) Command(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, args[0], args[1:]...) //nolint:gosec // Running local servers is this package's job.
 	cmd.Dir = p.Dir
-	cmd.Env = append(os.Environ(), p.env...)
+	cmd.Env = append(os.Environ(), p.Env...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Credential: p.account}
-	endWithParent(cmd.SysProcAttr, cmp.Or(p.orphaned, p.halt))
+	endWithParent(cmd.SysProcAttr, cmp.Or(p.OrphanSignal, p.halt))
 	return cmd
 }
 
 // run runs one of the server's tools to its end.
-func (p *Process) run(ctx context.Context, args ...string) error {
-	if output, err := p.command(ctx, args...).CombinedOutput(); err != nil {
+func (p *Process) Run(ctx context.Context, args ...string) error {
+	if output, err := p.Command(ctx, args...).CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w\n%s", filepath.Base(args[0]), err, output)
 	}
 	return nil
 }
 
-func (p *Process) path(name string) string { return filepath.Join(p.Dir, name) }
+func (p *Process) Path(name string) string { return filepath.Join(p.Dir, name) }
 
-func (p *Process) write(name, content string) error {
-	if err := os.WriteFile(p.path(name), []byte(content), 0o600); err != nil || p.account == nil {
+func (p *Process) Write(name, content string) error {
+	if err := os.WriteFile(p.Path(name), []byte(content), 0o600); err != nil || p.account == nil {
 		return err
 	}
-	return os.Chown(p.path(name), int(p.account.Uid), int(p.account.Gid))
+	return os.Chown(p.Path(name), int(p.account.Uid), int(p.account.Gid))
 }
 
-func (p *Process) logTail() string {
-	log, err := os.ReadFile(p.path("server.log"))
+func (p *Process) LogTail() string {
+	log, err := os.ReadFile(p.Path("server.log"))
 	if err != nil {
 		return err.Error()
 	}

@@ -1,9 +1,6 @@
 package servers
 
 import (
-	"context"
-	"os"
-	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -22,31 +19,5 @@ func TestPostgresCanBeKilledAndRestarted(t *testing.T) {
 	require.Error(t, pingPostgres(ctx, server.URL("postgres")))
 	require.NoError(t, server.Start(ctx))
 	require.NoError(t, pingPostgres(ctx, server.URL("postgres")))
-	require.Contains(t, server.logTail(), "automatic recovery in progress")
-}
-
-func TestAServerThatCannotStartReportsItsLog(t *testing.T) {
-	_, err := StartRedis(t.Context(), "no-such-setting yes")
-	require.ErrorContains(t, err, "no-such-setting")
-}
-
-func TestPostgresIsFetchedOnce(t *testing.T) {
-	cache, err := os.MkdirTemp("", "outbox-cache-") //nolint:usetesting // PostgreSQL's account cannot enter t.TempDir.
-	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, os.RemoveAll(cache)) })
-	require.NoError(t, os.Chmod(cache, 0o755))
-	t.Setenv("OUTBOX_SERVERS_DIR", cache)
-
-	bin, err := fetchPostgres(t.Context())
-	require.NoError(t, err)
-	marker := filepath.Join(bin, "marker")
-	require.NoError(t, os.WriteFile(marker, nil, 0o600))
-	_, err = fetchPostgres(t.Context())
-	require.NoError(t, err)
-	require.FileExists(t, marker)
-
-	t.Setenv("OUTBOX_POSTGRES_BIN", bin)
-	server, err := StartPostgres(context.WithoutCancel(t.Context()))
-	require.NoError(t, err)
-	require.NoError(t, server.Close())
+	require.Contains(t, server.LogTail(), "automatic recovery in progress")
 }

@@ -16,22 +16,21 @@ import (
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
-	"github.com/outbox/outbox/transports/brokers"
 )
 
 // OpenSubscriber opens a subscriber that is closed at the end of the test.
-func OpenSubscriber(t *testing.T, url, consumer string) transports.Subscriber {
+func (tr Transport) OpenSubscriber(t *testing.T, url, consumer string) transports.Subscriber {
 	t.Helper()
-	subscriber, err := brokers.OpenSubscriber(url, transports.SubscriberConfig{Consumer: consumer, Logger: slog.New(slog.NewTextHandler(t.Output(), nil))})
+	subscriber, err := tr.openSubscriber(url, transports.SubscriberConfig{Consumer: consumer, Logger: slog.New(slog.NewTextHandler(t.Output(), nil))})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, subscriber.Close()) })
 	return subscriber
 }
 
 // Subscribe opens a subscriber, creates the topic and subscribes to it.
-func Subscribe(t *testing.T, url, consumer, topic string) (transports.Subscriber, <-chan *message.Message) {
+func (tr Transport) Subscribe(t *testing.T, url, consumer, topic string) (transports.Subscriber, <-chan *message.Message) {
 	t.Helper()
-	subscriber := OpenSubscriber(t, url, consumer)
+	subscriber := tr.OpenSubscriber(t, url, consumer)
 	require.NoError(t, subscriber.SubscribeInitialize(topic))
 	messages, err := subscriber.Subscribe(t.Context(), topic)
 	require.NoError(t, err)
@@ -79,20 +78,20 @@ func Publish(t *testing.T, publisher transports.Publisher, topic, key string, pa
 
 // Subscribing checks what every subscriber must do, on a running server that it restarts.
 // If the server is slow to store a new subscription, checkStored says when it may be killed.
-func Subscribing(t *testing.T, url string, server *servers.Process, checkStored func(topic string) error) {
+func (tr Transport) Subscribing(t *testing.T, url string, server *servers.Process, checkStored func(topic string) error) {
 	t.Helper()
 	for name, test := range map[string]func(*testing.T, string){
-		"each consumer gets all, from before it ran": eachConsumerGetsAll,
-		"order holds through nacks and restarts":     orderHoldsThroughNacksAndRestarts,
-		"processes share a consumer in order":        processesShareAConsumer,
-		"a tail takes nothing":                       aTailTakesNothing,
-		"mistakes are named":                         mistakesAreNamed,
+		"each consumer gets all, from before it ran": tr.eachConsumerGetsAll,
+		"order holds through nacks and restarts":     tr.orderHoldsThroughNacksAndRestarts,
+		"processes share a consumer in order":        tr.processesShareAConsumer,
+		"a tail takes nothing":                       tr.aTailTakesNothing,
+		"mistakes are named":                         tr.mistakesAreNamed,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, url) })
 	}
 	t.Run("rides out a restart of the broker", func(t *testing.T) {
-		topic, publisher := testenv.Name(), Open(t, url)
-		_, messages := Subscribe(t, url, "c"+topic, topic)
+		topic, publisher := testenv.Name(), tr.Open(t, url)
+		_, messages := tr.Subscribe(t, url, "c"+topic, topic)
 		Publish(t, publisher, topic, "k", "in hand", "behind it")
 		inHand := Next(t, messages)
 		testenv.WaitFor(t, "the subscription to be on disk", func() bool { return checkStored == nil || checkStored(topic) == nil })
@@ -108,26 +107,26 @@ func Subscribing(t *testing.T, url string, server *servers.Process, checkStored 
 	})
 }
 
-func eachConsumerGetsAll(t *testing.T, url string) {
+func (tr Transport) eachConsumerGetsAll(t *testing.T, url string) {
 	topic, sent := testenv.Name(), Message("", "주문 1", "\x00\xff").Message
 	for _, consumer := range []string{"a", "b", "a"} {
-		require.NoError(t, OpenSubscriber(t, url, consumer+topic).SubscribeInitialize(topic))
+		require.NoError(t, tr.OpenSubscriber(t, url, consumer+topic).SubscribeInitialize(topic))
 	}
-	publisher := Open(t, url)
+	publisher := tr.Open(t, url)
 	Publish(t, publisher, topic, "주문 1", "first")
 	require.NoError(t, publisher.Publish(topic, sent))
 	for _, consumer := range []string{"a", "b"} {
-		_, messages := Subscribe(t, url, consumer+topic, topic)
+		_, messages := tr.Subscribe(t, url, consumer+topic, topic)
 		Expect(t, messages, "first")
 		got := Next(t, messages)
 		require.True(t, sent.Equals(got), "got %v", got)
 	}
 }
 
-func orderHoldsThroughNacksAndRestarts(t *testing.T, url string) {
+func (tr Transport) orderHoldsThroughNacksAndRestarts(t *testing.T, url string) {
 	topic := testenv.Name()
-	subscriber, messages := Subscribe(t, url, "c"+topic, topic)
-	Publish(t, Open(t, url), topic, "k", "0", "1", "2", "3")
+	subscriber, messages := tr.Subscribe(t, url, "c"+topic, topic)
+	Publish(t, tr.Open(t, url), topic, "k", "0", "1", "2", "3")
 	Expect(t, messages, "0")
 	for range 3 {
 		msg := Next(t, messages)
@@ -143,19 +142,19 @@ func orderHoldsThroughNacksAndRestarts(t *testing.T, url string) {
 		require.NoError(t, subscriber.Close())
 		require.Error(t, inHand.Context().Err())
 		require.Nil(t, <-messages)
-		subscriber, messages = Subscribe(t, url, "c"+topic, topic)
+		subscriber, messages = tr.Subscribe(t, url, "c"+topic, topic)
 	}
 	Expect(t, messages, "2", "3")
 }
 
 // processesShareAConsumer replaces one of three processes at a time, each with a message in hand if it can.
-func processesShareAConsumer(t *testing.T, url string) {
+func (tr Transport) processesShareAConsumer(t *testing.T, url string) {
 	const keys, perKey, replacements = 8, 40, 4
-	topic, publisher := testenv.Name(), Open(t, url)
+	topic, publisher := testenv.Name(), tr.Open(t, url)
 	var mu sync.Mutex
 	reached, handled, inHand, faults := map[string]int{}, 0, map[string]*message.Message{}, []string{}
 	start := func() (stop func()) {
-		subscriber, messages := Subscribe(t, url, "c"+topic, topic)
+		subscriber, messages := tr.Subscribe(t, url, "c"+topic, topic)
 		go func() {
 			for msg := range messages {
 				key := msg.Metadata[outbox.HeaderAggregateID]
@@ -206,9 +205,9 @@ func processesShareAConsumer(t *testing.T, url string) {
 	waitFor(keys * perKey)
 }
 
-func aTailTakesNothing(t *testing.T, url string) {
-	topic, publisher := testenv.Name(), Open(t, url)
-	subscriber := OpenSubscriber(t, url, "c"+topic)
+func (tr Transport) aTailTakesNothing(t *testing.T, url string) {
+	topic, publisher := testenv.Name(), tr.Open(t, url)
+	subscriber := tr.OpenSubscriber(t, url, "c"+topic)
 	require.NoError(t, subscriber.SubscribeInitialize(topic))
 	Publish(t, publisher, topic, "k", "old")
 	ctx, stop := context.WithCancel(t.Context())
@@ -226,16 +225,16 @@ func aTailTakesNothing(t *testing.T, url string) {
 		require.NoError(t, err)
 		Expect(t, tail, "old", "new")
 	}
-	_, messages := Subscribe(t, url, "c"+topic, topic)
+	_, messages := tr.Subscribe(t, url, "c"+topic, topic)
 	Expect(t, messages, "old", "new")
 }
 
-func mistakesAreNamed(t *testing.T, url string) {
+func (tr Transport) mistakesAreNamed(t *testing.T, url string) {
 	for _, consumer := range []string{"", "a b", strings.Repeat("x", 101)} {
-		_, err := brokers.OpenSubscriber(url, transports.SubscriberConfig{Consumer: consumer})
+		_, err := tr.openSubscriber(url, transports.SubscriberConfig{Consumer: consumer})
 		require.ErrorContains(t, err, "consumer's name")
 	}
-	subscriber := OpenSubscriber(t, url, "c")
+	subscriber := tr.OpenSubscriber(t, url, "c")
 	_, err := subscriber.Subscribe(t.Context(), "")
 	require.ErrorContains(t, err, "name")
 	require.NoError(t, subscriber.Close())
@@ -243,7 +242,7 @@ func mistakesAreNamed(t *testing.T, url string) {
 	require.ErrorContains(t, err, "closed")
 
 	scheme, _, _ := strings.Cut(url, "://")
-	_, err = OpenSubscriber(t, scheme+"://user:"+servers.Password+"@"+testenv.UnusedAddress(t), "c").Subscribe(t.Context(), "topic")
+	_, err = tr.OpenSubscriber(t, scheme+"://user:"+servers.Password+"@"+testenv.UnusedAddress(t), "c").Subscribe(t.Context(), "topic")
 	require.ErrorIs(t, err, transports.ErrUnavailable)
 	require.NotContains(t, err.Error(), servers.Password)
 }

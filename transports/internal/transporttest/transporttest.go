@@ -13,10 +13,33 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/stock"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
-	"github.com/outbox/outbox/transports/brokers"
 )
+
+// Transport is the transport under test. Each transport's tests pass in their own functions: opening by URL through
+// package brokers would put all three brokers' clients in the go.sum of a user who imports one.
+type Transport struct {
+	// Stock opens Watermill's own subscriber for the same broker.
+	Stock stock.Opener
+
+	openPublisher  func(url string) (transports.Publisher, error)
+	openSubscriber func(url string, config transports.SubscriberConfig) (transports.Subscriber, error)
+}
+
+// For returns the Transport that has these Open and OpenSubscriber functions.
+func For[P transports.Publisher, S transports.Subscriber](
+	open func(string) (P, error), openSubscriber func(string, transports.SubscriberConfig) (S, error), openStock stock.Opener,
+) Transport {
+	return Transport{
+		Stock:         openStock,
+		openPublisher: func(url string) (transports.Publisher, error) { return open(url) },
+		openSubscriber: func(url string, config transports.SubscriberConfig) (transports.Subscriber, error) {
+			return openSubscriber(url, config)
+		},
+	}
+}
 
 // Message returns a message with a new id.
 func Message(topic, key, payload string) transports.Message {
@@ -27,9 +50,9 @@ func Message(topic, key, payload string) transports.Message {
 }
 
 // Open opens a publisher that is closed, twice, at the end of the test.
-func Open(t *testing.T, url string) transports.Publisher {
+func (tr Transport) Open(t *testing.T, url string) transports.Publisher {
 	t.Helper()
-	publisher, err := brokers.Open(url)
+	publisher, err := tr.openPublisher(url)
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		require.NoError(t, publisher.Close())
@@ -56,24 +79,24 @@ func RequireOutcomes(t *testing.T, got []error, want ...error) {
 }
 
 // Basics checks what every transport must do, on a running server that it may freeze.
-func Basics(t *testing.T, url string, server *servers.Process) {
+func (tr Transport) Basics(t *testing.T, url string, server *servers.Process) {
 	t.Helper()
 	t.Run("is a Watermill publisher that keeps order", func(t *testing.T) {
 		topic := testenv.Name()
-		next, _ := testenv.Subscribe(t, url, topic)
+		next, _ := tr.Stock.Subscribe(t, url, topic)
 		var messages []*message.Message
 		for i := range 200 {
 			messages = append(messages, message.NewMessage(uuid.NewString(), []byte(strconv.Itoa(i))))
 		}
-		require.NoError(t, Open(t, url).Publish(topic, messages...))
+		require.NoError(t, tr.Open(t, url).Publish(topic, messages...))
 		for _, want := range messages {
 			require.True(t, want.Equals(next()))
 		}
 	})
 	t.Run("gives up on a frozen server at the deadline, and recovers", func(t *testing.T) {
 		topic := testenv.Name()
-		testenv.CreateTopic(t, url, topic)
-		connected, fresh := Open(t, url), Open(t, url)
+		tr.Stock.CreateTopic(t, url, topic)
+		connected, fresh := tr.Open(t, url), tr.Open(t, url)
 		RequireOutcomes(t, Send(t, connected, Message(topic, "k", "before")), nil)
 		server.Freeze()
 		defer server.Resume()
@@ -90,16 +113,16 @@ func Basics(t *testing.T, url string, server *servers.Process) {
 		require.NoError(t, fresh.Ping(t.Context()))
 	})
 	t.Run("sends nothing once closed", func(t *testing.T) {
-		publisher := Open(t, url)
+		publisher := tr.Open(t, url)
 		require.NoError(t, publisher.Close())
 		require.ErrorIs(t, publisher.Publish("closed", Message("", "k", "{}").Message), transports.ErrUnavailable)
 	})
 }
 
 // RequireRefused checks that a URL opens but cannot be used, for a reason that is named without the password.
-func RequireRefused(t *testing.T, url, reason string) {
+func (tr Transport) RequireRefused(t *testing.T, url, reason string) {
 	t.Helper()
-	publisher := Open(t, url)
+	publisher := tr.Open(t, url)
 	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
 	defer cancel()
 	ping := publisher.Ping(ctx)

@@ -1,4 +1,4 @@
-package servers
+package redistest
 
 import (
 	"context"
@@ -9,29 +9,31 @@ import (
 	"strings"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/outbox/outbox/internal/testing/servers"
 )
 
 // SentinelName is the name under which Sentinels monitor their primary.
 const SentinelName = "orders"
 
-// RedisSentinels is a primary, two replicas and three Sentinels. After a failover one replica is left to wait for.
-type RedisSentinels struct {
+// Sentinels is a primary, two replicas and three Sentinels. After a failover one replica is left to wait for.
+type Sentinels struct {
 	// Servers starts with the first primary.
-	Servers, Sentinels RedisGroup
+	Servers, Sentinels Group
 }
 
-// StartRedisSentinels starts them all. Settings are lines of the servers' redis.conf.
-func StartRedisSentinels(ctx context.Context, settings ...string) (*RedisSentinels, error) {
-	s := &RedisSentinels{}
+// StartSentinels starts them all. Settings are lines of the servers' redis.conf.
+func StartSentinels(ctx context.Context, settings ...string) (*Sentinels, error) {
+	s := &Sentinels{}
 	if err := s.start(ctx, settings); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
 }
 
-func (s *RedisSentinels) start(ctx context.Context, settings []string) error {
+func (s *Sentinels) start(ctx context.Context, settings []string) error {
 	for range clusterSize {
-		server, err := StartRedis(ctx, settings...)
+		server, err := Start(ctx, settings...)
 		if err != nil {
 			return err
 		}
@@ -53,24 +55,24 @@ func (s *RedisSentinels) start(ctx context.Context, settings []string) error {
 	return s.awaitWhole(ctx)
 }
 
-func startSentinel(ctx context.Context, port, quorum int, settings ...string) (*Redis, error) {
+func startSentinel(ctx context.Context, port, quorum int, settings ...string) (*Server, error) {
 	return startRedis(ctx, "redis-server", []string{"--sentinel"}, append(settings,
 		"appendonly no",
-		fmt.Sprintf("sentinel monitor %s %s %d %d", SentinelName, loopback, port, quorum),
-		"sentinel auth-pass "+SentinelName+" "+Password,
+		fmt.Sprintf("sentinel monitor %s %s %d %d", SentinelName, servers.Loopback, port, quorum),
+		"sentinel auth-pass "+SentinelName+" "+servers.Password,
 		"sentinel down-after-milliseconds "+SentinelName+" 2000",
 		"sentinel failover-timeout "+SentinelName+" 4000",
 		"sentinel parallel-syncs "+SentinelName+" 2"))
 }
 
 // StartTLSSentinel starts a lone Sentinel that names this server's TLS port, and shares its certificate.
-func (s *Redis) StartTLSSentinel(ctx context.Context, settings ...string) (*Redis, error) {
+func (s *Server) StartTLSSentinel(ctx context.Context, settings ...string) (*Server, error) {
 	return startSentinel(ctx, s.tlsPort, 1, append(settings, "tls-replication yes", fmt.Sprintf("tls-key-file %q", s.KeyFile()),
 		fmt.Sprintf("tls-cert-file %q", s.CertificateFile()), fmt.Sprintf("tls-ca-cert-file %q", s.CertificateFile()))...)
 }
 
 // awaitWhole waits until every Sentinel knows the others and both replicas, and suspects none.
-func (s *RedisSentinels) awaitWhole(ctx context.Context) error {
+func (s *Sentinels) awaitWhole(ctx context.Context) error {
 	if err := s.Servers.AwaitReplicas(ctx, clusterSize-1); err != nil {
 		return err
 	}
@@ -88,13 +90,13 @@ func (s *RedisSentinels) awaitWhole(ctx context.Context) error {
 }
 
 // URL names the Sentinels, and ends in a parameter.
-func (s *RedisSentinels) URL() string {
-	return fmt.Sprintf("redis+sentinel://:%[1]s@%s/%s?sentinel_password=%[1]s", Password, s.Sentinels.Hosts(), SentinelName)
+func (s *Sentinels) URL() string {
+	return fmt.Sprintf("redis+sentinel://:%[1]s@%s/%s?sentinel_password=%[1]s", servers.Password, s.Sentinels.Hosts(), SentinelName)
 }
 
 // Primary asks the last Sentinel which server is the primary.
-func (s *RedisSentinels) Primary(ctx context.Context) (*Redis, error) {
-	client := redis.NewSentinelClient(&redis.Options{Addr: s.Sentinels[clusterSize-1].Address(), Password: Password})
+func (s *Sentinels) Primary(ctx context.Context) (*Server, error) {
+	client := redis.NewSentinelClient(&redis.Options{Addr: s.Sentinels[clusterSize-1].Address(), Password: servers.Password})
 	defer client.Close()
 	found, err := client.GetMasterAddrByName(ctx, SentinelName).Result()
 	if err != nil {
@@ -104,18 +106,18 @@ func (s *RedisSentinels) Primary(ctx context.Context) (*Redis, error) {
 }
 
 // CrashPrimary kills the primary. Restarting it waits until the Sentinels have made it a replica.
-func (s *RedisSentinels) CrashPrimary(ctx context.Context, _ string) (restart func(context.Context) error, _ error) {
+func (s *Sentinels) CrashPrimary(ctx context.Context, _ string) (restart func(context.Context) error, _ error) {
 	primary, err := s.Primary(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return RedisGroup{primary}.crash(s.awaitWhole), nil
+	return Group{primary}.crash(s.awaitWhole), nil
 }
 
 // Crash kills the servers and the Sentinels.
-func (s *RedisSentinels) Crash(context.Context, string) (restart func(context.Context) error, _ error) {
+func (s *Sentinels) Crash(context.Context, string) (restart func(context.Context) error, _ error) {
 	return slices.Concat(s.Servers, s.Sentinels).crash(s.awaitWhole), nil
 }
 
 // Close kills them all and removes their directories.
-func (s *RedisSentinels) Close() error { return errors.Join(s.Sentinels.Close(), s.Servers.Close()) }
+func (s *Sentinels) Close() error { return errors.Join(s.Sentinels.Close(), s.Servers.Close()) }

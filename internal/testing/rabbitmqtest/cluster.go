@@ -1,4 +1,4 @@
-package servers
+package rabbitmqtest
 
 import (
 	"context"
@@ -11,18 +11,20 @@ import (
 	"slices"
 )
 
-// RabbitMQCluster is three nodes.
-type RabbitMQCluster []*RabbitMQ
+const clusterSize = 3
 
-// StartRabbitMQCluster starts the nodes and joins them. Settings are lines of rabbitmq.conf.
-func StartRabbitMQCluster(ctx context.Context, settings ...string) (RabbitMQCluster, error) {
-	first, err := StartRabbitMQ(ctx, settings...)
+// Cluster is three nodes.
+type Cluster []*Server
+
+// StartCluster starts the nodes and joins them. Settings are lines of rabbitmq.conf.
+func StartCluster(ctx context.Context, settings ...string) (Cluster, error) {
+	first, err := Start(ctx, settings...)
 	if err != nil {
 		return nil, err
 	}
-	cluster := RabbitMQCluster{first}
+	cluster := Cluster{first}
 	for len(cluster) < clusterSize && err == nil {
-		var node *RabbitMQ
+		var node *Server
 		if node, err = startRabbitMQ(ctx, first, len(cluster)+1, settings); err == nil {
 			cluster = append(cluster, node)
 			err = errors.Join(node.Control(ctx, "stop_app"), node.Control(ctx, "join_cluster", first.node), node.Control(ctx, "start_app"))
@@ -35,7 +37,7 @@ func StartRabbitMQCluster(ctx context.Context, settings ...string) (RabbitMQClus
 }
 
 // Balance connects to any node that is up, as a load balancer does.
-func (c RabbitMQCluster) Balance(ctx context.Context, dial func(context.Context, string, string) (net.Conn, error)) (conn net.Conn, err error) {
+func (c Cluster) Balance(ctx context.Context, dial func(context.Context, string, string) (net.Conn, error)) (conn net.Conn, err error) {
 	for _, i := range rand.Perm(len(c)) {
 		if conn, err = dial(ctx, "tcp", c[i].Address()); err == nil {
 			break
@@ -45,11 +47,11 @@ func (c RabbitMQCluster) Balance(ctx context.Context, dial func(context.Context,
 }
 
 // Leader returns the node that leads a quorum queue, which must have a member on every node.
-func (c RabbitMQCluster) Leader(ctx context.Context, queue string) (*RabbitMQ, error) {
-	output, err := c[0].command(ctx, filepath.Join(c[0].scripts, "rabbitmqctl"), "list_queues", "name", "leader", "online").CombinedOutput()
+func (c Cluster) Leader(ctx context.Context, queue string) (*Server, error) {
+	output, err := c[0].Command(ctx, filepath.Join(c[0].scripts, "rabbitmqctl"), "list_queues", "name", "leader", "online").CombinedOutput()
 	found := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(queue) + `\s+(\S+)\s+\[\S+, ?\S+, ?\S+\]`).FindSubmatch(output)
 	if err == nil && found != nil {
-		if i := slices.IndexFunc(c, func(node *RabbitMQ) bool { return node.node == string(found[1]) }); i >= 0 {
+		if i := slices.IndexFunc(c, func(node *Server) bool { return node.node == string(found[1]) }); i >= 0 {
 			return c[i], nil
 		}
 	}
@@ -57,7 +59,7 @@ func (c RabbitMQCluster) Leader(ctx context.Context, queue string) (*RabbitMQ, e
 }
 
 // Close kills the nodes and removes their directories.
-func (c RabbitMQCluster) Close() (err error) {
+func (c Cluster) Close() (err error) {
 	for _, node := range slices.Backward(c) {
 		err = errors.Join(err, node.Close())
 	}

@@ -1,4 +1,4 @@
-package servers
+package redistest
 
 import (
 	"context"
@@ -9,13 +9,18 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 	"github.com/redis/go-redis/v9"
+
+	"github.com/outbox/outbox/internal/testing/servers"
 )
 
-// RedisGroup is several servers that work together.
-type RedisGroup []*Redis
+// clusterSize is the number of a Cluster's shards, of Sentinels, and of the servers that Sentinels monitor.
+const clusterSize = 3
+
+// Group is several servers that work together.
+type Group []*Server
 
 // Hosts lists the servers' addresses as a URL does.
-func (g RedisGroup) Hosts() string {
+func (g Group) Hosts() string {
 	var addresses []string
 	for _, server := range g {
 		addresses = append(addresses, server.Address())
@@ -24,7 +29,7 @@ func (g RedisGroup) Hosts() string {
 }
 
 // At returns the server with this address, or nil.
-func (g RedisGroup) At(address string) *Redis {
+func (g Group) At(address string) *Server {
 	for _, server := range g {
 		if server.Address() == address {
 			return server
@@ -34,7 +39,7 @@ func (g RedisGroup) At(address string) *Redis {
 }
 
 // Close kills the servers and removes their directories.
-func (g RedisGroup) Close() (err error) {
+func (g Group) Close() (err error) {
 	for _, server := range g {
 		err = errors.Join(err, server.Close())
 	}
@@ -42,7 +47,7 @@ func (g RedisGroup) Close() (err error) {
 }
 
 // crash kills every server. They are started again in their order, and then whole is awaited.
-func (g RedisGroup) crash(whole func(context.Context) error) (restart func(context.Context) error) {
+func (g Group) crash(whole func(context.Context) error) (restart func(context.Context) error) {
 	for _, server := range g {
 		server.Kill()
 	}
@@ -57,7 +62,7 @@ func (g RedisGroup) crash(whole func(context.Context) error) (restart func(conte
 }
 
 // await waits until a check passes on every server in a row.
-func (g RedisGroup) await(ctx context.Context, check func(*redis.Client) error) error {
+func (g Group) await(ctx context.Context, check func(*redis.Client) error) error {
 	_, err := backoff.Retry(ctx, func() (struct{}, error) {
 		for _, server := range g {
 			client := server.Client()
@@ -66,12 +71,12 @@ func (g RedisGroup) await(ctx context.Context, check func(*redis.Client) error) 
 			}
 		}
 		return struct{}{}, nil
-	}, backoff.WithBackOff(backoff.NewConstantBackOff(100*time.Millisecond)), backoff.WithMaxElapsedTime(startTimeout))
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(100*time.Millisecond)), backoff.WithMaxElapsedTime(servers.StartTimeout))
 	return err
 }
 
 // AwaitReplicas waits until each primary has this many replicas online, and each replica follows a primary.
-func (g RedisGroup) AwaitReplicas(ctx context.Context, replicas int) error {
+func (g Group) AwaitReplicas(ctx context.Context, replicas int) error {
 	return g.await(ctx, func(client *redis.Client) error {
 		info, err := client.Info(ctx, "replication").Result()
 		isWholePrimary := strings.Contains(info, "role:master") && strings.Count(info, "state=online") == replicas

@@ -1,4 +1,4 @@
-package servers
+package kafkatest
 
 import (
 	"context"
@@ -8,32 +8,38 @@ import (
 	"strings"
 
 	"github.com/IBM/sarama"
+
+	"github.com/outbox/outbox/internal/testing/servers"
+	"github.com/outbox/outbox/internal/testing/testenv"
 )
 
-// Kafka is a private Apache Kafka: one KRaft node that is broker and controller.
+// Server is a private Apache Kafka: one KRaft node that is broker and controller.
 // The user "outbox" can log in with PLAIN and both SCRAM mechanisms. OAUTHBEARER takes
 // any unsigned JWT that has a subject and has not expired.
-type Kafka struct {
-	*Process
+type Server struct {
+	*servers.Process
 	id                                      int
 	port, saslPort, tlsPort, controllerPort int
 }
 
-// StartKafka starts a node. Settings are lines of server.properties.
-func StartKafka(ctx context.Context, settings ...string) (*Kafka, error) {
-	server := &Kafka{id: 1}
+// Start starts a node. Settings are lines of server.properties.
+func Start(ctx context.Context, settings ...string) (*Server, error) {
+	server := &Server{id: 1}
 	if err := server.reservePorts(ctx); err != nil {
 		return nil, err
 	}
-	return server, server.start(ctx, []*Kafka{server}, settings)
+	return server, server.start(ctx, []*Server{server}, settings)
 }
 
-func (s *Kafka) reservePorts(ctx context.Context) error {
-	return reservePorts(ctx, &s.port, &s.saslPort, &s.tlsPort, &s.controllerPort)
+func (s *Server) reservePorts(ctx context.Context) error {
+	return servers.ReservePorts(ctx, &s.port, &s.saslPort, &s.tlsPort, &s.controllerPort)
 }
 
-func (s *Kafka) start(ctx context.Context, cluster []*Kafka, settings []string) error {
-	jar, err := locate("kafka/libs/kafka_2.13-*.jar")
+func (s *Server) start(ctx context.Context, cluster []*Server, settings []string) error {
+	if err := testenv.RefuseIfShort(); err != nil {
+		return err
+	}
+	jar, err := servers.Locate("kafka/libs/kafka_2.13-*.jar")
 	if err != nil {
 		return err
 	}
@@ -41,29 +47,29 @@ func (s *Kafka) start(ctx context.Context, cluster []*Kafka, settings []string) 
 	if err != nil {
 		return err
 	}
-	p, err := newProcess("kafka", nil)
+	p, err := servers.NewProcess("kafka")
 	if err != nil {
 		return err
 	}
 	s.Process = p
-	p.args = slices.Concat(jvm, []string{"kafka.Kafka", p.path("server.properties")})
-	p.ready = s.ready
-	return p.launch(ctx, func() error {
+	p.Args = slices.Concat(jvm, []string{"kafka.Kafka", p.Path("server.properties")})
+	p.Ready = s.ready
+	return p.Launch(ctx, func() error {
 		properties := s.properties(cluster) + strings.Join(settings, "\n")
-		if err := errors.Join(p.writeCertificate(), p.write("server.properties", properties)); err != nil {
+		if err := errors.Join(p.WriteCertificate(), p.Write("server.properties", properties)); err != nil {
 			return err
 		}
-		return p.run(ctx, slices.Concat(jvm, []string{"kafka.tools.StorageTool", "format",
-			"--cluster-id", "b3V0Ym94LXRlc3Qta2Fma2", "--config", p.path("server.properties"),
-			"--add-scram", "SCRAM-SHA-256=[name=outbox,password=" + Password + "]",
-			"--add-scram", "SCRAM-SHA-512=[name=outbox,password=" + Password + "]"})...)
+		return p.Run(ctx, slices.Concat(jvm, []string{"kafka.tools.StorageTool", "format",
+			"--cluster-id", "b3V0Ym94LXRlc3Qta2Fma2", "--config", p.Path("server.properties"),
+			"--add-scram", "SCRAM-SHA-256=[name=outbox,password=" + servers.Password + "]",
+			"--add-scram", "SCRAM-SHA-512=[name=outbox,password=" + servers.Password + "]"})...)
 	})
 }
 
-func (s *Kafka) properties(cluster []*Kafka) string {
+func (s *Server) properties(cluster []*Server) string {
 	var voters []string
 	for _, node := range cluster {
-		voters = append(voters, fmt.Sprint(node.id, "@", address(node.controllerPort)))
+		voters = append(voters, fmt.Sprint(node.id, "@", servers.Address(node.controllerPort)))
 	}
 	listeners := fmt.Sprintf("PLAINTEXT://%s,SASL_PLAINTEXT://%s,SASL_SSL://%s", s.Address(), s.SASLAddress(), s.TLSAddress())
 	properties := fmt.Sprintf(`
@@ -87,11 +93,11 @@ group.initial.rebalance.delay.ms=0
 broker.heartbeat.interval.ms=500
 broker.session.timeout.ms=6000
 log.cleaner.dedupe.buffer.size=4194304
-`, address(s.controllerPort), listeners, s.path(bundleFile), s.path("data"), s.id, strings.Join(voters, ","))
+`, servers.Address(s.controllerPort), listeners, s.BundleFile(), s.Path("data"), s.id, strings.Join(voters, ","))
 	const module = "listener.name.%s.%s.sasl.jaas.config=org.apache.kafka.common.security.%s;\n"
 	var logins strings.Builder
 	for _, listener := range []string{"sasl_plaintext", "sasl_ssl"} {
-		fmt.Fprintf(&logins, module, listener, "plain", fmt.Sprintf("plain.PlainLoginModule required user_outbox=%q", Password))
+		fmt.Fprintf(&logins, module, listener, "plain", fmt.Sprintf("plain.PlainLoginModule required user_outbox=%q", servers.Password))
 		fmt.Fprintf(&logins, module, listener, "scram-sha-256", "scram.ScramLoginModule required")
 		fmt.Fprintf(&logins, module, listener, "scram-sha-512", "scram.ScramLoginModule required")
 		fmt.Fprintf(&logins, module, listener, "oauthbearer",
@@ -100,8 +106,8 @@ log.cleaner.dedupe.buffer.size=4194304
 	return properties + logins.String()
 }
 
-func (s *Kafka) ready(ctx context.Context) error {
-	if err := accepting(s.port)(ctx); err != nil {
+func (s *Server) ready(ctx context.Context) error {
+	if err := servers.Accepting(s.port)(ctx); err != nil {
 		return err
 	}
 	admin, err := s.Admin()
@@ -117,18 +123,18 @@ func (s *Kafka) ready(ctx context.Context) error {
 }
 
 // Address is the listener without TLS or authentication.
-func (s *Kafka) Address() string { return address(s.port) }
+func (s *Server) Address() string { return servers.Address(s.port) }
 
 // SASLAddress is the listener with SASL and without TLS.
-func (s *Kafka) SASLAddress() string { return address(s.saslPort) }
+func (s *Server) SASLAddress() string { return servers.Address(s.saslPort) }
 
 // TLSAddress is the listener with SASL over TLS.
-func (s *Kafka) TLSAddress() string { return address(s.tlsPort) }
+func (s *Server) TLSAddress() string { return servers.Address(s.tlsPort) }
 
 // URL connects without TLS or authentication.
-func (s *Kafka) URL() string { return "kafka://" + s.Address() }
+func (s *Server) URL() string { return "kafka://" + s.Address() }
 
 // Admin returns a new admin client, which the caller closes.
-func (s *Kafka) Admin() (sarama.ClusterAdmin, error) {
+func (s *Server) Admin() (sarama.ClusterAdmin, error) {
 	return sarama.NewClusterAdmin([]string{s.Address()}, sarama.NewConfig())
 }

@@ -1,4 +1,4 @@
-package servers
+package kafkatest
 
 import (
 	"context"
@@ -9,18 +9,19 @@ import (
 	"strings"
 
 	"github.com/outbox/outbox/internal/postgres/debezium"
+	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/store"
 )
 
 // Debezium is one connector on a private Kafka Connect in standalone mode.
 type Debezium struct {
-	*Process
+	*servers.Process
 	port int
 }
 
 // StartDebezium returns once Kafka Connect is up, which is before the connector streams.
 // Settings are lines of the worker's properties.
-func StartDebezium(ctx context.Context, kafka *Kafka, databaseURL, schema string, settings ...string) (*Debezium, error) {
+func StartDebezium(ctx context.Context, kafka *Server, databaseURL, schema string, settings ...string) (*Debezium, error) {
 	connector, err := debezium.For(store.Config{Schema: schema}, "")
 	if err != nil {
 		return nil, err
@@ -29,12 +30,12 @@ func StartDebezium(ctx context.Context, kafka *Kafka, databaseURL, schema string
 }
 
 // StartConnector is [StartDebezium] for any table. It fills in the database's address and login.
-func StartConnector(ctx context.Context, kafka *Kafka, databaseURL string, connector debezium.Connector, settings ...string) (*Debezium, error) {
+func StartConnector(ctx context.Context, kafka *Server, databaseURL string, connector debezium.Connector, settings ...string) (*Debezium, error) {
 	encoded, err := encodeConnector(connector, databaseURL)
 	if err != nil {
 		return nil, err
 	}
-	jar, err := locate("debezium/libs/debezium-connector-postgres-*.jar")
+	jar, err := servers.Locate("debezium/libs/debezium-connector-postgres-*.jar")
 	if err != nil {
 		return nil, fmt.Errorf("run scripts/install-servers.sh debezium: %w", err)
 	}
@@ -42,33 +43,33 @@ func StartConnector(ctx context.Context, kafka *Kafka, databaseURL string, conne
 	if err != nil {
 		return nil, err
 	}
-	p, err := newProcess("debezium", nil)
+	p, err := servers.NewProcess("debezium")
 	if err != nil {
 		return nil, err
 	}
 	server := &Debezium{Process: p}
-	p.args = slices.Concat(jvm, []string{"org.apache.kafka.connect.cli.ConnectStandalone", p.path("worker.properties"), p.path("connector.json")})
-	p.ready = func(ctx context.Context) error { return accepting(server.port)(ctx) }
-	return server, p.launch(ctx, func() error {
-		if err := reservePorts(ctx, &server.port); err != nil {
+	p.Args = slices.Concat(jvm, []string{"org.apache.kafka.connect.cli.ConnectStandalone", p.Path("worker.properties"), p.Path("connector.json")})
+	p.Ready = func(ctx context.Context) error { return servers.Accepting(server.port)(ctx) }
+	return server, p.Launch(ctx, func() error {
+		if err := servers.ReservePorts(ctx, &server.port); err != nil {
 			return err
 		}
-		if err := p.write("connector.json", string(encoded)); err != nil {
+		if err := p.Write("connector.json", string(encoded)); err != nil {
 			return err
 		}
-		return p.write("worker.properties", fmt.Sprintf(`
+		return p.Write("worker.properties", fmt.Sprintf(`
 bootstrap.servers=%s
 listeners=http://%s
 offset.storage.file.filename=%s
 key.converter=org.apache.kafka.connect.json.JsonConverter
 value.converter=org.apache.kafka.connect.json.JsonConverter
 plugin.discovery=service_load
-`, kafka.Address(), address(server.port), p.path("offsets"))+strings.Join(settings, "\n"))
+`, kafka.Address(), servers.Address(server.port), p.Path("offsets"))+strings.Join(settings, "\n"))
 	})
 }
 
 // Log returns the end of what it has logged.
-func (d *Debezium) Log() string { return d.logTail() }
+func (d *Debezium) Log() string { return d.LogTail() }
 
 func encodeConnector(connector debezium.Connector, databaseURL string) ([]byte, error) {
 	database, err := url.Parse(databaseURL)
@@ -77,6 +78,6 @@ func encodeConnector(connector debezium.Connector, databaseURL string) ([]byte, 
 	}
 	c := connector.Config
 	c["database.hostname"], c["database.port"], c["database.dbname"] = database.Hostname(), database.Port(), database.Path[1:]
-	c["database.user"], c["database.password"] = database.User.Username(), Password
+	c["database.user"], c["database.password"] = database.User.Username(), servers.Password
 	return json.Marshal(connector)
 }

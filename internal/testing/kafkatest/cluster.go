@@ -1,4 +1,4 @@
-package servers
+package kafkatest
 
 import (
 	"context"
@@ -9,17 +9,19 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/outbox/outbox/internal/testing/servers"
 )
 
 const clusterSize = 3
 
-// KafkaCluster is three nodes. Each topic is on all of them, and a write needs two.
-type KafkaCluster []*Kafka
+// Cluster is three nodes. Each topic is on all of them, and a write needs two.
+type Cluster []*Server
 
-// StartKafkaCluster starts the nodes. Settings are lines of server.properties.
-func StartKafkaCluster(ctx context.Context, settings ...string) (cluster KafkaCluster, _ error) {
+// StartCluster starts the nodes. Settings are lines of server.properties.
+func StartCluster(ctx context.Context, settings ...string) (cluster Cluster, _ error) {
 	for id := range clusterSize {
-		cluster = append(cluster, &Kafka{id: id})
+		cluster = append(cluster, &Server{id: id})
 		if err := cluster[id].reservePorts(ctx); err != nil {
 			return nil, err
 		}
@@ -39,7 +41,7 @@ func StartKafkaCluster(ctx context.Context, settings ...string) (cluster KafkaCl
 	return cluster, nil
 }
 
-func (c KafkaCluster) addresses() (all []string) {
+func (c Cluster) addresses() (all []string) {
 	for _, node := range c {
 		all = append(all, node.Address())
 	}
@@ -47,10 +49,10 @@ func (c KafkaCluster) addresses() (all []string) {
 }
 
 // URL names every node.
-func (c KafkaCluster) URL() string { return "kafka://" + strings.Join(c.addresses(), ",") }
+func (c Cluster) URL() string { return "kafka://" + strings.Join(c.addresses(), ",") }
 
 // await asks with a new client each time, since one keeps what it has learnt.
-func (c KafkaCluster) await(ctx context.Context, holds func(sarama.Client) bool) error {
+func (c Cluster) await(ctx context.Context, holds func(sarama.Client) bool) error {
 	_, err := backoff.Retry(ctx, func() (struct{}, error) {
 		client, err := sarama.NewClient(c.addresses(), sarama.NewConfig())
 		if err != nil {
@@ -61,12 +63,12 @@ func (c KafkaCluster) await(ctx context.Context, holds func(sarama.Client) bool)
 			err = errors.New("the Kafka cluster did not become whole")
 		}
 		return struct{}{}, err
-	}, backoff.WithBackOff(backoff.NewConstantBackOff(200*time.Millisecond)), backoff.WithMaxElapsedTime(startTimeout))
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(200*time.Millisecond)), backoff.WithMaxElapsedTime(servers.StartTimeout))
 	return err
 }
 
 // CrashLeader kills the leader of a topic's first partition, once all its replicas are in sync.
-func (c KafkaCluster) CrashLeader(ctx context.Context, topic string) (restart func(context.Context) error, err error) {
+func (c Cluster) CrashLeader(ctx context.Context, topic string) (restart func(context.Context) error, err error) {
 	var leader *sarama.Broker
 	err = c.await(ctx, func(client sarama.Client) bool {
 		partitions, _ := client.Partitions(topic) // Each failure shows as something missing.
@@ -85,7 +87,7 @@ func (c KafkaCluster) CrashLeader(ctx context.Context, topic string) (restart fu
 }
 
 // Close kills the nodes and removes their directories.
-func (c KafkaCluster) Close() (err error) {
+func (c Cluster) Close() (err error) {
 	for _, node := range c {
 		if node.Process != nil {
 			err = errors.Join(err, node.Close())

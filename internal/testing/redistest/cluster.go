@@ -1,4 +1,4 @@
-package servers
+package redistest
 
 import (
 	"context"
@@ -7,19 +7,21 @@ import (
 	"strings"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/outbox/outbox/internal/testing/servers"
 )
 
-// RedisCluster is three shards with a third of the slots each. The first three nodes start as the primaries.
-type RedisCluster struct {
-	RedisGroup
+// Cluster is three shards with a third of the slots each. The first three nodes start as the primaries.
+type Cluster struct {
+	Group
 	replicas int
 }
 
-// RedisClusterWith returns a function that starts a Cluster with this many replicas for each
+// ClusterWith returns a function that starts a Cluster with this many replicas for each
 // primary. Its settings are lines of redis.conf.
-func RedisClusterWith(replicas int) func(ctx context.Context, settings ...string) (*RedisCluster, error) {
-	return func(ctx context.Context, settings ...string) (*RedisCluster, error) {
-		cluster := &RedisCluster{replicas: replicas}
+func ClusterWith(replicas int) func(ctx context.Context, settings ...string) (*Cluster, error) {
+	return func(ctx context.Context, settings ...string) (*Cluster, error) {
+		cluster := &Cluster{replicas: replicas}
 		if err := cluster.start(ctx, settings); err != nil {
 			return nil, errors.Join(err, cluster.Close())
 		}
@@ -27,40 +29,40 @@ func RedisClusterWith(replicas int) func(ctx context.Context, settings ...string
 	}
 }
 
-func (c *RedisCluster) start(ctx context.Context, settings []string) error {
+func (c *Cluster) start(ctx context.Context, settings []string) error {
 	const slots = 16384
 	busPorts := make([]int, clusterSize*(1+c.replicas))
 	for i := range busPorts {
-		if err := reservePorts(ctx, &busPorts[i]); err != nil {
+		if err := servers.ReservePorts(ctx, &busPorts[i]); err != nil {
 			return err
 		}
-		node, err := StartRedis(ctx, append([]string{
-			"cluster-enabled yes", fmt.Sprint("cluster-port ", busPorts[i]), "cluster-announce-ip " + loopback,
+		node, err := Start(ctx, append([]string{
+			"cluster-enabled yes", fmt.Sprint("cluster-port ", busPorts[i]), "cluster-announce-ip " + servers.Loopback,
 			"cluster-node-timeout 2000", "cluster-replica-validity-factor 0", "cluster-allow-replica-migration no",
 			"repl-ping-replica-period 1", // A replica is listed among the slots only once it has received something.
 		}, settings...)...)
 		if err != nil {
 			return err
 		}
-		c.RedisGroup = append(c.RedisGroup, node)
+		c.Group = append(c.Group, node)
 		client := node.Client()
 		if i < clusterSize {
 			err = errors.Join(client.Do(ctx, "cluster", "set-config-epoch", i+1).Err(),
 				client.ClusterAddSlotsRange(ctx, i*slots/clusterSize, (i+1)*slots/clusterSize-1).Err())
 		}
-		for j, other := range c.RedisGroup[:i] {
-			err = errors.Join(err, client.Do(ctx, "cluster", "meet", loopback, other.port, busPorts[j]).Err())
+		for j, other := range c.Group[:i] {
+			err = errors.Join(err, client.Do(ctx, "cluster", "meet", servers.Loopback, other.port, busPorts[j]).Err())
 		}
 		if err := errors.Join(err, client.Close()); err != nil {
 			return err
 		}
 	}
-	for i := clusterSize; i < len(c.RedisGroup); i++ {
-		primary := c.RedisGroup[i%clusterSize].Client()
+	for i := clusterSize; i < len(c.Group); i++ {
+		primary := c.Group[i%clusterSize].Client()
 		id, err := primary.ClusterMyID(ctx).Result()
 		if err = errors.Join(err, primary.Close()); err == nil {
 			replicate := func(client *redis.Client) error { return client.ClusterReplicate(ctx, id).Err() }
-			err = c.RedisGroup[i:i+1].await(ctx, replicate)
+			err = c.Group[i:i+1].await(ctx, replicate)
 		}
 		if err != nil {
 			return err
@@ -70,7 +72,7 @@ func (c *RedisCluster) start(ctx context.Context, settings []string) error {
 }
 
 // awaitWhole waits until every node knows every other in its role, and suspects none.
-func (c *RedisCluster) awaitWhole(ctx context.Context) error {
+func (c *Cluster) awaitWhole(ctx context.Context) error {
 	if err := c.AwaitReplicas(ctx, c.replicas); err != nil {
 		return err
 	}
@@ -86,11 +88,11 @@ func (c *RedisCluster) awaitWhole(ctx context.Context) error {
 }
 
 // URL names the first node alone.
-func (c *RedisCluster) URL() string { return c.RedisGroup[0].URL() }
+func (c *Cluster) URL() string { return c.Group[0].URL() }
 
 // PrimaryOf returns the node that takes a key's writes. All nodes must be running.
-func (c *RedisCluster) PrimaryOf(ctx context.Context, key string) (*Redis, error) {
-	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{c.RedisGroup[0].Address()}, Password: Password})
+func (c *Cluster) PrimaryOf(ctx context.Context, key string) (*Server, error) {
+	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{c.Group[0].Address()}, Password: servers.Password})
 	defer client.Close()
 	node, err := client.MasterForKey(ctx, key)
 	if err != nil {
@@ -100,15 +102,15 @@ func (c *RedisCluster) PrimaryOf(ctx context.Context, key string) (*Redis, error
 }
 
 // CrashPrimary kills the primary of a topic's stream. Restarting it waits until the Cluster is whole.
-func (c *RedisCluster) CrashPrimary(ctx context.Context, topic string) (restart func(context.Context) error, _ error) {
+func (c *Cluster) CrashPrimary(ctx context.Context, topic string) (restart func(context.Context) error, _ error) {
 	primary, err := c.PrimaryOf(ctx, topic)
 	if err != nil {
 		return nil, err
 	}
-	return RedisGroup{primary}.crash(c.awaitWhole), nil
+	return Group{primary}.crash(c.awaitWhole), nil
 }
 
 // Crash kills every node.
-func (c *RedisCluster) Crash(context.Context, string) (restart func(context.Context) error, _ error) {
+func (c *Cluster) Crash(context.Context, string) (restart func(context.Context) error, _ error) {
 	return c.crash(c.awaitWhole), nil
 }
