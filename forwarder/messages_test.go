@@ -1,24 +1,19 @@
 package forwarder_test
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"go.opentelemetry.io/otel/sdk/metric"
-	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 
 	"github.com/outbox/outbox/doctor"
 	"github.com/outbox/outbox/doctor/finding"
 	"github.com/outbox/outbox/forwarder"
-	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
 	"github.com/outbox/outbox/transports"
-	"github.com/outbox/outbox/transports/redisstreams"
 	"github.com/outbox/outbox/transports/routing"
 )
 
@@ -45,28 +40,6 @@ func TestARelayRefusesToWorkUnderAPolicyAndOrderHolds(t *testing.T) {
 	require.Equal(t, []string{"hidden", "next"}, broker.labels())
 }
 
-func TestTheLogDoesNotEndOnARecoveryWhileRedisIsFull(t *testing.T) {
-	t.Parallel()
-	db, server := testenv.NewDatabase(t), testenv.Own(t, redistest.Start)
-	client := server.Client()
-	defer client.Close()
-	limitMemory := func(limit string) { require.NoError(t, client.ConfigSet(t.Context(), "maxmemory", limit).Err()) }
-	broker, err := redisstreams.Open(server.URL())
-	require.NoError(t, err)
-	defer broker.Close()
-	r := start(t, db.Store, broker, forwarder.Config{})
-	for round := range 2 {
-		limitMemory("1")
-		db.Commit(event("t", "k", "e"))
-		db.WaitForCount(1, "outbox_relays WHERE report ->> 'broker_error' LIKE '%OOM%'")
-		require.Greater(t, strings.LastIndex(r.Logged(), "publishing failed"), strings.LastIndex(r.Logged(), "the broker is back"))
-		limitMemory("0")
-		db.WaitForCount(0, "outbox_relays WHERE report ->> 'broker_error' IS NOT NULL")
-		require.Equal(t, round+1, strings.Count(r.Logged(), "the broker is back"))
-		require.EqualValues(t, round+1, client.XLen(t.Context(), "t").Val())
-	}
-}
-
 func TestReadingDoesNotPassForRecording(t *testing.T) {
 	t.Parallel()
 	db, broker := testenv.NewDatabase(t), &scriptedBroker{}
@@ -79,32 +52,6 @@ func TestReadingDoesNotPassForRecording(t *testing.T) {
 	require.NotRegexp(t, "is back|again", r.Logged())
 	db.Exec("ALTER TABLE outbox_history DROP CONSTRAINT never")
 	testenv.WaitFor(t, "the recovery", func() bool { return strings.Contains(r.Logged(), "recording again") })
-}
-
-func TestAMessageThatWasNeverSentIsNotCountedAsSent(t *testing.T) {
-	reader := metric.NewManualReader()
-	db, broker, r := running(t, forwarder.Config{MeterProvider: metric.NewMeterProvider(metric.WithReader(reader))})
-	outcomes := []error{transports.ErrNotSent, transports.ErrNotSent, transports.ErrUnavailable, nil}
-	broker.follow(func(transports.Message) (outcome error) {
-		outcome, outcomes = outcomes[0], outcomes[1:]
-		return outcome
-	})
-	db.Commit(event("t", "k", "e"))
-	db.WaitUntilDrained()
-	r.stop()
-
-	var collected metricdata.ResourceMetrics
-	require.NoError(t, reader.Collect(context.Background(), &collected))
-	sent := map[string]int64{}
-	for _, m := range collected.ScopeMetrics[0].Metrics {
-		if m.Name == "messaging.client.sent.messages" {
-			for _, point := range m.Data.(metricdata.Sum[int64]).DataPoints {
-				failure, _ := point.Attributes.Value("error.type")
-				sent[failure.AsString()] += point.Value
-			}
-		}
-	}
-	require.Equal(t, map[string]int64{"": 1, "unavailable": 1}, sent)
 }
 
 func TestALatin1DatabaseStoresADeadLetterInAnyLanguage(t *testing.T) {

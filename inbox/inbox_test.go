@@ -2,11 +2,9 @@ package inbox_test
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -14,96 +12,13 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
-	"gorm.io/driver/postgres"
-	"gorm.io/gorm"
-	"gorm.io/gorm/logger"
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/inbox"
 	"github.com/outbox/outbox/internal/testing/testenv"
-	"github.com/outbox/outbox/ormadapter"
-	"github.com/outbox/outbox/store"
 )
 
 var errFailed = errors.New("it failed")
-
-func TestTheRecordTheEffectAndAFollowUpCommitTogether(t *testing.T) {
-	followUp := testenv.Event("stock", "k", "reserved")
-	openSQL := func(r *rig) *sql.DB {
-		db, err := sql.Open("pgx", r.url)
-		require.NoError(r.t, err)
-		r.t.Cleanup(func() { require.NoError(r.t, db.Close()) })
-		return db
-	}
-	t.Run("pgx", func(t *testing.T) {
-		r := newRig(t)
-		requireAtomic(r, r.inbox(inbox.Config{}), func(ctx context.Context, tx pgx.Tx, label string) error {
-			_, err := tx.Exec(ctx, effectSQL, label)
-			return errors.Join(err, r.Store.Enqueue(ctx, tx, followUp))
-		})
-	})
-	t.Run("database/sql", func(t *testing.T) {
-		r := newRig(t)
-		in, err := inbox.NewSQL(r.Store, openSQL(r), r.config(inbox.Config{}))
-		require.NoError(t, err)
-		requireAtomic(r, in, func(ctx context.Context, tx *sql.Tx, label string) error {
-			_, err := tx.ExecContext(ctx, effectSQL, label)
-			return errors.Join(err, r.Store.EnqueueSQL(ctx, tx, followUp))
-		})
-	})
-	t.Run("GORM", func(t *testing.T) {
-		r := newRig(t)
-		pool := openSQL(r)
-		pool.SetMaxOpenConns(1)
-		db, err := gorm.Open(postgres.New(postgres.Config{Conn: pool}), &gorm.Config{Logger: logger.Discard, PrepareStmt: true})
-		require.NoError(t, err)
-		box, err := ormadapter.New(db, store.Config{})
-		require.NoError(t, err)
-		require.NoError(t, db.Use(box))
-		in, err := box.Inbox(r.config(inbox.Config{}))
-		require.NoError(t, err)
-		type effect struct {
-			outbox.Recorder
-			N     int `gorm:"primaryKey"`
-			Label string
-		}
-		requireAtomic(r, in, func(_ context.Context, tx *gorm.DB, label string) error {
-			e := &effect{Label: label}
-			e.Record("stock", "reserved", e)
-			return tx.Create(e).Error
-		})
-	})
-}
-
-func requireAtomic[Tx any](r *rig, in *inbox.Inbox[Tx], write func(context.Context, Tx, string) error) {
-	t := r.t
-	t.Helper()
-	var calls atomic.Int32
-	f, _ := consume(t, in, func(ctx context.Context, tx Tx, msg *message.Message) error {
-		if err := write(ctx, tx, string(msg.Payload)); err != nil || calls.Add(1) > 1 {
-			return err
-		}
-		return errFailed
-	})
-	first, second := labelled("k", "first"), labelled("k", "second")
-	f.send(t, first, second, first)
-	r.requireEffects("first", "second")
-	f.send(t, second, first)
-
-	once := func(verdict error) (bool, error) {
-		return in.Once(t.Context(), "not a UUID", func(tx Tx) error { return errors.Join(write(t.Context(), tx, "once"), verdict) })
-	}
-	_, err := once(errFailed)
-	require.ErrorIs(t, err, errFailed)
-	for _, want := range []bool{true, false} {
-		handled, err := once(nil)
-		require.NoError(t, err)
-		require.Equal(t, want, handled)
-	}
-	r.requireEffects("first", "second", "once")
-	require.Equal(t, 3, r.Count("outbox_events"))
-	require.Zero(t, r.Count("outbox_parked"))
-}
 
 func TestTwoCopiesAtOnceToEachOfTwoConsumersTakeEffectOncePerConsumer(t *testing.T) {
 	r, msg := newRig(t), labelled("k", "")

@@ -10,7 +10,6 @@ import (
 	"gorm.io/driver/postgres"
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
-	"gorm.io/plugin/dbresolver"
 
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
@@ -67,27 +66,6 @@ func TestEnqueueLeavesAHandleWithClausesAsItIs(t *testing.T) {
 		return nil
 	}))
 	require.Equal(t, []string{"scoped"}, enqueued(database))
-}
-
-func TestWithDBResolverEverythingGoesToTheSource(t *testing.T) {
-	for _, config := range []gorm.Config{{}, {PrepareStmt: true}, {SkipDefaultTransaction: true}} {
-		database, replica := testenv.EmptyDatabase(t, testenv.Postgres(t)), testenv.EmptyDatabase(t, testenv.Postgres(t))
-		s := connectShop(t, database, database.URL, config)
-		require.NoError(t, s.AutoMigrate(&order{}, &line{}))
-		require.NoError(t, s.Use(dbresolver.Register(dbresolver.Config{
-			Sources: []gorm.Dialector{postgres.Open(database.URL)}, Replicas: []gorm.Dialector{postgres.Open(replica.URL)},
-		}).SetMaxIdleConns(0)))
-		require.ErrorContains(t, s.First(&order{}).Error, "does not exist", "reads go to the replica, which has no tables")
-
-		o := newOrder("placed")
-		o.Lines = []line{{Item: "kettle"}}
-		s.gave(s.Create(o).Error, "order 1 placed", "line 1 created")
-		s.gave(s.Save(o.Lines).Error, "line 1 updated")
-		s.refused(s.Transaction(func(tx *gorm.DB) error { return errors.Join(tx.Save(o.become("paid")).Error, errRollBack) }), "roll back")
-		s.gave(s.Save(o).Error, "order 1 paid")
-		s.refused(s.Create(newOrder("")).Error, "Type")
-		require.Equal(t, 1, database.Count("orders"))
-	}
 }
 
 func TestAWritersGrantsAreEnoughAlsoBehindPgBouncer(t *testing.T) {

@@ -3,7 +3,6 @@ package store_test
 import (
 	"context"
 	"database/sql"
-	"encoding/json"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -13,7 +12,6 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
-	_ "github.com/lib/pq"
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/otel/propagation"
 
@@ -21,106 +19,6 @@ import (
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
 )
-
-var awkwardEvents = []outbox.Event{
-	{AggregateID: "1", Type: "odd", Payload: []byte(" {\"z\" :1,\n\t\"a\":[ 1.10, 1e2 ],\"a\":null}\r\n")},
-	{AggregateType: "주문", AggregateID: "한국어", Type: "결제", Payload: []byte(`{"이름":"김민수 😀"}`)},
-	{AggregateID: `NULL`, Type: `"{a,b}" \`, Topic: `'; --$1?`, Payload: []byte(`["\u0000","\ud800","\\\"",12345678901234567890]`)},
-	{AggregateID: " ", Type: "binary", ContentType: "application/x-protobuf", Payload: []byte{0, 0xff, '\\', '"', 0x80}},
-	{AggregateID: "1", Type: "empty", ContentType: "text/plain", Payload: []byte{}},
-	{AggregateID: "1", Type: "deep", Payload: []byte(strings.Repeat("[", 10_000) + strings.Repeat("]", 10_000))},
-	{
-		ID: uuid.MustParse("00000000-0000-4000-8000-000000000001"), AggregateID: "1", Type: "full", SchemaVersion: 7,
-		ContentType: "application/ld+json", Payload: []byte(`null`), Headers: map[string]string{"tenant": `a"\<b>`, "이름": ""},
-	},
-}
-
-// A writer enqueues on one kind of transaction, and commits or rolls back.
-type writer func(events *store.Store, commit bool, batch ...outbox.Event)
-
-func pgxWriter(t *testing.T, url string) writer {
-	t.Helper()
-	pool := testenv.Pool(t, url)
-	return func(events *store.Store, commit bool, batch ...outbox.Event) {
-		tx, err := pool.Begin(t.Context())
-		require.NoError(t, err)
-		defer tx.Rollback(t.Context())
-		require.NoError(t, events.Enqueue(t.Context(), tx, batch...))
-		if commit {
-			require.NoError(t, tx.Commit(t.Context()))
-		}
-	}
-}
-
-func sqlWriter(t *testing.T, driver, url string) writer {
-	t.Helper()
-	pool, err := sql.Open(driver, url)
-	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, pool.Close()) })
-	return func(events *store.Store, commit bool, batch ...outbox.Event) {
-		tx, err := pool.BeginTx(t.Context(), nil)
-		require.NoError(t, err)
-		defer tx.Rollback()
-		require.NoError(t, events.EnqueueSQL(t.Context(), tx, batch...))
-		if commit {
-			require.NoError(t, tx.Commit())
-		}
-	}
-}
-
-func TestEnqueueKeepsEveryByteInEveryMode(t *testing.T) {
-	db := testenv.NewDatabase(t)
-	pooled := testenv.PgBouncer(t, testenv.Postgres(t)).URL(db.Name)
-	writers := map[string]writer{"lib/pq": sqlWriter(t, "postgres", db.URL)}
-	for _, mode := range []string{"cache_statement", "cache_describe", "describe_exec", "exec", "simple_protocol"} {
-		writers["pgx "+mode] = pgxWriter(t, db.URL+"&default_query_exec_mode="+mode)
-		writers["sql "+mode] = sqlWriter(t, "pgx", db.URL+"&default_query_exec_mode="+mode)
-		if mode != "cache_statement" { // That one cannot run any query through this pooler.
-			writers["pooled "+mode] = pgxWriter(t, pooled+"&default_query_exec_mode="+mode)
-		}
-	}
-	locking := newStore(t, db.URL, store.Config{LockKeys: true})
-	for name, write := range writers {
-		for _, events := range []*store.Store{db.Store, locking} {
-			write(events, false, awkwardEvents...)
-			write(events, true)
-			write(events, true, awkwardEvents...)
-			requireAwkwardEvents(t, db, name+", together")
-			for _, event := range awkwardEvents {
-				write(events, true, event)
-			}
-			requireAwkwardEvents(t, db, name+", singly")
-		}
-	}
-}
-
-func requireAwkwardEvents(t *testing.T, db *testenv.Database, how string) {
-	t.Helper()
-	session := join(t, db.Store)
-	records := scanAll(t, session).Records
-	require.Len(t, records, len(awkwardEvents), how)
-	for i, want := range awkwardEvents {
-		record := records[i]
-		got := outbox.Event{
-			ID: record.ID, AggregateType: record.AggregateType, AggregateID: record.AggregateID, Type: record.Type, Topic: record.Topic,
-			Payload: record.Payload, ContentType: record.ContentType, SchemaVersion: record.SchemaVersion,
-		}
-		if record.Headers != nil {
-			require.NoError(t, json.Unmarshal(record.Headers, &got.Headers))
-		}
-		if want.ID == uuid.Nil {
-			require.EqualValues(t, 7, record.ID.Version())
-			want.ID = record.ID
-		}
-		if want.ContentType == "" {
-			want.ContentType = outbox.ContentTypeJSON
-		}
-		want.Topic, want.SchemaVersion = want.Destination(), max(want.SchemaVersion, 1)
-		require.Equal(t, want, got, how)
-	}
-	require.NoError(t, session.Leave(t.Context()))
-	db.Exec("DELETE FROM outbox_events")
-}
 
 type countingTx struct {
 	pgx.Tx
@@ -194,15 +92,6 @@ func TestOnlyAnOpenTransactionWillDo(t *testing.T) {
 	require.NotImplements(t, (*store.SQLTx)(nil), pool)
 	require.NotImplements(t, (*pgx.Tx)(nil), db.Pool)
 	require.Zero(t, db.Count("outbox_events"))
-}
-
-func TestAnotherDriverIsNamed(t *testing.T) {
-	pool, err := sql.Open("postgres", testenv.NewDatabase(t).URL)
-	require.NoError(t, err)
-	defer pool.Close()
-	events, err := store.NewSQL(pool, store.Config{})
-	require.NoError(t, err)
-	require.ErrorContains(t, events.Migrate(t.Context()), `*pq.conn; open the database with the "pgx" driver`)
 }
 
 func TestTheKeyLockIsTakenBeforeTheSequenceIsDrawn(t *testing.T) {

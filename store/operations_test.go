@@ -239,19 +239,19 @@ func TestNothingIsPrunedBeforeItIsExported(t *testing.T) {
 
 func TestAnExportKeepsEveryByte(t *testing.T) {
 	db := testenv.NewDatabase(t)
-	db.Commit(awkwardEvents...)
+	db.Commit(testenv.AwkwardEvents...)
 	publishAll(t, db)
 	var export bytes.Buffer
 	result, err := db.Store.Prune(t.Context(), store.PruneOptions{OlderThan: time.Microsecond, Export: &export, DryRun: true})
 	require.NoError(t, err)
-	require.EqualValues(t, len(awkwardEvents), result.Remaining)
+	require.EqualValues(t, len(testenv.AwkwardEvents), result.Remaining)
 	_, err = db.Store.Prune(t.Context(), store.PruneOptions{OlderThan: time.Microsecond, Export: &export})
 	require.NoError(t, err)
-	require.Equal(t, len(awkwardEvents), strings.Count(export.String(), "\n"))
+	require.Equal(t, len(testenv.AwkwardEvents), strings.Count(export.String(), "\n"))
 	for line := range bytes.Lines(export.Bytes()) {
 		var stored store.StoredEvent
 		require.NoError(t, json.Unmarshal(line, &stored))
-		want, got := awkwardEvents[stored.Sequence-1], stored.Event()
+		want, got := testenv.AwkwardEvents[stored.Sequence-1], stored.Event()
 		require.Equal(t, []any{want.Payload, want.Headers, want.AggregateID}, []any{got.Payload, got.Headers, got.AggregateID})
 	}
 	require.Zero(t, db.Count("outbox_history"))

@@ -6,13 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/IBM/sarama"
-	wmkafka "github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
 	"github.com/ThreeDotsLabs/watermill/message"
-	"github.com/cloudevents/sdk-go/protocol/kafka_sarama/v2"
-	"github.com/cloudevents/sdk-go/v2/binding"
-	"github.com/cloudevents/sdk-go/v2/binding/spec"
-	"github.com/cloudevents/sdk-go/v2/event"
 	"github.com/google/uuid"
 	"github.com/stretchr/testify/require"
 
@@ -51,50 +45,6 @@ func publish(t *testing.T, system string, record driver.Record) transports.Messa
 	require.Equal(t, []error{nil}, transport.PublishBatch(t.Context(), []transports.Message{m}))
 	require.Len(t, m.Message.Metadata, headers, "a mirror shares the message")
 	return broker.got[0]
-}
-
-func requireAttributes(t *testing.T, e *event.Event) {
-	t.Helper()
-	require.NoError(t, e.Validate())
-	require.Equal(t, []string{"1.0", record.ID.String(), "/shop/orders", "order.paid", "주문-1"}, []string{e.SpecVersion(), e.ID(), e.Source(), e.Type(), e.Subject()})
-	require.Equal(t, record.CreatedAt, e.Time())
-	require.Equal(t, map[string]any{"partitionkey": "주문-1", "sequence": "0000000000000000042"}, e.Extensions())
-}
-
-func TestTheSDKReadsAKafkaRecord(t *testing.T) {
-	m := publish(t, "kafka", record)
-	produced, err := wmkafka.DefaultMarshaler{}.Marshal(m.Topic, m.Message)
-	require.NoError(t, err)
-	consumed := &sarama.ConsumerMessage{Value: m.Message.Payload}
-	for i := range produced.Headers {
-		consumed.Headers = append(consumed.Headers, &produced.Headers[i])
-	}
-	received := kafka_sarama.NewMessageFromConsumerMessage(consumed)
-	require.Equal(t, binding.EncodingBinary, received.ReadEncoding())
-	e, err := binding.ToEvent(t.Context(), received)
-	require.NoError(t, err)
-	for _, ofTheSDK := range []string{"kafkaoffset", "kafkapartition", "kafkatopic"} {
-		e.SetExtension(ofTheSDK, nil)
-	}
-	requireAttributes(t, e)
-	require.Equal(t, "application/json", e.DataContentType())
-	require.Equal(t, record.Payload, e.Data())
-}
-
-// The SDK has no client for AMQP 0-9-1 or Redis, so this uses its reader of prefixed attributes.
-func TestTheSDKReadsTheOtherBrokersHeaders(t *testing.T) {
-	for system, prefix := range map[string]string{"rabbitmq": "cloudEvents:", "redis": "ce_"} {
-		headers, versions := publish(t, system, record).Message.Metadata, spec.WithPrefix(prefix)
-		version := versions.Version(headers[prefix+"specversion"])
-		require.NotNil(t, version)
-		e := &event.Event{Context: version.NewContext()}
-		for name, value := range headers {
-			if strings.HasPrefix(name, prefix) {
-				require.NoError(t, version.SetAttribute(e.Context, name, value))
-			}
-		}
-		requireAttributes(t, e)
-	}
 }
 
 func TestTheUnderscoreReplacesTheColonOnRabbitMQAlone(t *testing.T) {

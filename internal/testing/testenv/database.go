@@ -159,11 +159,6 @@ func (db *Database) WaitUntilDrained() {
 	db.WaitForCount(0, "(SELECT FROM outbox_events LIMIT 1) AS owed")
 }
 
-// Event returns a valid event whose type is its label.
-func Event(topic, key, label string) outbox.Event {
-	return outbox.Event{Topic: topic, AggregateID: key, Type: label, Payload: []byte(`{}`)}
-}
-
 // Role creates a login role with the grants of some duties and no others, and returns its URL.
 func (db *Database) Role(duties ...store.Duty) (name, url string) {
 	db.tb.Helper()
@@ -184,4 +179,12 @@ func (db *Database) StoreAs(duty store.Duty, config store.Config) *store.Store {
 	events, err := store.New(Pool(db.tb, url), config)
 	require.NoError(db.tb, err)
 	return events
+}
+
+// PretendRelay adds the rows of a live relay that owns every shard and has sent this report, which is JSON.
+func (db *Database) PretendRelay(report string) {
+	db.tb.Helper()
+	db.Exec(`WITH relay AS (INSERT INTO outbox_relays (token, name, expires_at, report)
+	             VALUES (gen_random_uuid(), 'r', 'infinity', $1::text::json) RETURNING token)
+	         INSERT INTO outbox_leases SELECT generate_series(0, 63), token FROM relay`, report)
 }
