@@ -15,7 +15,7 @@ import (
 	"github.com/outbox/outbox/store"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) { testenv.Main(m, testenv.DatabaseURL("Example")) }
 
 // examine returns the findings, one a line. The tests of the checks of brokers are in internal/testing/integration.
 func examine(t *testing.T, databaseURL string, options doctor.Options) string {

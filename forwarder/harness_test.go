@@ -15,7 +15,7 @@ import (
 	"github.com/outbox/outbox/transports"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) { testenv.Main(m, testenv.DatabaseURL("Example")) }
 
 var event = testenv.Event
 

@@ -3,45 +3,61 @@ package inbox_test
 import (
 	"context"
 	"fmt"
+	"os"
 
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/ThreeDotsLabs/watermill/pubsub/gochannel"
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/inbox"
-	"github.com/outbox/outbox/internal/testing/demo"
-	"github.com/outbox/outbox/transports"
-	"github.com/outbox/outbox/transports/brokers"
+	"github.com/outbox/outbox/store"
 )
 
 func Example() {
 	ctx, stop := context.WithCancel(context.Background())
-	events, pool := demo.Store()
-	in := demo.Must(inbox.New(events, pool, inbox.Config{Consumer: "billing"}))
+	defer stop()
+	pool, err := pgxpool.New(ctx, os.Getenv("DATABASE_URL"))
+	if err != nil {
+		panic(err)
+	}
+	defer pool.Close()
+	events, err := store.New(pool, store.Config{})
+	if err != nil {
+		panic(err)
+	}
+	if err := events.Migrate(ctx); err != nil {
+		panic(err)
+	}
+	in, err := inbox.New(events, pool, inbox.Config{Consumer: "billing"})
+	if err != nil {
+		panic(err)
+	}
 
 	type Paid struct{ Cents int }
-	handle := demo.Must(inbox.ByType(
+	handle, err := inbox.ByType(
 		inbox.On("order.paid", 1, func(_ context.Context, _ pgx.Tx, event inbox.Event[Paid]) error {
 			fmt.Println("booked", event.Payload.Cents) // A service would write on the transaction.
-			return nil
-		}),
-		inbox.On("shop.closed", 1, func(context.Context, pgx.Tx, inbox.Event[struct{}]) error {
 			stop()
 			return nil
 		}),
-	))
+	)
+	if err != nil {
+		panic(err)
+	}
 
-	url := demo.RedisURL()
-	broker := demo.Must(brokers.Open(url))
-	defer broker.Close()
-	paid, closed := message.NewMessage(uuid.NewString(), []byte(`{"cents": 1999}`)), message.NewMessage(uuid.NewString(), []byte(`{}`))
+	// For a real broker, use brokers.OpenSubscriber(url, config).
+	channel := gochannel.NewGoChannel(gochannel.Config{Persistent: true}, nil)
+	paid := message.NewMessage(uuid.NewString(), []byte(`{"cents": 1999}`))
 	paid.Metadata.Set(outbox.HeaderEventType, "order.paid")
-	closed.Metadata.Set(outbox.HeaderEventType, "shop.closed")
-	demo.Check(broker.Publish("order", paid, paid, closed)) // One arrives twice.
+	if err := channel.Publish("order", paid); err != nil {
+		panic(err)
+	}
 
-	subscriber := demo.Must(brokers.OpenSubscriber(url, transports.SubscriberConfig{Consumer: "billing"}))
-	defer subscriber.Close()
-	demo.Check(in.Consume(ctx, subscriber, "order", handle))
+	if err := in.Consume(ctx, channel, "order", handle); err != nil {
+		panic(err)
+	}
 	// Output: booked 1999
 }

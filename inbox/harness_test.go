@@ -21,7 +21,7 @@ import (
 	"github.com/outbox/outbox/store"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) { testenv.Main(m, testenv.DatabaseURL("Example")) }
 
 const (
 	topic     = "order"

@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 
 	"gorm.io/driver/postgres"
 	"gorm.io/gorm"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/testing/demo"
 	"github.com/outbox/outbox/ormadapter"
 	"github.com/outbox/outbox/store"
 )
@@ -21,15 +21,29 @@ func Example() {
 		Seat string
 	}
 	ctx := context.Background()
-	db := demo.Must(gorm.Open(postgres.Open(demo.DatabaseURL())))
-	box := demo.Must(ormadapter.New(db, store.Config{}))
-	demo.Check(errors.Join(db.Use(box), box.Store().Migrate(ctx), db.AutoMigrate(&Booking{})))
+	db, err := gorm.Open(postgres.Open(os.Getenv("DATABASE_URL")))
+	if err != nil {
+		panic(err)
+	}
+	box, err := ormadapter.New(db, store.Config{})
+	if err != nil {
+		panic(err)
+	}
+	if err := errors.Join(db.Use(box), box.Store().Migrate(ctx), db.AutoMigrate(&Booking{})); err != nil {
+		panic(err)
+	}
 
 	booking := &Booking{Seat: "12A"}
 	booking.Record("booking", "booking.made", booking)
-	demo.Check(db.Create(booking).Error)
+	if err := db.Create(booking).Error; err != nil {
+		panic(err)
+	}
 
-	for _, event := range demo.Must(box.Store().Events(ctx, store.Query{WithPayloads: true})) {
+	stored, err := box.Store().Events(ctx, store.Query{WithPayloads: true})
+	if err != nil {
+		panic(err)
+	}
+	for _, event := range stored {
 		fmt.Println(event.AggregateID, event.Type, event.Payload)
 	}
 	// Output: 1 booking.made {"ID":1,"Seat":"12A"}

@@ -14,7 +14,7 @@ import (
 	"github.com/outbox/outbox/store"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) { testenv.Main(m, testenv.DatabaseURL("Example")) }
 
 func newStore(t *testing.T, url string, config store.Config) *store.Store {
 	t.Helper()

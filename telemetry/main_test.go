@@ -6,4 +6,4 @@ import (
 	"github.com/outbox/outbox/internal/testing/testenv"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) { testenv.Main(m, testenv.DatabaseURL("ExampleObserveBacklog")) }

@@ -3,16 +3,27 @@ package target_test
 import (
 	"context"
 	"fmt"
+	"os"
 
 	"github.com/outbox/outbox/conformance/target"
-	"github.com/outbox/outbox/internal/testing/demo"
 )
 
 func ExampleFromURL() {
 	ctx := context.Background()
-	broker := demo.Must(target.FromURL(demo.RedisURL())) // It suits conformance.Config.Broker.
-	demo.Check(broker.CreateTopic(ctx, "trial"))
-	fmt.Println(demo.Must(broker.Durability(ctx, "trial")).Promise)
-	demo.Check(broker.DeleteTopic(ctx, "trial"))
+	broker, err := target.FromURL(os.Getenv("REDIS_URL")) // It suits conformance.Config.Broker.
+	if err != nil {
+		panic(err)
+	}
+	if err := broker.CreateTopic(ctx, "trial"); err != nil {
+		panic(err)
+	}
+	durability, err := broker.Durability(ctx, "trial")
+	if err != nil {
+		panic(err)
+	}
+	fmt.Println(durability.Promise)
+	if err := broker.DeleteTopic(ctx, "trial"); err != nil {
+		panic(err)
+	}
 	// Output: synced to disk
 }

@@ -3,12 +3,14 @@ package wal_test
 import (
 	"context"
 	"fmt"
+	"os"
 
 	"github.com/ThreeDotsLabs/watermill/pubsub/gochannel"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/forwarder"
-	"github.com/outbox/outbox/internal/testing/demo"
 	"github.com/outbox/outbox/store"
 	"github.com/outbox/outbox/store/wal"
 	"github.com/outbox/outbox/transports"
@@ -16,25 +18,51 @@ import (
 
 func Example() {
 	ctx, stop := context.WithCancel(context.Background())
-	pool := demo.LogicalPool()
-	events := demo.Must(store.New(pool, store.Config{}))
-	demo.Check(events.Migrate(ctx))
+	defer stop()
+	pool, err := pgxpool.New(ctx, os.Getenv("DATABASE_URL"))
+	if err != nil {
+		panic(err)
+	}
+	defer pool.Close()
+	events, err := store.New(pool, store.Config{})
+	if err != nil {
+		panic(err)
+	}
+	if err := events.Migrate(ctx); err != nil {
+		panic(err)
+	}
 
-	fromWAL := demo.Must(wal.New(events, wal.Config{}))
-	demo.Check(fromWAL.Check(ctx))
+	fromWAL, err := wal.New(events, wal.Config{})
+	if err != nil {
+		panic(err)
+	}
+	if err := fromWAL.Check(ctx); err != nil { // The server needs wal_level=logical.
+		panic(err)
+	}
 
 	// For a real broker, use brokers.Open(url).
 	channel := gochannel.NewGoChannel(gochannel.Config{BlockPublishUntilSubscriberAck: true}, nil)
-	messages := demo.Must(channel.Subscribe(ctx, "order"))
+	messages, err := channel.Subscribe(ctx, "order")
+	if err != nil {
+		panic(err)
+	}
 	go func() {
-		demo.Check(pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error { return events.Enqueue(ctx, tx, demo.OrderPaid()) }))
+		paid := outbox.Event{AggregateType: "order", AggregateID: "42", Type: "order.paid", Payload: []byte(`{"cents": 1999}`)}
+		if err := pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error { return events.Enqueue(ctx, tx, paid) }); err != nil {
+			panic(err)
+		}
 		msg := <-messages
 		fmt.Println(string(msg.Payload))
 		msg.Ack()
 		stop()
 	}()
 
-	relay := demo.Must(forwarder.New(fromWAL, transports.Wrap(channel), forwarder.Config{}))
-	demo.Check(relay.Run(ctx))
+	relay, err := forwarder.New(fromWAL, transports.Wrap(channel), forwarder.Config{})
+	if err != nil {
+		panic(err)
+	}
+	if err := relay.Run(ctx); err != nil {
+		panic(err)
+	}
 	// Output: {"cents": 1999}
 }

@@ -22,7 +22,7 @@ import (
 	"github.com/outbox/outbox/transports"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) { testenv.Main(m, testenv.DatabaseURL("Example", "wal_level=logical")) }
 
 var event = testenv.Event
 

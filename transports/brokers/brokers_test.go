@@ -12,16 +12,6 @@ import (
 	"github.com/outbox/outbox/transports/redisstreams"
 )
 
-func ExampleOpen() {
-	broker, err := brokers.Open("kafka://one.example:9092,two.example:9092")
-	if err != nil {
-		panic(err)
-	}
-	defer broker.Close()
-	fmt.Println(broker.Traits().System)
-	// Output: kafka
-}
-
 func TestURLsAsPeopleTypeThem(t *testing.T) {
 	for _, typed := range []string{"%s", "  %s\r\n", `"%s"`, "'%s'", "\ufeff%s", "%s/"} {
 		config, err := kafka.ParseURL(fmt.Sprintf(typed, "KAFKA://u:p@ss:%2F@a.test, [::1] ,b.test:1"))

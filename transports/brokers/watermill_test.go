@@ -45,4 +45,6 @@ func TestWatermillsOwnSuite(t *testing.T) {
 	}
 }
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) {
+	testenv.Main(m, testenv.DatabaseURL("ExampleOpenSubscriber"), redistest.URL("ExampleOpenSubscriber"))
+}

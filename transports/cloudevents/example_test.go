@@ -8,7 +8,6 @@ import (
 	"github.com/ThreeDotsLabs/watermill/pubsub/gochannel"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/testing/demo"
 	"github.com/outbox/outbox/transports"
 	"github.com/outbox/outbox/transports/cloudevents"
 )
@@ -16,13 +15,21 @@ import (
 func ExampleWrap() {
 	ctx := context.Background()
 	channel := gochannel.NewGoChannel(gochannel.Config{}, nil) // For a real broker, use brokers.Open(url).
-	arrived := demo.Must(channel.Subscribe(ctx, "order"))
-	transport := demo.Must(cloudevents.Wrap(transports.Wrap(channel), "/shop/orders"))
+	arrived, err := channel.Subscribe(ctx, "order")
+	if err != nil {
+		panic(err)
+	}
+	transport, err := cloudevents.Wrap(transports.Wrap(channel), "/shop/orders")
+	if err != nil {
+		panic(err)
+	}
 
 	// A service hands the transport to forwarder.New instead.
 	msg := message.NewMessage("a", []byte("{}"))
 	msg.Metadata.Set(outbox.HeaderEventType, "order.paid")
-	demo.Check(transport.PublishBatch(ctx, []transports.Message{{Topic: "order", Message: msg}})[0])
+	if err := transport.PublishBatch(ctx, []transports.Message{{Topic: "order", Message: msg}})[0]; err != nil {
+		panic(err)
+	}
 
 	headers := (<-arrived).Metadata
 	fmt.Println(headers["ce_source"], headers["ce_type"])

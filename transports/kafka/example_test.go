@@ -3,27 +3,41 @@ package kafka_test
 import (
 	"context"
 	"fmt"
+	"os"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/google/uuid"
 
-	"github.com/outbox/outbox/internal/testing/demo"
 	"github.com/outbox/outbox/transports"
 	"github.com/outbox/outbox/transports/kafka"
 )
 
 func Example() {
-	url := demo.KafkaURL()
-	subscriber := demo.Must(kafka.OpenSubscriber(url, transports.SubscriberConfig{Consumer: "billing"}))
+	url := os.Getenv("KAFKA_URL")
+	subscriber, err := kafka.OpenSubscriber(url, transports.SubscriberConfig{Consumer: "billing"})
+	if err != nil {
+		panic(err)
+	}
 	defer subscriber.Close()
-	demo.Check(subscriber.SubscribeInitialize("invoice"))
+	if err := subscriber.SubscribeInitialize("invoice"); err != nil {
+		panic(err)
+	}
 
 	// A service hands the publisher to forwarder.New instead.
-	publisher := demo.Must(kafka.Open(url))
+	publisher, err := kafka.Open(url)
+	if err != nil {
+		panic(err)
+	}
 	defer publisher.Close()
-	demo.Check(publisher.Publish("invoice", message.NewMessage(uuid.NewString(), []byte(`{"cents": 1999}`))))
+	if err := publisher.Publish("invoice", message.NewMessage(uuid.NewString(), []byte(`{"cents": 1999}`))); err != nil {
+		panic(err)
+	}
 
-	msg := <-demo.Must(subscriber.Subscribe(context.Background(), "invoice"))
+	messages, err := subscriber.Subscribe(context.Background(), "invoice")
+	if err != nil {
+		panic(err)
+	}
+	msg := <-messages
 	fmt.Println(string(msg.Payload))
 	msg.Ack()
 	// Output: {"cents": 1999}

@@ -18,7 +18,7 @@ import (
 	"github.com/outbox/outbox/transports/kafka"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) { testenv.Main(m, kafkatest.URL("Example")) }
 
 var underTest = tt.For(kafka.Open, kafka.OpenSubscriber, kafkatest.StockSubscriber)
 

@@ -21,7 +21,7 @@ import (
 	"github.com/outbox/outbox/transports/rabbitmq"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) { testenv.Main(m, rabbitmqtest.URL("Example")) }
 
 var underTest = tt.For(rabbitmq.Open, rabbitmq.OpenSubscriber, rabbitmqtest.StockSubscriber)
 

@@ -20,7 +20,7 @@ import (
 	"github.com/outbox/outbox/transports/redisstreams"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) { testenv.Main(m, redistest.URL("Example")) }
 
 var underTest = tt.For(redisstreams.Open, redisstreams.OpenSubscriber, redistest.StockSubscriber)
 

@@ -65,6 +65,7 @@ const aroundTheSnippet = `package main
 
 import (
 	"context"
+	"errors"
 	"os"
 
 	"gorm.io/driver/postgres"
@@ -78,10 +79,15 @@ import (
 )
 
 func main() {
-	ctx, brokerURL := context.Background(), os.Args[2]
-	db, _ := gorm.Open(postgres.Open(os.Args[1]))
+	db, err := gorm.Open(postgres.Open(os.Args[1]))
+	if err == nil {
+		err = run(context.Background(), db, os.Args[2])
+	}
+	panic(err)
+}
+
+func run(ctx context.Context, db *gorm.DB, brokerURL string) error {
 	%s
-	select {}
 }
 `
 
@@ -90,15 +96,14 @@ func TestTheREADMESnippetIsShortAndWorks(t *testing.T) {
 	require.NoError(t, err)
 	snippet := regexp.MustCompile("(?s)```go\n(.*?)```").FindStringSubmatch(string(readme))[1]
 	require.LessOrEqual(t, strings.Count(snippet, "\n"), 15)
-	checked := regexp.MustCompile(`(?m)^.*err :?=.*$`).ReplaceAllString(snippet, "$0\nif err != nil { panic(err) }")
 	source, program := filepath.Join(t.TempDir(), "main.go"), filepath.Join(t.TempDir(), "readme")
-	require.NoError(t, os.WriteFile(source, fmt.Appendf(nil, aroundTheSnippet, checked), 0o600))
+	require.NoError(t, os.WriteFile(source, fmt.Appendf(nil, aroundTheSnippet, snippet), 0o600))
 	output, err := exec.CommandContext(t.Context(), "go", "build", "-o", program, source).CombinedOutput()
 	require.NoError(t, err, string(output))
 
 	db, url := testenv.EmptyDatabase(t, testenv.Postgres(t)), testenv.Own(t, redistest.Start).URL()
-	db.Exec("CREATE TABLE orders (id serial, item text)")
+	db.Exec("CREATE TABLE orders (id serial, cents integer)")
 	startProcess(t, program, nil, db.URL, url)
 	next, _ := anyStock.Subscribe(t, url, "order")
-	require.JSONEq(t, `{"ID": 1, "Item": "kettle"}`, string(next().Payload))
+	require.JSONEq(t, `{"ID": 1, "Cents": 1999}`, string(next().Payload))
 }

@@ -22,6 +22,9 @@ func Shared(tb testing.TB) *Server {
 	return shared.For(tb)
 }
 
+// URL has [testenv.Main] set REDIS_URL to the shared server, for the Example function of this name.
+func URL(example string) testenv.Variable { return testenv.BrokerURL(example, "REDIS_URL", shared) }
+
 // go-redis would log each failed dial, and these tests kill servers on purpose.
 func init() { logging.Disable() }
 

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"syscall"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
@@ -68,6 +69,14 @@ func (s *Postgres) Address() string { return Address(s.port) }
 
 // URL is the superuser's connection string for a database.
 func (s *Postgres) URL(database string) string { return postgresURL(s.Address(), database) }
+
+// Exec runs one statement as the superuser, in the database "postgres".
+func (s *Postgres) Exec(ctx context.Context, sql string) error {
+	return s.session(ctx, func(conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, sql)
+		return err
+	})
+}
 
 // DemandTLS restarts the server so that every database but "postgres" takes only TLS, with
 // both the password and a client certificate.

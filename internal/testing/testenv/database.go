@@ -39,11 +39,8 @@ func Latin1Database(tb testing.TB) *Database {
 
 func createDatabase(tb testing.TB, server *servers.Postgres, options, parameters string) *Database {
 	tb.Helper()
-	admin, err := pgx.Connect(tb.Context(), server.URL("postgres"))
-	require.NoError(tb, err)
-	defer admin.Close(tb.Context())
 	db := &Database{Name: Name(), tb: tb}
-	_, err = admin.Exec(tb.Context(), "CREATE DATABASE "+db.Name+options)
+	err := server.Exec(tb.Context(), "CREATE DATABASE "+db.Name+options)
 	require.NoError(tb, err)
 	db.URL = server.URL(db.Name) + parameters
 	db.Pool = Pool(tb, db.URL)

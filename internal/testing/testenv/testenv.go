@@ -5,6 +5,7 @@ package testenv
 import (
 	"context"
 	"crypto/rand"
+	"flag"
 	"fmt"
 	"os"
 	"slices"
@@ -33,9 +34,10 @@ func AtExit(cleanup func() error) {
 	cleanups.pending = append(cleanups.pending, cleanup)
 }
 
-// Main runs the tests and then stops the shared servers. Call it from TestMain.
-func Main(m *testing.M) {
-	code := m.Run()
+// Main sets the variables that the package's examples read, runs the tests, and then stops the shared servers.
+// Call it from TestMain.
+func Main(m *testing.M, variables ...Variable) {
+	code := run(m, variables)
 	for _, cleanup := range slices.Backward(cleanups.pending) {
 		if err := cleanup(); err != nil {
 			fmt.Fprintln(os.Stderr, "clean up:", err)
@@ -43,6 +45,17 @@ func Main(m *testing.M) {
 		}
 	}
 	os.Exit(code)
+}
+
+func run(m *testing.M, variables []Variable) (exitCode int) {
+	flag.Parse()
+	for _, variable := range variables {
+		if err := variable.set(); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			return 1
+		}
+	}
+	return m.Run()
 }
 
 // Background calls run until stop is called or the test ends, and requires it to return nil.
