@@ -2,14 +2,11 @@ package forwarder_test
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/outbox/outbox/doctor"
-	"github.com/outbox/outbox/doctor/finding"
 	"github.com/outbox/outbox/forwarder"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
@@ -74,20 +71,6 @@ func TestALatin1DatabaseStoresADeadLetterInAnyLanguage(t *testing.T) {
 	require.NoError(t, err)
 	r = start(t, unconverted, broker, forwarder.Config{})
 	testenv.WaitFor(t, "a warning", func() bool { return strings.Contains(r.Logged(), "add client_encoding=UTF8") })
-}
-
-func TestStatusAndTheDoctorNameAThrottleWhileEventsWaitForIt(t *testing.T) {
-	db, broker, _ := running(t, forwarder.Config{})
-	broker.follow(func(transports.Message) error { return fmt.Errorf("%w: over its quota", transports.ErrThrottled) })
-	db.Commit(event("t", "k", "e"))
-	isNamed := func() bool {
-		return slices.ContainsFunc(doctor.Examine(t.Context(), db.Store, doctor.Options{}), func(found finding.Finding) bool {
-			return strings.Contains(found.Summary, "slowed down") && strings.Contains(found.Summary, "over its quota")
-		})
-	}
-	testenv.WaitFor(t, "the throttle to be named", isNamed)
-	broker.follow(nil)
-	testenv.WaitFor(t, "the throttle to be forgotten", func() bool { return !isNamed() })
 }
 
 func TestAnotherBrokersSuccessIsNoRecovery(t *testing.T) {

@@ -2,14 +2,19 @@ package integration
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 
+	"github.com/outbox/outbox/doctor"
+	"github.com/outbox/outbox/doctor/finding"
 	"github.com/outbox/outbox/forwarder"
 	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/testenv"
@@ -70,4 +75,25 @@ func TestAMessageThatWasNeverSentIsNotCountedAsSent(t *testing.T) {
 		}
 	}
 	require.Equal(t, map[string]int64{"": 1, "unavailable": 1}, sent)
+}
+
+func TestStatusAndTheDoctorNameAThrottleWhileEventsWaitForIt(t *testing.T) {
+	t.Parallel()
+	db := testenv.NewDatabase(t)
+	var isWithinQuota atomic.Bool
+	startRelay(t, db, fakeBroker{publish: func(transports.Message) error {
+		if isWithinQuota.Load() {
+			return nil
+		}
+		return fmt.Errorf("%w: over its quota", transports.ErrThrottled)
+	}}, forwarder.Config{Logger: slog.New(slog.DiscardHandler)})
+	db.Commit(testenv.Event("t", "k", "e"))
+	isNamed := func() bool {
+		return slices.ContainsFunc(doctor.Examine(t.Context(), db.Store, doctor.Options{}), func(found finding.Finding) bool {
+			return strings.Contains(found.Summary, "slowed down") && strings.Contains(found.Summary, "over its quota")
+		})
+	}
+	testenv.WaitFor(t, "the throttle to be named", isNamed)
+	isWithinQuota.Store(true)
+	testenv.WaitFor(t, "the throttle to be forgotten", func() bool { return !isNamed() })
 }
