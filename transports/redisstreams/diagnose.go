@@ -27,7 +27,7 @@ func (p *Publisher) Diagnose(ctx context.Context, topics []string) []finding.Fin
 		findings = append(findings, check.Warn("keep max_len well above what a stopped consumer can fall behind by, or remove it",
 			"streams are trimmed to %d entries, read or not", p.config.MaxLen))
 	}
-	if advice := p.deployment.Advice(); advice != "" {
+	if advice := p.deployment.TimeoutAdvice(); advice != "" {
 		findings = append(findings, check.Warn(advice, "the client can stay with a hung server long after another has taken over"))
 	}
 	findings = append(findings, p.deployment.DiagnoseSentinels(ctx, check)...)
@@ -89,7 +89,7 @@ func (p *Publisher) diagnosePrimary(ctx context.Context, server primary, topics 
 	case redisconn.IsFromSentinels(err), redis.IsAuthError(err): // Every other check would fail for the same reason.
 		return []finding.Finding{check.Fail("mend that; events wait in the outbox meanwhile",
 			"the primary cannot be used: %v", p.explain(err))}
-	case redisconn.SuggestsMove(err) && !redis.IsMasterDownError(err):
+	case redisconn.SuggestsFailover(err) && !redis.IsMasterDownError(err):
 		return []finding.Finding{check.Fail("bring the server back, or promote a replica; its topics wait in the outbox meanwhile",
 			"the primary does not answer: %v", p.explain(err))}
 	}

@@ -40,7 +40,7 @@ func (p *Publisher) explain(err error) error {
 	if redisconn.IsRedirect(err) || redis.HasErrorPrefix(err, "CROSSSLOT") {
 		return fmt.Errorf("%s: %w", needsClusterClient, err)
 	}
-	if advice := p.deployment.Advice(); advice != "" && redisconn.SuggestsMove(err) {
+	if advice := p.deployment.TimeoutAdvice(); advice != "" && redisconn.SuggestsFailover(err) {
 		return fmt.Errorf("%w; to leave a hung server in time, %s", redisconn.Explain(err), advice)
 	}
 	return redisconn.Explain(err)

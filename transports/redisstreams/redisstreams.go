@@ -64,7 +64,7 @@ func New(client redis.UniversalClient, config Config) (*Publisher, error) {
 	case config.waits() && isOpaque(client):
 		return nil, fmt.Errorf("redis: WaitReplicas and WaitDisk need a *redis.Client or a *redis.ClusterClient, not a %T", client)
 	}
-	return &Publisher{deployment: redisconn.Of(client), config: config, health: new(healthByAddress)}, nil
+	return &Publisher{deployment: redisconn.FromClient(client), config: config, health: new(healthByAddress)}, nil
 }
 
 // Traits implements [transports.Transport].

@@ -49,8 +49,8 @@ func NewSubscriber(client redis.UniversalClient, config Config, subscriber trans
 	if err := settings.Consumer(subscriber.Consumer); err != nil {
 		return nil, err
 	}
-	s := newSubscriber(redisconn.Of(client), config, subscriber)
-	if advice := s.deployment.Advice(); advice != "" {
+	s := newSubscriber(redisconn.FromClient(client), config, subscriber)
+	if advice := s.deployment.TimeoutAdvice(); advice != "" {
 		s.logger.Warn("outbox: the Redis client can stay with a hung server long after another has taken over", "cure", advice)
 	}
 	return s, nil

@@ -1,18 +1,21 @@
-// Package redisconn keeps a go-redis client pointed at the primaries of a Redis or Valkey
-// deployment: one server, a list with one primary in it, a Cluster, or Sentinels.
+// Package redisconn keeps a go-redis client pointed at the primaries of a Redis or Valkey deployment. A deployment is
+// one server, a list of servers of which one is the primary, a Cluster, or servers that Sentinels monitor.
 //
-// go-redis follows a Cluster and Sentinels by itself. It cannot tell from a URL which of them
-// it faces, it has no client for a list, and its pool keeps connections to a server that an
-// address has stopped leading to. This package does those three things.
+// go-redis follows a failover in a Cluster or under Sentinels by itself, but it leaves three gaps, which this package
+// fills. It cannot tell from a URL whether the hosts are a Cluster. It has no client for a list of servers. And its
+// pool keeps its connections to the old server after a name in DNS has moved to a new one.
+//
+// For example, with redis://a,b the first call of [Deployment.Use] finds that a is the primary, and makes a client for
+// a. An operator then promotes b, and the next write fails with READONLY. Use returns that error and discards the
+// client, so the call after it asks both hosts again and gets a client for b. A Cluster client is kept, and is told to
+// reload its map of the slots instead. A Sentinel client needs no help.
 package redisconn
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"sync"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/singleflight"
@@ -24,51 +27,60 @@ type Dial = func(ctx context.Context, network, address string) (net.Conn, error)
 // SentinelAddress is what go-redis puts in the options of a Sentinel client in place of an address.
 const SentinelAddress = "FailoverClient"
 
-// Deployment lends out a client. It is safe for concurrent use.
+// Deployment lends out a client for a deployment's primaries, and replaces the client after a failover. It is safe for
+// concurrent use.
 type Deployment struct {
 	// url is nil if the client is the caller's, which is never replaced or closed.
-	url         *URL
+	url *URL
+	// discovering lets concurrent callers share one search for the primary.
 	discovering singleflight.Group
 
-	mu      sync.Mutex
+	mu sync.Mutex
+	// current is nil before the first use, after a suspected failover and after Close.
 	current *sharedClient
 	closed  bool
 }
 
+// sharedClient counts the calls that are using a client, so that a discarded client is closed only after the last of
+// them.
 type sharedClient struct {
 	client redis.UniversalClient
 	users  sync.WaitGroup
 }
 
-// Open returns the deployment at a URL, and connects on first use. Dial may be nil.
+// Open returns the deployment at a URL. It connects on first use, with dial unless that is nil.
 func Open(url URL, dial Dial) *Deployment {
 	url.Options.ReadTimeout = answerTimeout
-	url.Options.PoolSize = 1000 // Each subscription blocks on a connection, and they are opened on demand.
+	url.Options.PoolSize = 1000 // Each subscription occupies a connection. The pool opens only as many as are needed.
 	if dial != nil {
-		url.Options.Dialer = withTLS(dial, url.Options.TLSConfig)
+		url.Options.Dialer = dialWithTLS(dial, url.Options.TLSConfig)
 	}
 	return &Deployment{url: &url}
 }
 
-// Of returns the deployment behind the caller's client.
-func Of(client redis.UniversalClient) *Deployment {
+// FromClient returns a deployment that always lends out the caller's own client.
+func FromClient(client redis.UniversalClient) *Deployment {
 	return &Deployment{current: &sharedClient{client: client}}
 }
 
-// Use calls a function with the current client, and returns its error. If that error is a sign
-// that a primary has moved, later calls get a client that has looked for it again.
+// Use calls use with the current client, and returns its error. If there is no client and none can be made, Use returns
+// the reason without calling use. After an error for which [SuggestsFailover] is true, the primary is looked for again,
+// for the benefit of later calls; the failed call is not repeated.
 func (d *Deployment) Use(ctx context.Context, use func(redis.UniversalClient) error) error {
 	shared, err := d.borrow(ctx)
 	if err != nil {
 		return err
 	}
 	defer shared.users.Done()
-	if err = use(shared.client); SuggestsMove(err) {
-		d.lookAgain(ctx, shared)
+	err = use(shared.client)
+	if SuggestsFailover(err) {
+		d.rediscover(ctx, shared)
 	}
 	return err
 }
 
+// borrow returns the current client, and first makes one if there is none. The caller must call users.Done on the
+// result.
 func (d *Deployment) borrow(ctx context.Context) (*sharedClient, error) {
 	for {
 		d.mu.Lock()
@@ -83,9 +95,10 @@ func (d *Deployment) borrow(ctx context.Context) (*sharedClient, error) {
 		case closed:
 			return nil, redis.ErrClosed
 		}
-		// Discovery outlasts its caller, whose deadline may be shorter than the wait for a hung host.
+		// Discovery goes on after ctx ends. Otherwise callers with short deadlines would never get past a hung host.
+		connected := d.discovering.DoChan("", func() (any, error) { return nil, d.connect(context.WithoutCancel(ctx)) })
 		select {
-		case result := <-d.discovering.DoChan("", func() (any, error) { return nil, d.connect(context.WithoutCancel(ctx)) }):
+		case result := <-connected:
 			if result.Err != nil {
 				return nil, result.Err
 			}
@@ -95,6 +108,7 @@ func (d *Deployment) borrow(ctx context.Context) (*sharedClient, error) {
 	}
 }
 
+// connect finds the primary and makes a client for it current, unless the deployment is closed or has a client by then.
 func (d *Deployment) connect(ctx context.Context) error {
 	client, err := d.url.discover(ctx)
 	if err != nil {
@@ -109,21 +123,25 @@ func (d *Deployment) connect(ctx context.Context) error {
 	return nil
 }
 
-func (d *Deployment) lookAgain(ctx context.Context, failed *sharedClient) {
+// rediscover makes later calls look for the primary again, after a call on this client has failed.
+func (d *Deployment) rediscover(ctx context.Context, failed *sharedClient) {
 	if cluster, isCluster := failed.client.(*redis.ClusterClient); isCluster {
-		cluster.ReloadState(ctx) // Left alone, it learns of a hung primary's successor only once a minute.
+		// Left alone, a Cluster client can take a minute to learn that a hung primary has been replaced.
+		cluster.ReloadState(ctx)
 		return
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	// The caller's client is never replaced, a Sentinel client follows by itself, and another call may have come first.
 	if d.url == nil || d.url.MasterName != "" || d.current != failed {
 		return
 	}
-	// A new client leaves all the old connections behind at once. Calls under way may still succeed on them.
+	// Replacing the client gets rid of all its pooled connections at once. Calls that are under way may still succeed
+	// on them, so the old client is closed only afterwards.
 	d.current = nil
 	go func() {
 		failed.users.Wait()
-		_ = failed.client.Close() // Nobody is left to tell.
+		_ = failed.client.Close() // No caller is left to take the error.
 	}()
 }
 
@@ -135,57 +153,10 @@ func (d *Deployment) Close() error {
 		return nil
 	}
 	shared := d.current
-	if d.current, d.closed = nil, true; shared == nil {
+	d.current = nil
+	d.closed = true
+	if shared == nil {
 		return nil
 	}
 	return shared.client.Close()
-}
-
-// SuggestsMove reports whether an error is one that a demoted, hung or vanished primary causes.
-func SuggestsMove(err error) bool {
-	var network net.Error
-	return errors.As(err, &network) || errors.Is(err, redis.ErrClusterTopologyUnhealthy) || IsRedirect(err) ||
-		isFromReplica(err) || hasCode(err, "CLUSTERDOWN", "UNBLOCKED force unblock")
-}
-
-func isFromReplica(err error) bool {
-	return hasCode(err, "READONLY", "MASTERDOWN", "WAIT cannot be used with replica", "WAITAOF cannot be used with replica")
-}
-
-// IsRedirect reports whether a Cluster node has left a command undone because its key is, or may be, on another.
-func IsRedirect(err error) bool { return hasCode(err, "MOVED ", "ASK ", "TRYAGAIN") }
-
-func hasCode(err error, codes ...string) bool {
-	for _, code := range codes {
-		if redis.HasErrorPrefix(err, code) {
-			return true
-		}
-	}
-	return false
-}
-
-// Advice names the setting that keeps the caller's own client from leaving a hung server
-// within 30 seconds. It is empty if there is none.
-func (d *Deployment) Advice() string {
-	if d.url != nil {
-		return ""
-	}
-	unbounded := func(timeout time.Duration) bool { return timeout <= 0 || timeout > 10*time.Second }
-	switch client := d.current.client.(type) {
-	case *redis.ClusterClient:
-		// It asks for the slots with no deadline but this.
-		if unbounded(client.Options().ReadTimeout) {
-			return "set the client's ReadTimeout to 10s or less"
-		}
-	case *redis.Client:
-		options := client.Options()
-		// A client whose dial runs out before the read does goes back to the same Sentinel each time.
-		if options.Addr == SentinelAddress && (unbounded(options.ReadTimeout) || options.ReadTimeout >= options.DialTimeout) {
-			return "set the client's ReadTimeout below its DialTimeout, such as to 3s"
-		}
-		if unbounded(options.ReadTimeout) && !options.ContextTimeoutEnabled {
-			return "set the client's ContextTimeoutEnabled, or its ReadTimeout to 10s or less"
-		}
-	}
-	return ""
 }

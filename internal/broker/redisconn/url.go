@@ -16,7 +16,7 @@ import (
 
 const sentinelSuffix = "+sentinel"
 
-// Schemes are those of a Redis or Valkey URL. The two products' schemes mean the same.
+// Schemes are the schemes that a Redis or Valkey URL may have. "valkey" means the same as "redis".
 var Schemes = []string{
 	"redis", "rediss", "valkey", "valkeys", "redis+sentinel", "rediss+sentinel", "valkey+sentinel", "valkeys+sentinel",
 }
@@ -24,17 +24,18 @@ var Schemes = []string{
 // IsURL reports whether a URL has one of the [Schemes].
 func IsURL(raw string) bool { return slices.Contains(Schemes, urls.Scheme(raw)) }
 
-// URL is what a Redis URL says.
+// URL is a parsed Redis URL.
 type URL struct {
-	// Addresses are those of the Sentinels if MasterName is set, and otherwise those of servers.
+	// Addresses are the URL's hosts with their ports. They are Sentinels if MasterName is set, and otherwise servers.
 	Addresses []string
-	// Options hold the login, database and TLS settings for a server, and the first address.
+	// Options hold the login, database and TLS settings for the servers. Their Addr is the first of Addresses.
 	Options redis.Options
 	// MasterName is the name under which the Sentinels monitor the primary.
-	MasterName                         string
+	MasterName string
+	// SentinelUsername and SentinelPassword are the Sentinels' own login.
 	SentinelUsername, SentinelPassword string
 
-	// These three are the fields of redisstreams.Config with the same names.
+	// MaxLen, WaitReplicas and WaitDisk become the fields of redisstreams.Config that have the same names.
 	MaxLen, WaitReplicas int
 	WaitDisk             bool
 }
@@ -46,10 +47,13 @@ func ParseURL(raw string) (URL, error) {
 		return URL{}, err
 	}
 	parsed := URL{Addresses: u.Addresses(6379)}
-	known, database := []string{"max_len", "wait_replicas", "wait_disk"}, strings.Trim(u.Path, "/")
+	known := []string{"max_len", "wait_replicas", "wait_disk"}
+	database := strings.Trim(u.Path, "/")
 	if strings.HasSuffix(u.Scheme, sentinelSuffix) {
-		known, parsed.Addresses = append(known, "sentinel_username", "sentinel_password"), u.Addresses(26379)
-		if parsed.MasterName, database, _ = strings.Cut(database, "/"); parsed.MasterName == "" {
+		known = append(known, "sentinel_username", "sentinel_password")
+		parsed.Addresses = u.Addresses(26379)
+		parsed.MasterName, database, _ = strings.Cut(database, "/") // The path is /name or /name/database.
+		if parsed.MasterName == "" {
 			return URL{}, fmt.Errorf("the URL lacks the name that the Sentinels monitor; write %s://host/mymaster", u.Scheme)
 		}
 	} else if u.Params.Has("sentinel_password") {
@@ -88,17 +92,19 @@ func (parsed *URL) readParameters(u *urls.URL, known []string) (err error) {
 	return err
 }
 
+// serverOptions returns the go-redis options for the URL's servers, all but the address.
 func serverOptions(u *urls.URL, database string) (options redis.Options, err error) {
 	options = redis.Options{
 		Username: u.User.Username(),
-		// The client would replay a batch after a lost reply. Retries are the forwarder's.
+		// go-redis would send a batch again after a lost reply, and so store it twice. Retrying is left to the forwarder.
 		MaxRetries:            -1,
 		DialerRetries:         1,
 		ContextTimeoutEnabled: true,
 		ReadTimeout:           time.Minute,
 	}
 	var hasPassword bool
-	if options.Password, hasPassword = u.User.Password(); options.Username != "" && !hasPassword {
+	options.Password, hasPassword = u.User.Password()
+	if options.Username != "" && !hasPassword {
 		return options, errors.New("the URL has a user name and no password; " +
 			"write redis://:password@host or redis://user:password@host")
 	}
@@ -107,7 +113,12 @@ func serverOptions(u *urls.URL, database string) (options redis.Options, err err
 			return options, errors.New("the URL's path must be a database number, such as /0, or with Sentinels /mymaster/0")
 		}
 	}
-	withTLS := strings.NewReplacer("rediss", "rediss", "redis", "rediss", "valkeys", "valkeys", "valkey", "valkeys")
-	options.TLSConfig, err = u.TLS(withTLS.Replace(u.Scheme))
+	options.TLSConfig, err = u.TLS(secureScheme(u.Scheme))
 	return options, err
+}
+
+// secureScheme returns the form with TLS of one of the [Schemes], such as rediss+sentinel for redis+sentinel.
+func secureScheme(scheme string) string {
+	// The earlier pair wins, which keeps a scheme that has its "s" already from getting another.
+	return strings.NewReplacer("rediss", "rediss", "redis", "rediss", "valkeys", "valkeys", "valkey", "valkeys").Replace(scheme)
 }

@@ -1,4 +1,5 @@
-// Package wire gives an event the form that consumers see.
+// Package wire turns a stored event into the message that a broker carries and consumers see. The headers are the same
+// on every broker, and docs/brokers.md lists them.
 package wire
 
 import (
@@ -18,10 +19,11 @@ import (
 
 var errMalformedHeaders = fmt.Errorf("%w: its headers column is not a JSON object of strings", transports.ErrRejected)
 
-// Message returns an event as a transport takes it.
+// Message returns the message for a stored event. The body is the payload, and the headers are the event's own with the
+// outbox's added. If the stored headers are malformed, the error wraps [transports.ErrRejected].
 func Message(record *driver.Record, topicPrefix string) (transports.Message, error) {
 	var own map[string]string
-	// The table refuses such rows, unless they were said to have been checked.
+	// The table's trigger refuses malformed headers, but it skips a row whose writer claims to have checked it.
 	if record.Headers != nil && json.Unmarshal(record.Headers, &own) != nil {
 		return transports.Message{}, errMalformedHeaders
 	}
@@ -33,6 +35,7 @@ func Message(record *driver.Record, topicPrefix string) (transports.Message, err
 	headers[outbox.HeaderAggregateType] = record.AggregateType
 	headers[outbox.HeaderAggregateID] = record.AggregateID
 	headers[outbox.HeaderOccurredAt] = record.CreatedAt.UTC().Format(time.RFC3339Nano)
+	// A replayed event carries the sequence number of its original.
 	headers[outbox.HeaderSequence] = strconv.FormatInt(cmp.Or(record.ReplayOf, record.Sequence), 10)
 	headers[outbox.HeaderSchemaVersion] = strconv.Itoa(record.SchemaVersion)
 	headers[outbox.HeaderContentType] = record.ContentType

@@ -1,4 +1,10 @@
-// Package examine words the doctor's findings.
+// Package examine builds the findings that package doctor reports.
+//
+//	const check = examine.Check("kafka")
+//	check.Warn("set min.insync.replicas=2", "topic %q has min.insync.replicas=%d", topic, n)
+//
+// A cure tells the operator what to do about a finding. The format and its arguments make the finding's summary, as in
+// [fmt.Sprintf].
 package examine
 
 import (
@@ -7,30 +13,30 @@ import (
 	"github.com/outbox/outbox/doctor/finding"
 )
 
-// Check makes the findings of the check with this name.
+// Check is the name of one of the doctor's checks. Its methods return findings that carry this name.
 type Check string
 
-// OK says that all is well.
+// OK returns a finding that says that all is well.
 func (c Check) OK(format string, args ...any) finding.Finding {
 	return c.at(finding.OK, "", format, args)
 }
 
-// Warn reports a risk.
+// Warn returns a finding about a risk.
 func (c Check) Warn(cure, format string, args ...any) finding.Finding {
 	return c.at(finding.Warning, cure, format, args)
 }
 
-// Fail reports something that stops or loses events.
+// Fail returns a finding about something that stops or loses events.
 func (c Check) Fail(cure, format string, args ...any) finding.Finding {
 	return c.at(finding.Problem, cure, format, args)
 }
 
-// Skip reports that the check could not be made.
+// Skip returns a finding that says that the check could not be made.
 func (c Check) Skip(cure, format string, args ...any) finding.Finding {
 	return c.at(finding.Unchecked, cure, format, args)
 }
 
-// OrOK returns the findings, or else one that says that all is well.
+// OrOK returns findings unchanged if there are any, and otherwise a single [Check.OK] finding with this summary.
 func (c Check) OrOK(findings []finding.Finding, format string, args ...any) []finding.Finding {
 	if len(findings) > 0 {
 		return findings

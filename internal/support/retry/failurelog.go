@@ -2,7 +2,6 @@ package retry
 
 import (
 	"log/slog"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -10,55 +9,61 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// FailureLog logs that something is failing, at most twice a minute, and that it has recovered.
-// A failure after a recovery is always logged, so the log never ends on good news that is
-// untrue. When the two alternate quickly, it is the recoveries that are held back.
+// FailureLog logs the failures and recoveries of one activity, such as publishing, without flooding the log. It is safe
+// for concurrent use.
+//
+// A lasting failure is logged twice a minute. The first failure after a logged recovery is always logged, so the last
+// line never claims a recovery that is over. When failures and successes alternate quickly, the number of lines is
+// limited by leaving recoveries out.
 type FailureLog struct {
-	logger           *slog.Logger
-	failure, success string
-	recoveries       *rate.Limiter
+	logger          *slog.Logger
+	failureMessage  string
+	recoveryMessage string
+	recoveries      *rate.Limiter
 
-	// isFailing is whether the last line was a failure. It is set under mu.
-	isFailing atomic.Bool
-	mu        sync.Mutex
-	loggedAt  time.Time
+	mu sync.Mutex
+	// isFailing is whether the last line was a failure. It is written under mu, and is atomic so that a success needs no lock.
+	isFailing       atomic.Bool
+	failureLoggedAt time.Time
 }
 
-const troubleInterval = 30 * time.Second
+const (
+	// logInterval is how often a lasting failure is logged, and how often a recovery may be once the burst is spent.
+	logInterval   = 30 * time.Second
+	recoveryBurst = 3
+)
 
-// NewFailureLog takes the two lines to log.
-func NewFailureLog(logger *slog.Logger, failure, success string) *FailureLog {
-	return &FailureLog{logger: logger, failure: failure, success: success, recoveries: rate.NewLimiter(rate.Every(troubleInterval), 3)}
-}
-
-// Failed notes a failure.
-func (t *FailureLog) Failed(cause error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if !t.isFailing.Swap(true) || time.Since(t.loggedAt) >= troubleInterval {
-		t.loggedAt = time.Now()
-		t.logger.Warn(t.failure, "cause", cause)
+// NewFailureLog returns a log that writes failureMessage as a warning, and recoveryMessage as information.
+func NewFailureLog(logger *slog.Logger, failureMessage, recoveryMessage string) *FailureLog {
+	return &FailureLog{
+		logger:          logger,
+		failureMessage:  failureMessage,
+		recoveryMessage: recoveryMessage,
+		recoveries:      rate.NewLimiter(rate.Every(logInterval), recoveryBurst),
 	}
 }
 
-// Recovered notes a success.
-func (t *FailureLog) Recovered() {
-	if !t.isFailing.Load() {
+// Failed logs a failure with its cause, unless the last line is a failure from less than 30 seconds ago.
+func (l *FailureLog) Failed(cause error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	wasFailing := l.isFailing.Swap(true)
+	if !wasFailing || time.Since(l.failureLoggedAt) >= logInterval {
+		l.failureLoggedAt = time.Now()
+		l.logger.Warn(l.failureMessage, "cause", cause)
+	}
+}
+
+// Recovered logs a recovery if the last line was a failure. Call it after every success: it is cheap, and a recovery
+// that the rate limit leaves out is logged by a later call.
+func (l *FailureLog) Recovered() {
+	if !l.isFailing.Load() {
 		return
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.isFailing.Load() && t.recoveries.Allow() {
-		t.isFailing.Store(false)
-		t.logger.Info(t.success)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.isFailing.Load() && l.recoveries.Allow() {
+		l.isFailing.Store(false)
+		l.logger.Info(l.recoveryMessage)
 	}
-}
-
-// Reason makes an error fit to store, whatever bytes a broker or a handler put in it.
-func Reason(cause error) string { return Sanitize(cause.Error()) }
-
-// Sanitize cuts a stranger's text to about a kilobyte of UTF-8 without NUL.
-func Sanitize(text string) string {
-	const maxBytes, replacement = 1024, "\uFFFD"
-	return strings.ReplaceAll(strings.ToValidUTF8(text[:min(len(text), maxBytes)], replacement), "\x00", replacement)
 }

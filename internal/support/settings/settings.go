@@ -1,4 +1,5 @@
-// Package settings checks the fields of configurations, with errors that name them.
+// Package settings validates the fields of configuration structs, with errors that name the field and say what it
+// takes.
 package settings
 
 import (
@@ -7,7 +8,7 @@ import (
 	"time"
 )
 
-// AtLeast returns an error if a value is too low.
+// AtLeast returns an error that names the field if value is less than least.
 func AtLeast[T int | int64 | time.Duration](field string, value, least T) error {
 	if value < least {
 		return fmt.Errorf("outbox: %s is %v; use %v or more", field, value, least)
@@ -17,10 +18,12 @@ func AtLeast[T int | int64 | time.Duration](field string, value, least T) error 
 
 var consumerPattern = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9._-]{0,99}$`)
 
-// Consumer returns an error unless a name suits every broker and the inbox.
+// Consumer returns an error unless name is a valid name for a consumer. One rule serves every broker and the inbox, so
+// a name that works with one broker works with all.
 func Consumer(name string) error {
 	if !consumerPattern.MatchString(name) {
-		return fmt.Errorf("outbox: the consumer's name %q must be 1 to 100 letters, digits, '.', '_' and '-', and start with a letter or digit", name)
+		return fmt.Errorf("outbox: the consumer's name %q must be 1 to 100 letters, digits, '.', '_' and '-', "+
+			"and start with a letter or digit", name)
 	}
 	return nil
 }

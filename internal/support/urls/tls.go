@@ -8,10 +8,12 @@ import (
 	"os"
 )
 
-// These are the names in RabbitMQ's URI specification, used for every broker.
+// tlsParams are the URL parameters that configure TLS. The names come from RabbitMQ's URI specification, and are used
+// for every broker.
 var tlsParams = []string{"cacertfile", "certfile", "keyfile", "server_name_indication"}
 
-// TLS returns the TLS settings if the URL has the secure scheme, and otherwise nil.
+// TLS returns the TLS settings of a URL whose scheme is secureScheme, and reads the certificate files that the URL
+// names. For any other scheme it returns nil, or an error if the URL has TLS parameters, which would be ignored.
 func (u *URL) TLS(secureScheme string) (*tls.Config, error) {
 	if u.Scheme != secureScheme {
 		for _, name := range tlsParams {

@@ -1,5 +1,5 @@
-// Package urls parses connection URLs as people type them. Its errors never quote a password, and it
-// refuses a URL in which one has strayed into a part that other errors quote, such as the host.
+// Package urls parses connection URLs as people type them. Its errors never quote a password. It also refuses a URL
+// whose password has strayed into a part that other packages' errors quote, such as the host.
 package urls
 
 import (
@@ -22,8 +22,10 @@ const encodeCure = "percent-encode the characters / ? # % & and spaces in the us
 
 // The mistakes that a URL of any scheme can have.
 var (
+	// ErrMalformed stands in for the errors of net/url, which quote the URL with its password.
 	ErrMalformed = errors.New("the URL is malformed; " + encodeCure)
-	// ErrSplitPassword is for a password that an unencoded / ? or # cuts in two, whose halves would be quoted as host and path.
+	// ErrSplitPassword reports a password that an unencoded /, ? or # cuts in two. Its halves would otherwise be taken
+	// for the host and the path, and be quoted as such.
 	ErrSplitPassword = errors.New("the URL has an @ after its host; write that as %40, or " + encodeCure)
 )
 
@@ -59,15 +61,18 @@ func CheckScheme(raw string, schemes ...string) error {
 	return nil
 }
 
-// URL is a parsed connection URL. Its Host is the first of Hosts.
+// URL is a parsed connection URL, which unlike a [url.URL] may have several hosts. Its Host field is the first of
+// Hosts.
 type URL struct {
 	url.URL
 	// Hosts holds each comma-separated host, with its port if it has one.
-	Hosts  []string
+	Hosts []string
+	// Params holds the decoded query parameters.
 	Params url.Values
 }
 
-// Parse parses a URL that must have one of the schemes.
+// Parse parses a URL that must have one of the schemes. It does not check the names of the parameters: call [URL.Allow]
+// for that.
 func Parse(raw string, schemes ...string) (*URL, error) {
 	if err := CheckScheme(raw, schemes...); err != nil {
 		return nil, err
@@ -84,6 +89,7 @@ func Parse(raw string, schemes ...string) (*URL, error) {
 	if err := CheckUserinfo(authority[:hostsStart]); err != nil {
 		return nil, err
 	}
+	// net/url cannot parse a list of hosts, so it gets a placeholder, and the real hosts are parsed below.
 	parsed, err := url.Parse(Scheme(raw) + "://" + authority[:hostsStart] + "host" + tail)
 	if err != nil {
 		return nil, ErrMalformed
@@ -106,7 +112,8 @@ func Parse(raw string, schemes ...string) (*URL, error) {
 	return u, nil
 }
 
-// SplitAuthority cuts what follows :// into user:password@host:port, and the path and parameters.
+// SplitAuthority splits the text after a URL's :// into the authority (user:password@host:port) and the tail (the path
+// and the parameters).
 func SplitAuthority(afterScheme string) (authority, tail string) {
 	if end := strings.IndexAny(afterScheme, "/?#"); end >= 0 {
 		return afterScheme[:end], afterScheme[end:]
@@ -114,6 +121,8 @@ func SplitAuthority(afterScheme string) (authority, tail string) {
 	return afterScheme, ""
 }
 
+// checkSecretsInPlace returns an error if a secret is in the user name, the path or a parameter that is not itself a
+// secret.
 func (u *URL) checkSecretsInPlace() error {
 	public := []string{u.User.Username(), u.Path}
 	for name, values := range u.Params {
@@ -135,13 +144,18 @@ func IsHost(text string) bool {
 	return hostName.MatchString(text) || err == nil && (address.Zone() == "" || hostName.MatchString(address.Zone()))
 }
 
+// checkHost returns an error unless host is a name or an IP address, with or without a port.
 func checkHost(host string) error {
 	parsed, err := url.Parse("//" + host)
-	if err != nil || !IsHost(parsed.Hostname()) || strings.HasSuffix(host, ":") ||
-		strings.Count(host, ":") > 1 && !strings.HasPrefix(host, "[") {
-		return errors.New("the URL's host is missing or malformed; write scheme://user:password@host:port, with an IPv6 address in brackets")
+	isBareIPv6 := strings.Count(host, ":") > 1 && !strings.HasPrefix(host, "[")
+	if err != nil || !IsHost(parsed.Hostname()) || strings.HasSuffix(host, ":") || isBareIPv6 {
+		return errors.New("the URL's host is missing or malformed; " +
+			"write scheme://user:password@host:port, with an IPv6 address in brackets")
 	}
-	if port, err := strconv.ParseUint(parsed.Port(), 10, 16); parsed.Port() != "" && (err != nil || port == 0) {
+	if parsed.Port() == "" {
+		return nil
+	}
+	if port, err := strconv.ParseUint(parsed.Port(), 10, 16); err != nil || port == 0 {
 		return errors.New("the URL's port is out of range; use 1 to 65535")
 	}
 	return nil
@@ -158,7 +172,8 @@ func (u *URL) Addresses(defaultPort int) []string {
 	return addresses
 }
 
-// Allow refuses parameters that are repeated, or are neither the named ones nor those of [URL.TLS].
+// Allow returns an error if a parameter is repeated or unknown. The known parameters are the named ones, and those that
+// [URL.TLS] reads. An unknown name that follows a secret is not quoted, since it may be the rest of that secret.
 func (u *URL) Allow(names ...string) error {
 	names = slices.Concat(names, tlsParams)
 	followsSecret := false
@@ -177,7 +192,7 @@ func (u *URL) Allow(names ...string) error {
 	return nil
 }
 
-// Number returns a parameter that must be a whole number up to limit, or 0 if it is absent.
+// Number returns the value of a parameter that must be a whole number from 0 to limit. An absent parameter counts as 0.
 func (u *URL) Number(name string, limit int) (int, error) {
 	if !u.Params.Has(name) {
 		return 0, nil
