@@ -6,15 +6,17 @@ import (
 	"github.com/outbox/outbox/doctor/finding"
 )
 
-// Diagnoser is a transport that can check its broker's settings for package doctor. The
-// built-in ones are.
+// Diagnoser is an optional interface of a [Transport] that can check its broker's settings for package doctor. The
+// transports for Kafka, RabbitMQ and Redis Streams implement it.
 type Diagnoser interface {
-	// Diagnose takes topics as the broker names them, and changes nothing.
+	// Diagnose returns what could stop or lose the events of these topics, which have the names that the broker knows
+	// them by. It must change nothing at the broker. A check that could not be made is reported as a finding too, at
+	// the level [finding.Unchecked].
 	Diagnose(ctx context.Context, topics []string) []finding.Finding
 }
 
-// Diagnose returns what a transport finds, if it is a [Diagnoser]. A transport that wraps
-// another passes the call on with it.
+// Diagnose returns the findings of a transport that is a [Diagnoser], and nil for any other. A transport that wraps
+// another can implement Diagnoser by calling this function on the inner one.
 func Diagnose(ctx context.Context, transport Transport, topics []string) []finding.Finding {
 	if diagnoser, can := transport.(Diagnoser); can {
 		return diagnoser.Diagnose(ctx, topics)

@@ -7,38 +7,46 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 )
 
-// SubscriberConfig holds what subscribers of every broker need.
+// SubscriberConfig holds the settings that the subscribers of all brokers have in common.
 type SubscriberConfig struct {
-	// Consumer names the reader: each name gets every message, and processes with one
-	// name share them. It has 1 to 100 letters, digits, '.', '_' and '-'.
+	// Consumer names the application that reads, as a consumer group does in Kafka. Each name gets every message, and
+	// processes with the same name share the messages. The name is required. It has 1 to 100 letters, digits, '.', '_'
+	// and '-', and starts with a letter or a digit.
 	Consumer string
-	// Logger gets a few lines per outage. The default is slog's.
+	// Logger gets a few lines per outage. The default is [slog.Default].
 	Logger *slog.Logger
 }
 
 // TailOptions say where [Subscriber.Tail] starts.
 type TailOptions struct {
-	// FromStart includes what the broker still has. RabbitMQ keeps nothing, and refuses it.
+	// FromStart includes the past messages that the broker still has. RabbitMQ keeps none, so its Tail returns an
+	// error.
 	FromStart bool
-	// Queue, on RabbitMQ, stands in for the consumer's queue as proof that the topic has
-	// one. It must be bound to the topic, which cannot be checked: if none is, the tail
-	// takes events that should wait in the outbox.
+	// Queue is for RabbitMQ only. There a tail reads through a temporary queue, and if that were the topic's only
+	// queue, the tail would take events that should wait in the outbox. So Tail first checks that the consumer's queue
+	// exists, or the queue that is named here. The queue must be bound to the topic, which Tail cannot check.
 	Queue string
 }
 
-// Subscriber is a Watermill subscriber that loses nothing and keeps each key's order,
-// through nacks, restarts and any number of processes.
+// Subscriber is a Watermill subscriber that loses nothing and keeps each key's order, through nacks, restarts and any
+// number of processes. A message can be delivered more than once.
 //
-// A key's next message comes only after an ack. After a nack the same message comes
-// again, with a backoff of up to five seconds and no limit. A message's context ends if
-// the message is taken back, as when the connection is lost.
+// A key's next message comes only after an ack. After a nack the same message comes again, without limit, and with a
+// backoff of up to five seconds. A message's context ends if the broker takes the message back, as when the connection
+// is lost. The handler should then stop, because the message will be delivered again, perhaps to another process.
 //
-// Subscribe fails if the broker cannot be used at that moment, and then rides out
-// outages. SubscribeInitialize only creates what a subscription reads from.
+// Subscribe returns an error if the broker cannot be used at that moment. Once it has succeeded, the subscription
+// reconnects through any outage, and its channel is closed only when the context ends or on Close.
+//
+// SubscribeInitialize creates what a subscription reads from, so that messages are kept for the consumer before it
+// first runs. It reads nothing, and is safe to repeat.
+//
+// Close ends all subscriptions and waits for them, and unacknowledged messages stay with the broker. Close is safe to
+// repeat, and Subscribe fails after it.
 type Subscriber interface {
 	message.Subscriber
 	message.SubscribeInitializer
-	// Tail shows a topic's new messages without taking them from any consumer. Each must
-	// be acknowledged. It may miss some if it is slow or loses its connection.
+	// Tail shows a topic's new messages without taking them from any consumer. Each message must be acknowledged. A
+	// tail may miss messages if it is slow or loses its connection.
 	Tail(ctx context.Context, topic string, options TailOptions) (<-chan *message.Message, error)
 }

@@ -1,77 +1,77 @@
-// Package transports is the contract between the forwarder and a message broker.
-// Its subpackages implement it for Kafka, RabbitMQ and Redis Streams, and [Wrap]
-// adapts any other Watermill publisher.
+// Package transports is the contract between the outbox and a message broker. The forwarder publishes through a
+// [Transport], and consumers read through a [Subscriber]. The subpackages implement both for Kafka, RabbitMQ and Redis
+// Streams, and [Wrap] makes a Transport of any other Watermill publisher.
 //
-// A transport only sends and classifies. The forwarder batches, orders and retries.
+// A transport only sends messages and classifies their failures. The forwarder batches, orders and retries. A message's
+// outcome is the error that the transport returns for it, and its key is the id of its event's aggregate.
 //
-// The interfaces here will never gain a method. A new ability comes as a field of [Traits]
-// or [Message], or as an optional interface such as [Diagnoser].
+// The interfaces here will never gain a method. A new ability comes as a field of [Traits] or [Message], or as an
+// optional interface such as [Diagnoser].
 package transports
 
 import (
 	"context"
-	"errors"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 )
 
-// The outcomes of a message that was not acknowledged. A transport wraps one of
-// them around the cause. An error that matches none counts as an attempt against
-// the event, but only once the broker is known to be working.
-var (
-	// ErrUnavailable means that the broker is down, or that the outcome is unknown.
-	// The forwarder backs off and sends again. No attempt is spent.
-	ErrUnavailable = errors.New("broker unavailable")
-	// ErrPartitionUnavailable means that the broker is up, but not the part of it
-	// that stores this key. The key waits while others flow. No attempt is spent.
-	ErrPartitionUnavailable = errors.New("partition unavailable")
-	// ErrTopicRefused means that the topic takes no messages for now. The forwarder
-	// pauses the topic and probes it. No attempt is spent.
-	ErrTopicRefused = errors.New("topic refused")
-	// ErrRejected means that the broker will never take this message. The event
-	// becomes a dead letter.
-	ErrRejected = errors.New("message rejected")
-	// ErrNotSent means that the transport did not try, because an earlier message
-	// failed or time ran short. The forwarder sends it again.
-	ErrNotSent = errors.New("message not sent")
-)
-
 // Message is a Watermill message with its destination.
 type Message struct {
+	// Topic is the destination's name at the broker, with any topic prefix already added.
 	Topic string
-	// Key is the aggregate id. Messages with the same topic and key must reach
-	// consumers in the order in which they were stored.
-	Key     string
+	// Key is the aggregate id. Messages with the same topic and key must reach consumers in the order in which the
+	// broker stored them.
+	Key string
+	// Message holds the event's id as its UUID, the headers as its Metadata, and the payload.
 	Message *message.Message
 }
 
-// Transport sends batches to a broker. It must be safe for concurrent use.
+// Transport sends batches of messages to a broker. It must be safe for concurrent use. The forwarder never closes a
+// transport; that is up to whoever made it.
+//
+// Package conformance tests an implementation against this contract.
 type Transport interface {
-	// PublishBatch returns one outcome for each message, in the same order. Nil
-	// means that the broker has acknowledged storing that message.
+	// PublishBatch sends the messages, which may have different topics, and returns one outcome for each, in the same
+	// order. With any other number of outcomes the whole batch counts as [ErrUnavailable].
 	//
-	// It must return soon after ctx ends, and report what it is still waiting for
-	// as [ErrUnavailable]. It must not change the messages.
+	// A nil outcome means that the broker has acknowledged storing the message. The event then leaves the outbox, so a
+	// nil that is returned any earlier can lose it. Any other outcome should wrap [ErrUnavailable],
+	// [ErrPartitionUnavailable], [ErrTopicRefused], [ErrRejected] or [ErrNotSent]. The outcome's text is logged and
+	// stored, so it must hold no password or payload. A failure is always safe to report: if the message was stored
+	// after all, sending it again only makes a duplicate.
+	//
+	// A batch has at most one message for each topic and key, unless [Traits.KeepsOrder] is set. Calls may overlap, but
+	// a forwarder does not send a key again until the call that has that key has returned. A transport need not retry,
+	// and must not retry in a way that lets a key's later message be stored first.
+	//
+	// PublishBatch must return soon after ctx ends, with [ErrUnavailable] for each message that it is still waiting
+	// for. It must not change the messages.
 	PublishBatch(ctx context.Context, messages []Message) []error
-	// Ping returns nil if the broker would take messages now, and
-	// [errors.ErrUnsupported] if there is no way to tell. The forwarder uses it to
-	// tell an outage from a bad message.
+
+	// Ping returns nil if the broker would take messages now, [errors.ErrUnsupported] if there is no way to tell, and
+	// otherwise the reason why it would not. Ping must store no message, and must return soon after ctx ends.
+	//
+	// The forwarder calls Ping after a failure that could be an outage, to tell an outage from a bad message.
 	Ping(ctx context.Context) error
-	// Traits describes the transport. The answer must not change.
+
+	// Traits describes the transport. The answer must never change, and must not need the broker.
 	Traits() Traits
 }
 
 // Traits is what the forwarder may assume of a transport. The zero value is always safe.
 type Traits struct {
-	// System names the broker, such as "kafka".
+	// System names the kind of broker, such as "kafka", for metrics and traces.
 	System string
-	// KeepsOrder promises that within a batch a message is stored only after every
-	// earlier one with its topic and key, whatever fails. Without it, a batch holds
-	// one message per key.
+	// KeepsOrder promises that within a batch, a message is stored only after every earlier message with the same topic
+	// and key has been, whatever fails. Given a1, a2 and a3 of one key, the broker may end up with a1 alone, or with a1
+	// and a2, but never with a1 and a3.
+	//
+	// Without KeepsOrder a batch holds one message per key, so each key advances by one message per round trip.
 	KeepsOrder bool
 }
 
-// Publisher is a transport that is also an ordinary Watermill publisher.
+// Publisher is a [Transport] that is also an ordinary Watermill publisher, for use without a forwarder. Its Close
+// releases what the publisher opened.
 type Publisher interface {
 	Transport
 	message.Publisher

@@ -11,29 +11,30 @@ import (
 	"github.com/outbox/outbox/transports/internal/outcomes"
 )
 
-// maxWrappedCalls bounds the Publish calls that can be left hanging, and their memory.
+// maxWrappedCalls is how many batches a wrapped publisher may be working on at once. A Publish call cannot be
+// interrupted, so this bounds the goroutines and the memory that a hung publisher can hold.
 const maxWrappedCalls = 8
 
-// Wrap makes a transport of any Watermill publisher. It publishes one message at a
-// time, which is far slower than the built-in transports.
+// Wrap makes a transport of any Watermill publisher. It publishes one message at a time, which is far slower than the
+// built-in transports.
 //
-// The outbox's promises hold only as far as the publisher's nil means "stored, after
-// the messages before it". The stock Kafka and AMQP publishers' defaults do not
-// mean that: use this module's transports for those brokers. Watermill's GoChannel
-// stores nothing, and keeps order only with BlockPublishUntilSubscriberAck.
+// The outbox's promises hold only as far as a nil from the publisher means "stored, after the messages before it". With
+// their default settings, Watermill's Kafka and AMQP publishers do not mean that: use this module's transports for
+// those brokers. Watermill's GoChannel stores nothing, and keeps order only with BlockPublishUntilSubscriberAck.
 //
-// The publisher's errors may wrap this package's outcomes. Any other error counts
-// against an event only while other events get through.
+// The publisher's errors may wrap [ErrRejected] and the other errors of this package. Any other error counts against an
+// event only while other events get through.
 func Wrap(publisher message.Publisher) Publisher {
-	return &wrapper{Publisher: publisher, calls: make(chan struct{}, maxWrappedCalls), stuck: map[string]int{}}
+	return &wrapper{Publisher: publisher, slots: make(chan struct{}, maxWrappedCalls), stuck: map[string]int{}}
 }
 
 type wrapper struct {
 	message.Publisher
-	calls chan struct{}
+	// slots is a semaphore with room for maxWrappedCalls batches.
+	slots chan struct{}
 
 	mu sync.Mutex
-	// stuck counts, by topic, the calls that have outlasted their deadline.
+	// stuck counts, by topic, the Publish calls that are still running after their batch's deadline.
 	stuck map[string]int
 }
 
@@ -41,63 +42,72 @@ func (*wrapper) Traits() Traits { return Traits{System: "watermill", KeepsOrder:
 
 func (*wrapper) Ping(context.Context) error { return errors.ErrUnsupported }
 
+// PublishBatch publishes the messages one by one. After a failure it skips the later messages of that key, which keeps order.
 func (w *wrapper) PublishBatch(ctx context.Context, messages []Message) []error {
-	return outcomes.Collect(ctx, len(messages), ErrUnavailable, func(sheet *outcomes.Sheet) {
+	return outcomes.Collect(ctx, len(messages), ErrUnavailable, func(collector *outcomes.Collector) {
 		select {
-		case w.calls <- struct{}{}:
-			defer func() { <-w.calls }()
+		case w.slots <- struct{}{}:
+			defer func() { <-w.slots }()
 		case <-ctx.Done():
 			return
 		}
 		for i := range messages {
-			sheet.Set(ErrNotSent, i)
+			collector.Set(ErrNotSent, i)
 		}
-		waiting := fmt.Errorf("%w: the publisher did not return before the deadline", ErrUnavailable)
-		late := outcomes.Halfway(ctx)
+		timedOut := fmt.Errorf("%w: the publisher did not return before the deadline", ErrUnavailable)
+		pastHalfway := outcomes.Halfway(ctx)
 		failed := map[[2]string]bool{}
 		for i, m := range messages {
-			key := [2]string{m.Topic, m.Key}
-			if failed[key] {
+			topicAndKey := [2]string{m.Topic, m.Key}
+			if failed[topicAndKey] {
 				continue
 			}
 			msg := m.Message.Copy()
 			msg.SetContext(context.WithoutCancel(m.Message.Context()))
-			sheet.Set(waiting, i)
+			collector.Set(timedOut, i) // This outcome stands if the deadline comes during the call.
 			err := w.publish(ctx, m.Topic, msg)
-			sheet.Set(err, i)
-			failed[key] = err != nil
-			if late() {
+			collector.Set(err, i)
+			failed[topicAndKey] = err != nil
+			if pastHalfway() {
 				return
 			}
 		}
 	})
 }
 
-// publish ends the message's context with the batch's, but only during the call:
-// an in-process publisher hands the same context on to its subscribers.
+// publish makes one Publish call. It refuses the topic while an earlier call to it is stuck, so that a topic that hangs
+// does not use up the slots of the others.
+//
+// If ctx ends during the call, the message's context is cancelled too. After the call the message's context is left
+// alive, because an in-process publisher hands that same context on to its subscribers.
 func (w *wrapper) publish(ctx context.Context, topic string, msg *message.Message) error {
-	if w.countStuck(topic, 0) > 0 {
+	if w.isStuck(topic) {
 		return fmt.Errorf("%w: an earlier Publish to it has not returned", ErrTopicRefused)
 	}
-	call, cancel := context.WithCancel(msg.Context())
-	inTime := context.AfterFunc(ctx, func() {
-		w.countStuck(topic, 1)
+	messageCtx, cancel := context.WithCancel(msg.Context())
+	stopWatching := context.AfterFunc(ctx, func() {
+		w.addStuck(topic, 1)
 		cancel()
 	})
-	msg.SetContext(call)
+	msg.SetContext(messageCtx)
 	err := w.Publish(topic, msg)
-	if !inTime() {
-		w.countStuck(topic, -1)
+	if returnedInTime := stopWatching(); !returnedInTime {
+		w.addStuck(topic, -1)
 	}
 	return err
 }
 
-func (w *wrapper) countStuck(topic string, change int) int {
+func (w *wrapper) isStuck(topic string) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	count := w.stuck[topic] + change
-	if w.stuck[topic] = count; count == 0 {
+	return w.stuck[topic] > 0
+}
+
+func (w *wrapper) addStuck(topic string, change int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.stuck[topic] += change
+	if w.stuck[topic] == 0 {
 		delete(w.stuck, topic)
 	}
-	return count
 }

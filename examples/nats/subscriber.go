@@ -10,18 +10,27 @@ import (
 
 const consumerName = "example"
 
-// CreateTopic creates a stream and its consumer. With one message out at a time, no
-// redelivery can be overtaken.
+// CreateTopic creates a topic's stream and its durable consumer. The consumer has only one unacknowledged message at a
+// time, so a message that is delivered again cannot be overtaken by a later one.
 func (c *Client) CreateTopic(ctx context.Context, topic string) error {
-	stream, err := c.streams.CreateStream(ctx, jetstream.StreamConfig{Name: topic, Subjects: []string{topic}, Storage: jetstream.FileStorage})
+	stream, err := c.streams.CreateStream(ctx, jetstream.StreamConfig{
+		Name:     topic,
+		Subjects: []string{topic},
+		Storage:  jetstream.FileStorage,
+	})
 	if err != nil {
 		return err
 	}
-	_, err = stream.CreateConsumer(ctx, jetstream.ConsumerConfig{Durable: consumerName, MaxAckPending: 1, AckWait: 5 * time.Second})
+	_, err = stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
+		Durable:       consumerName,
+		MaxAckPending: 1,
+		AckWait:       5 * time.Second,
+	})
 	return err
 }
 
-// Subscribe implements Watermill's subscriber.
+// Subscribe implements Watermill's subscriber, for a topic that [Client.CreateTopic] has made. The channel is closed
+// when ctx ends, or when reading or acknowledging a message fails.
 func (c *Client) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
 	consumer, err := c.streams.Consumer(ctx, topic, consumerName)
 	if err != nil {
@@ -45,6 +54,7 @@ func (c *Client) Subscribe(ctx context.Context, topic string) (<-chan *message.M
 	return out, nil
 }
 
+// deliver sends one message to out, waits for the handler's ack or nack, and passes that on to JetStream.
 func deliver(ctx context.Context, received jetstream.Msg, out chan<- *message.Message) error {
 	msg := message.NewMessage(received.Headers().Get(uuidHeader), received.Data())
 	for name := range received.Headers() {

@@ -1,7 +1,7 @@
-// Package natsexample plugs a fourth broker into the outbox: NATS JetStream. It uses only the
-// outbox's public packages, and its test runs the conformance suite.
+// Package natsexample shows how to plug another broker into the outbox, with NATS JetStream as the example. It uses
+// only the outbox's public packages, and its test runs the conformance suite.
 //
-// A topic is a stream with one subject, both of the topic's name.
+// Each topic is a stream with a single subject. Both have the topic's name.
 package natsexample
 
 import (
@@ -16,6 +16,7 @@ import (
 	"github.com/outbox/outbox/transports"
 )
 
+// uuidHeader carries the message's UUID, which is the event's id.
 const uuidHeader = "_watermill_message_uuid"
 
 // Client is a [transports.Transport], and a Watermill subscriber.
@@ -24,11 +25,11 @@ type Client struct {
 	streams jetstream.JetStream
 }
 
-// Connect returns a client that keeps trying to connect.
+// Connect returns a client, even if the server is down. The client keeps trying to connect until it is closed.
 func Connect(url string, options ...nats.Option) (*Client, error) {
 	conn, err := nats.Connect(url, append([]nats.Option{
 		nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1), nats.ReconnectWait(200 * time.Millisecond),
-		// What cannot be sent now stays in the outbox, and not in this client's memory.
+		// Without a buffer, a message that cannot be sent now fails, and waits in the outbox instead of in memory.
 		nats.ReconnectBufSize(-1),
 	}, options...)...)
 	if err != nil {
@@ -39,21 +40,25 @@ func Connect(url string, options ...nats.Option) (*Client, error) {
 	return &Client{conn: conn, streams: streams}, err
 }
 
-// Traits leaves KeepsOrder off, since JetStream can fail one message and store the next. The
-// forwarder then puts only one message of a key in each batch.
+// Traits implements [transports.Transport]. KeepsOrder is off, since JetStream can fail one message and store the next.
+// The forwarder then puts only one message of a key in each batch.
 func (*Client) Traits() transports.Traits { return transports.Traits{System: "nats"} }
 
-// PublishBatch sends all the messages, and then collects their acknowledgements.
+// PublishBatch implements [transports.Transport]. It sends all the messages, and then waits for their acknowledgements.
 func (c *Client) PublishBatch(ctx context.Context, messages []transports.Message) []error {
-	outcomes, answers := make([]error, len(messages)), make([]jetstream.PubAckFuture, len(messages))
+	outcomes := make([]error, len(messages))
+	answers := make([]jetstream.PubAckFuture, len(messages))
 	for i, m := range messages {
 		msg := &nats.Msg{Subject: m.Topic, Data: m.Message.Payload, Header: nats.Header{uuidHeader: {m.Message.UUID}}}
 		for name, value := range m.Message.Metadata {
 			msg.Header.Set(name, value)
 		}
-		if outcomes[i] = ctx.Err(); outcomes[i] == nil {
-			answers[i], outcomes[i] = c.streams.PublishMsgAsync(msg, jetstream.WithRetryAttempts(0))
+		if err := ctx.Err(); err != nil {
+			outcomes[i] = err
+			continue
 		}
+		// Retrying is left to the forwarder.
+		answers[i], outcomes[i] = c.streams.PublishMsgAsync(msg, jetstream.WithRetryAttempts(0))
 	}
 	for i, answer := range answers {
 		if outcomes[i] == nil {
@@ -69,13 +74,16 @@ func (c *Client) PublishBatch(ctx context.Context, messages []transports.Message
 	return outcomes
 }
 
-// classify says whose failure it is. What is not known to be the message's or the topic's is an outage.
+// classify wraps an error in the outcome that tells the forwarder what to do. A failure that is not known to be the
+// message's or the topic's counts as an outage, which is always safe.
 func classify(err error) error {
-	const messageTooLarge = 10054
-	switch refusal, fromServer := errors.AsType[*jetstream.APIError](err); {
+	const messageTooLarge = 10054 // JetStream's code for a message over the stream's limit.
+	refusal, fromServer := errors.AsType[*jetstream.APIError](err)
+	isOverStreamLimit := fromServer && refusal.ErrorCode == messageTooLarge
+	switch {
 	case err == nil:
 		return nil
-	case errors.Is(err, nats.ErrMaxPayload), errors.Is(err, nats.ErrBadHeaderMsg), fromServer && refusal.ErrorCode == messageTooLarge:
+	case errors.Is(err, nats.ErrMaxPayload), errors.Is(err, nats.ErrBadHeaderMsg), isOverStreamLimit:
 		return fmt.Errorf("%w: %w", transports.ErrRejected, err)
 	case errors.Is(err, jetstream.ErrNoStreamResponse), fromServer:
 		return fmt.Errorf("%w: %w", transports.ErrTopicRefused, err)
@@ -83,7 +91,7 @@ func classify(err error) error {
 	return fmt.Errorf("%w: %w", transports.ErrUnavailable, err)
 }
 
-// Ping succeeds if JetStream answers.
+// Ping implements [transports.Transport]. It succeeds if JetStream answers.
 func (c *Client) Ping(ctx context.Context) error {
 	_, err := c.streams.AccountInfo(ctx)
 	return err

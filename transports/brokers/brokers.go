@@ -12,10 +12,12 @@ import (
 	"github.com/outbox/outbox/transports/redisstreams"
 )
 
-// Open returns a publisher for a URL with the scheme kafka, amqp, redis or valkey, or with
-// an "s" added for TLS. The last two take "+sentinel" after that, as in rediss+sentinel.
-// It connects on first use; call Ping to check it sooner.
-// Unknown parameters are refused, and errors never quote the password.
+// Open returns a publisher for a URL. The scheme is kafka, amqp, redis or valkey, with an "s" added for TLS. For
+// Sentinels, add "+sentinel" to a Redis or Valkey scheme, as in rediss+sentinel. [kafka.Open], [rabbitmq.Open] and
+// [redisstreams.Open] describe the rest of the URL.
+//
+// The publisher connects on first use; call its Ping to check the connection sooner. Unknown parameters are refused,
+// and errors never quote the password.
 func Open(url string) (transports.Publisher, error) {
 	switch urls.Scheme(url) {
 	case "kafka", "kafkas":
@@ -43,11 +45,13 @@ func OpenSubscriber(url string, config transports.SubscriberConfig) (transports.
 	return nil, unknownScheme(url)
 }
 
+// unknownScheme returns the error for a URL that no transport takes, with the list of the schemes that would do.
 func unknownScheme(url string) error {
 	return urls.CheckScheme(url, append([]string{"kafka", "kafkas", "amqp", "amqps"}, redisconn.Schemes...)...)
 }
 
-// asPublisher keeps a nil pointer from becoming a non-nil interface.
+// asPublisher converts a constructor's result to the interface. Returning that result directly would turn the nil
+// pointer that comes with an error into an interface that is not nil.
 func asPublisher[P transports.Publisher](publisher P, err error) (transports.Publisher, error) {
 	if err != nil {
 		return nil, err
@@ -55,6 +59,7 @@ func asPublisher[P transports.Publisher](publisher P, err error) (transports.Pub
 	return publisher, nil
 }
 
+// asSubscriber is [asPublisher] for subscribers.
 func asSubscriber[S transports.Subscriber](subscriber S, err error) (transports.Subscriber, error) {
 	if err != nil {
 		return nil, err

@@ -14,71 +14,86 @@ import (
 	"github.com/outbox/outbox/transports/internal/outcomes"
 )
 
-// PublishBatch implements [transports.Transport].
+// PublishBatch implements [transports.Transport]. It sends to the leaders of all the batch's partitions at once, and
+// waits for all in-sync replicas.
 //
-// It writes produce requests itself. A partition stores a record batch whole or not
-// at all, and the next is sent only after that, so what is stored is a prefix.
-// Sarama's producer can store a record after failing the one before it.
+// It writes the produce requests itself, because sarama's producer can store a record after failing the one before it.
+// A partition stores a record batch whole or not at all, and gets the next only after that, so a key's records are
+// stored in order and without gaps.
 func (p *Publisher) PublishBatch(ctx context.Context, messages []transports.Message) []error {
-	return outcomes.Collect(ctx, len(messages), transports.ErrUnavailable, func(sheet *outcomes.Sheet) {
-		byLeader := map[*sarama.Broker][]*partitionQueue{}
-		var outage error
-		for _, queue := range p.partition(messages, sheet) {
-			if outage != nil {
-				queue.fail(outage)
-			} else if leader, err := p.leaderOf(queue); err != nil {
-				queue.fail(classify(err))
-				if isOutage(err) {
-					outage = classify(err)
-				}
-			} else {
-				byLeader[leader] = append(byLeader[leader], queue)
-			}
+	return outcomes.Collect(ctx, len(messages), transports.ErrUnavailable, func(collector *outcomes.Collector) {
+		var sending sync.WaitGroup
+		for leader, queues := range p.groupByLeader(p.partition(messages, collector)) {
+			sending.Go(func() { p.produce(ctx, leader, queues) })
 		}
-		var leaders sync.WaitGroup
-		for leader, queues := range byLeader {
-			leaders.Go(func() { p.produce(ctx, leader, queues) })
-		}
-		leaders.Wait()
+		sending.Wait()
 	})
 }
 
+// groupByLeader looks up the leader of each queue's partition, and fails the queues that have none. Once the cluster
+// turns out to be down it fails the rest without asking, since each look-up would wait for the same time-out.
+func (p *Publisher) groupByLeader(queues []*partitionQueue) map[*sarama.Broker][]*partitionQueue {
+	byLeader := map[*sarama.Broker][]*partitionQueue{}
+	var outage error
+	for _, queue := range queues {
+		if outage != nil {
+			queue.fail(outage)
+			continue
+		}
+		leader, err := p.leaderOf(queue)
+		if err != nil {
+			queue.fail(classify(err))
+			if isOutage(err) {
+				outage = classify(err)
+			}
+			continue
+		}
+		byLeader[leader] = append(byLeader[leader], queue)
+	}
+	return byLeader
+}
+
 func (p *Publisher) leaderOf(queue *partitionQueue) (leader *sarama.Broker, err error) {
-	err = redialing(func() (err error) {
+	err = retryOnDisconnect(func() (err error) {
 		leader, err = p.client.Leader(queue.topic, queue.partition)
 		return err
 	})
 	return leader, err
 }
 
-// redialing repeats a call of the client once if it met a closed connection. The broker closes
-// idle ones, which the client notices only when it uses them, and then replaces.
-func redialing(call func() error) error {
+// retryOnDisconnect makes a call of the sarama client, and repeats it once if it failed on a closed connection. Brokers
+// close idle connections. The client notices that only when it next uses one, and opens a new one for the call after.
+func retryOnDisconnect(call func() error) error {
 	if err := call(); !isDisconnect(err) {
 		return err
 	}
 	return call()
 }
 
-// partition marshals the messages and sorts them into partitions.
-func (p *Publisher) partition(messages []transports.Message, sheet *outcomes.Sheet) []*partitionQueue {
+// partition encodes the messages, and returns them in one queue for each partition, in their original order. A message
+// that cannot be sent gets its outcome here and joins no queue. If it was rejected, the later messages of its key are
+// left out too, so that none is stored ahead of it.
+func (p *Publisher) partition(messages []transports.Message, collector *outcomes.Collector) []*partitionQueue {
 	type topicPartition struct {
 		topic     string
 		partition int32
 	}
 	queues := map[topicPartition]*partitionQueue{}
-	topics, encoder := p.describe(messages), newEncoder(p.marshaler, len(messages))
+	topics := p.lookUpTopics(messages)
+	encoder := newEncoder(p.marshaler, len(messages))
 	rejected := map[[2]string]bool{}
 	partitioner := sarama.NewMurmur2Partitioner("")
-	keyless := rand.Int32() //nolint:gosec // It only spreads load.
+	// All of a topic's messages without a key go to one partition, which keeps their order. Each batch picks it afresh.
+	keyless := rand.Int32() //nolint:gosec // The randomness only spreads load.
 	for i, m := range messages {
-		topic, key := topics[m.Topic], [2]string{m.Topic, m.Key}
+		topic := topics[m.Topic]
+		topicAndKey := [2]string{m.Topic, m.Key}
 		if topic.err != nil {
-			sheet.Set(topic.err, i)
+			collector.Set(topic.err, i)
 			continue
 		}
-		if rejected[key] {
-			sheet.Set(transports.ErrNotSent, i)
+		if rejected[topicAndKey] {
+			collector.Set(transports.ErrNotSent, i)
 			continue
 		}
 		marshaled, err := encoder.encode(m)
@@ -87,15 +102,18 @@ func (p *Publisher) partition(messages []transports.Message, sheet *outcomes.She
 		}
 		place := topicPartition{m.Topic, keyless % topic.partitions}
 		if err == nil && m.Key != "" {
-			place.partition, err = partitioner.Partition(&sarama.ProducerMessage{Key: sarama.ByteEncoder(marshaled.key)}, topic.partitions)
+			keyed := &sarama.ProducerMessage{Key: sarama.ByteEncoder(marshaled.key)}
+			place.partition, err = partitioner.Partition(keyed, topic.partitions)
 		}
 		if err != nil {
-			rejected[key] = true
-			sheet.Set(fmt.Errorf("%w: %w", transports.ErrRejected, err), i)
+			rejected[topicAndKey] = true
+			collector.Set(fmt.Errorf("%w: %w", transports.ErrRejected, err), i)
 			continue
 		}
 		if queues[place] == nil {
-			queues[place] = &partitionQueue{topic: place.topic, partition: place.partition, sheet: sheet, maxRecords: len(messages)}
+			queues[place] = &partitionQueue{
+				topic: place.topic, partition: place.partition, collector: collector, maxRecords: len(messages),
+			}
 		}
 		marshaled.position = i
 		queues[place].records = append(queues[place].records, marshaled)
@@ -103,12 +121,15 @@ func (p *Publisher) partition(messages []transports.Message, sheet *outcomes.She
 	return slices.Collect(maps.Values(queues))
 }
 
+// topicInfo is a topic's number of partitions, or else the outcome that all its messages get.
 type topicInfo struct {
 	partitions int32
 	err        error
 }
 
-func (p *Publisher) describe(messages []transports.Message) map[string]topicInfo {
+// lookUpTopics returns an entry for each topic in the batch, from the client's cached metadata or else from the
+// cluster.
+func (p *Publisher) lookUpTopics(messages []transports.Message) map[string]topicInfo {
 	topics := map[string]topicInfo{}
 	var outage error
 	for _, m := range messages {
@@ -120,7 +141,7 @@ func (p *Publisher) describe(messages []transports.Message) map[string]topicInfo
 		if !isLegalName(m.Topic) {
 			err = errIllegalName
 		} else if err == nil {
-			err = redialing(func() (err error) {
+			err = retryOnDisconnect(func() (err error) {
 				partitions, err = p.client.Partitions(m.Topic)
 				return err
 			})

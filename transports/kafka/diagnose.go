@@ -15,8 +15,8 @@ import (
 
 const check = examine.Check("kafka")
 
-// Diagnose looks for settings of these topics that can lose acknowledged events, and for
-// quotas. It creates no topic. Package doctor calls it.
+// Diagnose implements [transports.Diagnoser]. It looks for settings of these topics that can lose acknowledged events,
+// and for quotas that apply to this client. It creates no topic.
 func (p *Publisher) Diagnose(ctx context.Context, topics []string) []finding.Finding {
 	result := make(chan []finding.Finding, 1)
 	go func() { result <- p.diagnose(topics) }()
@@ -28,18 +28,20 @@ func (p *Publisher) Diagnose(ctx context.Context, topics []string) []finding.Fin
 	}
 }
 
+// diagnose does the work of Diagnose, with calls that sarama gives no way to cancel.
 func (p *Publisher) diagnose(topics []string) []finding.Finding {
 	broker, err := p.connectToAny()
 	if err != nil {
 		return []finding.Finding{check.Skip("mend the connection and run the doctor again", "%v", classify(err))}
 	}
 	defer broker.Close()
-	findings, err := p.inspect(broker, topics)
+	findings, err := p.diagnoseTopics(broker, topics)
 	switch {
 	case len(topics) == 0:
 		findings = append(findings, check.Skip("name the topics with --topic", "no topic is known yet"))
-	case isAny(err, sarama.ErrTopicAuthorizationFailed):
-		findings = append(findings, check.Skip("allow this user DescribeConfigs on the topics, and run the doctor again", "%v", err))
+	case hasErrorCode(err, sarama.ErrTopicAuthorizationFailed):
+		const cure = "allow this user DescribeConfigs on the topics, and run the doctor again"
+		findings = append(findings, check.Skip(cure, "%v", err))
 	case err != nil:
 		findings = append(findings, check.Skip("run the doctor again, or check the topics' settings by hand", "%v", err))
 	}
@@ -47,7 +49,8 @@ func (p *Publisher) diagnose(topics []string) []finding.Finding {
 	return append(findings, diagnoseQuotas(broker, p.client.Config())...)
 }
 
-// connectToAny makes a new connection, since the broker may have closed the client's own for being idle.
+// connectToAny opens a connection to the first broker that accepts one. The client's own connections are not used,
+// since a broker may have closed them for being idle.
 func (p *Publisher) connectToAny() (broker *sarama.Broker, err error) {
 	err = sarama.ErrOutOfBrokers
 	for _, address := range p.addresses() {
@@ -58,7 +61,8 @@ func (p *Publisher) connectToAny() (broker *sarama.Broker, err error) {
 	return broker, err
 }
 
-func (p *Publisher) inspect(broker *sarama.Broker, topics []string) (findings []finding.Finding, err error) {
+// diagnoseTopics checks each topic. If a request fails, it returns the findings so far with the error.
+func (p *Publisher) diagnoseTopics(broker *sarama.Broker, topics []string) (findings []finding.Finding, err error) {
 	var legal []string
 	for _, topic := range topics {
 		if isLegalName(topic) {
@@ -89,7 +93,7 @@ func (p *Publisher) inspect(broker *sarama.Broker, topics []string) (findings []
 		if err != nil {
 			return findings, err
 		}
-		findings = append(findings, judge(topic, settings)...)
+		findings = append(findings, diagnoseTopic(topic, settings)...)
 	}
 	return findings, nil
 }
@@ -115,9 +119,12 @@ func (p *Publisher) topicSettings(broker *sarama.Broker, topic string) (map[stri
 	return settings, nil
 }
 
-func judge(topic *sarama.TopicMetadata, settings map[string]string) (findings []finding.Finding) {
-	minInSync, _ := strconv.Atoi(settings["min.insync.replicas"]) // Absent counts as too low.
-	replicas, stuck := 3, 0
+// diagnoseTopic checks one topic's partitions and settings for what stops events or can lose acknowledged ones.
+func diagnoseTopic(topic *sarama.TopicMetadata, settings map[string]string) (findings []finding.Finding) {
+	minInSync, _ := strconv.Atoi(settings["min.insync.replicas"]) // A missing value counts as 0, which is too low.
+	// replicas ends as the lowest replication factor of any partition, if that is below the 3 that is advised.
+	replicas := 3
+	stuck := 0
 	for _, partition := range topic.Partitions {
 		replicas = min(replicas, len(partition.Replicas))
 		if partition.Leader < 0 || len(partition.Isr) < min(minInSync, len(partition.Replicas)) {
@@ -125,19 +132,24 @@ func judge(topic *sarama.TopicMetadata, settings map[string]string) (findings []
 		}
 	}
 	if stuck > 0 {
-		findings = append(findings, check.Fail("bring its brokers back", "topic %q has %d partitions without a leader or enough replicas in sync", topic.Name, stuck))
+		findings = append(findings, check.Fail("bring its brokers back",
+			"topic %q has %d partitions without a leader or enough replicas in sync", topic.Name, stuck))
 	}
 	if replicas < 3 {
-		findings = append(findings, check.Warn("raise its replication factor to 3", "topic %q has replication factor %d, so losing a broker loses events or stops it", topic.Name, replicas))
+		findings = append(findings, check.Warn("raise its replication factor to 3",
+			"topic %q has replication factor %d, so losing a broker loses events or stops it", topic.Name, replicas))
 	}
 	if minInSync < 2 {
-		findings = append(findings, check.Warn("set min.insync.replicas=2", "topic %q has min.insync.replicas=%d, so one copy can count as acknowledged", topic.Name, minInSync))
+		findings = append(findings, check.Warn("set min.insync.replicas=2",
+			"topic %q has min.insync.replicas=%d, so one copy can count as acknowledged", topic.Name, minInSync))
 	}
 	if settings["unclean.leader.election.enable"] == "true" {
-		findings = append(findings, check.Warn("set unclean.leader.election.enable=false", "topic %q can elect a leader that lacks acknowledged events", topic.Name))
+		findings = append(findings, check.Warn("set unclean.leader.election.enable=false",
+			"topic %q can elect a leader that lacks acknowledged events", topic.Name))
 	}
 	if strings.Contains(settings["cleanup.policy"], "compact") {
-		findings = append(findings, check.Warn("unless that is meant, set cleanup.policy=delete", "topic %q is compacted, which keeps only each key's last event", topic.Name))
+		findings = append(findings, check.Warn("unless that is meant, set cleanup.policy=delete",
+			"topic %q is compacted, which keeps only each key's last event", topic.Name))
 	}
 	return findings
 }

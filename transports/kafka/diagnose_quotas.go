@@ -21,14 +21,14 @@ var quotaEffects = []struct{ key, effect string }{
 	{"request_percentage", "the share of each broker's time that requests may take"},
 }
 
-// diagnoseQuotas names the quotas that apply to this client's user and client id.
+// diagnoseQuotas returns a warning for each quota that applies to this client's user and client id.
 func diagnoseQuotas(broker *sarama.Broker, settings *sarama.Config) (findings []finding.Finding) {
 	response, err := broker.DescribeClientQuotas(sarama.NewDescribeClientQuotasRequest(settings.Version, nil, false))
 	if err == nil && !errors.Is(response.ErrorCode, sarama.ErrNoError) {
 		err = response.ErrorCode
 	}
 	const askInstead = "ask the cluster's operator; a relay that is throttled also says so in its log"
-	if isAny(err, sarama.ErrClusterAuthorizationFailed) {
+	if hasErrorCode(err, sarama.ErrClusterAuthorizationFailed) {
 		const cure = "allow this user DescribeConfigs on the cluster, or " + askInstead
 		return []finding.Finding{check.Skip(cure, "this user may not see quotas")}
 	} else if err != nil {
@@ -36,13 +36,8 @@ func diagnoseQuotas(broker *sarama.Broker, settings *sarama.Config) (findings []
 	}
 	user, userIsKnown := principal(settings)
 	for _, quota := range quotaEffects {
-		best, limit := 0, 0.0
-		for _, entry := range response.Entries {
-			if value, set := entry.Values[quota.key]; set && precedence(entry.Entity, user, settings.ClientID) > best {
-				best, limit = precedence(entry.Entity, user, settings.ClientID), value
-			}
-		}
-		if best == 0 {
+		limit, applies := quotaInForce(response.Entries, quota.key, user, settings.ClientID)
+		if !applies {
 			continue
 		}
 		findings = append(findings, check.Warn("if a backlog grows, have the quota raised, or set compression in the URL",
@@ -61,7 +56,20 @@ func diagnoseQuotas(broker *sarama.Broker, settings *sarama.Config) (findings []
 	return findings
 }
 
-// principal returns the user that Kafka takes the client for.
+// quotaInForce returns the value of one quota that Kafka applies to a user and client id, and whether there is any.
+func quotaInForce(entries []sarama.DescribeClientQuotasEntry, key, user, clientID string) (limit float64, applies bool) {
+	bestRank := 0
+	for _, entry := range entries {
+		value, set := entry.Values[key]
+		if rank := precedence(entry.Entity, user, clientID); set && rank > bestRank {
+			bestRank, limit = rank, value
+		}
+	}
+	return limit, bestRank > 0
+}
+
+// principal returns the name of the user that Kafka takes this client for. With a token or a client certificate, only
+// the cluster knows that name.
 func principal(settings *sarama.Config) (user string, known bool) {
 	sasl, tls := &settings.Net.SASL, settings.Net.TLS.Config
 	if sasl.Enable {
@@ -73,8 +81,9 @@ func principal(settings *sarama.Config) (user string, known bool) {
 	return "ANONYMOUS", true
 }
 
-// precedence is 0 for a quota of other clients. Of the rest Kafka applies the highest: a user's
-// quota comes before a client id's, and within each a named one before the default.
+// precedence ranks the entity that a quota is set for, which is a user, a client id or both. It returns 0 if the entity
+// is other clients'. Of the remaining quotas Kafka applies the one with the highest rank: a user's quota comes before a
+// client id's, and for each of the two a named one comes before the default.
 func precedence(entity []sarama.QuotaEntityComponent, user, clientID string) (rank int) {
 	for _, part := range entity {
 		isDefault := part.MatchType == sarama.QuotaMatchDefault

@@ -9,19 +9,21 @@ import (
 	"github.com/outbox/outbox/transports"
 )
 
-// record is a marshaled message and its position in the batch.
+// record is a message in the form in which Kafka stores it.
 type record struct {
 	key, value []byte
 	headers    []*sarama.RecordHeader
-	position   int
-	size       int
+	// position is the message's index in the batch that PublishBatch was given.
+	position int
+	// size is about how many bytes the record takes in a request, before compression.
+	size int
 }
 
 // encoder builds the records of one batch.
 type encoder struct {
-	// custom is nil for Watermill's layout.
+	// custom is the user's marshaler, or nil for Watermill's default layout.
 	custom wmkafka.Marshaler
-	// text holds the keys and headers of all the records.
+	// text holds the keys and headers of all the records, so that they share a few allocations.
 	text []byte
 }
 
@@ -51,8 +53,9 @@ func (e *encoder) encode(m transports.Message) (*record, error) {
 	return r, nil
 }
 
-// marshal by default gives what Watermill's marshaler does. Calling that one, which
-// allocates twice for each header, takes a fifth of the relay's time.
+// marshal returns a message's value and headers. Without a custom marshaler, the result is the same as that of
+// Watermill's DefaultMarshaler. That marshaler is not called, because it allocates twice for each header, which would
+// take a fifth of the relay's time.
 func (e *encoder) marshal(m transports.Message) (value []byte, headers []sarama.RecordHeader, err error) {
 	if e.custom != nil {
 		marshaled, err := e.custom.Marshal(m.Topic, m.Message)
@@ -75,6 +78,7 @@ func (e *encoder) marshal(m transports.Message) (value []byte, headers []sarama.
 	return m.Message.Payload, headers, nil
 }
 
+// bytesOf copies text into the encoder's buffer, and returns the copy.
 func (e *encoder) bytesOf(text string) []byte {
 	start := len(e.text)
 	e.text = append(e.text, text...)

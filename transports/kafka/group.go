@@ -9,8 +9,24 @@ import (
 	"github.com/outbox/outbox/internal/broker/delivery"
 )
 
-// takePart stays in the consumer's group, through rebalances, until ctx ends or something fails.
-func (s *Subscriber) takePart(ctx context.Context, topic string, m member) error {
+// A subscription is one member of a Kafka consumer group. The group assigns each partition to one member, and a member
+// delivers each of its partitions one record at a time. A record's offset is marked only after the handler's ack.
+// Sarama commits the marked offsets in the background, by default every second, and once more when the member gives its
+// partitions up.
+//
+// Say that process A has had acks for offsets 5 and 6 of a partition, and its handler is at work on 7, when process B
+// joins:
+//
+//  1. The group rebalances. A's session ends, and with it the context of message 7, which is not marked.
+//  2. A commits 7 as the next offset to read, and joins again.
+//  3. Whichever process is assigned the partition starts at 7.
+//
+// If A crashes instead, the partition's next owner starts at the last commit, so 5 and 6 may come again too. Either way
+// no record is skipped.
+
+// runMember joins the consumer's group and reads the topic, through any number of rebalances, until ctx ends or
+// something fails. It leaves the group, and returns the cause.
+func (s *Subscriber) runMember(ctx context.Context, topic string, handler groupHandler) error {
 	config := s.sarama
 	fetching, err := sarama.NewClient(s.brokers, &config)
 	if err != nil {
@@ -30,24 +46,26 @@ func (s *Subscriber) takePart(ctx context.Context, topic string, m member) error
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	go func() {
-		// Sarama would retry some of these for ever, and unseen.
+		// Sarama would retry some errors for ever without a word, so an error ends the membership and gets logged by
+		// the caller. The exceptions are the normal signs of a rebalance and of a change of leader.
 		for err := range group.Errors() {
-			if !isAny(err, sarama.ErrRebalanceInProgress, sarama.ErrIllegalGeneration, sarama.ErrNotLeaderForPartition) {
+			if !hasErrorCode(err, sarama.ErrRebalanceInProgress, sarama.ErrIllegalGeneration, sarama.ErrNotLeaderForPartition) {
 				fail(err)
 			}
 		}
 	}()
 	for ctx.Err() == nil {
-		if err := group.Consume(ctx, []string{topic}, m); err != nil {
+		// Consume returns at each rebalance, and the next call joins the group again.
+		if err := group.Consume(ctx, []string{topic}, handler); err != nil {
 			fail(err)
 		}
 	}
 	return context.Cause(ctx)
 }
 
-// groupClient talks to the group's coordinator over connections of their own. Sarama would use
-// the one that fetches from that broker, where a quota's throttle holds up the heartbeats until
-// the member is expelled.
+// groupClient is a sarama client that reaches the group's coordinator through a second client. With one client,
+// heartbeats would share a connection with the fetches from that broker, and a quota's throttle on the fetches would
+// hold the heartbeats up until the member is expelled from the group.
 type groupClient struct {
 	sarama.Client
 	coordinating sarama.Client
@@ -61,25 +79,27 @@ func (c groupClient) RefreshCoordinator(group string) error {
 	return c.coordinating.RefreshCoordinator(group)
 }
 
-// member delivers the partitions that the group assigns to this process.
-type member struct {
+// groupHandler is the [sarama.ConsumerGroupHandler] that delivers the partitions which the group assigns to this process.
+type groupHandler struct {
 	subscriber *Subscriber
 	out        chan<- *message.Message
-	working    func()
+	// markHealthy is called each time the member has joined the group.
+	markHealthy func()
 }
 
-func (m member) Setup(sarama.ConsumerGroupSession) error {
-	m.working()
+func (h groupHandler) Setup(sarama.ConsumerGroupSession) error {
+	h.markHealthy()
 	return nil
 }
 
-func (member) Cleanup(sarama.ConsumerGroupSession) error { return nil }
+func (groupHandler) Cleanup(sarama.ConsumerGroupSession) error { return nil }
 
-func (m member) ConsumeClaim(session sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) error {
+// ConsumeClaim delivers one partition's records in order, until the session ends. Sarama runs it once for each partition.
+func (h groupHandler) ConsumeClaim(session sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) error {
 	for {
 		select {
 		case record, open := <-claim.Messages():
-			if !open || !delivery.SendUntilAcked(session.Context(), m.out, m.subscriber.unmarshal(record)) {
+			if !open || !delivery.SendUntilAcked(session.Context(), h.out, h.subscriber.unmarshal(record)) {
 				return nil
 			}
 			session.MarkMessage(record, "")

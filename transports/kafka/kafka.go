@@ -27,24 +27,24 @@ import (
 type Config struct {
 	// Brokers are the addresses to bootstrap from.
 	Brokers []string
-	// Sarama goes with Brokers; start from [NewSaramaConfig], which is the default.
-	// Of its producer settings only compression, Timeout and MaxMessageBytes (as the
-	// size of a record batch) apply: acks, retries and partitioning are the outbox's.
+	// Sarama holds the settings of the client that is made for Brokers. Start from [NewSaramaConfig], which is the
+	// default. Of the producer settings only compression, Timeout and MaxMessageBytes (as the size of a record batch)
+	// apply. The publisher decides acks, retries and partitioning itself.
 	Sarama *sarama.Config
 	// Client is the caller's own client, which Close leaves open.
 	Client sarama.Client
-	// Marshaler lays out a record. The default is Watermill's. The record key is
-	// the aggregate id, whatever it sets.
+	// Marshaler lays out a record's value and headers. The default is Watermill's layout. The record key is always the
+	// aggregate id, whatever key the marshaler sets.
 	Marshaler wmkafka.Marshaler
-	// MaxRequestBytes caps a produce request, for a service that hangs up on larger ones. It is
-	// at least 4096; the default is no cap. A message that is over it alone, before compression,
-	// is rejected.
+	// MaxRequestBytes caps the size of a produce request, for a service that closes the connection on larger ones. It
+	// must be at least 4096; the default is no cap. A message that exceeds the cap by itself, before compression, is
+	// rejected.
 	MaxRequestBytes int
-	// TokenSource makes the client log in with SASL OAUTHBEARER. It goes with Brokers.
+	// TokenSource makes the client log in with SASL OAUTHBEARER. It needs Brokers, and cannot be used with Client.
 	TokenSource TokenSource
 }
 
-// clientSettings returns the caller's client's settings, or else those for a new client.
+// clientSettings returns the settings of c.Client if that is set, and otherwise the settings for a new client.
 func (c Config) clientSettings() (*sarama.Config, error) {
 	if c.Client != nil {
 		if c.TokenSource != nil {
@@ -70,24 +70,27 @@ func NewSaramaConfig() *sarama.Config {
 	config.Net.WriteTimeout = 15 * time.Second
 	config.Producer.Timeout = 8 * time.Second
 	config.Producer.MaxMessageBytes = 1_000_000
-	config.Consumer.Group.Heartbeat.Interval = time.Second // Members hear of a rebalance by it.
+	// A group's members learn of a rebalance from the answer to a heartbeat, so frequent ones make a rebalance short.
+	config.Consumer.Group.Heartbeat.Interval = time.Second
 	// Connect on first use, and leave retries to the forwarder.
 	config.Metadata.Full = false
 	config.Metadata.Retry.Max = 0
 	return config
 }
 
-// Publisher is a [transports.Publisher] for Kafka.
+// Publisher is a [transports.Publisher] for Kafka. It is safe for concurrent use.
 type Publisher struct {
+	// client supplies the cluster's metadata. Records are sent over conns instead.
 	client     sarama.Client
-	seeds      []string
-	marshaler  wmkafka.Marshaler
 	ownsClient bool
-	closing    sync.Once
-	avoided    avoidedBrokers
-	links      links
-	// room is how many bytes of record batches a request may hold.
-	room int
+	// seeds are the addresses to bootstrap from. They are unknown for the caller's own client.
+	seeds     []string
+	marshaler wmkafka.Marshaler
+	// capacity is how many bytes of record batches one produce request may hold.
+	capacity int
+	conns    produceConns
+	avoided  avoidedBrokers
+	closing  sync.Once
 }
 
 // New returns a publisher. With the default client settings it connects on first use.
@@ -104,7 +107,7 @@ func New(config Config) (*Publisher, error) {
 		return nil, fmt.Errorf("kafka: max_request_bytes is %d; set at least %d, or 0 for no cap",
 			config.MaxRequestBytes, minRequestBytes)
 	}
-	p.room = requestRoom(cmp.Or(config.MaxRequestBytes, math.MaxInt32), settings.ClientID)
+	p.capacity = requestCapacity(cmp.Or(config.MaxRequestBytes, math.MaxInt32), settings.ClientID)
 	if !settings.Version.IsAtLeast(sarama.V1_0_0_0) {
 		return nil, fmt.Errorf("kafka: the client's Version is %s; set it to 1.0.0 or later", settings.Version)
 	}
@@ -123,13 +126,14 @@ func (*Publisher) Traits() transports.Traits {
 	return transports.Traits{System: "kafka", KeepsOrder: true}
 }
 
-// Ping implements [transports.Transport]. It succeeds if any broker lets it log in.
+// Ping implements [transports.Transport]. It opens a new connection to every known broker, and succeeds as soon as one
+// of them accepts the login.
 func (p *Publisher) Ping(ctx context.Context) error {
 	addresses := p.addresses()
-	return outcomes.Of(ctx, transports.ErrUnavailable, func() error {
+	return outcomes.CollectOne(ctx, transports.ErrUnavailable, func() error {
 		answers := make(chan error, len(addresses))
 		for _, address := range addresses {
-			go func() { answers <- p.greet(address) }()
+			go func() { answers <- p.checkLogin(address) }()
 		}
 		err := sarama.ErrOutOfBrokers
 		for range addresses {
@@ -150,7 +154,7 @@ func (p *Publisher) addresses() []string {
 	return addresses
 }
 
-// connect returns a new connection, which the caller closes.
+// connect opens a new connection to a broker, apart from the client's own. The caller closes it.
 func (p *Publisher) connect(address string) (*sarama.Broker, error) {
 	broker := sarama.NewBroker(address)
 	if err := broker.Open(p.client.Config()); err != nil {
@@ -162,13 +166,14 @@ func (p *Publisher) connect(address string) (*sarama.Broker, error) {
 	return broker, nil
 }
 
-func (p *Publisher) greet(address string) error {
+// checkLogin returns nil if the broker at an address accepts a new connection and answers a request on it.
+func (p *Publisher) checkLogin(address string) error {
 	broker, err := p.connect(address)
 	if err != nil {
 		return err
 	}
 	defer broker.Close()
-	// Only a client that has logged in gets an answer to this. It creates nothing.
+	// A broker answers a metadata request only after a login. The topic does not matter, and is not created.
 	request := sarama.NewMetadataRequest(p.client.Config().Version, []string{"__consumer_offsets"})
 	request.AllowAutoTopicCreation = false
 	_, err = broker.GetMetadata(request)
@@ -178,7 +183,7 @@ func (p *Publisher) greet(address string) error {
 // Close closes the publisher's connections, and the client unless it is the caller's. It is safe to repeat.
 func (p *Publisher) Close() (err error) {
 	p.closing.Do(func() {
-		p.links.close()
+		p.conns.close()
 		if p.ownsClient {
 			err = p.client.Close()
 		}

@@ -15,89 +15,118 @@ import (
 	"github.com/outbox/outbox/transports/internal/outcomes"
 )
 
-// partitionQueue holds one partition's records that have no outcome yet.
+// A batch is sent to each leader in a series of produce requests. A request has at most one record batch for each
+// partition, and the next request waits for the answer, so records cannot overtake each other.
+//
+// Kafka refuses a whole record batch over one bad record, and does not reliably say which. So a refused batch is halved
+// until the bad record is alone. Say that a partition has the records a1 b1 a2 b2, of the keys a and b, and b1 is too
+// large:
+//
+//	a1 b1 a2 b2   refused
+//	a1 b1         refused
+//	a1            stored, so the next record batch may be twice as long
+//	b1 a2         refused
+//	b1            refused alone: b1 is rejected, and b2 is not sent, since it must not be stored before b1
+//	a2            stored
+//
+// Any other error fails all the records that the partition has left, and the forwarder sends them again.
+
+// partitionQueue holds those of a batch's records for one partition that have no final outcome yet, in order.
 type partitionQueue struct {
 	topic     string
 	partition int32
 	records   []*record
-	sheet     *outcomes.Sheet
-	// sending is how many records are in the request under way.
-	sending int
-	// maxRecords shrinks while a refused batch is searched for its culprit.
+	collector *outcomes.Collector
+	// inFlight is how many of the first records are in the request under way.
+	inFlight int
+	// maxRecords is the most records for the next record batch. It is halved in the search for a bad record.
 	maxRecords int
 }
 
-// maxThrottleWait is how long a batch waits for throttles to end. It is short, since the batch's
-// outcomes from other brokers are reported only afterwards, and a relay that stops waits for it.
+// maxThrottleWait is how long a batch waits for a broker's throttle to end. It is short for two reasons: the outcomes
+// from the other brokers are reported only when the whole batch is done, and a relay that is stopping waits for the
+// batch.
 const maxThrottleWait = 2 * time.Second
 
-// produce sends requests with at most one record batch per partition, until all records have an outcome.
+// produce sends requests to one leader until all the queues' records have an outcome, or ctx ends. It starts no further
+// request once half of the time is gone, and reports the remaining records as not sent.
 func (p *Publisher) produce(ctx context.Context, leader *sarama.Broker, queues []*partitionQueue) {
-	late, wait := outcomes.Halfway(ctx), maxThrottleWait
+	pastHalfway := outcomes.Halfway(ctx)
+	throttleWait := maxThrottleWait
 	if deadline, limited := ctx.Deadline(); limited {
-		wait = min(wait, time.Until(deadline)/2)
+		throttleWait = min(throttleWait, time.Until(deadline)/2)
 	}
-	patience, cancel := context.WithTimeout(ctx, wait)
+	throttleCtx, cancel := context.WithTimeout(ctx, throttleWait)
 	defer cancel()
-	moved := map[string]bool{}
+	failedTopics := map[string]bool{}
 	for len(queues) > 0 && ctx.Err() == nil {
-		response, taken, err := p.request(ctx, patience, leader, queues)
+		response, included, err := p.request(ctx, throttleCtx, leader, queues)
 		for i, queue := range queues {
-			switch {
-			case errors.Is(err, transports.ErrThrottled):
+			if errors.Is(err, transports.ErrThrottled) {
 				queue.fail(err)
-			case (err != nil || i < taken) && !queue.settle(response, err):
-				moved[queue.topic] = true
-			case late():
+				continue
+			}
+			// A request's failure applies to every queue of this leader, and a response only to the queues in the request.
+			if err != nil || i < included {
+				if partitionWorks := queue.applyResponse(response, err); !partitionWorks {
+					failedTopics[queue.topic] = true
+					continue
+				}
+			}
+			if pastHalfway() {
 				queue.fail(transports.ErrNotSent)
 			}
 		}
 		// Partitions that found no room in this request go first in the next.
-		queues = slices.Concat(queues[taken:], queues[:taken])
+		queues = slices.Concat(queues[included:], queues[:included])
 		queues = slices.DeleteFunc(queues, func(queue *partitionQueue) bool { return len(queue.records) == 0 })
 	}
-	for topic := range moved {
-		// The leader may have changed. If this fails, so will the next batch, which reports it.
-		if isOutage(redialing(func() error { return p.client.RefreshMetadata(topic) })) {
+	for topic := range failedTopics {
+		// A partition's leader may have changed. If the refresh fails, so will the next batch, which reports the error.
+		if isOutage(retryOnDisconnect(func() error { return p.client.RefreshMetadata(topic) })) {
 			return
 		}
 	}
 }
 
-// request sends one request to a leader, and returns how many of the queues it took records
-// from. In a cluster, a leader that cannot be reached is only its partitions' failure, and one
-// that was slow to fail is left alone for a while, or every batch would wait for it.
+// request sends one produce request to a leader. included is how many of the first queues have records in it. If the
+// leader's throttle outlasts throttleCtx, nothing is sent and the error is a [transports.ErrThrottled].
+//
+// In a cluster of several brokers, a leader that cannot be reached is a failure of its partitions and not an outage.
+// That leader is then avoided for three times as long as it took to fail, or else every batch would wait for it.
 func (p *Publisher) request(
-	ctx, patience context.Context, leader *sarama.Broker, queues []*partitionQueue,
-) (_ *sarama.ProduceResponse, taken int, _ error) {
-	var unreachable error
+	ctx, throttleCtx context.Context, leader *sarama.Broker, queues []*partitionQueue,
+) (_ *sarama.ProduceResponse, included int, _ error) {
+	var unreachable error // It stays nil if the leader is the only broker.
 	if len(p.client.Brokers()) > 1 {
 		unreachable = fmt.Errorf("%w: its leader at %s does not answer", transports.ErrPartitionUnavailable, leader.Addr())
 		if p.avoided.has(leader.ID()) {
 			return nil, 0, unreachable
 		}
 		for _, queue := range queues {
-			queue.presume(unreachable)
+			queue.setProvisional(unreachable)
 		}
 	}
-	link := p.links.to(leader.Addr(), p.client.Config())
-	if err := link.acquire(ctx, patience); errors.Is(err, transports.ErrThrottled) {
+	conn := p.conns.to(leader.Addr(), p.client.Config())
+	switch err := conn.acquire(ctx, throttleCtx); {
+	case errors.Is(err, transports.ErrThrottled):
 		return nil, 0, err
-	} else if err != nil {
+	case err != nil:
 		return nil, 0, cmp.Or(unreachable, err)
 	}
-	defer link.release()
+	defer conn.release()
 	began := time.Now()
-	request, taken, size := newRequest(link.settings, queues, min(p.room, link.window))
-	response, err := link.produce(ctx, request, size)
+	request, included, size := newRequest(conn.settings, queues, min(p.capacity, conn.window))
+	response, err := conn.produce(ctx, request, size)
+	// A failed login or a hang-up is not the leader's absence, and keeps its own error.
 	if err == nil || unreachable == nil || isLoginFailure(err) || errors.Is(err, errHungUp) {
-		return response, taken, err
+		return response, included, err
 	}
 	p.avoided.add(leader.ID(), 3*time.Since(began))
-	return nil, taken, fmt.Errorf("%w: %w", unreachable, err)
+	return nil, included, fmt.Errorf("%w: %w", unreachable, err)
 }
 
-// avoidedBrokers maps brokers' ids to when they may be tried again.
+// avoidedBrokers maps the id of each broker that could not be reached to the time when it may be tried again.
 type avoidedBrokers struct{ until sync.Map }
 
 func (a *avoidedBrokers) add(id int32, duration time.Duration) {
@@ -109,8 +138,9 @@ func (a *avoidedBrokers) has(id int32) bool {
 	return found && time.Now().Before(until.(time.Time))
 }
 
-// settle applies the broker's answer, and reports whether the partition is working.
-func (q *partitionQueue) settle(response *sarama.ProduceResponse, err error) bool {
+// applyResponse updates the queue with the response to the request under way, or with that request's error. It returns
+// false if the partition has failed, and true if the records were stored or the fault lies with one of them.
+func (q *partitionQueue) applyResponse(response *sarama.ProduceResponse, err error) bool {
 	if err == nil {
 		if block := response.GetBlock(q.topic, q.partition); block == nil {
 			err = sarama.ErrIncompleteResponse
@@ -120,47 +150,52 @@ func (q *partitionQueue) settle(response *sarama.ProduceResponse, err error) boo
 	}
 	switch {
 	case err == nil:
-		for _, r := range q.records[:q.sending] {
-			q.sheet.Set(nil, r.position)
+		for _, r := range q.records[:q.inFlight] {
+			q.collector.Set(nil, r.position)
 		}
-		q.records = q.records[q.sending:]
-		q.maxRecords = 2 * q.sending
+		q.records = q.records[q.inFlight:]
+		q.maxRecords = 2 * q.inFlight
 	case !isRecordFault(err):
 		q.fail(classify(err))
 		return false
-	case q.sending > 1:
-		// One bad record, or sheer size, fails its neighbours too.
-		q.maxRecords = q.sending / 2
+	case q.inFlight > 1:
+		// Either one record is bad, or together they are too large. A shorter record batch will tell.
+		q.maxRecords = q.inFlight / 2
 	default:
 		q.rejectFirst(err)
 	}
 	return true
 }
 
+// rejectFirst rejects the queue's first record, which the broker has refused alone. It also takes the later records of
+// the same key out of the queue, as not sent, so that none is stored ahead of the rejected one.
 func (q *partitionQueue) rejectFirst(cause error) {
 	culprit := q.records[0]
 	reason := fmt.Sprintf("a record of about %d bytes; check the topic's max.message.bytes", culprit.size)
 	if errors.Is(cause, sarama.ErrInvalidRecord) {
-		reason = "the topic's rules refuse this record: a compacted topic needs a key, and one with a schema a value that fits it"
+		reason = "the topic's rules refuse this record: " +
+			"a compacted topic needs a key, and one with a schema a value that fits it"
 	}
-	q.sheet.Set(fmt.Errorf("%w: %s: %w", transports.ErrRejected, reason, cause), culprit.position)
+	q.collector.Set(fmt.Errorf("%w: %s: %w", transports.ErrRejected, reason, cause), culprit.position)
 	q.records = slices.DeleteFunc(q.records[1:], func(r *record) bool {
-		follows := string(r.key) == string(culprit.key)
-		if follows {
-			q.sheet.Set(transports.ErrNotSent, r.position)
+		hasSameKey := string(r.key) == string(culprit.key)
+		if hasSameKey {
+			q.collector.Set(transports.ErrNotSent, r.position)
 		}
-		return follows
+		return hasSameKey
 	})
 }
 
-// presume sets the outcome that stands if the deadline comes first.
-func (q *partitionQueue) presume(outcome error) {
+// setProvisional sets the outcome that the queue's records get if the batch's deadline comes before the broker's
+// answer.
+func (q *partitionQueue) setProvisional(outcome error) {
 	for _, r := range q.records {
-		q.sheet.Set(outcome, r.position)
+		q.collector.Set(outcome, r.position)
 	}
 }
 
+// fail gives all the queue's remaining records this outcome, and empties the queue.
 func (q *partitionQueue) fail(outcome error) {
-	q.presume(outcome)
+	q.setProvisional(outcome)
 	q.records = nil
 }

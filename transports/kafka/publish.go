@@ -14,52 +14,66 @@ import (
 	"github.com/outbox/outbox/transports/internal/inorder"
 )
 
-// Publish implements Watermill's publisher, and waits for every acknowledgement.
-// The record key is the message's aggregate_id header, if it has one. While a topic
-// is being created or a leader elected, it tries again for up to five seconds. Under
-// a quota it waits for up to 30 seconds for each thousand messages.
+// Publish implements Watermill's publisher, and waits for every acknowledgement. The record key is the message's
+// aggregate_id header, if it has one.
+//
+// While a topic is being created or a leader is being elected, Publish tries again for up to five seconds. While a
+// quota throttles it, Publish waits for up to 30 seconds for each thousand messages.
 func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
-	return inorder.Publish(retrying{p}, topic, messages)
+	return inorder.Publish(retryingPublisher{p}, topic, messages)
 }
 
-const leaderPatience = 5 * time.Second
+// maxLeaderWait is how long Publish keeps trying a partition that has no leader.
+const maxLeaderWait = 5 * time.Second
 
-// retrying stands in for the forwarder's retries, which Publish does not have.
-type retrying struct{ *Publisher }
+// retryingPublisher adds retries to PublishBatch. Publish needs them, because no forwarder retries on its behalf.
+type retryingPublisher struct{ *Publisher }
 
-func (r retrying) PublishBatch(ctx context.Context, messages []transports.Message) []error {
+// PublishBatch sends the unacknowledged messages again for as long as all failures are of a kind that passes by itself:
+// a throttle until ctx ends, and a missing leader for maxLeaderWait.
+func (r retryingPublisher) PublishBatch(ctx context.Context, messages []transports.Message) []error {
 	outcomes := slices.Repeat([]error{transports.ErrNotSent}, len(messages))
-	giveUpAt := time.Now().Add(leaderPatience)
-	// The outcomes tell how it ended.
-	_, _ = backoff.Retry(ctx, func() (done struct{}, _ error) {
-		var owed []transports.Message
-		var positions []int
-		for i, outcome := range outcomes {
-			if outcome != nil {
-				owed, positions = append(owed, messages[i]), append(positions, i)
-			}
-		}
-		for i, outcome := range r.Publisher.PublishBatch(ctx, owed) {
-			outcomes[positions[i]] = outcome
-		}
+	giveUpAt := time.Now().Add(maxLeaderWait)
+	// An error from attempt only asks for another attempt. The result is in outcomes.
+	attempt := func() (done struct{}, _ error) {
+		r.sendUnacknowledged(ctx, messages, outcomes)
 		switch {
-		case slices.ContainsFunc(outcomes, isLasting):
+		case slices.ContainsFunc(outcomes, isFinalFailure):
+			return done, nil
 		case slices.ContainsFunc(outcomes, isThrottled):
 			return done, transports.ErrThrottled
 		case slices.ContainsFunc(outcomes, lacksLeader) && time.Now().Before(giveUpAt):
 			return done, transports.ErrPartitionUnavailable
 		}
 		return done, nil
-	}, backoff.WithBackOff(backoff.NewConstantBackOff(100*time.Millisecond)))
+	}
+	_, _ = backoff.Retry(ctx, attempt, backoff.WithBackOff(backoff.NewConstantBackOff(100*time.Millisecond)))
 	return outcomes
+}
+
+// sendUnacknowledged sends the messages whose outcome is an error, and replaces those outcomes with the new ones.
+func (r retryingPublisher) sendUnacknowledged(ctx context.Context, messages []transports.Message, outcomes []error) {
+	var unacknowledged []transports.Message
+	var positions []int
+	for i, outcome := range outcomes {
+		if outcome != nil {
+			unacknowledged = append(unacknowledged, messages[i])
+			positions = append(positions, i)
+		}
+	}
+	for i, outcome := range r.Publisher.PublishBatch(ctx, unacknowledged) {
+		outcomes[positions[i]] = outcome
+	}
 }
 
 func isThrottled(outcome error) bool { return errors.Is(outcome, transports.ErrThrottled) }
 
 func lacksLeader(outcome error) bool {
-	return errors.Is(outcome, transports.ErrPartitionUnavailable) || isAny(outcome, sarama.ErrLeaderNotAvailable, sarama.ErrUnknownTopicOrPartition)
+	return errors.Is(outcome, transports.ErrPartitionUnavailable) ||
+		hasErrorCode(outcome, sarama.ErrLeaderNotAvailable, sarama.ErrUnknownTopicOrPartition)
 }
 
-func isLasting(outcome error) bool {
+// isFinalFailure reports whether an outcome is a failure that Publish does not retry.
+func isFinalFailure(outcome error) bool {
 	return outcome != nil && !errors.Is(outcome, transports.ErrNotSent) && !lacksLeader(outcome)
 }

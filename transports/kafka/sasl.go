@@ -12,6 +12,7 @@ import (
 	"github.com/xdg-go/scram"
 )
 
+// useSASL makes the client log in with a user name and a password. An empty mechanism means PLAIN.
 func useSASL(settings *sarama.Config, mechanism, user, password string) error {
 	if strings.EqualFold(mechanism, sarama.SASLTypeOAuth) {
 		return errors.New("OAUTHBEARER needs a source of fresh tokens, which a URL cannot hold; " +
@@ -36,13 +37,15 @@ func useSASL(settings *sarama.Config, mechanism, user, password string) error {
 }
 
 // TokenSource returns a token for SASL OAUTHBEARER, with any extensions that the service asks for.
-// It is called for each new connection and each renewal of a login, from several goroutines, so
-// it should keep a token until that nears its expiry. Its context ends after the client's
-// DialTimeout. Its error is logged, and counts as an outage; the token is never logged.
+//
+// The function is called for each new connection and each renewal of a login, from several goroutines, so it should
+// cache a token until the token nears its expiry. The context ends after the client's DialTimeout. An error is logged,
+// and counts as an outage. The token is never logged.
 type TokenSource func(ctx context.Context) (sarama.AccessToken, error)
 
 var errTokenSource = errors.New("the token source failed")
 
+// useTokens makes the client log in with SASL OAUTHBEARER.
 func useTokens(settings *sarama.Config, source TokenSource) error {
 	sasl := &settings.Net.SASL
 	if sasl.User != "" {
@@ -53,7 +56,7 @@ func useTokens(settings *sarama.Config, source TokenSource) error {
 	return nil
 }
 
-// tokenProvider fits a TokenSource to sarama's interface.
+// tokenProvider adapts a TokenSource to [sarama.AccessTokenProvider].
 type tokenProvider struct {
 	source  TokenSource
 	timeout time.Duration
@@ -66,21 +69,22 @@ func (p tokenProvider) Token() (*sarama.AccessToken, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errTokenSource, err)
 	}
-	// One that is read from a file usually ends in a line break.
-	if token.Token = strings.TrimSpace(token.Token); token.Token == "" {
+	token.Token = strings.TrimSpace(token.Token) // A token that is read from a file usually ends in a line break.
+	if token.Token == "" {
 		return nil, fmt.Errorf("%w: its token is empty", errTokenSource)
 	}
 	return &token, nil
 }
 
-// scramClient fits the SCRAM library to sarama's interface.
+// scramClient adapts the SCRAM library to [sarama.SCRAMClient].
 type scramClient struct {
 	*scram.ClientConversation
 	hash scram.HashGeneratorFcn
 }
 
 func (c *scramClient) Begin(user, password, authorizationID string) error {
-	// Kafka does not normalise passwords, and the library's error for one quotes it.
+	// The library's usual constructor normalises the password with SASLprep. Kafka does not, and the error for a
+	// password that cannot be normalised would quote it.
 	client, err := c.hash.NewClientUnprepped(user, password, authorizationID)
 	if err != nil {
 		return err

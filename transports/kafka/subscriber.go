@@ -18,8 +18,9 @@ import (
 	"github.com/outbox/outbox/transports"
 )
 
-// Subscriber is a [transports.Subscriber] for Kafka. A consumer is a consumer group that
-// starts at the oldest offset, and has one message in hand per partition.
+// Subscriber is a [transports.Subscriber] for Kafka. A consumer is a consumer group of the same name, which starts at
+// the oldest offset. Each partition has one unacknowledged message at a time, and its offset is committed only after
+// the ack.
 type Subscriber struct {
 	brokers       []string
 	sarama        sarama.Config
@@ -38,23 +39,26 @@ func OpenSubscriber(url string, subscriber transports.SubscriberConfig) (*Subscr
 	return NewSubscriber(config, subscriber)
 }
 
-// NewSubscriber returns a subscriber. It needs [Config.Brokers], since consumer groups
-// cannot share a client. A Marshaler that is also an Unmarshaler is used as one.
+// NewSubscriber returns a subscriber. It does not connect. It needs [Config.Brokers] and refuses a [Config.Client],
+// since consumer groups cannot share a client. If [Config.Marshaler] is also an Unmarshaler, it decodes the records.
 func NewSubscriber(config Config, subscriber transports.SubscriberConfig) (*Subscriber, error) {
 	if len(config.Brokers) == 0 || config.Client != nil {
 		return nil, errors.New("kafka: a subscriber makes its own connections; set Brokers and not Client")
 	}
-	client, err := config.clientSettings()
+	clientSettings, err := config.clientSettings()
 	if err != nil {
 		return nil, err
 	}
 	s := &Subscriber{
-		brokers: slices.Clone(config.Brokers), sarama: *client, consumer: subscriber.Consumer,
-		logger: cmp.Or(subscriber.Logger, slog.Default()), subscriptions: delivery.NewSubscriptions(),
+		brokers:       slices.Clone(config.Brokers),
+		sarama:        *clientSettings,
+		consumer:      subscriber.Consumer,
+		logger:        cmp.Or(subscriber.Logger, slog.Default()),
+		subscriptions: delivery.NewSubscriptions(),
 	}
 	s.unmarshaler, _ = config.Marshaler.(wmkafka.Unmarshaler)
 	s.sarama.Consumer.Offsets.Initial = sarama.OffsetOldest
-	s.sarama.Consumer.Offsets.AutoCommit.Enable = true // It commits only what has been marked.
+	s.sarama.Consumer.Offsets.AutoCommit.Enable = true // Sarama commits only marked offsets, and marking follows the ack.
 	s.sarama.Consumer.IsolationLevel = sarama.ReadCommitted
 	s.sarama.Consumer.Return.Errors = true
 	s.sarama.Metadata.Retry.Max = max(s.sarama.Metadata.Retry.Max, 3) // A new topic has no leaders at first.
@@ -73,11 +77,12 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 	if err != nil {
 		return nil, err
 	}
-	_ = client.Close() // It has shown that the cluster answers. Each session has its own.
+	_ = client.Close() // This client only showed that the cluster answers. Each session makes its own clients.
 	return s.subscriptions.Start(ctx, func(ctx context.Context, out chan<- *message.Message) {
-		delivery.KeepRunning(ctx, s.logger.With("topic", topic), func(working func()) error {
-			err := s.takePart(ctx, topic, member{subscriber: s, out: out, working: working})
-			if isDisconnect(err) { // These settings have connected before, so they are not the cause.
+		delivery.KeepRunning(ctx, s.logger.With("topic", topic), func(markHealthy func()) error {
+			err := s.runMember(ctx, topic, groupHandler{subscriber: s, out: out, markHealthy: markHealthy})
+			// readError would blame the TLS or SASL settings for a disconnection, but those have worked above.
+			if isDisconnect(err) {
 				return fmt.Errorf("kafka: %w: %w", delivery.ErrDisconnected, err)
 			}
 			return readError(err)
@@ -112,12 +117,13 @@ func (s *Subscriber) Close() error {
 	return nil
 }
 
-// connect returns a client that has heard of the topic, or that it is missing.
+// connect returns a new client once the cluster has answered a request for the topic's metadata. A topic that is
+// missing, or has no leader yet, is no error. The caller closes the client.
 func connect(ctx context.Context, brokers []string, config sarama.Config, topic string) (sarama.Client, error) {
 	if !isLegalName(topic) {
 		return nil, fmt.Errorf("kafka: %w: %q: %w", transports.ErrTopicRefused, topic, errIllegalName)
 	}
-	config.Metadata.Full = false // So that NewClient does not block.
+	config.Metadata.Full = false // Otherwise NewClient would fetch metadata itself, with no regard for ctx.
 	client, err := sarama.NewClient(brokers, &config)
 	if err != nil {
 		return nil, readError(err)
@@ -131,32 +137,35 @@ func connect(ctx context.Context, brokers []string, config sarama.Config, topic 
 	case <-ctx.Done():
 		err = fmt.Errorf("the cluster did not answer: %w", ctx.Err())
 	}
-	if err != nil && !isAny(err, sarama.ErrUnknownTopicOrPartition, sarama.ErrLeaderNotAvailable) {
-		go client.Close() // It waits for a request that may hang.
+	if err != nil && !hasErrorCode(err, sarama.ErrUnknownTopicOrPartition, sarama.ErrLeaderNotAvailable) {
+		go client.Close() // Close waits for the request under way, which may hang.
 		return nil, readError(err)
 	}
 	return client, nil
 }
 
+// readError adds the cause and the cure to a subscriber's error. Nil stays nil.
 func readError(err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case isAny(err, sarama.ErrTopicAuthorizationFailed, sarama.ErrGroupAuthorizationFailed):
+	case hasErrorCode(err, sarama.ErrTopicAuthorizationFailed, sarama.ErrGroupAuthorizationFailed):
 		return fmt.Errorf("kafka: allow this user Read and Describe on the topic, and Read on the consumer's group: %w", err)
 	}
 	return fmt.Errorf("kafka: %w", classify(err))
 }
 
-// unmarshal never fails, since a record that cannot be delivered would stop its partition.
+// unmarshal turns a record into a message. If the custom unmarshaler fails, it falls back on Watermill's default
+// layout, because a record that could not be delivered would stop its partition for good.
 func (s *Subscriber) unmarshal(record *sarama.ConsumerMessage) *message.Message {
 	if s.unmarshaler != nil {
 		if msg, err := s.unmarshaler.Unmarshal(record); err == nil {
 			return msg
 		}
 	}
-	msg, _ := wmkafka.DefaultMarshaler{}.Unmarshal(record) // It takes any record.
-	// Other producers, such as Debezium, have only these.
+	msg, _ := wmkafka.DefaultMarshaler{}.Unmarshal(record) // The default unmarshaler never fails.
+	// A record from another producer, such as Debezium, may have its id only in the id header, and its aggregate id
+	// only as its key.
 	msg.UUID = cmp.Or(msg.UUID, msg.Metadata[outbox.HeaderID])
 	if _, set := msg.Metadata[outbox.HeaderAggregateID]; !set && len(record.Key) > 0 {
 		msg.Metadata[outbox.HeaderAggregateID] = string(record.Key)

@@ -13,10 +13,14 @@ import (
 	"github.com/outbox/outbox/transports"
 )
 
-// Tail implements [transports.Subscriber]. It joins no group and creates no topic.
-func (s *Subscriber) Tail(ctx context.Context, topic string, options transports.TailOptions) (<-chan *message.Message, error) {
+// Tail implements [transports.Subscriber]. It joins no group and creates no topic. It reads the partitions that the
+// topic has at the start, and ends if any of them can be read no further.
+func (s *Subscriber) Tail(
+	ctx context.Context, topic string, options transports.TailOptions,
+) (<-chan *message.Message, error) {
 	config := s.sarama
-	config.Metadata.AllowAutoTopicCreation, config.Consumer.Return.Errors = false, false
+	config.Metadata.AllowAutoTopicCreation = false
+	config.Consumer.Return.Errors = false // A tail reads no channel of errors, and a full one would block the reader.
 	client, err := connect(ctx, s.brokers, config, topic)
 	if err != nil {
 		return nil, err
@@ -24,7 +28,7 @@ func (s *Subscriber) Tail(ctx context.Context, topic string, options transports.
 	readers, err := readPartitions(ctx, client, topic, options)
 	closeAll := func() {
 		for _, reader := range readers {
-			_ = reader.Close() // Nothing is owed to anyone.
+			_ = reader.Close() // A tail has no offsets to commit, so a failure here loses nothing.
 		}
 		_ = client.Close()
 	}
@@ -34,19 +38,7 @@ func (s *Subscriber) Tail(ctx context.Context, topic string, options transports.
 	}
 	out, err := s.subscriptions.Start(ctx, func(ctx context.Context, out chan<- *message.Message) {
 		defer closeAll()
-		ctx, end := context.WithCancel(ctx)
-		defer end()
-		var partitions sync.WaitGroup
-		defer partitions.Wait()
-		for _, reader := range readers {
-			partitions.Go(func() {
-				defer end()
-				defer context.AfterFunc(ctx, reader.AsyncClose)()
-				for record := range reader.Messages() {
-					delivery.SendUntilAcked(ctx, out, s.unmarshal(record))
-				}
-			})
-		}
+		s.deliverPartitions(ctx, readers, out)
 	})
 	if err != nil {
 		closeAll()
@@ -54,7 +46,29 @@ func (s *Subscriber) Tail(ctx context.Context, topic string, options transports.
 	return out, err
 }
 
-func readPartitions(ctx context.Context, client sarama.Client, topic string, options transports.TailOptions) (readers []sarama.PartitionConsumer, _ error) {
+// deliverPartitions sends the records of all the readers to out, until ctx ends or one of the readers stops.
+func (s *Subscriber) deliverPartitions(ctx context.Context, readers []sarama.PartitionConsumer, out chan<- *message.Message) {
+	ctx, stopAll := context.WithCancel(ctx)
+	defer stopAll()
+	var reading sync.WaitGroup
+	for _, reader := range readers {
+		reading.Go(func() {
+			defer stopAll()
+			stopWatching := context.AfterFunc(ctx, reader.AsyncClose)
+			defer stopWatching()
+			for record := range reader.Messages() {
+				delivery.SendUntilAcked(ctx, out, s.unmarshal(record))
+			}
+		})
+	}
+	reading.Wait()
+}
+
+// readPartitions starts a reader for each of a topic's partitions. With an error it also returns the readers that it
+// has started, for the caller to close.
+func readPartitions(
+	ctx context.Context, client sarama.Client, topic string, options transports.TailOptions,
+) (readers []sarama.PartitionConsumer, _ error) {
 	partitions, err := client.Partitions(topic)
 	if err != nil {
 		return nil, err
@@ -68,14 +82,16 @@ func readPartitions(ctx context.Context, client sarama.Client, topic string, opt
 		offset = sarama.OffsetOldest
 	}
 	for _, partition := range partitions {
-		// A new topic's partitions are announced a moment before their leaders serve them.
-		reader, err := backoff.Retry(ctx, func() (sarama.PartitionConsumer, error) {
+		start := func() (sarama.PartitionConsumer, error) {
 			reader, err := consumer.ConsumePartition(topic, partition, offset)
-			if err != nil && !isAny(err, partitionFaults...) {
+			if err != nil && !hasErrorCode(err, partitionFaults...) {
 				err = backoff.Permanent(err)
 			}
 			return reader, err
-		}, backoff.WithBackOff(backoff.NewConstantBackOff(50*time.Millisecond)), backoff.WithMaxElapsedTime(delivery.SetupTimeout))
+		}
+		// A new topic's partitions are announced a moment before their leaders serve them.
+		reader, err := backoff.Retry(ctx, start,
+			backoff.WithBackOff(backoff.NewConstantBackOff(50*time.Millisecond)), backoff.WithMaxElapsedTime(delivery.SetupTimeout))
 		if err != nil {
 			return readers, err
 		}

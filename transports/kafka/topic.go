@@ -8,7 +8,7 @@ import (
 var errIllegalName = errors.New(
 	`its name is illegal in Kafka, which takes 1 to 249 of a-z, A-Z, 0-9, '.', '_' and '-', but not "." or ".."`)
 
-// renameCure is for a topic that nothing at the broker can mend.
+// renameCure is the advice for a topic whose very name is the problem, so that no change at the broker can help.
 const renameCure = "correct the topic prefix, or rename the topic in a route, and restart the relay"
 
 var topicPattern = regexp.MustCompile(`^[a-zA-Z0-9._-]{1,249}$`)

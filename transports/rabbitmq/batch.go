@@ -15,14 +15,14 @@ import (
 
 // PublishBatch implements [transports.Transport], with all messages in flight at once.
 func (p *Publisher) PublishBatch(ctx context.Context, messages []transports.Message) []error {
-	return outcomes.Collect(ctx, len(messages), transports.ErrUnavailable, func(sheet *outcomes.Sheet) {
+	return outcomes.Collect(ctx, len(messages), transports.ErrUnavailable, func(collector *outcomes.Collector) {
 		conn, err := p.connect(ctx)
 		var marshaled []*outgoing
 		for i, m := range messages {
 			if err != nil {
-				sheet.Set(unavailable(err), i)
+				collector.Set(unavailable(err), i)
 			} else if out, err := p.marshal(m, conn.Config.FrameSize); err != nil {
-				sheet.Set(err, i)
+				collector.Set(err, i)
 			} else {
 				out.position = i
 				marshaled = append(marshaled, out)
@@ -30,7 +30,7 @@ func (p *Publisher) PublishBatch(ctx context.Context, messages []transports.Mess
 		}
 		if len(marshaled) > 0 {
 			defer conn.watch(ctx)()
-			b := batch{publisher: p, conn: conn, sheet: sheet, late: outcomes.Halfway(ctx), refused: map[string]error{}}
+			b := batch{publisher: p, conn: conn, collector: collector, pastHalfway: outcomes.Halfway(ctx), refused: map[string]error{}}
 			b.send(marshaled)
 		}
 	})
@@ -38,11 +38,11 @@ func (p *Publisher) PublishBatch(ctx context.Context, messages []transports.Mess
 
 // batch is one call to PublishBatch.
 type batch struct {
-	publisher *Publisher
-	conn      *connection
-	sheet     *outcomes.Sheet
-	late      func() bool
-	refused   map[string]error
+	publisher   *Publisher
+	conn        *connection
+	collector   *outcomes.Collector
+	pastHalfway func() bool
+	refused     map[string]error
 	// outage is set once the connection has failed.
 	outage error
 }
@@ -79,18 +79,18 @@ func (b *batch) sendTogether(messages []*outgoing) {
 		if unsettled == nil {
 			unsettled = messages
 		}
-		setAll(b.sheet, unsettled, b.outage)
+		setAll(b.collector, unsettled, b.outage)
 	}
 }
 
 func (b *batch) sendAlone(m *outgoing) {
 	switch {
 	case b.outage != nil:
-		b.sheet.Set(b.outage, m.position)
+		b.collector.Set(b.outage, m.position)
 	case b.refused[m.topic] != nil:
-		b.sheet.Set(b.refused[m.topic], m.position)
-	case b.late():
-		b.sheet.Set(transports.ErrNotSent, m.position)
+		b.collector.Set(b.refused[m.topic], m.position)
+	case b.pastHalfway():
+		b.collector.Set(transports.ErrNotSent, m.position)
 	default:
 		err := b.declare(m)
 		if err == nil {
@@ -137,7 +137,7 @@ func (b *batch) classify(err error) error {
 }
 
 func (b *batch) settle(m *outgoing, outcome error) {
-	b.sheet.Set(outcome, m.position)
+	b.collector.Set(outcome, m.position)
 	if errors.Is(outcome, transports.ErrTopicRefused) {
 		b.refused[m.topic] = outcome
 		b.conn.working.Delete(m.topic)

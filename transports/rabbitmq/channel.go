@@ -107,8 +107,8 @@ func refusedWith(err error, code int) bool {
 	return refused && reason.Code == code
 }
 
-func setAll(sheet *outcomes.Sheet, messages []*outgoing, outcome error) {
+func setAll(collector *outcomes.Collector, messages []*outgoing, outcome error) {
 	for _, m := range messages {
-		sheet.Set(outcome, m.position)
+		collector.Set(outcome, m.position)
 	}
 }

@@ -71,7 +71,7 @@ func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
 
 // Ping implements [transports.Transport].
 func (p *Publisher) Ping(ctx context.Context) error {
-	return outcomes.Of(ctx, transports.ErrUnavailable, func() error {
+	return outcomes.CollectOne(ctx, transports.ErrUnavailable, func() error {
 		conn, err := p.connect(ctx)
 		if err != nil {
 			return unavailable(err)

@@ -17,8 +17,8 @@ import (
 // batch is one call of PublishBatch.
 type batch struct {
 	*Publisher
-	messages []transports.Message
-	sheet    *outcomes.Sheet
+	messages  []transports.Message
+	collector *outcomes.Collector
 	// redirected is set while messages are on their second way, after a Cluster has moved their slot.
 	redirected bool
 }
@@ -32,14 +32,14 @@ type batch struct {
 // with ids left to the server an XADD can fail only for its stream's type or last
 // id, which fail every later one too. A plain pipeline could leave a hole.
 func (p *Publisher) PublishBatch(ctx context.Context, messages []transports.Message) []error {
-	return outcomes.Collect(ctx, len(messages), transports.ErrUnavailable, func(sheet *outcomes.Sheet) {
+	return outcomes.Collect(ctx, len(messages), transports.ErrUnavailable, func(collector *outcomes.Collector) {
 		connected := false
 		err := p.deployment.Use(ctx, func(client redis.UniversalClient) error {
 			connected = true
-			return batch{Publisher: p, messages: messages, sheet: sheet}.send(ctx, client)
+			return batch{Publisher: p, messages: messages, collector: collector}.send(ctx, client)
 		})
 		if !connected {
-			sheet.Set(p.unavailable(err), everyPosition(messages)...)
+			collector.Set(p.unavailable(err), everyPosition(messages)...)
 		}
 	})
 }
@@ -72,9 +72,9 @@ func (b batch) sendTo(ctx context.Context, server primary, positions []int) erro
 	switch {
 	case failure == nil:
 	case server.cluster == nil:
-		b.sheet.Set(b.unavailable(failure), failed...)
+		b.collector.Set(b.unavailable(failure), failed...)
 	default:
-		b.sheet.Set(b.blame(ctx, server.cluster, fmt.Errorf("the primary %s: %w", server.address(), failure)), failed...)
+		b.collector.Set(b.blame(ctx, server.cluster, fmt.Errorf("the primary %s: %w", server.address(), failure)), failed...)
 	}
 	return failure
 }
@@ -95,11 +95,11 @@ func (b batch) store(ctx context.Context, server primary, positions []int) (fail
 			position := tx.positions[i]
 			switch err := command.Err(); {
 			case err == nil && command.Val() != "":
-				b.sheet.Set(nil, position)
+				b.collector.Set(nil, position)
 			case topicRefusal(err) != nil:
-				b.sheet.Set(topicRefusal(err), position)
+				b.collector.Set(topicRefusal(err), position)
 			case redis.IsExecAbortError(err) && oneForbidden:
-				b.sheet.Set(fmt.Errorf("%w: %w", transports.ErrNotSent, err), position)
+				b.collector.Set(fmt.Errorf("%w: %w", transports.ErrNotSent, err), position)
 			default:
 				failed, failure = append(failed, position), moreTelling(failure, err)
 			}
@@ -133,7 +133,7 @@ func (b batch) prepare(ctx context.Context, server primary, positions []int) (tr
 		m := b.messages[i]
 		key := [2]string{m.Topic, m.Key}
 		if rejected[key] {
-			b.sheet.Set(transports.ErrNotSent, i)
+			b.collector.Set(transports.ErrNotSent, i)
 			continue
 		}
 		args, err := encoder.xadd(m)
@@ -142,7 +142,7 @@ func (b batch) prepare(ctx context.Context, server primary, positions []int) (tr
 		}
 		if err != nil {
 			rejected[key] = true
-			b.sheet.Set(fmt.Errorf("%w: %w", transports.ErrRejected, err), i)
+			b.collector.Set(fmt.Errorf("%w: %w", transports.ErrRejected, err), i)
 			continue
 		}
 		var group string

@@ -23,9 +23,9 @@ func (b batch) sendToCluster(ctx context.Context, cluster *redis.ClusterClient, 
 		case err == nil:
 			byPrimary[server] = append(byPrimary[server], own...)
 		case isShardDown(err):
-			b.sheet.Set(b.blame(ctx, cluster, err), own...)
+			b.collector.Set(b.blame(ctx, cluster, err), own...)
 		default:
-			b.sheet.Set(b.unavailable(err), positions...)
+			b.collector.Set(b.unavailable(err), positions...)
 			return err
 		}
 	}
@@ -70,7 +70,7 @@ func (b batch) followRedirects(ctx context.Context, cluster *redis.ClusterClient
 		default:
 			cluster.ReloadState(ctx)
 			refusal := fmt.Errorf("%w: its slot is moving, or its primary is down: %w", transports.ErrTopicRefused, redirect)
-			b.sheet.Set(refusal, tx.positions...)
+			b.collector.Set(refusal, tx.positions...)
 		}
 	}
 	if len(moved) > 0 {

@@ -85,7 +85,7 @@ func (all *healthByAddress) of(server primary) *health {
 // fails on a server that is full, read-only, unable to persist or short of the replicas that
 // are waited for. A Cluster passes if any primary does; [Publisher.Diagnose] looks at each.
 func (p *Publisher) Ping(ctx context.Context) error {
-	return outcomes.Of(ctx, transports.ErrUnavailable, func() error {
+	return outcomes.CollectOne(ctx, transports.ErrUnavailable, func() error {
 		err := p.deployment.Use(ctx, func(client redis.UniversalClient) error { return p.probeAny(ctx, client) })
 		if err != nil {
 			return p.unavailable(err)

@@ -14,8 +14,8 @@ import (
 
 // Config holds a router's settings.
 type Config struct {
-	// Brokers are by the names that routes and errors use. One that no route names is
-	// ignored. The caller closes them.
+	// Brokers holds the transports, under the names that routes and errors use for them. A transport that no route
+	// names is ignored. The router never closes them.
 	Brokers map[string]transports.Transport
 	// Routes are tried in order, and the first that matches a topic wins. A topic with
 	// no route is paused, and its events wait in the outbox.
@@ -26,9 +26,11 @@ type Config struct {
 type Route struct {
 	// Topic is a name, or a prefix followed by "*". It includes the forwarder's TopicPrefix.
 	Topic string
-	// To names the brokers. With several, an event is published once all have it.
+	// To names the brokers that get the topic. With several, the topic is mirrored: an event counts as published once
+	// all of them have it.
 	To []string
-	// Rename is the topic's name at the brokers, in which "{topic}" stands for the old one.
+	// Rename is the topic's name at the brokers, in which "{topic}" stands for the original name. If it is empty, the
+	// name stays as it is.
 	Rename string
 }
 
@@ -39,7 +41,8 @@ func (r Route) matches(topic string) bool {
 	return topic == r.Topic || isPattern && strings.HasPrefix(topic, prefix)
 }
 
-func (r Route) name(topic string) string {
+// brokerTopic returns the name that a topic has at the route's brokers.
+func (r Route) brokerTopic(topic string) string {
 	if r.Rename == "" {
 		return topic
 	}
@@ -58,6 +61,8 @@ func (c Config) check() error {
 	return nil
 }
 
+// checkRoute returns what is wrong with a route, as a sentence that lacks its subject. The earlier routes are
+// those that come before it, and could shadow it.
 func (c Config) checkRoute(route Route, earlier []Route) error {
 	switch names := route.Topic + route.Rename; {
 	case route.Topic == "":

@@ -5,9 +5,11 @@ import (
 	"time"
 )
 
-// Halfway returns a function that reports whether half of the time that ctx has
-// left is gone. A transport that sends one by one stops there: running into the
-// deadline would turn a slow batch into an unknown outcome, and so a duplicate.
+// Halfway returns a function that reports whether ctx has ended, or half of the time that it has left now is gone.
+//
+// A transport that needs several round trips for a batch starts no more of them after that point, and reports the
+// remaining messages as not sent. A message that is in flight at the deadline would have an unknown outcome, and would
+// be sent twice.
 func Halfway(ctx context.Context) func() bool {
 	deadline, limited := ctx.Deadline()
 	halfway := time.Now().Add(time.Until(deadline) / 2)

@@ -1,0 +1,109 @@
+package routing
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/outbox/outbox/transports"
+)
+
+// A batch is split into one sub-batch for each broker. The sub-batches are sent at the same time, and their outcomes
+// are merged: a message is acknowledged only if every broker that it went to acknowledged it.
+//
+// For example, "orders" is mirrored to the brokers old and new, and "audit" goes to new alone:
+//
+//	message    old          new      merged
+//	orders 1   stored       stored   stored
+//	audit 1    -            stored   stored
+//	orders 2   unavailable  stored   unavailable
+//
+// The forwarder sends orders 2 again, to both brokers, since the router remembers nothing about messages. The broker
+// new gets a duplicate, and neither broker misses an event.
+
+// destination is where a batch sends one topic's messages.
+type destination struct {
+	topic   string
+	brokers []string
+	// refusal is set instead of the other fields if the topic cannot be sent now. It becomes the outcome of its messages.
+	refusal error
+}
+
+// subBatch is the part of a batch that goes to one broker.
+type subBatch struct {
+	messages []transports.Message
+	// positions holds the index of each message in the whole batch.
+	positions []int
+	outcomes  []error
+}
+
+// PublishBatch implements [transports.Transport]. It sends to all brokers at once, and returns when all have answered.
+func (r *Router) PublishBatch(ctx context.Context, messages []transports.Message) []error {
+	byBroker, outcomes := r.split(messages)
+	hasOtherBrokers := len(r.brokers) > 1
+	var sending sync.WaitGroup
+	for name, sub := range byBroker {
+		sending.Go(func() { sub.outcomes = r.brokers[name].publish(ctx, sub.messages, hasOtherBrokers) })
+	}
+	sending.Wait()
+	for _, name := range slices.Sorted(maps.Keys(byBroker)) {
+		byBroker[name].mergeInto(outcomes)
+	}
+	return outcomes
+}
+
+// split sorts the messages by broker, under the topics' new names. In the outcomes that it returns, only the messages
+// that go nowhere have an error.
+func (r *Router) split(messages []transports.Message) (byBroker map[string]*subBatch, outcomes []error) {
+	byBroker = map[string]*subBatch{}
+	outcomes = make([]error, len(messages))
+	// A topic is looked up once per batch, so that a broker that comes back meanwhile cannot get only a key's later messages.
+	destinations := map[string]destination{}
+	for i, m := range messages {
+		to, known := destinations[m.Topic]
+		if !known {
+			to = r.destinationOf(m.Topic)
+			destinations[m.Topic] = to
+		}
+		outcomes[i] = to.refusal
+		m.Topic = to.topic
+		for _, name := range to.brokers {
+			sub := byBroker[name]
+			if sub == nil {
+				sub = &subBatch{}
+				byBroker[name] = sub
+			}
+			sub.messages = append(sub.messages, m)
+			sub.positions = append(sub.positions, i)
+		}
+	}
+	return byBroker, outcomes
+}
+
+// destinationOf refuses a topic that has no route, or of whose brokers any is known to be down.
+func (r *Router) destinationOf(topic string) destination {
+	route, found := r.route(topic)
+	if !found {
+		return destination{refusal: fmt.Errorf("%w: no route matches it; add one", transports.ErrTopicRefused)}
+	}
+	for _, name := range route.To {
+		if err := r.brokers[name].refusal(); err != nil {
+			return destination{refusal: err}
+		}
+	}
+	return destination{topic: route.brokerTopic(topic), brokers: route.To}
+}
+
+// mergeInto copies the sub-batch's failures into the outcomes of the whole batch. A failure that another broker has put
+// there stays, unless it is [transports.ErrNotSent], which names no cause.
+func (s *subBatch) mergeInto(merged []error) {
+	for i, outcome := range s.outcomes {
+		position := s.positions[i]
+		if outcome != nil && (merged[position] == nil || errors.Is(merged[position], transports.ErrNotSent)) {
+			merged[position] = outcome
+		}
+	}
+}
