@@ -91,7 +91,8 @@ func readPartitions(
 		}
 		// A new topic's partitions are announced a moment before their leaders serve them.
 		reader, err := backoff.Retry(ctx, start,
-			backoff.WithBackOff(backoff.NewConstantBackOff(50*time.Millisecond)), backoff.WithMaxElapsedTime(delivery.SetupTimeout))
+			backoff.WithBackOff(backoff.NewConstantBackOff(50*time.Millisecond)),
+			backoff.WithMaxElapsedTime(delivery.SetupTimeout))
 		if err != nil {
 			return readers, err
 		}

@@ -13,46 +13,72 @@ import (
 	"github.com/outbox/outbox/transports/internal/outcomes"
 )
 
-// PublishBatch implements [transports.Transport], with all messages in flight at once.
+// When RabbitMQ refuses a message, as for a forbidden exchange or a body over its size limit, it closes the whole
+// channel. It does not say which message was at fault, and the outcomes of the others in flight are lost. So messages
+// are sent in two ways:
+//
+//   - Alone, with a round trip for each, until a message of the topic has been confirmed on this connection.
+//   - Together, all in flight at once, from then on. If the channel closes, the messages that got no answer are sent
+//     again alone, which shows the one at fault, and may duplicate the others.
+//
+// Say that a new connection gets three messages for orders, and two for audit, which the user may not write to. The
+// first for orders goes alone and is confirmed. The first for audit goes alone and is refused, and the second gets the
+// same outcome without being sent. The other two for orders then go together.
+//
+// None of this can reorder a key, because a batch for RabbitMQ has only one message of each key.
+
+// PublishBatch implements [transports.Transport]. It publishes the messages without waiting in between, and then waits
+// for their confirmations. A message that no queue takes gets [transports.ErrTopicRefused].
 func (p *Publisher) PublishBatch(ctx context.Context, messages []transports.Message) []error {
 	return outcomes.Collect(ctx, len(messages), transports.ErrUnavailable, func(collector *outcomes.Collector) {
 		conn, err := p.connect(ctx)
+		if err != nil {
+			for i := range messages {
+				collector.Set(unavailable(err), i)
+			}
+			return
+		}
 		var marshaled []*outgoing
 		for i, m := range messages {
+			out, err := p.marshal(m, conn.Config.FrameSize)
 			if err != nil {
-				collector.Set(unavailable(err), i)
-			} else if out, err := p.marshal(m, conn.Config.FrameSize); err != nil {
 				collector.Set(err, i)
-			} else {
-				out.position = i
-				marshaled = append(marshaled, out)
+				continue
 			}
+			out.position = i
+			marshaled = append(marshaled, out)
 		}
-		if len(marshaled) > 0 {
-			defer conn.watch(ctx)()
-			b := batch{publisher: p, conn: conn, collector: collector, pastHalfway: outcomes.Halfway(ctx), refused: map[string]error{}}
-			b.send(marshaled)
+		if len(marshaled) == 0 {
+			return
 		}
+		stopWatching := conn.abortOnDeadline(ctx)
+		defer stopWatching()
+		b := batch{
+			publisher: p, conn: conn, collector: collector, pastHalfway: outcomes.Halfway(ctx), refused: map[string]error{},
+		}
+		b.send(marshaled)
 	})
 }
 
-// batch is one call to PublishBatch.
+// batch is the state of one call of PublishBatch.
 type batch struct {
-	publisher   *Publisher
-	conn        *connection
-	collector   *outcomes.Collector
+	publisher *Publisher
+	conn      *connection
+	collector *outcomes.Collector
+	// pastHalfway reports whether half of the batch's time is gone, after which no more messages are sent alone.
 	pastHalfway func() bool
-	refused     map[string]error
+	// refused holds the outcome of each topic that has refused a message of this batch.
+	refused map[string]error
 	// outage is set once the connection has failed.
 	outage error
 }
 
-// send tries a topic that is not known to work with one message alone. A refusal
-// closes the channel, which would leave other topics' messages unknown.
+// send sets the outcome of every message. It sends a message alone unless its topic is known to work, because a refusal
+// closes the channel, which would leave the outcomes of other topics' messages unknown.
 func (b *batch) send(messages []*outgoing) {
 	var together []*outgoing
 	for _, m := range messages {
-		if _, works := b.conn.working.Load(m.topic); works {
+		if _, works := b.conn.confirmedTopics.Load(m.topic); works {
 			together = append(together, m)
 		} else {
 			b.sendAlone(m)
@@ -63,26 +89,31 @@ func (b *batch) send(messages []*outgoing) {
 	}
 }
 
+// sendTogether publishes messages on one channel, all in flight at once, and sets their outcomes.
 func (b *batch) sendTogether(messages []*outgoing) {
-	var unsettled []*outgoing
+	var unanswered []*outgoing
 	err := b.conn.withChannel(func(ch *channel) (err error) {
-		unsettled, err = ch.pipeline(messages, b.settle)
+		unanswered, err = ch.publishAndConfirm(messages, b.setOutcome)
 		return err
 	})
-	if _, closedChannel := refusal(err); closedChannel {
-		// One of these is to blame, and the broker does not say which.
-		for _, m := range unsettled {
+	if _, closedChannel := channelError(err); closedChannel {
+		// One of the unanswered messages made the broker close the channel, and the broker does not say which.
+		for _, m := range unanswered {
 			b.sendAlone(m)
 		}
 	} else if err != nil {
 		b.outage = unavailable(err)
-		if unsettled == nil {
-			unsettled = messages
+		if unanswered == nil { // No channel could be opened, so nothing was published.
+			unanswered = messages
 		}
-		setAll(b.collector, unsettled, b.outage)
+		for _, m := range unanswered {
+			b.collector.Set(b.outage, m.position)
+		}
 	}
 }
 
+// sendAlone publishes one message, waits for its confirmation, and sets its outcome. It does not publish if the batch
+// has already met an outage or a refusal of the topic, or has used half of its time.
 func (b *batch) sendAlone(m *outgoing) {
 	switch {
 	case b.outage != nil:
@@ -95,36 +126,42 @@ func (b *batch) sendAlone(m *outgoing) {
 		err := b.declare(m)
 		if err == nil {
 			err = b.conn.withChannel(func(ch *channel) error {
-				_, err := ch.pipeline([]*outgoing{m}, b.settle)
+				_, err := ch.publishAndConfirm([]*outgoing{m}, b.setOutcome)
 				return err
 			})
 		}
 		if err != nil {
-			b.settle(m, b.classify(err))
+			b.setOutcome(m, b.classify(err))
 		}
 	}
 }
 
-// declare makes the exchange if it may be missing.
+// declare declares a message's exchange, unless the topic is known to work or uses the default exchange, which always
+// exists.
 func (b *batch) declare(m *outgoing) error {
-	if _, works := b.conn.working.Load(m.topic); works || m.exchange == "" {
+	if _, works := b.conn.confirmedTopics.Load(m.topic); works || m.exchange == "" {
 		return nil
 	}
 	return declareExchange(b.conn, m.exchange, b.publisher.config)
 }
 
-// declareExchange accepts one that exists with other settings, or that this user may not configure.
+// declareExchange declares an exchange, and ignores the broker's refusal. The exchange may exist with other settings,
+// or this user may not be allowed to configure it, and in both cases it may still be usable. If it is not, the next use
+// of it fails.
 func declareExchange(conn *connection, exchange string, config wmamqp.Config) error {
-	err := conn.withChannel(func(ch *channel) error { return config.TopologyBuilder.ExchangeDeclare(ch.Channel, exchange, config) })
-	if _, closedChannel := refusal(err); closedChannel {
+	err := conn.withChannel(func(ch *channel) error {
+		return config.TopologyBuilder.ExchangeDeclare(ch.Channel, exchange, config)
+	})
+	if _, closedChannel := channelError(err); closedChannel {
 		return nil
 	}
 	return err
 }
 
-// classify is for a message that failed alone.
+// classify returns the outcome of a message that failed when it was sent alone, so that a closed channel is known to be
+// the fault of that message or its topic. Any other error is the connection's, and is noted as the batch's outage.
 func (b *batch) classify(err error) error {
-	reason, closedChannel := refusal(err)
+	reason, closedChannel := channelError(err)
 	switch {
 	case !closedChannel:
 		b.outage = unavailable(err)
@@ -132,16 +169,18 @@ func (b *batch) classify(err error) error {
 	case reason.Code == amqp.PreconditionFailed || reason.Code == amqp.ContentTooLarge:
 		return fmt.Errorf("%w: %w", transports.ErrRejected, err)
 	default:
-		return fmt.Errorf("%w: check the exchange, and the user's configure and write permissions on it: %w", transports.ErrTopicRefused, err)
+		return fmt.Errorf("%w: check the exchange, and the user's configure and write permissions on it: %w",
+			transports.ErrTopicRefused, err)
 	}
 }
 
-func (b *batch) settle(m *outgoing, outcome error) {
+// setOutcome records a message's outcome, and what the outcome shows about whether its topic works.
+func (b *batch) setOutcome(m *outgoing, outcome error) {
 	b.collector.Set(outcome, m.position)
 	if errors.Is(outcome, transports.ErrTopicRefused) {
 		b.refused[m.topic] = outcome
-		b.conn.working.Delete(m.topic)
-	} else if _, works := b.conn.working.Load(m.topic); outcome == nil && !works {
-		b.conn.working.Store(m.topic, true)
+		b.conn.confirmedTopics.Delete(m.topic)
+	} else if _, works := b.conn.confirmedTopics.Load(m.topic); outcome == nil && !works {
+		b.conn.confirmedTopics.Store(m.topic, true)
 	}
 }

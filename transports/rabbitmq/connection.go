@@ -16,20 +16,26 @@ import (
 	"github.com/outbox/outbox/transports"
 )
 
-// connection is an AMQP connection whose calls can be cut short.
+// connection is an AMQP connection with a pool of channels. The AMQP client's calls cannot be cancelled, so a
+// connection keeps hold of its socket: closing the socket makes every waiting call fail.
 type connection struct {
 	*amqp.Connection
-	socket net.Conn
-	wasCut atomic.Bool
-	// blockedBy is the broker's reason, while an alarm keeps it from reading.
+	socket     net.Conn
+	wasAborted atomic.Bool
+	// blockedBy is the broker's reason while a memory or disk alarm keeps it from reading this connection, and
+	// otherwise nil.
 	blockedBy atomic.Pointer[string]
-	// working holds the topics whose last message on this connection was confirmed.
-	working sync.Map
+	// confirmedTopics is the set of topics that have had a message confirmed on this connection, and none refused
+	// since.
+	confirmedTopics sync.Map
 
-	mu   sync.Mutex
+	mu sync.Mutex
+	// idle holds the channels that no call is using.
 	idle []*channel
 }
 
+// dial opens a connection and logs in, and gives up when ctx ends. Once dial has returned, ctx has no effect on the
+// connection.
 func dial(ctx context.Context, settings wmamqp.ConnectionConfig) (*connection, error) {
 	config := amqp.Config{Properties: amqp.NewConnectionProperties()}
 	config.Properties.SetClientConnectionName("outbox")
@@ -39,8 +45,10 @@ func dial(ctx context.Context, settings wmamqp.ConnectionConfig) (*connection, e
 	if config.TLSClientConfig == nil {
 		config.TLSClientConfig = settings.TLSConfig
 	}
-	config.TLSClientConfig = config.TLSClientConfig.Clone() // The client writes to it.
-	config.Recovery = nil                                   // It would reopen channels with confirmations outstanding.
+	// The client writes to the TLS settings, which are the caller's.
+	config.TLSClientConfig = config.TLSClientConfig.Clone()
+	// The client's own recovery would reopen channels whose confirmations are still outstanding.
+	config.Recovery = nil
 
 	c := &connection{}
 	open := config.Dial
@@ -52,7 +60,7 @@ func dial(ctx context.Context, settings wmamqp.ConnectionConfig) (*connection, e
 	stopWatching := func() bool { return true }
 	config.Dial = func(network, address string) (_ net.Conn, err error) {
 		if c.socket, err = open(network, address); err == nil {
-			stopWatching = context.AfterFunc(ctx, c.cut)
+			stopWatching = context.AfterFunc(ctx, c.abort)
 		}
 		return c.socket, err
 	}
@@ -61,10 +69,16 @@ func dial(ctx context.Context, settings wmamqp.ConnectionConfig) (*connection, e
 	stopWatching()
 	if err != nil {
 		if c.socket != nil {
-			c.cut()
+			c.abort()
 		}
 		return nil, err
 	}
+	c.trackAlarms()
+	return c, nil
+}
+
+// trackAlarms keeps blockedBy up to date in the background, until the connection closes.
+func (c *connection) trackAlarms() {
 	alarms := c.NotifyBlocked(make(chan amqp.Blocking, 4))
 	go func() {
 		for alarm := range alarms {
@@ -75,47 +89,54 @@ func dial(ctx context.Context, settings wmamqp.ConnectionConfig) (*connection, e
 			}
 		}
 	}()
-	return c, nil
 }
 
-// watch cuts the connection if ctx times out before the returned function is called,
-// since nothing else frees a waiting call. One caller's cancellation is no reason to
-// fail the others. A blocked connection is kept: the broker would not notice it
-// closing, and each new one would leave it more duplicates.
-func (c *connection) watch(ctx context.Context) (stop func() bool) {
+// abortOnDeadline aborts the connection if ctx reaches its deadline before stop is called, since nothing else frees a
+// call that is waiting for a hung broker.
+//
+// It leaves the connection alone in two cases. If ctx is cancelled, that is no reason to fail the connection's other
+// users. If an alarm is blocking the connection, the broker would not notice it closing, and each new connection would
+// leave the broker more duplicates to read once the alarm clears.
+func (c *connection) abortOnDeadline(ctx context.Context) (stop func() bool) {
 	return context.AfterFunc(ctx, func() {
-		if errors.Is(ctx.Err(), context.DeadlineExceeded) && c.blockage() == nil {
-			c.cut()
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) && c.blockedError() == nil {
+			c.abort()
 		}
 	})
 }
 
-func (c *connection) cut() {
-	c.wasCut.Store(true)
-	_ = c.socket.Close() // It may be closed already.
+// abort closes the socket without a word to the broker, which fails every call on the connection. It is safe to repeat.
+func (c *connection) abort() {
+	c.wasAborted.Store(true)
+	_ = c.socket.Close() // The socket may be closed already.
 }
 
-func (c *connection) alive() bool { return !c.wasCut.Load() && !c.IsClosed() }
+func (c *connection) alive() bool { return !c.wasAborted.Load() && !c.IsClosed() }
 
-func (c *connection) blockage() error {
+// blockedError returns an error while an alarm keeps the broker from reading this connection, and otherwise nil.
+func (c *connection) blockedError() error {
 	if reason := c.blockedBy.Load(); reason != nil {
 		return fmt.Errorf("RabbitMQ is blocking publishers (%s); clear its memory or disk alarm", *reason)
 	}
 	return nil
 }
 
+// close closes the connection in good order if the broker answers within a second, and aborts it otherwise.
 func (c *connection) close() {
-	const patience = time.Second
-	defer time.AfterFunc(patience, c.cut).Stop()
-	_ = c.CloseDeadline(time.Now().Add(patience)) // Only a courtesy: every message has its outcome.
-	c.cut()
+	const timeout = time.Second
+	abortTimer := time.AfterFunc(timeout, c.abort)
+	defer abortTimer.Stop()
+	_ = c.CloseDeadline(time.Now().Add(timeout)) // No message's outcome depends on a clean close.
+	c.abort()
 }
 
+// takeChannel returns an idle channel that is still open, or else a new one.
 func (c *connection) takeChannel() (*channel, error) {
 	c.mu.Lock()
 	for len(c.idle) > 0 {
 		last := c.idle[len(c.idle)-1]
-		if c.idle = c.idle[:len(c.idle)-1]; !last.IsClosed() {
+		c.idle = c.idle[:len(c.idle)-1]
+		if !last.IsClosed() {
 			c.mu.Unlock()
 			return last, nil
 		}
@@ -124,13 +145,15 @@ func (c *connection) takeChannel() (*channel, error) {
 	return openChannel(c.Connection)
 }
 
+// withChannel lends use a channel, and returns use's error. The channel goes back to the pool after a success, and is
+// closed after a failure.
 func (c *connection) withChannel(use func(*channel) error) error {
 	ch, err := c.takeChannel()
 	if err != nil {
 		return err
 	}
 	if err := use(ch); err != nil {
-		_ = ch.Close() // It is usually closed already, and err says why.
+		_ = ch.Close() // The broker has usually closed the channel already, and err says why.
 		return err
 	}
 	c.mu.Lock()
@@ -139,10 +162,12 @@ func (c *connection) withChannel(use func(*channel) error) error {
 	return nil
 }
 
+// unavailable wraps a connection's error in [transports.ErrUnavailable], with the cure if one is known.
 func unavailable(err error) error {
 	switch reason, _ := errors.AsType[*amqp.Error](err); {
 	case errors.Is(err, amqp.ErrCredentials):
-		return fmt.Errorf("%w: RabbitMQ refused the login; check the user name and password: %w", transports.ErrUnavailable, err)
+		return fmt.Errorf("%w: RabbitMQ refused the login; check the user name and password: %w",
+			transports.ErrUnavailable, err)
 	case errors.Is(err, amqp.ErrVhost), reason != nil && reason.Code == amqp.NotAllowed:
 		// The client reports every refusal to open a virtual host alike, without the broker's reason.
 		return fmt.Errorf("%w: check the virtual host in the URL's path, the user's permissions on it, "+

@@ -11,18 +11,17 @@ import (
 
 const check = examine.Check("rabbitmq")
 
-// Diagnose looks for topics without an exchange, which therefore have no queue.
-// Package doctor calls it.
+// Diagnose implements [transports.Diagnoser]. It looks for topics that have no exchange, and therefore no queue.
 //
-// AMQP shows no bindings, queue types or policies, so the settings that make RabbitMQ drop
-// messages are always reported as unchecked. An exchange that exists but has no queue shows
-// up as a paused topic.
+// AMQP shows no bindings, queue types or policies, so the settings that make RabbitMQ drop messages are always reported
+// as unchecked. Nor can Diagnose see an exchange that has no queue; the forwarder shows that as a paused topic.
 func (p *Publisher) Diagnose(ctx context.Context, topics []string) []finding.Finding {
 	conn, err := p.connect(ctx)
 	if err != nil {
 		return []finding.Finding{check.Skip("mend the connection and run the doctor again", "%v", err)}
 	}
-	defer conn.watch(ctx)()
+	stopWatching := conn.abortOnDeadline(ctx)
+	defer stopWatching()
 	var findings []finding.Finding
 	for _, topic := range topics {
 		exchange := p.config.Exchange.GenerateName(topic)
@@ -30,15 +29,15 @@ func (p *Publisher) Diagnose(ctx context.Context, topics []string) []finding.Fin
 			findings = append(findings, check.Fail(longNameCure, "the name of topic %q is over %d bytes", topic, maxShortString))
 			continue
 		}
-		if exchange == "" {
+		if exchange == "" { // The default exchange always exists.
 			continue
 		}
 		err := conn.withChannel(func(ch *channel) error {
 			return ch.ExchangeDeclarePassive(exchange, p.config.Exchange.Type, true, false, false, false, nil)
 		})
-		switch reason, refused := refusal(err); {
-		case refusedWith(err, amqp.AccessRefused):
-			findings = append(findings, check.Skip("give this user write permission on the exchange, "+orConfigure,
+		switch reason, refused := channelError(err); {
+		case isChannelError(err, amqp.AccessRefused):
+			findings = append(findings, check.Skip("give this user write permission on the exchange, "+orConfigurePermission,
 				"this user may not see whether topic %q has an exchange: %s", topic, reason.Reason))
 		case refused:
 			findings = append(findings, check.Fail("start its consumer, or declare the exchange and bind a queue to it",
@@ -50,6 +49,7 @@ func (p *Publisher) Diagnose(ctx context.Context, topics []string) []finding.Fin
 	return append(findings, invisibleSettings()...)
 }
 
+// invisibleSettings returns the findings about the settings that can lose messages and that AMQP gives no way to read.
 func invisibleSettings() []finding.Finding {
 	const look = "run `rabbitmqctl list_queues name type effective_policy_definition arguments`"
 	return []finding.Finding{

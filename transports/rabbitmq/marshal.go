@@ -11,12 +11,13 @@ import (
 	"github.com/outbox/outbox/transports"
 )
 
-// maxShortString is AMQP's limit on names and most properties.
+// maxShortString is AMQP's limit, in bytes, on names and on most of a message's properties.
 const maxShortString = 255
 
 const longNameCure = "shorten the topic prefix, or rename the topic in a route"
 
-// marshal also refuses what would cost the whole connection if it were sent.
+// marshal prepares a message for publishing. It also refuses a message that breaks AMQP's limits, because sending one
+// would close the whole connection. The error is already classified, and is the message's outcome.
 func (p *Publisher) marshal(m transports.Message, frameSize int) (*outgoing, error) {
 	out := &outgoing{
 		topic:      m.Topic,
@@ -38,16 +39,21 @@ func (p *Publisher) marshal(m transports.Message, frameSize int) (*outgoing, err
 	return out, nil
 }
 
+// addProperties copies the event's id, type, content type and time into the AMQP properties for them, except where the
+// marshaler has set those.
 func addProperties(publishing *amqp.Publishing, m transports.Message) {
 	headers := m.Message.Metadata
 	publishing.MessageId = cmp.Or(publishing.MessageId, m.Message.UUID)
 	publishing.Type = cmp.Or(publishing.Type, headers[outbox.HeaderEventType])
 	publishing.ContentType = cmp.Or(publishing.ContentType, headers[outbox.HeaderContentType])
-	if occurredAt, err := time.Parse(time.RFC3339Nano, headers[outbox.HeaderOccurredAt]); err == nil && publishing.Timestamp.IsZero() {
+	occurredAt, err := time.Parse(time.RFC3339Nano, headers[outbox.HeaderOccurredAt])
+	if err == nil && publishing.Timestamp.IsZero() {
 		publishing.Timestamp = occurredAt
 	}
 }
 
+// checkFits returns an error if a message's properties or headers cannot be encoded in AMQP. Unlike the body, they must
+// all fit in a single frame. A frameSize of 0 means that frames have no limit.
 func checkFits(publishing amqp.Publishing, frameSize int) error {
 	if max(len(publishing.MessageId), len(publishing.Type), len(publishing.ContentType)) > maxShortString {
 		return fmt.Errorf("the id, type and content type may have %d bytes each", maxShortString)

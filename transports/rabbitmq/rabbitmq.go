@@ -1,10 +1,10 @@
-// Package rabbitmq publishes to and reads from RabbitMQ, in the format of watermill-amqp. Each topic
-// is a durable fanout exchange. Messages are persistent, mandatory and confirmed,
-// so an event stays in the outbox until a queue has taken it.
+// Package rabbitmq publishes to and reads from RabbitMQ, in the format of watermill-amqp. Each topic is a durable
+// fanout exchange. Messages are persistent, mandatory and confirmed, so an event stays in the outbox until a queue has
+// taken it.
 //
-// Bind quorum queues: classic queues confirm before they have synced to disk. A
-// queue with a length limit needs the overflow policy "reject-publish", since the
-// default confirms a message and drops another.
+// Bind quorum queues to the exchanges, because classic queues confirm a message before they have synced it to disk. A
+// queue with a length limit needs the overflow policy "reject-publish", because by default a full queue confirms the
+// new message and drops its oldest.
 package rabbitmq
 
 import (
@@ -21,10 +21,12 @@ import (
 	"github.com/outbox/outbox/transports/internal/outcomes"
 )
 
-// Publisher is a [transports.Publisher] for RabbitMQ.
+// Publisher is a [transports.Publisher] for RabbitMQ. It keeps one connection, and replaces it when it fails. It is
+// safe for concurrent use.
 type Publisher struct {
 	config wmamqp.Config
-	// dialing admits one caller at a time, and unlike a mutex it can be given up on.
+	// dialing is a lock that lets one caller at a time connect. It is a channel because a wait for a mutex cannot be
+	// cancelled.
 	dialing chan struct{}
 
 	mu     sync.Mutex
@@ -32,20 +34,21 @@ type Publisher struct {
 	closed bool
 }
 
-// New returns a publisher for a watermill-amqp configuration, such as one from
-// NewDurablePubSubConfig. It connects on first use.
+// New returns a publisher for a watermill-amqp configuration, such as one from NewDurablePubSubConfig. It connects on
+// first use.
 //
-// It uses the connection settings, marshaler, exchange, routing key and topology
-// builder. Messages are always mandatory and confirmed, whatever else is set.
+// Of the configuration it uses the connection settings, the marshaler, the exchange, the routing key and the topology
+// builder. Messages are always mandatory and confirmed, whatever the configuration says.
 func New(config wmamqp.Config) (*Publisher, error) {
-	config, err := resolve(config, wmamqp.Config.ValidatePublisher)
+	config, err := normalizeConfig(config, wmamqp.Config.ValidatePublisher)
 	if err != nil {
 		return nil, err
 	}
 	return &Publisher{config: config, dialing: make(chan struct{}, 1)}, nil
 }
 
-func resolve(config wmamqp.Config, validate func(wmamqp.Config) error) (wmamqp.Config, error) {
+// normalizeConfig validates a configuration, cleans its URL, and fills in what this package relies on.
+func normalizeConfig(config wmamqp.Config, validate func(wmamqp.Config) error) (wmamqp.Config, error) {
 	if err := validate(config); err != nil {
 		return config, fmt.Errorf("rabbitmq: %w", err)
 	}
@@ -57,11 +60,12 @@ func resolve(config wmamqp.Config, validate func(wmamqp.Config) error) (wmamqp.C
 	if config.TopologyBuilder == nil {
 		config.TopologyBuilder = &wmamqp.DefaultTopologyBuilder{}
 	}
-	config.Exchange.NoWait = false // A refusal must come as the answer to the declaration.
+	config.Exchange.NoWait = false // With NoWait, a refused declaration would fail some later call instead.
 	return config, nil
 }
 
-// Traits implements [transports.Transport]. RabbitMQ can refuse one message and take the next.
+// Traits implements [transports.Transport]. KeepsOrder is off, because RabbitMQ can refuse one message and take the
+// next.
 func (*Publisher) Traits() transports.Traits { return transports.Traits{System: "rabbitmq"} }
 
 // Publish implements Watermill's publisher, and waits for every confirmation.
@@ -69,14 +73,16 @@ func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
 	return inorder.Publish(p, topic, messages)
 }
 
-// Ping implements [transports.Transport].
+// Ping implements [transports.Transport], by opening and closing a channel. It fails while a memory or disk alarm
+// blocks the publisher's connection.
 func (p *Publisher) Ping(ctx context.Context) error {
 	return outcomes.CollectOne(ctx, transports.ErrUnavailable, func() error {
 		conn, err := p.connect(ctx)
 		if err != nil {
 			return unavailable(err)
 		}
-		defer conn.watch(ctx)()
+		stopWatching := conn.abortOnDeadline(ctx)
+		defer stopWatching()
 		channel, err := conn.Channel()
 		if err == nil {
 			err = channel.Close()
@@ -103,7 +109,8 @@ func (p *Publisher) Close() error {
 
 var errClosed = errors.New("the publisher is closed")
 
-// connect returns the live connection, or makes one.
+// connect returns the publisher's connection, and dials a new one if there is none or it has failed. It returns an
+// error while the broker is blocking the connection, and after Close.
 func (p *Publisher) connect(ctx context.Context) (*connection, error) {
 	select {
 	case p.dialing <- struct{}{}:
@@ -118,7 +125,7 @@ func (p *Publisher) connect(ctx context.Context) (*connection, error) {
 		return nil, errClosed
 	}
 	if conn != nil && conn.alive() {
-		return conn, conn.blockage()
+		return conn, conn.blockedError()
 	}
 	conn, err := dial(ctx, p.config.Connection)
 	if err != nil {

@@ -28,8 +28,8 @@ func ParseURL(raw string) (wmamqp.Config, error) {
 	if err != nil {
 		return wmamqp.Config{}, err
 	}
-	_, err = u.Number("heartbeat", math.MaxUint16)
-	if err := errors.Join(u.Allow("heartbeat", "auth_mechanism"), err); err != nil {
+	_, heartbeatErr := u.Number("heartbeat", math.MaxUint16) // The AMQP client reads the value from the URL itself.
+	if err := errors.Join(u.Allow("heartbeat", "auth_mechanism"), heartbeatErr); err != nil {
 		return wmamqp.Config{}, err
 	}
 	config := wmamqp.NewDurablePubSubConfig(u.String(), nil)
@@ -37,7 +37,8 @@ func ParseURL(raw string) (wmamqp.Config, error) {
 	return config, err
 }
 
-// parseAddress comes before the client's own parser, whose errors quote the password.
+// parseAddress parses an AMQP URL with a single host. Every URL passes through it before it reaches the AMQP client,
+// whose own parser quotes the password in its errors.
 func parseAddress(raw string) (*urls.URL, error) {
 	u, err := urls.Parse(raw, "amqp", "amqps")
 	if err == nil && len(u.Hosts) > 1 {

@@ -14,23 +14,38 @@ import (
 	"github.com/outbox/outbox/transports/internal/outcomes"
 )
 
-// batch is one call of PublishBatch.
+// A batch is one transaction, sent in one round trip together with the wait that the Config asks for:
+//
+//	MULTI
+//	XADD orders * ...   (key a, first event)
+//	XADD audit * ...
+//	XADD orders * ...   (key a, second event)
+//	EXEC
+//	WAIT 1 5000
+//
+// The transaction is what keeps order. In a plain pipeline the first XADD could be refused, say for lack of memory, and
+// the third succeed a moment later. In a transaction, a command that is refused while it is queued, as on a full or
+// read-only server, discards them all. During EXEC no other client's command runs, and since the server picks the ids,
+// an XADD can then fail only for its key's type or its stream's last id. Either also fails every later XADD to that
+// stream. So if audit is not a stream, its entry fails and both orders are stored, but the second order is never stored
+// without the first.
+//
+// A transaction cannot span the slots of a Cluster, so there each stream has a transaction of its own.
+
+// batch is one call of PublishBatch. Its methods name messages by position, which is the index in messages.
 type batch struct {
 	*Publisher
 	messages  []transports.Message
 	collector *outcomes.Collector
-	// redirected is set while messages are on their second way, after a Cluster has moved their slot.
+	// redirected is set while messages are being sent a second time, because a Cluster has moved their slot.
 	redirected bool
 }
 
-// PublishBatch implements [transports.Transport], as one MULTI in one round trip. On a Cluster
-// each stream has a MULTI of its own, and each primary a round trip, all at the same time. The
-// topics of a primary that fails while another works get [transports.ErrTopicRefused].
+// PublishBatch implements [transports.Transport], as one MULTI in one round trip. A stream's entries are stored in
+// order and without gaps, whatever fails.
 //
-// What is stored of a stream is a prefix. An error while queueing, such as a full or
-// read-only server, discards the whole transaction. At EXEC nothing else runs, and
-// with ids left to the server an XADD can fail only for its stream's type or last
-// id, which fail every later one too. A plain pipeline could leave a hole.
+// On a Cluster each stream has a MULTI of its own, and each primary a round trip, all at the same time. If one primary
+// fails while another works, its topics get [transports.ErrTopicRefused].
 func (p *Publisher) PublishBatch(ctx context.Context, messages []transports.Message) []error {
 	return outcomes.Collect(ctx, len(messages), transports.ErrUnavailable, func(collector *outcomes.Collector) {
 		connected := false
@@ -38,7 +53,7 @@ func (p *Publisher) PublishBatch(ctx context.Context, messages []transports.Mess
 			connected = true
 			return batch{Publisher: p, messages: messages, collector: collector}.send(ctx, client)
 		})
-		if !connected {
+		if !connected { // Otherwise send has set the outcomes.
 			collector.Set(p.unavailable(err), everyPosition(messages)...)
 		}
 	})
@@ -52,7 +67,8 @@ func everyPosition(messages []transports.Message) []int {
 	return positions
 }
 
-// send sets every outcome. It returns an error if the whole deployment failed.
+// send sends the whole batch, and sets every outcome. It also returns an error if the whole deployment failed, so that
+// the deployment can look for a new primary.
 func (b batch) send(ctx context.Context, client redis.UniversalClient) error {
 	if len(b.messages) == 0 {
 		return nil
@@ -63,25 +79,32 @@ func (b batch) send(ctx context.Context, client redis.UniversalClient) error {
 	return b.sendTo(ctx, primary{client: client}, everyPosition(b.messages))
 }
 
-// sendTo sends the messages at these positions to their primary. It returns an error if the primary itself failed.
+// sendTo sends the messages at these positions to their primary, and sets their outcomes. It returns an error if the
+// primary itself failed, and not just a message or a stream.
 func (b batch) sendTo(ctx context.Context, server primary, positions []int) error {
-	failed, failure := positions, b.admit(ctx, server, b.messages[positions[0]].Topic)
-	if failure == nil || topicRefusal(failure) != nil { // One stream's trouble must not keep out the others.
+	failed := positions
+	failure := b.checkReady(ctx, server, b.messages[positions[0]].Topic)
+	// A probe that failed only because of the stream that it used must not keep the other streams out.
+	if failure == nil || topicRefusal(failure) != nil {
 		failed, failure = b.store(ctx, server, positions)
 	}
-	switch {
-	case failure == nil:
-	case server.cluster == nil:
+	if failure == nil {
+		return nil
+	}
+	if server.cluster == nil {
 		b.collector.Set(b.unavailable(failure), failed...)
-	default:
-		b.collector.Set(b.blame(ctx, server.cluster, fmt.Errorf("the primary %s: %w", server.address(), failure)), failed...)
+	} else {
+		named := fmt.Errorf("the primary %s: %w", server.address(), failure)
+		b.collector.Set(b.classifyShardFailure(ctx, server.cluster, named), failed...)
 	}
 	return failure
 }
 
-// store sets the outcomes that belong to a message or its topic, and returns the positions that failed with the primary.
+// store writes the messages at these positions to a primary. It sets the outcome of each message that was stored, or
+// that failed because of itself or its stream. It returns the positions of the others, which failed because of the
+// primary, and the cause.
 func (b batch) store(ctx context.Context, server primary, positions []int) (failed []int, failure error) {
-	transactions := b.prepare(ctx, server, positions)
+	transactions := b.buildTransactions(ctx, server, positions)
 	if len(transactions) == 0 {
 		return nil, nil
 	}
@@ -90,7 +113,7 @@ func (b batch) store(ctx context.Context, server primary, positions []int) (fail
 		transactions = b.followRedirects(ctx, server.cluster, transactions)
 	}
 	for _, tx := range transactions {
-		oneForbidden := tx.firstError(isKeyForbidden) != nil
+		hasForbiddenKey := tx.firstError(isKeyForbidden) != nil
 		for i, command := range tx.commands {
 			position := tx.positions[i]
 			switch err := command.Err(); {
@@ -98,10 +121,12 @@ func (b batch) store(ctx context.Context, server primary, positions []int) (fail
 				b.collector.Set(nil, position)
 			case topicRefusal(err) != nil:
 				b.collector.Set(topicRefusal(err), position)
-			case redis.IsExecAbortError(err) && oneForbidden:
+			case redis.IsExecAbortError(err) && hasForbiddenKey:
+				// Another stream's XADD made the server discard the transaction. This message is not at fault.
 				b.collector.Set(fmt.Errorf("%w: %w", transports.ErrNotSent, err), position)
 			default:
-				failed, failure = append(failed, position), moreTelling(failure, err)
+				failed = append(failed, position)
+				failure = rootCause(failure, err)
 			}
 		}
 	}
@@ -111,8 +136,10 @@ func (b batch) store(ctx context.Context, server primary, positions []int) (fail
 	return failed, failure
 }
 
-// moreTelling prefers the error that made the server discard a transaction to the EXECABORT of its other commands.
-func moreTelling(known, next error) error {
+// rootCause picks the error to report from the one known so far and the next failed command's. It prefers the error
+// that made the server discard a transaction to the EXECABORT of the other commands. next is nil for a command that
+// came back with neither an id nor an error.
+func rootCause(known, next error) error {
 	switch {
 	case known != nil && !redis.IsExecAbortError(known):
 		return known
@@ -122,48 +149,53 @@ func moreTelling(known, next error) error {
 	return next
 }
 
-// prepare encodes messages, and sets the outcomes of those that cannot be sent.
-func (b batch) prepare(ctx context.Context, server primary, positions []int) (transactions []*transaction) {
-	byTopic := server.cluster != nil || isOpaque(server.client) // A transaction cannot span slots or servers.
-	open := map[string]*transaction{}
+// buildTransactions encodes the messages at these positions as XADD commands, and groups them into transactions. It
+// rejects a message that cannot be sent, and reports the later messages of its key as not sent, so that none is stored
+// ahead of it.
+func (b batch) buildTransactions(ctx context.Context, server primary, positions []int) (transactions []*transaction) {
+	onePerTopic := server.cluster != nil || isOpaque(server.client) // A transaction cannot span slots or servers.
+	byGroup := map[string]*transaction{}
 	rejected := map[[2]string]bool{}
 	bulkLimit := sync.OnceValue(func() int { return server.bulkLimit(ctx) })
 	encoder := newEncoder(b.config, len(positions))
 	for _, i := range positions {
 		m := b.messages[i]
-		key := [2]string{m.Topic, m.Key}
-		if rejected[key] {
+		topicAndKey := [2]string{m.Topic, m.Key}
+		if rejected[topicAndKey] {
 			b.collector.Set(transports.ErrNotSent, i)
 			continue
 		}
 		args, err := encoder.xadd(m)
-		if size := len(m.Message.Payload); size > leastBulkLimit && size > bulkLimit() {
+		if size := len(m.Message.Payload); size > minBulkLimit && size > bulkLimit() {
 			err = fmt.Errorf("its payload has %d bytes; the server's proto-max-bulk-len is %d", size, bulkLimit())
 		}
 		if err != nil {
-			rejected[key] = true
+			rejected[topicAndKey] = true
 			b.collector.Set(fmt.Errorf("%w: %w", transports.ErrRejected, err), i)
 			continue
 		}
 		var group string
-		if byTopic {
+		if onePerTopic {
 			group = m.Topic
 		}
-		tx := open[group]
+		tx := byGroup[group]
 		if tx == nil {
 			tx = &transaction{}
-			open[group], transactions = tx, append(transactions, tx)
+			byGroup[group] = tx
+			transactions = append(transactions, tx)
 		}
-		tx.commands, tx.positions = append(tx.commands, redis.NewStringCmd(ctx, args...)), append(tx.positions, i)
+		tx.commands = append(tx.commands, redis.NewStringCmd(ctx, args...))
+		tx.positions = append(tx.positions, i)
 	}
 	return transactions
 }
 
-// leastBulkLimit is the lowest that proto-max-bulk-len can be set to.
-const leastBulkLimit = 1 << 20
+// minBulkLimit is the lowest value that proto-max-bulk-len can have, so a payload up to this size needs no check.
+const minBulkLimit = 1 << 20
 
-// bulkLimit is asked for because the server drops the connection over a longer
-// argument, which looks like an outage. If it will not say, there is none.
+// bulkLimit asks the server for proto-max-bulk-len, the most bytes in a command's argument. The server drops the
+// connection over a longer argument, which would look like an outage and not like a bad message. If the server will not
+// say, the result is no limit.
 func (s primary) bulkLimit(ctx context.Context) int {
 	const setting = "proto-max-bulk-len"
 	limit, err := strconv.Atoi(s.client.ConfigGet(ctx, setting).Val()[setting])

@@ -19,8 +19,8 @@ import (
 
 const check = examine.Check("redis")
 
-// Diagnose looks, on every primary, for what stops events or can lose acknowledged ones, and
-// for keys in the way of these streams. Package doctor calls it.
+// Diagnose implements [transports.Diagnoser]. On every primary it looks for what stops events or can lose acknowledged
+// ones, and for keys that have these topics' names but are not streams.
 func (p *Publisher) Diagnose(ctx context.Context, topics []string) []finding.Finding {
 	var findings []finding.Finding
 	if p.config.MaxLen > 0 {
@@ -28,7 +28,8 @@ func (p *Publisher) Diagnose(ctx context.Context, topics []string) []finding.Fin
 			"streams are trimmed to %d entries, read or not", p.config.MaxLen))
 	}
 	if advice := p.deployment.TimeoutAdvice(); advice != "" {
-		findings = append(findings, check.Warn(advice, "the client can stay with a hung server long after another has taken over"))
+		findings = append(findings, check.Warn(advice,
+			"the client can stay with a hung server long after another has taken over"))
 	}
 	findings = append(findings, p.deployment.DiagnoseSentinels(ctx, check)...)
 	err := p.deployment.Use(ctx, func(client redis.UniversalClient) error {
@@ -46,19 +47,21 @@ func (p *Publisher) Diagnose(ctx context.Context, topics []string) []finding.Fin
 	return check.OrOK(findings, "every write is synced, and streams are not evicted")
 }
 
-// diagnoseCluster reports a finding once, with the addresses of all the primaries that it holds for.
+// diagnoseCluster checks every primary of a Cluster. It reports each finding once, with the addresses of all the
+// primaries that it holds for.
 func (p *Publisher) diagnoseCluster(
 	ctx context.Context, cluster *redis.ClusterClient, topics []string,
 ) ([]finding.Finding, error) {
 	var mu sync.Mutex
 	addresses := map[finding.Finding][]string{}
 	err := cluster.ForEachMaster(ctx, func(ctx context.Context, node *redis.Client) error {
-		own := slices.DeleteFunc(slices.Clone(topics), func(topic string) bool {
-			owner, _ := cluster.MasterForKey(ctx, topic) // It fails for a primary that is down, which is reported all the same.
+		nodeTopics := slices.DeleteFunc(slices.Clone(topics), func(topic string) bool {
+			// The look-up fails if the topic's primary is down. That primary is reported with or without its topics.
+			owner, _ := cluster.MasterForKey(ctx, topic)
 			return owner != node
 		})
 		server := primary{client: node, cluster: cluster}
-		found := p.diagnosePrimary(ctx, server, own)
+		found := p.diagnosePrimary(ctx, server, nodeTopics)
 		mu.Lock()
 		defer mu.Unlock()
 		for _, f := range found {
@@ -74,24 +77,36 @@ func (p *Publisher) diagnoseCluster(
 	return findings, err
 }
 
-func (p *Publisher) diagnosePrimary(ctx context.Context, server primary, topics []string) (findings []finding.Finding) {
+// clusterSlots is the number of hash slots in every Cluster.
+const clusterSlots = 16384
+
+// pingKeyOn returns a key for a probe of this server. In a Cluster it searches for a key in one of the server's own
+// slots, because a node redirects a write to any other key without trying it.
+func pingKeyOn(ctx context.Context, server primary) string {
 	key := pingKey(0)
-	for n := 1; server.cluster != nil && n < 1<<14; n++ { // Only a key of its own slots puts a node to the test.
+	for n := 1; server.cluster != nil && n < clusterSlots; n++ {
 		if owner, err := primaryOf(ctx, server.cluster, key); err == nil && owner == server {
 			break
 		}
 		key = pingKey(n)
 	}
+	return key
+}
+
+// diagnosePrimary runs all the checks on one server. The topics are those whose streams belong on that server.
+func (p *Publisher) diagnosePrimary(ctx context.Context, server primary, topics []string) (findings []finding.Finding) {
+	key := pingKeyOn(ctx, server)
 	if len(topics) > 0 {
 		key = topics[0]
 	}
 	switch err := server.client.Ping(ctx).Err(); {
-	case redisconn.IsFromSentinels(err), redis.IsAuthError(err): // Every other check would fail for the same reason.
+	case redisconn.IsFromSentinels(err), redis.IsAuthError(err):
+		// Every other check would fail for the same reason.
 		return []finding.Finding{check.Fail("mend that; events wait in the outbox meanwhile",
 			"the primary cannot be used: %v", p.explain(err))}
 	case redisconn.SuggestsFailover(err) && !redis.IsMasterDownError(err):
-		return []finding.Finding{check.Fail("bring the server back, or promote a replica; its topics wait in the outbox meanwhile",
-			"the primary does not answer: %v", p.explain(err))}
+		const cure = "bring the server back, or promote a replica; its topics wait in the outbox meanwhile"
+		return []finding.Finding{check.Fail(cure, "the primary does not answer: %v", p.explain(err))}
 	}
 	if err := p.probe(ctx, server, key, false); err != nil {
 		findings = append(findings, check.Fail("mend that; events wait in the outbox meanwhile",
@@ -121,14 +136,16 @@ func (p *Publisher) diagnosePrimary(ctx context.Context, server primary, topics 
 	return append(findings, diagnoseSlots(ctx, server)...)
 }
 
+// diagnoseSettings checks the server's settings for persistence and eviction.
 func (p *Publisher) diagnoseSettings(ctx context.Context, server primary) (findings []finding.Finding) {
 	settings := map[string]string{}
 	for _, name := range []string{"appendonly", "appendfsync", "maxmemory", "maxmemory-policy"} {
 		values, err := server.client.ConfigGet(ctx, name).Result()
-		if settings[name] = values[name]; err != nil || values[name] == "" {
+		if err != nil || values[name] == "" {
 			const cure = "check by hand for appendonly yes, appendfsync always and maxmemory-policy noeviction"
 			return []finding.Finding{check.Skip(cure, "the server does not show %s through CONFIG GET", name)}
 		}
+		settings[name] = values[name]
 	}
 	switch fsync := settings["appendfsync"]; {
 	case settings["appendonly"] != "yes":
@@ -148,7 +165,7 @@ func (p *Publisher) diagnoseSettings(ctx context.Context, server primary) (findi
 	return findings
 }
 
-// serverInfo is the fields of an answer to INFO or CLUSTER INFO.
+// serverInfo holds the fields of an answer to INFO or CLUSTER INFO, by name.
 type serverInfo map[string]string
 
 func parseInfo(text string) serverInfo {
@@ -160,7 +177,7 @@ func parseInfo(text string) serverInfo {
 	return info
 }
 
-// number is 0 for a field that is missing.
+// number returns a field as a number, or 0 if the field is missing or is no number.
 func (info serverInfo) number(name string) int64 {
 	n, _ := strconv.ParseInt(info[name], 10, 64)
 	return n
@@ -168,11 +185,12 @@ func (info serverInfo) number(name string) int64 {
 
 func diagnoseMemory(info serverInfo) []finding.Finding {
 	const cure = "raise maxmemory, or trim entries that every consumer has read"
-	limit, used := info.number("maxmemory"), info.number("used_memory")-info.number("mem_not_counted_for_evict")
+	limit := info.number("maxmemory")
+	used := info.number("used_memory") - info.number("mem_not_counted_for_evict")
 	switch {
 	case limit == 0 || strings.HasPrefix(info["maxmemory_policy"], "allkeys"):
-		// Eviction is a finding of its own.
-	case limit-used < leastRoom:
+		// The server never fills up: it has no limit, or it evicts keys, which diagnoseSettings reports.
+	case limit-used < minFreeMemory:
 		return []finding.Finding{check.Fail(cure,
 			"the server is full: less than 1 MiB of maxmemory is free, so batches are refused")}
 	case used > limit/10*9:
@@ -187,8 +205,10 @@ func (p *Publisher) diagnoseReplication(info serverInfo) []finding.Finding {
 			"the server is a replica of %s:%s, so writes are refused or lost", info["master_host"], info["master_port"])}
 	}
 	const silentAfterSeconds = 10 // A replica reports every second, and stays listed for a minute after it stops.
-	connected, inStep := int(info.number("connected_slaves")), 0
+	connected := int(info.number("connected_slaves"))
+	inStep := 0
 	for n := range connected {
+		// A replica's field looks like slave0:ip=10.0.0.2,port=6379,state=online,offset=42,lag=0.
 		replica := parseInfo(strings.NewReplacer(",", "\n", "=", ":").Replace(info[fmt.Sprint("slave", n)]))
 		if replica["state"] == "online" && replica.number("lag") < silentAfterSeconds {
 			inStep++
@@ -208,8 +228,8 @@ func (p *Publisher) diagnoseReplication(info serverInfo) []finding.Finding {
 	return nil
 }
 
+// diagnoseSlots checks, as one node sees it, that all of a Cluster's slots have a working primary and that none is moving.
 func diagnoseSlots(ctx context.Context, server primary) (findings []finding.Finding) {
-	const slots = 16384
 	state, stateErr := server.client.ClusterInfo(ctx).Result()
 	nodes, nodesErr := server.client.ClusterNodes(ctx).Result()
 	if cmp.Or(stateErr, nodesErr) != nil {
@@ -217,7 +237,7 @@ func diagnoseSlots(ctx context.Context, server primary) (findings []finding.Find
 			"the server does not show the state of the slots")}
 	}
 	info := parseInfo(state)
-	if uncovered := slots - info.number("cluster_slots_assigned") + info.number("cluster_slots_fail"); uncovered > 0 {
+	if uncovered := clusterSlots - info.number("cluster_slots_assigned") + info.number("cluster_slots_fail"); uncovered > 0 {
 		findings = append(findings, check.Fail(redisconn.UncoveredSlotsCure,
 			"%d of the Cluster's slots have no working primary", uncovered))
 	}

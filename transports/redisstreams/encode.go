@@ -16,7 +16,7 @@ import (
 // encoder builds the commands of one batch.
 type encoder struct {
 	config Config
-	// packed holds the metadata of all the batch's entries.
+	// packed holds the MessagePack metadata of all the batch's entries, so that they share a few allocations.
 	packed bytes.Buffer
 	packer *msgpack.Encoder
 }
@@ -29,9 +29,11 @@ func newEncoder(config Config, messages int) *encoder {
 	return e
 }
 
-// xadd returns the arguments of the command that stores a message.
+// xadd returns the arguments of the XADD command that stores a message. An error means that the message cannot be
+// encoded.
 func (e *encoder) xadd(m transports.Message) ([]any, error) {
-	args := append(make([]any, 0, 13), "xadd", m.Topic)
+	const usualArgs = 13 // That is the default layout's, without trimming.
+	args := append(make([]any, 0, usualArgs), "xadd", m.Topic)
 	if e.config.MaxLen > 0 {
 		args = append(args, "maxlen", "~", e.config.MaxLen)
 	}
@@ -42,7 +44,8 @@ func (e *encoder) xadd(m transports.Message) ([]any, error) {
 		if err != nil {
 			return nil, err
 		}
-		args = append(args, redisstream.UUIDHeaderKey, &m.Message.UUID, "metadata", metadata, "payload", []byte(m.Message.Payload))
+		args = append(args, redisstream.UUIDHeaderKey, &m.Message.UUID)
+		args = append(args, "metadata", metadata, "payload", []byte(m.Message.Payload))
 	} else {
 		var err error
 		if custom, err = e.config.Marshaler.Marshal(m.Topic, m.Message); err != nil {
@@ -55,6 +58,7 @@ func (e *encoder) xadd(m transports.Message) ([]any, error) {
 			args = append(args, name, value)
 		}
 	}
+	// These two headers are also plain fields, for readers that do not decode MessagePack.
 	if value, set := m.Message.Metadata[outbox.HeaderEventType]; set && custom[outbox.HeaderEventType] == nil {
 		args = append(args, outbox.HeaderEventType, value)
 	}
@@ -64,8 +68,8 @@ func (e *encoder) xadd(m transports.Message) ([]any, error) {
 	return args, nil
 }
 
-// pack gives what Watermill's marshaller does. Calling that one, with its map and
-// buffer for each message, takes a quarter of the relay's time.
+// pack returns a message's headers in MessagePack, as Watermill's default marshaller encodes them. That marshaller is
+// not called, because its map and buffer for each message would take a quarter of the relay's time.
 func (e *encoder) pack(metadata message.Metadata) ([]byte, error) {
 	if metadata[redisstream.UUIDHeaderKey] != "" {
 		return nil, fmt.Errorf("the header %s is Watermill's own", redisstream.UUIDHeaderKey)

@@ -11,7 +11,8 @@ import (
 	"github.com/outbox/outbox/transports"
 )
 
-// topicRefusal returns the outcome for an error that concerns one stream alone, and nil for any other.
+// topicRefusal wraps an error that concerns one stream alone in [transports.ErrTopicRefused]. For any other error it
+// returns nil.
 func topicRefusal(err error) error {
 	switch {
 	case redis.HasErrorPrefix(err, "WRONGTYPE"):
@@ -24,6 +25,7 @@ func topicRefusal(err error) error {
 	return nil
 }
 
+// isKeyForbidden reports whether the user's ACL forbids a key, as opposed to a command.
 func isKeyForbidden(err error) bool {
 	return redis.HasErrorPrefix(err, "NOPERM") && strings.Contains(err.Error(), "to access")
 }
@@ -31,11 +33,13 @@ func isKeyForbidden(err error) bool {
 // isShardDown reports whether a Cluster client knows the primary of a slot to have failed.
 func isShardDown(err error) bool { return errors.Is(err, redis.ErrClusterTopologyUnhealthy) }
 
+// unavailable returns err as an outage, with the cure if one is known.
 func (p *Publisher) unavailable(err error) error {
 	return fmt.Errorf("%w: %w", transports.ErrUnavailable, p.explain(err))
 }
 
-// explain adds the cure to an error, be it in the server's settings or in those of the caller's client.
+// explain adds the cure to an error, if one is known. The cure may be in the server's settings, or in those of the
+// caller's own client.
 func (p *Publisher) explain(err error) error {
 	if redisconn.IsRedirect(err) || redis.HasErrorPrefix(err, "CROSSSLOT") {
 		return fmt.Errorf("%s: %w", needsClusterClient, err)
@@ -48,7 +52,7 @@ func (p *Publisher) explain(err error) error {
 
 const needsClusterClient = "the server is a Cluster node; use a redis.ClusterClient, or open the URL with redisstreams.Open"
 
-// readError adds the cure to a subscriber's error on a key.
+// readError adds the cause and the cure to a subscriber's error on the stream with this key. Nil stays nil.
 func readError(key string, err error) error {
 	switch {
 	case err == nil:

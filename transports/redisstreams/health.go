@@ -15,24 +15,33 @@ import (
 	"github.com/outbox/outbox/transports/internal/outcomes"
 )
 
+// Some failures come after the entries have been stored: the replicas do not confirm them, or the user may not run
+// MULTI and the commands behind it run all the same. The forwarder sends a failed batch again, so each retry would add
+// another copy for as long as the failure lasts.
+//
+// A batch therefore goes only to a primary that is ready, which it is from a probe that passes until the next failure.
+// A probe takes all the steps of a batch, with a write that stores nothing. With WaitReplicas set:
+//
+//	the first batch       the probe passes, and the batch is stored and confirmed
+//	the replica stops     a batch is stored but not confirmed, so it fails, and the primary is not ready
+//	each retry            the probe fails at WAIT, and the batch is not sent
+//	the replica is back   the probe passes, and the batch is stored for the second and last time
+
 const (
 	probeTimeout = 5 * time.Second
-	// failedShardPatience is how long a batch waits to hear that a failed primary of a Cluster
-	// is back. The batch's other topics wait with it.
-	failedShardPatience = 100 * time.Millisecond
-	// leastRoom is the free memory below which a server counts as full. A transaction takes up
-	// memory while it is queued, so a server can refuse every batch and still take a tiny write.
-	leastRoom = 1 << 20
+	// maxFailedShardWait is how long a batch waits for the probe of a Cluster's primary that has failed before. It is
+	// short, because the batch's topics on other primaries wait too.
+	maxFailedShardWait = 100 * time.Millisecond
+	// minFreeMemory is the number of free bytes below which a server counts as full. A transaction takes up memory
+	// while it is queued, so a server can refuse every batch and still take a tiny write.
+	minFreeMemory = 1 << 20
 	// pingKeys is how many keys Ping spreads over a Cluster's slots, to reach several primaries.
 	pingKeys = 16
 )
 
-// health is what a publisher knows of one primary.
-//
-// A batch goes to a primary only while it is ready: from a probe that passes until the next
-// failure. Otherwise each retry could store the batch again, as happens when the replicas
-// do not confirm it, or when MULTI is forbidden and the commands behind it run all the same.
+// health is what a publisher knows of one primary. It is safe for concurrent use.
 type health struct {
+	// probing lets concurrent callers share one probe in the background.
 	probing singleflight.Group
 
 	mu sync.Mutex
@@ -40,12 +49,14 @@ type health struct {
 }
 
 type healthState struct {
-	ready   bool
+	// ready is whether batches may be sent without a probe first.
+	ready bool
+	// failure is why the primary is not ready. It is nil before the first probe.
 	failure error
-	// failedTopic is the stream of the last batch that failed. Probes use it, since a user
-	// who is confined to some keys is told nothing about the server when writing to others.
+	// failedTopic is the stream of the last batch that failed. Probes write to it, because a user who is confined to
+	// some keys learns nothing about the server from a write to any other key.
 	failedTopic string
-	// full is set from a refusal for lack of memory until a probe finds leastRoom.
+	// full is set from a refusal for lack of memory until a probe of minFreeMemory bytes passes.
 	full bool
 }
 
@@ -55,14 +66,17 @@ func (h *health) state() healthState {
 	return h.healthState
 }
 
-// record takes in a probe's or a batch's result. The topic is empty if there is none to blame.
+// record notes the result of a probe, or the failure of a batch. topic is the failed batch's stream, and empty for a probe.
 func (h *health) record(failure error, topic string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.ready, h.failure, h.failedTopic = failure == nil, failure, cmp.Or(topic, h.failedTopic)
+	h.ready = failure == nil
+	h.failure = failure
+	h.failedTopic = cmp.Or(topic, h.failedTopic)
 	h.full = failure != nil && (h.full || redis.IsOOMError(failure))
 }
 
+// healthByAddress holds the health of each primary that a publisher has used. Its zero value is ready to use.
 type healthByAddress struct {
 	mu    sync.Mutex
 	known map[string]*health
@@ -81,9 +95,9 @@ func (all *healthByAddress) of(server primary) *health {
 	return all.known[address]
 }
 
-// Ping implements [transports.Transport], with a write that changes nothing. Unlike PING, that
-// fails on a server that is full, read-only, unable to persist or short of the replicas that
-// are waited for. A Cluster passes if any primary does; [Publisher.Diagnose] looks at each.
+// Ping implements [transports.Transport], with a write that changes nothing. Unlike the command PING, a write fails on
+// a server that is full, read-only, unable to persist, or short of the replicas that the Config waits for. A Cluster
+// passes if any of its primaries does; [Publisher.Diagnose] looks at each.
 func (p *Publisher) Ping(ctx context.Context) error {
 	return outcomes.CollectOne(ctx, transports.ErrUnavailable, func() error {
 		err := p.deployment.Use(ctx, func(client redis.UniversalClient) error { return p.probeAny(ctx, client) })
@@ -94,23 +108,30 @@ func (p *Publisher) Ping(ctx context.Context) error {
 	})
 }
 
+// pingKey returns the nth of the keys that a probe writes to when it has no topic. Different keys fall in different
+// slots of a Cluster.
 func pingKey(n int) string { return fmt.Sprint("outbox:ping:never-created:", n) }
 
-// probeAny returns nil as soon as one primary passes a probe.
+// probeAny returns nil as soon as one primary passes a probe, and otherwise the last failure. In a Cluster it probes,
+// all at once, the primaries that the first pingKeys keys lead to.
 func (p *Publisher) probeAny(ctx context.Context, client redis.UniversalClient) (failure error) {
 	if _, isCluster := client.(*redis.ClusterClient); !isCluster {
-		return p.check(ctx, primary{client: client}, pingKey(0))
+		return p.probeAndRecord(ctx, primary{client: client}, pingKey(0))
 	}
-	results, asked := make(chan error, pingKeys), map[primary]bool{}
+	results := make(chan error, pingKeys)
+	asked := map[primary]bool{}
 	for n := range pingKeys {
 		server, err := primaryOf(ctx, client, pingKey(n))
 		if err != nil {
-			if failure = err; !isShardDown(err) {
-				break
+			failure = err
+			if isShardDown(err) {
+				continue // Another key may lead to a primary that works.
 			}
-		} else if !asked[server] {
+			break
+		}
+		if !asked[server] {
 			asked[server] = true
-			go func() { results <- (<-p.checkInBackground(ctx, server, pingKey(n))).Err }()
+			go func() { results <- (<-p.probeInBackground(ctx, server, pingKey(n))).Err }()
 		}
 	}
 	for range asked {
@@ -121,32 +142,36 @@ func (p *Publisher) probeAny(ctx context.Context, client redis.UniversalClient) 
 	return failure
 }
 
-// admit returns nil if a batch for this topic may go to a primary.
-func (p *Publisher) admit(ctx context.Context, server primary, topic string) error {
+// checkReady returns nil if a batch for this topic may go to a primary, and probes the primary first unless it is known
+// to be ready. For a Cluster's primary that has failed before, it waits only maxFailedShardWait for the probe, and then
+// returns the earlier failure.
+func (p *Publisher) checkReady(ctx context.Context, server primary, topic string) error {
 	state := p.health.of(server).state()
 	switch {
 	case state.ready:
 		return nil
 	case server.cluster == nil || state.failure == nil:
-		return p.check(ctx, server, topic)
+		return p.probeAndRecord(ctx, server, topic)
 	}
 	select {
-	case result := <-p.checkInBackground(ctx, server, topic):
+	case result := <-p.probeInBackground(ctx, server, topic):
 		return result.Err
-	case <-time.After(failedShardPatience):
+	case <-time.After(maxFailedShardWait):
 		return state.failure
 	}
 }
 
-// checkInBackground starts a check that outlasts its caller, or joins the one under way.
-func (p *Publisher) checkInBackground(ctx context.Context, server primary, key string) <-chan singleflight.Result {
+// probeInBackground starts a probe of a primary, or joins the one under way. The probe goes on after ctx ends, and
+// records its result for later batches.
+func (p *Publisher) probeInBackground(ctx context.Context, server primary, key string) <-chan singleflight.Result {
 	return p.health.of(server).probing.DoChan("", func() (any, error) {
-		return nil, p.check(context.WithoutCancel(ctx), server, key)
+		return nil, p.probeAndRecord(context.WithoutCancel(ctx), server, key)
 	})
 }
 
-// check probes a primary, and records the result.
-func (p *Publisher) check(ctx context.Context, server primary, key string) error {
+// probeAndRecord probes a primary, and records the result in its health. The probe writes to key only if no batch has
+// failed on this primary yet.
+func (p *Publisher) probeAndRecord(ctx context.Context, server primary, key string) error {
 	known := p.health.of(server)
 	state := known.state()
 	err := p.probe(ctx, server, cmp.Or(state.failedTopic, key), state.full)
@@ -154,34 +179,35 @@ func (p *Publisher) check(ctx context.Context, server primary, key string) error
 	return err
 }
 
-// probe goes through all the steps of a batch, with a write that stores nothing.
-func (p *Publisher) probe(ctx context.Context, server primary, key string, needsRoom bool) error {
+// probe goes through all the steps of a batch, with a write to key that stores nothing. It returns nil if the server
+// would take a batch. If the server was full, the write is padded to minFreeMemory bytes.
+func (p *Publisher) probe(ctx context.Context, server primary, key string, wasFull bool) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	var ballast []byte
-	if needsRoom {
-		ballast = make([]byte, leastRoom)
+	var padding []byte
+	if wasFull {
+		padding = make([]byte, minFreeMemory)
 	}
-	write := emptyWrite(ctx, key, ballast)
+	write := probeWrite(ctx, key, padding)
 	server.execute(ctx, p.config, []*transaction{{commands: []*redis.StringCmd{write}}})
 	switch err := write.Err(); {
-	case storedNothing(err), isKeyForbidden(err): // A server that refuses only the key is still at work.
+	case isExpectedProbeError(err), isKeyForbidden(err): // A server that refuses only this key still works.
 		return nil
 	case server.cluster != nil && redisconn.IsRedirect(err):
-		server.cluster.ReloadState(ctx)
+		server.cluster.ReloadState(ctx) // The node works, but the key's slot is not where the client thought.
 		return nil
 	default:
 		return err
 	}
 }
 
-// emptyWrite is an XADD that passes or fails all of the server's checks as any other would,
-// and is then refused for its id, which no entry can have.
-func emptyWrite(ctx context.Context, key string, ballast []byte) *redis.StringCmd {
-	return redis.NewStringCmd(ctx, "xadd", key, "nomkstream", "0-0", "ping", ballast)
+// probeWrite returns an XADD that stores nothing. The server checks permissions, memory and its own role as for any
+// other write, and only then refuses the command for the id 0-0, which no entry can have.
+func probeWrite(ctx context.Context, key string, padding []byte) *redis.StringCmd {
+	return redis.NewStringCmd(ctx, "xadd", key, "nomkstream", "0-0", "ping", padding)
 }
 
-// storedNothing reports whether an error is the expected answer to an emptyWrite.
-func storedNothing(err error) bool {
+// isExpectedProbeError reports whether err is the answer that a working server gives to a probeWrite.
+func isExpectedProbeError(err error) bool {
 	return redis.HasErrorPrefix(err, "The ID specified in XADD")
 }

@@ -14,9 +14,9 @@ import (
 
 // primary is the server that takes a stream's writes.
 type primary struct {
-	// client leads to this server alone, unless it is opaque.
+	// client talks to this server alone, unless [isOpaque] is true of it.
 	client redis.UniversalClient
-	// cluster is nil outside a Cluster.
+	// cluster is the client of the Cluster that the server is in, or nil if it is in none.
 	cluster *redis.ClusterClient
 }
 
@@ -29,7 +29,8 @@ func isOpaque(client redis.UniversalClient) bool {
 	return true
 }
 
-// primaryOf needs the network only for a Cluster client's first look at the slots.
+// primaryOf returns the server that takes the writes to a key. It uses the network only if a Cluster client has yet to
+// load its map of the slots.
 func primaryOf(ctx context.Context, client redis.UniversalClient, key string) (primary, error) {
 	cluster, isCluster := client.(*redis.ClusterClient)
 	if !isCluster {
@@ -39,7 +40,8 @@ func primaryOf(ctx context.Context, client redis.UniversalClient, key string) (p
 	return primary{client: node, cluster: cluster}, err
 }
 
-// address is empty where only the client knows it.
+// address returns the server's address. It is empty for a Sentinel client or an opaque one, which pick the server
+// themselves.
 func (s primary) address() string {
 	if direct, ok := s.client.(*redis.Client); ok && direct.Options().Addr != redisconn.SentinelAddress {
 		return direct.Options().Addr
@@ -47,27 +49,27 @@ func (s primary) address() string {
 	return ""
 }
 
-// transaction is the XADD commands of one MULTI, and their positions in the batch.
+// transaction holds the XADD commands of one MULTI, and for each the index of its message in the batch.
 type transaction struct {
 	commands  []*redis.StringCmd
 	positions []int
 }
 
-// firstError returns the first of the commands' errors that is of some kind, or nil.
-func (tx *transaction) firstError(ofKind func(error) bool) error {
+// firstError returns the first of the commands' errors for which matches is true, or nil.
+func (tx *transaction) firstError(matches func(error) bool) error {
 	for _, command := range tx.commands {
-		if err := command.Err(); err != nil && ofKind(err) {
+		if err := command.Err(); err != nil && matches(err) {
 			return err
 		}
 	}
 	return nil
 }
 
-// execute runs transactions, and leaves each command with its entry's id or an error.
-// An id means that the entry is as durable as the config asks.
+// execute runs transactions on the server, and leaves each command with its entry's id or an error. A command without
+// an error has an entry that is as durable as the config asks.
 func (s primary) execute(ctx context.Context, config Config, transactions []*transaction) {
 	if direct, ok := s.client.(*redis.Client); ok {
-		executeTogether(ctx, direct, config, transactions)
+		executeDirect(ctx, direct, config, transactions)
 	} else {
 		for _, tx := range transactions {
 			executeRouted(ctx, s.client, tx)
@@ -75,24 +77,35 @@ func (s primary) execute(ctx context.Context, config Config, transactions []*tra
 	}
 	for _, tx := range transactions {
 		if tx.firstError(redis.IsReadOnlyError) != nil {
-			// go-redis drops a connection on READONLY, but overlooks one inside MULTI. The
-			// connection that was used last is the first to be lent again.
-			pipeline := s.client.Pipeline()
-			_ = pipeline.Process(ctx, emptyWrite(ctx, fmt.Sprint(tx.commands[0].Args()[1]), nil))
-			_, _ = pipeline.Exec(ctx) // It is meant to fail.
+			stream := fmt.Sprint(tx.commands[0].Args()[1])
+			s.dropReadOnlyConnection(ctx, stream)
 		}
 	}
 }
 
-// executeTogether sends all transactions and one wait in a single round trip. MULTI and EXEC are
-// spelt out because WAIT covers only its own connection's writes, and inside MULTI does not wait.
-func executeTogether(ctx context.Context, client *redis.Client, config Config, transactions []*transaction) {
+// dropReadOnlyConnection gets rid of a pooled connection to a primary that has become a replica. go-redis drops a
+// connection when a command on it fails with READONLY, but it overlooks that error inside MULTI. So this provokes the
+// error again outside MULTI, with a write that stores nothing. The write goes to the same connection, because the pool
+// lends out first the connection that was used last.
+func (s primary) dropReadOnlyConnection(ctx context.Context, stream string) {
+	pipeline := s.client.Pipeline()
+	_ = pipeline.Process(ctx, probeWrite(ctx, stream, nil))
+	_, _ = pipeline.Exec(ctx) // The write is meant to fail.
+}
+
+// executeDirect sends all the transactions, and then the wait that the config asks for, to one server in one round
+// trip.
+//
+// It queues MULTI and EXEC by hand in a plain pipeline. WAIT covers only the writes of its own connection, and does not
+// wait if it is inside MULTI, so it must follow EXEC in the same pipeline, which go-redis's TxPipeline does not allow.
+func executeDirect(ctx context.Context, client *redis.Client, config Config, transactions []*transaction) {
 	timeLeft := time.Minute
 	if deadline, limited := ctx.Deadline(); limited {
-		timeLeft = max(time.Until(deadline), 2*time.Millisecond) // To WAIT, a timeout of 0 ms means for ever.
+		timeLeft = max(time.Until(deadline), 2*time.Millisecond) // WAIT gets half of this, and takes 0 ms to mean for ever.
 	}
 	pipeline := client.WithTimeout(timeLeft).Pipeline()
-	multis, execs := make([]*redis.StatusCmd, len(transactions)), make([]*redis.SliceCmd, len(transactions))
+	multis := make([]*redis.StatusCmd, len(transactions))
+	execs := make([]*redis.SliceCmd, len(transactions))
 	for i, tx := range transactions {
 		multis[i], execs[i] = redis.NewStatusCmd(ctx, "multi"), redis.NewSliceCmd(ctx, "exec")
 		_ = pipeline.Process(ctx, multis[i]) // On a pipeline, Process only queues a command.
@@ -114,19 +127,27 @@ func executeTogether(ctx context.Context, client *redis.Client, config Config, t
 			}
 			continue
 		}
-		for j, command := range tx.commands {
-			id, _ := results[j].(string)
-			refusal, _ := results[j].(error)
-			command.SetVal(id)
-			// A write that is meant to store nothing still shows whether the wait succeeds.
-			if command.SetErr(refusal); notDurable != nil && (refusal == nil || storedNothing(refusal)) {
-				command.SetErr(notDurable)
-			}
-		}
+		tx.setResults(results, notDurable)
 	}
 }
 
-// executeRouted leaves the choice of server to the client.
+// setResults gives each command its own part of the reply to EXEC, in place of the QUEUED that it was answered with. If
+// the wait failed, notDurable is the reason, and becomes the error of every command that succeeded.
+func (tx *transaction) setResults(results []any, notDurable error) {
+	for i, command := range tx.commands {
+		id, _ := results[i].(string)
+		err, _ := results[i].(error)
+		// A probe's write succeeds by failing in the expected way, and must show a failed wait like any other write.
+		if notDurable != nil && (err == nil || isExpectedProbeError(err)) {
+			err = notDurable
+		}
+		command.SetVal(id)
+		command.SetErr(err)
+	}
+}
+
+// executeRouted runs one transaction, and leaves the choice of the server to the client. It waits for no replica or
+// disk. It first clears the commands' results, since the transaction may have been tried before.
 func executeRouted(ctx context.Context, client redis.UniversalClient, tx *transaction) {
 	pipeline := client.TxPipeline()
 	for _, command := range tx.commands {
@@ -140,37 +161,4 @@ func executeRouted(ctx context.Context, client redis.UniversalClient, tx *transa
 			command.SetErr(err)
 		}
 	}
-}
-
-// queueWait adds the WAIT or WAITAOF that the config asks for, if any. Once the pipeline has
-// run, outcome is nil if all that the connection has written is as durable as asked.
-func queueWait(ctx context.Context, pipeline redis.Pipeliner, config Config, limit time.Duration) (outcome func() error) {
-	checkReplicas := func(confirmed int64) error {
-		if confirmed >= int64(config.WaitReplicas) {
-			return nil
-		}
-		cure := "bring replicas back"
-		if config.WaitDisk {
-			cure += " with appendonly yes"
-		}
-		return fmt.Errorf("%d replicas confirmed the write in time, and wait_replicas is %d; %s, or lower it",
-			confirmed, config.WaitReplicas, cure)
-	}
-	switch {
-	case config.WaitDisk:
-		wait := redis.NewIntSliceCmd(ctx, "waitaof", 1, config.WaitReplicas, limit.Milliseconds())
-		_ = pipeline.Process(ctx, wait)
-		return func() error {
-			synced, err := wait.Result() // It counts the primary, then the replicas.
-			if err != nil || len(synced) != 2 || synced[0] == 0 {
-				return cmp.Or(err, errors.New("the primary did not sync the write in time; check its disk and appendfsync"))
-			}
-			return checkReplicas(synced[1])
-		}
-	case config.WaitReplicas > 0:
-		wait := redis.NewIntCmd(ctx, "wait", config.WaitReplicas, limit.Milliseconds())
-		_ = pipeline.Process(ctx, wait)
-		return func() error { return cmp.Or(wait.Err(), checkReplicas(wait.Val())) }
-	}
-	return func() error { return nil }
 }

@@ -22,37 +22,38 @@ import (
 
 // Config holds a publisher's settings. The zero value is ready to use.
 type Config struct {
-	// Marshaler lays out an entry. The default is Watermill's. Either way, the
-	// event type and aggregate id are added as plain fields.
+	// Marshaler lays out an entry. The default is Watermill's layout. With any marshaler, the event type and the
+	// aggregate id are added as plain fields.
 	Marshaler redisstream.Marshaller
-	// MaxLen trims each stream to about this many entries, read or not. By default
-	// nothing is trimmed.
+	// MaxLen trims each stream to about this many entries, even if a consumer has not read them yet. By default nothing
+	// is trimmed.
 	MaxLen int
-	// WaitReplicas acknowledges a batch only once this many replicas of its primary have it,
-	// with WAIT. While fewer answer, events stay in the outbox. By default nothing waits, and
-	// a failover can lose acknowledged events.
+	// WaitReplicas acknowledges a batch only once this many replicas of its primary have it, with the command WAIT.
+	// While fewer replicas answer, events stay in the outbox. By default nothing waits, and a failover can lose
+	// acknowledged events.
 	WaitReplicas int
-	// WaitDisk acknowledges a batch only once the primary, and WaitReplicas replicas, have
-	// synced it to disk, with WAITAOF. It needs version 7.2 and "appendonly yes". Under
-	// "appendfsync everysec" a batch then takes up to a second.
+	// WaitDisk acknowledges a batch only once the primary, and WaitReplicas replicas, have synced it to disk, with the
+	// command WAITAOF. That needs version 7.2 and "appendonly yes". Under "appendfsync everysec" a batch then takes up
+	// to a second.
 	WaitDisk bool
 }
 
+// waits reports whether each batch ends in a WAIT or a WAITAOF.
 func (c Config) waits() bool { return c.WaitReplicas > 0 || c.WaitDisk }
 
-// Publisher is a [transports.Publisher] for Redis Streams.
+// Publisher is a [transports.Publisher] for Redis Streams. It is safe for concurrent use.
 type Publisher struct {
 	deployment *redisconn.Deployment
 	config     Config
 	health     *healthByAddress
 }
 
-// New returns a publisher on the caller's client, which may be a Cluster or
-// Sentinel client. Close leaves it open.
+// New returns a publisher on the caller's client, which may be a Cluster or Sentinel client. Close leaves the client
+// open.
 //
-// Set MaxRetries to -1 on the client to avoid needless duplicates. Give a Cluster or
-// Sentinel client a ReadTimeout of about 3 s, so that a hung node does not hide a
-// failover from it. A batch is bound by its context's deadline, not by that timeout.
+// Set the client's MaxRetries to -1, or it sends a batch again after a lost reply, which makes needless duplicates.
+// Give a Cluster or Sentinel client a ReadTimeout of about 3 s, so that a hung node does not hide a failover from it.
+// That timeout does not cut a batch short: a batch runs until its context's deadline.
 func New(client redis.UniversalClient, config Config) (*Publisher, error) {
 	switch {
 	case client == nil:
@@ -62,7 +63,8 @@ func New(client redis.UniversalClient, config Config) (*Publisher, error) {
 	case config.WaitReplicas < 0:
 		return nil, fmt.Errorf("redis: WaitReplicas is %d; use 0 to wait for none", config.WaitReplicas)
 	case config.waits() && isOpaque(client):
-		return nil, fmt.Errorf("redis: WaitReplicas and WaitDisk need a *redis.Client or a *redis.ClusterClient, not a %T", client)
+		return nil, fmt.Errorf("redis: WaitReplicas and WaitDisk need a *redis.Client or a *redis.ClusterClient, not a %T",
+			client)
 	}
 	return &Publisher{deployment: redisconn.FromClient(client), config: config, health: new(healthByAddress)}, nil
 }

@@ -20,15 +20,17 @@ import (
 )
 
 const (
-	// readCount bounds memory, and the duplicates after a crash.
+	// readCount is the most entries in one read. They are acknowledged together, so it bounds both the memory and the
+	// duplicates after a crash.
 	readCount = 32
-	// readBlock bounds the time to stop, since the client cannot cancel a read.
+	// readBlock is how long a read waits for new entries. The client cannot cancel a read, so it also bounds the time
+	// that a subscription takes to stop.
 	readBlock = 500 * time.Millisecond
 )
 
-// Subscriber is a [transports.Subscriber] for Redis Streams. A consumer is a consumer
-// group that starts at the stream's first entry. One process reads it, a message at a
-// time, while the others stand by.
+// Subscriber is a [transports.Subscriber] for Redis Streams. A consumer is a consumer group of the same name, which
+// starts at the stream's first entry. One of the consumer's processes reads the stream, a message at a time, while the
+// others stand by to take over.
 type Subscriber struct {
 	deployment    *redisconn.Deployment
 	unmarshaller  redisstream.Unmarshaller
@@ -37,11 +39,11 @@ type Subscriber struct {
 	subscriptions *delivery.Subscriptions
 }
 
-// NewSubscriber returns a subscriber on the caller's client, which Close leaves open. Its
-// pool needs two connections per subscription. A Marshaler that is also an
-// Unmarshaller is used as one.
+// NewSubscriber returns a subscriber on the caller's client, which Close leaves open. The client's pool needs two
+// connections per subscription. If [Config.Marshaler] is also an Unmarshaller, it decodes the entries.
 //
-// If the client's timeouts would keep it on a hung server, a warning names the one to set.
+// If the client's timeouts would keep it on a hung server after a failover, NewSubscriber logs a warning that names the
+// timeout to set.
 func NewSubscriber(client redis.UniversalClient, config Config, subscriber transports.SubscriberConfig) (*Subscriber, error) {
 	if client == nil {
 		return nil, errors.New("redis: the client is nil")
@@ -58,8 +60,11 @@ func NewSubscriber(client redis.UniversalClient, config Config, subscriber trans
 
 func newSubscriber(deployment *redisconn.Deployment, config Config, subscriber transports.SubscriberConfig) *Subscriber {
 	s := &Subscriber{
-		deployment: deployment, unmarshaller: redisstream.DefaultMarshallerUnmarshaller{}, consumer: subscriber.Consumer,
-		logger: cmp.Or(subscriber.Logger, slog.Default()), subscriptions: delivery.NewSubscriptions(),
+		deployment:    deployment,
+		unmarshaller:  redisstream.DefaultMarshallerUnmarshaller{},
+		consumer:      subscriber.Consumer,
+		logger:        cmp.Or(subscriber.Logger, slog.Default()),
+		subscriptions: delivery.NewSubscriptions(),
 	}
 	if own, ok := config.Marshaler.(redisstream.Unmarshaller); ok {
 		s.unmarshaller = own
@@ -67,24 +72,25 @@ func newSubscriber(deployment *redisconn.Deployment, config Config, subscriber t
 	return s
 }
 
-// Subscribe implements Watermill's subscriber. It makes the group again if that vanishes.
+// Subscribe implements Watermill's subscriber. It creates the stream and the consumer group if they are missing, and
+// again if they vanish later, as when Redis restarts empty.
 func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
 	if err := s.createGroup(ctx, topic); err != nil {
 		return nil, err
 	}
 	return s.subscriptions.Start(ctx, func(ctx context.Context, out chan<- *message.Message) {
 		token := uuid.NewString()
-		s.persist(ctx, topic, func(client redis.UniversalClient, working func()) error {
-			turn := lease{client: client, key: redisconn.LeaseKey(client, topic, s.consumer), token: token}
-			return turn.during(ctx, working, func(ctx context.Context) error {
+		s.keepRunning(ctx, topic, func(client redis.UniversalClient, markHealthy func()) error {
+			readerLease := lease{client: client, key: redisconn.LeaseKey(client, topic, s.consumer), token: token}
+			return readerLease.runWhileHeld(ctx, markHealthy, func(ctx context.Context) error {
 				deliver := func(entry redis.XMessage) bool { return delivery.SendUntilAcked(ctx, out, s.unmarshal(entry)) }
-				return group{client: client, stream: topic, name: s.consumer}.read(ctx, working, deliver)
+				return group{client: client, stream: topic, name: s.consumer}.read(ctx, markHealthy, deliver)
 			})
 		})
 	})
 }
 
-// SubscribeInitialize creates the stream and the group.
+// SubscribeInitialize creates the stream and the consumer group, unless they exist.
 func (s *Subscriber) SubscribeInitialize(topic string) error {
 	return s.createGroup(context.Background(), topic)
 }
@@ -98,49 +104,20 @@ func (s *Subscriber) createGroup(ctx context.Context, topic string) error {
 	}))
 }
 
-// persist runs one session after another until ctx ends, each on the client that leads to the primary by then.
-func (s *Subscriber) persist(ctx context.Context, topic string, session func(redis.UniversalClient, func()) error) {
-	delivery.KeepRunning(ctx, s.logger.With("topic", topic), func(working func()) error {
+// keepRunning calls session again and again until ctx ends, with a backoff after a failure. Each call gets the client
+// that leads to the primary by then, so a subscription follows a failover. The session calls markHealthy whenever it
+// has heard from the server.
+func (s *Subscriber) keepRunning(
+	ctx context.Context, topic string, session func(client redis.UniversalClient, markHealthy func()) error,
+) {
+	delivery.KeepRunning(ctx, s.logger.With("topic", topic), func(markHealthy func()) error {
 		return readError(topic, s.deployment.Use(ctx, func(client redis.UniversalClient) error {
-			if err := session(client, working); ctx.Err() == nil {
-				return err
+			err := session(client, markHealthy)
+			if ctx.Err() != nil {
+				return nil // The error comes from the subscription's own end, and must not be taken for a failover.
 			}
-			return nil // The subscription's own end says nothing about the server.
+			return err
 		}))
-	})
-}
-
-// Tail implements [transports.Subscriber]. It joins no group and writes nothing.
-func (s *Subscriber) Tail(ctx context.Context, topic string, options transports.TailOptions) (<-chan *message.Message, error) {
-	last := "0"
-	err := s.deployment.Use(ctx, func(client redis.UniversalClient) error {
-		newest, err := call(ctx, func(ctx context.Context) ([]redis.XMessage, error) {
-			return client.XRevRangeN(ctx, topic, "+", "-", 1).Result()
-		})
-		if len(newest) > 0 && !options.FromStart {
-			last = newest[0].ID
-		}
-		return err
-	})
-	if err != nil {
-		return nil, readError(topic, err)
-	}
-	return s.subscriptions.Start(ctx, func(ctx context.Context, out chan<- *message.Message) {
-		s.persist(ctx, topic, func(client redis.UniversalClient, working func()) error {
-			entries, err := entriesOf(call(ctx, func(ctx context.Context) ([]redis.XStream, error) {
-				next := &redis.XReadArgs{Streams: []string{topic, last}, Count: readCount, Block: readBlock}
-				return client.XRead(ctx, next).Result()
-			}))
-			if err != nil {
-				return err
-			}
-			working()
-			for _, entry := range entries {
-				delivery.SendUntilAcked(ctx, out, s.unmarshal(entry))
-				last = entry.ID
-			}
-			return nil
-		})
 	})
 }
 
@@ -150,7 +127,9 @@ func (s *Subscriber) Close() error {
 	return s.deployment.Close()
 }
 
-// unmarshal never fails: a stranger's entry comes with no id, and its fields as headers.
+// unmarshal turns an entry into a message. It never fails, because an entry that could not be delivered would stop the
+// stream for good. An entry in another producer's layout comes with its fields as headers, except for any fields with
+// Watermill's names for the id and the payload.
 func (s *Subscriber) unmarshal(entry redis.XMessage) *message.Message {
 	if msg, err := s.unmarshaller.Unmarshal(entry.Values); err == nil {
 		return msg
@@ -169,12 +148,14 @@ func (s *Subscriber) unmarshal(entry redis.XMessage) *message.Message {
 	return msg
 }
 
-func call[T any](ctx context.Context, command func(context.Context) (T, error)) (T, error) {
+// withTimeout runs a command with a deadline, so that a hung server cannot hold a subscription up for ever.
+func withTimeout[T any](ctx context.Context, command func(context.Context) (T, error)) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, delivery.SetupTimeout)
 	defer cancel()
 	return command(ctx)
 }
 
+// entriesOf unpacks the result of reading one stream. A read that found nothing gives no entries and no error.
 func entriesOf(streams []redis.XStream, err error) ([]redis.XMessage, error) {
 	if len(streams) > 0 {
 		return streams[0].Messages, err

@@ -1,7 +1,6 @@
 package redisstreams
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,8 +21,8 @@ import (
 // The hosts of the first form are one server, a primary and its replicas in any order, or any
 // nodes of a Cluster. The parameters max_len, wait_replicas and wait_disk set the fields of [Config].
 //
-// With rediss for redis, connections use TLS, and take the parameters cacertfile, certfile, keyfile
-// and server_name_indication. Either form may also say valkey or valkeys.
+// With rediss in place of redis, connections use TLS, and the URL takes the parameters cacertfile, certfile, keyfile
+// and server_name_indication. In either form, valkey and valkeys mean the same as redis and rediss.
 func Open(url string) (*Publisher, error) { return Dialer(nil).Open(url) }
 
 // OpenSubscriber returns a subscriber for a URL that [Open] takes. It does not connect.
@@ -31,8 +30,8 @@ func OpenSubscriber(url string, subscriber transports.SubscriberConfig) (*Subscr
 	return Dialer(nil).OpenSubscriber(url, subscriber)
 }
 
-// Dialer opens TCP connections in a way of the caller's, such as through a tunnel. TLS runs
-// over them if the URL asks for it.
+// Dialer is the caller's own way to open TCP connections, such as through a tunnel. TLS runs over those connections if
+// the URL asks for it. A nil Dialer connects directly.
 type Dialer func(ctx context.Context, network, address string) (net.Conn, error)
 
 // Open is the package's [Open], with every connection made by the dialer.
@@ -47,14 +46,17 @@ func (dial Dialer) Open(url string) (*Publisher, error) {
 // OpenSubscriber is the package's [OpenSubscriber], with every connection made by the dialer.
 func (dial Dialer) OpenSubscriber(url string, subscriber transports.SubscriberConfig) (*Subscriber, error) {
 	parsed, err := redisconn.ParseURL(url)
-	if err = cmp.Or(err, settings.Consumer(subscriber.Consumer)); err != nil {
+	if err == nil {
+		err = settings.Consumer(subscriber.Consumer)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("redis: %w", err)
 	}
 	return newSubscriber(redisconn.Open(parsed, dial), configOf(parsed), subscriber), nil
 }
 
-// ParseURL returns the options for a client of one server, and the URL's settings. It refuses
-// a URL with several hosts or with Sentinels, which such options cannot describe.
+// ParseURL returns the options for a go-redis client of one server, and the Config that the URL's parameters set, to
+// adjust and pass to [New]. It refuses a URL with several hosts or with Sentinels, which such options cannot describe.
 func ParseURL(raw string) (*redis.Options, Config, error) {
 	parsed, err := redisconn.ParseURL(raw)
 	if err != nil {

@@ -15,7 +15,8 @@ func SuggestsFailover(err error) bool {
 }
 
 func isFromReplica(err error) bool {
-	return hasErrorPrefix(err, "READONLY", "MASTERDOWN", "WAIT cannot be used with replica", "WAITAOF cannot be used with replica")
+	return hasErrorPrefix(err, "READONLY", "MASTERDOWN",
+		"WAIT cannot be used with replica", "WAITAOF cannot be used with replica")
 }
 
 // IsRedirect reports whether a Cluster node did not run a command because the command's key is, or may be, on another

@@ -21,7 +21,8 @@ import (
 // OpenSubscriber opens a subscriber that is closed at the end of the test.
 func (tr Transport) OpenSubscriber(t *testing.T, url, consumer string) transports.Subscriber {
 	t.Helper()
-	subscriber, err := tr.openSubscriber(url, transports.SubscriberConfig{Consumer: consumer, Logger: slog.New(slog.NewTextHandler(t.Output(), nil))})
+	logger := slog.New(slog.NewTextHandler(t.Output(), nil))
+	subscriber, err := tr.openSubscriber(url, transports.SubscriberConfig{Consumer: consumer, Logger: logger})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, subscriber.Close()) })
 	return subscriber
@@ -37,7 +38,7 @@ func (tr Transport) Subscribe(t *testing.T, url, consumer, topic string) (transp
 	return subscriber, messages
 }
 
-// Next waits for a message, and leaves it unanswered.
+// Next waits for a message, and returns it without an ack or a nack. It fails the test if none comes.
 func Next(t *testing.T, messages <-chan *message.Message) *message.Message {
 	t.Helper()
 	select {
@@ -50,7 +51,7 @@ func Next(t *testing.T, messages <-chan *message.Message) *message.Message {
 	}
 }
 
-// Expect acknowledges messages with these payloads, in this order.
+// Expect checks that the next messages have these payloads, in this order, and acknowledges them.
 func Expect(t *testing.T, messages <-chan *message.Message, payloads ...string) {
 	t.Helper()
 	for _, want := range payloads {
@@ -60,7 +61,8 @@ func Expect(t *testing.T, messages <-chan *message.Message, payloads ...string) 
 	}
 }
 
-// Publish sends payloads under one key, waiting out a topic that is still being created.
+// Publish sends payloads under one key, one at a time. It retries each until the broker takes it, since a new topic may
+// refuse messages at first.
 func Publish(t *testing.T, publisher transports.Publisher, topic, key string, payloads ...string) {
 	t.Helper()
 	for _, payload := range payloads {
@@ -76,8 +78,10 @@ func Publish(t *testing.T, publisher transports.Publisher, topic, key string, pa
 	}
 }
 
-// Subscribing checks what every subscriber must do, on a running server that it restarts.
-// If the server is slow to store a new subscription, checkStored says when it may be killed.
+// Subscribing checks what every subscriber must do. The server at url must be running, and is killed and restarted.
+//
+// checkStored may be nil. It is for a server that is slow to write a new subscription to disk, and returns nil once the
+// topic's subscription would survive the kill.
 func (tr Transport) Subscribing(t *testing.T, url string, server *servers.Process, checkStored func(topic string) error) {
 	t.Helper()
 	for name, test := range map[string]func(*testing.T, string){
@@ -94,7 +98,9 @@ func (tr Transport) Subscribing(t *testing.T, url string, server *servers.Proces
 		_, messages := tr.Subscribe(t, url, "c"+topic, topic)
 		Publish(t, publisher, topic, "k", "in hand", "behind it")
 		inHand := Next(t, messages)
-		testenv.WaitFor(t, "the subscription to be on disk", func() bool { return checkStored == nil || checkStored(topic) == nil })
+		testenv.WaitFor(t, "the subscription to be on disk", func() bool {
+			return checkStored == nil || checkStored(topic) == nil
+		})
 		server.Kill()
 		select {
 		case <-inHand.Context().Done():
@@ -108,7 +114,8 @@ func (tr Transport) Subscribing(t *testing.T, url string, server *servers.Proces
 }
 
 func (tr Transport) eachConsumerGetsAll(t *testing.T, url string) {
-	topic, sent := testenv.Name(), Message("", "주문 1", "\x00\xff").Message
+	topic := testenv.Name()
+	sent := Message("", "주문 1", "\x00\xff").Message
 	for _, consumer := range []string{"a", "b", "a"} {
 		require.NoError(t, tr.OpenSubscriber(t, url, consumer+topic).SubscribeInitialize(topic))
 	}
@@ -147,12 +154,16 @@ func (tr Transport) orderHoldsThroughNacksAndRestarts(t *testing.T, url string) 
 	Expect(t, messages, "2", "3")
 }
 
-// processesShareAConsumer replaces one of three processes at a time, each with a message in hand if it can.
+// processesShareAConsumer runs three subscribers under one consumer's name, and replaces one at a time while messages
+// flow. Each key's payloads count up from 1. No number may be skipped, and no key may be with two handlers at once.
 func (tr Transport) processesShareAConsumer(t *testing.T, url string) {
 	const keys, perKey, replacements = 8, 40, 4
 	topic, publisher := testenv.Name(), tr.Open(t, url)
 	var mu sync.Mutex
-	reached, handled, inHand, faults := map[string]int{}, 0, map[string]*message.Message{}, []string{}
+	var handled int // Duplicates are not counted.
+	var faults []string
+	reached := map[string]int{}             // The highest number of each key that has been handled.
+	inHand := map[string]*message.Message{} // The message of each key that a handler is at work on.
 	start := func() (stop func()) {
 		subscriber, messages := tr.Subscribe(t, url, "c"+topic, topic)
 		go func() {
@@ -169,13 +180,14 @@ func (tr Transport) processesShareAConsumer(t *testing.T, url string) {
 				}
 				inHand[key] = msg
 				mu.Unlock()
-				time.Sleep(time.Millisecond) // The handler's work, during which no other may have this key.
+				time.Sleep(time.Millisecond) // This stands for the handler's work, during which no other may have this key.
 				mu.Lock()
 				if inHand[key] == msg {
 					delete(inHand, key)
 				}
 				if n == reached[key]+1 {
-					reached[key], handled = n, handled+1
+					reached[key] = n
+					handled++
 				}
 				mu.Unlock()
 				msg.Ack()
@@ -219,7 +231,8 @@ func (tr Transport) aTailTakesNothing(t *testing.T, url string) {
 	stop()
 	require.Nil(t, <-tail)
 
-	if tail, err = subscriber.Tail(t.Context(), topic, transports.TailOptions{FromStart: true}); strings.HasPrefix(url, "amqp") {
+	tail, err = subscriber.Tail(t.Context(), topic, transports.TailOptions{FromStart: true})
+	if strings.HasPrefix(url, "amqp") {
 		require.ErrorContains(t, err, "keeps no past messages")
 	} else {
 		require.NoError(t, err)
@@ -242,7 +255,8 @@ func (tr Transport) mistakesAreNamed(t *testing.T, url string) {
 	require.ErrorContains(t, err, "closed")
 
 	scheme, _, _ := strings.Cut(url, "://")
-	_, err = tr.OpenSubscriber(t, scheme+"://user:"+servers.Password+"@"+testenv.UnusedAddress(t), "c").Subscribe(t.Context(), "topic")
+	unreachable := scheme + "://user:" + servers.Password + "@" + testenv.UnusedAddress(t)
+	_, err = tr.OpenSubscriber(t, unreachable, "c").Subscribe(t.Context(), "topic")
 	require.ErrorIs(t, err, transports.ErrUnavailable)
 	require.NotContains(t, err.Error(), servers.Password)
 }

@@ -1,4 +1,5 @@
-// Package transporttest holds what the tests of all transports share.
+// Package transporttest holds the helpers and the checks that the tests of all transports share. [Transport.Basics]
+// checks a broker's publisher, and [Transport.Subscribing] its subscriber.
 package transporttest
 
 import (
@@ -41,7 +42,7 @@ func For[P transports.Publisher, S transports.Subscriber](
 	}
 }
 
-// Message returns a message with a new id.
+// Message returns a message with a new id, whose aggregate id header is key.
 func Message(topic, key, payload string) transports.Message {
 	msg := message.NewMessage(uuid.NewString(), []byte(payload))
 	msg.Metadata.Set(outbox.HeaderAggregateID, key)
@@ -49,7 +50,8 @@ func Message(topic, key, payload string) transports.Message {
 	return transports.Message{Topic: topic, Key: key, Message: msg}
 }
 
-// Open opens a publisher that is closed, twice, at the end of the test.
+// Open opens a publisher, and closes it at the end of the test. It does so twice, to check that Close is safe to
+// repeat.
 func (tr Transport) Open(t *testing.T, url string) transports.Publisher {
 	t.Helper()
 	publisher, err := tr.openPublisher(url)
@@ -61,7 +63,7 @@ func (tr Transport) Open(t *testing.T, url string) transports.Publisher {
 	return publisher
 }
 
-// Send publishes one batch.
+// Send publishes the messages as one batch, and returns their outcomes.
 func Send(t *testing.T, transport transports.Transport, messages ...transports.Message) []error {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
@@ -69,7 +71,8 @@ func Send(t *testing.T, transport transports.Transport, messages ...transports.M
 	return transport.PublishBatch(ctx, messages)
 }
 
-// RequireOutcomes checks each outcome against the one wanted. Nil is an acknowledgement.
+// RequireOutcomes checks that each outcome in got wraps the error in the same place in want. A nil in want stands for
+// an acknowledgement.
 func RequireOutcomes(t *testing.T, got []error, want ...error) {
 	t.Helper()
 	require.Len(t, got, len(want))
@@ -78,7 +81,7 @@ func RequireOutcomes(t *testing.T, got []error, want ...error) {
 	}
 }
 
-// Basics checks what every transport must do, on a running server that it may freeze.
+// Basics checks what every publisher must do. The server at url must be running, and is frozen for a moment.
 func (tr Transport) Basics(t *testing.T, url string, server *servers.Process) {
 	t.Helper()
 	t.Run("is a Watermill publisher that keeps order", func(t *testing.T) {
@@ -102,7 +105,8 @@ func (tr Transport) Basics(t *testing.T, url string, server *servers.Process) {
 		defer server.Resume()
 		for _, publisher := range []transports.Publisher{connected, fresh} {
 			ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
-			RequireOutcomes(t, publisher.PublishBatch(ctx, []transports.Message{Message(topic, "k", "frozen")}), transports.ErrUnavailable)
+			outcomes := publisher.PublishBatch(ctx, []transports.Message{Message(topic, "k", "frozen")})
+			RequireOutcomes(t, outcomes, transports.ErrUnavailable)
 			cancel()
 			ctx, cancel = context.WithTimeout(t.Context(), 200*time.Millisecond)
 			require.ErrorIs(t, publisher.Ping(ctx), transports.ErrUnavailable)
@@ -119,7 +123,8 @@ func (tr Transport) Basics(t *testing.T, url string, server *servers.Process) {
 	})
 }
 
-// RequireRefused checks that a URL opens but cannot be used, for a reason that is named without the password.
+// RequireRefused checks that a publisher for url opens, but that Ping and publishing report an outage. Ping's error
+// must contain reason, and neither error may contain the password.
 func (tr Transport) RequireRefused(t *testing.T, url, reason string) {
 	t.Helper()
 	publisher := tr.Open(t, url)
