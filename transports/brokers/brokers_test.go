@@ -74,14 +74,16 @@ func TestAWrongURLNamesItsCauseAndHidesItsPassword(t *testing.T) {
 		"redis://a.test?wait_disk=always":        "true or false",
 		"valkey://a.test?cacertfile=ca.pem":      "use the scheme valkeys://",
 
-		"redis+sentinel://:s3cret@a.test,b.test":                    "lacks the name that the Sentinels monitor",
-		"redis+sentinel://a.test/m/orders":                          "database number",
-		"redis+sentinel://a.test/m?cacertfile=ca.pem":               "use the scheme rediss+sentinel://",
-		"redis+sentinel://a.test/m?sentinel_username=u":             "no sentinel_password",
-		"redis+sentinel://a.test/m?sentinel_password=a&s3cret":      "write & as %26",
-		"redis+sentinel://a.test/m?sentinel_password=s3cret@s3cret": "percent-encode",
-		"redis+sentinel://a.test/m?sentinel_password=s3cret%zz":     "malformed",
-		"redis://a.test?sentinel_password=s3cret":                   "only with the scheme redis+sentinel://",
+		"redis+sentinel://:s3cret@a.test,b.test":                      "lacks the name that the Sentinels monitor",
+		"redis+sentinel://a.test/m/orders":                            "database number",
+		"redis+sentinel://a.test/m?cacertfile=ca.pem":                 "use the scheme rediss+sentinel://",
+		"redis+sentinel://a.test/m?sentinel_username=u":               "no sentinel_password",
+		"redis+sentinel://a.test/m?sentinel_password=a&s3cret":        "write & as %26",
+		"redis+sentinel://a.test/m?sentinel_password=&max_len&s3cret": "parameter 3 (not shown",
+		"redis+sentinel://a.test/m?maxlen=1&sentinel_password=s3cret": `parameter "maxlen" is unknown`,
+		"redis+sentinel://a.test/m?sentinel_password=s3cret@s3cret":   "percent-encode",
+		"redis+sentinel://a.test/m?sentinel_password=s3cret%zz":       "malformed",
+		"redis://a.test?sentinel_password=s3cret":                     "only with the scheme redis+sentinel://",
 	} {
 		publisher, err := brokers.Open(url)
 		require.ErrorContains(t, err, want, url)

@@ -8,10 +8,9 @@ import (
 	"strings"
 
 	"github.com/redis/go-redis/v9"
-)
 
-// encodeSentinelPassword is the cure for a password that the URL's syntax has changed.
-const encodeSentinelPassword = "in sentinel_password, write & as %26, + as %2B and @ as %40"
+	"github.com/outbox/outbox/internal/support/urls"
+)
 
 // UncoveredSlotsCure is what to do about slots of a Cluster that have no working primary.
 const UncoveredSlotsCure = "bring the node back; only if it is lost for good, " +
@@ -72,7 +71,8 @@ func cureFor(err error, fromSentinels bool) string {
 	}
 	switch {
 	case fromSentinels && redis.IsAuthError(err):
-		return "the Sentinels refused the login; check sentinel_username and sentinel_password; " + encodeSentinelPassword
+		return "the Sentinels refused the login; check sentinel_username and sentinel_password; " +
+			urls.EncodeSecretCure("sentinel_password")
 	case fromSentinels && (errors.Is(err, redis.Nil) || hasErrorPrefix(err, "No such master")):
 		return "the Sentinels monitor no primary of that name; check the name against SENTINEL MASTERS"
 	case fromSentinels && hasErrorPrefix(err, "unknown command"):

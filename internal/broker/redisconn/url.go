@@ -69,11 +69,6 @@ func ParseURL(raw string) (URL, error) {
 
 func (parsed *URL) readParameters(u *urls.URL, known []string) (err error) {
 	if err := u.Allow(known...); err != nil {
-		if u.Params.Has("sentinel_password") {
-			// The unknown name, which that error quotes, may be the end of the password.
-			return fmt.Errorf("a URL parameter is unknown or repeated; beside those for TLS, the scheme %s:// takes %s; %s",
-				u.Scheme, strings.Join(known, ", "), encodeSentinelPassword)
-		}
 		return err
 	}
 	parsed.SentinelUsername, parsed.SentinelPassword = u.Params.Get("sentinel_username"), u.Params.Get("sentinel_password")

@@ -73,3 +73,8 @@ func Describe(name string, position int, followsSecret bool) string {
 	}
 	return fmt.Sprintf("parameter %q", name)
 }
+
+// EncodeSecretCure says how to write the value of a secret parameter so that a URL's syntax does not cut or change it.
+func EncodeSecretCure(parameter string) string {
+	return "in " + parameter + ", write & as %26, + as %2B and @ as %40"
+}

@@ -173,18 +173,26 @@ func (u *URL) Addresses(defaultPort int) []string {
 }
 
 // Allow returns an error if a parameter is repeated or unknown. The known parameters are the named ones, and those that
-// [URL.TLS] reads. An unknown name that follows a secret is not quoted, since it may be the rest of that secret.
+// [URL.TLS] reads. An unknown name anywhere after a secret is not quoted, since an unencoded & may have split it off
+// that secret.
 func (u *URL) Allow(names ...string) error {
 	names = slices.Concat(names, tlsParams)
-	followsSecret := false
+	lastSecret := ""
 	for i, pair := range strings.FieldsFunc(u.RawQuery, func(r rune) bool { return r == '&' }) {
 		name, _, _ := strings.Cut(pair, "=")
 		name, _ = url.QueryUnescape(name) // Parse has checked the encoding.
 		if !slices.Contains(names, name) {
-			return fmt.Errorf("the URL %s is unknown; the known ones are %s",
+			followsSecret := lastSecret != ""
+			err := fmt.Errorf("the URL %s is unknown; the known ones are %s",
 				Describe(name, i+1, followsSecret), strings.Join(names, ", "))
+			if followsSecret {
+				return fmt.Errorf("%w; %s", err, EncodeSecretCure(lastSecret))
+			}
+			return err
 		}
-		followsSecret = IsSecret(name)
+		if IsSecret(name) {
+			lastSecret = name
+		}
 		if len(u.Params[name]) > 1 {
 			return fmt.Errorf("the URL parameter %q is given more than once; keep one", name)
 		}
