@@ -75,7 +75,7 @@ func newLedger(load workload) *ledger {
 		l.topicNames = append(l.topicNames, name+"_"+strconv.Itoa(topic))
 	}
 	var sample outbox.Event
-	rig.Sized(l.random, load.payloadBytes+payloads)(&sample)
+	rig.FillSized(l.random, load.payloadBytes+payloads)(&sample)
 	l.text = sample.Payload[len(`{"data":"`):]
 	return l
 }

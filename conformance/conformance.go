@@ -2,7 +2,7 @@
 // choice. Call [Run] from a test.
 //
 // Each scenario runs writers, relays and a consumer in a schema and topics of its own,
-// injects a fault, checks that the fault struck, and has package history judge the record.
+// injects a fault, checks that the fault took effect, and has package history judge the record.
 package conformance
 
 import (
@@ -19,10 +19,9 @@ import (
 
 	"github.com/outbox/outbox/conformance/history"
 	"github.com/outbox/outbox/conformance/target"
+	"github.com/outbox/outbox/internal/database"
 	"github.com/outbox/outbox/internal/harness/rig"
 	"github.com/outbox/outbox/internal/harness/scenario"
-	"github.com/outbox/outbox/internal/postgres/pgurl"
-	"github.com/outbox/outbox/internal/postgres/primary"
 	"github.com/outbox/outbox/internal/support/settings"
 	"github.com/outbox/outbox/store/wal"
 )
@@ -34,17 +33,17 @@ type Config struct {
 	Broker      target.Broker
 	Faults      target.Faults
 	// WAL has the relays read the write-ahead log, and adds the scenarios about that. Each
-	// scenario then needs a replication slot, and one writes 40 MB.
+	// scenario then needs a replication slot, and one of them writes 40 MB to the log.
 	WAL bool
 	// Seed decides the workload and the order of faults, though not their timing. By default it is random.
 	Seed uint64
-	// Events is the least that a scenario commits. The default is 500.
+	// Events is the least number of events that a scenario commits. The default is 500.
 	Events int
-	// Topics is how many a scenario spreads its keys over, each with its own subscriber. The
-	// default is 1, and 8 in a soak. More help a broker whose subscriber is slow.
+	// Topics is how many topics a scenario spreads its keys over, each with its own subscriber. The
+	// default is 1, and 8 in a soak. More topics help a broker whose subscriber is slow.
 	Topics int
 	// Parallel is how many scenarios run at once, each on up to 30 database connections. The
-	// default is 2. One that kills a server runs alone.
+	// default is 2. A scenario that kills a server runs alone.
 	Parallel int
 	// Patience is how long to wait when nothing moves, before failing. The default is a minute.
 	Patience time.Duration
@@ -53,29 +52,30 @@ type Config struct {
 // Status is how a scenario ended.
 type Status string
 
-// The statuses.
+// The ways in which a scenario can end.
 const (
 	Passed Status = "passed"
 	Failed Status = "failed"
-	// NotRun proves nothing. The subtest is skipped, and does not fail.
+	// NotRun means that the target lacks something that the scenario needs, or that the test's flags
+	// left the scenario out. It proves nothing. The subtest is skipped, and does not fail.
 	NotRun Status = "not run"
 )
 
-// Result is one scenario's.
+// Result is how one scenario went.
 type Result struct {
 	Scenario string
 	Status   Status
-	// Reason says why it failed or was not run.
+	// Reason says why the scenario failed or was not run.
 	Reason  string
 	Verdict history.Verdict
-	// Struck counts a soak's faults by name. One that could not be run has 0.
+	// Struck counts how often a soak injected each fault, by name. A fault that could not be run has 0.
 	Struck map[string]int
 }
 
-// Run plays every scenario as a subtest, and logs and returns their results.
+// Run runs every scenario as a subtest, and logs and returns their results.
 func Run(t *testing.T, config Config) []Result {
 	t.Helper()
-	played, err := config.resolve()
+	resolved, err := config.resolve()
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -87,39 +87,42 @@ func Run(t *testing.T, config Config) []Result {
 	var running errgroup.Group
 	running.SetLimit(cmp.Or(config.Parallel, 2))
 	for i, s := range scenarios {
-		if s.Alone {
+		if s.Exclusive {
 			_ = running.Wait() // Failures go to the subtests.
-			results[i] = play(t, played, s)
+			results[i] = runSubtest(t, resolved, s)
 			continue
 		}
 		running.Go(func() error {
-			results[i] = play(t, played, s)
+			results[i] = runSubtest(t, resolved, s)
 			return nil
 		})
 	}
 	_ = running.Wait()
 	counts := map[Status]int{}
 	for _, result := range results {
-		if counts[result.Status]++; result.Status == NotRun {
+		counts[result.Status]++
+		if result.Status == NotRun {
 			t.Logf("%s: %s", result.Scenario, result.Reason)
 		}
 	}
-	t.Logf("%d passed, %d failed, %d not run; seed %d", counts[Passed], counts[Failed], counts[NotRun], played.Seed)
+	t.Logf("%d passed, %d failed, %d not run; seed %d", counts[Passed], counts[Failed], counts[NotRun], resolved.Seed)
 	return results
 }
 
-// Soak plays one long scenario, as a subtest: Config.Events pass through a random mix of
-// every fault that the target allows, one after another. It logs how often each struck.
+// Soak runs one long scenario, as a subtest: Config.Events pass through a random mix of
+// every fault that the target allows, one after another. It logs how often each was injected.
 func Soak(t *testing.T, config Config, faults int) Result {
 	t.Helper()
-	played, err := config.resolve()
+	resolved, err := config.resolve()
 	if err := cmp.Or(err, settings.AtLeast("the number of faults", faults, 1)); err != nil {
 		t.Fatal(err)
 	}
-	struck, total, began := map[string]int{}, 0, time.Now()
-	result := play(t, played, scenario.Mix(faults, func(name string, notRun error) {
+	struck := map[string]int{}
+	total := 0
+	began := time.Now()
+	result := runSubtest(t, resolved, scenario.Mix(faults, func(name string, notRun error) {
 		if notRun != nil {
-			struck[name] += 0
+			struck[name] += 0 // This lists the fault, and keeps any count that it has.
 			t.Logf("%s: %v", name, notRun)
 			return
 		}
@@ -134,12 +137,13 @@ func Soak(t *testing.T, config Config, faults int) Result {
 	return result
 }
 
-func play(t *testing.T, config scenario.Config, s scenario.Scenario) Result {
+func runSubtest(t *testing.T, config scenario.Config, s scenario.Scenario) Result {
 	t.Helper()
 	result := Result{Scenario: s.Name, Status: NotRun, Reason: "not run: the test's flags left it out"}
 	t.Run(s.Name, func(t *testing.T) {
 		var err error
-		switch result.Verdict, err = scenario.Play(t.Context(), config, s); {
+		result.Verdict, err = scenario.Run(t.Context(), config, s)
+		switch {
 		case errors.Is(err, scenario.ErrNotRun):
 			result.Reason = err.Error()
 			t.Skip(result.Reason)
@@ -154,22 +158,30 @@ func play(t *testing.T, config scenario.Config, s scenario.Scenario) Result {
 	return result
 }
 
+// resolve checks the settings and fills in their defaults, without connecting.
 func (c Config) resolve() (scenario.Config, error) {
-	played := scenario.Config{
+	resolved := scenario.Config{
 		Rig:    rig.Config{Broker: c.Broker, Topics: c.Topics, Patience: cmp.Or(c.Patience, time.Minute)},
-		Faults: c.Faults, Seed: cmp.Or(c.Seed, rand.Uint64()), Events: cmp.Or(c.Events, 500), //nolint:gosec // It is printed.
+		Faults: c.Faults,
+		Seed:   cmp.Or(c.Seed, rand.Uint64()), //nolint:gosec // The seed is no secret.
+		Events: cmp.Or(c.Events, 500),
 	}
 	if c.Broker.Open == nil || c.Broker.OpenSubscriber == nil || c.Broker.CreateTopic == nil {
-		return played, errors.New("conformance: Broker needs Open, OpenSubscriber and CreateTopic; target.FromURL gives a built-in one")
+		return resolved, errors.New(
+			"conformance: Broker needs Open, OpenSubscriber and CreateTopic; target.FromURL gives a built-in one")
 	}
 	if c.WAL {
-		played.Rig.WAL = &wal.Config{}
+		resolved.Rig.WAL = &wal.Config{}
 	}
-	var err error
-	if played.Rig.Database, err = pgurl.Parse(c.DatabaseURL); err != nil {
-		return played, fmt.Errorf("conformance: DatabaseURL: %w", err)
+	db, err := database.Parse(c.DatabaseURL)
+	if err != nil {
+		return resolved, fmt.Errorf("conformance: DatabaseURL: %w", err)
 	}
-	primary.Seek(&played.Rig.Database.ConnConfig.Config)
-	return played, cmp.Or(settings.AtLeast("Events", played.Events, 1), settings.AtLeast("Topics", c.Topics, 0),
-		settings.AtLeast("Parallel", c.Parallel, 0), settings.AtLeast("Patience", played.Rig.Patience, time.Second))
+	resolved.Rig.Database = db.Sandboxes()
+	return resolved, cmp.Or(
+		settings.AtLeast("Events", resolved.Events, 1),
+		settings.AtLeast("Topics", c.Topics, 0),
+		settings.AtLeast("Parallel", c.Parallel, 0),
+		settings.AtLeast("Patience", resolved.Rig.Patience, time.Second),
+	)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/outbox/outbox/conformance/target"
 	"github.com/outbox/outbox/internal/harness/rig"
 	"github.com/outbox/outbox/internal/harness/scenario"
+	"github.com/outbox/outbox/internal/postgres/pgsandbox"
 	"github.com/outbox/outbox/internal/postgres/pgurl"
 	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/servers"
@@ -45,13 +46,13 @@ func TestKillsOnReplicatedRedis(t *testing.T) {
 			database, err := pgurl.Parse(config.DatabaseURL)
 			require.NoError(t, err)
 			played := scenario.Config{
-				Rig:    rig.Config{Database: database, Broker: config.Broker, Topics: config.Topics, Patience: config.Patience},
+				Rig:    rig.Config{Database: pgsandbox.Provider{Config: database}, Broker: config.Broker, Topics: config.Topics, Patience: config.Patience},
 				Faults: config.Faults, Seed: cmp.Or(config.Seed, rand.Uint64()), Events: 500,
 			}
 			for _, name := range []string{"broker replies lost", "leader killed", "broker killed"} {
 				s := scenario.Named(name)
 				s.Times = min(s.Times, 2) // A leader is killed once with the consumer at work, and once with unread events.
-				_, err := scenario.Play(t.Context(), played, s)
+				_, err := scenario.Run(t.Context(), played, s)
 				require.NoError(t, err, "%s, with the seed %d", name, played.Seed)
 			}
 		})

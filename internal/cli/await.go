@@ -1,12 +1,12 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/urfave/cli/v3"
 
 	"github.com/outbox/outbox/store"
@@ -32,6 +32,7 @@ Examples:
 	}
 }
 
+// awaited is the command's result, and its JSON form.
 type awaited struct {
 	Consumer string `json:"consumer"`
 	Events   int    `json:"events"`
@@ -45,28 +46,33 @@ func await(ctx context.Context, command *cli.Command, events *store.Store) error
 	if filter.Consumer == "" || filter.Topic == "" {
 		return usagef("name the --consumer and the --topic")
 	}
-	either := func(own, shared string) string {
-		if command.String(own) != "" {
-			return own
-		}
-		return shared
+	inbox, closeInbox, err := openInboxStore(ctx, command)
+	if err != nil {
+		return err
 	}
-	config := store.Config{Schema: command.String(either("inbox-schema", "schema")), TablePrefix: command.String(either("inbox-table-prefix", "table-prefix"))}
-	return withPool(ctx, command, either("inbox-url", "database-url"), func(pool *pgxpool.Pool) error {
-		showBar, endBar := progressBar(command, "taken in")
-		options := store.AwaitOptions{Filter: filter, Progress: showBar}
-		if options.Inbox, err = store.New(pool, config); err != nil {
-			return usageError{err}
-		}
-		ctx, cancel := context.WithTimeout(ctx, command.Duration("timeout"))
-		defer cancel()
-		total, err := events.AwaitConsumer(ctx, options)
-		if endBar(); err != nil {
-			return err
-		}
-		return report(command, awaited{filter.Consumer, total}, func(out io.Writer, result awaited) error {
-			_, err := fmt.Fprintf(out, "%s has taken in all %s.\n", printable(result.Consumer), count(int64(result.Events), "event"))
-			return err
-		})
+	defer closeInbox()
+	ctx, cancel := context.WithTimeout(ctx, command.Duration("timeout"))
+	defer cancel()
+	showBar, endBar := progressBar(command, "taken in")
+	total, err := events.AwaitConsumer(ctx, store.AwaitOptions{Filter: filter, Inbox: inbox, Progress: showBar})
+	endBar()
+	if err != nil {
+		return err
+	}
+	return report(command, awaited{filter.Consumer, total}, func(out io.Writer, result awaited) error {
+		_, err := fmt.Fprintf(out, "%s has taken in all %s.\n", printable(result.Consumer), count(int64(result.Events), "event"))
+		return err
+	})
+}
+
+// openInboxStore opens the consumer's tables. Each of the --inbox-* flags defaults to its counterpart for the outbox.
+func openInboxStore(ctx context.Context, command *cli.Command) (_ *store.Store, closePool func(), _ error) {
+	urlFlag := "database-url"
+	if command.String("inbox-url") != "" {
+		urlFlag = "inbox-url"
+	}
+	return openStore(ctx, command, urlFlag, store.Config{
+		Schema:      cmp.Or(command.String("inbox-schema"), command.String("schema")),
+		TablePrefix: cmp.Or(command.String("inbox-table-prefix"), command.String("table-prefix")),
 	})
 }

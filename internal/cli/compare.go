@@ -11,7 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/urfave/cli/v3"
 
@@ -60,20 +59,30 @@ func compareBrokers(ctx context.Context, command *cli.Command) error {
 	if err != nil {
 		return usageError{err}
 	}
-	return withPool(ctx, command, "database-url", func(pool *pgxpool.Pool) error {
-		config.Database = pool.Config()
-		result, err := compare.Compare(ctx, config)
-		if err != nil {
-			return err
-		}
-		err = errors.Join(printComparison(command.Root().Writer, result),
-			saveReport(command.String("json-file"), func(out io.Writer) error { return writeJSON(out, result, "  ") }),
-			saveReport(command.String("html-file"), result.WriteHTML))
-		if !result.IsSound() {
-			return errors.Join(errors.New("a guarantee was broken, or a run did not finish; the details are above"), err)
-		}
+	db, err := parseDatabase(command, "database-url")
+	if err != nil {
 		return err
-	})
+	}
+	// The comparison makes its own connections. This one explains a bad URL as every other command does.
+	pool, err := db.Connect(ctx, connectTimeout, "--database-url")
+	if err != nil {
+		return err
+	}
+	pool.Close()
+	config.Database = db.Sandboxes()
+	result, err := compare.Compare(ctx, config)
+	if err != nil {
+		return err
+	}
+	err = errors.Join(
+		printComparison(command.Root().Writer, result),
+		saveReport(command.String("json-file"), func(out io.Writer) error { return writeJSON(out, result, "  ") }),
+		saveReport(command.String("html-file"), result.WriteHTML),
+	)
+	if !result.IsSound() {
+		return errors.Join(errors.New("a guarantee was broken, or a run did not finish; the details are above"), err)
+	}
+	return err
 }
 
 func compareConfig(command *cli.Command) (compare.Config, error) {

@@ -5,8 +5,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/jackc/pgerrcode"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -54,7 +52,4 @@ func TestARefusedLoginShowsTheRefusalAndItsHostAlone(t *testing.T) {
 	require.Regexp(t, "check the user name and password.*"+address+".*password authentication failed", stderr)
 	require.NotContains(t, stderr, "tls error")
 	require.NotContains(t, stderr, nowhere)
-
-	unknownRole := &pgconn.PgError{Code: pgerrcode.InvalidAuthorizationSpecification}
-	require.Regexp(t, "^check the user name", databaseCure(unknownRole, "--database-url"))
 }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/outbox/outbox/internal/postgres/debezium"
+	"github.com/outbox/outbox/internal/database"
 	"github.com/outbox/outbox/store"
 )
 
@@ -27,7 +27,7 @@ Examples:
 				Name: "config", Usage: "print the connector's configuration, without connecting",
 				Flags: []cli.Flag{stringFlag("topic-prefix", "", "`PREFIX` of each topic's name at the broker")},
 				Action: func(_ context.Context, command *cli.Command) error {
-					connector, err := debezium.For(storeConfig(command), command.String("topic-prefix"))
+					connector, err := database.DebeziumConnector(storeConfig(command), command.String("topic-prefix"))
 					if err != nil {
 						return usageError{err}
 					}

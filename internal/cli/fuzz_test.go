@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/forwarder"
+	"github.com/outbox/outbox/internal/postgres/pgpool"
 )
 
 func FuzzConfigFile(f *testing.F) {
@@ -53,7 +54,7 @@ func FuzzDatabaseURL(f *testing.F) {
 		if strings.Contains(before, "@") || !strings.Contains(after, "@") || readsFiles.MatchString(raw) {
 			t.Skip("it has no password, or would read a file")
 		}
-		config, err := parseDatabaseURL(raw)
+		config, err := pgpool.Parse(raw)
 		if err != nil {
 			require.NotContains(t, err.Error(), password)
 			return

@@ -5,15 +5,13 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/urfave/cli/v3"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/postgres/pgurl"
+	"github.com/outbox/outbox/internal/database"
 	"github.com/outbox/outbox/store"
 )
 
@@ -48,18 +46,14 @@ Examples:
 	}
 }
 
-var unqualifiedTable = regexp.MustCompile(`^(?:[^."]|"[^"]*")+$`)
-
 func importOptions(command *cli.Command) (store.ImportOptions, error) {
 	options := store.ImportOptions{
 		Table: command.String("from"), All: command.Bool("all-pending"), Columns: map[string]string{},
 		OrderBy: command.String("order-by"), OutOfOrder: command.Bool("out-of-order"),
 		TakeOver: command.Bool("take-over"), DryRun: command.Bool("dry-run"),
 	}
-	// Prisma's tables are in its URL's schema, which is not on the search_path.
-	if schema := pgurl.Schema(command.String("database-url")); schema != "" && unqualifiedTable.MatchString(options.Table) {
-		options.Table = pgx.Identifier{schema}.Sanitize() + "." + options.Table
-	}
+	// Prisma keeps its tables in the schema that its URL names, where the database would not look by itself.
+	options.Table = database.QualifyTable(command.String("database-url"), options.Table)
 	var err error
 	if options.PendingIf, err = pendingTests(command); err != nil {
 		return options, err

@@ -9,9 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgxpool"
-
 	"github.com/outbox/outbox/conformance/target"
+	"github.com/outbox/outbox/internal/driver/sandbox"
 	"github.com/outbox/outbox/internal/harness/proxy"
 	"github.com/outbox/outbox/internal/harness/rig"
 	"github.com/outbox/outbox/store"
@@ -19,12 +18,12 @@ import (
 
 // Config is what to compare, and how.
 type Config struct {
-	Database *pgxpool.Config
+	Database sandbox.Provider
 	Brokers  []Candidate
 	Workload Workload
-	// Patience is how long to wait when nothing moves.
+	// Patience is how long any wait may go without progress before its run fails.
 	Patience time.Duration
-	// Progress is called as each step begins.
+	// Progress is called as each step of each run begins. Steps count from 1.
 	Progress func(step, steps int, what string)
 }
 
@@ -51,18 +50,20 @@ type Workload struct {
 	Seed         uint64   `json:"seed"`
 }
 
+// These limits keep a mistyped flag from filling the servers' disks, or this program's memory.
 const (
-	killRelay = "kill-relay"
-
-	maxEvents, maxBytes = 5_000_000, 4 << 30
+	maxEvents = 5_000_000
+	maxBytes  = 4 << 30
 )
 
-// AllFaults lists the faults. None touches a server: they strike this program's own connections.
+const killRelay = "kill-relay"
+
+// AllFaults lists the faults by name. None touches a server: they hit only this program's own connections and relays.
 var AllFaults = []string{"cut", "stall", "lose-replies", killRelay}
 
 var networkModes = map[string]proxy.Mode{"cut": proxy.Cut, "stall": proxy.Stall, "lose-replies": proxy.LoseReplies}
 
-// Check returns an error for a workload past a limit.
+// Check returns an error that names the flag, if a setting is unknown or past a limit.
 func (w Workload) Check() error {
 	for _, fault := range w.Faults {
 		if !slices.Contains(AllFaults, fault) {
@@ -70,15 +71,27 @@ func (w Workload) Check() error {
 		}
 	}
 	err := cmp.Or(
-		within("events", w.Events, 100, maxEvents), within("payload-bytes", w.PayloadBytes, rig.MinPayloadBytes, store.DefaultMaxPayloadBytes),
-		within("keys", w.Keys, 1, 1_000_000), within("skew", w.Skew, 0, 1), within("topics", w.Topics, 1, 64),
-		within("writers", w.Writers, 1, 64), within("relays", w.Relays, 1, 16), within("rate", w.Rate, 10, 100_000), within("runs", w.Runs, 1, 100),
-		within("duration", asDuration(w.Seconds), time.Second, 10*time.Minute), within("fault-duration", asDuration(w.FaultSeconds), 500*time.Millisecond, 30*time.Second),
+		within("events", w.Events, 100, maxEvents),
+		within("payload-bytes", w.PayloadBytes, rig.MinPayloadBytes, store.DefaultMaxPayloadBytes),
+		within("keys", w.Keys, 1, 1_000_000),
+		within("skew", w.Skew, 0, 1),
+		within("topics", w.Topics, 1, 64),
+		within("writers", w.Writers, 1, 64),
+		within("relays", w.Relays, 1, 16),
+		within("rate", w.Rate, 10, 100_000),
+		within("runs", w.Runs, 1, 100),
+		within("duration", asDuration(w.Seconds), time.Second, 10*time.Minute),
+		within("fault-duration", asDuration(w.FaultSeconds), 500*time.Millisecond, 30*time.Second),
 	)
-	if total := float64(w.Events) + float64(w.Rate)*w.Seconds; err == nil && (total > 2*maxEvents || total*float64(w.PayloadBytes) > maxBytes) {
-		return fmt.Errorf("a run would write %.0f events of %d bytes; keep it to 10 million events and 4 GiB", total, w.PayloadBytes)
+	if err != nil {
+		return err
 	}
-	return err
+	total := float64(w.Events) + float64(w.Rate)*w.Seconds
+	if total > 2*maxEvents || total*float64(w.PayloadBytes) > maxBytes {
+		return fmt.Errorf("a run would write %.0f events of %d bytes; keep it to 10 million events and 4 GiB",
+			total, w.PayloadBytes)
+	}
+	return nil
 }
 
 func within[T int | float64 | time.Duration](flag string, value, least, most T) error {

@@ -11,68 +11,89 @@ import (
 	"github.com/outbox/outbox/internal/support/retry"
 )
 
-// lull separates a recovery from the next fault.
-const lull = time.Second
+// faultGap is the undisturbed time before each fault, and after the last recovery.
+const faultGap = time.Second
 
-// disturb offers the fixed rate throughout, and strikes with each fault in turn.
-func (t *trial) disturb(ctx context.Context) error {
-	r := t.rig
-	t.consumer = r.StartConsumer()
-	if err := t.addRelays(t.Workload.Relays); err != nil {
+// measureRecovery is a run's second phase. It writes at the workload's rate throughout, and injects each fault in turn.
+func (r *runner) measureRecovery(ctx context.Context) error {
+	journal := r.rig.Journal
+	r.consumer = r.rig.StartConsumer()
+	if err := r.fillUpRelays(); err != nil {
 		return err
 	}
-	// One event all the way through, so that the consumer has joined.
-	if err := cmp.Or(r.Write(ctx, r.Pgx, rig.Write{Keys: []int{0}}).Err, r.AwaitConsumed(ctx)); err != nil {
+	// One event goes all the way through first, so that the consumer has joined before anything is timed.
+	first := r.rig.Write(ctx, r.rig.WriterPool.BeginNative, rig.Write{Keys: []int{0}})
+	if err := cmp.Or(first.Err, r.rig.AwaitConsumed(ctx)); err != nil {
 		return err
 	}
-	start, stop, offered := r.Journal.Now(), make(chan struct{}), make(chan error)
-	timetable := rig.Timetable{Start: start, PerSecond: t.Workload.Rate, Count: min(maxEvents, maxBytes/t.Workload.PayloadBytes), Stop: stop}
-	go func() { offered <- r.Offer(ctx, t.load(), timetable) }()
+
+	stop := make(chan struct{})
+	mostEvents := min(maxEvents, maxBytes/r.Workload.PayloadBytes)
+	schedule := rig.Schedule{Start: journal.Now(), PerSecond: r.Workload.Rate, Count: mostEvents, Stop: stop}
+	written := make(chan error)
+	go func() { written <- r.rig.WriteOnSchedule(ctx, r.rigWorkload(), schedule) }()
 	var err error
-	for i := 0; i < len(t.Workload.Faults) && err == nil && retry.Sleep(ctx, lull); i++ {
-		err = t.strike(ctx, t.Workload.Faults[i], start)
+	for _, fault := range r.Workload.Faults {
+		if err != nil || !retry.Sleep(ctx, faultGap) {
+			break
+		}
+		err = r.measureFault(ctx, fault, schedule.Start)
 	}
-	retry.Sleep(ctx, lull)
+	retry.Sleep(ctx, faultGap)
 	close(stop)
-	err = errors.Join(err, <-offered)
-	t.run.Backlog = backlogOf(tripsOf(r.Journal.Records()), start, r.Journal.Now())
+	err = errors.Join(err, <-written)
+	r.run.Backlog = backlogOf(timingsOf(journal.Records()), schedule.Start, journal.Now())
 	return err
 }
 
-func (t *trial) strike(ctx context.Context, name string, start time.Duration) error {
-	r := t.rig
-	t.begin("fault " + name)
-	began, struck := r.Journal.Now(), r.ToBroker.Hits.Load()
-	if name == killRelay {
-		if err := r.AwaitShards(ctx, t.names[0]); err != nil {
-			return err
-		}
-		began = r.Journal.Now()
-		t.relays[0].Kill()
-		t.relays, t.names = t.relays[1:], t.names[1:]
-	} else {
-		r.ToBroker.Set(networkModes[name])
-	}
-	retry.Sleep(ctx, asDuration(t.Workload.FaultSeconds))
-	r.Heal()
-	ended := r.Journal.Now()
-	if name != killRelay && r.ToBroker.Hits.Load() == struck {
-		return fmt.Errorf("the fault %s hit no traffic; raise --rate or --fault-duration", name)
-	}
-	if err := cmp.Or(t.addRelays(t.Workload.Relays-len(t.relays)), r.AwaitConsumed(ctx)); err != nil {
+// measureFault injects one fault, and records how long the recovery takes. The writers' schedule began at start.
+func (r *runner) measureFault(ctx context.Context, name string, start time.Duration) error {
+	r.beginStep("fault " + name)
+	began, ended, err := r.inject(ctx, name)
+	if err != nil {
 		return err
 	}
-	// Writers that are behind their timetable still owe events from before the end.
-	due := 1 + int((ended-start).Seconds()*float64(t.Workload.Rate))
-	var cleared time.Duration
-	err := r.AwaitZero(ctx, "recovery from the fault "+name, func() int {
-		var count int
-		cleared, count = clearedAt(tripsOf(r.Journal.Records()), ended)
-		return due - count
+	if err := cmp.Or(r.fillUpRelays(), r.rig.AwaitConsumed(ctx)); err != nil {
+		return err
+	}
+	// The schedule says how many events were due by the fault's end. The journal cannot, if the writers have fallen behind.
+	due := 1 + int((ended-start).Seconds()*float64(r.Workload.Rate))
+	var recovered time.Duration
+	err = r.rig.AwaitZero(ctx, "recovery from the fault "+name, func() int {
+		var delivered int
+		recovered, delivered = clearedAt(timingsOf(r.rig.Journal.Records()), ended)
+		return due - delivered
 	})
 	if err != nil {
 		return err
 	}
-	t.run.Faults = append(t.run.Faults, Fault{Name: name, Began: (began - start).Seconds(), Ended: (ended - start).Seconds(), Recovery: (cleared - ended).Seconds()})
-	return r.AwaitConsumed(ctx)
+	r.run.Faults = append(r.run.Faults, Fault{
+		Name: name, Began: (began - start).Seconds(), Ended: (ended - start).Seconds(), Recovery: (recovered - ended).Seconds(),
+	})
+	return r.rig.AwaitConsumed(ctx)
+}
+
+// inject keeps a fault up for the workload's fault duration, and returns its start and end on the journal's clock.
+// The caller must replace a relay that it has killed.
+func (r *runner) inject(ctx context.Context, name string) (began, ended time.Duration, _ error) {
+	journal, network := r.rig.Journal, &r.rig.ToBroker
+	if name == killRelay {
+		if err := r.rig.AwaitShards(ctx, r.relayNames[0]); err != nil {
+			return 0, 0, err
+		}
+		began = journal.Now()
+		r.relays[0].Kill()
+		r.relays, r.relayNames = r.relays[1:], r.relayNames[1:]
+		retry.Sleep(ctx, asDuration(r.Workload.FaultSeconds))
+		return began, journal.Now(), nil
+	}
+	began = journal.Now()
+	hitsBefore := network.Hits.Load()
+	network.Set(networkModes[name])
+	retry.Sleep(ctx, asDuration(r.Workload.FaultSeconds))
+	r.rig.Heal()
+	if network.Hits.Load() == hitsBefore {
+		return 0, 0, fmt.Errorf("the fault %s hit no traffic; raise --rate or --fault-duration", name)
+	}
+	return began, journal.Now(), nil
 }

@@ -12,8 +12,9 @@ import (
 // Report is a comparison's result, and its JSON form.
 type Report struct {
 	StartedAt time.Time `json:"started_at"`
-	// Cores is this machine's. Database is PostgreSQL's version and durability settings.
-	Cores    int      `json:"cores"`
+	// Cores is how many CPU cores this program could use.
+	Cores int `json:"cores"`
+	// Database gives the server's version and durability settings.
 	Database string   `json:"database"`
 	Workload Workload `json:"workload"`
 	Brokers  []Result `json:"brokers"`
@@ -28,9 +29,9 @@ type Result struct {
 	Events    int      `json:"events"`
 	Lost      int      `json:"lost"`
 	Reordered int      `json:"reordered"`
-	// Duplicates counts all, and CalmDuplicates those that no fault explains.
-	Duplicates     int `json:"duplicates"`
-	CalmDuplicates int `json:"duplicates_without_faults"`
+	// Duplicates includes DuplicatesWithoutFaults.
+	Duplicates              int `json:"duplicates"`
+	DuplicatesWithoutFaults int `json:"duplicates_without_faults"`
 
 	Drain    Spread            `json:"drain_per_second"`
 	Consume  Spread            `json:"consume_per_second"`
@@ -56,20 +57,20 @@ type Latency[T float64 | Spread] struct {
 
 // Run is one pass of the workload through one broker.
 type Run struct {
-	// Finished is false if the steps without faults failed. Its figures then count for nothing.
+	// Finished is false if the phase without faults failed. The run's speeds are then left out of the spreads.
 	Finished bool `json:"finished"`
-	// Undelivered counts the events that were still on their way when it was given up.
+	// Undelivered counts the events that were still on their way when the run stopped waiting for them.
 	Undelivered int              `json:"undelivered"`
 	Drain       float64          `json:"drain_per_second"`
 	Consume     float64          `json:"consume_per_second"`
 	Latency     Latency[float64] `json:"latency_ms"`
 	// Distribution holds the latency in milliseconds, by percentile.
 	Distribution []Point `json:"latency_distribution"`
-	// Backlog holds the events that are due and not yet consumed, by seconds into the faults.
-	Backlog     []Point         `json:"backlog"`
-	Faults      []Fault         `json:"faults"`
-	Calm        history.Verdict `json:"without_faults"`
-	UnderFaults history.Verdict `json:"under_faults"`
+	// Backlog holds the events that are due and not yet consumed, by seconds into the phase with faults.
+	Backlog       []Point         `json:"backlog"`
+	Faults        []Fault         `json:"faults"`
+	WithoutFaults history.Verdict `json:"without_faults"`
+	UnderFaults   history.Verdict `json:"under_faults"`
 }
 
 // Point is a point of a curve.
@@ -78,12 +79,12 @@ type Point struct {
 	Y float64 `json:"y"`
 }
 
-// Fault is one that struck. Its times are in seconds.
+// Fault is a fault that was injected. Began and Ended are seconds into the phase with faults.
 type Fault struct {
 	Name  string  `json:"name"`
 	Began float64 `json:"began"`
 	Ended float64 `json:"ended"`
-	// Recovery runs from its end until every event that was due by then has been consumed.
+	// Recovery is the seconds from Ended until every event that was due by then has been consumed.
 	Recovery float64 `json:"recovery"`
 }
 
@@ -92,24 +93,29 @@ func (r Report) IsSound() bool {
 	return !slices.ContainsFunc(r.Brokers, func(b Result) bool { return len(b.Problems) > 0 })
 }
 
-// Caution says why the brokers' speeds are not of like things, or is empty.
+// Caution returns a warning if the brokers' speeds cannot fairly be compared, and otherwise "".
 func (r Report) Caution() string {
 	for _, broker := range r.Brokers {
-		if broker.Durability.Promise != r.Brokers[0].Durability.Promise || broker.Durability.Promise == unknownPromise && len(r.Brokers) > 1 {
+		promise := broker.Durability.Promise
+		if promise != r.Brokers[0].Durability.Promise || promise == unknownPromise && len(r.Brokers) > 1 {
 			return "These brokers' acknowledgements are not known to promise the same, so their speeds are not of like things."
 		}
 	}
 	return ""
 }
 
+// add appends a run, and brings the counts and spreads up to date. The problem is nil if the run went well.
 func (r *Result) add(run Run, problem error) {
 	r.Runs = append(r.Runs, run)
 	if problem != nil {
 		r.Problems = append(r.Problems, fmt.Sprintf("run %d: %v", len(r.Runs), problem))
 	}
-	r.CalmDuplicates += run.Calm.Duplicates
-	for _, v := range []history.Verdict{run.Calm, run.UnderFaults} {
-		r.Events, r.Lost, r.Duplicates, r.Reordered = r.Events+v.Committed, r.Lost+v.Lost, r.Duplicates+v.Duplicates, r.Reordered+v.Reordered
+	r.DuplicatesWithoutFaults += run.WithoutFaults.Duplicates
+	for _, v := range []history.Verdict{run.WithoutFaults, run.UnderFaults} {
+		r.Events += v.Committed
+		r.Lost += v.Lost
+		r.Duplicates += v.Duplicates
+		r.Reordered += v.Reordered
 	}
 	over := func(figure func(Run) float64) Spread {
 		var values []float64
@@ -118,10 +124,13 @@ func (r *Result) add(run Run, problem error) {
 		}
 		return spreadOf(values)
 	}
-	r.Drain, r.Consume = over(func(r Run) float64 { return r.Drain }), over(func(r Run) float64 { return r.Consume })
+	r.Drain = over(func(r Run) float64 { return r.Drain })
+	r.Consume = over(func(r Run) float64 { return r.Consume })
 	r.Latency = Latency[Spread]{
-		over(func(r Run) float64 { return r.Latency.P50 }), over(func(r Run) float64 { return r.Latency.P95 }),
-		over(func(r Run) float64 { return r.Latency.P99 }), over(func(r Run) float64 { return r.Latency.Max }),
+		P50: over(func(r Run) float64 { return r.Latency.P50 }),
+		P95: over(func(r Run) float64 { return r.Latency.P95 }),
+		P99: over(func(r Run) float64 { return r.Latency.P99 }),
+		Max: over(func(r Run) float64 { return r.Latency.Max }),
 	}
 	recoveries := map[string][]float64{}
 	for _, run := range r.finished() {
@@ -132,11 +141,13 @@ func (r *Result) add(run Run, problem error) {
 	}
 }
 
+// isBroken reports whether a guarantee was broken. Duplicates break none.
 func isBroken(v history.Verdict) bool { return v.Lost+v.Phantom+v.Reordered+v.Corrupt > 0 }
 
+// judgement is the broker's cell in the table's row on guarantees.
 func (r *Result) judgement() string {
 	switch {
-	case slices.ContainsFunc(r.Runs, func(run Run) bool { return isBroken(run.Calm) || isBroken(run.UnderFaults) }):
+	case slices.ContainsFunc(r.Runs, func(run Run) bool { return isBroken(run.WithoutFaults) || isBroken(run.UnderFaults) }):
 		return "BROKEN"
 	case len(r.Problems) > 0:
 		return "did not finish"

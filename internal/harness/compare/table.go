@@ -19,7 +19,7 @@ type Row struct {
 // Cell is a value, and its range if there were several runs.
 type Cell struct{ Value, Range string }
 
-// Table returns the figures as text, for the terminal and the page alike.
+// Table returns the figures as text, for both the terminal and the HTML page.
 func (r Report) Table() (rows []Row) {
 	add := func(label string, cell func(Result) Cell) {
 		row := Row{Label: label}
@@ -34,9 +34,9 @@ func (r Report) Table() (rows []Row) {
 			case s == Spread{}:
 				return Cell{Value: "-"}
 			case len(b.finished()) == 1:
-				return Cell{Value: figure(s.Median)}
+				return Cell{Value: formatNumber(s.Median)}
 			default:
-				return Cell{figure(s.Median), figure(s.Min) + "–" + figure(s.Max)}
+				return Cell{formatNumber(s.Median), formatNumber(s.Min) + "–" + formatNumber(s.Max)}
 			}
 		})
 	}
@@ -51,26 +51,27 @@ func (r Report) Table() (rows []Row) {
 	spread("Latency p99, ms", func(b Result) Spread { return b.Latency.P99 })
 	spread("Latency max, ms", func(b Result) Spread { return b.Latency.Max })
 	for i, fault := range r.Workload.Faults {
-		if slices.Index(r.Workload.Faults, fault) == i {
+		if slices.Index(r.Workload.Faults, fault) == i { // A fault that is listed twice has one row.
 			spread(fmt.Sprintf("Recovery from %s, s", fault), func(b Result) Spread { return b.Recovery[fault] })
 		}
 	}
 	count("Events", func(b Result) int { return b.Events })
 	count("Lost", func(b Result) int { return b.Lost })
 	count("Reordered", func(b Result) int { return b.Reordered })
-	count("Duplicates without faults", func(b Result) int { return b.CalmDuplicates })
+	count("Duplicates without faults", func(b Result) int { return b.DuplicatesWithoutFaults })
 	if len(r.Workload.Faults) > 0 {
-		count("Duplicates under faults", func(b Result) int { return b.Duplicates - b.CalmDuplicates })
+		count("Duplicates under faults", func(b Result) int { return b.Duplicates - b.DuplicatesWithoutFaults })
 	}
 	add("Guarantees", func(b Result) Cell { return Cell{Value: b.judgement()} })
 	return rows
 }
 
+// english prints numbers with commas between the thousands.
 var english = message.NewPrinter(language.English)
 
-// figure keeps three digits, which is more than runs agree on.
-func figure(value float64) string {
-	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(value, 'g', 3, 64), 64) // It reads what it has written.
+// formatNumber rounds to three significant digits, which is already more than repeated runs agree on.
+func formatNumber(value float64) string {
+	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(value, 'g', 3, 64), 64) // FormatFloat's output always parses.
 	if rounded >= 1000 {
 		return english.Sprint(int(rounded))
 	}

@@ -18,18 +18,18 @@ import (
 // Consumer reads all of a rig's topics into its journal.
 type Consumer struct {
 	rig     *Rig
-	line    *proxy.Client
+	client  *proxy.Client
 	stop    context.CancelFunc
 	reading sync.WaitGroup
-	// snare, if set, gets the next new message, which is then neither recorded nor answered.
-	snare atomic.Pointer[chan *message.Message]
+	// interceptor, while it is set, gets the next message that is not a duplicate. See [Consumer.Intercept].
+	interceptor atomic.Pointer[chan *message.Message]
 }
 
-// StartConsumer starts a consumer, which Close stops if nothing else has.
+// StartConsumer starts a consumer, which Close stops if nothing else has. It subscribes again after any failure.
 func (r *Rig) StartConsumer() *Consumer {
-	ctx, stop := context.WithCancel(r.life)
-	c := &Consumer{rig: r, line: r.ToBroker.NewClient(), stop: stop}
-	dial := r.dialer(c.line)
+	ctx, stop := context.WithCancel(r.lifetime)
+	c := &Consumer{rig: r, client: r.ToBroker.NewClient(), stop: stop}
+	dial := r.dialer(c.client)
 	for _, topic := range r.TopicNames {
 		c.reading.Go(func() {
 			for pause := time.Duration(0); retry.Sleep(ctx, pause); pause = 100 * time.Millisecond {
@@ -43,6 +43,7 @@ func (r *Rig) StartConsumer() *Consumer {
 	return c
 }
 
+// read handles one subscription's messages, until that fails or ctx ends.
 func (c *Consumer) read(ctx context.Context, dial target.Dial, topic string) error {
 	subscriber, err := c.rig.Broker.OpenSubscriber(dial, topic)
 	if err != nil {
@@ -50,29 +51,32 @@ func (c *Consumer) read(ctx context.Context, dial target.Dial, topic string) err
 	}
 	defer subscriber.Close()
 	messages, err := subscriber.Subscribe(ctx, topic)
-	for err == nil {
+	if err != nil {
+		return err
+	}
+	for {
 		select {
 		case msg, open := <-messages:
 			if !open {
 				return errors.New("the subscription ended")
 			}
-			c.take(topic, msg)
+			c.handle(topic, msg)
 		case <-ctx.Done():
 			return nil
 		}
 	}
-	return err
 }
 
-func (c *Consumer) take(topic string, msg *message.Message) {
+func (c *Consumer) handle(topic string, msg *message.Message) {
 	if msg.Metadata[markerHeader] != "" {
-		c.rig.markers.Delete(msg.UUID)
+		c.rig.unreadMarkers.Delete(msg.UUID)
 		msg.Ack()
 		return
 	}
-	if snare := c.snare.Load(); snare != nil {
-		if id, _ := uuid.Parse(msg.UUID); !c.rig.Journal.IsSettled(id) && c.snare.CompareAndSwap(snare, nil) {
-			*snare <- msg
+	if interceptor := c.interceptor.Load(); interceptor != nil {
+		id, _ := uuid.Parse(msg.UUID) // A malformed id is the checker's to report.
+		if !c.rig.Journal.IsSettled(id) && c.interceptor.CompareAndSwap(interceptor, nil) {
+			*interceptor <- msg
 			return
 		}
 	}
@@ -80,15 +84,17 @@ func (c *Consumer) take(topic string, msg *message.Message) {
 	msg.Ack()
 }
 
-// Snare returns the next new message, as one whose handler has not finished.
-func (c *Consumer) Snare(ctx context.Context) (*message.Message, error) {
-	snare := make(chan *message.Message, 1)
-	c.snare.Store(&snare)
-	if err := c.rig.Await(ctx, "the consumer to have a message in hand", func() bool { return len(snare) > 0 }); err != nil {
-		c.snare.Store(nil)
+// Intercept returns the next message that is not a duplicate, without recording or acknowledging it.
+// To the broker, the message's handler has not finished.
+func (c *Consumer) Intercept(ctx context.Context) (*message.Message, error) {
+	interceptor := make(chan *message.Message, 1)
+	c.interceptor.Store(&interceptor)
+	err := c.rig.Await(ctx, "the consumer to have a message in hand", func() bool { return len(interceptor) > 0 })
+	if err != nil {
+		c.interceptor.Store(nil)
 		return nil, err
 	}
-	return <-snare, nil
+	return <-interceptor, nil
 }
 
 // Stop ends the consumer cleanly.
@@ -97,8 +103,8 @@ func (c *Consumer) Stop() error {
 	return c.rig.awaitEnd(c.reading.Wait, "a subscriber")
 }
 
-// Kill ends the consumer at once, with no last word to the broker.
+// Kill ends the consumer at once, as SIGKILL would: it tells the broker nothing.
 func (c *Consumer) Kill() {
-	c.line.Sever()
+	c.client.Sever()
 	c.stop()
 }

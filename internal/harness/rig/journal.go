@@ -24,21 +24,21 @@ type Journal struct {
 	records []history.Record
 	counts  Counts
 	settled map[uuid.UUID]bool
-	// inDoubt holds the number of events in each transaction whose commit is unknown.
-	inDoubt map[int64]int
+	// unknown maps each transaction whose commit is unknown to the number of its events.
+	unknown map[int64]int
 }
 
-// Counts sum a journal up.
+// Counts are a journal's running totals of events.
 type Counts struct {
-	// Committed counts events, and Settled those that have been delivered or discarded.
+	// Settled counts each event once, when it is first delivered or discarded.
 	Committed, Settled int
 }
 
 func newJournal() *Journal {
-	return &Journal{start: time.Now(), settled: map[uuid.UUID]bool{}, inDoubt: map[int64]int{}}
+	return &Journal{start: time.Now(), settled: map[uuid.UUID]bool{}, unknown: map[int64]int{}}
 }
 
-// Now is the time since the start.
+// Now is the journal's clock: the time since the run began.
 func (j *Journal) Now() time.Duration { return time.Since(j.start) }
 
 // Counts returns the counts so far.
@@ -48,7 +48,7 @@ func (j *Journal) Counts() Counts {
 	return j.counts
 }
 
-// Records returns the history so far.
+// Records returns the history so far, which the caller must not change.
 func (j *Journal) Records() []history.Record {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -62,7 +62,7 @@ func (j *Journal) IsSettled(id uuid.UUID) bool {
 	return j.settled[id]
 }
 
-// Discarded records that an event is about to be given up.
+// Discarded records that an operator gives an event up. Call it before the discard, which frees the key's later events.
 func (j *Journal) Discarded(id uuid.UUID) {
 	j.add(history.Record{Kind: history.Discarded, At: j.Now(), ID: id})
 }
@@ -77,40 +77,44 @@ func (j *Journal) add(record history.Record) {
 	}
 }
 
+// ended records a transaction's outcome. It is called a second time once an unknown commit has been resolved.
 func (j *Journal) ended(tx int64, outcome history.Kind, events int) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.records = append(j.records, history.Record{Kind: outcome, At: j.Now(), Tx: tx})
-	delete(j.inDoubt, tx)
+	delete(j.unknown, tx)
 	switch outcome {
 	case history.Committed:
 		j.counts.Committed += events
 	case history.CommitUnknown:
-		j.inDoubt[tx] = events
+		j.unknown[tx] = events
 	default:
 	}
 }
 
-func (j *Journal) doubts() map[int64]int {
+func (j *Journal) unknownCommits() map[int64]int {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return maps.Clone(j.inDoubt)
+	return maps.Clone(j.unknown)
 }
 
-// ownHeader starts the names of the headers that writers set. A broker may add others.
-const ownHeader = "trial-"
+// ownHeaderPrefix starts the names of the custom headers that the rig sets, to tell them from any that a broker adds.
+const ownHeaderPrefix = "trial-"
 
 var digestSeed = maphash.MakeSeed()
 
-func digest(headers map[string]string) (sum uint64) {
+// digestHeaders hashes the headers that must arrive as they were enqueued, in any order.
+func digestHeaders(headers map[string]string) (sum uint64) {
 	for name, value := range headers {
 		switch name {
-		case outbox.HeaderID, outbox.HeaderEventType, outbox.HeaderAggregateType, outbox.HeaderSchemaVersion, outbox.HeaderContentType:
+		case outbox.HeaderID, outbox.HeaderEventType, outbox.HeaderAggregateType,
+			outbox.HeaderSchemaVersion, outbox.HeaderContentType:
 		case outbox.HeaderOccurredAt:
+			// The database chooses the time, so all that can be checked is that it is well formed.
 			_, err := time.Parse(time.RFC3339, value)
-			value = strconv.FormatBool(err == nil) // Only the database knows the time.
+			value = strconv.FormatBool(err == nil)
 		default:
-			if !strings.HasPrefix(name, ownHeader) {
+			if !strings.HasPrefix(name, ownHeaderPrefix) {
 				continue
 			}
 		}
@@ -119,24 +123,31 @@ func digest(headers map[string]string) (sum uint64) {
 	return sum
 }
 
+// enqueued records an event with the headers that its message should have.
 func (j *Journal) enqueued(tx int64, at time.Duration, e outbox.Event) {
 	headers := map[string]string{
-		outbox.HeaderID: e.ID.String(), outbox.HeaderEventType: e.Type, outbox.HeaderAggregateType: e.AggregateType,
-		outbox.HeaderSchemaVersion: strconv.Itoa(e.SchemaVersion), outbox.HeaderContentType: e.ContentType, outbox.HeaderOccurredAt: "2000-01-01T00:00:00Z",
+		outbox.HeaderID:            e.ID.String(),
+		outbox.HeaderEventType:     e.Type,
+		outbox.HeaderAggregateType: e.AggregateType,
+		outbox.HeaderSchemaVersion: strconv.Itoa(e.SchemaVersion),
+		outbox.HeaderContentType:   e.ContentType,
+		outbox.HeaderOccurredAt:    "2000-01-01T00:00:00Z", // Any time has the same digest.
 	}
 	maps.Copy(headers, e.Headers)
 	j.add(history.Record{
 		Kind: history.Enqueued, At: at, Tx: tx, ID: e.ID, Key: history.Key{Topic: e.Topic, AggregateID: e.AggregateID},
-		Body: maphash.Bytes(digestSeed, e.Payload), Headers: digest(headers),
+		Body: maphash.Bytes(digestSeed, e.Payload), Headers: digestHeaders(headers),
 	})
 }
 
-// delivered leaves a malformed id or sequence at zero, which the checker then finds wrong.
+// delivered records a message. A malformed id or sequence is recorded as zero, which the checker then finds wrong.
 func (j *Journal) delivered(topic string, msg *message.Message) {
 	id, _ := uuid.Parse(msg.UUID)
 	sequence, _ := strconv.ParseInt(msg.Metadata[outbox.HeaderSequence], 10, 64)
+	// The copy keeps the journal from holding on to any larger buffer that the header's value is a part of.
+	key := history.Key{Topic: topic, AggregateID: strings.Clone(msg.Metadata[outbox.HeaderAggregateID])}
 	j.add(history.Record{
-		Kind: history.Delivered, At: j.Now(), ID: id, Key: history.Key{Topic: topic, AggregateID: strings.Clone(msg.Metadata[outbox.HeaderAggregateID])},
-		Body: maphash.Bytes(digestSeed, msg.Payload), Headers: digest(msg.Metadata), Sequence: sequence,
+		Kind: history.Delivered, At: j.Now(), ID: id, Key: key, Sequence: sequence,
+		Body: maphash.Bytes(digestSeed, msg.Payload), Headers: digestHeaders(msg.Metadata),
 	})
 }

@@ -6,9 +6,8 @@ import (
 	"io"
 	"net"
 
-	"github.com/jackc/pgx/v5/pgxpool"
-
 	"github.com/outbox/outbox/forwarder"
+	"github.com/outbox/outbox/internal/driver/sandbox"
 	"github.com/outbox/outbox/internal/harness/proxy"
 	"github.com/outbox/outbox/store/wal"
 	"github.com/outbox/outbox/transports"
@@ -16,11 +15,11 @@ import (
 
 // Relay is a running relay.
 type Relay interface {
-	// Stop ends it cleanly.
+	// Stop ends the relay cleanly, and waits for that.
 	Stop() error
-	// Kill ends it at once, with no last word to either server.
+	// Kill ends the relay at once, as SIGKILL would: it tells neither the database nor the broker.
 	Kill()
-	// Freeze suspends it until Resume.
+	// Freeze suspends the relay until Resume, as SIGSTOP would.
 	Freeze(ctx context.Context) error
 	Resume()
 }
@@ -28,65 +27,76 @@ type Relay interface {
 // StartRelay starts a relay, which Close stops if nothing else has.
 func (r *Rig) StartRelay(name string) (Relay, error) {
 	settings := r.Relay
-	settings.Name, settings.Logger = name, r.logger.With("relay", name)
-	if r.Config.StartRelay != nil {
-		relay, err := r.Config.StartRelay(r.Schema, settings)
-		if err == nil {
-			r.running.Go(func() {
-				<-r.life.Done()
-				relay.Kill()
-			})
-		}
-		return relay, err
+	settings.Name = name
+	settings.Logger = r.logger.With("relay", name)
+	if r.StartExternalRelay == nil {
+		return r.startLocalRelay(settings)
 	}
-	relay := &localRelay{rig: r, lines: [2]*proxy.Client{r.ToDatabase.NewClient(), r.ToBroker.NewClient()}, stopped: make(chan struct{})}
-	pool, err := r.newPool(4, r.dialer(relay.lines[0]))
+	relay, err := r.StartExternalRelay(r.Name, settings)
+	if err == nil {
+		r.running.Go(func() {
+			<-r.lifetime.Done()
+			relay.Kill()
+		})
+	}
+	return relay, err
+}
+
+func (r *Rig) startLocalRelay(settings forwarder.Config) (Relay, error) {
+	const connections = 4
+	toDatabase, toBroker := r.ToDatabase.NewClient(), r.ToBroker.NewClient()
+	pool, err := r.Sandbox.NewPool(connections, r.dialer(toDatabase))
 	if err != nil {
 		return nil, err
 	}
-	dial := r.dialer(relay.lines[1])
+	dial := r.dialer(toBroker)
 	transport, err := r.Broker.Open(func(ctx context.Context, network, address string) (net.Conn, error) {
-		r.relaysDial.Store(true)
+		r.relayHasDialed.Store(true)
 		return dial(ctx, network, address)
 	})
 	if err != nil {
 		pool.Close()
 		return nil, fmt.Errorf("open the transport: %w", err)
 	}
-	relay.gate = &gate{Transport: transport, sends: &r.Sends, timeout: settings.PublishTimeout}
-	ctx, stop := context.WithCancel(r.life)
-	relay.stop = stop
-	log := r.WAL
-	context.AfterFunc(ctx, relay.Resume)
+	ctx, stop := context.WithCancel(r.lifetime)
+	relay := &localRelay{
+		rig:       r,
+		clients:   []*proxy.Client{toDatabase, toBroker},
+		transport: &faultyTransport{Transport: transport, publishing: &r.Publishing, publishTimeout: settings.PublishTimeout},
+		stop:      stop,
+		stopped:   make(chan struct{}),
+	}
+	context.AfterFunc(ctx, relay.Resume) // A frozen relay could not stop.
+	walConfig := r.WAL                   // A scenario may change the field while the relay starts.
 	r.running.Go(func() {
 		defer pool.Close()
 		defer closeTransport(transport)
 		defer close(relay.stopped)
-		if relay.err = r.forward(ctx, pool, relay.gate, settings, log); relay.err != nil {
+		if relay.err = r.forward(ctx, pool, relay.transport, settings, walConfig); relay.err != nil {
 			settings.Logger.ErrorContext(ctx, "the relay ended", "cause", relay.err)
 		}
 	})
 	return relay, nil
 }
 
-// RelaysDial reports whether any relay's transport has connected through ToBroker.
-func (r *Rig) RelaysDial() bool { return r.relaysDial.Load() }
+// RelaysUseProxy reports whether any relay's transport has connected through ToBroker. If none has, that
+// network's faults cannot reach the relays.
+func (r *Rig) RelaysUseProxy() bool { return r.relayHasDialed.Load() }
 
-func (r *Rig) forward(ctx context.Context, pool *pgxpool.Pool, transport transports.Transport, settings forwarder.Config, log *wal.Config) error {
+// forward runs a forwarder until ctx ends. The forwarder reads the table if walConfig is nil.
+func (r *Rig) forward(
+	ctx context.Context, pool sandbox.Pool, transport transports.Transport, settings forwarder.Config, walConfig *wal.Config,
+) (err error) {
 	if r.Forward != nil {
-		return r.Forward(ctx, pool, r.Schema, transport)
+		return r.Forward(ctx, pool, transport)
 	}
-	events, err := r.newStore(pool)
-	if err != nil {
-		return err
-	}
-	var from forwarder.Store = events
-	if log != nil {
-		if from, err = wal.New(events, *log); err != nil {
+	var source forwarder.Store = pool.Store()
+	if walConfig != nil {
+		if source, err = wal.New(pool.Store(), *walConfig); err != nil {
 			return err
 		}
 	}
-	relay, err := forwarder.New(from, transport, settings)
+	relay, err := forwarder.New(source, transport, settings)
 	if err != nil {
 		return err
 	}
@@ -95,17 +105,19 @@ func (r *Rig) forward(ctx context.Context, pool *pgxpool.Pool, transport transpo
 
 func closeTransport(transport transports.Transport) {
 	if closer, ok := transport.(io.Closer); ok {
-		_ = closer.Close() // Its connections may have been cut.
+		_ = closer.Close() // A fault may have cut the transport's connections.
 	}
 }
 
-// localRelay runs in this process, since a transport comes as a Go function. To its
-// servers, severing its lines is the same as killing a process.
+// localRelay is a relay in this process, where it must run because a user's transport comes as a Go function.
+// To the database and the broker, severing or stalling its connections looks like killing or freezing a process.
 type localRelay struct {
-	rig     *Rig
-	lines   [2]*proxy.Client
-	gate    *gate
-	stop    context.CancelFunc
+	rig *Rig
+	// clients hold the relay's connections to the database and to the broker.
+	clients   []*proxy.Client
+	transport *faultyTransport
+	stop      context.CancelFunc
+	// stopped is closed once the forwarder has returned err.
 	stopped chan struct{}
 	err     error
 }
@@ -119,28 +131,29 @@ func (l *localRelay) Stop() error {
 }
 
 func (l *localRelay) Kill() {
-	l.gate.dead.Store(true)
-	for _, line := range l.lines {
-		line.Sever()
+	l.transport.killed.Store(true)
+	for _, client := range l.clients {
+		client.Sever()
 	}
 	l.stop()
 }
 
-// Freeze picks the worst moment: a batch has been read, and goes out when the relay wakes.
+// Freeze waits for the worst moment: the relay has read a batch, which it will send when it is resumed.
 func (l *localRelay) Freeze(ctx context.Context) error {
-	l.gate.frozen.Store(&freeze{thaw: make(chan struct{})})
-	err := l.rig.Await(ctx, "the relay to have a batch in hand", l.gate.frozen.Load().struck.Load)
-	for _, line := range l.lines {
-		line.Stall(true)
+	frozen := &freeze{resumed: make(chan struct{})}
+	l.transport.frozen.Store(frozen)
+	err := l.rig.Await(ctx, "the relay to have a batch in hand", frozen.holdsBatch.Load)
+	for _, client := range l.clients {
+		client.Stall(true)
 	}
 	return err
 }
 
 func (l *localRelay) Resume() {
-	for _, line := range l.lines {
-		line.Stall(false)
+	for _, client := range l.clients {
+		client.Stall(false)
 	}
-	if frozen := l.gate.frozen.Swap(nil); frozen != nil {
-		close(frozen.thaw)
+	if frozen := l.transport.frozen.Swap(nil); frozen != nil {
+		close(frozen.resumed)
 	}
 }

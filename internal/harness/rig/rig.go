@@ -1,5 +1,17 @@
-// Package rig runs writers, relays and consumers on a schema and topics of their own, and
-// records what they do. The conformance suite and `outbox compare` drive it.
+// Package rig is the test bed of the conformance suite and of `outbox compare`. A rig is one run: it
+// has a scratch outbox and topics of its own, starts writers, relays and consumers on them, and
+// records what they do in a journal, which package history judges at the end.
+//
+//	r, err := rig.Open(ctx, config)
+//	defer r.Close()
+//	relay, err := r.StartRelay("relay-1")
+//	r.StartConsumer()
+//	r.Write(ctx, r.WriterPool.BeginNative, rig.Write{Keys: []int{0, 0, 7}})
+//	r.ToBroker.Set(proxy.Cut)
+//	verdict, err := r.Finish(ctx, []rig.Relay{relay}, history.Options{AllowDuplicates: true})
+//
+// A key here is a small number that stands for one aggregate. An event is settled once a consumer has
+// received it or an operator has discarded it.
 package rig
 
 import (
@@ -15,87 +27,99 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgxpool"
 	"go.opentelemetry.io/otel/sdk/metric"
 
-	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/conformance/target"
 	"github.com/outbox/outbox/forwarder"
+	"github.com/outbox/outbox/internal/driver/sandbox"
 	"github.com/outbox/outbox/internal/harness/proxy"
-	"github.com/outbox/outbox/store"
 	"github.com/outbox/outbox/store/wal"
 	"github.com/outbox/outbox/transports"
 )
 
-// SpareKeys is how many keys, from Config.Keys on, are left for writes made by hand.
-const SpareKeys = 2
+// spareKeys is how many keys follow Config.Keys. [Rig.Key] never picks them, and each has a connection
+// to spare in the writers' pool, so a scenario can write to them without waiting for the other writers.
+const spareKeys = 2
+
+// cleanupTimeout bounds the removal of the sandbox, and of each topic.
+const cleanupTimeout = 30 * time.Second
 
 // Config holds a rig's settings.
 type Config struct {
-	Database *pgxpool.Config
+	Database sandbox.Provider
 	Broker   target.Broker
-	// Keys are spread over the Topics.
+	// Topics and Keys are how many there are of each. The keys are spread evenly over the topics.
 	Topics, Keys int
-	// Writers is the most that write at once.
+	// Writers is the most transactions that are open at once, apart from those on the spare keys.
 	Writers int
-	// Patience is how long to wait for something that should happen, or go on happening.
+	// Patience is how long any wait may go without progress before it fails.
 	Patience time.Duration
-	// Relay is every relay's settings.
+	// Relay is every relay's settings, apart from its name and logger.
 	Relay forwarder.Config
-	// WAL, if set, has the relays that start from then on read the WAL.
+	// WAL, if set, makes relays read the write-ahead log. A change applies to the relays that start after it.
 	WAL *wal.Config
-	// Direct leaves the proxies out, for measuring. No fault can then be injected.
+	// Direct leaves the proxies out, so that they cost nothing in a measurement. No network fault can then be injected.
 	Direct bool
 
-	// Forward, if set, runs in a forwarder's place.
-	Forward func(ctx context.Context, pool *pgxpool.Pool, schema string, transport transports.Transport) error
-	// StartRelay, if set, replaces the relays in this process.
-	StartRelay func(schema string, settings forwarder.Config) (Relay, error)
+	// Forward, if set, runs in the place of our forwarder, so that tests can show that a flawed relay is caught.
+	Forward func(ctx context.Context, pool sandbox.Pool, transport transports.Transport) error
+	// StartExternalRelay, if set, starts each relay in a process of its own, on the sandbox of that name.
+	StartExternalRelay func(name string, settings forwarder.Config) (Relay, error)
 }
 
-// Rig is one run. Close it.
+// Rig is one run. The caller must close it.
 type Rig struct {
 	Config
-	Schema     string
+	// Name is the sandbox's, and starts the name of each topic.
+	Name       string
 	TopicNames []string
-	// Pool and Store bypass the proxy.
-	Pool  *pgxpool.Pool
-	Store *store.Store
+	// Sandbox has connections of its own, which no network fault reaches.
+	Sandbox sandbox.Sandbox
+	// WriterPool holds the writers' connections.
+	WriterPool sandbox.Pool
 	// ToBroker carries the relays' and consumers' connections, and ToDatabase the relays' and writers'.
 	ToBroker, ToDatabase proxy.Network
 	Journal              *Journal
-	Sends                Sends
-	// WriterPool goes through ToDatabase.
-	WriterPool *pgxpool.Pool
+	Publishing           Publishing
 
-	log          tail
-	logger       *slog.Logger
-	metrics      *metric.ManualReader
+	// logger writes warnings to recentLog, which is quoted when a wait fails.
+	logger    *slog.Logger
+	recentLog logTail
+	// metrics collects the relays' metrics, but only in a run that reads the WAL.
+	metrics *metric.ManualReader
+	// transactions is the number of the last transaction to begin.
 	transactions atomic.Int64
-	relaysDial   atomic.Bool
-	// markers holds those that have been sent and not yet read, by id.
-	markers sync.Map
-	// life ends with Close, which then waits for running.
-	life     context.Context
-	end      context.CancelFunc
+	// relayHasDialed is set once a relay's transport has called the dial function that it was given.
+	relayHasDialed atomic.Bool
+	// unreadMarkers has the ids of the closing markers that the consumer has yet to read, as its keys.
+	unreadMarkers sync.Map
+	// lifetime is the context of the relays and consumers. Close cancels it, and then waits for running.
+	lifetime context.Context
+	cancel   context.CancelFunc
 	running  sync.WaitGroup
 	cleanups []func(context.Context) error
 }
 
-// Open creates the schema and the topics. On failure it removes what it has made.
+// Open creates the sandbox and the topics. On failure it removes what it has made.
 func Open(ctx context.Context, config Config) (*Rig, error) {
-	r := &Rig{Config: config, Schema: "outbox_trial_" + strings.ToLower(rand.Text()[:10]), Journal: newJournal()}
-	r.logger = slog.New(slog.NewTextHandler(&r.log, &slog.HandlerOptions{Level: slog.LevelWarn}))
-	if r.metrics = metric.NewManualReader(); config.WAL != nil {
+	r := &Rig{
+		Config:  config,
+		Name:    "outbox_trial_" + strings.ToLower(rand.Text()[:10]),
+		Journal: newJournal(),
+		metrics: metric.NewManualReader(),
+	}
+	r.logger = slog.New(slog.NewTextHandler(&r.recentLog, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	if config.WAL != nil {
 		r.Relay.MeterProvider = metric.NewMeterProvider(metric.WithReader(r.metrics))
 	}
-	r.life, r.end = context.WithCancel(context.WithoutCancel(ctx))
-	// A step that was cut short could still take effect after its undoing.
-	setUp, cancel := context.WithTimeout(r.life, max(config.Patience, cleanupTimeout))
+	r.lifetime, r.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	// The caller's context is checked only between steps. A creation that was cancelled halfway
+	// could take effect on the server after Close had removed everything.
+	setUp, cancel := context.WithTimeout(r.lifetime, max(config.Patience, cleanupTimeout))
 	defer cancel()
-	err := r.createSchema(setUp)
+	err := r.createSandbox(setUp)
 	for i := 0; i < config.Topics && err == nil && ctx.Err() == nil; i++ {
-		err = r.createTopic(setUp, fmt.Sprint(r.Schema, "_", i))
+		err = r.createTopic(setUp, fmt.Sprint(r.Name, "_", i))
 	}
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return nil, errors.Join(err, r.Close())
@@ -103,101 +127,64 @@ func Open(ctx context.Context, config Config) (*Rig, error) {
 	return r, nil
 }
 
-func (r *Rig) createSchema(ctx context.Context) (err error) {
-	if r.Pool, err = r.newPool(3, new(net.Dialer).DialContext); err != nil {
+func (r *Rig) createSandbox(ctx context.Context) (err error) {
+	if r.Sandbox, err = r.Database.NewSandbox(r.Name); err != nil {
 		return err
 	}
-	if r.Store, err = r.newStore(r.Pool); err != nil {
+	r.cleanups = append(r.cleanups, r.Sandbox.Drop)
+	if err := r.Sandbox.Create(ctx, r.Keys+spareKeys); err != nil {
 		return err
 	}
-	if _, err := r.Pool.Exec(ctx, "CREATE SCHEMA "+r.Schema); err != nil {
-		return fmt.Errorf("create a schema, which needs CREATE on the database: %w", err)
-	}
-	r.cleanups = append(r.cleanups, func(ctx context.Context) error {
-		if _, err := r.Pool.Exec(ctx, "DROP SCHEMA "+r.Schema+" CASCADE; DROP PUBLICATION IF EXISTS "+r.Schema+"_outbox_events"); err != nil {
-			return fmt.Errorf("drop the schema %s by hand: %w", r.Schema, err)
-		}
-		return nil
-	})
-	if err := r.Store.Migrate(ctx); err != nil {
-		return err
-	}
-	if _, err = r.Pool.Exec(ctx, r.SQL(fmt.Sprintf(`CREATE TABLE trial.writes (tx bigint PRIMARY KEY); CREATE TABLE trial.keys (id integer PRIMARY KEY);
-		INSERT INTO trial.keys SELECT generate_series(0, %d); ANALYZE trial.keys`, r.Keys+SpareKeys))); err != nil {
-		return err
-	}
-	r.WriterPool, err = r.newPool(r.Writers+SpareKeys, r.dialer(r.ToDatabase.NewClient()))
+	r.WriterPool, err = r.Sandbox.NewPool(r.Writers+spareKeys, r.dialer(r.ToDatabase.NewClient()))
 	return err
 }
 
+// createTopic arranges for the topic's deletion even if its creation fails, since that may have half succeeded.
 func (r *Rig) createTopic(ctx context.Context, topic string) error {
-	err := r.Broker.CreateTopic(ctx, topic)
+	createErr := r.Broker.CreateTopic(ctx, topic)
 	r.TopicNames = append(r.TopicNames, topic)
 	r.cleanups = append(r.cleanups, func(ctx context.Context) error {
 		if r.Broker.DeleteTopic == nil {
 			return nil
 		}
-		if deleteErr := r.Broker.DeleteTopic(ctx, topic); deleteErr != nil && err == nil {
-			return fmt.Errorf("delete the topic %s by hand: %w", topic, deleteErr)
+		if err := r.Broker.DeleteTopic(ctx, topic); err != nil && createErr == nil {
+			return fmt.Errorf("delete the topic %s by hand: %w", topic, err)
 		}
 		return nil
 	})
-	if err != nil {
-		return fmt.Errorf("create a topic: %w", err)
+	if createErr != nil {
+		return fmt.Errorf("create a topic: %w", createErr)
 	}
 	return nil
 }
 
-// SQL puts this rig's schema in the place of "trial".
-func (r *Rig) SQL(text string) string { return strings.ReplaceAll(text, "trial.", r.Schema+".") }
+var directDial = (&net.Dialer{Timeout: 5 * time.Second}).DialContext
 
-func (r *Rig) dialer(line *proxy.Client) target.Dial {
+// dialer returns the client's dial function, or one that bypasses the proxy if Config.Direct is set.
+func (r *Rig) dialer(client *proxy.Client) target.Dial {
 	if r.Direct {
-		return (&net.Dialer{Timeout: 5 * time.Second}).DialContext
+		return directDial
 	}
-	return line.Dial
+	return client.Dial
 }
 
-func (r *Rig) newPool(size int, dial target.Dial) (*pgxpool.Pool, error) {
-	config := r.Database.Copy()
-	config.MaxConns, config.MinConns = int32(size), 0 //nolint:gosec // A few.
-	config.ConnConfig.DialFunc = (func(context.Context, string, string) (net.Conn, error))(dial)
-	return pgxpool.NewWithConfig(r.life, config)
-}
-
-func (r *Rig) newStore(pool *pgxpool.Pool) (*store.Store, error) {
-	return store.New(pool, r.StoreConfig())
-}
-
-// StoreConfig is for any further store on this rig's outbox.
-func (r *Rig) StoreConfig() store.Config {
-	return store.Config{Schema: r.Schema, MaxPayloadBytes: outbox.MaxPayloadBytes}
-}
-
-const cleanupTimeout = 30 * time.Second
-
-// Close stops everything, and removes the schema and the topics.
-func (r *Rig) Close() (err error) {
+// Close stops the relays and consumers, and removes the sandbox and the topics.
+func (r *Rig) Close() error {
 	r.Heal()
-	r.end()
-	err = r.awaitEnd(r.running.Wait, "a transport or a subscriber")
+	r.cancel()
+	err := r.awaitEnd(r.running.Wait, "a transport or a subscriber")
 	if r.WriterPool != nil {
 		r.WriterPool.Close()
 	}
-	if r.Pool == nil {
-		return err
-	}
-	defer r.Pool.Close()
-	r.Pool.Reset() // The server may have been restarted.
 	for _, cleanup := range r.cleanups {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.life), cleanupTimeout)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.lifetime), cleanupTimeout)
 		err = errors.Join(err, cleanup(ctx))
 		cancel()
 	}
 	return err
 }
 
-// Heal ends the networks' faults.
+// Heal ends the faults of both networks.
 func (r *Rig) Heal() {
 	r.ToBroker.Set(proxy.Healthy)
 	r.ToDatabase.Set(proxy.Healthy)

@@ -10,16 +10,21 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// Workload is what measured runs write. A transaction's content depends only on the seed and
-// its number, so every run gets the same.
+// Workload is what a measured run writes. A transaction's keys and payloads depend only on
+// the seed and the transaction's number, so every run gets the same ones.
 type Workload struct {
 	Seed         uint64
 	PayloadBytes int
-	Skew         float64
+	// Skew is the share of events, from 0 to 1, that go to the hot key.
+	Skew float64
 }
 
-// eachWrite shares numbered transactions out among the writers.
-func (r *Rig) eachWrite(ctx context.Context, load Workload, count int, plan func(ctx context.Context, number int) (events int, due time.Duration)) error {
+// planFunc returns how many events a numbered transaction has, and when it is due on the journal's clock.
+// It may block until then. Returning no events stops the writer that asked.
+type planFunc func(ctx context.Context, number int) (events int, due time.Duration)
+
+// writeAll shares count transactions out among Config.Writers goroutines. It stops at the first that fails.
+func (r *Rig) writeAll(ctx context.Context, load Workload, count int, plan planFunc) error {
 	var next atomic.Int64
 	group, ctx := errgroup.WithContext(ctx)
 	for range r.Writers {
@@ -29,12 +34,12 @@ func (r *Rig) eachWrite(ctx context.Context, load Workload, count int, plan func
 				if events == 0 {
 					break
 				}
-				random := rand.New(rand.NewPCG(load.Seed, uint64(number))) //nolint:gosec // It must be repeatable.
-				w := Write{Keys: make([]int, events), Fill: Sized(random, load.PayloadBytes), Due: due}
+				random := rand.New(rand.NewPCG(load.Seed, uint64(number))) //nolint:gosec // The workload must be repeatable.
+				w := Write{Keys: make([]int, events), Fill: FillSized(random, load.PayloadBytes), Due: due}
 				for i := range w.Keys {
 					w.Keys[i] = r.Key(random, load.Skew)
 				}
-				if err := r.Write(ctx, r.Pgx, w).Err; err != nil {
+				if err := r.Write(ctx, r.WriterPool.BeginNative, w).Err; err != nil {
 					return fmt.Errorf("write an event: %w", err)
 				}
 			}
@@ -44,37 +49,48 @@ func (r *Rig) eachWrite(ctx context.Context, load Workload, count int, plan func
 	return group.Wait()
 }
 
-// Fill writes a backlog as fast as it can.
-func (r *Rig) Fill(ctx context.Context, load Workload, total int) error {
-	each := min(100, 1+4<<20/load.PayloadBytes)
-	return r.eachWrite(ctx, load, (total+each-1)/each, func(_ context.Context, number int) (int, time.Duration) { return min(each, total-number*each), 0 })
+// WriteBacklog writes a number of events as fast as it can, in transactions of up to 100 events and about 4 MiB.
+func (r *Rig) WriteBacklog(ctx context.Context, load Workload, total int) error {
+	perTransaction := min(100, 1+4<<20/load.PayloadBytes)
+	transactions := (total + perTransaction - 1) / perTransaction
+	return r.writeAll(ctx, load, transactions, func(_ context.Context, number int) (int, time.Duration) {
+		return min(perTransaction, total-number*perTransaction), 0
+	})
 }
 
-// Timetable has single events due at a fixed rate, until there are Count or Stop is closed.
-type Timetable struct {
-	// Start is on the journal's clock.
+// Schedule has single events due at a fixed rate, until there have been Count of them or Stop is closed.
+type Schedule struct {
+	// Start is when the first event is due, on the journal's clock.
 	Start            time.Duration
 	PerSecond, Count int
 	Stop             <-chan struct{}
 }
 
-// Offer writes to a timetable. An event that is written late is still timed from when it was
-// due, so a stall counts against every event that it held up.
-func (r *Rig) Offer(ctx context.Context, load Workload, t Timetable) error {
-	return r.eachWrite(ctx, load, t.Count, func(ctx context.Context, number int) (int, time.Duration) {
-		due := t.Start + time.Duration(number)*time.Second/time.Duration(t.PerSecond)
+// WriteOnSchedule writes each event when it is due. An event that is written late is still timed from
+// when it was due, so a stall counts against every event that it held up.
+func (r *Rig) WriteOnSchedule(ctx context.Context, load Workload, s Schedule) error {
+	return r.writeAll(ctx, load, s.Count, func(ctx context.Context, number int) (int, time.Duration) {
+		due := s.Start + time.Duration(number)*time.Second/time.Duration(s.PerSecond)
 		select {
 		case <-time.After(due - r.Journal.Now()):
 			return 1, due
-		case <-t.Stop:
+		case <-s.Stop:
 		case <-ctx.Done():
 		}
 		return 0, 0
 	})
 }
 
-// AwaitConsumed waits until as many events have been delivered as are committed now.
-func (r *Rig) AwaitConsumed(ctx context.Context) error {
-	committed := r.Journal.Counts().Committed
-	return r.AwaitZero(ctx, "the consumer to catch up", func() int { return committed - r.Journal.Counts().Settled })
+// HotKey is the key that skew favours.
+const HotKey = 0
+
+// Key picks [HotKey] with the probability skew, and otherwise any key but the spare ones.
+func (r *Rig) Key(random *rand.Rand, skew float64) int {
+	if random.Float64() < skew {
+		return HotKey
+	}
+	return random.IntN(r.Keys)
 }
+
+// SpareKey returns the first (0) or the second (1) of the keys that [Rig.Key] never picks.
+func (r *Rig) SpareKey(which int) int { return r.Keys + which }

@@ -3,134 +3,99 @@ package rig
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/google/uuid"
-	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/conformance/history"
+	"github.com/outbox/outbox/internal/driver/sandbox"
 )
 
-// Tx is a transaction in some database library.
-type Tx interface {
-	Exec(ctx context.Context, sql string) error
-	Enqueue(ctx context.Context, events []outbox.Event) error
-	Commit(ctx context.Context) error
-	// Rollback has no effect after Commit.
-	Rollback(ctx context.Context) error
-}
+// BeginFunc begins a transaction on [Rig.WriterPool], in one of the ways that a service can write events.
+type BeginFunc func(ctx context.Context) (sandbox.Tx, error)
 
-// Driver begins a transaction on [Rig.WriterPool].
-type Driver func(ctx context.Context) (Tx, error)
-
-// Write is one transaction.
+// Write describes one business transaction.
 type Write struct {
-	// Keys has one entry for each event.
+	// Keys has the key of each event to enqueue.
 	Keys []int
-	// Fill gives an event its payload, and may change anything but its id and key.
-	Fill     func(*outbox.Event)
+	// Fill, if set, gives each event its payload. It may change anything but the event's id, topic and aggregate id.
+	Fill func(*outbox.Event)
+	// RollBack ends the transaction with a rollback instead of a commit.
 	RollBack bool
-	// Due is recorded as the time of enqueue, if it is set.
+	// Due, if set, is recorded as the time of enqueue, on the journal's clock.
 	Due time.Duration
-	// BeforeEnd, if set, is called with the events enqueued and the transaction open.
+	// BeforeEnd, if set, is called with the events enqueued and the transaction still open.
 	BeforeEnd func()
 }
 
 // Written is what became of a [Write].
 type Written struct {
-	IDs     []uuid.UUID
+	// IDs has the id of each event, in the order of Write.Keys.
+	IDs []uuid.UUID
+	// Outcome is Committed, RolledBack, or CommitUnknown if the commit itself failed.
 	Outcome history.Kind
 	Err     error
 }
 
-// Write runs a transaction and records it.
-func (r *Rig) Write(ctx context.Context, begin Driver, w Write) (result Written) {
-	number, events := r.transactions.Add(1), make([]outbox.Event, len(w.Keys))
-	keys := make([]string, len(w.Keys))
+// Write runs a transaction and records it in the journal. It does not retry.
+func (r *Rig) Write(ctx context.Context, begin BeginFunc, w Write) (result Written) {
+	number := r.transactions.Add(1)
+	events := make([]outbox.Event, len(w.Keys))
 	for i, key := range w.Keys {
-		keys[i], events[i] = strconv.Itoa(key), r.event(key)
+		events[i] = r.newEvent(key)
 		if w.Fill != nil {
 			w.Fill(&events[i])
 		}
 		result.IDs = append(result.IDs, events[i].ID)
 	}
-	result.Outcome = history.RolledBack
-	defer func() {
-		if r.Journal.ended(number, result.Outcome, len(events)); result.Err != nil && ctx.Err() == nil {
-			r.logger.WarnContext(ctx, "a write failed", "cause", result.Err)
-		}
-	}()
-	tx, err := begin(ctx)
-	if result.Err = err; err != nil {
-		return result
-	}
-	defer tx.Rollback(ctx) //nolint:errcheck // A transaction that cannot be told is rolled back with its connection.
-	// The business row comes before the locks, so transaction ids are not in the keys' order.
-	if result.Err = tx.Exec(ctx, r.SQL(fmt.Sprintf("INSERT INTO trial.writes VALUES (%d); SELECT FROM trial.keys WHERE id IN (%s) ORDER BY id FOR UPDATE",
-		number, strings.Join(keys, ",")))); result.Err != nil {
-		return result
-	}
-	for _, event := range events {
-		r.Journal.enqueued(number, cmp.Or(w.Due, r.Journal.Now()), event)
-	}
-	if result.Err = tx.Enqueue(ctx, events); result.Err == nil && w.BeforeEnd != nil {
-		w.BeforeEnd()
-	}
-	if result.Err != nil || w.RollBack {
-		return result
-	}
-	if result.Outcome, result.Err = history.Committed, tx.Commit(ctx); result.Err != nil {
-		result.Outcome = history.CommitUnknown
+	result.Outcome, result.Err = r.transact(ctx, begin, number, w, events)
+	r.Journal.ended(number, result.Outcome, len(events))
+	if result.Err != nil && ctx.Err() == nil {
+		r.logger.WarnContext(ctx, "a write failed", "cause", result.Err)
 	}
 	return result
 }
 
-func (r *Rig) event(key int) outbox.Event {
+func (r *Rig) transact(ctx context.Context, begin BeginFunc, number int64, w Write, events []outbox.Event) (history.Kind, error) {
+	tx, err := begin(ctx)
+	if err != nil {
+		return history.RolledBack, err
+	}
+	defer tx.Rollback(ctx) //nolint:errcheck // If the rollback fails, the transaction ends with its connection.
+	if err := r.Sandbox.LockKeys(ctx, tx, number, w.Keys); err != nil {
+		return history.RolledBack, err
+	}
+	// The keys are locked, so the journal gets each key's events in the order that the outbox promises.
+	for _, event := range events {
+		r.Journal.enqueued(number, cmp.Or(w.Due, r.Journal.Now()), event)
+	}
+	if err := tx.Enqueue(ctx, events); err != nil {
+		return history.RolledBack, err
+	}
+	if w.BeforeEnd != nil {
+		w.BeforeEnd()
+	}
+	if w.RollBack {
+		return history.RolledBack, nil
+	}
+	if err := tx.Commit(ctx); err != nil {
+		return history.CommitUnknown, err
+	}
+	return history.Committed, nil
+}
+
+// newEvent returns a key's next event. The aggregate id is not ASCII, in case a transport mangles other text.
+func (r *Rig) newEvent(key int) outbox.Event {
 	return outbox.Event{
-		ID: uuid.Must(uuid.NewV7()), Topic: r.TopicNames[key%r.Topics], AggregateType: "order", AggregateID: "주문-" + strconv.Itoa(key),
-		Type: "order.changed", SchemaVersion: 1, ContentType: outbox.ContentTypeJSON, Payload: []byte("{}"),
+		ID:            uuid.Must(uuid.NewV7()),
+		Topic:         r.TopicNames[key%r.Topics],
+		AggregateType: "order",
+		AggregateID:   "주문-" + strconv.Itoa(key),
+		Type:          "order.changed",
+		SchemaVersion: 1,
+		ContentType:   outbox.ContentTypeJSON,
+		Payload:       []byte("{}"),
 	}
-}
-
-type pgxTx struct {
-	pgx.Tx
-	rig      *Rig
-	plainSQL bool
-}
-
-// Pgx is a driver that enqueues through the store.
-func (r *Rig) Pgx(ctx context.Context) (Tx, error) {
-	tx, err := r.WriterPool.Begin(ctx)
-	return pgxTx{tx, r, false}, err
-}
-
-// PlainSQL is a driver that inserts as a program in another language would.
-func (r *Rig) PlainSQL(ctx context.Context) (Tx, error) {
-	tx, err := r.WriterPool.Begin(ctx)
-	return pgxTx{tx, r, true}, err
-}
-
-func (tx pgxTx) Exec(ctx context.Context, sql string) error {
-	_, err := tx.Tx.Exec(ctx, sql)
-	return err
-}
-
-func (tx pgxTx) Enqueue(ctx context.Context, events []outbox.Event) error {
-	if !tx.plainSQL {
-		return tx.rig.Store.Enqueue(ctx, tx.Tx, events...)
-	}
-	var batch pgx.Batch
-	for _, e := range events {
-		column := "payload_binary"
-		if e.IsJSON() {
-			column = "payload"
-		}
-		batch.Queue(tx.rig.SQL("INSERT INTO trial.outbox_events (id, topic, aggregate_type, aggregate_id, event_type, schema_version, content_type, headers, "+
-			column+") VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)"), e.ID, e.Topic, e.AggregateType, e.AggregateID, e.Type, e.SchemaVersion, e.ContentType, e.Headers, e.Payload)
-	}
-	return tx.SendBatch(ctx, &batch).Close()
 }

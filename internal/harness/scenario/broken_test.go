@@ -13,7 +13,6 @@ import (
 	wmamqp "github.com/ThreeDotsLabs/watermill-amqp/v3/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
@@ -22,7 +21,9 @@ import (
 	"github.com/outbox/outbox/conformance/target"
 	"github.com/outbox/outbox/internal/broker/wire"
 	"github.com/outbox/outbox/internal/driver"
+	"github.com/outbox/outbox/internal/driver/sandbox"
 	"github.com/outbox/outbox/internal/harness/scenario"
+	"github.com/outbox/outbox/internal/postgres/pgsandbox"
 	"github.com/outbox/outbox/internal/support/retry"
 	"github.com/outbox/outbox/internal/testing/kafkatest"
 	"github.com/outbox/outbox/internal/testing/rabbitmqtest"
@@ -38,7 +39,8 @@ type textbook struct {
 	marksFirst, hasCursor bool
 }
 
-func (b textbook) forward(ctx context.Context, pool *pgxpool.Pool, schema string, transport transports.Transport) error {
+func (b textbook) forward(ctx context.Context, connections sandbox.Pool, transport transports.Transport) error {
+	pool, schema := connections.(*pgsandbox.Pool).Pgx, connections.Store().Config().Schema
 	for cursor := int64(0); retry.Sleep(ctx, 5*time.Millisecond); {
 		// It finishes its batch when it is stopped, and tries again after any failure.
 		batch, cancel := context.WithTimeout(context.WithoutCancel(ctx), testenv.Patience)
@@ -133,7 +135,7 @@ func configFor(t *testing.T, url string) scenario.Config {
 	broker, err := target.FromURL(url)
 	require.NoError(t, err)
 	config := scenario.Config{Seed: 1, Events: 500}
-	config.Rig.Database, config.Rig.Broker, config.Rig.Patience = testenv.NewDatabase(t).Pool.Config(), broker, testenv.Patience
+	config.Rig.Database, config.Rig.Broker, config.Rig.Patience = pgsandbox.Provider{Config: testenv.NewDatabase(t).Pool.Config()}, broker, testenv.Patience
 	return config
 }
 
@@ -179,7 +181,7 @@ func TestEveryBrokenSetUpIsCaught(t *testing.T) {
 			} else if c.wrap != nil {
 				wrapTransport(&config, c.wrap)
 			}
-			verdict, err := scenario.Play(t.Context(), config, scenario.Named(c.scenario))
+			verdict, err := scenario.Run(t.Context(), config, scenario.Named(c.scenario))
 			require.Positive(t, c.caught(verdict), "%v", err)
 			require.Regexp(t, `(?s)(lost|reordered): .*, key "주문-\d+".*enqueued in transaction`, err.Error())
 			require.Greater(t, verdict.Delivered, verdict.Committed/4, "it ran, apart from its flaw")
@@ -194,7 +196,7 @@ func TestTheTextbookRelayPassesWithoutItsFlaws(t *testing.T) {
 			t.Parallel()
 			config := configFor(t, redistest.Shared(t).URL())
 			config.Rig.Forward, config.Relays = textbook{}.forward, 1
-			_, err := scenario.Play(t.Context(), config, scenario.Named(name))
+			_, err := scenario.Run(t.Context(), config, scenario.Named(name))
 			require.NoError(t, err)
 		})
 	}
@@ -219,7 +221,7 @@ func TestAFaultThatDoesNotStrikeIsNeverAPass(t *testing.T) {
 			open := config.Rig.Broker.Open
 			config.Rig.Broker.Open = func(target.Dial) (transports.Transport, error) { return open(new(net.Dialer).DialContext) }
 			config.Rig.Broker.Poison = func(*outbox.Event) {}
-			_, err := scenario.Play(t.Context(), config, scenario.Named(name))
+			_, err := scenario.Run(t.Context(), config, scenario.Named(name))
 			require.ErrorContains(t, err, want)
 		})
 	}
@@ -259,7 +261,7 @@ func TestASubscriberThatIsStuckFailsAndDoesNotHang(t *testing.T) {
 		subscriber, err := open(dial, topic)
 		return stuck{subscriber, t.Context()}, err
 	}
-	_, err := scenario.Play(t.Context(), config, scenario.Named("hot key"))
+	_, err := scenario.Run(t.Context(), config, scenario.Named("hot key"))
 	require.ErrorContains(t, err, "waiting for the consumer to get all")
 	require.ErrorContains(t, err, "does its Close return?")
 }

@@ -6,36 +6,39 @@ import (
 	"github.com/google/uuid"
 )
 
-// restartConsumer has a message nacked, and then another in hand as its process is stopped or killed.
-func (s *stage) restartConsumer(ctx context.Context) error {
-	for _, isNack := range []bool{true, false} {
-		msg, err := s.consumer.Snare(ctx)
+// restartConsumer leaves two messages unacknowledged, and requires each to be delivered again. The consumer
+// nacks the first, and is stopped or killed while it holds the second.
+func (r *runner) restartConsumer(ctx context.Context) error {
+	for _, nack := range []bool{true, false} {
+		msg, err := r.consumer.Intercept(ctx)
 		if err != nil {
 			return err
 		}
-		if isNack {
+		if nack {
 			msg.Nack()
-		} else if err := s.replaceConsumer(); err != nil {
+		} else if err := r.replaceConsumer(); err != nil {
 			return err
 		}
-		id, _ := uuid.Parse(msg.UUID) // The checker reports one that is malformed.
-		if err := s.awaitDelivery(ctx, "a message that was not acknowledged", id); err != nil {
+		id, _ := uuid.Parse(msg.UUID) // The checker reports a malformed id.
+		if err := r.awaitDelivery(ctx, "a message that was not acknowledged", id); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *stage) ensureConsumer() {
-	if s.consumer == nil {
-		s.consumer = s.StartConsumer()
+func (r *runner) ensureConsumer() {
+	if r.consumer == nil {
+		r.consumer = r.StartConsumer()
 	}
 }
 
-func (s *stage) replaceConsumer() error {
-	old := s.consumer
-	s.consumer = s.StartConsumer()
-	if s.restarts++; s.restarts%2 == 1 {
+// replaceConsumer starts a new consumer and ends the old one, alternately by a clean stop and by a kill.
+func (r *runner) replaceConsumer() error {
+	old := r.consumer
+	r.consumer = r.StartConsumer()
+	r.consumerRestarts++
+	if r.consumerRestarts%2 == 1 {
 		return old.Stop()
 	}
 	old.Kill()

@@ -2,41 +2,43 @@ package scenario
 
 import (
 	"context"
-	"database/sql"
 
-	"github.com/jackc/pgx/v5/stdlib"
-	"gorm.io/driver/postgres"
 	"gorm.io/gorm"
-	"gorm.io/gorm/logger"
 
 	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/database/gormdb"
+	"github.com/outbox/outbox/internal/driver/sandbox"
 	"github.com/outbox/outbox/internal/harness/rig"
 	"github.com/outbox/outbox/ormadapter"
 )
 
-func gormDriver(r *rig.Rig) (rig.Driver, *sql.DB, error) {
-	pool := stdlib.OpenDBFromPool(r.WriterPool)
-	db, err := gorm.Open(postgres.New(postgres.Config{Conn: pool}), &gorm.Config{Logger: logger.Discard})
+// openGORM returns a function that begins GORM transactions on the writers' pool. It is here and not
+// in package rig, which the outbox command imports, so that the command does not link GORM.
+func openGORM(r *rig.Rig) (rig.BeginFunc, error) {
+	db, err := gormdb.Open(r.WriterPool.DB())
 	if err != nil {
-		return nil, pool, err
+		return nil, err
 	}
-	box, err := ormadapter.New(db, r.StoreConfig())
-	return func(ctx context.Context) (rig.Tx, error) {
+	plugin, err := ormadapter.New(db, r.WriterPool.Store().Config())
+	if err != nil {
+		return nil, err
+	}
+	return func(ctx context.Context) (sandbox.Tx, error) {
 		tx := db.WithContext(ctx).Begin()
-		return gormTx{tx, box}, tx.Error
-	}, pool, err
+		return gormTx{tx, plugin}, tx.Error
+	}, nil
 }
 
-// gormTx has its context from Begin.
+// gormTx is a GORM transaction. Its methods ignore their contexts, since GORM keeps the one that it began with.
 type gormTx struct {
-	db  *gorm.DB
-	box *ormadapter.Outbox
+	db     *gorm.DB
+	plugin *ormadapter.Outbox
 }
 
 func (tx gormTx) Exec(_ context.Context, sql string) error { return tx.db.Exec(sql).Error }
 
 func (tx gormTx) Enqueue(_ context.Context, events []outbox.Event) error {
-	return tx.box.Enqueue(tx.db, events...)
+	return tx.plugin.Enqueue(tx.db, events...)
 }
 
 func (tx gormTx) Commit(context.Context) error { return tx.db.Commit().Error }

@@ -3,115 +3,139 @@ package scenario
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
-	"github.com/jackc/pgx/v5"
-
+	"github.com/outbox/outbox/internal/driver/sandbox"
 	"github.com/outbox/outbox/internal/harness/rig"
 )
 
-// awaitWorker puts first in the list the oldest relay that has work, once one has.
-func (s *stage) awaitWorker(ctx context.Context) error {
-	return s.Await(ctx, "a relay to own shards", func() bool {
-		at := slices.IndexFunc(s.relays, func(relay namedRelay) bool { return s.HasShards(ctx, relay.name) })
-		if at > 0 {
-			s.relays[0], s.relays[at] = s.relays[at], s.relays[0]
+// This file has the actions that stop, kill or freeze relays, or spoil their batches.
+
+// addRelay starts a relay, and puts it at the end of r.relays.
+func (r *runner) addRelay() error {
+	r.relaysStarted++
+	name := fmt.Sprint("relay-", r.relaysStarted)
+	relay, err := r.StartRelay(name)
+	if err == nil {
+		r.relays = append(r.relays, namedRelay{relay, name})
+	}
+	return err
+}
+
+func (r *runner) newestRelay() namedRelay { return r.relays[len(r.relays)-1] }
+
+// awaitWorkingRelay waits until one of r.relays owns shards, and moves the first that does to the front.
+// A fault in a relay that has no work would prove nothing.
+func (r *runner) awaitWorkingRelay(ctx context.Context) error {
+	return r.AwaitQuery(ctx, "a relay to own shards", func(ctx context.Context) (bool, error) {
+		joined, err := r.Sandbox.Relays(ctx)
+		for i, relay := range r.relays {
+			if slices.ContainsFunc(joined, func(j sandbox.Relay) bool { return j.Name == relay.name && j.HasWork() }) {
+				r.relays[0], r.relays[i] = r.relays[i], r.relays[0]
+				return true, err
+			}
 		}
-		return at >= 0
+		return false, err
 	})
 }
 
-// takeWorker removes a relay that has work from the list, and starts another.
-func (s *stage) takeWorker(ctx context.Context) (namedRelay, error) {
-	if err := errors.Join(s.awaitWorker(ctx), s.addRelay()); err != nil {
-		return s.relays[0], err
+// takeWorkingRelay starts a replacement for a relay that owns shards, and returns the old relay for the caller to end.
+// It returns a relay even with an error, but then leaves that relay in r.relays.
+func (r *runner) takeWorkingRelay(ctx context.Context) (namedRelay, error) {
+	if err := errors.Join(r.awaitWorkingRelay(ctx), r.addRelay()); err != nil {
+		return r.relays[0], err
 	}
-	worker := s.relays[0]
-	s.relays = s.relays[1:]
-	return worker, nil
+	working := r.relays[0]
+	r.relays = r.relays[1:]
+	return working, nil
 }
 
-func (s *stage) replaceRelay(ctx context.Context) error {
-	leaving, err := s.takeWorker(ctx)
+// awaitJoined waits until a relay owns shards. Of the relays that read the WAL only one has work,
+// so there it is enough that the relay is live.
+func (r *runner) awaitJoined(ctx context.Context, relay namedRelay) error {
+	if r.WAL == nil {
+		return r.AwaitShards(ctx, relay.name)
+	}
+	return r.AwaitAnyRelay(ctx, relay.name+" to join", func(j sandbox.Relay) bool { return j.Name == relay.name && j.Live })
+}
+
+// awaitGone waits until a relay has left, or the others have removed it because its lease has run out.
+func (r *runner) awaitGone(ctx context.Context, relay namedRelay) error {
+	return r.AwaitNoRelay(ctx, relay.name+" to lose its shards", func(j sandbox.Relay) bool { return j.Name == relay.name })
+}
+
+// replaceRelay stops a working relay cleanly, once its replacement has joined.
+func (r *runner) replaceRelay(ctx context.Context) error {
+	leaving, err := r.takeWorkingRelay(ctx)
 	if err != nil {
 		return err
 	}
-	return errors.Join(s.awaitJoined(ctx, s.relays[len(s.relays)-1]), leaving.Stop(), s.awaitGone(ctx, leaving))
+	return errors.Join(r.awaitJoined(ctx, r.newestRelay()), leaving.Stop(), r.awaitGone(ctx, leaving))
 }
 
-// awaitJoined waits until a relay has work, or stands by for the one that has the WAL.
-func (s *stage) awaitJoined(ctx context.Context, relay namedRelay) error {
-	if s.WAL == nil {
-		return s.AwaitShards(ctx, relay.name)
-	}
-	return s.AwaitSQL(ctx, relay.name+" to join", "EXISTS (SELECT FROM trial.outbox_relays WHERE name = $1 AND expires_at > now())", relay.name)
-}
-
-func (s *stage) awaitGone(ctx context.Context, relay namedRelay) error {
-	return s.AwaitSQL(ctx, relay.name+" to lose its shards", "NOT EXISTS (SELECT FROM trial.outbox_relays WHERE name = $1)", relay.name)
-}
-
-// killRelay strikes in turn with a batch in hand, and at whatever moment it comes to.
-func (s *stage) killRelay(ctx context.Context) error {
-	victim, err := s.takeWorker(ctx)
-	if s.kills++; err == nil && s.kills%2 == 1 {
+// killRelay kills a working relay, alternately while it holds an unsent batch and at an arbitrary moment.
+func (r *runner) killRelay(ctx context.Context) error {
+	victim, err := r.takeWorkingRelay(ctx)
+	r.relayKills++
+	if err == nil && r.relayKills%2 == 1 {
 		err = victim.Freeze(ctx)
 	}
 	victim.Kill()
-	return errors.Join(err, s.awaitGone(ctx, victim))
+	return errors.Join(err, r.awaitGone(ctx, victim))
 }
 
-func (s *stage) freezeRelay(ctx context.Context) error {
-	err := s.awaitWorker(ctx)
-	frozen := s.relays[0]
-	if err == nil {
-		// It wakes once another has published its batch, and later events of the same keys.
-		err = errors.Join(frozen.Freeze(ctx), s.awaitGone(ctx, frozen), s.AwaitPublished(ctx))
-	}
-	if frozen.Resume(); err != nil {
+// freezeRelay suspends a working relay until another has taken over its shards, and has published both its
+// unsent batch and later events of the same keys. The relay must then join again.
+func (r *runner) freezeRelay(ctx context.Context) error {
+	if err := r.awaitWorkingRelay(ctx); err != nil {
 		return err
 	}
-	return s.awaitJoined(ctx, frozen)
+	frozen := r.relays[0]
+	err := errors.Join(frozen.Freeze(ctx), r.awaitGone(ctx, frozen), r.AwaitPublished(ctx))
+	frozen.Resume()
+	if err != nil {
+		return err
+	}
+	return r.awaitJoined(ctx, frozen)
 }
 
-// crashBetweenAcknowledgements locks the history table, so that the relays are killed with
-// events that the broker has acknowledged and the database has not been told of.
-func (s *stage) crashBetweenAcknowledgements(ctx context.Context) error {
-	const recorders = "FROM pg_locks WHERE relation = 'trial.outbox_history'::regclass AND NOT granted AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
-	return pgx.BeginFunc(ctx, s.Pool, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, s.SQL("LOCK trial.outbox_history IN SHARE MODE")); err != nil {
+// crashBetweenAcknowledgements kills every relay at a moment when the broker has acknowledged
+// some events and the database has not recorded that. Their successors must send those events again.
+func (r *runner) crashBetweenAcknowledgements(ctx context.Context) error {
+	return r.Sandbox.WithAcknowledgementsBlocked(ctx, func() error {
+		err := r.AwaitQuery(ctx, "a relay to record an acknowledgement", func(ctx context.Context) (bool, error) {
+			blocked, err := r.Sandbox.CountBlockedAcknowledgements(ctx)
+			return blocked > 0, err
+		})
+		if err != nil {
 			return err
 		}
-		if err := s.AwaitSQL(ctx, "a relay to record an acknowledgement", "EXISTS (SELECT "+recorders+" AND mode = 'RowExclusiveLock')"); err != nil {
-			return err
-		}
-		victims := s.relays
-		s.relays = nil
+		victims := r.relays
+		r.relays = nil
 		for _, victim := range victims {
 			victim.Kill()
 		}
-		// A statement outlives its client.
-		err := s.AwaitZero(ctx, "the dead relays' statements to end", func() int {
-			return s.Number(ctx, "SELECT count(pg_terminate_backend(pid)) "+recorders+" AND mode = 'RowExclusiveLock'")
-		})
+		err = r.AwaitQueryZero(ctx, "the dead relays' statements to end", r.Sandbox.AbortBlockedAcknowledgements)
 		for range victims {
-			err = errors.Join(err, s.addRelay())
+			err = errors.Join(err, r.addRelay())
 		}
 		return err
 	})
 }
 
-func (s *stage) splitBatches(ctx context.Context) error {
-	const batches = 5
-	before := s.Sends.Split.Load()
-	s.Sends.Splitting.Store(true)
-	defer s.Sends.Splitting.Store(false)
+// failBatchesPartly has the broker accept only some messages of each batch, until that has happened five times.
+func (r *runner) failBatchesPartly(ctx context.Context) error {
+	wanted := r.Publishing.PartlyAccepted.Load() + 5
+	r.Publishing.FailPartly.Store(true)
+	defer r.Publishing.FailPartly.Store(false)
+	// With several events of each key in a batch, a retry can get their order wrong.
 	keys := make([]int, 100)
 	for i := range keys {
-		keys[i] = s.random.IntN(20)
+		keys[i] = r.random.IntN(20)
 	}
-	if _, err := s.write(ctx, rig.Write{Keys: keys}); err != nil {
+	if _, err := r.write(ctx, rig.Write{Keys: keys}); err != nil {
 		return err
 	}
-	return s.AwaitZero(ctx, "batches to be partly accepted", func() int { return int(before + batches - s.Sends.Split.Load()) })
+	return r.AwaitZero(ctx, "batches to be partly accepted", func() int { return int(wanted - r.Publishing.PartlyAccepted.Load()) })
 }

@@ -1,4 +1,8 @@
-// Package scenario holds the conformance suite's scenarios, and plays them on a rig.
+// Package scenario holds the conformance suite's scenarios, and runs them on a rig.
+//
+// A scenario is a background workload and an action. The action usually injects a fault, but some only
+// do what is awkward and legal, such as committing late. [Run] starts writers, relays and a consumer, performs
+// the action while events are flowing, waits for delivery, and has the recorded history judged.
 package scenario
 
 import (
@@ -11,30 +15,32 @@ import (
 	"github.com/outbox/outbox/internal/harness/proxy"
 )
 
-// ErrNotRun is wrapped by the error of a scenario that cannot be played on its target.
+// ErrNotRun is wrapped by the error of a scenario that cannot be run on its target.
 var ErrNotRun = errors.New("not run")
 
-// strike makes something happen, sees that it has, and ends it.
-type strike func(*stage, context.Context) error
+// action makes something happen, checks that it has taken effect, and undoes it. The check keeps a scenario
+// from passing because its fault missed.
+type action func(*runner, context.Context) error
 
 // Scenario is a workload, and what happens to it.
 type Scenario struct {
 	Name string
-	// Alone is set if it kills a server, which other scenarios share.
-	Alone bool
-	// Times is how often it strikes.
+	// Exclusive is set if the scenario disturbs a whole server, so that no other may run beside it.
+	Exclusive bool
+	// Times is how often the action is performed.
 	Times int
 
-	strike strike
-	// calm means that nothing fails, so duplicates are violations.
-	calm bool
-	// backlog keeps the relays, and then the consumer, from starting until their input is complete.
+	action action
+	// faultless means that the action gives no excuse for a duplicate or a failed write, so either is a violation.
+	faultless bool
+	// backlog starts the relays only once all events are written, and the consumer only once they are published.
 	backlog bool
-	// idle has no writers but the strike's own.
-	idle         bool
+	// idle leaves out the background writers.
+	idle bool
+	// topics, keys and skew shape the background workload. The defaults are 1 topic, 200 keys and no hot key.
 	topics, keys int
 	skew         float64
-	// needs names what the target must provide for it, and has tells whether it does.
+	// needs names an optional part of the target that the action uses, and has reports whether a target has that part.
 	needs string
 	has   func(target.Broker, target.Faults) bool
 }
@@ -46,53 +52,53 @@ func (s Scenario) checkNeeds(broker target.Broker, faults target.Faults) error {
 	return nil
 }
 
-// All returns the suite.
+// All returns the scenarios that the suite reports on for every target.
 func All() []Scenario {
 	return []Scenario{
-		{Name: "concurrent writers", Times: 2, strike: (*stage).commitLate, calm: true, keys: 20},
-		{Name: "hot key", Times: 1, strike: (*stage).floodKey, calm: true, backlog: true, skew: 0.8},
-		{Name: "relays join and leave", Times: 3, strike: (*stage).replaceRelay, calm: true},
-		{Name: "relay killed", Times: 2, strike: (*stage).killRelay},
-		{Name: "relay frozen", Times: 1, strike: (*stage).freezeRelay},
-		{Name: "crash between acknowledgements", Times: 1, strike: (*stage).crashBetweenAcknowledgements},
-		{Name: "partly accepted batch", Times: 1, strike: (*stage).splitBatches},
-		{Name: "broker connections cut", Times: 2, strike: failBrokerNetwork(proxy.Cut)},
-		{Name: "broker connections stalled", Times: 1, strike: failBrokerNetwork(proxy.Stall)},
-		{Name: "broker replies lost", Times: 1, strike: failBrokerNetwork(proxy.LoseReplies)},
-		{Name: "lone event in an outage", Times: 1, strike: (*stage).writeInOutage, idle: true},
-		{Name: "database connections cut", Times: 1, strike: failDatabaseNetwork(proxy.Cut)},
-		{Name: "database connections stalled", Times: 1, strike: failDatabaseNetwork(proxy.Stall)},
-		{Name: "database replies lost", Times: 1, strike: failDatabaseNetwork(proxy.LoseReplies)},
-		{Name: "consumer restarts", Times: 2, strike: (*stage).restartConsumer},
+		{Name: "concurrent writers", Times: 2, action: (*runner).commitLate, faultless: true, keys: 20},
+		{Name: "hot key", Times: 1, action: (*runner).writeToHotKey, faultless: true, backlog: true, skew: 0.8},
+		{Name: "relays join and leave", Times: 3, action: (*runner).replaceRelay, faultless: true},
+		{Name: "relay killed", Times: 2, action: (*runner).killRelay},
+		{Name: "relay frozen", Times: 1, action: (*runner).freezeRelay},
+		{Name: "crash between acknowledgements", Times: 1, action: (*runner).crashBetweenAcknowledgements},
+		{Name: "partly accepted batch", Times: 1, action: (*runner).failBatchesPartly},
+		{Name: "broker connections cut", Times: 2, action: failBrokerNetwork(proxy.Cut)},
+		{Name: "broker connections stalled", Times: 1, action: failBrokerNetwork(proxy.Stall)},
+		{Name: "broker replies lost", Times: 1, action: failBrokerNetwork(proxy.LoseReplies)},
+		{Name: "lone event in an outage", Times: 1, action: (*runner).writeInOutage, idle: true},
+		{Name: "database connections cut", Times: 1, action: failDatabaseNetwork(proxy.Cut)},
+		{Name: "database connections stalled", Times: 1, action: failDatabaseNetwork(proxy.Stall)},
+		{Name: "database replies lost", Times: 1, action: failDatabaseNetwork(proxy.LoseReplies)},
+		{Name: "consumer restarts", Times: 2, action: (*runner).restartConsumer},
 		{
-			Name: "poison event", Times: 1, strike: (*stage).poison,
+			Name: "poison event", Times: 1, action: (*runner).writePoison,
 			needs: "Broker.Poison", has: func(b target.Broker, _ target.Faults) bool { return b.Poison != nil },
 		},
 		{
-			Name: "database killed", Alone: true, Times: 1, strike: (*stage).killDatabase,
+			Name: "database killed", Exclusive: true, Times: 1, action: (*runner).killDatabase,
 			needs: "Faults.KillDatabase", has: func(_ target.Broker, f target.Faults) bool { return f.KillDatabase != nil },
 		},
 		{
-			Name: "broker killed", Alone: true, Times: 1, strike: (*stage).killBroker,
+			Name: "broker killed", Exclusive: true, Times: 1, action: (*runner).killBroker,
 			needs: "Faults.KillBroker", has: func(_ target.Broker, f target.Faults) bool { return f.KillBroker != nil },
 		},
 		{
-			Name: "leader killed", Alone: true, Times: 3, strike: (*stage).killLeader,
+			Name: "leader killed", Exclusive: true, Times: 3, action: (*runner).killLeader,
 			needs: "Faults.KillLeader", has: func(_ target.Broker, f target.Faults) bool { return f.KillLeader != nil },
 		},
 	}
 }
 
-// OfStandby returns the scenarios for a database with a standby, or none if the target has no way
-// to promote one. They are left out, not reported as not run, since callers insist on the rest of [All].
+// OfStandby returns the scenarios for a database with a standby, or none if the target has no way to promote one.
+// They are left out instead of being reported as not run, since users' tests may fail on any result that is not run.
 func OfStandby(faults target.Faults) []Scenario {
 	if faults.SwitchDatabase == nil {
 		return nil
 	}
-	return []Scenario{{Name: "database switched over", Alone: true, Times: 1, strike: (*stage).switchDatabase}}
+	return []Scenario{{Name: "database switched over", Exclusive: true, Times: 1, action: (*runner).switchDatabase}}
 }
 
-// Named returns one of [All] or [OfWAL]. It panics if there is none.
+// Named returns the scenario of that name from [All] or [OfWAL]. It panics if there is none.
 func Named(name string) Scenario {
 	for _, s := range append(All(), OfWAL()...) {
 		if s.Name == name {
@@ -102,33 +108,42 @@ func Named(name string) Scenario {
 	panic("there is no scenario " + name)
 }
 
-// Mix returns a scenario that strikes with every fault that the target allows, in rounds of
-// random order. It reports each: with nil if it struck, and otherwise with why it was not run.
+// Mix returns a scenario that injects a number of faults. It goes through every fault that the target allows in
+// random order, and then starts again. It calls report for each: with nil, or with why the fault was not run.
 func Mix(times int, report func(name string, notRun error)) Scenario {
 	var round []Scenario
-	return Scenario{Name: "random mix", Alone: true, Times: times, topics: 8, keys: 2000, skew: 0.002, strike: func(s *stage, ctx context.Context) error {
+	injectNext := func(r *runner, ctx context.Context) error {
 		for {
 			if len(round) == 0 {
-				round = slices.DeleteFunc(All(), func(s Scenario) bool { return s.calm || s.idle })
-				round = append(round, OfStandby(s.faults)...)
-				if s.WAL != nil {
-					round = append(round, Named("slot killed"), Named("slot creation delayed"))
-				}
-				s.random.Shuffle(len(round), func(i, j int) { round[i], round[j] = round[j], round[i] })
+				round = r.shuffledFaults()
 			}
 			next := round[0]
 			round = round[1:]
-			err := next.checkNeeds(s.Broker, s.faults)
+			err := next.checkNeeds(r.Broker, r.faults)
 			if err == nil {
-				err = next.strike(s, ctx)
+				err = next.action(r, ctx)
 			}
 			if err != nil && !errors.Is(err, ErrNotRun) {
 				return fmt.Errorf("in the fault %s: %w", next.Name, err)
 			}
-			if report(next.Name, err); err == nil {
-				// What is no fault goes on beside those that are.
-				return []strike{(*stage).commitLate, (*stage).floodKey, (*stage).replaceRelay}[s.random.IntN(3)](s, ctx)
+			report(next.Name, err)
+			if err == nil {
+				// The faultless actions are in no round, so one of them follows each fault.
+				faultless := []action{(*runner).commitLate, (*runner).writeToHotKey, (*runner).replaceRelay}
+				return faultless[r.random.IntN(len(faultless))](r, ctx)
 			}
 		}
-	}}
+	}
+	return Scenario{Name: "random mix", Exclusive: true, Times: times, action: injectNext, topics: 8, keys: 2000, skew: 0.002}
+}
+
+// shuffledFaults returns one round of a mix: the scenarios that inject a fault under load, in random order.
+func (r *runner) shuffledFaults() []Scenario {
+	round := slices.DeleteFunc(All(), func(s Scenario) bool { return s.faultless || s.idle })
+	round = append(round, OfStandby(r.faults)...)
+	if r.WAL != nil {
+		round = append(round, Named("slot killed"), Named("slot creation delayed"))
+	}
+	r.random.Shuffle(len(round), func(i, j int) { round[i], round[j] = round[j], round[i] })
+	return round
 }

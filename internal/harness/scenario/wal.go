@@ -4,118 +4,144 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
+	"strings"
 
-	"github.com/jackc/pgx/v5"
-
+	"github.com/outbox/outbox/internal/driver/sandbox"
 	"github.com/outbox/outbox/internal/harness/rig"
 	"github.com/outbox/outbox/store/wal"
 )
 
-// OfWAL returns what the suite adds for relays that read the WAL. None may cause a duplicate.
+// OfWAL returns the scenarios that the suite adds for relays that read the write-ahead log. A relay that
+// loses its replication slot falls back to the table, so none of these may cause a duplicate.
 func OfWAL() []Scenario {
 	return []Scenario{
-		{Name: "slot killed", Times: 2, strike: (*stage).killSlot, calm: true},
-		{Name: "source switched", Times: 1, strike: (*stage).switchSource, calm: true},
-		// These two would hold up other scenarios' slots.
-		{Name: "slot dropped for lag", Alone: true, Times: 1, strike: (*stage).outgrowSlot, calm: true},
-		{Name: "slot creation delayed", Alone: true, Times: 1, strike: (*stage).delaySlot, calm: true},
+		{Name: "slot killed", Times: 2, action: (*runner).killSlot, faultless: true},
+		{Name: "source switched", Times: 1, action: (*runner).switchSource, faultless: true},
+		// The open transaction of these two would also hold up the slots of other scenarios.
+		{Name: "slot dropped for lag", Exclusive: true, Times: 1, action: (*runner).exceedSlotLag, faultless: true},
+		{Name: "slot creation delayed", Exclusive: true, Times: 1, action: (*runner).delaySlot, faultless: true},
 	}
 }
 
-const ourSlot = "FROM pg_replication_slots WHERE database = current_database() AND slot_name LIKE '%\\_' || 'trial.outbox_events'::regclass::oid"
-
-// awaitLog waits until events are coming from the WAL, so that a scenario cannot pass on the table alone.
-func (s *stage) awaitLog(ctx context.Context) error {
-	if s.WAL == nil {
+// awaitReadingWAL waits until events are coming from the WAL, so that a scenario cannot pass on the table alone.
+// It returns at once if the relays are meant to read the table.
+func (r *runner) awaitReadingWAL(ctx context.Context) error {
+	if r.WAL == nil {
 		return nil
 	}
-	err := s.AwaitSQL(ctx, "a relay to read the WAL", "EXISTS (SELECT FROM trial.outbox_relays WHERE streaming AND expires_at > now())")
-	if err != nil || s.Config.StartRelay != nil {
+	err := r.AwaitAnyRelay(ctx, "a relay to read the WAL", func(relay sandbox.Relay) bool { return relay.Live && relay.ReadsWAL })
+	if err != nil || r.StartExternalRelay != nil { // The rig has no metrics from another process.
 		return err
 	}
-	before := s.ReadFromWAL(ctx)
-	waitErr := s.Await(ctx, "an event to come from the WAL", func() bool {
-		_, err = s.write(ctx, rig.Write{Keys: []int{s.Keys + 1}})
-		return err != nil || s.ReadFromWAL(ctx) > before
+	before := r.CountReadFromWAL(ctx)
+	var writeErr error
+	err = r.Await(ctx, "an event to come from the WAL", func() bool {
+		_, writeErr = r.write(ctx, rig.Write{Keys: []int{r.probeKey()}})
+		return writeErr != nil || r.CountReadFromWAL(ctx) > before
 	})
-	return cmp.Or(err, waitErr)
+	return cmp.Or(writeErr, err)
 }
 
-func (s *stage) awaitOffWAL(ctx context.Context, reason string) error {
-	return s.AwaitSQL(ctx, "the relay to report that "+reason, "EXISTS (SELECT FROM trial.outbox_relays WHERE NOT streaming AND strpos(off_wal_because, $1) > 0)", reason)
+// awaitOffWAL waits until a relay reads the table, and gives a reason for that which contains the text.
+func (r *runner) awaitOffWAL(ctx context.Context, reason string) error {
+	return r.AwaitAnyRelay(ctx, "the relay to report that "+reason, func(relay sandbox.Relay) bool {
+		return !relay.ReadsWAL && strings.Contains(relay.OffWALBecause, reason)
+	})
 }
 
-func (s *stage) terminateSlot(ctx context.Context) error {
-	if s.Number(ctx, "SELECT count(pg_terminate_backend(active_pid)) "+ourSlot) != 1 {
+// awaitSlots waits until a condition holds for the relays' replication slots.
+func (r *runner) awaitSlots(ctx context.Context, what string, holds func([]sandbox.Slot) bool) error {
+	return r.AwaitQuery(ctx, what, func(ctx context.Context) (bool, error) {
+		slots, err := r.replication.Slots(ctx)
+		return holds(slots), err
+	})
+}
+
+// killOnlySlot ends the connection that reads the slot. It fails unless there was exactly one.
+func (r *runner) killOnlySlot(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, r.Patience)
+	defer cancel()
+	killed, err := r.replication.KillSlots(ctx)
+	if err == nil && killed != 1 {
 		return errors.New("there was no slot to kill")
 	}
-	return nil
+	return err
 }
 
-func (s *stage) killSlot(ctx context.Context) error {
-	if err := s.terminateSlot(ctx); err != nil {
+// killSlot kills the slot and writes at once. No slot has those events, so the relay must find them in the table.
+func (r *runner) killSlot(ctx context.Context) error {
+	if err := r.killOnlySlot(ctx); err != nil {
 		return err
 	}
-	// Until the relay has noticed, only the table has these.
-	return cmp.Or(s.floodAll(ctx), s.awaitOffWAL(ctx, "administrator command"), s.AwaitPublished(ctx))
+	return cmp.Or(r.writeToManyKeys(ctx), r.awaitOffWAL(ctx, "administrator command"), r.AwaitPublished(ctx))
 }
 
-// withOpenWriter keeps a transaction open, which counts as one that has written.
-func (s *stage) withOpenWriter(ctx context.Context, during func(pgx.Tx) error) error {
-	return pgx.BeginFunc(ctx, s.Pool, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, "SELECT pg_current_xact_id()"); err != nil {
+// delaySlot kills the slot while an open transaction keeps a new one from being created. Events must flow meanwhile.
+func (r *runner) delaySlot(ctx context.Context) error {
+	anyWaiting := func(slots []sandbox.Slot) bool {
+		return slices.ContainsFunc(slots, func(slot sandbox.Slot) bool { return slot.Waiting })
+	}
+	return r.replication.WithOpenWriter(ctx, 0, func() error {
+		if err := r.killOnlySlot(ctx); err != nil {
 			return err
 		}
-		return during(tx)
+		return cmp.Or(
+			r.awaitSlots(ctx, "the new slot to wait for an open transaction", anyWaiting),
+			r.awaitOffWAL(ctx, "waits for open transactions"),
+			r.writeToManyKeys(ctx),
+			r.AwaitPublished(ctx),
+			r.awaitSlots(ctx, "the slot to be waiting still", anyWaiting),
+		)
 	})
 }
 
-func (s *stage) delaySlot(ctx context.Context) error {
-	return s.withOpenWriter(ctx, func(pgx.Tx) error {
-		if err := s.terminateSlot(ctx); err != nil {
-			return err
-		}
-		const waits = "EXISTS (SELECT FROM pg_locks WHERE NOT granted AND pid = (SELECT active_pid " + ourSlot + "))"
-		return cmp.Or(s.AwaitSQL(ctx, "the new slot to wait for an open transaction", waits), s.awaitOffWAL(ctx, "waits for open transactions"),
-			s.floodAll(ctx), s.AwaitPublished(ctx), s.AwaitSQL(ctx, "the slot to be waiting still", waits))
+// exceedSlotLag has an open transaction pin the slot while the log grows past the relays' limit.
+// The relay must drop the slot, and carry on from the table.
+func (r *runner) exceedSlotLag(ctx context.Context) error {
+	const limit, pastLimit = 32 << 20, 40_000_000
+	if err := r.redeployRelays(ctx, &wal.Config{MaxSlotLagBytes: limit}); err != nil {
+		return err
+	}
+	allWithinLimit := func(slots []sandbox.Slot) bool {
+		return !slices.ContainsFunc(slots, func(slot sandbox.Slot) bool { return slot.LagBytes > limit })
+	}
+	return r.replication.WithOpenWriter(ctx, pastLimit, func() error {
+		return cmp.Or(
+			r.awaitOffWAL(ctx, "over the limit"),
+			r.awaitSlots(ctx, "the WAL to be given up", allWithinLimit),
+			r.writeToManyKeys(ctx),
+			r.AwaitPublished(ctx),
+		)
 	})
 }
 
-// outgrowSlot has an open transaction pin the slot, while the log grows past its limit.
-func (s *stage) outgrowSlot(ctx context.Context) error {
-	const limit = 32 << 20
-	if err := s.rollRelays(ctx, &wal.Config{MaxSlotLagBytes: limit}); err != nil {
+// switchSource moves the relays from the WAL to the table, which must leave no slot behind, and then back.
+func (r *runner) switchSource(ctx context.Context) error {
+	original := r.WAL
+	if err := r.redeployRelays(ctx, nil); err != nil {
 		return err
 	}
-	return s.withOpenWriter(ctx, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, s.SQL("CREATE TABLE trial.ballast AS SELECT repeat('x', 1000) FROM generate_series(1, 40000); DROP TABLE trial.ballast")); err != nil {
-			return err
-		}
-		return cmp.Or(s.awaitOffWAL(ctx, "over the limit"), s.AwaitSQL(ctx, "the WAL to be given up",
-			"NOT EXISTS (SELECT "+ourSlot+" AND pg_current_wal_lsn() - restart_lsn > $1::bigint)", limit), s.floodAll(ctx), s.AwaitPublished(ctx))
-	})
+	return cmp.Or(
+		r.awaitSlots(ctx, "the slot to go", func(slots []sandbox.Slot) bool { return len(slots) == 0 }),
+		r.writeToManyKeys(ctx),
+		r.redeployRelays(ctx, original),
+	)
 }
 
-func (s *stage) switchSource(ctx context.Context) error {
-	settings := s.WAL
-	if err := s.rollRelays(ctx, nil); err != nil {
-		return err
-	}
-	return cmp.Or(s.AwaitSQL(ctx, "the slot to go", "NOT EXISTS (SELECT "+ourSlot+")"), s.floodAll(ctx), s.rollRelays(ctx, settings))
-}
-
-// rollRelays replaces them one by one, as a deployment does, so both kinds run together for a while.
-func (s *stage) rollRelays(ctx context.Context, settings *wal.Config) error {
-	s.WAL = settings
-	for range len(s.relays) {
-		leaving, err := s.relays[0], s.addRelay()
-		if err != nil {
+// redeployRelays replaces the relays one by one, as a rolling deployment does, so that old and new settings
+// run together for a while. The new relays read the table if settings is nil.
+func (r *runner) redeployRelays(ctx context.Context, settings *wal.Config) error {
+	r.WAL = settings
+	for range len(r.relays) {
+		if err := r.addRelay(); err != nil {
 			return err
 		}
-		s.relays = s.relays[1:]
-		if err := cmp.Or(s.awaitJoined(ctx, s.relays[len(s.relays)-1]), s.floodAll(ctx), leaving.Stop()); err != nil {
+		leaving := r.relays[0]
+		r.relays = r.relays[1:]
+		if err := cmp.Or(r.awaitJoined(ctx, r.newestRelay()), r.writeToManyKeys(ctx), leaving.Stop()); err != nil {
 			return err
 		}
 	}
-	return s.awaitLog(ctx)
+	return r.awaitReadingWAL(ctx)
 }

@@ -15,87 +15,152 @@ import (
 	"github.com/outbox/outbox/store"
 )
 
-// write makes a write by hand, with any driver. It tries again after a connection that an earlier fault left dead.
-func (s *stage) write(ctx context.Context, w rig.Write) (written rig.Written, err error) {
-	driver := s.load.drivers[s.random.IntN(len(s.load.drivers))]
-	err = s.Await(ctx, "a write to go through", func() bool {
-		written = s.Write(ctx, driver, w)
+// This file has the actions that consist of writing, and the writes that other actions make.
+
+// ownKey is a key that only actions write to, so an action may lock or block it without holding up the background writers.
+func (r *runner) ownKey() int { return r.SpareKey(0) }
+
+// probeKey is another such key. It is never blocked, so its events show whether the outbox is moving.
+func (r *runner) probeKey() int { return r.SpareKey(1) }
+
+// write runs an action's transaction, in a way of writing chosen at random. It retries a transaction that
+// fails before its commit, since an earlier fault may have left dead connections in the pool.
+func (r *runner) write(ctx context.Context, w rig.Write) (written rig.Written, err error) {
+	way := r.writers.ways[r.random.IntN(len(r.writers.ways))]
+	err = r.Await(ctx, "a write to go through", func() bool {
+		written = r.Write(ctx, way.begin, w)
 		return written.Err == nil || written.Outcome == history.CommitUnknown
 	})
 	return written, cmp.Or(err, written.Err)
 }
 
-// passBy writes to the second spare key, and waits until that has been published.
-func (s *stage) passBy(ctx context.Context, obstacle string) error {
-	written, err := s.write(ctx, rig.Write{Keys: []int{s.Keys + 1}})
+// writeToManyKeys commits one event for each of the first 200 keys, which is enough to reach every relay and partition.
+func (r *runner) writeToManyKeys(ctx context.Context) error {
+	keys := make([]int, 200)
+	for i := range keys {
+		keys[i] = i
+	}
+	_, err := r.write(ctx, rig.Write{Keys: keys})
+	return err
+}
+
+// writeToHotKey commits a hundred events of one key together, so that their creation times cannot give their order.
+func (r *runner) writeToHotKey(ctx context.Context) error {
+	_, err := r.write(ctx, rig.Write{Keys: slices.Repeat([]int{rig.HotKey}, 100), Fill: rig.FillAwkward(r.random)})
+	return err
+}
+
+// countUnpublished returns how many of the events are pending, and how many are dead letters.
+func (r *runner) countUnpublished(ctx context.Context, ids ...uuid.UUID) (pending, dead int, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, r.Patience)
+	defer cancel()
+	events, err := r.Sandbox.Store().Events(ctx, store.Query{Filter: store.Filter{IDs: ids}})
+	for _, event := range events {
+		switch event.Status {
+		case store.Pending:
+			pending++
+		case store.Dead:
+			dead++
+		default:
+		}
+	}
+	return pending, dead, err
+}
+
+// probe commits an event of the probe key, and waits until it has been published in spite of some obstacle.
+func (r *runner) probe(ctx context.Context, obstacle string) error {
+	written, err := r.write(ctx, rig.Write{Keys: []int{r.probeKey()}})
 	if err != nil {
 		return err
 	}
-	return s.AwaitSQL(ctx, "another key's event to pass "+obstacle, "NOT EXISTS (SELECT FROM trial.outbox_events WHERE id = $1)", written.IDs[0])
+	return r.AwaitQueryZero(ctx, "another key's event to pass "+obstacle, func(ctx context.Context) (int, error) {
+		pending, dead, err := r.countUnpublished(ctx, written.IDs...)
+		return pending + dead, err
+	})
 }
 
-// commitLate keeps a transaction open until a later one has been published, once to commit and once to roll back.
-func (s *stage) commitLate(ctx context.Context) error {
+// commitLate keeps a transaction open until an event with a later sequence has been published. It does so twice,
+// to commit and to roll back. A relay that never looks behind the last sequence that it has seen loses the late event.
+func (r *runner) commitLate(ctx context.Context) error {
+	keys := []int{r.ownKey()}
 	for _, rollBack := range []bool{false, true} {
-		var passErr error
-		_, err := s.write(ctx, rig.Write{Keys: []int{s.Keys}, RollBack: rollBack, BeforeEnd: func() { passErr = s.passBy(ctx, "an open transaction") }})
-		if err := cmp.Or(passErr, err); err != nil {
+		var probeErr error
+		probe := func() { probeErr = r.probe(ctx, "an open transaction") }
+		_, err := r.write(ctx, rig.Write{Keys: keys, RollBack: rollBack, BeforeEnd: probe})
+		if err := cmp.Or(probeErr, err); err != nil {
 			return err
 		}
 	}
-	_, err := s.write(ctx, rig.Write{Keys: []int{s.Keys}})
+	_, err := r.write(ctx, rig.Write{Keys: keys})
 	return err
 }
 
-// floodKey adds a hundred events, whose times tie, to the key that skew favours.
-func (s *stage) floodKey(ctx context.Context) error {
-	_, err := s.write(ctx, rig.Write{Keys: slices.Repeat([]int{0}, 100), Fill: rig.Awkward(s.random)})
-	return err
-}
-
-func (s *stage) poison(ctx context.Context) error {
+// writePoison commits five events of one key, of which the broker refuses the second. That one must become a
+// dead letter and hold up the last three, while other keys carry on. The action then discards it.
+func (r *runner) writePoison(ctx context.Context) error {
+	const events = 5
 	filled := 0
-	written, err := s.write(ctx, rig.Write{Keys: slices.Repeat([]int{s.Keys}, 5), Fill: func(event *outbox.Event) {
-		if filled++; filled%5 == 2 {
-			s.Broker.Poison(event)
+	poisonSecond := func(event *outbox.Event) {
+		if filled%events == 1 { // A write that is retried fills all its events again.
+			r.Broker.Poison(event)
 		}
-	}})
+		filled++
+	}
+	written, err := r.write(ctx, rig.Write{Keys: slices.Repeat([]int{r.ownKey()}, events), Fill: poisonSecond})
 	if err != nil {
 		return err
 	}
-	id := written.IDs[1]
-	if err := s.AwaitSQL(ctx, "the poison event to become a dead letter", "NOT EXISTS (SELECT FROM trial.outbox_events WHERE id = $1 AND dead_at IS NULL)", id); err != nil {
+	before, poison, behind := written.IDs[0], written.IDs[1], written.IDs[2:]
+	if err := r.awaitDeadLetter(ctx, poison); err != nil {
 		return err
 	}
-	if s.Number(ctx, "SELECT count(*) FROM trial.outbox_events WHERE id = $1", id) == 0 {
-		// A transport that hides a refusal looks the same, until the event fails to arrive.
-		return cmp.Or(s.awaitDelivery(ctx, "a poison event that was acknowledged", id), fmt.Errorf("%w: the broker took the poison event", ErrNotRun))
-	}
-	if err := s.passBy(ctx, "a dead letter"); err != nil {
+	if err := r.probe(ctx, "a dead letter"); err != nil {
 		return err
 	}
-	if held := s.Number(ctx, "SELECT count(*) FROM trial.outbox_events WHERE id = ANY ($1)", written.IDs[2:]); held != 3 {
-		return fmt.Errorf("only %d of the 3 events behind a dead letter waited for it", held)
-	}
-	// The event before it must not be taken for late.
-	if err := s.awaitDelivery(ctx, "the event before the dead letter", written.IDs[0]); err != nil {
+	pending, dead, err := r.countUnpublished(ctx, behind...)
+	if err != nil {
 		return err
 	}
-	s.Journal.Discarded(id)
-	discarded, err := s.Store.DiscardDead(ctx, store.Filter{IDs: []uuid.UUID{id}})
+	if held := pending + dead; held != len(behind) {
+		return fmt.Errorf("only %d of the %d events behind a dead letter waited for it", held, len(behind))
+	}
+	// If the discard were recorded before the first event's delivery, the checker would find the two reordered.
+	if err := r.awaitDelivery(ctx, "the event before the dead letter", before); err != nil {
+		return err
+	}
+	r.Journal.Discarded(poison)
+	discarded, err := r.Sandbox.Store().DiscardDead(ctx, store.Filter{IDs: []uuid.UUID{poison}})
 	if err == nil && discarded != 1 {
 		return errors.New("the dead letter could not be discarded")
 	}
 	return err
 }
 
-// awaitDelivery waits for one event, for as long as any arrive that were committed before now.
-func (s *stage) awaitDelivery(ctx context.Context, what string, id uuid.UUID) error {
-	committed := s.Journal.Counts().Committed
-	return s.AwaitZero(ctx, what+" to be delivered", func() int {
-		if s.Journal.IsSettled(id) {
+// awaitDeadLetter waits until a poison event is a dead letter. If the event is delivered instead, it returns [ErrNotRun].
+func (r *runner) awaitDeadLetter(ctx context.Context, id uuid.UUID) error {
+	var dead int
+	err := r.AwaitQueryZero(ctx, "the poison event to become a dead letter", func(ctx context.Context) (pending int, err error) {
+		pending, dead, err = r.countUnpublished(ctx, id)
+		return pending, err
+	})
+	if err != nil || dead > 0 {
+		return err
+	}
+	// Either the broker took the event, or the transport hid the refusal. In the second case the event never arrives.
+	if err := r.awaitDelivery(ctx, "a poison event that was acknowledged", id); err != nil {
+		return err
+	}
+	return fmt.Errorf("%w: the broker took the poison event", ErrNotRun)
+}
+
+// awaitDelivery waits for one event to reach the consumer. The events that were committed
+// before the call may stand in front of it, so their arrival counts as progress.
+func (r *runner) awaitDelivery(ctx context.Context, what string, id uuid.UUID) error {
+	committed := r.Journal.Counts().Committed
+	return r.AwaitZero(ctx, what+" to be delivered", func() int {
+		if r.Journal.IsSettled(id) {
 			return 0
 		}
-		return 1 + max(0, committed-s.Journal.Counts().Settled)
+		return 1 + max(0, committed-r.Journal.Counts().Settled)
 	})
 }

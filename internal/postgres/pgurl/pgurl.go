@@ -9,9 +9,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 )
@@ -41,6 +43,17 @@ func Parse(raw string) (*pgxpool.Config, error) {
 func Schema(raw string) string {
 	read, _ := readSettings(raw)
 	return read.schema
+}
+
+// unqualifiedTable matches a name as written in SQL that has no dot outside double quotes.
+var unqualifiedTable = regexp.MustCompile(`^(?:[^."]|"[^"]*")+$`)
+
+// QualifyTable puts the string's [Schema], if it has one, before a table's name that has none. The name is as written in SQL.
+func QualifyTable(raw, table string) string {
+	if schema := Schema(raw); schema != "" && unqualifiedTable.MatchString(table) {
+		return pgx.Identifier{schema}.Sanitize() + "." + table
+	}
+	return table
 }
 
 var keywordEscapes = strings.NewReplacer(`\`, `\\`, `'`, `\'`)

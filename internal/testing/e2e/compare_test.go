@@ -48,7 +48,7 @@ func TestCompareOnAllThreeBrokers(t *testing.T) {
 	for i, promise := range []string{"not synced; on 1 of 1 replicas", "synced to disk", "not synced; on one node"} {
 		broker := report.Brokers[i]
 		require.Equal(t, promise, broker.Durability.Promise)
-		require.Equal(t, 350, broker.Runs[0].Calm.Delivered)
+		require.Equal(t, 350, broker.Runs[0].WithoutFaults.Delivered)
 		require.Positive(t, min(broker.Drain.Median, broker.Consume.Median, broker.Latency.P50.Median, broker.Recovery["cut"].Median, broker.Recovery["stall"].Median))
 		require.True(t, slices.ContainsFunc(broker.Runs[0].Backlog, func(p compare.Point) bool { return p.Y >= 15 }), "a fault shows in the backlog")
 	}

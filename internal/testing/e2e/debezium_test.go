@@ -21,6 +21,7 @@ import (
 	"github.com/outbox/outbox/conformance/target"
 	"github.com/outbox/outbox/inbox"
 	"github.com/outbox/outbox/internal/harness/rig"
+	"github.com/outbox/outbox/internal/postgres/pgsandbox"
 	"github.com/outbox/outbox/internal/testing/kafkatest"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
@@ -80,20 +81,20 @@ func TestDebeziumPassesTheCheckerAndFeedsTheInbox(t *testing.T) {
 		subscriber, err := open(dial, topic)
 		return expanding{subscriber}, err
 	}
-	r, err := rig.Open(ctx, rig.Config{Database: db.Pool.Config(), Broker: described, Topics: 2, Keys: 50, Writers: 4, Patience: testenv.Patience})
+	r, err := rig.Open(ctx, rig.Config{Database: pgsandbox.Provider{Config: db.Pool.Config()}, Broker: described, Topics: 2, Keys: 50, Writers: 4, Patience: testenv.Patience})
 	require.NoError(t, err)
 	defer r.Close()
 	r.StartConsumer()
 	var seed uint64
 	write := func() {
 		var writers sync.WaitGroup
-		for _, driver := range []rig.Driver{r.Pgx, r.PlainSQL, r.Pgx, r.PlainSQL} {
+		for _, begin := range []rig.BeginFunc{r.WriterPool.BeginNative, r.WriterPool.BeginPlainSQL, r.WriterPool.BeginNative, r.WriterPool.BeginPlainSQL} {
 			seed++
 			random := rand.New(rand.NewPCG(seed, 0))
 			writers.Go(func() {
 				for range 200 {
 					keys := []int{r.Key(random, 0.1), r.Key(random, 0.1), r.Key(random, 0.1)}
-					r.Write(ctx, driver, rig.Write{Keys: keys, Fill: rig.Awkward(random), RollBack: random.IntN(10) == 0})
+					r.Write(ctx, begin, rig.Write{Keys: keys, Fill: rig.FillAwkward(random), RollBack: random.IntN(10) == 0})
 				}
 			})
 		}
@@ -102,7 +103,7 @@ func TestDebeziumPassesTheCheckerAndFeedsTheInbox(t *testing.T) {
 
 	t.Log("what was pending before goes by snapshot, and the rest by the log")
 	write()
-	connect := startDebezium(t, db, broker, r.Schema)
+	connect := startDebezium(t, db, broker, r.Name)
 	write()
 	require.NoError(t, r.AwaitConsumed(ctx))
 	write()
@@ -129,7 +130,7 @@ func TestDebeziumPassesTheCheckerAndFeedsTheInbox(t *testing.T) {
 	t.Log("its slot moves on while only other tables are written")
 	db.Exec("CREATE TABLE other AS SELECT generate_series(1, 100000)")
 	db.WaitForCount(1, "pg_replication_slots WHERE confirmed_flush_lsn > $1::text::pg_lsn", testenv.Value[string](db, "SELECT pg_current_wal_lsn()::text"))
-	output, err := command(t, db, "doctor", "--schema", r.Schema)
+	output, err := command(t, db, "doctor", "--schema", r.Name)
 	require.NoError(t, err, output)
 
 	t.Log("our relay takes over from a connector that has died")
@@ -138,13 +139,13 @@ func TestDebeziumPassesTheCheckerAndFeedsTheInbox(t *testing.T) {
 	write()
 	relay, err := r.StartRelay("successor")
 	require.NoError(t, err)
-	require.NoError(t, r.Store.SetDebezium(ctx, false))
+	require.NoError(t, r.Sandbox.Store().SetDebezium(ctx, false))
 	write()
-	verdict, err := r.Settle(ctx, []rig.Relay{relay}, history.Options{AllowDuplicates: true})
+	verdict, err := r.Finish(ctx, []rig.Relay{relay}, history.Options{AllowDuplicates: true})
 	require.NoError(t, err)
 	require.NoError(t, verdict.Err())
 	require.Greater(t, verdict.Delivered, 15_000)
-	require.Equal(t, verdict.Committed, db.Count(r.SQL("trial.outbox_history")))
+	require.Equal(t, verdict.Committed, db.Count(r.Name+".outbox_history"))
 	t.Logf("%d events, %d duplicates", verdict.Delivered, verdict.Duplicates)
 
 	requireInboxTakesEachOnce(t, db, broker, r.TopicNames, verdict.Committed)

@@ -15,6 +15,7 @@ import (
 	"github.com/outbox/outbox/forwarder"
 	"github.com/outbox/outbox/internal/harness/rig"
 	"github.com/outbox/outbox/internal/harness/scenario"
+	"github.com/outbox/outbox/internal/postgres/pgsandbox"
 	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
@@ -50,15 +51,15 @@ func playOnProcesses(t *testing.T, db *testenv.Database, url, name string, times
 		anyStock.CreateTopic(t, url, topic)
 		return nil
 	}
-	config := scenario.Config{Seed: 1, Events: events, Relays: 3, Rig: rig.Config{Database: db.Pool.Config(), Broker: broker, Patience: testenv.Patience, WAL: log}}
-	config.Rig.StartRelay = func(schema string, c forwarder.Config) (rig.Relay, error) {
+	config := scenario.Config{Seed: 1, Events: events, Relays: 3, Rig: rig.Config{Database: pgsandbox.Provider{Config: db.Pool.Config()}, Broker: broker, Patience: testenv.Patience, WAL: log}}
+	config.Rig.StartExternalRelay = func(schema string, c forwarder.Config) (rig.Relay, error) {
 		return relayProcess{startProcess(t, plainBuild(t), []string{"OUTBOX_DATABASE_URL=" + db.URL, "OUTBOX_BROKER_URL=" + url},
 			"relay", "--schema", schema, "--name", c.Name, "--lease-duration", c.LeaseDuration.String(), "--publish-timeout", c.PublishTimeout.String(),
 			"--max-attempts", strconv.Itoa(c.MaxAttempts), "--source", map[bool]string{true: "table", false: "wal"}[log == nil])}, nil
 	}
 	played := scenario.Named(name)
 	played.Times = times
-	verdict, err := scenario.Play(t.Context(), config, played)
+	verdict, err := scenario.Run(t.Context(), config, played)
 	require.NoError(t, err)
 	require.GreaterOrEqual(t, verdict.Delivered, events)
 	if name == "crash between acknowledgements" {

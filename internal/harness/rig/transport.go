@@ -1,0 +1,124 @@
+package rig
+
+import (
+	"context"
+	"fmt"
+	"hash/maphash"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/outbox/outbox/transports"
+)
+
+// Publishing counts what the relays in this process publish, and can make their batches fail in part.
+type Publishing struct {
+	// Acknowledged counts the messages that the broker has accepted, and LastAcknowledged is the time of the latest.
+	Acknowledged     atomic.Int64
+	LastAcknowledged atomic.Pointer[time.Time]
+	// Batches counts the batches that have begun, and so gives each a number.
+	Batches atomic.Int64
+	// FailedBatches counts the batches with any failure, and LastFailedBatch is the number of the last to fail.
+	FailedBatches, LastFailedBatch atomic.Int64
+
+	// FailPartly, while it is set, fails about a third of the messages of each batch, and the later ones of their keys.
+	FailPartly atomic.Bool
+	// PartlyAccepted counts the batches in which FailPartly has failed some messages and the broker has accepted others.
+	PartlyAccepted atomic.Int64
+}
+
+func (p *Publishing) record(batch int64, outcomes []error, messages int) {
+	acknowledged := 0
+	for _, outcome := range outcomes {
+		if outcome == nil {
+			acknowledged++
+		}
+	}
+	if acknowledged > 0 {
+		now := time.Now()
+		p.LastAcknowledged.Store(&now)
+	}
+	p.Acknowledged.Add(int64(acknowledged))
+	if acknowledged < messages {
+		p.LastFailedBatch.Store(batch)
+		p.FailedBatches.Add(1)
+	}
+}
+
+// faultyTransport wraps one relay's transport, to count its batches and to inject the faults that a proxy cannot.
+type faultyTransport struct {
+	transports.Transport
+	publishing     *Publishing
+	publishTimeout time.Duration
+	// killed fails every later batch, so that a killed relay publishes nothing even if its transport bypasses the proxy.
+	killed atomic.Bool
+	// frozen, while it is set, makes each batch wait before it is sent.
+	frozen atomic.Pointer[freeze]
+}
+
+// freeze is one suspension of a relay.
+type freeze struct {
+	// holdsBatch is set once a batch is waiting.
+	holdsBatch atomic.Bool
+	// resumed is closed when the suspension ends.
+	resumed chan struct{}
+}
+
+var errInjected = fmt.Errorf("%w: an injected fault", transports.ErrUnavailable)
+
+func (t *faultyTransport) PublishBatch(ctx context.Context, messages []transports.Message) (outcomes []error) {
+	batch := t.publishing.Batches.Add(1)
+	if frozen := t.frozen.Load(); frozen != nil {
+		frozen.holdsBatch.Store(true)
+		<-frozen.resumed
+		// A real process can freeze just after checking its deadline, and then sends when it wakes. A new deadline mimics that.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), t.publishTimeout)
+		defer cancel()
+	}
+	switch {
+	case t.killed.Load():
+		return slices.Repeat([]error{errInjected}, len(messages))
+	case t.publishing.FailPartly.Load():
+		outcomes = t.publishPartly(ctx, messages)
+	default:
+		outcomes = t.Transport.PublishBatch(ctx, messages)
+	}
+	t.publishing.record(batch, outcomes, len(messages))
+	return outcomes
+}
+
+// publishPartly withholds a sixth of the messages, and sends another sixth but reports them as failed. After
+// either, it withholds the rest of that key, since a transport may not store a message behind one that failed.
+func (t *faultyTransport) publishPartly(ctx context.Context, messages []transports.Message) []error {
+	const withhold, loseReply = 0, 1 // Two faces of a die.
+	outcomes := make([]error, len(messages))
+	seed := maphash.MakeSeed()
+	failedKeys := map[[2]string]bool{}
+	var sent []transports.Message
+	var positions []int // Of each sent message in the batch.
+	for i, m := range messages {
+		key := [2]string{m.Topic, m.Key}
+		die := maphash.Comparable(seed, i) % 6
+		withheld := failedKeys[key] || die == withhold
+		if withheld || die == loseReply {
+			failedKeys[key] = true
+			outcomes[i] = errInjected
+		}
+		if !withheld {
+			sent = append(sent, m)
+			positions = append(positions, i)
+		}
+	}
+	if len(sent) > 0 {
+		for i, outcome := range t.Transport.PublishBatch(ctx, sent) {
+			if outcome != nil {
+				outcomes[positions[i]] = outcome
+			}
+		}
+	}
+	if len(failedKeys) > 0 && slices.Contains(outcomes, nil) {
+		t.publishing.PartlyAccepted.Add(1)
+	}
+	return outcomes
+}

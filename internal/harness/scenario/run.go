@@ -1,0 +1,191 @@
+package scenario
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/outbox/outbox/conformance/history"
+	"github.com/outbox/outbox/conformance/target"
+	"github.com/outbox/outbox/forwarder"
+	"github.com/outbox/outbox/internal/driver/sandbox"
+	"github.com/outbox/outbox/internal/harness/rig"
+)
+
+// Config is what a scenario is run with.
+type Config struct {
+	// Rig needs its Database, Broker and Patience. The scenario sets Keys, Writers and Relay, and Topics unless that is set.
+	Rig    rig.Config
+	Faults target.Faults
+	// Seed decides the workload and the order of a mix's faults, but not their timing.
+	Seed uint64
+	// Events is the least number of events that the background writers commit.
+	Events int
+	// Relays is how many run at once. The default is 2.
+	Relays int
+}
+
+// runner is a scenario under way. Its methods are the actions, and the steps that they share.
+type runner struct {
+	*rig.Rig
+	faults target.Faults
+	// replication is set only if the run reads the WAL.
+	replication sandbox.Replication
+	random      *rand.Rand
+	writers     *writers
+	// relays are those that are running. New ones go to the end.
+	relays        []namedRelay
+	relaysStarted int
+	// consumer is nil while none is running.
+	consumer *rig.Consumer
+	// An action that has two variants alternates between them by one of these counts.
+	relayKills, leaderKills, consumerRestarts int
+}
+
+type namedRelay struct {
+	rig.Relay
+	name string
+}
+
+// Run runs a scenario and judges it. The error is nil only if the action took effect, delivery
+// finished and every promise was kept.
+func Run(ctx context.Context, config Config, scenario Scenario) (verdict history.Verdict, err error) {
+	if err := scenario.checkNeeds(config.Rig.Broker, config.Faults); err != nil {
+		return verdict, err
+	}
+	opened, err := rig.Open(ctx, scenario.rigConfig(config.Rig))
+	if err != nil {
+		return verdict, err
+	}
+	defer func() { err = errors.Join(err, opened.Close()) }()
+	r, err := newRunner(opened, config, scenario)
+	if err != nil {
+		return verdict, err
+	}
+
+	err = r.perform(ctx, config, scenario)
+	r.Heal()
+	writeErr := r.writers.stop()
+	if scenario.faultless {
+		err = errors.Join(err, writeErr)
+	}
+	if errors.Is(err, ErrNotRun) || len(r.relays) == 0 {
+		return verdict, err
+	}
+
+	// The history is judged even if the action failed, since a broken promise is often the reason.
+	r.ensureConsumer()
+	var relays []rig.Relay
+	for _, relay := range r.relays {
+		relays = append(relays, relay)
+	}
+	verdict, unfinished := r.Finish(ctx, relays, history.Options{AllowDuplicates: !scenario.faultless})
+	if err = errors.Join(verdict.Err(), err, unfinished); err != nil {
+		return verdict, err
+	}
+	return verdict, r.checkAttempts(ctx)
+}
+
+// rigConfig adds the scenario's settings to the caller's.
+func (s Scenario) rigConfig(config rig.Config) rig.Config {
+	config.Topics = cmp.Or(config.Topics, s.topics, 1)
+	config.Keys = cmp.Or(s.keys, 200)
+	config.Writers = writerCount
+	config.Relay = forwarder.Config{
+		LeaseDuration:  2 * time.Second,
+		PublishTimeout: 2 * time.Second,
+		// With so few attempts, an outage that wrongly used them up would soon make a dead letter.
+		MaxAttempts:  3,
+		RetryBackoff: 20 * time.Millisecond,
+	}
+	if s.faultless {
+		// On a slow machine, a lease or a publish that timed out would cause duplicates, which would fail the scenario.
+		config.Relay.LeaseDuration = time.Hour
+		config.Relay.PublishTimeout = config.Patience
+	}
+	return config
+}
+
+func newRunner(opened *rig.Rig, config Config, scenario Scenario) (r *runner, err error) {
+	random := rand.New(rand.NewPCG(config.Seed, 0)) //nolint:gosec // A run must be repeatable.
+	r = &runner{Rig: opened, faults: config.Faults, random: random}
+	if r.WAL != nil {
+		var supported bool
+		if r.replication, supported = r.Sandbox.(sandbox.Replication); !supported {
+			return nil, errors.New("relays cannot read this database's write-ahead log; leave WAL unset")
+		}
+	}
+	r.writers, err = newWriters(opened, config.Seed, scenario.skew)
+	return r, err
+}
+
+// perform starts the writers, the consumer and the relays, and then performs the action as often as the scenario says.
+// With 600 events and 2 times, it performs the action once 150 are committed, and again at 450.
+func (r *runner) perform(ctx context.Context, config Config, scenario Scenario) error {
+	if !scenario.idle {
+		r.writers.start(ctx)
+	}
+	if scenario.backlog {
+		if err := r.writers.writeUpTo(ctx, config.Events, config.Events); err != nil {
+			return err
+		}
+	} else {
+		r.ensureConsumer()
+	}
+	for range cmp.Or(config.Relays, 2) {
+		if err := r.addRelay(); err != nil {
+			return err
+		}
+	}
+	burst := config.Events / scenario.Times
+	for i := range scenario.Times {
+		if !scenario.idle {
+			// The action comes in the middle of a burst, once events are flowing.
+			writeErr := r.writers.writeUpTo(ctx, burst*(i+1), burst*i+burst/2)
+			if err := errors.Join(writeErr, r.awaitFlow(ctx, 2*burst)); err != nil {
+				return err
+			}
+		}
+		if err := r.awaitReadingWAL(ctx); err != nil {
+			return err
+		}
+		if err := scenario.action(r, ctx); err != nil {
+			return err
+		}
+		if err := r.AwaitPublished(ctx); err != nil {
+			return err
+		}
+	}
+	if err := r.awaitReadingWAL(ctx); err != nil || scenario.idle {
+		return err
+	}
+	return errors.Join(r.writers.writeUpTo(ctx, config.Events, config.Events), r.awaitFlow(ctx, 2*config.Events))
+}
+
+// awaitFlow waits until the consumer has received a new event, and all but mostBehind of those that were committed
+// at the time of the call. It returns at once if no consumer is running.
+func (r *runner) awaitFlow(ctx context.Context, mostBehind int) error {
+	if r.consumer == nil {
+		return nil
+	}
+	before := r.Journal.Counts()
+	return r.AwaitZero(ctx, "events to reach the consumer", func() int {
+		return max(before.Settled+1, before.Committed-mostBehind) - r.Journal.Counts().Settled
+	})
+}
+
+// checkAttempts fails if a published event was ever blamed for a failure. The only event that
+// deserves blame in any scenario is the poison event, which is discarded.
+func (r *runner) checkAttempts(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, r.Patience)
+	defer cancel()
+	blamed, err := r.Sandbox.CountPublishedAfterFailure(ctx)
+	if err == nil && blamed > 0 {
+		return fmt.Errorf("%d events used attempts through no fault of theirs; "+
+			"a transport must report an outage as transports.ErrUnavailable", blamed)
+	}
+	return err
+}
