@@ -8,18 +8,12 @@ package inbox
 
 import (
 	"context"
-	"database/sql"
-	"errors"
-	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/google/uuid"
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/time/rate"
 
 	"github.com/outbox/outbox/internal/driver"
-	"github.com/outbox/outbox/internal/postgres/primary"
 	"github.com/outbox/outbox/internal/support/retry"
 	"github.com/outbox/outbox/store"
 )
@@ -35,102 +29,16 @@ type Handler[Tx any] func(ctx context.Context, tx Tx, msg *message.Message) erro
 // Inbox is one consumer's inbox, with transactions of type Tx. It is safe for concurrent use.
 type Inbox[Tx any] struct {
 	store  *store.Store
-	intake driver.Inbox
 	config Config
-	// pool is the one that transact uses, which need not be the store's.
-	pool     *primary.Pool
+	// tables has the consumer's records and parked messages.
+	tables driver.Inbox
+	// transact runs the handlers' transactions, on pool. That need not be the store's pool.
 	transact transactor[Tx]
+	pool     driver.HandlerPool
 
-	database, pruner     *retry.FailureLog
-	retries, deadLetters rate.Sometimes
-}
-
-var errNil = errors.New("outbox: an inbox needs a store and a database handle")
-
-// New returns an inbox whose handlers get a pgx transaction. The store must be on the
-// same database, and migrated. It does not touch the database.
-func New(events *store.Store, pool *pgxpool.Pool, config Config) (*Inbox[pgx.Tx], error) {
-	if pool == nil {
-		return nil, errNil
-	}
-	own := primary.OnPgx(pool)
-	return newInbox(events, own, config, func(ctx context.Context, body func(pgx.Tx, driver.Exec) error) error {
-		return own.Use(ctx, func(conn *pgx.Conn) error {
-			return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
-				return body(tx, func(ctx context.Context, sql string, args ...any) (int64, error) {
-					tag, err := tx.Exec(ctx, sql, args...)
-					return tag.RowsAffected(), err
-				})
-			})
-		})
-	})
-}
-
-// NewSQL is [New] for database/sql, with the "pgx" driver.
-func NewSQL(events *store.Store, db *sql.DB, config Config) (*Inbox[*sql.Tx], error) {
-	if db == nil {
-		return nil, errNil
-	}
-	return newInbox(events, primary.OnSQL(db), config, onSQL(func(ctx context.Context, body func(*sql.Tx, store.SQLTx) error) error {
-		tx, err := db.BeginTx(ctx, nil)
-		if err != nil {
-			return err
-		}
-		defer tx.Rollback() //nolint:errcheck // It has no effect after Commit, and the first error says more.
-		if err := body(tx, tx); err != nil {
-			return err
-		}
-		return tx.Commit()
-	}))
-}
-
-// NewWith is [New] for a library on top of database/sql. Transact must call body in a
-// new transaction, with the library's handle and the plain one, and commit if body
-// returns nil. For GORM, package ormadapter does that. Use the store's own pool, which is the
-// one that is emptied after a failover.
-func NewWith[Tx any](events *store.Store, transact func(ctx context.Context, body func(Tx, store.SQLTx) error) error, config Config) (*Inbox[Tx], error) {
-	if transact == nil {
-		return nil, errNil
-	}
-	return newInbox(events, nil, config, onSQL(transact))
-}
-
-// transactor calls body in a new transaction, and commits if that returns nil.
-type transactor[Tx any] func(ctx context.Context, body func(Tx, driver.Exec) error) error
-
-func onSQL[Tx any](transact func(context.Context, func(Tx, store.SQLTx) error) error) transactor[Tx] {
-	return func(ctx context.Context, body func(Tx, driver.Exec) error) error {
-		return primary.Explain(transact(ctx, func(tx Tx, plain store.SQLTx) error {
-			return body(tx, func(ctx context.Context, sql string, args ...any) (int64, error) {
-				result, err := plain.ExecContext(ctx, sql, args...)
-				if err != nil {
-					return 0, err
-				}
-				return result.RowsAffected()
-			})
-		}))
-	}
-}
-
-// newInbox takes the pool that transact uses, or nil if that is the store's.
-func newInbox[Tx any](events *store.Store, own *primary.Pool, config Config, transact transactor[Tx]) (*Inbox[Tx], error) {
-	if events == nil {
-		return nil, errNil
-	}
-	pool := events.Source().(primary.Holder).Pool() //nolint:forcetypeassert // The store's always is.
-	if own != nil {
-		pool = own.Beside(pool)
-	}
-	config, err := config.resolve()
-	if err != nil {
-		return nil, err
-	}
-	return &Inbox[Tx]{
-		store: events, intake: driver.Of(events).Inbox(config.Consumer), config: config, pool: pool, transact: transact,
-		database: retry.NewFailureLog(config.Logger, "outbox: messages cannot be handled; they stay where they are", "outbox: handling messages again"),
-		pruner:   retry.NewFailureLog(config.Logger, "outbox: pruning the inbox failed", "outbox: pruning the inbox again"),
-		retries:  rate.Sometimes{First: 10, Interval: 10 * time.Second}, deadLetters: rate.Sometimes{First: 10, Interval: 10 * time.Second},
-	}, nil
+	// These keep an outage, or a run of bad messages, from flooding the log.
+	databaseLog, pruneLog   *retry.FailureLog
+	retryLog, deadLetterLog rate.Sometimes
 }
 
 // Once runs handle in a transaction that records the id, and reports whether it did.
@@ -141,24 +49,24 @@ func newInbox[Tx any](events *store.Store, own *primary.Pool, config Config, tra
 // calling [Inbox.Prune], and a deadline on ctx that ends a call to a server that has hung.
 func (in *Inbox[Tx]) Once(ctx context.Context, id string, handle func(Tx) error) (handled bool, err error) {
 	ref := refOf("", id, "")
-	err = in.transact(ctx, func(tx Tx, exec driver.Exec) (err error) {
-		if handled, err = in.intake.Claim(ctx, exec, ref); !handled {
+	err = in.pool.Explain(in.transact(ctx, func(tx Tx, plain driver.Tx) (err error) {
+		if handled, err = in.tables.Claim(ctx, plain, ref); !handled {
 			return err
 		}
 		return handle(tx)
-	})
-	in.pool.DropIfReadOnly(err)
+	}))
 	return handled && err == nil, err
 }
 
 // Prune deletes the consumer's records past [Config.Retention], and returns their
 // number. A running subscription does that by itself.
 func (in *Inbox[Tx]) Prune(ctx context.Context) (int64, error) {
-	return in.intake.Prune(ctx, in.config.Retention)
+	return in.tables.Prune(ctx, in.config.Retention)
 }
 
-// refOf gives UUIDs to a stranger's id and key, which may be any bytes or none. Stored
-// records depend on how.
+// refOf turns a message's id and aggregate id into UUIDs, since another producer may send any bytes or none.
+// A message without an id is never a duplicate, and one without an aggregate id is a key of its own.
+// Stored records and parked messages depend on this mapping, so it must never change.
 func refOf(topic, messageID, aggregateID string) driver.MessageRef {
 	id, err := uuid.Parse(messageID)
 	switch {

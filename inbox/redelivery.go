@@ -22,17 +22,17 @@ const redeliveryHeadStart = 500 * time.Millisecond
 // parkRedelivery acknowledges the broker's message once it is parked, or known to be a
 // duplicate. After a nack the subscriber offers it again, without going back to the broker.
 func (in *Inbox[Tx]) parkRedelivery(ctx context.Context, msg *message.Message, arrived driver.Message) {
-	lasts, end := context.WithCancel(msg.Context())
+	lifetime, end := context.WithCancel(msg.Context())
 	defer end()
 	defer context.AfterFunc(ctx, end)()
-	err := in.park(&arrival{Message: arrived, lasts: lasts}, nil)
+	err := in.park(&arrival{Message: arrived, lifetime: lifetime}, nil)
 	if err == nil {
-		in.database.Recovered()
+		in.databaseLog.Recovered()
 		msg.Ack()
 		return
 	}
-	if lasts.Err() == nil {
-		in.database.Failed(err)
+	if lifetime.Err() == nil {
+		in.databaseLog.Failed(err)
 	}
 	msg.Nack()
 }

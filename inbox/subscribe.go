@@ -49,21 +49,22 @@ func (in *Inbox[Tx]) Consume(ctx context.Context, subscriber message.Subscriber,
 // What RabbitMQ redelivers is parked first, out of reach of the queue's delivery limit.
 // Closing it closes the subscriber.
 func (in *Inbox[Tx]) Subscriber(subscriber message.Subscriber) message.Subscriber {
-	return &merger[Tx]{inbox: in, broker: subscriber, subscriptions: delivery.NewSubscriptions()}
+	return &mergingSubscriber[Tx]{inbox: in, broker: subscriber, subscriptions: delivery.NewSubscriptions()}
 }
 
-type merger[Tx any] struct {
+// mergingSubscriber offers the broker's messages and the inbox's parked ones on one channel.
+type mergingSubscriber[Tx any] struct {
 	inbox         *Inbox[Tx]
 	broker        message.Subscriber
 	subscriptions *delivery.Subscriptions
 }
 
-func (m *merger[Tx]) Close() error {
+func (m *mergingSubscriber[Tx]) Close() error {
 	m.subscriptions.Close()
 	return m.broker.Close()
 }
 
-func (m *merger[Tx]) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
+func (m *mergingSubscriber[Tx]) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
 	in := m.inbox
 	if topic == "" || retry.Sanitize(topic) != topic {
 		return nil, fmt.Errorf("outbox: the topic %q must be 1 to 1024 bytes of UTF-8 without NUL", topic)
@@ -100,7 +101,8 @@ func (m *merger[Tx]) Subscribe(ctx context.Context, topic string) (<-chan *messa
 				UUID:       msg.UUID, Headers: msg.Metadata, Payload: msg.Payload,
 			}
 			if delivery.IsRedelivery(msg.Context()) {
-				in.parkRedelivery(ctx, msg, arrived) // Not in the background: a key's messages are parked in the order of arrival.
+				// This is not done in the background, since a key's messages must be parked in the order of arrival.
+				in.parkRedelivery(ctx, msg, arrived)
 			} else {
 				background.Go(in.passOn(ctx, msg, arrived, out))
 			}
@@ -112,22 +114,23 @@ func (m *merger[Tx]) Subscribe(ctx context.Context, topic string) (<-chan *messa
 	return out, err
 }
 
-// passOn hands a copy of the broker's message on, and returns the job of taking its answer back.
+// passOn sends a copy of the broker's message to out. It returns a function that waits for the copy's ack
+// or nack, and gives the broker's message the same.
 func (in *Inbox[Tx]) passOn(
 	ctx context.Context, msg *message.Message, arrived driver.Message, out chan<- *message.Message,
 ) func() {
-	lasts, end := context.WithCancel(msg.Context())
+	lifetime, end := context.WithCancel(msg.Context())
 	unlink := context.AfterFunc(ctx, end)
 	passed := msg.Copy()
-	passed.SetContext(in.arrive(lasts, arrived, false))
+	passed.SetContext(in.withArrival(lifetime, arrived, false))
 	select {
 	case out <- passed:
-	case <-lasts.Done():
+	case <-lifetime.Done():
 	}
 	return func() {
 		defer end()
 		defer unlink()
-		if delivery.AwaitAck(lasts, passed) {
+		if delivery.AwaitAck(lifetime, passed) {
 			msg.Ack()
 		} else {
 			msg.Nack()
@@ -135,9 +138,10 @@ func (in *Inbox[Tx]) passOn(
 	}
 }
 
+// offerParked polls for a topic's parked messages that are due, and sends them to out one at a time.
 func (in *Inbox[Tx]) offerParked(ctx context.Context, topic string, out chan<- *message.Message) {
 	for failures, pause := 0, min(in.config.PollInterval, redeliveryHeadStart); retry.Sleep(ctx, pause); {
-		keys, err := withTimeout(ctx, func(ctx context.Context) ([]uuid.UUID, error) { return in.intake.DueKeys(ctx, topic) })
+		keys, err := withTimeout(ctx, func(ctx context.Context) ([]uuid.UUID, error) { return in.tables.DueKeys(ctx, topic) })
 		anyMoved := false
 		for i := 0; i < len(keys) && err == nil; i++ {
 			var moved bool
@@ -147,7 +151,7 @@ func (in *Inbox[Tx]) offerParked(ctx context.Context, topic string, out chan<- *
 		switch {
 		case err != nil:
 			if ctx.Err() == nil {
-				in.database.Failed(err)
+				in.databaseLog.Failed(err)
 			}
 			failures++
 			pause = retry.OutageDelay(failures)
@@ -159,19 +163,25 @@ func (in *Inbox[Tx]) offerParked(ctx context.Context, topic string, out chan<- *
 	}
 }
 
-// offerKey gives a key a turn, short enough that a long queue does not starve the others.
-// A key has not moved if its message was nacked, or is in another process's hands.
-func (in *Inbox[Tx]) offerKey(ctx context.Context, topic string, key uuid.UUID, out chan<- *message.Message) (moved bool, _ error) {
+// offerKey sends a key's parked messages to out, in order, and waits for each to be handled. It stops after a
+// hundred, so that a long queue does not starve other keys. It reports that the key has not moved if a
+// message was nacked, or is in another process's hands.
+func (in *Inbox[Tx]) offerKey(
+	ctx context.Context, topic string, key uuid.UUID, out chan<- *message.Message,
+) (moved bool, _ error) {
 	const turn = 100
 	var last uuid.UUID
 	for range turn {
-		parked, err := withTimeout(ctx, func(ctx context.Context) (*driver.Message, error) { return in.intake.Next(ctx, topic, key) })
+		parked, err := withTimeout(ctx, func(ctx context.Context) (*driver.Message, error) {
+			return in.tables.Next(ctx, topic, key)
+		})
 		if err != nil || parked == nil || parked.ID == last {
 			return parked == nil, err
 		}
 		msg := message.NewMessage(parked.UUID, parked.Payload)
 		maps.Copy(msg.Metadata, parked.Headers)
-		if last = parked.ID; !delivery.SendOnce(in.arrive(ctx, *parked, true), out, msg) {
+		last = parked.ID
+		if !delivery.SendOnce(in.withArrival(ctx, *parked, true), out, msg) {
 			return false, nil
 		}
 	}
@@ -181,9 +191,9 @@ func (in *Inbox[Tx]) offerKey(ctx context.Context, topic string, key uuid.UUID, 
 func (in *Inbox[Tx]) pruneRegularly(ctx context.Context) {
 	for retry.Sleep(ctx, min(in.config.Retention/4, time.Minute)) {
 		if _, err := in.Prune(ctx); err == nil {
-			in.pruner.Recovered()
+			in.pruneLog.Recovered()
 		} else if ctx.Err() == nil {
-			in.pruner.Failed(err)
+			in.pruneLog.Failed(err)
 		}
 	}
 }

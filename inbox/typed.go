@@ -43,7 +43,7 @@ func On[Tx, T any](eventType string, schemaVersion int, handle func(ctx context.
 	}}
 }
 
-// where leaves out the decoder's own message, which can quote the payload.
+// where says at which field or byte decoding failed. It leaves out the decoder's own message, which can quote the payload.
 func where(err error) string {
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		return fmt.Sprintf(": field %q must be a %s", mismatch.Field, mismatch.Type)
@@ -64,7 +64,9 @@ func ByType[Tx any](cases ...Case[Tx]) (Handler[Tx], error) {
 		version := strconv.Itoa(c.version)
 		switch {
 		case c.eventType == "" || c.version < 1 || c.handle == nil:
-			return nil, fmt.Errorf("outbox: the case for %q, version %d, needs an event type, a version of 1 or more and a handler", c.eventType, c.version)
+			return nil, fmt.Errorf("outbox: the case for %q, version %d, "+
+				"needs an event type, a version of 1 or more and a handler",
+				c.eventType, c.version)
 		case handlers[c.eventType][version] != nil:
 			return nil, fmt.Errorf("outbox: there are two cases for %q, version %d; keep one", c.eventType, c.version)
 		case handlers[c.eventType] == nil:

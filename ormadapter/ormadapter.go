@@ -43,7 +43,8 @@ func New(db *gorm.DB, config store.Config) (*Outbox, error) {
 	}
 	fake, isTest := db.Plugins[driver.StandInPlugin].(standIn)
 	if dialect := db.Name(); dialect != "postgres" && !isTest {
-		return nil, fmt.Errorf("outbox: the GORM dialect is %q; only \"postgres\" is supported, and outboxtest.OnGORM for tests", dialect)
+		return nil, fmt.Errorf("outbox: the GORM dialect is %q; only \"postgres\" is supported, and outboxtest.OnGORM for tests",
+			dialect)
 	}
 	pool, err := db.DB()
 	if err != nil {
@@ -57,7 +58,10 @@ func New(db *gorm.DB, config store.Config) (*Outbox, error) {
 		return &Outbox{db: db, store: events, receipts: fake, enqueue: fake.EnqueueSQL}, nil
 	}
 	database := driver.Of(events)
-	return &Outbox{db: db, store: events, receipts: database.Receipts(), dialect: database.Dialect(), enqueue: events.EnqueueSQL}, nil
+	rules := driver.Rules{MaxPayloadBytes: events.Config().MaxPayloadBytes, Validators: config.Validators}
+	return &Outbox{
+		db: db, store: events, receipts: rules.Guard(database), dialect: database.Dialect(), enqueue: events.EnqueueSQL,
+	}, nil
 }
 
 // Store returns the store, to migrate it or hand it to a forwarder.

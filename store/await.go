@@ -5,11 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
-	"github.com/google/uuid"
-
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/support/retry"
 )
 
@@ -29,47 +27,38 @@ type AwaitOptions struct {
 // It is the gate for moving a consumer to another broker. So that it cannot pass by
 // mistake, it fails if nothing matches, as when history is not kept.
 func (s *Store) AwaitConsumer(ctx context.Context, options AwaitOptions) (int, error) {
-	consumer, inbox := options.Consumer, cmp.Or(options.Inbox, s)
+	consumer, consumersStore := options.Consumer, cmp.Or(options.Inbox, s)
 	if consumer == "" || consumer == AnyConsumer || options.Topic == "" {
 		return 0, errors.New("outbox: name one consumer and one topic to wait for")
 	}
-	options.Consumer = ""
-	filter, err := s.resolve(ctx, options.Filter)
-	if err = cmp.Or(err, inbox.CheckSchema(ctx)); err != nil {
+	options.Consumer = "" // The filter is for the outbox's history, not for the consumer's parked messages.
+	selection, err := s.resolve(ctx, options.Filter)
+	if err = cmp.Or(err, consumersStore.CheckSchema(ctx)); err != nil {
 		return 0, err
 	}
-	var missing []uuid.UUID
-	collectID := func(id *uuid.UUID) []any { return []any{id} }
-	err = s.transact(ctx, filter.on(historyTable, "NOT discarded").
-		in(fmt.Sprintf("SELECT id FROM public.outbox_history WHERE {where} LIMIT %d", MaxReplay+1)).each(collect(&missing, collectID)))
+	missing, err := s.db.PublishedIDs(ctx, selection, MaxReplay)
 	total := len(missing)
 	switch {
+	case errors.Is(err, driver.ErrTooMany):
+		return 0, fmt.Errorf("outbox: more than %d events match; "+
+			"select only those published since a time when the consumer was up to date", MaxReplay)
 	case err != nil:
 		return 0, err
 	case total == 0:
-		return 0, errors.New("outbox: history has no such published events; check the topic and the time, and that the relays keep history")
-	case total > MaxReplay:
-		return 0, fmt.Errorf("outbox: more than %d events match; select only those published since a time when the consumer was up to date", MaxReplay)
+		return 0, errors.New("outbox: history has no such published events; " +
+			"check the topic and the time, and that the relays keep history")
 	}
+	inbox, progress := consumersStore.db.Inbox(consumer), orNoProgress(options.Progress)
 	for pause := time.Duration(0); len(missing) > 0; pause = 250 * time.Millisecond {
-		if options.Progress != nil {
-			options.Progress(total-len(missing), total)
+		progress(total-len(missing), total)
+		retry.Sleep(ctx, pause) // If ctx ends, the next call fails.
+		stillMissing, err := inbox.Unrecorded(ctx, missing)
+		if err != nil {
+			return 0, fmt.Errorf("outbox: consumer %q has yet to take in %d of %d events, such as %s: %w",
+				consumer, len(missing), total, missing[0], cmp.Or(ctx.Err(), err))
 		}
-		var still []uuid.UUID
-		retry.Sleep(ctx, pause)
-		for some := range slices.Chunk(missing, 10_000) {
-			err := inbox.transact(ctx, indexesOnly, sqlOf(`
-				SELECT id FROM unnest($2::uuid[]) AS wanted(id)
-				WHERE NOT EXISTS (SELECT FROM public.outbox_inbox i WHERE i.consumer = $1::text AND i.id = wanted.id OFFSET 0)`,
-				consumer, asUUIDs(some)).each(collect(&still, collectID)))
-			if err != nil {
-				return 0, fmt.Errorf("outbox: consumer %q has yet to take in %d of %d events, such as %s: %w", consumer, len(missing), total, missing[0], cmp.Or(ctx.Err(), err))
-			}
-		}
-		missing = still
+		missing = stillMissing
 	}
-	if options.Progress != nil {
-		options.Progress(total, total)
-	}
+	progress(total, total)
 	return total, nil
 }

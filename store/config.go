@@ -10,9 +10,8 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/postgres"
 )
 
 const (
@@ -48,15 +47,18 @@ type Config struct {
 
 var tablePrefixPattern = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,31}$`)
 
+// resolve fills in the defaults, and checks the settings.
 func (c Config) resolve() (Config, error) {
 	c.TablePrefix = cmp.Or(c.TablePrefix, DefaultTablePrefix)
 	c.MaxPayloadBytes = cmp.Or(c.MaxPayloadBytes, DefaultMaxPayloadBytes)
 	const maxIdentifierBytes = 63
 	switch {
 	case !tablePrefixPattern.MatchString(c.TablePrefix):
-		return c, fmt.Errorf("outbox: table prefix %q must be up to 32 lower-case letters, digits and underscores, and not start with a digit", c.TablePrefix)
+		return c, fmt.Errorf("outbox: table prefix %q must be up to 32 lower-case letters, digits and underscores, "+
+			"and not start with a digit", c.TablePrefix)
 	case len(c.Schema) > maxIdentifierBytes || !utf8.ValidString(c.Schema) || strings.ContainsFunc(c.Schema, unicode.IsControl):
-		return c, fmt.Errorf("outbox: schema %q must be up to %d bytes of UTF-8 without control characters", c.Schema, maxIdentifierBytes)
+		return c, fmt.Errorf("outbox: schema %q must be up to %d bytes of UTF-8 without control characters",
+			c.Schema, maxIdentifierBytes)
 	case slices.ContainsFunc(c.Validators, func(v outbox.Validator) bool { return v == nil }):
 		return c, errors.New("outbox: Validators has a nil function")
 	case c.MaxPayloadBytes < 0 || c.MaxPayloadBytes > outbox.MaxPayloadBytes:
@@ -65,20 +67,6 @@ func (c Config) resolve() (Config, error) {
 	return c, nil
 }
 
-// names fits SQL to a store's schema and prefix. This package writes its SQL for
-// the schema "public" and the prefix "outbox_", so that it runs as it stands.
-type names struct{ replacer *strings.Replacer }
-
-func newNames(config Config) names {
-	qualified := config.TablePrefix
-	if config.Schema != "" {
-		qualified = pgx.Identifier{config.Schema}.Sanitize() + "." + qualified
-	}
-	return names{strings.NewReplacer(
-		"outbox_version", "outbox_version", // A column, which marks the table as ours.
-		"public.outbox_", qualified,
-		"outbox_", config.TablePrefix,
-	)}
+func (c Config) tables() postgres.Tables {
+	return postgres.Tables{Schema: c.Schema, Prefix: c.TablePrefix}
 }
-
-func (n names) apply(sql string) string { return n.replacer.Replace(sql) }

@@ -6,18 +6,15 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/google/uuid"
-	"github.com/jackc/pgerrcode"
-	"github.com/jackc/pgx/v5"
+	"github.com/outbox/outbox/internal/driver"
 )
 
 const (
 	// MaxReplay is the most events in one replay, whose ids are held in memory.
-	MaxReplay  = 5_000_000
+	MaxReplay = 5_000_000
+	// replayStep is how many events one transaction copies.
 	replayStep = 1000
 )
-
-var errReplayUnderWay = errors.New("outbox: an earlier replay of some of these events is still waiting; let it finish, and retry or discard its dead letters")
 
 // ReplayOptions say what [Store.Replay] sends again.
 type ReplayOptions struct {
@@ -45,74 +42,38 @@ type ReplayResult struct {
 // It works in steps. If it is interrupted, those done stay done. It refuses while a
 // copy of a matching event is still waiting, since older events would go behind that.
 func (s *Store) Replay(ctx context.Context, options ReplayOptions) (result ReplayResult, err error) {
-	ids, err := s.findForReplay(ctx, options)
-	if result.Matched = len(ids); err != nil || options.DryRun {
+	if options.Consumer != "" {
+		return result, errors.New("outbox: a replay goes to every consumer; leave Consumer out, or retry its dead letters")
+	}
+	selection, err := s.resolveForChange(ctx, options.Filter)
+	if err != nil {
 		return result, err
 	}
-	progress := options.Progress
-	if progress == nil {
-		progress = func(int, int) {}
+	ids, err := s.db.IDsToReplay(ctx, selection, options.Discarded, MaxReplay)
+	if errors.Is(err, driver.ErrTooMany) {
+		return result, fmt.Errorf("outbox: more than %d events match; replay them in several time ranges, earliest first", MaxReplay)
 	}
-	done := 0
+	result.Matched = len(ids)
+	if err != nil || options.DryRun {
+		return result, err
+	}
+	progress, done := orNoProgress(options.Progress), 0
 	progress(done, len(ids))
 	for step := range slices.Chunk(ids, replayStep) {
-		var queued int
-		err := s.transact(ctx, indexesOnly, sqlOf(`
-			WITH queued AS (
-				INSERT INTO public.outbox_events (id, created_at, aggregate_type, aggregate_id, event_type, topic, schema_version,
-				    content_type, headers, traceparent, tracestate, payload, payload_binary, replay_of, replayed_at)
-				SELECT h.*, now() FROM unnest($1::uuid[]) WITH ORDINALITY wanted(id, place), LATERAL (
-				    SELECT id, created_at, aggregate_type, aggregate_id, event_type, topic, schema_version,
-				           content_type, headers, traceparent, tracestate, payload, payload_binary, coalesce(replay_of, sequence)
-				    FROM public.outbox_history WHERE id = wanted.id LIMIT 1) h
-				ORDER BY place RETURNING 1)
-			SELECT count(*) FROM queued`, asUUIDs(step)).into(&queued))
-		if sqlState(err) == pgerrcode.UniqueViolation {
-			err = errReplayUnderWay
-		}
+		queued, err := s.db.Requeue(ctx, step)
 		if err != nil {
 			return result, err
 		}
-		result.Queued, done = result.Queued+queued, done+len(step)
+		result.Queued += queued
+		done += len(step)
 		progress(done, len(ids))
 	}
 	return result, nil
 }
 
-func (s *Store) findForReplay(ctx context.Context, options ReplayOptions) ([]uuid.UUID, error) {
-	if options.Consumer != "" {
-		return nil, errors.New("outbox: a replay goes to every consumer; leave Consumer out, or retry its dead letters")
+func orNoProgress(progress func(done, total int)) func(done, total int) {
+	if progress == nil {
+		return func(int, int) {}
 	}
-	if err := options.checkChosen(); err != nil {
-		return nil, err
-	}
-	filter, err := s.resolve(ctx, options.Filter)
-	if err != nil {
-		return nil, err
-	}
-	// Earlier copies count too: one may be an event's only publication.
-	matching := filter.on(historyTable, "true").and("discarded = ?::boolean", options.Discarded)
-	var count int
-	var waiting bool
-	err = s.transact(ctx, matching.in(fmt.Sprintf(`
-		SELECT count(*), count(e.id) > 0 FROM (SELECT id FROM public.outbox_history WHERE {where} LIMIT %d) AS found
-		LEFT JOIN public.outbox_events e USING (id)`, MaxReplay+1)).into(&count, &waiting))
-	if err != nil {
-		return nil, err
-	}
-	if count > MaxReplay {
-		return nil, fmt.Errorf("outbox: more than %d events match; replay them in several time ranges, earliest first", MaxReplay)
-	}
-	if waiting {
-		return nil, errReplayUnderWay
-	}
-	ids := make([]uuid.UUID, 0, count)
-	err = s.transact(ctx, matching.in(`
-		SELECT id FROM public.outbox_history WHERE {where} GROUP BY id ORDER BY min(coalesce(replay_of, sequence))`).each(func(row pgx.Row) error {
-		var id [16]byte
-		err := row.Scan(&id)
-		ids = append(ids, id)
-		return err
-	}))
-	return ids, err
+	return progress
 }

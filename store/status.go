@@ -3,7 +3,6 @@ package store
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"maps"
 	"slices"
 	"time"
@@ -48,7 +47,7 @@ type ConsumerStatus struct {
 	Dead     int64  `json:"dead"`
 	// Waiting counts the messages that wait for a retry or behind another, up to 200,000 in all.
 	Waiting int64 `json:"waiting"`
-	// LastError is from one of them.
+	// LastError is from one of the dead or waiting messages.
 	LastError string `json:"last_error,omitempty"`
 }
 
@@ -108,77 +107,64 @@ func (s *Store) Status(ctx context.Context) (Status, error) {
 	if err := s.CheckSchema(ctx); err != nil {
 		return Status{}, err
 	}
-	status := Status{Topics: []TopicStatus{}, Retries: []RetryStatus{}, Relays: []RelayStatus{}, Consumers: []ConsumerStatus{}, Slots: []SlotStatus{}, UnownedShards: driver.ShardCount}
-	var backlogs, troubles []TopicStatus
-	var relays []reportingRelay
-	err := s.transact(ctx, indexesOnly,
-		sqlOf(backlogSQL, s.eventsTable()).
-			each(collect(&backlogs, func(t *TopicStatus) []any { return []any{&t.Topic, &t.Pending, &t.Estimated, &t.OldestAgeSeconds} })),
-		sqlOf(troubleSQL).each(collect(&troubles, func(t *TopicStatus) []any { return []any{&t.Topic, &t.Dead, &t.HeldKeys, &t.LastError} })),
-		sqlOf(retriesSQL).each(collect(&status.Retries, func(r *RetryStatus) []any { return []any{&r.Topic, &r.Type, &r.Events, &r.Attempts} })),
-		sqlOf(consumersSQL).
-			each(collect(&status.Consumers, func(c *ConsumerStatus) []any { return []any{&c.Consumer, &c.Topic, &c.Dead, &c.Waiting, &c.LastError} })),
-		sqlOf(slotsSQL).each(collect(&status.Slots, func(s *SlotStatus) []any { return []any{&s.Name, &s.Active, &s.Temporary, &s.LagBytes} })),
-		sqlOf("SELECT "+debeziumEnabled).into(&status.Debezium),
-		sqlOf(relaysSQL).each(collect(&relays, func(r *reportingRelay) []any {
-			return []any{&r.Name, &r.StartedAt, &r.Shards, &r.report, &r.Source, &r.OffWALBecause}
-		})))
+	overview, err := s.db.Overview(ctx)
 	if err != nil {
 		return Status{}, err
 	}
-	topics := topicStatuses{}
-	for _, backlog := range backlogs {
-		*topics.of(backlog.Topic) = backlog
+	status := Status{
+		Topics:        topicStatuses(overview),
+		Retries:       convertEach(overview.Retries, func(r driver.RetryCount) RetryStatus { return RetryStatus(r) }),
+		Relays:        convertEach(overview.Relays, relayStatus),
+		UnownedShards: driver.ShardCount,
+		Consumers:     convertEach(overview.Consumers, func(c driver.ParkedCount) ConsumerStatus { return ConsumerStatus(c) }),
+		Slots:         convertEach(overview.Slots, func(slot driver.Slot) SlotStatus { return SlotStatus(slot) }),
+		Debezium:      overview.Debezium,
 	}
-	for _, trouble := range troubles {
-		t := topics.of(trouble.Topic)
-		t.Dead, t.HeldKeys, t.LastError = trouble.Dead, trouble.HeldKeys, trouble.LastError
-	}
-	if err := status.addRelays(relays, topics); err != nil {
-		return Status{}, err
-	}
-	for _, name := range slices.Sorted(maps.Keys(topics)) {
-		status.Topics = append(status.Topics, *topics[name])
+	for _, relay := range overview.Relays {
+		status.UnownedShards -= len(relay.Shards)
 	}
 	return status, nil
 }
 
-type topicStatuses map[string]*TopicStatus
-
-func (t topicStatuses) of(topic string) *TopicStatus {
-	if t[topic] == nil {
-		t[topic] = &TopicStatus{Topic: topic}
+func relayStatus(relay driver.LiveRelay) RelayStatus {
+	return RelayStatus{
+		Name: relay.Name, StartedAt: relay.StartedAt.UTC(), Shards: relay.Shards,
+		Source: relay.Source, OffWALBecause: relay.OffWALBecause,
+		BrokerError: relay.Report.BrokerError, DatabaseError: relay.Report.DatabaseError, ThrottledBecause: relay.Report.Throttled,
 	}
-	return t[topic]
 }
 
-type reportingRelay struct {
-	RelayStatus
-	report []byte
-}
-
-func (s *Status) addRelays(relays []reportingRelay, topics topicStatuses) error {
+// topicStatuses joins what the tables and the relays' reports say of each topic, and sorts the topics by name.
+func topicStatuses(overview driver.Overview) []TopicStatus {
+	topics := map[string]*TopicStatus{}
+	statusOf := func(topic string) *TopicStatus {
+		if topics[topic] == nil {
+			topics[topic] = &TopicStatus{Topic: topic}
+		}
+		return topics[topic]
+	}
+	for _, backlog := range overview.Backlogs {
+		t := statusOf(backlog.Topic)
+		t.Pending, t.Estimated, t.OldestAgeSeconds = backlog.Pending, backlog.Estimated, backlog.OldestAgeSeconds
+	}
+	for _, failures := range overview.Failures {
+		t := statusOf(failures.Topic)
+		t.Dead, t.HeldKeys, t.LastError = failures.Dead, failures.HeldKeys, failures.LastError
+	}
 	lags := map[string]driver.Histogram{}
-	for _, relay := range relays {
-		var report driver.Report
-		if err := json.Unmarshal(relay.report, &report); err != nil {
-			return err
+	for _, relay := range overview.Relays {
+		for topic, reason := range relay.Report.Paused {
+			statusOf(topic).PausedBecause = reason
 		}
-		relay.BrokerError, relay.DatabaseError, relay.StartedAt = report.BrokerError, report.DatabaseError, relay.StartedAt.UTC()
-		relay.ThrottledBecause = report.Throttled
-		s.Relays, s.UnownedShards = append(s.Relays, relay.RelayStatus), s.UnownedShards-len(relay.Shards)
-		for topic, reason := range report.Paused {
-			topics.of(topic).PausedBecause = reason
-		}
-		for topic, lag := range report.Lags {
-			topics.of(topic).PerSecond += float64(lag.Count()) / cmp.Or(report.Seconds, 1)
+		for topic, lag := range relay.Report.Lags {
+			statusOf(topic).PerSecond += float64(lag.Count()) / cmp.Or(relay.Report.Seconds, 1)
 			lag.Merge(lags[topic])
 			lags[topic] = lag
 		}
 	}
 	for topic, lag := range lags {
-		t := topics.of(topic)
+		t := statusOf(topic)
 		t.LagP50Seconds, t.LagP95Seconds, t.LagP99Seconds = lag.Quantile(0.5), lag.Quantile(0.95), lag.Quantile(0.99)
 	}
-	return nil
+	return convertEach(slices.Sorted(maps.Keys(topics)), func(name string) TopicStatus { return *topics[name] })
 }

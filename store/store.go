@@ -5,14 +5,13 @@
 package store
 
 import (
-	"context"
 	"database/sql"
 	"errors"
-	"sync/atomic"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/outbox/outbox/internal/driver"
+	"github.com/outbox/outbox/internal/postgres"
 	"github.com/outbox/outbox/internal/postgres/primary"
 )
 
@@ -23,12 +22,9 @@ import (
 // former primary. For new ones to find its successor, give the pool connect_timeout=5 and, if
 // it has several hosts, target_session_attrs=read-write.
 type Store struct {
-	config  Config
-	names   names
-	inserts inserts
-	pool    *primary.Pool
-	// encodings is set by every check of the schema, with which relays, inboxes and the doctor begin.
-	encodings atomic.Pointer[encodings]
+	config Config
+	// db has all the SQL. The methods of Store check their input, and call it.
+	db driver.Driver
 }
 
 // New returns a store on a pgx pool. It does not touch the database.
@@ -36,7 +32,7 @@ func New(pool *pgxpool.Pool, config Config) (*Store, error) {
 	if pool == nil {
 		return nil, errors.New("outbox: the pool is nil")
 	}
-	return newStore(config, primary.OnPgx(pool))
+	return onPostgres(primary.OnPgx(pool), config)
 }
 
 // NewSQL returns a store on a database/sql pool. It does not touch the database.
@@ -45,29 +41,21 @@ func NewSQL(db *sql.DB, config Config) (*Store, error) {
 	if db == nil {
 		return nil, errors.New("outbox: the database handle is nil")
 	}
-	return newStore(config, primary.OnSQL(db))
+	return onPostgres(primary.OnSQL(db), config)
 }
 
-func newStore(config Config, pool *primary.Pool) (*Store, error) {
+func onPostgres(pool *primary.Pool, config Config) (*Store, error) {
 	config, err := config.resolve()
 	if err != nil {
 		return nil, err
 	}
-	names := newNames(config)
-	return &Store{config: config, names: names, inserts: newInserts(names, config.LockKeys), pool: pool}, nil
+	db := postgres.New(pool, postgres.Config{Tables: config.tables(), Migrations: migrations, LockKeys: config.LockKeys})
+	return &Store{config: config, db: db}, nil
 }
 
 // Config returns the store's settings, with the defaults filled in.
 func (s *Store) Config() Config { return s.config }
 
-// withConn runs a job that may take any time, such as a migration, on one connection.
-func (s *Store) withConn(ctx context.Context, use func(*pgx.Conn) error) error {
-	return s.pool.Use(ctx, use)
-}
-
-// withPrimary is withConn for a short call, which is given up if the primary moves meanwhile.
-func (s *Store) withPrimary(ctx context.Context, use func(context.Context, *pgx.Conn) error) error {
-	return s.pool.Follow(ctx, func(ctx context.Context) error {
-		return s.pool.Use(ctx, func(conn *pgx.Conn) error { return use(ctx, conn) })
-	})
-}
+// Source is how this module's other packages reach the store. Applications have no use
+// for it, and what it returns is not covered by the compatibility promise.
+func (s *Store) Source() driver.Source { return s.db }

@@ -2,61 +2,106 @@ package driver
 
 import (
 	"context"
+	"database/sql"
+	"errors"
+	"log/slog"
 	"time"
 
 	"github.com/google/uuid"
 )
 
-// Exec runs SQL in a handler's transaction, and returns how many rows it changed.
-type Exec func(ctx context.Context, sql string, args ...any) (int64, error)
+// Consumers is the role that package inbox uses.
+type Consumers interface {
+	// Inbox returns the inbox of the consumer with this name. It does not touch the database.
+	Inbox(consumer string) Inbox
+	// HandlerPool watches the connection pool on which a consumer's handlers run their transactions.
+	// That is db, which must lead to the driver's database, or the driver's own pool if db is nil.
+	HandlerPool(db *sql.DB) HandlerPool
+}
 
-// Inbox is one consumer's records and parked messages. It is safe for concurrent use.
+// Inbox is one consumer's records of the messages that it has received, and the messages that it
+// has parked for later. It is safe for concurrent use.
+//
+// A parked message holds its key: the key's later messages cannot be claimed, and are parked behind it.
+// Say that a handler fails on message 1 of a key. The consumer parks 1 with the failure. When 2 arrives,
+// Claim refuses it, so it is parked too. Once 1 is due, DueKeys lists the key and Next returns 1,
+// which the consumer unparks in its handler's transaction. Only after that commits does Next return 2.
 type Inbox interface {
-	// Claim records a message in the transaction, after waiting for any other that has.
-	// It returns false if the message is recorded already, or its key is held.
-	Claim(ctx context.Context, exec Exec, ref MessageRef) (bool, error)
-	// Park records a message and keeps it for later, unless it is recorded already.
-	// Without a failure it is due as soon as its key lets it.
+	// Claim records a message in the handler's transaction. It returns false if the message is recorded
+	// already, or its key is held. If another open transaction has claimed it, Claim waits for that to end.
+	Claim(ctx context.Context, tx Tx, ref MessageRef) (bool, error)
+	// Park records a message and keeps it for later. It returns false, and does neither, if the message
+	// is recorded already. With a nil failure the message is due as soon as it is its key's first.
 	Park(ctx context.Context, msg Message, failure *HandlerFailure) (bool, error)
 
-	// DueKeys lists keys whose first parked message is due, longest overdue first.
+	// DueKeys lists some of a topic's keys whose first parked message is due, longest overdue first.
 	DueKeys(ctx context.Context, topic string) ([]uuid.UUID, error)
-	// Next returns a key's first parked message, or nil if that is not due.
+	// Next returns a key's first parked message, or nil if there is none or it is not due.
 	Next(ctx context.Context, topic string, key uuid.UUID) (*Message, error)
-	// Unpark removes a parked message in the transaction. It returns false if the
-	// message has gone, or its turn has passed.
-	Unpark(ctx context.Context, exec Exec, ref MessageRef) (bool, error)
-	// Fail notes another failure of a parked message, if it is still waiting.
+	// Unpark removes a parked message in the handler's transaction. It returns false, without waiting,
+	// unless the message is its key's first, is due, and is not being unparked by another transaction.
+	Unpark(ctx context.Context, tx Tx, ref MessageRef) (bool, error)
+	// Fail stores a further failure of a parked message. It returns false if the message has gone,
+	// or is a dead letter or discarded.
 	Fail(ctx context.Context, ref MessageRef, failure HandlerFailure) (bool, error)
 
-	// Prune deletes old records and discarded messages in short steps, and returns how many records went.
+	// Unrecorded returns those of the ids that the consumer has neither handled nor parked.
+	Unrecorded(ctx context.Context, ids []uuid.UUID) ([]uuid.UUID, error)
+	// Prune deletes old records and discarded messages in short steps, and returns how many records
+	// it deleted. The record of a message that is still parked stays.
 	Prune(ctx context.Context, olderThan time.Duration) (int64, error)
 }
 
-// MessageRef names a message and its place in the order.
+// MessageRef names a message, and the key within which it keeps its order.
 type MessageRef struct {
 	ID    uuid.UUID
 	Topic string
 	Key   uuid.UUID
 }
 
-// Message is a message as a broker delivered it. Its text may be any bytes.
+// Message is a message as a broker delivered it. Its strings may hold any bytes, and an inbox keeps them all.
 type Message struct {
 	MessageRef
+	// UUID is Watermill's id of the message, which despite its name may be any text.
 	UUID    string
 	Headers map[string]string
 	Payload []byte
-	// Attempts counts its failures so far.
+	// Attempts counts the handler's failures on it so far.
 	Attempts int
 }
 
-// HandlerFailure is why a handler did not take a message.
+// HandlerFailure is a handler's failure on a message, and what is to become of the message.
 type HandlerFailure struct {
 	// Reason is valid UTF-8 without NUL.
-	Reason   string
+	Reason string
+	// Attempts counts the failures on the message, with this one.
 	Attempts int
-	// Dead holds the key until an operator acts, unless LetPass is set. Otherwise the
-	// message is due after RetryIn.
+	// Dead makes the message a dead letter, which holds its key until an operator acts. With
+	// LetPass as well, the key's later messages go on without it.
 	Dead, LetPass bool
-	RetryIn       time.Duration
+	// RetryIn is when a message that is not dead comes due.
+	RetryIn time.Duration
+}
+
+// ErrFailover matches the error of a call that was given up because another server has become the primary.
+var ErrFailover = errors.New("the database has failed over")
+
+// HandlerPool keeps a consumer's connection pool on the primary server, and tells the database's
+// failures from a handler's. It is safe for concurrent use.
+type HandlerPool interface {
+	// Follow calls transact, which runs one transaction on the pool, and returns its error as Explain
+	// would. If transact waits on a server that is no longer the primary, Follow cancels its context,
+	// and the error matches [ErrFailover]. It never calls transact twice.
+	Follow(ctx context.Context, transact func(context.Context) error) error
+	// Explain takes the error, or nil, of a transaction that ran outside Follow. If that shows the server
+	// to take no writes, Explain adds the cure and has the pool connect afresh. Other errors pass unchanged.
+	Explain(err error) error
+	// Advise logs, once, the settings that the pool lacks to follow a failover.
+	Advise(ctx context.Context, logger *slog.Logger)
+
+	// IsAnswer reports whether the result of a statement or a commit, which may be nil, came from the
+	// database over a connection that still works.
+	IsAnswer(err error) bool
+	// IsConnected reports whether a transaction's connection still works, even if a statement in it has failed.
+	IsConnected(ctx context.Context, tx Tx) bool
 }

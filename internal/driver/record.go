@@ -9,7 +9,7 @@ import (
 	"github.com/outbox/outbox"
 )
 
-// Key is the unit of order.
+// Key is the unit of order: the events of one key are published in the order of their sequences.
 type Key struct {
 	Topic       string
 	AggregateID string
@@ -22,7 +22,7 @@ type Ref struct {
 	ID       uuid.UUID
 }
 
-// Record is a pending event.
+// Record is a pending event, as a relay reads it.
 type Record struct {
 	Ref
 	Key
@@ -48,7 +48,8 @@ type Record struct {
 	Attempts int
 }
 
-// Complete applies the columns that stand in for others, or have defaults. Payload must hold the JSON one.
+// Complete fills in the fields that depend on several of a row's columns. The caller has put the JSON
+// payload, or nil, in Payload, and passes the other columns as they are stored, with zero for null.
 func (r *Record) Complete(binary []byte, contentType string, replayOf int64, replayedAt time.Time) {
 	r.ReplayOf, r.QueuedAt = replayOf, cmp.Or(replayedAt, r.CreatedAt)
 	r.ContentType = cmp.Or(contentType, outbox.ContentTypeJSON)
@@ -57,5 +58,5 @@ func (r *Record) Complete(binary []byte, contentType string, replayOf int64, rep
 	}
 }
 
-// BinaryContentType is that of a binary payload that names none.
+// BinaryContentType is the content type of a binary payload that names none.
 const BinaryContentType = "application/octet-stream"

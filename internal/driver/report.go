@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// Report is what a relay has lately seen. Other releases read it, so
-// fields may be added but not changed.
+// Report is what a relay has lately seen. It is stored as JSON for status reports. Programs of
+// other releases read that, so fields may be added but not changed.
 type Report struct {
 	// BrokerError is set while the broker is failing.
 	BrokerError string `json:"broker_error,omitempty"`
@@ -16,14 +16,16 @@ type Report struct {
 	DatabaseError string `json:"database_error,omitempty"`
 	// Throttled is set while events wait because the broker has asked the relay to slow down.
 	Throttled string `json:"throttled,omitempty"`
-	// Paused maps topics to the reason why they are.
+	// Paused maps each topic that the broker refuses to the broker's reason.
 	Paused map[string]string `json:"paused,omitempty"`
-	// Lags has the events published per topic in the last Seconds.
+	// Lags has, for each topic, the times from enqueue to acknowledgement of the events
+	// that were published in the last Seconds.
 	Lags    map[string]Histogram `json:"lags,omitempty"`
 	Seconds float64              `json:"seconds,omitempty"`
 }
 
-// Histogram counts durations in buckets that are 9% apart, so that relays' counts add up.
+// Histogram counts durations in buckets that are 9% apart, so that the counts of several
+// relays can be added up, as their percentiles could not.
 type Histogram map[int]int64
 
 const bucketsPerDoubling = 8

@@ -7,37 +7,20 @@ import (
 	"github.com/outbox/outbox"
 )
 
-// StandInPlugin names the GORM plugin that, in users' tests, takes the place of PostgreSQL.
-const StandInPlugin = "outbox:stand-in"
-
-// Outcome is what has become of enqueued events.
-type Outcome string
-
-// The fates.
-const (
-	Committed Outcome = "committed"
-	// InProgress means that their transaction is still under way.
-	InProgress Outcome = "in progress"
-	// RolledBack means that they were rolled back.
-	RolledBack Outcome = "aborted"
-	// Unknown means that there is no telling, as after a crash.
-	Unknown Outcome = "unknown"
-)
-
-// QueryTx is a database/sql transaction.
-type QueryTx interface {
+// Tx is an open transaction that belongs to the application. A [*sql.Tx] is one.
+type Tx interface {
 	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
-	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
-	Commit() error
 }
 
-// Receipts enqueues events and follows them.
-type Receipts interface {
-	// EnqueueWithReceipt returns a receipt. With again set it skips events whose ids are pending,
-	// and the receipt is empty if that is all of them.
-	EnqueueWithReceipt(ctx context.Context, tx QueryTx, events []outbox.Event, again bool) (receipt string, err error)
-	// Outcome may be asked in any transaction, and takes savepoints into account.
-	Outcome(ctx context.Context, tx QueryTx, receipt string) (Outcome, error)
-	// Abort keeps a transaction from committing, unless it goes back to a savepoint.
-	Abort(ctx context.Context, tx QueryTx)
+// Writer is the role that adds events to the application's transactions.
+type Writer interface {
+	// Enqueue writes one or more events, which have passed [Rules.Check], so that they become pending
+	// if tx commits. They get rising sequences, a new id where they have none, and ctx's trace context.
+	//
+	// The error matches [outbox.ErrDuplicateID] if a pending event has the same id, and
+	// [outbox.ErrNotTransaction] if tx has ended. Once the database has refused the events,
+	// tx must be unable to commit: its business rows would be left without their events.
+	Enqueue(ctx context.Context, tx Tx, events []outbox.Event) error
+	// Dialect describes the database to the GORM plugin.
+	Dialect() Dialect
 }

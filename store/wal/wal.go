@@ -5,7 +5,7 @@
 //	relay, err := forwarder.New(log, broker, forwarder.Config{})
 //
 // The slot is temporary, so a relay that stops leaves nothing to fill the disk. The table still
-// says what is owed, and is read whenever the log cannot be, so every guarantee holds as before.
+// says what is owed, and is read whenever the log cannot be, so every guarantee holds as it does without the log.
 // Of the relays that use the log, one works and the others stand by.
 package wal
 
@@ -13,15 +13,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"sync"
 
-	"github.com/jackc/pgx/v5/pgconn"
-
+	"github.com/outbox/outbox/doctor/finding"
 	"github.com/outbox/outbox/internal/driver"
-	"github.com/outbox/outbox/internal/postgres/pgurl"
-	"github.com/outbox/outbox/internal/postgres/primary"
-	"github.com/outbox/outbox/internal/postgres/replication"
+	"github.com/outbox/outbox/internal/postgres/walreader"
 	"github.com/outbox/outbox/internal/support/settings"
 	"github.com/outbox/outbox/store"
 )
@@ -41,55 +36,28 @@ type Config struct {
 }
 
 // Store is an outbox that is read from the log. It is safe for concurrent use.
-type Store struct {
-	table           replication.Table
-	maxSlotLagBytes int64
-	conn            *pgconn.Config
-}
+type Store struct{ reader *walreader.Reader }
 
 // New returns a store for a forwarder. It does not touch the database.
 func New(events *store.Store, config Config) (*Store, error) {
 	if events == nil {
 		return nil, errors.New("outbox: the store is nil")
 	}
-	s := &Store{table: events.Source().(replication.Table), maxSlotLagBytes: cmp.Or(config.MaxSlotLagBytes, DefaultMaxSlotLagBytes)} //nolint:forcetypeassert // The store's always is.
-	if config.URL != "" {
-		parsed, err := pgurl.Parse(config.URL)
-		if err != nil {
-			return nil, fmt.Errorf("outbox: the URL for replication: %w", err)
-		}
-		s.conn = &parsed.ConnConfig.Config
-		primary.Seek(s.conn)
-	}
-	return s, settings.AtLeast("MaxSlotLagBytes", s.maxSlotLagBytes, 1<<20)
-}
-
-// Source is how a forwarder reads the store. Applications have no use for it, and
-// what it returns is not covered by the compatibility promise.
-func (s *Store) Source() driver.Source { return &logSource{Source: s.table, store: s} }
-
-type logSource struct {
-	driver.Source
-	store *Store
-	// caches holds those of the live streams, as keys.
-	caches sync.Map
-}
-
-func (l *logSource) Join(ctx context.Context, member driver.Member) (driver.Session, error) {
-	inner, err := l.store.table.JoinForLog(ctx, member)
+	maxSlotLagBytes := cmp.Or(config.MaxSlotLagBytes, DefaultMaxSlotLagBytes)
+	reader, err := walreader.New(driver.Of(events), config.URL, maxSlotLagBytes)
 	if err != nil {
 		return nil, err
 	}
-	return newSession(l, inner, member), nil
+	return &Store{reader}, settings.AtLeast("MaxSlotLagBytes", maxSlotLagBytes, 1<<20)
 }
 
-func (l *logSource) Acknowledge(ctx context.Context, events []driver.Ref, keepHistory bool) error {
-	err := l.Source.Acknowledge(ctx, events, keepHistory)
-	if err != nil && !errors.As(err, new(driver.LockedError)) {
-		return err
-	}
-	for key := range l.caches.Range {
-		key.(*cache).remove(events) //nolint:forcetypeassert // It holds nothing else.
-	}
-	return err
-}
+// Check returns an error, with its cure, for whatever keeps the log from being read. A
+// forwarder only logs those and carries on from the table, so call it to fail at start-up.
+func (s *Store) Check(ctx context.Context) error { return s.reader.Check(ctx) }
+
+// Diagnose is [Store.Check] for package doctor.
+func (s *Store) Diagnose(ctx context.Context) []finding.Finding { return s.reader.Diagnose(ctx) }
+
+// Source is how a forwarder reads the store. Applications have no use for it, and
+// what it returns is not covered by the compatibility promise.
+func (s *Store) Source() driver.Source { return s.reader.Source() }

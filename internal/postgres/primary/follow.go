@@ -10,6 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/support/retry"
 )
 
@@ -19,32 +20,32 @@ import (
 // for as long as it likes. If it is another, the call is cancelled and the pool is emptied.
 
 const (
-	// slowCall is how long a call runs before the primary is looked for.
+	// slowCall is how long a call runs before a search for the primary begins.
 	slowCall = 3 * time.Second
-	// lookInterval is the least time between the starts of two looks, however many calls are slow.
-	lookInterval = 5 * time.Second
+	// searchInterval is the least time between the starts of two searches, however many calls are slow.
+	searchInterval = 5 * time.Second
 )
 
-// server is one run of a PostgreSQL server that takes writes.
-type server struct {
+// primaryServer is one run, from start to stop, of a PostgreSQL server that takes writes.
+type primaryServer struct {
 	address string
 	// startedAt tells servers apart, also behind one address.
 	startedAt string
-	// lasts ends when another server is found to be the primary.
-	lasts context.Context
-	end   context.CancelFunc
-	// dropped guards the emptying of a pool on the mere suspicion that this server hangs.
+	// tenure ends when another server is found to be the primary.
+	tenure    context.Context
+	endTenure context.CancelFunc
+	// dropped lets a pool be emptied just once on the mere suspicion that this server hangs.
 	dropped sync.Once
 }
 
-// watch knows which server is the primary.
+// watch knows which server is the primary. Pools on the same database share one.
 type watch struct {
-	// pool supplies the settings for a look.
+	// pool supplies the settings for a search's connection.
 	pool    *Pool
-	current atomic.Pointer[server]
+	current atomic.Pointer[primaryServer]
 
-	looking  sync.Mutex
-	lookedAt time.Time
+	searching  sync.Mutex
+	searchedAt time.Time
 }
 
 // MovedError ends a call that was waiting for a server that is no longer the primary.
@@ -54,6 +55,10 @@ func (e MovedError) Error() string {
 	return fmt.Sprintf("PostgreSQL at %s did not answer, and another server, at %s, has become the primary", e.From, e.To)
 }
 
+// Is makes the error match [driver.ErrFailover].
+func (MovedError) Is(target error) bool { return target == driver.ErrFailover }
+
+// isUnanswered reports whether a call was cancelled because its server did not answer.
 func isUnanswered(cause error) bool {
 	return errors.As(cause, new(MovedError)) || errors.Is(cause, context.DeadlineExceeded)
 }
@@ -91,16 +96,17 @@ func (p *Pool) Follow(ctx context.Context, call func(context.Context) error) err
 // [Pool.Follow] that suits a call which cannot be cancelled.
 func (p *Pool) DropIfReadOnly(err error) {
 	if errors.As(err, new(ReadOnlyError)) {
-		p.dropIdle()
+		p.dropConnections()
 	}
 }
 
-// dropIfMoved returns the primary, or nil if no connection has reached one yet.
-func (p *Pool) dropIfMoved() *server {
+// dropIfMoved drops the pool's connections if the primary has changed since they were made. It returns
+// the primary, or nil if no connection has reached one yet.
+func (p *Pool) dropIfMoved() *primaryServer {
 	current := p.watch.current.Load()
 	if p.filledFrom.Load() != current {
 		if former := p.filledFrom.Swap(current); former != nil && former != current {
-			p.dropIdle()
+			p.dropConnections()
 		}
 	}
 	return current
@@ -108,12 +114,12 @@ func (p *Pool) dropIfMoved() *server {
 
 // awaitMove returns a [MovedError] once the primary is neither former nor the server that the call
 // has reached, or nil when ctx ends.
-func (p *Pool) awaitMove(ctx context.Context, former *server, called *atomic.Pointer[string]) error {
+func (p *Pool) awaitMove(ctx context.Context, former *primaryServer, called *atomic.Pointer[string]) error {
 	for pause := time.Duration(0); former != nil && retry.Sleep(ctx, pause); pause = time.Second {
 		// While no server answers, each idle connection would hang its next user, and then keep its place
 		// in the pool for a while. They are dropped only once, since an overloaded server looks the same.
-		if err := p.watch.look(ctx); errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
-			former.dropped.Do(p.dropIdle)
+		if err := p.watch.findPrimary(ctx); errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+			former.dropped.Do(p.dropConnections)
 		}
 		current := p.dropIfMoved()
 		if reached := called.Load(); reached != nil && *reached == current.startedAt {
@@ -132,7 +138,7 @@ func (p *Pool) awaitMove(ctx context.Context, former *server, called *atomic.Poi
 func (p *Pool) UntilMoved(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	if current := p.watch.current.Load(); current != nil {
-		unlink := context.AfterFunc(current.lasts, func() {
+		unlink := context.AfterFunc(current.tenure, func() {
 			cancel(fmt.Errorf("PostgreSQL at %s has restarted, or another server has become the primary", current.address))
 		})
 		context.AfterFunc(ctx, func() { unlink() })
@@ -140,16 +146,16 @@ func (p *Pool) UntilMoved(ctx context.Context) (context.Context, context.CancelF
 	return ctx, func() { cancel(nil) }
 }
 
-// look connects to whichever server is the primary now, unless another call has just done so.
-func (w *watch) look(ctx context.Context) error {
-	if !w.looking.TryLock() {
+// findPrimary connects to whichever server is the primary now, unless another call has just done so.
+func (w *watch) findPrimary(ctx context.Context) error {
+	if !w.searching.TryLock() {
 		return nil
 	}
-	defer w.looking.Unlock()
-	if time.Since(w.lookedAt) < lookInterval {
+	defer w.searching.Unlock()
+	if time.Since(w.searchedAt) < searchInterval {
 		return nil
 	}
-	w.lookedAt = time.Now()
+	w.searchedAt = time.Now()
 	config, err := w.pool.Config(ctx)
 	if err != nil {
 		return err
@@ -166,15 +172,15 @@ func (w *watch) look(ctx context.Context) error {
 	return err
 }
 
-// note takes a server that accepts writes for the primary.
+// note is told of each server that a new connection reaches. One that accepts writes is taken to be the primary.
 func (w *watch) note(found backend) {
 	former := w.current.Load()
 	if found.isReadOnly || former != nil && former.startedAt == found.startedAt {
 		return
 	}
-	next := &server{address: found.address, startedAt: found.startedAt}
-	next.lasts, next.end = context.WithCancel(context.Background())
+	next := &primaryServer{address: found.address, startedAt: found.startedAt}
+	next.tenure, next.endTenure = context.WithCancel(context.Background())
 	if w.current.CompareAndSwap(former, next) && former != nil {
-		former.end()
+		former.endTenure()
 	}
 }

@@ -25,14 +25,14 @@ import (
 // Pool is a user's pgx or database/sql pool. It is safe for concurrent use.
 type Pool struct {
 	acquire func(ctx context.Context, use func(*pgx.Conn) error) error
-	// dropIdle closes the connections that nobody is using. A pgx pool also closes the others as they come back.
-	dropIdle func()
+	// dropConnections closes the idle connections. A pgx pool also closes the busy ones as they come back.
+	dropConnections func()
 	// pgx is nil for database/sql.
 	pgx *pgxpool.Pool
 
 	watch *watch
-	// filledFrom is the primary that the pool's connections are taken to lead to.
-	filledFrom atomic.Pointer[server]
+	// filledFrom is the server that was the primary when the pool's connections were made.
+	filledFrom atomic.Pointer[primaryServer]
 	// lastConfig is from the newest connection, since database/sql shows its settings in no other way.
 	lastConfig atomic.Pointer[pgconn.Config]
 	advised    sync.Once
@@ -40,7 +40,7 @@ type Pool struct {
 
 // OnPgx wraps a pgx pool. It does not touch the database.
 func OnPgx(pool *pgxpool.Pool) *Pool {
-	p := &Pool{pgx: pool, dropIdle: pool.Reset}
+	p := &Pool{pgx: pool, dropConnections: pool.Reset}
 	p.acquire = func(ctx context.Context, use func(*pgx.Conn) error) error {
 		conn, err := pool.Acquire(ctx)
 		if err != nil {
@@ -62,7 +62,7 @@ func OnPgx(pool *pgxpool.Pool) *Pool {
 
 // OnSQL wraps a database/sql pool. It does not touch the database. [Pool.Use] needs pgx's driver.
 func OnSQL(db *sql.DB) *Pool {
-	p := &Pool{dropIdle: func() { dropIdleSQL(db) }}
+	p := &Pool{dropConnections: func() { dropIdleSQL(db) }}
 	p.acquire = func(ctx context.Context, use func(*pgx.Conn) error) error {
 		conn, err := db.Conn(ctx)
 		if err != nil {
@@ -72,7 +72,8 @@ func OnSQL(db *sql.DB) *Pool {
 		return conn.Raw(func(driverConn any) error {
 			pgxConn, ok := driverConn.(*stdlib.Conn)
 			if !ok {
-				return fmt.Errorf("%w: the driver's connection is a %T; open the database with the \"pgx\" driver, or use store.New",
+				return fmt.Errorf("%w: the driver's connection is a %T; "+
+					"open the database with the \"pgx\" driver, or use store.New",
 					errors.ErrUnsupported, driverConn)
 			}
 			return use(pgxConn.Conn())
@@ -103,21 +104,18 @@ func dropIdleSQL(db *sql.DB) {
 	dropping.Wait()
 }
 
-// Beside has p share what is known of the primary with another pool on the same database.
-// It must be called before p is used.
+// Beside makes p share another pool's knowledge of which server is the primary, and returns p. Both
+// must lead to the same database. It must be called before p is used.
 func (p *Pool) Beside(other *Pool) *Pool {
 	p.watch = other.watch
 	return p
 }
 
-// Holder is what [Pool]'s owner, a store, offers to the packages that run transactions beside it.
-type Holder interface{ Pool() *Pool }
-
 // Use runs a function on one of the pool's connections. If that fails because the server
 // takes no writes, the error is a [ReadOnlyError].
 func (p *Pool) Use(ctx context.Context, use func(*pgx.Conn) error) error {
 	return p.acquire(ctx, func(conn *pgx.Conn) error {
-		backend, err := p.greet(ctx, conn)
+		backend, err := p.identifyOnce(ctx, conn)
 		if err != nil {
 			return err
 		}
@@ -128,8 +126,8 @@ func (p *Pool) Use(ctx context.Context, use func(*pgx.Conn) error) error {
 	})
 }
 
-// greet identifies a connection's server at its first use.
-func (p *Pool) greet(ctx context.Context, conn *pgx.Conn) (backend, error) {
+// identifyOnce returns what is at the other end of a connection. It asks only at the connection's first use.
+func (p *Pool) identifyOnce(ctx context.Context, conn *pgx.Conn) (backend, error) {
 	remembered := conn.PgConn().CustomData()
 	found, isKnown := remembered[backendKey].(backend)
 	if !isKnown {

@@ -29,7 +29,8 @@ func Seek(config *pgconn.Config) {
 	}
 }
 
-// hasSeveralHosts does not count the fallbacks that try one host with and without TLS.
+// hasSeveralHosts reports whether the settings list more than one server. pgx also uses
+// fallbacks to try one server with and without TLS, which do not count.
 func hasSeveralHosts(config *pgconn.Config) bool {
 	return slices.ContainsFunc(config.Fallbacks, func(other *pgconn.FallbackConfig) bool {
 		return other.Host != config.Host || other.Port != config.Port
@@ -49,8 +50,8 @@ func (p *Pool) Config(ctx context.Context) (*pgconn.Config, error) {
 	return config, nil
 }
 
-// ownSettings returns a copy of the pool's settings. Only pgx's pool shows its hook, which
-// may fetch a password that expires.
+// ownSettings returns a copy of the pool's settings. For a pgx pool it calls the BeforeConnect hook, which
+// may fetch a password that expires. database/sql hides any such hook, so there it copies the newest connection's.
 func (p *Pool) ownSettings(ctx context.Context) (_ *pgconn.Config, err error) {
 	if p.pgx != nil {
 		settings := p.pgx.Config()

@@ -1,0 +1,131 @@
+package driver
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/google/uuid"
+)
+
+// This file has the roles behind an operator's commands. Package store has checked the schema and
+// the caller's input before it calls them.
+
+// Inspector is the role that looks at an outbox, and changes nothing.
+type Inspector interface {
+	// Now returns the database's time, by which events are stamped and aged.
+	Now(ctx context.Context) (time.Time, error)
+	// Events finds events in one snapshot, and returns them in any order. If more than the limit match,
+	// it returns at least that many: the earliest if the selection has a Since, and otherwise the latest.
+	Events(ctx context.Context, lookup Lookup) ([]StoredEvent, error)
+	// Overview gathers what a status report needs. Its cost must not grow with the backlog or the history.
+	Overview(ctx context.Context) (Overview, error)
+}
+
+// DeadLetters is the role that acts on dead letters: the relays' or, if the selection names a
+// consumer, that consumer's. Each method returns the number of events that it counted or changed.
+//
+// Naming events in [Selection.IDs] widens the choice, since some failures never end in a dead letter.
+// A pending event then counts if it has failed and holds its key, and so does any parked message.
+type DeadLetters interface {
+	CountDead(ctx context.Context, selection Selection) (int64, error)
+	// RetryDead makes dead letters pending again, with no attempts used, and their keys due.
+	// It leaves alone an event that dies during the call, which the operator has not seen.
+	RetryDead(ctx context.Context, selection Selection) (int64, error)
+	// DiscardDead gives dead letters up, and makes their keys due. A relay's move to history,
+	// and a consumer's stay parked until they are pruned.
+	DiscardDead(ctx context.Context, selection Selection) (int64, error)
+}
+
+// History is the role that works on the events that were published or discarded.
+type History interface {
+	// PublishedIDs lists the id of each selected publication, or returns [ErrTooMany].
+	PublishedIDs(ctx context.Context, selection Selection, limit int) ([]uuid.UUID, error)
+	// IDsToReplay lists the selected events, either published or discarded ones, each once and in their
+	// original order. It may return [ErrTooMany] or [ErrReplayUnderWay].
+	IDsToReplay(ctx context.Context, selection Selection, discarded bool, limit int) ([]uuid.UUID, error)
+	// Requeue makes a copy of each event pending, in the given order and in one transaction, and returns
+	// how many it found. A copy has a new sequence, with the original's in [Record.ReplayOf].
+	// It may return [ErrReplayUnderWay].
+	Requeue(ctx context.Context, ids []uuid.UUID) (int, error)
+	// CountHistory counts the events that entered history before a time.
+	CountHistory(ctx context.Context, before time.Time) (int64, error)
+	// DeleteHistory deletes those events in short steps, passing over locked rows, and returns their number.
+	// If export is not nil, it deletes an event only after export has written and flushed it.
+	DeleteHistory(ctx context.Context, before time.Time, export Exporter) (int64, error)
+}
+
+var (
+	// ErrTooMany means that more events match than the caller's limit.
+	ErrTooMany = errors.New("outbox: too many events match")
+	// ErrReplayUnderWay means that an event cannot be replayed, because a copy of it is pending or dead.
+	ErrReplayUnderWay = errors.New("outbox: an earlier replay of some of these events is still waiting; " +
+		"let it finish, and retry or discard its dead letters")
+)
+
+// Exporter takes the events that are about to be deleted from history.
+type Exporter interface {
+	Write(event StoredEvent) error
+	// Flush returns once all that was written is stored.
+	Flush() error
+}
+
+// AnyConsumer is a [Selection.Consumer] that matches every consumer.
+const AnyConsumer = "*"
+
+// Selection selects the events that match every field that is set.
+type Selection struct {
+	// Consumer selects among that consumer's parked messages, instead of the outbox's events.
+	Consumer    string
+	IDs         []uuid.UUID
+	Topic       string
+	Type        string
+	AggregateID string
+	// Since and Until bound the time of enqueue, or of parking. Since is inclusive and Until is not.
+	Since, Until time.Time
+	// PublishedSince selects only events that entered history at or after this time.
+	PublishedSince time.Time
+}
+
+// Lookup is a search for events.
+type Lookup struct {
+	Selection
+	// Status, if set, selects events of that status only.
+	Status EventStatus
+	// Failing selects, whatever Status is, the pending events that have failed and hold their keys.
+	Failing bool
+	Limit   int
+	// WithPayloads has payloads and headers read too.
+	WithPayloads bool
+}
+
+// EventStatus is where an event is in its life.
+type EventStatus string
+
+// The statuses.
+const (
+	Pending   EventStatus = "pending"
+	Dead      EventStatus = "dead"
+	Published EventStatus = "published"
+	Discarded EventStatus = "discarded"
+	// Replayed is the status of a replay's copy once that has been published.
+	Replayed EventStatus = "replayed"
+)
+
+// StoredEvent has the fields of store.StoredEvent, which describes them, and converts to it. The two
+// are not one type, since Go's documentation does not show the fields of an alias.
+type StoredEvent struct {
+	Consumer                                string
+	ID                                      uuid.UUID
+	Sequence                                int64
+	Status                                  EventStatus
+	Topic, AggregateType, AggregateID, Type string
+	SchemaVersion                           int
+	ContentType                             string
+	CreatedAt, FinishedAt                   time.Time
+	Attempts                                int
+	LastError, TraceParent, TraceState      string
+	Headers                                 map[string]string
+	Payload                                 string
+	PayloadBinary                           []byte
+}

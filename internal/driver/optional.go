@@ -1,0 +1,41 @@
+package driver
+
+import "context"
+
+// This file has the abilities that a driver may lack. Callers ask for them with [As].
+
+// Debezium is a driver that can prepare the tables for Debezium's connector.
+type Debezium interface {
+	// SetDebezium adds or removes what the connector needs. It is safe to repeat.
+	SetDebezium(ctx context.Context, enabled bool) error
+}
+
+// Importer is a driver that can take over the rows of another outbox's table.
+type Importer interface {
+	// Import does what store.Store.Import describes. After an error, the result says how far it got.
+	Import(ctx context.Context, options ImportOptions) (ImportResult, error)
+}
+
+// ImportOptions has the fields of store.ImportOptions, which describes them, and converts from it.
+type ImportOptions struct {
+	Table, PendingColumn         string
+	PendingValues                []string
+	PendingIf                    map[string][]string
+	All                          bool
+	Columns                      map[string]string
+	Ignore                       []string
+	OrderBy                      string
+	OutOfOrder, TakeOver, DryRun bool
+	Progress                     func(done, total int)
+}
+
+// ImportResult has the fields of store.ImportResult, which describes them, and converts to it.
+type ImportResult struct {
+	Table                              string
+	Matched, Moved                     int
+	Columns                            map[string]string
+	OrderBy                            string
+	Statuses                           map[string]int
+	NewIDs, RespelledIDs, WithoutTopic int
+	TimeZone                           string
+}

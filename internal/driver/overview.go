@@ -1,0 +1,62 @@
+package driver
+
+import "time"
+
+// Overview is what a database knows for a status report. Package store joins its lists by topic, and adds
+// up the relays' reports. A field means the same as the one of its name in store.Status and its parts.
+type Overview struct {
+	Backlogs []Backlog
+	Failures []TopicFailures
+	// Retries has the ten event types with the most failed attempts, most first.
+	Retries []RetryCount
+	// Relays, Consumers and Slots are sorted by name.
+	Relays    []LiveRelay
+	Consumers []ParkedCount
+	Slots     []Slot
+	Debezium  bool
+}
+
+// Backlog describes the pending events of a topic that has some.
+type Backlog struct {
+	Topic            string
+	Pending          int64
+	Estimated        bool
+	OldestAgeSeconds float64
+}
+
+// TopicFailures describes a topic that has dead letters, or keys that are held after a failure.
+type TopicFailures struct {
+	Topic          string
+	Dead, HeldKeys int64
+	LastError      string
+}
+
+// RetryCount counts the events of one topic and type that have failed lately, and their failed attempts.
+type RetryCount struct {
+	Topic, Type      string
+	Events, Attempts int64
+}
+
+// LiveRelay is a relay whose session has not expired.
+type LiveRelay struct {
+	Name                  string
+	StartedAt             time.Time
+	Shards                []int
+	Source, OffWALBecause string
+	// Report is the last that the relay gave to [Session.Report].
+	Report Report
+}
+
+// ParkedCount counts what one consumer has parked of one topic.
+type ParkedCount struct {
+	Consumer, Topic string
+	Dead, Waiting   int64
+	LastError       string
+}
+
+// Slot is a logical replication slot, which only PostgreSQL has.
+type Slot struct {
+	Name              string
+	Active, Temporary bool
+	LagBytes          int64
+}

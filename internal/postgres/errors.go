@@ -1,0 +1,65 @@
+package postgres
+
+import (
+	"database/sql"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox/outbox"
+)
+
+const (
+	migrateCure = "run `outbox migrate` or call Migrate"
+	// missingTableCure is for a failed statement, which unlike a check of the schema has not searched other schemas.
+	missingTableCure = "if the tables exist, check the schema, the search_path and the table prefix; otherwise " + migrateCure
+	conflictCure     = "choose another table prefix or schema, rename that table, or replace it with `outbox import --take-over`"
+)
+
+// serverError is what pgx and lib/pq both return for an error from PostgreSQL.
+type serverError interface {
+	error
+	SQLState() string
+}
+
+// sqlState returns the code of an error from the server, or "" for any other error and for nil.
+func sqlState(err error) string {
+	if server, ok := errors.AsType[serverError](err); ok {
+		return server.SQLState()
+	}
+	return ""
+}
+
+// explain adds the cause and the cure to the errors that have a known one.
+func (d *Driver) explain(err error) error {
+	if errors.Is(err, pgx.ErrTxClosed) || errors.Is(err, sql.ErrTxDone) {
+		return fmt.Errorf("%w: enqueue before Commit or Rollback: %w", outbox.ErrNotTransaction, err)
+	}
+	if isRowSecurity(err) {
+		return fmt.Errorf("%w; %s: %w", errRowSecurity, rowSecurityCure, err)
+	}
+	switch sqlState(err) {
+	case pgerrcode.UndefinedTable, pgerrcode.InvalidSchemaName:
+		return fmt.Errorf("%w: %s: %w", outbox.ErrSchemaMissing, missingTableCure, err)
+	case pgerrcode.InsufficientPrivilege:
+		return fmt.Errorf("%w; `outbox doctor` names the missing grants", err)
+	case pgerrcode.UntranslatableCharacter:
+		return fmt.Errorf("%w; %s", err, serverEncodingCure)
+	case pgerrcode.UndefinedColumn:
+		return fmt.Errorf("%w: %s lacks the outbox's columns; %s: %w",
+			outbox.ErrSchemaConflict, d.names.of(eventsTable), conflictCure, err)
+	}
+	return err
+}
+
+// summarize lists the first few items, for a message.
+func summarize(items []string) string {
+	const shown = 3
+	if len(items) <= shown {
+		return strings.Join(items, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(items[:shown], ", "), len(items)-shown)
+}

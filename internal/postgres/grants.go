@@ -1,0 +1,98 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/outbox/outbox/doctor/finding"
+	"github.com/outbox/outbox/internal/support/examine"
+)
+
+// grant is a list of privileges on one of the outbox's tables, views or sequences, which is named without its prefix.
+type grant struct{ privileges, on string }
+
+const readAndWrite = "SELECT, INSERT, UPDATE, DELETE"
+
+// grants lists what a database role needs for each value of store.Duty.
+//
+// Pruning needs UPDATE only to lock rows. A writer reads xmin, which shows nothing of an event,
+// so that the GORM plugin can learn whether its transaction committed.
+var grants = map[string][]grant{
+	"writer": {{"SELECT", "schema"}, {"INSERT, SELECT (xmin)", "events"}},
+	"relay": {
+		{"SELECT", "schema"}, {"SELECT, UPDATE, DELETE", "events"}, {"SELECT", "sequence"},
+		{readAndWrite, "history"}, {readAndWrite, "holds"},
+		{readAndWrite, "relays"}, {"SELECT, INSERT, DELETE", "leases"}, {"SELECT", "parked"},
+	},
+	"operator": {
+		{"SELECT", "schema"}, {readAndWrite, "events"}, {readAndWrite, "history"}, {"SELECT, INSERT, UPDATE", "holds"},
+		{"SELECT", "relays"}, {"SELECT", "leases"}, {"SELECT", "log"}, {"SELECT", "inbox"}, {"SELECT, UPDATE", "parked"},
+	},
+	"debezium": {
+		{"SELECT, DELETE", "events"}, {"SELECT, INSERT, DELETE", "history"},
+		{"SELECT, UPDATE", "holds"}, {"SELECT, INSERT, DELETE", "debezium_mark"},
+	},
+	"consumer": {{"SELECT", "schema"}, {readAndWrite, "inbox"}, {readAndWrite, "parked"}},
+}
+
+// GrantSQL returns the statements that let a database role do a duty, and no more.
+func GrantSQL(tables Tables, duty, role string) (string, error) {
+	if grants[duty] == nil || role == "" {
+		return "", fmt.Errorf("outbox: grants need a role's name, "+
+			"and a duty of writer, relay, operator, consumer or debezium; got %q and %q", role, duty)
+	}
+	var script strings.Builder
+	if tables.Schema != "" {
+		fmt.Fprintf(&script, "GRANT USAGE ON SCHEMA %s TO %s;\n", quoteName(tables.Schema), quoteName(role))
+	}
+	for _, g := range grants[duty] {
+		fmt.Fprintf(&script, "GRANT %s ON %s TO %s;\n", g.privileges, newNames(tables).apply("public.outbox_"+g.on), quoteName(role))
+	}
+	return script.String(), nil
+}
+
+// checkGrants reports which duties the connection's role can do. The doctor does not know which of them are meant.
+func (d *Driver) checkGrants(ctx context.Context) ([]finding.Finding, error) {
+	const check = examine.Check("grants")
+	var role string
+	var able, lacking []string
+	for _, duty := range []string{"writer", "relay", "operator", "consumer"} {
+		var missing []string
+		if err := d.transact(ctx, d.missingPrivileges(duty).into(&role, &missing)); err != nil {
+			return nil, err
+		}
+		if len(missing) == 0 {
+			able = append(able, duty)
+		} else {
+			lacking = append(lacking, fmt.Sprintf("as %s it lacks %s", duty, summarize(missing)))
+		}
+	}
+	const cure = "run the SQL from `outbox grants` as the tables' owner"
+	if len(able) == 0 {
+		return []finding.Finding{check.Fail(cure, "role %q: %s", role, strings.Join(lacking, "; "))}, nil
+	}
+	canBe := fmt.Sprintf("role %q can be %s", role, strings.Join(able, ", "))
+	summary := strings.Join(append([]string{canBe}, lacking...), "; ")
+	if !slices.Contains(able, "relay") {
+		return []finding.Finding{check.Warn("if a relay uses this role, "+cure, "%s", summary)}, nil
+	}
+	return []finding.Finding{check.OK("%s", summary)}, nil
+}
+
+// missingPrivileges returns a query for the connection's role, and what that lacks for a duty.
+func (d *Driver) missingPrivileges(duty string) statement {
+	var tables, privileges []string
+	for _, g := range grants[duty] {
+		for privilege := range strings.SplitSeq(g.privileges, ", ") {
+			tables = append(tables, d.names.apply("public.outbox_"+g.on))
+			privileges = append(privileges, privilege)
+		}
+	}
+	return sqlOf(`
+		SELECT current_user::text, array_agg(privilege || ' on ' || name) FILTER (WHERE NOT CASE
+		    WHEN privilege = 'SELECT (xmin)' THEN has_column_privilege(name, 'xmin', 'SELECT')
+		    ELSE has_table_privilege(name, privilege) END)
+		FROM unnest($1::text[], $2::text[]) AS needed(name, privilege)`, tables, privileges)
+}

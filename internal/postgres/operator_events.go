@@ -1,0 +1,120 @@
+package postgres
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/outbox/outbox/internal/driver"
+)
+
+// Now reads the server's clock.
+func (d *Driver) Now(ctx context.Context) (now time.Time, err error) {
+	err = d.transact(ctx, sqlOf("SELECT clock_timestamp()").into(&now))
+	return now, err
+}
+
+// rowSet is the rows of one table that are in some state, which is given as an SQL condition.
+type rowSet struct {
+	table table
+	state string
+}
+
+// isFailing holds for a row of the events table that has failed, holds its key, and is not yet a dead letter.
+const isFailing = "dead_at IS NULL AND last_error IS NOT NULL AND sequence IN (SELECT sequence FROM public.outbox_holds)"
+
+var rowsByStatus = map[driver.EventStatus]rowSet{
+	driver.Pending:   {eventsTable, "dead_at IS NULL"},
+	driver.Dead:      {eventsTable, "dead_at IS NOT NULL"},
+	driver.Published: {historyTable, "NOT discarded AND replay_of IS NULL"},
+	driver.Discarded: {historyTable, "discarded"},
+	driver.Replayed:  {historyTable, "NOT discarded AND replay_of IS NOT NULL"},
+}
+
+// rowsFor returns where to search. Pending events and dead letters are searched apart, since each has its own indexes.
+func rowsFor(lookup driver.Lookup) []rowSet {
+	switch {
+	case lookup.Consumer != "":
+		return []rowSet{parkedRowsFor(lookup)}
+	case lookup.Failing:
+		return []rowSet{{eventsTable, isFailing}}
+	case lookup.Status != "":
+		return []rowSet{rowsByStatus[lookup.Status]}
+	}
+	return []rowSet{rowsByStatus[driver.Pending], rowsByStatus[driver.Dead], {historyTable, "true"}}
+}
+
+// Events returns up to the limit from each set of rows that it searches.
+func (d *Driver) Events(ctx context.Context, lookup driver.Lookup) ([]driver.StoredEvent, error) {
+	direction := " DESC"
+	if !lookup.Since.IsZero() {
+		direction = ""
+	}
+	var events []driver.StoredEvent
+	// All tables are read in one snapshot, or an event that is being published could show up twice.
+	statements := []statement{sqlOf("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")}
+	for _, rows := range rowsFor(lookup) {
+		order := "e.sequence" + direction
+		if rows.table == historyTable {
+			order = "e.finished_at" + direction + ", " + order
+		}
+		columns := storedColumns(rows.table, lookup.WithPayloads)
+		scan := func(row pgx.Row) (driver.StoredEvent, error) { return scanStored(row) }
+		if rows.table == parkedTable {
+			columns = parkedColumns(lookup.WithPayloads)
+			scan = func(row pgx.Row) (driver.StoredEvent, error) { return scanParked(row, lookup.WithPayloads) }
+		}
+		query := fmt.Sprintf("SELECT %s FROM %s e WHERE {where} ORDER BY %s LIMIT %d", columns, rows.table, order, lookup.Limit)
+		statements = append(statements, selecting(rows.table, rows.state, lookup.Selection).in(query).each(func(row pgx.Row) error {
+			event, err := scan(row)
+			events = append(events, event)
+			return err
+		}))
+	}
+	if err := d.transact(ctx, statements...); err != nil {
+		return nil, err
+	}
+	return events, nil
+}
+
+// storedColumns lists what [scanStored] reads, from the events table or from history.
+func storedColumns(t table, withPayloads bool) string {
+	state := "CASE WHEN dead_at IS NULL THEN 'pending' ELSE 'dead' END, dead_at"
+	if t == historyTable {
+		state = "CASE WHEN discarded THEN 'discarded' WHEN replay_of IS NULL THEN 'published' ELSE 'replayed' END, finished_at"
+	}
+	content := "NULL::text, '', NULL::bytea"
+	if withPayloads {
+		content = "headers::text, coalesce(payload::text, ''), payload_binary"
+	}
+	return `id, coalesce(replay_of, sequence), ` + state + `,
+		topic, coalesce(aggregate_type, ''), aggregate_id, event_type, schema_version,
+		coalesce(nullif(content_type, ''),
+		         CASE WHEN payload IS NULL THEN '` + driver.BinaryContentType + `' ELSE 'application/json' END),
+		created_at, attempts, coalesce(last_error, ''), coalesce(traceparent, ''), coalesce(tracestate, ''), ` + content
+}
+
+// scanStored reads [storedColumns], and then any further columns.
+func scanStored(row pgx.Row, further ...any) (driver.StoredEvent, error) {
+	var e driver.StoredEvent
+	var createdAt, finishedAt pgtype.Timestamptz
+	var headers []byte
+	err := row.Scan(append([]any{
+		&e.ID, &e.Sequence, &e.Status, &finishedAt,
+		&e.Topic, &e.AggregateType, &e.AggregateID, &e.Type, &e.SchemaVersion, &e.ContentType,
+		&createdAt, &e.Attempts, &e.LastError, &e.TraceParent, &e.TraceState, &headers, &e.Payload, &e.PayloadBinary,
+	}, further...)...)
+	e.CreatedAt, e.FinishedAt = createdAt.Time.UTC(), finishedAt.Time.UTC()
+	if year := e.CreatedAt.Year(); year < 1 || year > 9999 {
+		e.CreatedAt = time.Time{} // The row got past the table's check, and JSON cannot hold such a time.
+	}
+	// Malformed headers can be why an event is a dead letter, which must still be shown and exported.
+	if headers != nil && json.Unmarshal(headers, &e.Headers) != nil {
+		e.Headers = map[string]string{"malformed": string(headers)}
+	}
+	return e, err
+}

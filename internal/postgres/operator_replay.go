@@ -1,0 +1,74 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox/outbox/internal/driver"
+)
+
+// PublishedIDs lists an event once for each time that it was published.
+func (d *Driver) PublishedIDs(ctx context.Context, selection driver.Selection, limit int) ([]uuid.UUID, error) {
+	var ids []uuid.UUID
+	query := fmt.Sprintf("SELECT id FROM public.outbox_history WHERE {where} LIMIT %d", limit+1)
+	if err := d.transact(ctx, selecting(historyTable, "NOT discarded", selection).in(query).each(collectColumn(&ids))); err != nil {
+		return nil, err
+	}
+	if len(ids) > limit {
+		return nil, driver.ErrTooMany
+	}
+	return ids, nil
+}
+
+// IDsToReplay counts before it sorts, so that a selection past the limit is refused quickly.
+func (d *Driver) IDsToReplay(ctx context.Context, selection driver.Selection, discarded bool, limit int) ([]uuid.UUID, error) {
+	// The copies of earlier replays match too, since one may be an event's only publication.
+	matching := selecting(historyTable, "true", selection).and("discarded = ?::boolean", discarded)
+	var count int
+	var anyCopyWaits bool
+	err := d.transact(ctx, matching.in(fmt.Sprintf(`
+		SELECT count(*), count(e.id) > 0 FROM (SELECT id FROM public.outbox_history WHERE {where} LIMIT %d) AS found
+		LEFT JOIN public.outbox_events e USING (id)`, limit+1)).into(&count, &anyCopyWaits))
+	switch {
+	case err != nil:
+		return nil, err
+	case count > limit:
+		return nil, driver.ErrTooMany
+	case anyCopyWaits:
+		return nil, driver.ErrReplayUnderWay
+	}
+	ids := make([]uuid.UUID, 0, count)
+	inOrder := matching.in(`
+		SELECT id FROM public.outbox_history WHERE {where} GROUP BY id ORDER BY min(coalesce(replay_of, sequence))`)
+	err = d.transact(ctx, inOrder.each(func(row pgx.Row) error {
+		var id [16]byte // pgx copies into this, where it would go through text for a uuid.UUID.
+		err := row.Scan(&id)
+		ids = append(ids, id)
+		return err
+	}))
+	return ids, err
+}
+
+const requeueSQL = `
+	WITH queued AS (
+		INSERT INTO public.outbox_events (id, created_at, aggregate_type, aggregate_id, event_type, topic, schema_version,
+		    content_type, headers, traceparent, tracestate, payload, payload_binary, replay_of, replayed_at)
+		SELECT h.*, now() FROM unnest($1::uuid[]) WITH ORDINALITY wanted(id, place), LATERAL (
+		    SELECT id, created_at, aggregate_type, aggregate_id, event_type, topic, schema_version,
+		           content_type, headers, traceparent, tracestate, payload, payload_binary, coalesce(replay_of, sequence)
+		    FROM public.outbox_history WHERE id = wanted.id LIMIT 1) h
+		ORDER BY place RETURNING 1)
+	SELECT count(*) FROM queued`
+
+// Requeue relies on the events table's unique ids to refuse a second copy.
+func (d *Driver) Requeue(ctx context.Context, ids []uuid.UUID) (queued int, _ error) {
+	err := d.transact(ctx, indexesOnly, sqlOf(requeueSQL, asUUIDs(ids)).into(&queued))
+	if sqlState(err) == pgerrcode.UniqueViolation {
+		return 0, driver.ErrReplayUnderWay
+	}
+	return queued, err
+}

@@ -1,0 +1,78 @@
+package postgres
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/outbox/outbox/internal/driver"
+)
+
+// condition is a WHERE clause with its arguments. Its methods leave it unchanged.
+type condition struct {
+	terms []string
+	args  []any
+}
+
+// and adds a term, in which each ? stands for the argument.
+func (c condition) and(term string, arg any) condition {
+	args := append(slices.Clip(c.args), arg)
+	return condition{append(slices.Clip(c.terms), strings.ReplaceAll(term, "?", fmt.Sprint("$", len(args)))), args}
+}
+
+// in returns a statement that has the clause in the place of {where}.
+func (c condition) in(sql string) statement {
+	return sqlOf(strings.ReplaceAll(sql, "{where}", strings.Join(c.terms, " AND ")), c.args...)
+}
+
+// selecting returns the condition for the rows of a table that are in a state, such as
+// "dead_at IS NOT NULL", and match a selection.
+func selecting(t table, state string, selection driver.Selection) condition {
+	c := condition{terms: []string{state}}
+	if selection.Consumer != "" && selection.Consumer != driver.AnyConsumer {
+		c = c.and("consumer = ?::text", selection.Consumer)
+	}
+	if len(selection.IDs) > 0 {
+		c = c.and("id = ANY (?::uuid[])", asUUIDs(selection.IDs))
+	}
+	if selection.Topic != "" {
+		c = c.and("topic = ?::text", selection.Topic)
+	}
+	if selection.Type != "" {
+		c = c.and("event_type = ?::text", selection.Type)
+	}
+	if selection.AggregateID != "" {
+		// The index is on the id's hash.
+		c = c.and("hashtext(aggregate_id) = hashtext(?::text) AND aggregate_id = ?", selection.AggregateID)
+	}
+	if !selection.Since.IsZero() {
+		c = c.and("created_at >= ?::timestamptz", selection.Since)
+		if t == historyTable {
+			// An event finishes after it is created, so this selects no less, and finished_at has the index.
+			c = c.and("finished_at >= ?::timestamptz", selection.Since)
+		}
+	}
+	if !selection.PublishedSince.IsZero() {
+		if t == historyTable {
+			c = c.and("finished_at >= ?::timestamptz", selection.PublishedSince)
+		} else {
+			c = c.and("?::boolean", false) // No other table has published events.
+		}
+	}
+	if !selection.Until.IsZero() {
+		c = c.and("created_at < ?::timestamptz", selection.Until)
+	}
+	return c
+}
+
+// asUUIDs gives ids a type that pgx can send as a binary array without asking the server.
+func asUUIDs(ids []uuid.UUID) []pgtype.UUID {
+	values := make([]pgtype.UUID, len(ids))
+	for i, id := range ids {
+		values[i] = pgtype.UUID{Bytes: id, Valid: true}
+	}
+	return values
+}

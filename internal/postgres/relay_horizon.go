@@ -1,0 +1,125 @@
+package postgres
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/outbox/outbox/internal/driver"
+)
+
+// A relay's scans start from a floor, which must not pass a sequence number that a writer
+// has drawn and not yet committed. This file finds how far the floor may go.
+//
+// A writer locks the events table before it draws a number, and keeps the lock until it
+// ends. So a sample reads the last number drawn, say 500, and then lists the holders of
+// the lock, say A and B. Once later samples show that A and B have ended, no event up to
+// 500 can still appear: 500 is settled.
+//
+// If A stays open for an hour, the unsettled range grows, and every scan would have to go
+// over all of it. So once that range is too long, A becomes a straggler: the horizon notes
+// where A's numbers can start, and moves on without it. While there is a straggler, every
+// read is followed by a sample. If that shows that A has ended, the read may have seen a
+// later event of A's and missed an earlier one. So it is cut off where A's numbers can start,
+// and the relay is told to rewind its floors to there. After a burst of writes, a writer that
+// has only just begun can become a straggler too, which costs a short rewind.
+
+// horizonInterval limits how often a sample is taken, since reading pg_locks briefly stops all locking on
+// the server. The floor lags by about this much, so each scan goes over that much of the recent past again.
+const horizonInterval = 100 * time.Millisecond
+
+// horizon is what one session knows of the sequences and their writers.
+type horizon struct {
+	// settled is the sequence at or below which only a straggler's events can still appear.
+	settled int64
+	// waiting is the sample that settles next, less the writers seen to have ended.
+	waiting horizonSample
+	// stragglers maps each writer that was left behind to the sequence that was settled at that moment.
+	stragglers map[string]int64
+	// rewindTo is set from when a straggler is seen to have ended until the relay has been told.
+	rewindTo *int64
+	// lastDrawn and sampledAt are from the latest sample.
+	lastDrawn int64
+	sampledAt time.Time
+}
+
+// horizonSample is the last sequence drawn at one moment, and the writers that were open just afterwards.
+type horizonSample struct {
+	lastDrawn int64
+	// writers holds virtual transaction ids, since a writer gets a real one only when it first changes a row.
+	writers []string
+}
+
+// writersSQL lists the open transactions that hold a writer's lock on the table $1. It must
+// leave out any that an earlier statement saw as committed, though locks outlast a commit by
+// a moment. PostgreSQL clears a session's virtual id in the very step that makes its commit
+// visible. A prepared transaction, which has no process, keeps its own, so there the snapshot decides.
+const writersSQL = `
+	SELECT ARRAY(
+		SELECT virtualtransaction FROM pg_locks, pg_current_snapshot() AS snapshot GROUP BY virtualtransaction
+		HAVING bool_or(locktype = 'relation' AND mode = 'RowExclusiveLock' AND relation = (SELECT $1::text::regclass)
+		               AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))
+		   AND bool_or(pid IS NOT NULL OR age(transactionid) <= age(pg_snapshot_xmax(snapshot)::xid)
+		               OR transactionid IN (SELECT pg_snapshot_xip(snapshot)::xid)))`
+
+// statements fill in the sample. The writers must be listed second, so that the list has every open one
+// that drew a sequence up to lastDrawn.
+func (h *horizonSample) statements(names names) []statement {
+	return []statement{
+		sqlOf(`SELECT last_value - (NOT is_called)::integer FROM public.outbox_sequence`).into(&h.lastDrawn),
+		sqlOf(writersSQL, names.of(eventsTable)).into(&h.writers),
+	}
+}
+
+// due reports whether the next read must be followed by a sample.
+func (h *horizon) due() bool {
+	return len(h.stragglers) > 0 || time.Since(h.sampledAt) >= horizonInterval
+}
+
+// advance takes in a sample. Afterwards at most maxUnsettled numbers lie above the settled one.
+func (h *horizon) advance(sample horizonSample, maxUnsettled int64) error {
+	if sample.lastDrawn < h.lastDrawn {
+		return fmt.Errorf("%w: the sequence went back from %d to %d", driver.ErrLeaseLost, h.lastDrawn, sample.lastDrawn)
+	}
+	h.lastDrawn, h.sampledAt = sample.lastDrawn, time.Now()
+	hasEnded := func(writer string) bool { return !slices.Contains(sample.writers, writer) }
+	maps.DeleteFunc(h.stragglers, func(writer string, from int64) bool {
+		if hasEnded(writer) && (h.rewindTo == nil || from < *h.rewindTo) {
+			h.rewindTo = &from
+		}
+		return hasEnded(writer)
+	})
+	h.waiting.writers = slices.DeleteFunc(h.waiting.writers, hasEnded)
+
+	// The first pass settles the waiting sample and the second the new one: each if its writers have
+	// ended, or else by making them stragglers if too many numbers are unsettled.
+	for range 2 {
+		awaited := slices.DeleteFunc(slices.Clone(h.waiting.writers), func(writer string) bool {
+			_, isStraggler := h.stragglers[writer]
+			return isStraggler
+		})
+		if len(awaited) > 0 && h.lastDrawn-h.settled <= maxUnsettled {
+			break
+		}
+		for _, writer := range awaited {
+			h.stragglers[writer] = h.settled
+		}
+		h.settled, h.waiting = h.waiting.lastDrawn, sample
+	}
+	return nil
+}
+
+// applyRewind rewinds a page if stragglers have ended since the last page.
+func (h *horizon) applyRewind(page *driver.Page) {
+	if h.rewindTo != nil {
+		page.Rewind(*h.rewindTo)
+		h.rewindTo = nil
+	}
+}
+
+// advanceHorizon keeps the unsettled sequences well within what one scan examines, so that a scan
+// from the floor reaches the newest events.
+func (s *session) advanceHorizon(sample horizonSample) error {
+	return s.horizon.advance(sample, s.scanSpan.window()/2)
+}

@@ -1,0 +1,44 @@
+package postgres
+
+import (
+	"context"
+	"database/sql"
+	sqldriver "database/sql/driver"
+	"fmt"
+
+	"github.com/jackc/pgerrcode"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/driver"
+)
+
+// Enqueue writes all the events with one INSERT. If that fails, PostgreSQL aborts the transaction by itself.
+func (d *Driver) Enqueue(ctx context.Context, tx driver.Tx, events []outbox.Event) error {
+	insert, args, err := d.inserts.build(ctx, events)
+	if err != nil {
+		return err
+	}
+	_, err = tx.ExecContext(ctx, insert, args...)
+	return d.explainInsert(err)
+}
+
+func (d *Driver) explainInsert(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case sqlState(err) == pgerrcode.UniqueViolation:
+		return fmt.Errorf("%w: give each event its own, or leave ID unset: %w", outbox.ErrDuplicateID, err)
+	}
+	return fmt.Errorf("enqueue: %w", d.explain(err))
+}
+
+// PgxTx gives a pgx transaction the form in which a driver takes one.
+func PgxTx(tx pgx.Tx) driver.Tx { return pgxTx{tx} }
+
+type pgxTx struct{ tx pgx.Tx }
+
+func (p pgxTx) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	tag, err := p.tx.Exec(ctx, query, args...)
+	return sqldriver.RowsAffected(tag.RowsAffected()), err
+}

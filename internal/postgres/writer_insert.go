@@ -1,0 +1,129 @@
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/google/uuid"
+	"go.opentelemetry.io/otel/propagation"
+
+	"github.com/outbox/outbox"
+)
+
+// Enqueue has two INSERT statements, whatever the number of events. The first takes one event's columns as
+// arguments. The second takes an array for each column, such as {"order-1","order-2"} for aggregate_id,
+// and unnests them in order. Every argument is a string or nil, which all database/sql drivers and all of
+// pgx's exec modes send alike.
+//
+// Both set checked_size, which tells the table's trigger that the row has been validated already.
+
+// inserts holds the two statements, with the outbox's names put in.
+type inserts struct{ one, many string }
+
+// insertColumns are those that differ from event to event. The %s in each cast stands for its text.
+var insertColumns = [...]struct{ name, cast string }{
+	{"aggregate_id", "%s::text"}, {"id", "%s::uuid"}, {"aggregate_type", "%s::text"}, {"event_type", "%s::text"},
+	{"topic", "%s::text"}, {"schema_version", "%s::integer"}, {"content_type", "%s::text"}, {"headers", "%s::jsonb"},
+	{"payload", "%s::json"}, {"payload_binary", "%s::text::bytea"}, {"checked_size", "%s::integer"},
+}
+
+// row is an event's arguments, in the order of insertColumns. An empty one is null.
+type row [len(insertColumns)]string
+
+func newInserts(names names, lockKeys bool) inserts {
+	var columns, scalars, elements, arrays []string
+	for i, column := range insertColumns {
+		argument := fmt.Sprint("$", i+1)
+		columns = append(columns, column.name)
+		scalars = append(scalars, fmt.Sprintf(column.cast, argument))
+		arrays = append(arrays, argument+"::text::text[]")
+		elements = append(elements, fmt.Sprintf(column.cast, "nullif("+column.name+", '')"))
+	}
+	// The trace context is the same for all events, and comes in the last two arguments.
+	insert := fmt.Sprintf("INSERT INTO public.outbox_events (traceparent, tracestate, %s) SELECT $%d::text, $%d::text, ",
+		strings.Join(columns, ", "), len(insertColumns)+1, len(insertColumns)+2)
+	one := insert + strings.Join(scalars, ", ")
+	many := insert + fmt.Sprintf("%s FROM unnest(%s) WITH ORDINALITY AS e(%s)",
+		strings.Join(elements, ", "), strings.Join(arrays, ", "), strings.Join(columns, ", "))
+	if lockKeys {
+		// A subquery that refers to no row runs once, and so takes the locks before any row draws its sequence.
+		one += " WHERE (SELECT public.outbox_lock_keys($1::text))"
+		many += " WHERE (SELECT public.outbox_lock_keys(VARIADIC $1::text::text[]))"
+	}
+	return inserts{one: names.apply(one), many: names.apply(many + " ORDER BY ordinality")}
+}
+
+// build returns the statement for one or more events, and its arguments.
+func (in inserts) build(ctx context.Context, events []outbox.Event) (string, []any, error) {
+	rows := make([]row, len(events))
+	for i, event := range events {
+		var err error
+		if rows[i], err = newRow(event); err != nil {
+			return "", nil, err
+		}
+	}
+	sql, values := in.one, rows[0]
+	if len(rows) > 1 {
+		sql, values = in.many, asArrays(rows)
+	}
+	trace := propagation.MapCarrier{}
+	propagation.TraceContext{}.Inject(ctx, trace)
+	const maxTraceStateBytes = 1024
+	if len(trace[outbox.HeaderTraceState]) > maxTraceStateBytes {
+		// The table would refuse it. It comes from the service's caller, who must not be able to fail the
+		// transaction, and W3C allows dropping it.
+		delete(trace, outbox.HeaderTraceState)
+	}
+	args := make([]any, len(values)+2)
+	for i, value := range append(values[:], trace[outbox.HeaderTraceParent], trace[outbox.HeaderTraceState]) {
+		if value != "" {
+			args[i] = value
+		}
+	}
+	return sql, args, nil
+}
+
+func newRow(event outbox.Event) (row, error) {
+	var err error
+	if event.ID == uuid.Nil {
+		if event.ID, err = uuid.NewV7(); err != nil {
+			return row{}, fmt.Errorf("outbox: make an event id: %w", err)
+		}
+	}
+	var headers []byte
+	if len(event.Headers) > 0 {
+		if headers, err = json.Marshal(event.Headers); err != nil {
+			return row{}, fmt.Errorf("outbox: encode headers: %w", err)
+		}
+	}
+	var payload, payloadHex string
+	if event.IsJSON() {
+		payload = string(event.Payload)
+	} else {
+		payloadHex = `\x` + hex.EncodeToString(event.Payload)
+	}
+	return row{
+		event.AggregateID, event.ID.String(), event.AggregateType, event.Type, event.Destination(),
+		strconv.Itoa(cmp.Or(event.SchemaVersion, 1)), event.ContentType, string(headers), payload,
+		payloadHex, strconv.Itoa(len(event.Payload) + len(headers) + len(event.AggregateID)),
+	}, nil
+}
+
+var arrayEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
+
+// asArrays turns each column into a PostgreSQL array literal.
+func asArrays(rows []row) (arrays row) {
+	elements := make([]string, len(rows))
+	for column := range arrays {
+		for i := range rows {
+			elements[i] = arrayEscaper.Replace(rows[i][column])
+		}
+		arrays[column] = `{"` + strings.Join(elements, `","`) + `"}`
+	}
+	return arrays
+}
