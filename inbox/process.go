@@ -152,7 +152,8 @@ func (in *Inbox[Tx]) park(a *arrival, cause error) error {
 		in.deadLetterLog.Do(func() { logger.ErrorContext(ctx, "outbox: dead letter; see `outbox dead list`") })
 	} else if noted {
 		in.retryLog.Do(func() {
-			logger.WarnContext(ctx, "outbox: the handler failed; its key waits", "retry_in", failure.RetryIn.Round(time.Millisecond))
+			logger.WarnContext(ctx, "outbox: the handler failed; its key waits",
+				"retry_in", failure.RetryIn.Round(time.Millisecond))
 		})
 	}
 	return err

@@ -8,7 +8,8 @@ import (
 )
 
 var (
-	errProduced     = errors.New("the handler returned messages, which would be published outside its transaction; enqueue events in it instead")
+	errProduced = errors.New("the handler returned messages, which would be published outside its transaction; " +
+		"enqueue events in it instead")
 	errNoMiddleware = errors.New("outbox: this handler has no transaction; add the inbox's Middleware to it")
 )
 

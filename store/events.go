@@ -95,7 +95,8 @@ func (s *Store) Events(ctx context.Context, query Query) ([]StoredEvent, error) 
 		return nil, fmt.Errorf("outbox: the limit is %d; use 1 to %d", limit, MaxQueryLimit)
 	}
 	if !slices.Contains([]EventStatus{"", Pending, Dead, Published, Discarded, Replayed}, query.Status) {
-		return nil, fmt.Errorf("outbox: the status %q is unknown; use pending, dead, published, discarded or replayed", query.Status)
+		return nil, fmt.Errorf("outbox: the status %q is unknown; "+
+			"use pending, dead, published, discarded or replayed", query.Status)
 	}
 	selection, err := s.resolve(ctx, query.Filter)
 	if err != nil {

@@ -51,7 +51,8 @@ func (s *Store) Replay(ctx context.Context, options ReplayOptions) (result Repla
 	}
 	ids, err := s.db.IDsToReplay(ctx, selection, options.Discarded, MaxReplay)
 	if errors.Is(err, driver.ErrTooMany) {
-		return result, fmt.Errorf("outbox: more than %d events match; replay them in several time ranges, earliest first", MaxReplay)
+		return result, fmt.Errorf("outbox: more than %d events match; "+
+			"replay them in several time ranges, earliest first", MaxReplay)
 	}
 	result.Matched = len(ids)
 	if err != nil || options.DryRun {

@@ -130,7 +130,8 @@ func relayStatus(relay driver.LiveRelay) RelayStatus {
 	return RelayStatus{
 		Name: relay.Name, StartedAt: relay.StartedAt.UTC(), Shards: relay.Shards,
 		Source: relay.Source, OffWALBecause: relay.OffWALBecause,
-		BrokerError: relay.Report.BrokerError, DatabaseError: relay.Report.DatabaseError, ThrottledBecause: relay.Report.Throttled,
+		BrokerError: relay.Report.BrokerError, DatabaseError: relay.Report.DatabaseError,
+		ThrottledBecause: relay.Report.Throttled,
 	}
 }
 

@@ -36,7 +36,8 @@ func (d *Driver) SetDebezium(ctx context.Context, enabled bool) error {
 	script := boundLockWait + ";\n" + DebeziumSQL(d.config.Tables, enabled)
 	err := d.pool.Use(ctx, func(conn *pgx.Conn) error { return conn.PgConn().Exec(ctx, script).Close() })
 	if sqlState(err) == pgerrcode.LockNotAvailable {
-		return fmt.Errorf("outbox: a transaction keeps %s in use; `outbox doctor` names old ones: %w", d.names.of(eventsTable), err)
+		return fmt.Errorf("outbox: a transaction keeps %s in use; `outbox doctor` names old ones: %w",
+			d.names.of(eventsTable), err)
 	}
 	return err
 }

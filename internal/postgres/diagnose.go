@@ -61,7 +61,8 @@ func (d *Driver) checkPrimary(ctx context.Context) ([]finding.Finding, error) {
 		FROM pg_stat_replication JOIN pg_stat_activity USING (pid) WHERE datid IS NULL`).into(&standbys, &waitsForStandbys))
 	if standbys > 0 && !waitsForStandbys {
 		return []finding.Finding{check.Warn("set synchronous_standby_names and synchronous_commit = on, or accept that risk",
-			"commits wait for none of the %d standbys, so a failover can undo a transaction whose event was published", standbys)}, err
+			"commits wait for none of the %d standbys, so a failover can undo a transaction whose event was published",
+			standbys)}, err
 	}
 	return []finding.Finding{check.OK("this server takes writes")}, err
 }
@@ -105,7 +106,8 @@ func (d *Driver) checkSettings(ctx context.Context) ([]finding.Finding, error) {
 func (d *Driver) checkNotifications(ctx context.Context) ([]finding.Finding, error) {
 	const check = examine.Check("notifications")
 	var enabled, readsWAL bool
-	err := d.transact(ctx, sqlOf(`SELECT tgenabled <> 'D' FROM pg_trigger WHERE tgrelid = $1::text::regclass AND tgname = $2::text`,
+	err := d.transact(ctx, sqlOf(`
+		SELECT tgenabled <> 'D' FROM pg_trigger WHERE tgrelid = $1::text::regclass AND tgname = $2::text`,
 		d.names.of(eventsTable), d.names.apply("outbox_notify")).into(&enabled))
 	if err != nil {
 		return nil, err

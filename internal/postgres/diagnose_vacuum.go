@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/outbox/outbox/doctor/finding"
@@ -54,7 +53,8 @@ func (d *Driver) checkTransactions(ctx context.Context, oldAfter time.Duration) 
 			"%s has been open for %s; %s", t.who, time.Duration(t.seconds)*time.Second, harm))
 	}
 	if !seesAll {
-		findings = append(findings, check.Skip("grant pg_read_all_stats to this role", "other roles' transactions are not visible"))
+		findings = append(findings, check.Skip("grant pg_read_all_stats to this role",
+			"other roles' transactions are not visible"))
 	}
 	return check.OrOK(findings, "none open for more than %s", oldAfter), err
 }
@@ -82,7 +82,7 @@ func (d *Driver) checkBloat(ctx context.Context) ([]finding.Finding, error) {
 				"%s has %d dead rows and %d live ones", t.name, t.dead, t.live))
 		case t.bytes > largeBytes && t.bytes > t.live*bytesPerFullRow:
 			findings = append(findings, check.Warn(
-				fmt.Sprintf("the space will be used again; to give it back, run VACUUM FULL %s when it may be locked for a moment", t.name),
+				"the space will be used again; to give it back, run VACUUM FULL "+t.name+" when it may be locked for a moment",
 				"%s takes %d MiB for about %d rows", t.name, t.bytes>>20, t.live))
 		}
 	}

@@ -48,7 +48,8 @@ func GrantSQL(tables Tables, duty, role string) (string, error) {
 		fmt.Fprintf(&script, "GRANT USAGE ON SCHEMA %s TO %s;\n", quoteName(tables.Schema), quoteName(role))
 	}
 	for _, g := range grants[duty] {
-		fmt.Fprintf(&script, "GRANT %s ON %s TO %s;\n", g.privileges, newNames(tables).apply("public.outbox_"+g.on), quoteName(role))
+		on := newNames(tables).apply("public.outbox_" + g.on)
+		fmt.Fprintf(&script, "GRANT %s ON %s TO %s;\n", g.privileges, on, quoteName(role))
 	}
 	return script.String(), nil
 }

@@ -173,7 +173,8 @@ func (p *importPlan) convert(rows []oldRow, take func(read string) string, rest 
 			       coalesce(traceparent, headers ->> 'traceparent') AS traceparent,
 			       coalesce(tracestate, headers ->> 'tracestate') AS tracestate,
 			       CASE WHEN payload_binary IS NULL THEN coalesce(payload, 'null')::json END AS payload, payload_binary,
-			       (SELECT jsonb_object_agg(CASE WHEN lower(key) = ANY ($4::text[]) THEN 'imported_' || key ELSE key END, value) FROM (
+			       (SELECT jsonb_object_agg(CASE WHEN lower(key) = ANY ($4::text[]) THEN 'imported_' || key ELSE key END, value)
+			        FROM (
 			            SELECT * FROM jsonb_each_text(headers) WHERE key NOT IN ('content-type', 'traceparent', 'tracestate')
 			            UNION ALL SELECT * FROM unnest($5::text[], header_values)
 			            UNION ALL SELECT 'imported_id', old_id WHERE old_id COLLATE "C" IS DISTINCT FROM id::text) AS header

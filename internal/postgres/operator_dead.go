@@ -73,7 +73,8 @@ func (d *Driver) changeDead(ctx context.Context, selection driver.Selection, cha
 		// A failing event that is named by its id is first made a dead letter. At -infinity it sorts
 		// first, so the same transaction changes it, and nobody else sees it dead.
 		beforeFirstStep = []statement{
-			selecting(eventsTable, isFailing, selection).in("UPDATE public.outbox_events SET dead_at = '-infinity' WHERE {where}"),
+			selecting(eventsTable, isFailing, selection).
+				in("UPDATE public.outbox_events SET dead_at = '-infinity' WHERE {where}"),
 		}
 	}
 	for {

@@ -69,7 +69,8 @@ func (d *Driver) Events(ctx context.Context, lookup driver.Lookup) ([]driver.Sto
 			scan = func(row pgx.Row) (driver.StoredEvent, error) { return scanParked(row, lookup.WithPayloads) }
 		}
 		query := fmt.Sprintf("SELECT %s FROM %s e WHERE {where} ORDER BY %s LIMIT %d", columns, rows.table, order, lookup.Limit)
-		statements = append(statements, selecting(rows.table, rows.state, lookup.Selection).in(query).each(func(row pgx.Row) error {
+		matching := selecting(rows.table, rows.state, lookup.Selection)
+		statements = append(statements, matching.in(query).each(func(row pgx.Row) error {
 			event, err := scan(row)
 			events = append(events, event)
 			return err

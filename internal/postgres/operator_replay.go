@@ -15,7 +15,8 @@ import (
 func (d *Driver) PublishedIDs(ctx context.Context, selection driver.Selection, limit int) ([]uuid.UUID, error) {
 	var ids []uuid.UUID
 	query := fmt.Sprintf("SELECT id FROM public.outbox_history WHERE {where} LIMIT %d", limit+1)
-	if err := d.transact(ctx, selecting(historyTable, "NOT discarded", selection).in(query).each(collectColumn(&ids))); err != nil {
+	matching := selecting(historyTable, "NOT discarded", selection)
+	if err := d.transact(ctx, matching.in(query).each(collectColumn(&ids))); err != nil {
 		return nil, err
 	}
 	if len(ids) > limit {

@@ -16,8 +16,8 @@ import (
 
 // recordColumns are what [recordScanner] reads: ten in binary, and then nine as text. A shard is the
 // low six bits of the aggregate id's hash.
-const recordColumns = `sequence, id, hashtext(aggregate_id) & 63, checked_size, schema_version, attempts, created_at, payload_binary,
-	replay_of, replayed_at,
+const recordColumns = `sequence, id, hashtext(aggregate_id) & 63, checked_size, schema_version, attempts, created_at,
+	payload_binary, replay_of, replayed_at,
 	topic, aggregate_id, aggregate_type, event_type, content_type, payload, headers, traceparent, tracestate`
 
 // recordFormats asks for the text and JSON columns in text format, which costs the server less than binary does.
@@ -78,7 +78,8 @@ func (s *session) Scan(ctx context.Context, scan driver.Scan) (driver.Page, erro
 	windowEnd, spanEnd := scan.Floor+s.scanSpan.window(), scan.Floor+s.scanSpan.numbers
 	var next pgtype.Int8
 	page, err := s.read(ctx, &s.scanSpan, scan.Limits,
-		sqlOf(scanSQL, scan.Bytes, scan.Events, scan.Skip, shardBits(scan.Shards), scan.Topics, scan.Except, scan.Floor, windowEnd),
+		sqlOf(scanSQL, scan.Bytes, scan.Events, scan.Skip, shardBits(scan.Shards), scan.Topics, scan.Except,
+			scan.Floor, windowEnd),
 		sqlOf(nextSequenceSQL, windowEnd, spanEnd).into(&next))
 	switch {
 	case err != nil:

@@ -88,7 +88,9 @@ func (s *session) transact(ctx context.Context, statements ...statement) error {
 
 // whileLive runs statements and then, in the same transaction, checks that the session has lasted.
 // So whatever they read was read while the session owned its shards.
-func (s *session) whileLive(ctx context.Context, transact func(context.Context, ...statement) error, statements []statement) error {
+func (s *session) whileLive(
+	ctx context.Context, transact func(context.Context, ...statement) error, statements []statement,
+) error {
 	var serverEpoch string // It stays empty if the token has gone.
 	check := sqlOf(`SELECT `+serverEpochSQL+`, clock_timestamp() FROM public.outbox_relays WHERE token = $2::uuid`,
 		s.db.names.of(eventSequence), s.token)

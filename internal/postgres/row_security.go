@@ -23,7 +23,8 @@ var seeEveryRow = sqlOf("SET LOCAL row_security = off")
 const rowSecurityCure = "give the role BYPASSRLS, or switch row-level security off on the table; " +
 	"`outbox doctor` names the policies"
 
-var errRowSecurity = errors.New("outbox: row-level security could hide rows from this role, and events would then lose their order")
+var errRowSecurity = errors.New("outbox: row-level security could hide rows from this role, " +
+	"and events would then lose their order")
 
 // isRowSecurity reports whether [seeEveryRow] made a statement fail. A missing grant has the same code, and the
 // message may be in any language, so it goes by the name of the server's routine.

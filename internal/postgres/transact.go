@@ -64,7 +64,8 @@ func (d *Driver) send(ctx context.Context, conn *pgx.Conn, statements ...stateme
 		if err := params.Build(conn.TypeMap(), &description, statement.args); err != nil {
 			return err
 		}
-		batch.ExecParams(statement.text(d.names), params.ParamValues, description.ParamOIDs, params.ParamFormats, statement.formats)
+		sql := statement.text(d.names)
+		batch.ExecParams(sql, params.ParamValues, description.ParamOIDs, params.ParamFormats, statement.formats)
 	}
 	return execute(ctx, conn, &batch, statements)
 }
