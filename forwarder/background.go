@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/outbox/outbox/internal/driver"
-	"github.com/outbox/outbox/internal/support/retry"
 )
 
 // The work in this file runs beside the sessions. None of it can stop delivery by failing.
@@ -24,14 +23,14 @@ func (f *Forwarder) listen(ctx context.Context, notified signal) {
 			return
 		}
 		notified.raise()
-		pause := retry.OutageDelay(failures)
+		pause := f.env.outageDelay(failures)
 		if errors.Is(err, driver.ErrCannotListen) {
 			f.log.pollingOnly(err, f.config.PollInterval)
 			pause = retryUnsupported
 		} else if !isFatal(err) { // Run is about to return that one.
 			f.log.listener.Failed(err)
 		}
-		if !retry.Sleep(ctx, pause) {
+		if !f.env.sleep(ctx, pause) {
 			return
 		}
 	}
@@ -39,7 +38,7 @@ func (f *Forwarder) listen(ctx context.Context, notified signal) {
 
 func (f *Forwarder) prune(ctx context.Context) {
 	age := f.config.historyAge()
-	for retry.Sleep(ctx, min(age/4, 30*time.Second)) {
+	for f.env.sleep(ctx, min(age/4, 30*time.Second)) {
 		pruned, err := f.source.Prune(ctx, age)
 		f.meters.pruned.Add(ctx, pruned)
 		if err == nil {

@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -38,8 +37,10 @@ type Forwarder struct {
 	config    Config
 	log       *journal
 	meters    *meters
-	// leaseUntil is when the last lease that was renewed runs out.
-	leaseUntil atomic.Pointer[time.Time]
+	env       environment
+	sizes     sizes
+	// lastRenewed is the term whose lease was renewed last, or nil if a term has ended since.
+	lastRenewed atomic.Pointer[term]
 }
 
 // New returns a forwarder. It touches neither the database nor the broker.
@@ -55,14 +56,17 @@ func New(store Store, transport transports.Transport, config Config) (*Forwarder
 	if err != nil {
 		return nil, err
 	}
-	return &Forwarder{source: store.Source(), transport: transport, config: config, log: newJournal(config.Logger), meters: meters}, nil
+	return &Forwarder{
+		source: store.Source(), transport: transport, config: config, log: newJournal(config.Logger), meters: meters,
+		env: goRuntime{}, sizes: defaultSizes,
+	}, nil
 }
 
 // Ready returns nil if the forwarder is running, is in touch with the database, and
 // finds the broker taking messages. It suits a readiness probe, and not a liveness
 // probe: a restart mends no outage.
 func (f *Forwarder) Ready(ctx context.Context) error {
-	if until := f.leaseUntil.Load(); until == nil || time.Now().After(*until) {
+	if t := f.lastRenewed.Load(); t == nil || t.lease.remaining(time.Now()) == 0 {
 		return errors.New("outbox: the relay holds no lease; it is not running, or cannot use the database")
 	}
 	ctx, cancel := context.WithTimeout(ctx, f.config.PublishTimeout)
@@ -81,7 +85,7 @@ func (f *Forwarder) Ready(ctx context.Context) error {
 // It returns an error only for what waiting cannot mend, such as a schema that is
 // missing or too new. Each call is a relay of its own.
 func (f *Forwarder) Run(ctx context.Context) error {
-	var background sync.WaitGroup
+	background := f.env.newGroup()
 	defer background.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
@@ -90,8 +94,8 @@ func (f *Forwarder) Run(ctx context.Context) error {
 	grace, endGrace := context.WithCancel(context.WithoutCancel(ctx))
 	defer endGrace()
 	background.Go(func() {
-		<-ctx.Done()
-		retry.Sleep(grace, f.config.PublishTimeout+stopGrace)
+		f.env.await(ctx.Done(), time.Time{}, nil, nil)
+		f.env.sleep(grace, f.config.PublishTimeout+stopGrace)
 		endGrace()
 	})
 	notified := newSignal()
@@ -104,7 +108,7 @@ func (f *Forwarder) Run(ctx context.Context) error {
 	deadLetters, lastCallback := f.startCallbacks(grace)
 	defer lastCallback()
 
-	for failures := 0; retry.Sleep(ctx, retry.OutageDelay(failures)); failures++ {
+	for failures := 0; f.env.sleep(ctx, f.env.outageDelay(failures)); failures++ {
 		session, err := withTimeout(grace, func(ctx context.Context) (driver.Session, error) {
 			return f.source.Join(ctx, driver.Member{
 				Name: f.config.Name, Lease: f.config.LeaseDuration, BufferBytes: f.config.MaxBufferBytes, Wake: notified.raise, Logger: f.config.Logger,
@@ -121,7 +125,7 @@ func (f *Forwarder) Run(ctx context.Context) error {
 		if err := newTerm(f, session, notified, deadLetters).run(ctx, grace); err != nil {
 			f.log.restarting(err)
 		}
-		f.leaseUntil.Store(nil)
+		f.lastRenewed.Store(nil)
 		f.leave(ctx, grace, session)
 		if time.Since(began) > retry.MaxOutageDelay {
 			failures = 0
@@ -143,7 +147,7 @@ func (f *Forwarder) leave(ctx, grace context.Context, session driver.Session) {
 			return
 		}
 		f.log.database.Failed(err)
-		if !retry.Sleep(ctx, retry.OutageDelay(failures)) {
+		if !f.env.sleep(ctx, f.env.outageDelay(failures)) {
 			return
 		}
 	}

@@ -81,6 +81,7 @@ func (s *schedule) takeHolds() (holds []driver.Hold, caughtUp []driver.HeldKey) 
 		holds = append(holds, driver.Hold{Key: id, Failure: failure})
 		delete(s.draining, id)
 	}
+	slices.SortFunc(holds, func(a, b driver.Hold) int { return compareKeys(a.Key, b.Key) })
 	clear(s.holds)
 	s.caughtUp = nil
 	return holds, caughtUp
@@ -184,4 +185,8 @@ func (s *schedule) admitKeys(scan *driver.KeyScan, page driver.Page, now time.Ti
 			return
 		}
 	}
+}
+
+func compareKeys(a, b driver.Key) int {
+	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.AggregateID, b.AggregateID))
 }

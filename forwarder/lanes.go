@@ -1,11 +1,12 @@
 package forwarder
 
 import (
+	"maps"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/outbox/outbox/internal/driver"
-	"github.com/outbox/outbox/internal/support/retry"
 )
 
 // floors holds, for each shard, the sequence that scans start after. It never passes
@@ -63,7 +64,8 @@ type lane struct {
 
 // pause stops the topics, which map to their reasons, and drops their waiting events.
 func (s *schedule) pause(topics map[string]string, now time.Time) {
-	for topic, reason := range topics {
+	for _, topic := range slices.Sorted(maps.Keys(topics)) {
+		reason := topics[topic]
 		l := s.lanes[topic]
 		if l == nil {
 			l = &lane{floors: s.main}
@@ -72,7 +74,7 @@ func (s *schedule) pause(topics map[string]string, now time.Time) {
 		if l.refusals++; l.refusals == 1 {
 			s.log.paused(topic, reason)
 		}
-		l.paused, l.rewound, l.reason, l.probeAt = true, true, reason, now.Add(retry.OutageDelay(l.refusals))
+		l.paused, l.rewound, l.reason, l.probeAt = true, true, reason, now.Add(s.delays.outageDelay(l.refusals))
 	}
 	for _, k := range s.keys {
 		if _, refused := topics[k.id.Topic]; refused {

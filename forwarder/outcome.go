@@ -99,7 +99,7 @@ func (s *schedule) report(b *batch, outcomes []error, broker health, now time.Ti
 		case rejected:
 			s.hold(k, driver.Failure{Reason: retry.Reason(failed.cause), SpendsAttempt: true, Dead: true})
 		case partitionUnavailable:
-			s.hold(k, driver.Failure{Reason: retry.Reason(failed.cause), RetryIn: retry.Delay(1, partitionRetry, retry.MaxOutageDelay)})
+			s.hold(k, driver.Failure{Reason: retry.Reason(failed.cause), RetryIn: s.delays.retryDelay(1, partitionRetry, retry.MaxOutageDelay)})
 		case unavailable:
 			if broker == brokerUp && s.topicSeemsDown(k, b) {
 				refused[k.id.Topic] = "it fails while the broker works: " + retry.Reason(failed.cause)
@@ -177,9 +177,9 @@ func (s *schedule) adjustPace(setbacks []setback, anyStored bool, broker health,
 	case now.Before(s.sendAt): // The other sender has just met the same outage.
 	case seemsDown:
 		s.outages, s.brokerError = s.outages+1, retry.Reason(suspicious[0])
-		s.sendAt = now.Add(retry.OutageDelay(s.outages))
+		s.sendAt = now.Add(s.delays.outageDelay(s.outages))
 	case counts[unavailable]+counts[partitionUnavailable]+counts[notSent] == len(setbacks):
-		s.sendAt = now.Add(retry.OutageDelay(1)) // Enough to keep from spinning through the backlog.
+		s.sendAt = now.Add(s.delays.outageDelay(1)) // Enough to keep from spinning through the backlog.
 	}
 }
 
@@ -223,7 +223,7 @@ func (s *schedule) afterUnclassified(failed setback, b *batch, broker health, no
 		attempts := k.queue[0].Attempts + 1
 		s.hold(k, driver.Failure{
 			Reason: retry.Reason(failed.cause), SpendsAttempt: true, Dead: attempts >= s.config.MaxAttempts,
-			RetryIn: retry.Delay(attempts, s.config.RetryBackoff, s.config.MaxRetryBackoff),
+			RetryIn: s.delays.retryDelay(attempts, s.config.RetryBackoff, s.config.MaxRetryBackoff),
 		})
 	case k.strikes+1 >= maxStrikes && !s.hasRoom():
 		// No proof can come while failing events fill the buffer.
@@ -237,6 +237,6 @@ func (s *schedule) rest(k *key, now time.Time) {
 	// Only other events can show whose failure it is, so there must be room to read them.
 	s.bytes, k.queue[0].copies = s.bytes-k.queue[0].copies, 0
 	k.strikes++
-	k.acksAtStrike, k.restUntil = s.acks, now.Add(retry.OutageDelay(k.strikes))
+	k.acksAtStrike, k.restUntil = s.acks, now.Add(s.delays.outageDelay(k.strikes))
 	s.resting = append(s.resting, k)
 }

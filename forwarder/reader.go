@@ -24,10 +24,8 @@ type reader struct {
 
 func (r *reader) run(ctx, grace context.Context) error {
 	for failures := 0; ctx.Err() == nil; {
-		select {
-		case <-r.notified:
+		if r.notified.take() {
 			r.schedule.hurry()
-		default:
 		}
 		idleUntil, err := r.step(grace)
 		if idleUntil.IsZero() {
@@ -39,14 +37,10 @@ func (r *reader) run(ctx, grace context.Context) error {
 		case err != nil:
 			r.log.database.Failed(err)
 			failures++
-			retry.Sleep(ctx, retry.OutageDelay(failures))
+			r.env.sleep(ctx, r.env.outageDelay(failures))
 		case !idleUntil.IsZero():
-			select {
-			case <-r.notified:
+			if r.env.await(ctx.Done(), idleUntil, r.notified, r.readable) == r.notified {
 				r.schedule.hurry()
-			case <-r.readable:
-			case <-alarm(idleUntil):
-			case <-ctx.Done():
 			}
 		default:
 			failures = 0
@@ -69,7 +63,8 @@ func (r *reader) step(ctx context.Context) (idleUntil time.Time, err error) {
 		return earliest(retryAt, r.renewAt), nil
 	}
 	page, err := withTimeout(ctx, func(ctx context.Context) (driver.Page, error) {
-		defer r.beginRead()()
+		r.isReading.Store(true)
+		defer r.isReading.Store(false)
 		if next.keys != nil {
 			return r.session.ScanKeys(ctx, *next.keys)
 		}
@@ -101,10 +96,8 @@ func (r *reader) renew(ctx context.Context) error {
 		interval /= 10 // Shards are about to be handed over, and wait until they are claimed.
 	}
 	r.renewAt = time.Now().Add(interval)
-	until := began.Add(r.config.LeaseDuration)
-	r.leaseUntil.Store(&until)
-	r.schedule.own(share, until)
-	r.sendable.raise()
+	r.schedule.own(share)
+	r.extendLease(began)
 	if share.Owned != r.owned {
 		r.owned = share.Owned
 		r.log.owns(r.owned)
@@ -183,7 +176,8 @@ func (r *reader) listDueKeys(ctx context.Context) error {
 		return nil
 	}
 	keys, err := withTimeout(ctx, func(ctx context.Context) ([]driver.HeldKey, error) {
-		defer r.beginRead()()
+		r.isReading.Store(true)
+		defer r.isReading.Store(false)
 		return r.session.DueKeys(ctx, shards, pausedTopics, maxDrainingKeys)
 	})
 	if err != nil {

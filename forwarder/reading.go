@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/outbox/outbox/internal/driver"
-	"github.com/outbox/outbox/internal/support/retry"
 )
 
 // reading is the schedule's state for deciding what to read next.
@@ -215,7 +214,7 @@ func (s *schedule) admit(r *read, page driver.Page, now time.Time) {
 		switch {
 		case r.kind != probeLane:
 		case len(page.Records) > 0:
-			l.probeAt = now.Add(retry.OutageDelay(l.refusals))
+			l.probeAt = now.Add(s.delays.outageDelay(l.refusals))
 		case !page.More:
 			l.paused = false // There is nothing to probe with, so the next event will tell.
 		}

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/outbox/outbox/internal/driver"
-	"github.com/outbox/outbox/internal/support/retry"
 )
 
 const (
@@ -97,15 +96,11 @@ func (t *term) record(grace context.Context, sent <-chan struct{}, lastError *er
 			t.recordable.raise() // There may be enough for another recorder too.
 			t.recordBatch(grace, sent, events, lastError)
 		case !finishing:
-			select {
-			case <-t.recordable:
-			case <-alarm(retryAt):
-			case <-sent:
-			}
+			t.env.await(sent, retryAt, t.recordable, nil)
 		case retryAt.IsZero():
 			return
 		default:
-			<-alarm(retryAt)
+			t.env.await(nil, retryAt, nil, nil)
 		}
 	}
 }
@@ -128,7 +123,7 @@ func (t *term) recordBatch(grace context.Context, sent <-chan struct{}, events [
 			return
 		}
 		t.log.recording.Failed(err)
-		if isFatal(err) && isClosed(sent) || !retry.Sleep(grace, retry.OutageDelay(failures)) {
+		if isFatal(err) && isClosed(sent) || !t.env.sleep(grace, t.env.outageDelay(failures)) {
 			t.log.unrecorded()
 			return
 		}

@@ -33,11 +33,11 @@ type schedule struct {
 	config     Config
 	sizes      sizes
 	keepsOrder bool
+	delays     delays
 	log        *journal
 
 	// active shards are read and sent. Surplus ones wait for their last events to be recorded.
 	active, surplus driver.Shards
-	leaseUntil      time.Time
 
 	buffer
 	reading
@@ -46,9 +46,9 @@ type schedule struct {
 	reporting
 }
 
-func newSchedule(config Config, traits transports.Traits, log *journal) *schedule {
+func newSchedule(config Config, sizes sizes, traits transports.Traits, delays delays, log *journal) *schedule {
 	s := &schedule{
-		config: config, sizes: defaultSizes, keepsOrder: traits.KeepsOrder, log: log,
+		config: config, sizes: sizes, delays: delays, keepsOrder: traits.KeepsOrder, log: log,
 		buffer:  buffer{events: map[int64]*event{}, keys: map[driver.Key]*key{}},
 		reading: reading{lanes: map[string]*lane{}},
 		holding: holding{holds: map[driver.Key]*driver.Failure{}, draining: map[driver.Key]*drainingKey{}},
@@ -63,18 +63,10 @@ func newSchedule(config Config, traits transports.Traits, log *journal) *schedul
 	return s
 }
 
-// extendLease applies an extension of the leases that changed nothing else.
-func (s *schedule) extendLease(until time.Time) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.leaseUntil = latest(s.leaseUntil, until)
-}
-
 // own applies the result of renewing the leases.
-func (s *schedule) own(share driver.Share, until time.Time) {
+func (s *schedule) own(share driver.Share) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.leaseUntil = latest(s.leaseUntil, until)
 	if gained := share.Owned &^ (s.active | s.surplus); gained != 0 {
 		s.active |= gained
 		s.main.rewind(gained, 0)

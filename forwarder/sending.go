@@ -60,8 +60,6 @@ func (s *schedule) nextBatch(now time.Time) (*batch, time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
-	case !now.Before(s.leaseUntil):
-		return nil, time.Time{} // Another relay may own these keys by now.
 	case now.Before(s.sendAt):
 		return nil, s.sendAt
 	}

@@ -24,8 +24,8 @@ func newSender(t *testing.T) *sender {
 	t.Helper()
 	config, err := Config{Logger: slog.New(slog.DiscardHandler)}.resolve()
 	require.NoError(t, err)
-	s := &sender{schedule: newSchedule(config, transports.Traits{}, newJournal(config.Logger)), now: time.Now()}
-	s.sizes.batch, s.leaseUntil = 4, s.now.Add(time.Hour)
+	s := &sender{schedule: newSchedule(config, defaultSizes, transports.Traits{}, goRuntime{}, newJournal(config.Logger)), now: time.Now()}
+	s.sizes.batch = 4
 	return s
 }
 
@@ -109,4 +109,27 @@ func TestATrickleIsRecordedInFewCommitsAndAFloodAtOnce(t *testing.T) {
 	require.Equal(t, s.now.Add(recordPause), retryAt)
 	count, _ = record("aa")
 	require.Equal(t, 4, count)
+}
+
+// The simulation seldom finds this one.
+func TestADrainingKeysFloorWaitsForOpenWriters(t *testing.T) {
+	s, key := newSender(t), driver.Key{Topic: "t", AggregateID: "a"}
+	s.sizes.perKey = 2
+	s.drain([]driver.HeldKey{{Key: key}}, time.Now())
+	s.admitKeys(s.planKeyScan(), driver.Page{Floor: 6, Through: []int64{driver.EndOfTable}, Records: []driver.Record{
+		{Key: key, Ref: driver.Ref{Sequence: 5}}, {Key: key, Ref: driver.Ref{Sequence: 8}},
+	}}, time.Now())
+	s.acknowledge(s.keys[key], 2)
+	require.Equal(t, []int64{6}, s.planKeyScan().Floors, "7 may yet be committed")
+}
+
+// Nor does it often find this one.
+func TestARewindReachesADrainingKey(t *testing.T) {
+	s, key := newSender(t), driver.Key{Topic: "t", AggregateID: "a"}
+	s.sizes.perKey = 2
+	s.drain([]driver.HeldKey{{Key: key}}, time.Now())
+	s.admitKeys(s.planKeyScan(), driver.Page{Floor: 90, Through: []int64{50}}, time.Now())
+	require.Equal(t, []int64{50}, s.planKeyScan().Floors)
+	s.lowerFloors(7)
+	require.Equal(t, []int64{7}, s.planKeyScan().Floors)
 }

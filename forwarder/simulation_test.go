@@ -1,12 +1,22 @@
 package forwarder
 
+// The simulation runs real forwarders, from Run down, against a model store and a model broker, among writers, an
+// operator and faults. One seed decides every choice: which goroutine goes next, how much time passes on the fake clock,
+// the jitter of each backoff, and what fails. To see what happened in a seed that fails:
+//
+//	go test ./forwarder -run 'Interleaving/seed_17$' -history
+
 import (
-	"errors"
+	"context"
 	"flag"
 	"fmt"
+	"io"
 	"log/slog"
+	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -14,154 +24,293 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/internal/driver"
-	"github.com/outbox/outbox/transports"
 )
 
-var seeds = flag.Uint64("seeds", 30, "how many random histories the simulation runs")
-
-// flaw is what is wrong with one event.
-type flaw int
+var (
+	seeds       = flag.Uint64("seeds", defaultSeeds, "how many random histories the simulation runs")
+	showHistory = flag.Bool("history", false, "print each of the simulation's calls")
+)
 
 const (
-	sound flaw = iota
-	refusedForGood
-	refusedForNow
-	looksLikeOutage
-	leaderless
+	defaultSeeds      = 30
+	modelLease        = 3 * time.Second
+	largestModelEvent = 400
+	// stormySteps is how long writers write and faults strike, before the relays are left to finish.
+	stormySteps = 10_000
 )
 
-var flawOutcomes = map[flaw]error{
-	refusedForGood: transports.ErrRejected, refusedForNow: errors.New("try later"), leaderless: transports.ErrPartitionUnavailable,
-}
-
-const largestModelEvent = 400
-
-// simulation runs the real reader and schedule among model writers, senders, a
-// recorders, an operator, another relay and a broker, in a seeded random order.
-type simulation struct {
-	*testing.T
-	random *rand.Rand
-	store  *modelStore
-	reader *reader
-	*schedule
-
-	canPing, calm bool
-	open          map[driver.Key][]*modelRow
-	unlocked      *modelRow
-	undelivered   map[driver.Key][]int64
-	mayRepeat     map[int64]bool
-	guilty        map[int64]bool
-	flaws         map[int64]flaw
-	refusing      map[string]bool
-	down          bool
-	inFlight      [senders]*batch
-	withRecorder  [recorders][]driver.Ref
-}
-
 func TestEveryInterleavingKeepsThePromises(t *testing.T) {
+	var mu sync.Mutex
+	struck, histories := map[string]bool{}, 0
 	for seed := range *seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) { newSimulation(t, seed).run() })
+			t.Parallel()
+			var trace io.Writer
+			if *showHistory {
+				trace = t.Output()
+			}
+			faults := simulate(t, seed, trace)
+			mu.Lock()
+			defer mu.Unlock()
+			maps.Copy(struck, faults)
+			histories++
 		})
+	}
+	t.Cleanup(func() {
+		if histories >= defaultSeeds {
+			require.Empty(t, slices.DeleteFunc(everyFault(), func(fault string) bool { return struck[fault] }), "these never struck")
+		}
+	})
+}
+
+func TestASeedGivesTheSameHistoryTwice(t *testing.T) {
+	history := func(seed uint64) []string {
+		var trace strings.Builder
+		simulate(t, seed, &trace)
+		return strings.Split(trace.String(), "\n")
+	}
+	var previous []string
+	for seed := range uint64(2) {
+		first, second := history(seed), history(seed)
+		for i := range min(len(first), len(second)) {
+			require.Equal(t, first[i], second[i], "seed %d, line %d", seed, i)
+		}
+		require.Len(t, second, len(first))
+		require.False(t, slices.Equal(previous, first), "another seed must give another history")
+		previous = first
 	}
 }
 
-func newSimulation(t *testing.T, seed uint64) *simulation {
+// everyFault lists what must happen in some history, or else the simulation has stopped testing it.
+func everyFault() []string {
+	faults := []string{
+		"Acknowledge meets a locked row", "Hold meets a locked row", "Scan is slow", "a batch times out", "a floor is rewound",
+		"a lease expires", "the database restarts", "a relay crashes", "a relay stops", "a former owner publishes",
+		"a relay publishes while another has lost its lease", "a relay joins again after losing its lease",
+	}
+	for name := range strings.FieldsSeq("Join Acknowledge Prune Listen Renew Extend HandOver Report Leave Scan ScanKeys Hold DueKeys Release") {
+		faults = append(faults, name+" "+string(failsBefore), name+" "+string(failsAfter))
+	}
+	for _, name := range mayLandLate {
+		faults = append(faults, name+" took effect late")
+	}
+	return faults
+}
+
+type simulation struct {
+	t      *testing.T
+	random *rand.Rand
+	config Config
+	store  *modelStore
+	broker *modelBroker
+	relays []*modelRelay
+	// started counts the relays so far, to name them.
+	started int
+
+	// writePercent is the share of the steps that go to writers.
+	writePercent int
+	// storeFaultOdds is n if one store call in n fails, or 0 if none does.
+	storeFaultOdds int
+	// isCalm is set once nothing more is written and no new fault strikes.
+	isCalm bool
+	// open holds the rows of each key's open transaction. unordered is that of a writer who takes no lock on its key.
+	open      map[driver.Key][]*modelRow
+	unordered *modelRow
+
+	trace   io.Writer
+	began   time.Time
+	struck  map[string]bool
+	failure string
+}
+
+// modelRelay is a process that runs a real forwarder.
+type modelRelay struct {
+	process
+	name        string
+	forwarder   *Forwarder
+	stop        context.CancelFunc
+	session     *modelSession
+	frozenUntil time.Time
+}
+
+// simulate runs one history, writes it to trace unless that is nil, and returns the faults that struck.
+func simulate(t *testing.T, seed uint64, trace io.Writer) (struck map[string]bool) {
 	t.Helper()
-	topics := map[string]TopicConfig{"topic1": {Weight: int(seed % 5)}, "topic2": {LetPass: seed%7 < 2}}
-	config, err := Config{Topics: topics, MaxBufferBytes: 2048, MaxAttempts: 2, Logger: slog.New(slog.DiscardHandler)}.resolve()
-	require.NoError(t, err)
-	s := &simulation{
-		T: t, random: rand.New(rand.NewPCG(seed, 0)), canPing: seed%4 < 3,
-		open: map[driver.Key][]*modelRow{}, undelivered: map[driver.Key][]int64{},
-		mayRepeat: map[int64]bool{}, guilty: map[int64]bool{}, flaws: map[int64]flaw{}, refusing: map[string]bool{},
-	}
-	s.store = &modelStore{
-		holds: map[driver.Key]time.Time{}, fair: modelShards, interleave: s.interleave, onFailure: s.checkBlame,
-		maxUnsettled: 2 << (seed % 11), span: 1, passed: map[*modelRow]bool{},
-	}
-	meters, err := newMeters(config, transports.Traits{})
-	require.NoError(t, err)
-	f := &Forwarder{config: config, log: newJournal(config.Logger), meters: meters}
-	s.schedule = newSchedule(config, transports.Traits{KeepsOrder: seed%3 == 0}, f.log)
-	s.sizes = sizes{batch: 5, buffer: 16, perKey: 2}
-	s.reader = &reader{term: &term{Forwarder: f, session: s.store, schedule: s.schedule, sendable: newSignal()}}
-	return s
+	struck = map[string]bool{}
+	synctest.Test(t, func(t *testing.T) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		s := &simulation{
+			t: t, random: random, trace: trace, began: time.Now(), struck: struck, open: map[driver.Key][]*modelRow{},
+			writePercent: 1 + random.IntN(5), storeFaultOdds: []int{0, 15, 40, 100}[random.IntN(4)],
+			store: &modelStore{holds: map[driver.Key]time.Time{}, maxUnsettled: 2 << (seed % 11), span: 1},
+			broker: &modelBroker{
+				keepsOrder: seed%3 == 0, canPing: seed%4 < 3, refusing: map[string]bool{}, owed: map[driver.Key][]*modelRow{},
+			},
+			config: Config{
+				Topics:         map[string]TopicConfig{"topic1": {Weight: int(seed % 5)}, "topic2": {LetPass: seed%7 < 2}},
+				MaxBufferBytes: 2048, MaxAttempts: 2, LeaseDuration: modelLease, PublishTimeout: time.Second,
+				Retention: 8 * time.Second, Logger: slog.New(slog.DiscardHandler),
+			},
+		}
+		if trace != nil {
+			s.config.Logger = slog.New(slog.NewTextHandler(trace, nil))
+		}
+		defer func() {
+			for _, relay := range s.relays {
+				relay.kill()
+			}
+		}()
+		s.run()
+	})
+	return struck
 }
 
 func (s *simulation) run() {
-	for range 500 {
+	s.startRelay()
+	for range stormySteps {
 		s.step()
 	}
+
 	// Outages end, and bad events and refusing topics stay: all else must get through.
-	s.calm, s.down, s.store.fair = true, false, modelShards
-	for key := range s.open {
+	s.isCalm = true
+	s.broker.isDown = false
+	s.startRelay()
+	for _, key := range slices.SortedFunc(maps.Keys(s.open), compareKeys) {
 		s.finish(key, true)
 	}
-	if s.unlocked != nil {
-		s.unlocked.committed = true
+	if s.unordered != nil {
+		s.unordered.committed = true
 	}
 	s.until("unaffected events arrive", func() bool {
-		for key, sequences := range s.undelivered {
-			if len(sequences) > 0 && !s.refusing[key.Topic] && s.flaws[sequences[0]] == sound {
+		for key, owed := range s.broker.owed {
+			if len(owed) > 0 && !s.broker.refusing[key.Topic] && owed[0].flaw == sound {
 				return false
 			}
 		}
 		return true
 	})
-	clear(s.flaws)
-	clear(s.refusing)
-	s.until("the table is empty", func() bool {
-		s.retryDead()
-		return len(s.store.rows)+len(s.store.holds)+len(s.events) == 0
-	})
-	require.Zero(s, s.bytes)
-	require.Empty(s, s.keys)
-	for _, sequences := range s.undelivered {
-		require.Empty(s, sequences, "recorded without being delivered")
+
+	for _, row := range s.store.written {
+		row.flaw = sound
 	}
+	clear(s.broker.refusing)
+	s.until("the table and the buffers are empty", func() bool {
+		s.retryDead()
+		return len(s.store.rows)+len(s.store.holds) == 0 && !slices.ContainsFunc(s.relays, (*modelRelay).hasEvents)
+	})
+	for _, relay := range s.relays {
+		if term := relay.forwarder.lastRenewed.Load(); term != nil {
+			require.Zero(s.t, term.schedule.buffer.bytes)
+			require.Empty(s.t, term.schedule.buffer.keys)
+		}
+		relay.stop()
+	}
+	s.until("the relays stop", func() bool { return len(s.relays) == 0 })
+	for _, row := range s.store.written {
+		require.Equal(s.t, row.committed, row.delivered, "event %d", row.Sequence)
+	}
+}
+
+func (r *modelRelay) hasEvents() bool {
+	term := r.forwarder.lastRenewed.Load()
+	return term != nil && len(term.schedule.buffer.events) > 0
 }
 
 func (s *simulation) until(what string, condition func() bool) {
-	for range 100_000 {
+	for range 10_000 {
 		if condition() {
 			return
 		}
-		s.step()
+		for range 20 {
+			s.step()
+		}
 	}
-	s.Fatalf("stalled before %s; undelivered: %v", what, s.undelivered)
+	s.t.Fatalf("stalled before %s, with %d rows and %d holds left", what, len(s.store.rows), len(s.store.holds))
 }
 
 func (s *simulation) step() {
-	_, err := s.reader.step(s.Context())
-	require.NoError(s, err)
-	s.interleave()
-	if len(s.events) > s.sizes.buffer || s.bytes > s.config.MaxBufferBytes+largestModelEvent {
-		s.Fatalf("the buffer holds %d events and %d bytes", len(s.events), s.bytes)
+	switch roll := s.random.IntN(100); {
+	case roll < 4:
+		s.passTime()
+	case roll < 8 && len(s.store.lateWrites) > 0:
+		i := s.random.IntN(len(s.store.lateWrites))
+		s.store.lateWrites[i]()
+		s.store.lateWrites = slices.Delete(s.store.lateWrites, i, i+1)
+	case roll >= 100-s.writePercent && !s.isCalm:
+		s.write()
+	case roll >= 98-s.writePercent && !s.isCalm:
+		s.disturb()
+	case !s.runTask():
+		s.passTime()
 	}
-	for _, e := range s.events {
-		if !s.store.owned.Has(e.Shard) {
-			s.Fatalf("shard %d was handed over before event %d was recorded", e.Shard, e.Sequence)
+	if s.failure != "" {
+		s.t.Fatal(s.failure)
+	}
+}
+
+func (s *simulation) passTime() {
+	time.Sleep(s.upTo(60 * time.Millisecond))
+	synctest.Wait() // Deadlines that fall on this very instant must have fired too.
+}
+
+// runTask lets one goroutine of one relay go on, and returns false if all are waiting.
+func (s *simulation) runTask() bool {
+	var relay *modelRelay
+	var next *task
+	now, candidates := time.Now(), 0
+	for _, r := range s.relays {
+		for _, t := range r.tasks {
+			if now.Before(r.frozenUntil) || !t.canRun(now) {
+				continue
+			}
+			if candidates++; s.random.IntN(candidates) == 0 {
+				relay, next = r, t
+			}
+		}
+	}
+	if next == nil {
+		return false
+	}
+	relay.run(next)
+	s.checkBuffer(relay)
+	s.forgetEndedRelays()
+	return true
+}
+
+func (s *simulation) forgetEndedRelays() {
+	s.relays = slices.DeleteFunc(s.relays, func(r *modelRelay) bool { return len(r.tasks) == 0 })
+}
+
+func (s *simulation) checkBuffer(relay *modelRelay) {
+	term := relay.forwarder.lastRenewed.Load()
+	if term == nil {
+		return
+	}
+	buffer := &term.schedule.buffer
+	if len(buffer.events) > relay.forwarder.sizes.buffer || buffer.bytes > s.config.MaxBufferBytes+largestModelEvent {
+		s.failf("the buffer holds %d events and %d bytes", len(buffer.events), buffer.bytes)
+	}
+	for _, e := range buffer.events {
+		if !relay.session.isOver && !relay.session.owned.Has(e.Shard) {
+			s.failf("shard %d was handed over before event %d was acknowledged", e.Shard, e.Sequence)
 		}
 	}
 }
 
-func (s *simulation) interleave() {
-	for s.random.IntN(4) > 0 {
-		switch roll := s.random.IntN(100); {
-		case roll < 40:
-			s.send(s.random.IntN(senders))
-		case roll < 60:
-			s.record()
-		case roll < 75:
-			time.Sleep(time.Duration(s.random.IntN(100)) * time.Millisecond)
-		case s.calm:
-		case roll < 94:
-			s.write()
-		default:
-			s.disturb()
+func (s *simulation) startRelay() {
+	s.started++
+	relay := &modelRelay{process: process{random: s.random}, name: fmt.Sprint("relay", s.started)}
+	f, err := New(modelSource{s, relay}, modelTransport{s, relay}, s.config)
+	require.NoError(s.t, err)
+	f.env, f.sizes = relay, sizes{batch: 5, buffer: 16, perKey: 2}
+	ctx, stop := context.WithCancel(s.t.Context())
+	relay.forwarder, relay.stop = f, stop
+	relay.spawn(func() {
+		if err := f.Run(ctx); err != nil {
+			s.failf("%s gave up: %v", relay.name, err)
 		}
-	}
+	})
+	s.relays = append(s.relays, relay)
 }
 
 func (s *simulation) randomKey() driver.Key {
@@ -172,77 +321,110 @@ func (s *simulation) randomKey() driver.Key {
 // write opens or ends a transaction. Like real writers, only one at a time has a key.
 func (s *simulation) write() {
 	key := s.randomKey()
-	if s.random.IntN(10) == 0 {
-		s.writeUnlocked(key)
+	if s.chance(10) {
+		s.writeUnordered(key)
 		return
 	}
 	if s.open[key] == nil {
 		for range 1 + s.random.IntN(4) {
-			s.store.drawn++
-			row := &modelRow{Record: driver.Record{Ref: driver.Ref{Sequence: s.store.drawn}, Key: key, Shard: modelShard(key), Size: 20}}
-			if s.random.IntN(10) == 0 {
+			row := s.store.insert(key, 20)
+			if s.chance(10) {
 				row.Size = largestModelEvent
 			}
-			if s.random.IntN(40) == 0 {
-				s.flaws[row.Sequence] = flaw(1 + s.random.IntN(4))
+			if s.chance(40) {
+				row.flaw = flaw(1 + s.random.IntN(4))
 			}
-			// Without a ping, nothing can tell this one from an outage.
-			if s.flaws[row.Sequence] == looksLikeOutage && !s.canPing {
-				s.flaws[row.Sequence] = refusedForNow
+			if row.flaw == looksLikeOutage && !s.broker.canPing {
+				row.flaw = refusedForNow // Without a ping, nothing could tell the event from an outage.
 			}
-			s.store.rows, s.open[key] = append(s.store.rows, row), append(s.open[key], row)
+			s.open[key] = append(s.open[key], row)
 		}
-		if s.random.IntN(8) == 0 {
+		if s.chance(8) {
 			return
 		}
 	}
-	s.finish(key, s.random.IntN(10) > 0)
+	s.finish(key, !s.chance(10))
 }
 
-// writeUnlocked is a writer that takes no lock. Its event has no place in the order, but must arrive.
-func (s *simulation) writeUnlocked(key driver.Key) {
-	if s.unlocked != nil {
-		if s.random.IntN(3) == 0 {
-			s.unlocked.committed, s.unlocked = true, nil
-		}
-		return
+// writeUnordered is a writer that takes no lock on its key. Its event has no place in the order, but must arrive.
+func (s *simulation) writeUnordered(key driver.Key) {
+	switch {
+	case s.unordered == nil:
+		key.AggregateID = "a" // The busiest key is the most often held.
+		s.unordered = s.store.insert(key, 20)
+		s.broker.exempt(s.unordered)
+	case s.chance(3):
+		s.unordered.committed = true
+		s.unordered = nil
 	}
-	key.AggregateID = "a" // The busiest, which is the most often held.
-	s.store.drawn++
-	s.unlocked = &modelRow{Record: driver.Record{Ref: driver.Ref{Sequence: s.store.drawn}, Key: key, Shard: modelShard(key), Size: 20}}
-	s.store.rows, s.mayRepeat[s.store.drawn] = append(s.store.rows, s.unlocked), true
 }
 
 func (s *simulation) finish(key driver.Key, commit bool) {
 	for _, row := range s.open[key] {
-		if row.committed = commit; commit {
-			s.undelivered[key] = append(s.undelivered[key], row.Sequence)
+		s.tracef("writer ends %d of %v, committed: %t", row.Sequence, key, commit)
+		row.committed = commit
+		if commit {
+			s.broker.owed[key] = append(s.broker.owed[key], row)
 		} else {
-			s.store.remove(row.Sequence)
+			s.store.remove(row)
 		}
 	}
 	delete(s.open, key)
+	if s.chance(2) {
+		s.store.notifications++
+	}
 }
 
 func (s *simulation) disturb() {
-	key := s.randomKey()
 	switch s.random.IntN(8) {
 	case 0:
-		s.down = s.random.IntN(5) == 0
+		s.broker.isDown = s.chance(5)
 	case 1, 2:
-		s.refusing[key.Topic] = s.random.IntN(3) == 0
+		s.broker.refusing[s.randomKey().Topic] = s.chance(3)
 	case 3:
-		s.store.fair = min(modelShards, 1+s.random.IntN(2*modelShards))
-	case 4:
 		s.retryDead()
-	case 5:
-		s.hurry()
+	case 4:
 		s.store.span = 1 + s.random.Int64N(40) // A read of held keys has timed out.
+	case 5:
+		s.lockRows()
 	default:
-		// Another relay catches up on a key of its own, and releases it.
-		if at, held := s.store.holds[key]; held && !at.IsZero() && !s.store.owned.Has(modelShard(key)) {
-			delete(s.store.holds, key)
+		s.disturbRelays()
+	}
+}
+
+// lockRows is an operator whose open transaction has locked some of the events.
+func (s *simulation) lockRows() {
+	until := time.Now().Add(s.upTo(3 * time.Second))
+	for _, row := range s.store.rows {
+		if row.committed && s.chance(8) {
+			row.lockedUntil = until
 		}
+	}
+}
+
+func (s *simulation) disturbRelays() {
+	if len(s.relays) == 0 || len(s.relays) < 3 && s.chance(3*len(s.relays)) {
+		s.startRelay()
+		return
+	}
+	relay := s.relays[s.random.IntN(len(s.relays))]
+	switch roll := s.random.IntN(20); {
+	case roll < 3:
+		s.strike("a relay freezes")
+		relay.frozenUntil = time.Now().Add(s.upTo(2 * modelLease))
+	case roll < 4:
+		s.strike("the database restarts")
+		for len(s.store.sessions) > 0 {
+			s.store.end(s.store.sessions[0], false)
+		}
+	case len(s.relays) == 1:
+	case roll < 6:
+		s.strike("a relay crashes")
+		relay.kill()
+		s.forgetEndedRelays()
+	case roll < 11:
+		s.strike("a relay stops")
+		relay.stop()
 	}
 }
 
@@ -250,111 +432,66 @@ func (s *simulation) disturb() {
 func (s *simulation) retryDead() {
 	for _, row := range s.store.rows {
 		if row.dead {
-			time.Sleep(time.Microsecond) // Each change to a hold has a time of its own.
-			row.dead, s.store.holds[row.Key] = false, time.Now()
-			delete(s.flaws, row.Sequence)
+			row.dead, row.flaw = false, sound
+			s.store.setHold(row.Key, 0)
 		}
 	}
 }
 
-func (s *simulation) checkBlame(row *modelRow, failure *driver.Failure) {
-	if failure.SpendsAttempt && !s.guilty[row.Sequence] {
-		s.Fatalf("event %d was blamed for %q", row.Sequence, failure.Reason)
+// storeFault is how a call to the store goes wrong.
+type storeFault string
+
+const (
+	noFault     storeFault = ""
+	failsBefore storeFault = "fails before taking effect"
+	failsAfter  storeFault = "fails after taking effect"
+	landsLate   storeFault = "fails and may take effect later"
+)
+
+// mayLandLate lists the calls that can still take effect after they have returned an error.
+var mayLandLate = []string{"HandOver", "Hold", "Release", "Acknowledge"}
+
+func (s *simulation) drawFault(call string) storeFault {
+	odds := s.storeFaultOdds
+	switch call { // The rarer calls fail more often.
+	case "Join", "Leave", "HandOver", "Extend", "Listen":
+		odds = min(odds, 3)
+	case "Hold", "Release", "Acknowledge", "Prune":
+		odds /= 2
 	}
-	if failure.Dead && failure.LetPass {
-		// It loses its place in the order, but must still leave the table in the end.
-		s.undelivered[row.Key] = slices.DeleteFunc(s.undelivered[row.Key], func(sequence int64) bool { return sequence == row.Sequence })
-		s.mayRepeat[row.Sequence] = true
+	if odds == 0 || !s.chance(odds) {
+		return noFault
+	}
+	faults := []storeFault{failsBefore, failsAfter}
+	if slices.Contains(mayLandLate, call) {
+		faults = append(faults, landsLate, landsLate)
+	}
+	fault := faults[s.random.IntN(len(faults))]
+	s.strike(call + " " + string(fault))
+	return fault
+}
+
+// chance is true one time in n, and never once the simulation is calm.
+func (s *simulation) chance(n int) bool { return !s.isCalm && s.random.IntN(n) == 0 }
+
+func (s *simulation) upTo(limit time.Duration) time.Duration {
+	return time.Duration(s.random.Int64N(int64(limit)))
+}
+
+func (s *simulation) strike(fault string) {
+	s.struck[fault] = true
+	s.tracef("fault: %s", fault)
+}
+
+func (s *simulation) tracef(format string, args ...any) {
+	if s.trace != nil {
+		fmt.Fprintln(s.trace, time.Since(s.began), fmt.Sprintf(format, args...))
 	}
 }
 
-func (s *simulation) send(sender int) {
-	b := s.inFlight[sender]
-	if b == nil {
-		s.inFlight[sender], _ = s.nextBatch(time.Now())
-		return
+// failf notes the first broken promise. The test fails at the end of the step, since a relay's task cannot end it.
+func (s *simulation) failf(format string, args ...any) {
+	if s.failure == "" {
+		s.failure = fmt.Sprintf(format, args...)
 	}
-	s.inFlight[sender] = nil
-	outcomes, broker := s.deliver(b), brokerUp
-	if s.down {
-		broker = brokerDown
-	}
-	if !s.canPing || !slices.ContainsFunc(outcomes, func(err error) bool { return classify(err).mayBeOutage() }) {
-		broker = healthUnknown
-	}
-	b.timedOut = !s.calm && s.random.IntN(4) == 0
-	s.report(b, outcomes, broker, time.Now())
-}
-
-func (s *simulation) deliver(b *batch) []error {
-	lostReply := !s.calm && s.random.IntN(15) == 0
-	cut := s.down || slices.ContainsFunc(b.events, func(e *event) bool { return s.flaws[e.Sequence] == looksLikeOutage })
-	outcomes := make([]error, len(b.events))
-	failed := map[driver.Key]bool{}
-	for i, e := range b.events {
-		switch flaw := s.flaws[e.Sequence]; {
-		case cut:
-			outcomes[i] = transports.ErrUnavailable
-		case failed[e.Key] && s.keepsOrder:
-			outcomes[i] = transports.ErrNotSent
-		case s.refusing[e.Topic] || !s.calm && s.random.IntN(60) == 0:
-			outcomes[i] = transports.ErrTopicRefused
-		case flaw != sound:
-			outcomes[i], s.guilty[e.Sequence] = flawOutcomes[flaw], flaw != leaderless
-		default:
-			s.land(e)
-			s.mayRepeat[e.Sequence] = lostReply
-		}
-		failed[e.Key] = outcomes[i] != nil
-		if lostReply {
-			outcomes[i] = transports.ErrUnavailable
-		}
-	}
-	return outcomes
-}
-
-func (s *simulation) land(e *event) {
-	switch owed := s.undelivered[e.Key]; {
-	case len(owed) > 0 && owed[0] == e.Sequence:
-		s.undelivered[e.Key] = owed[1:]
-	case slices.Contains(owed, e.Sequence):
-		s.Fatalf("event %d of %v overtook %d", e.Sequence, e.Key, owed[0])
-	case !s.mayRepeat[e.Sequence]:
-		s.Fatalf("event %d was sent again though its acknowledgement arrived", e.Sequence)
-	}
-}
-
-// record deletes rows in one step, and learns of it in another.
-func (s *simulation) record() {
-	recording := &s.withRecorder[s.random.IntN(recorders)]
-	if *recording != nil {
-		s.recorded(*recording)
-		*recording = nil
-		return
-	}
-	*recording, _ = s.takeAcknowledged(time.Now())
-	for _, ref := range *recording {
-		s.store.remove(ref.Sequence)
-	}
-}
-
-// The simulation seldom finds this one.
-func TestADrainingKeysFloorWaitsForOpenWriters(t *testing.T) {
-	s, key := newSimulation(t, 1), driver.Key{Topic: "t", AggregateID: "a"}
-	s.drain([]driver.HeldKey{{Key: key}}, time.Now())
-	s.admitKeys(s.planKeyScan(), driver.Page{Floor: 6, Through: []int64{driver.EndOfTable}, Records: []driver.Record{
-		{Key: key, Ref: driver.Ref{Sequence: 5}}, {Key: key, Ref: driver.Ref{Sequence: 8}},
-	}}, time.Now())
-	s.acknowledge(s.keys[key], 2)
-	require.Equal(t, []int64{6}, s.planKeyScan().Floors, "7 may yet be committed")
-}
-
-// Nor does it often find this one.
-func TestARewindReachesADrainingKey(t *testing.T) {
-	s, key := newSimulation(t, 1), driver.Key{Topic: "t", AggregateID: "a"}
-	s.drain([]driver.HeldKey{{Key: key}}, time.Now())
-	s.admitKeys(s.planKeyScan(), driver.Page{Floor: 90, Through: []int64{50}}, time.Now())
-	require.Equal(t, []int64{50}, s.planKeyScan().Floors)
-	s.lowerFloors(7)
-	require.Equal(t, []int64{7}, s.planKeyScan().Floors)
 }

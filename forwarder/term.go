@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -24,6 +23,7 @@ type term struct {
 	*Forwarder
 	session  driver.Session
 	schedule *schedule
+	lease    lease
 	// isReading is set while the reader waits for a scan or for the list of due keys.
 	isReading atomic.Bool
 	// notified is raised by the database, and the other signals by the term's own goroutines.
@@ -33,7 +33,7 @@ type term struct {
 
 func newTerm(f *Forwarder, session driver.Session, notified signal, deadLetters chan<- DeadLetter) *term {
 	return &term{
-		Forwarder: f, session: session, schedule: newSchedule(f.config, f.transport.Traits(), f.log),
+		Forwarder: f, session: session, schedule: newSchedule(f.config, f.sizes, f.transport.Traits(), f.env, f.log),
 		notified: notified, readable: newSignal(), sendable: newSignal(), recordable: newSignal(), deadLetters: deadLetters,
 	}
 }
@@ -42,7 +42,7 @@ func newTerm(f *Forwarder, session driver.Session, notified signal, deadLetters 
 func (t *term) run(ctx, grace context.Context) error {
 	sending, stopSending := context.WithCancel(ctx)
 	sent := make(chan struct{})
-	var sendersDone, recordersDone sync.WaitGroup
+	sendersDone, recordersDone := t.env.newGroup(), t.env.newGroup()
 	for range senders {
 		sendersDone.Go(func() { t.send(sending, grace) })
 	}
@@ -69,13 +69,13 @@ func (t *term) run(ctx, grace context.Context) error {
 
 func (t *term) send(ctx, grace context.Context) {
 	for ctx.Err() == nil {
-		b, retryAt := t.schedule.nextBatch(time.Now())
+		var b *batch
+		var retryAt time.Time
+		if now := time.Now(); t.lease.remaining(now) > 0 {
+			b, retryAt = t.schedule.nextBatch(now)
+		}
 		if b == nil {
-			select {
-			case <-t.sendable:
-			case <-alarm(retryAt):
-			case <-ctx.Done():
-			}
+			t.env.await(ctx.Done(), retryAt, t.sendable, nil)
 			continue
 		}
 		t.sendable.raise() // There may be enough for the other sender too.
