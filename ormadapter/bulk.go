@@ -2,8 +2,6 @@ package ormadapter
 
 import (
 	"fmt"
-	"log/slog"
-	"reflect"
 	"strings"
 	"sync"
 
@@ -14,8 +12,16 @@ import (
 )
 
 // A bulk write is a statement that writes rows for which it has no models: an update or a
-// delete by condition, or an insert from maps. This file knows which emitter such a
-// statement concerns, and whether the user asked for its events.
+// delete by condition, or an insert from maps. This file finds the emitter whose table such a
+// statement writes, and whether the user has asked for an event from each row.
+//
+//	db.Table("users").Where("plan = 'trial'").Update("plan", "free")
+//
+// This statement names no model, so the plugin looks "users" up among the emitters that it has seen:
+//
+//   - If User was passed to EmitPerRow, each row is read back into a User and asked for its events.
+//   - If a User has only been written before, there are no events, and a warning is logged once.
+//   - If the plugin has never seen a User, there are no events and no warning.
 
 // EmitPerRow makes bulk writes to these models' tables give events. A bulk write has no
 // model for each row, as in gorm.G[User](db).Where(...).Delete(ctx), a Create from maps,
@@ -36,41 +42,47 @@ func (o *Outbox) EmitPerRow(models ...outbox.Emitter) error {
 	return nil
 }
 
-// emitters is what an outbox has learnt about its models.
+// emitters is what an outbox has learnt about its models. It is safe for concurrent use.
 type emitters struct {
-	// byTable maps a table's name to the *schema.Schema of its emitter, once that has been
-	// written or passed to EmitPerRow.
+	// byTable maps a table's name to the *schema.Schema of its emitter. An emitter is added
+	// when it is first written, or passed to EmitPerRow.
 	byTable sync.Map
-	// perRow is a set of reflect.Type, and warned a set of warning.
-	perRow, warned sync.Map
+	// perRow has a key for the reflect.Type of each model that was passed to EmitPerRow.
+	perRow sync.Map
+	// warned has a key of type warning for each message that has been logged about a model.
+	warned sync.Map
 }
 
-type warning struct {
-	model   reflect.Type
-	message string
-}
-
-// of returns the emitter whose table a statement writes, or nil, and whether it was passed to EmitPerRow.
-func (e *emitters) of(statement *gorm.Statement, kind modelKind) (emitter *schema.Schema, perRow bool) {
-	if kind.emits {
+// lookUp returns the emitter whose table a statement writes, or nil, and whether that emitter was passed to
+// EmitPerRow. If the statement's own model is an emitter, lookUp remembers its table for later statements.
+func (e *emitters) lookUp(statement *gorm.Statement, kind modelKind) (emitter *schema.Schema, perRow bool) {
+	switch {
+	case kind.emits:
 		emitter = statement.Schema
 		e.byTable.LoadOrStore(emitter.Table, emitter)
-	} else if known, found := e.byTable.Load(tableOf(statement)); found && !kind.records {
+	case kind.records:
+		return nil, false // A model with a recorder gives its own events, even if an emitter shares its table.
+	default:
+		known, found := e.byTable.Load(tableOf(statement))
+		if !found {
+			return nil, false
+		}
 		emitter = known.(*schema.Schema)
-	} else {
-		return nil, false
 	}
 	_, perRow = e.perRow.Load(emitter.ModelType)
 	return emitter, perRow
 }
 
-// namesakeOf returns an emitter whose table has this name but for its schema or its case, or nil. Whether
-// "public.users" is the table "users" depends on the connection's search path, so such a write is only warned of.
-func (e *emitters) namesakeOf(table string) *schema.Schema {
+// withSimilarTable returns an emitter whose table has the given name, apart from letter case or a schema
+// that only one of the two names has. It returns nil if there is none. Whether "public.users" is the table
+// "users" depends on the connection's settings, so such a match is good for a warning and not for events.
+func (e *emitters) withSimilarTable(table string) *schema.Schema {
+	// The leading dots keep "old_users" from matching "users".
 	written := "." + strings.ToLower(table)
 	for _, known := range e.byTable.Range {
 		emitter := known.(*schema.Schema)
-		if own := "." + strings.ToLower(emitter.Table); strings.HasSuffix(written, own) || strings.HasSuffix(own, written) {
+		own := "." + strings.ToLower(emitter.Table)
+		if strings.HasSuffix(written, own) || strings.HasSuffix(own, written) {
 			return emitter
 		}
 	}
@@ -85,21 +97,3 @@ func tableOf(statement *gorm.Statement) string {
 	name, _, _ := strings.Cut(statement.TableExpr.SQL, " ")
 	return strings.NewReplacer(`"`, "", "`", "").Replace(name)
 }
-
-// warnOnce logs that a write left out some of a model's events, unless this model has been warned of in the same words.
-func (w *write) warnOnce(model *schema.Schema, message string) {
-	if _, said := w.box.emitters.warned.LoadOrStore(warning{model.ModelType, message}, true); !said {
-		slog.WarnContext(w.db.Statement.Context, message, "model", model.Name, "table", model.Table, "change", string(w.change))
-	}
-}
-
-const (
-	emitterNotAsked = "outbox: a bulk write gave no events, since it has no model for each row; " +
-		"pass the model to EmitPerRow to get them"
-	tableInDoubt = "outbox: a write gave no events, though its table may be this model's, named with or without a schema; " +
-		"if it is, add Model(...) to the statement and pass the model to EmitPerRow"
-	hookEventUnsent = "outbox: an event that a hook recorded in a bulk write was not sent, since it belongs to no row; " +
-		"load the models and write those, or implement outbox.Emitter and call EmitPerRow"
-	callbackReplaced = "outbox: events may be missing or wrong, since another plugin has replaced GORM's callback; " +
-		"pass the outbox to db.Use after that plugin"
-)

@@ -3,126 +3,129 @@ package ormadapter
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
-	"strings"
-
-	"gorm.io/gorm/clause"
 )
 
 // This file pairs the rows that an Update or a Delete wrote with the caller's models.
+//
+// Usually each model names its own row, and the count of rows confirms that all were written.
+// Otherwise the rows have been read back with RETURNING, and are matched to the models by primary key:
+//
+//	db.Where("id = 2").Or("id = 404").Model(&User{ID: 1}).Update("plan", "free")
+//
+// GORM makes that "id = 2 OR id = 404 AND id = 1", which writes row 2 alone. User 1 is not among
+// the returned rows, so it is not asked for events, and the write fails if it has recorded any.
+// Row 2 has no model. It gives events of its own if all of its columns were read back, as they
+// are under EmitPerRow, and otherwise a warning is logged.
 
-// changedRows returns the rows of an Update or a Delete.
+const cureForOr = "to write only the model's row, group the conditions: Where(db.Where(a).Or(b))"
+
+var errWroteAnotherRow = errors.New(
+	"they were recorded on one model, and an Or led the statement to another row; " + cureForOr)
+
+// changedRows returns the rows whose events an Update or a Delete must enqueue.
 func (w *write) changedRows() ([]row, error) {
-	ctx, rows := w.db.Statement.Context, w.rows()
-	given := map[string]eventLog{}
-	for _, model := range w.before.models {
-		given[model.key] = model.log
-	}
-	for _, r := range rows {
-		if log, found := given[r.primaryKey(ctx)]; found && w.kind.records && w.replacesModels() {
-			*r.log() = log
-		}
-	}
-	// Without an Or, a key that was not given is a model's new key, or the database's spelling of its old one.
-	strayed := w.before.hasOr && slices.ContainsFunc(w.stored, func(stored storedRow) bool {
-		_, wasGiven := given[stored.primaryKey(ctx)]
-		return !wasGiven
-	})
-	if strayed && w.before.wholeKeys && w.setsKey {
-		return nil, fmt.Errorf("outbox: the update has an Or and changes the primary key of %s, so there is no telling "+
-			"which row it wrote; %s", w.db.Statement.Schema.Name, groupTheOr)
-	}
-	if w.reading != readNothing && (!w.before.wholeKeys || strayed || len(w.stored) > len(w.before.models)) {
-		return w.matchStored(rows, given), nil
-	}
-	if w.count() < len(rows) {
-		return nil, w.unclear()
-	}
-	named := 0
-	for i := range rows {
-		r := &rows[i]
-		if r.silent = r.primaryKey(ctx) == ""; !r.silent { // A blank model only names the table.
-			named++
-		}
-		if r.isCopy && len(rows) == 1 && w.reading == readWholeRows {
-			r.adopt(ctx, w.stored[i])
-		}
-	}
-	if w.count() > named {
-		w.warnOfUnaskedRows()
-	}
-	return rows, nil
-}
-
-const groupTheOr = "to write only the model's row, group the conditions: Where(db.Where(a).Or(b))"
-
-var (
-	errWroteAnotherRow = errors.New("they were recorded on one model, and an Or led the statement to another row; " + groupTheOr)
-	wordOr             = regexp.MustCompile(`(?i)\bor\b`)
-)
-
-// hasOr reports whether the statement's condition can reach rows besides its models'. GORM
-// appends their keys with no parentheses: Where(a).Or(b) becomes a OR b AND id = 1.
-func (w *write) hasOr() bool {
-	where, _ := w.db.Statement.Clauses["WHERE"].Expression.(clause.Where)
-	return slices.ContainsFunc(where.Exprs, func(condition clause.Expression) bool {
-		var text string
-		switch typed := condition.(type) {
-		case clause.OrConditions:
-			return true
-		case clause.Expr:
-			text = typed.SQL
-		case clause.NamedExpr:
-			text = typed.SQL
-		}
-		// GORM puts text in parentheses if its OR is between spaces, but not if it starts a line.
-		return wordOr.MatchString(text) && !strings.Contains(strings.ToUpper(text), clause.OrWithSpace)
-	})
-}
-
-// matchStored pairs the rows that a bulk write read back with the caller's models. A row that has none speaks for itself.
-func (w *write) matchStored(models []row, given map[string]eventLog) (written []row) {
 	ctx := w.db.Statement.Context
-	byKey := map[string]int{}
-	for i, stored := range w.stored {
-		byKey[stored.primaryKey(ctx)] = i
+	models := w.models()
+	// passed has the primary keys of the models as the caller passed them, each with that model's recorded events.
+	passed := map[string]eventLog{}
+	for _, model := range w.before.models {
+		passed[model.key] = model.log
 	}
-	spokenFor := map[int]bool{}
+	if w.kind.records && w.replacesModels() {
+		// GORM has refilled the caller's slice with fresh models, which must get the recorded events back.
+		for _, r := range models {
+			if log, found := passed[r.primaryKey(ctx)]; found {
+				*r.log() = log
+			}
+		}
+	}
+	// A returned key that the caller did not pass is another row's only if there is an Or. Without an Or
+	// it is a model's new key, or the database's spelling of the old key.
+	wroteOtherRow := w.before.hasOr && slices.ContainsFunc(w.returned, func(returned returnedRow) bool {
+		_, wasPassed := passed[returned.primaryKey(ctx)]
+		return !wasPassed
+	})
+	if wroteOtherRow && w.before.fullKeys && w.setsKey {
+		return nil, fmt.Errorf("outbox: the update has an Or and changes the primary key of %s, so there is no telling "+
+			"which row it wrote; %s", w.db.Statement.Schema.Name, cureForOr)
+	}
+	rowsMayDiffer := !w.before.fullKeys || wroteOtherRow || len(w.returned) > len(w.before.models)
+	if w.readBack != readNothing && rowsMayDiffer {
+		return w.matchByKey(models, passed), nil
+	}
+	return w.matchByCount(models)
+}
+
+// matchByCount takes every model that has a primary key as written. It fails if the statement
+// wrote fewer rows than there are models, and warns if it wrote rows that have no model.
+func (w *write) matchByCount(models []row) ([]row, error) {
+	ctx := w.db.Statement.Context
+	if w.rowCount() < len(models) {
+		return nil, w.partialWriteError()
+	}
+	withKey := 0
+	for i := range models {
+		if models[i].primaryKey(ctx) == "" {
+			models[i].skipEmitter = true // A model without a key only names the table.
+		} else {
+			withKey++
+		}
+	}
+	if len(models) == 1 && models[0].isCopy && w.readBack == readAllColumns {
+		models[0].copyFrom(ctx, w.returned[0]) // GORM could not set the new values on a model passed by value.
+	}
+	if w.rowCount() > withKey {
+		w.warnOfBulkWrite()
+	}
+	return models, nil
+}
+
+// matchByKey pairs the returned rows with the caller's models by primary key. It returns the
+// models, followed by the rows that have no model if all of their columns were read back.
+func (w *write) matchByKey(models []row, passed map[string]eventLog) (written []row) {
+	ctx := w.db.Statement.Context
+	indexByKey := map[string]int{}
+	for i, returned := range w.returned {
+		indexByKey[returned.primaryKey(ctx)] = i
+	}
+	hasModel := make([]bool, len(w.returned))
 	for _, r := range models {
 		key := r.primaryKey(ctx)
-		i, isStored := byKey[key]
-		_, wasGiven := given[key]
+		i, wasReturned := indexByKey[key]
+		_, wasPassed := passed[key] // If not, GORM has scanned a returned row, with its key, into the model.
 		switch {
 		case key == "":
-			r.silent = true // A blank model only names the table.
-		case w.before.wholeKeys && (!isStored || !wasGiven):
-			// An Or has missed its row. RETURNING may have filled it with another.
-			r.silent, r.cannotRecord = true, errWroteAnotherRow
-		case !isStored && r.hasWholeKey(ctx):
-			continue
-		case !isStored || !wasGiven && !w.hasList() && len(w.stored) > 1:
-			// It has part of a key, or RETURNING has filled it with the first of several rows.
-			r.silent = true
-			r.cannotRecord = fmt.Errorf("they were recorded on one model, which does not name the %d rows that were written; "+
-				"load the models and write those", len(w.stored))
-		case !wasGiven && !w.returnsAllColumns():
-			r.silent = true // It has only the columns that the caller asked for.
+			r.skipEmitter = true // A model without a key only names the table.
+		case w.before.fullKeys && (!wasReturned || !wasPassed):
+			// An Or has missed the model's row. GORM may have scanned another row into the model.
+			r.skipEmitter = true
+			r.errIfRecorded = errWroteAnotherRow
+		case !wasReturned && r.hasFullKey(ctx):
+			continue // The model's row was not written, so the model keeps its events for its next write.
+		case !wasReturned || !wasPassed && !w.hasSlice() && len(w.returned) > 1:
+			// The model has a partial key, or GORM has scanned the first of several rows into it.
+			r.skipEmitter = true
+			r.errIfRecorded = fmt.Errorf("they were recorded on one model, which does not name the %d rows that were written; "+
+				"load the models and write those", len(w.returned))
+		case !wasPassed && !w.returnsAllColumns():
+			r.skipEmitter = true // The model has only the few columns that the caller's RETURNING names.
 		default:
-			if spokenFor[i] = true; r.isCopy {
-				r.adopt(ctx, w.stored[i])
+			hasModel[i] = true
+			if r.isCopy {
+				r.copyFrom(ctx, w.returned[i])
 			}
 		}
 		written = append(written, r)
 	}
-	for i, stored := range w.stored {
-		if spokenFor[i] {
+	for i, returned := range w.returned {
+		if hasModel[i] {
 			continue
 		}
-		if w.reading == readWholeRows {
-			written = append(written, stored.row)
+		if w.readBack == readAllColumns {
+			written = append(written, returned.row)
 		} else {
-			w.warnOfUnaskedRows()
+			w.warnOfBulkWrite()
 		}
 	}
 	return written

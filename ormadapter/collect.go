@@ -13,166 +13,217 @@ import (
 	"github.com/outbox/outbox/internal/recording"
 )
 
-// owed is an event to enqueue, with its entry if it was recorded.
-type owed struct {
+// This file collects the events of the rows that a write wrote, and enqueues them.
+//
+// GORM does not tell a plugin how the caller's transaction ended. So an entry, a recorded event,
+// stays in its model's log after it is enqueued, with a receipt for the transaction. The model's
+// next write asks the database for the outcome of that receipt. Suppose that it finds this log:
+//
+//	entry     outcome of its receipt        what the write does with the entry
+//	placed    committed                     settles it, which takes it out of the log
+//	paid      rolled back                   builds the event again, and enqueues it with the same id
+//	packed    unknown, as after a crash     enqueues the event as it was last built, with the same id
+//	shipped   (never enqueued)              builds the event and enqueues it
+//
+// An entry whose transaction is still in progress is left as it is. The events that the write
+// must enqueue, here the last three, are called due.
+
+// dueEvent is an event that the current write must enqueue.
+type dueEvent struct {
 	event outbox.Event
+	// entry is where the event was recorded. It is nil for an emitter's event, which uses no field below.
 	entry *entry
-	like  likeness
-	// repeatedBy is the last write whose entry was merged into this one.
-	repeatedBy uint64
-	// inDoubt marks one that may have been committed, and so must stay as it was.
+	// fingerprint is what a repeat of the event, recorded by a retry, has in common with it.
+	fingerprint fingerprint
+	// lastRecordedBy is the number of the latest write that recorded the event, at first or as a repeat.
+	lastRecordedBy uint64
+	// inDoubt is true if an earlier write enqueued the event, and may have committed.
 	inDoubt bool
 }
 
-// collector gathers the events of the rows that a write and its associations wrote.
-type collector struct {
-	write *write
-	tx    driver.QueryTx
-	fates map[string]driver.Outcome
-	seen  map[*entry]bool
-	owed  []owed
-}
-
+// enqueue is the callback just before the commit. In a root write, it enqueues the events of
+// the write's own rows and of its associations' rows together.
 func (w *write) enqueue() error {
-	w.stamp(true)
-	if w.root != w || len(w.written) == 0 && (len(w.idle) == 0 || !w.wroteAssociation) {
+	w.tagNewEntries(byHook)
+	if w.root != w {
 		return nil
+	}
+	// Association.Append is an update of the parent that sets no column. The parent's row is not written,
+	// but what the parent has recorded is about the appended rows, and must go with them.
+	appended := len(w.unchanged) > 0 && w.wroteAssociation
+	if len(w.written) == 0 && !appended {
+		return nil
+	}
+	for i := range w.unchanged {
+		w.unchanged[i].skipEmitter = true
 	}
 	tx, err := transactionOf(w.db)
 	if err != nil {
 		return err
 	}
 	ctx := w.db.Statement.Context
-	c := collector{write: w, tx: tx, fates: map[string]driver.Outcome{}, seen: map[*entry]bool{}}
-	// Association.Append is an update that sets no column, and its model's events are about what it appended.
-	for i := range w.idle {
-		w.idle[i].silent = true
-	}
-	for _, r := range slices.Concat(w.idle, w.written) {
-		if err := c.add(ctx, r); err != nil {
+	c := collector{write: w, tx: tx, outcomes: map[string]driver.Outcome{}, seen: map[*entry]bool{}}
+	for _, r := range slices.Concat(w.unchanged, w.written) {
+		if err := c.addRow(ctx, r); err != nil {
 			return fmt.Errorf("events of %s: %w", r.schema.Name, err)
 		}
 	}
+	return w.insertEvents(ctx, tx, c.due)
+}
+
+// insertEvents puts events in the outbox, and gives the entries of the recorded ones their receipt.
+func (w *write) insertEvents(ctx context.Context, tx driver.QueryTx, due []dueEvent) error {
 	var events []outbox.Event
-	again := false
-	for _, o := range c.owed {
-		if events = append(events, o.event); o.entry != nil {
-			w.enqueued, again = append(w.enqueued, o.entry), again || o.entry.Receipt != ""
+	skipPending := false // An event that was enqueued before may still be in the outbox, under the same id.
+	for _, d := range due {
+		events = append(events, d.event)
+		if d.entry != nil {
+			w.enqueued = append(w.enqueued, d.entry)
+			skipPending = skipPending || d.entry.Receipt != ""
 		}
 	}
 	if len(w.enqueued) == 0 {
-		return w.box.enqueue(ctx, tx, events...)
+		return w.plugin.enqueue(ctx, tx, events...) // An emitter is asked afresh on each write, and needs no receipt.
 	}
-	receipt, err := w.box.receipts.EnqueueWithReceipt(ctx, tx, events, again)
-	if err == nil {
-		for _, e := range w.enqueued {
-			e.Receipt, e.Done = receipt, receipt == ""
-		}
-	}
-	return err
-}
-
-func (c *collector) add(ctx context.Context, r row) error {
-	if err := c.addRecorded(ctx, r); err != nil {
-		return err
-	}
-	emitter, emits := r.model().(outbox.Emitter)
-	if !emits || r.silent {
-		return nil
-	}
-	events, err := emitter.OutboxEvents(r.change)
-	if len(events) > 0 && r.cannotEmit != nil {
-		return r.cannotEmit
-	}
-	for _, event := range events {
-		event.AggregateID = cmp.Or(event.AggregateID, r.primaryKey(ctx))
-		if event.AggregateID == "" {
-			return noAggregateID()
-		}
-		c.owed = append(c.owed, owed{event: event})
-	}
-	return err
-}
-
-func (c *collector) addRecorded(ctx context.Context, r row) error {
-	entries, err := c.unsettled(ctx, r)
+	receipt, err := w.plugin.receipts.EnqueueWithReceipt(ctx, tx, events, skipPending)
 	if err != nil {
 		return err
 	}
-	recorded, early := recordedEvents{alike: map[likeness]*candidates{}}, earlyEntries{}
-	for _, e := range entries {
-		if !c.isOwed(e) {
-			if e.Early && !e.Done {
-				early.add(e)
-			}
-			continue
-		}
-		if c.fates[e.Receipt] == driver.Unknown {
-			recorded.add(owed{event: *e.Last, entry: e, repeatedBy: e.Write, inDoubt: true})
-			continue
-		}
-		if r.cannotRecord != nil {
-			return r.cannotRecord
-		}
-		event, err := r.build(ctx, e)
-		if err != nil {
-			return err
-		}
-		if r.silent && e.FromHook && event.AggregateID == "" {
-			e.Done = true // A hook ran on the blank model of a bulk write.
-			c.write.warnOnce(r.schema, hookEventUnsent)
-			continue
-		}
-		if event.AggregateID == "" {
-			return noAggregateID()
-		}
-		o := owed{event: event, entry: e, like: byContent(event), repeatedBy: e.Write}
-		if e.Early = false; early.merge(o) || recorded.merge(o) {
-			continue
-		}
-		// One id for all tries, so that consumers can drop a copy sent in doubt.
-		if e.ID = cmp.Or(e.ID, event.ID); e.ID == uuid.Nil {
-			if e.ID, err = uuid.NewV7(); err != nil {
-				return err
-			}
-		}
-		recorded.add(o)
-	}
-	markEarly(recorded.owed)
-	withEarly := len(early) > 0
-	for _, o := range recorded.owed {
-		withEarly = withEarly || o.entry.Early
-		o.event.ID, o.entry.Last, o.entry.WithEarly = o.entry.ID, &o.event, withEarly
-		c.owed = append(c.owed, o)
+	for _, e := range w.enqueued {
+		e.Receipt = receipt
+		e.Settled = receipt == "" // There is no receipt if every event was in the outbox already.
 	}
 	return nil
 }
 
-func noAggregateID() error {
-	return &outbox.InvalidEventError{Field: "AggregateID", Reason: "is required, and the model has no primary key to use as " +
-		"the aggregate id; set the key on the model, even if Where names the row, or set AggregateID"}
+// collector gathers the due events of one root write, row by row.
+type collector struct {
+	write *write
+	tx    driver.QueryTx
+	// outcomes has the outcome of each receipt met so far, so that the database is asked once for each.
+	outcomes map[string]driver.Outcome
+	// seen has the entries met so far. Copies of a model share entries, and an entry must be enqueued only once.
+	seen map[*entry]bool
+	due  []dueEvent
 }
 
-// unsettled returns the entries of a row that may be owed or early, oldest first, and notes their fates.
-//
-// The write that enqueued an entry also made sure of all the older ones, and no savepoint
-// can lose those without losing it. So the search ends at an entry whose transaction is
-// still open, and many writes of one model in a transaction each cost the same.
-func (c *collector) unsettled(ctx context.Context, r row) (entries []*entry, err error) {
-	for _, log := range slices.Backward(r.logs()) {
-		open := false
-		for e := range recording.Backward(log) {
-			if e.Receipt != "" && c.fates[e.Receipt] == "" {
-				if open {
-					c.fates[e.Receipt] = driver.InProgress
-				} else if c.fates[e.Receipt], err = c.write.box.receipts.Outcome(ctx, c.tx, e.Receipt); err != nil {
-					return nil, err
-				}
+// addRow adds the events that a row's model has recorded, and then those that it emits.
+func (c *collector) addRow(ctx context.Context, r row) error {
+	if err := c.addRecorded(ctx, r); err != nil {
+		return err
+	}
+	emitter, emits := r.model().(outbox.Emitter)
+	if !emits || r.skipEmitter {
+		return nil
+	}
+	events, err := emitter.OutboxEvents(r.change)
+	if len(events) > 0 && r.errIfEmitted != nil {
+		return r.errIfEmitted
+	}
+	for _, event := range events {
+		event.AggregateID = cmp.Or(event.AggregateID, r.primaryKey(ctx))
+		if event.AggregateID == "" {
+			return noAggregateIDError()
+		}
+		c.due = append(c.due, dueEvent{event: event})
+	}
+	return err
+}
+
+// addRecorded adds the recorded events of a row that are due, oldest first and without repeats.
+func (c *collector) addRecorded(ctx context.Context, r row) error {
+	entries, err := c.entriesToCheck(ctx, r)
+	if err != nil {
+		return err
+	}
+	unique := newDeduplicator()
+	for _, e := range entries {
+		firstSight := !c.seen[e]
+		c.seen[e] = true
+		switch outcome := c.outcomes[e.Receipt]; {
+		case outcome == driver.Committed:
+			e.Settled = true
+		case firstSight && outcome == driver.Unknown:
+			unique.keep(dueEvent{event: *e.LastBuilt, entry: e, lastRecordedBy: e.FirstWrite, inDoubt: true})
+		case firstSight && (e.Receipt == "" || outcome == driver.RolledBack):
+			if err := c.buildEntry(ctx, r, e, unique); err != nil {
+				return err
 			}
-			if !open && c.fates[e.Receipt] == driver.InProgress {
-				if open = true; !e.WithEarly {
+		case e.AwaitsRepeat && !e.Settled:
+			// The event is enqueued already, and one of the newer entries may be its repeat.
+			unique.await(e)
+		}
+	}
+	for _, d := range unique.finish() {
+		d.event.ID = d.entry.ID
+		d.entry.LastBuilt = &d.event
+		c.due = append(c.due, d)
+	}
+	return nil
+}
+
+// buildEntry builds the event of an entry that is new or was rolled back, and adds it to unique unless it is a repeat.
+func (c *collector) buildEntry(ctx context.Context, r row, e *entry, unique *deduplicator) error {
+	if r.errIfRecorded != nil {
+		return r.errIfRecorded
+	}
+	event, err := r.buildEvent(ctx, e)
+	if err != nil {
+		return err
+	}
+	if event.AggregateID == "" {
+		if !r.skipEmitter || !e.FromHook {
+			return noAggregateIDError()
+		}
+		// A hook ran on the User{} of a statement like Model(&User{}).Where(...), so the event is about no row.
+		e.Settled = true
+		c.write.warnOnce(r.schema, warnHookEventDropped)
+		return nil
+	}
+	e.AwaitsRepeat = false // Any such wait belonged to a transaction that has rolled back.
+	d := dueEvent{event: event, entry: e, fingerprint: fingerprintOf(event), lastRecordedBy: e.FirstWrite}
+	if unique.dropIfRepeat(d) {
+		return nil
+	}
+	// The event keeps one id on all tries, so that consumers can drop a second copy that was sent in doubt.
+	e.ID = cmp.Or(e.ID, event.ID)
+	if e.ID == uuid.Nil {
+		if e.ID, err = uuid.NewV7(); err != nil {
+			return err
+		}
+	}
+	unique.keep(d)
+	return nil
+}
+
+func noAggregateIDError() error {
+	return &outbox.InvalidEventError{
+		Field: "AggregateID",
+		Reason: "is required, and the model has no primary key to use as the aggregate id; " +
+			"set the key on the model, even if Where names the row, or set AggregateID",
+	}
+}
+
+// entriesToCheck returns the entries of a row that may be due or may await a repeat, oldest
+// first, and puts the outcomes of their receipts in c.outcomes.
+//
+// It searches each log from the newest entry, and stops at one whose transaction is in progress.
+// The write that enqueued that entry dealt with all older entries too, and no rollback to a savepoint
+// can undo those without undoing it. So the thousandth write of a model in one transaction costs
+// no more than the second. The search goes on only if older entries await their repeats.
+func (c *collector) entriesToCheck(ctx context.Context, r row) ([]*entry, error) {
+	var entries []*entry
+	for _, log := range slices.Backward(r.logs()) {
+		pastInProgress := false
+		for e := range recording.NewestFirst(log) {
+			if err := c.learnOutcome(ctx, e.Receipt, pastInProgress); err != nil {
+				return nil, err
+			}
+			if !pastInProgress && c.outcomes[e.Receipt] == driver.InProgress {
+				if !e.SearchPast {
 					break
 				}
+				pastInProgress = true
 			}
 			entries = append(entries, e)
 		}
@@ -181,13 +232,15 @@ func (c *collector) unsettled(ctx context.Context, r row) (entries []*entry, err
 	return entries, nil
 }
 
-// isOwed reports whether an entry has yet to be enqueued, or may have been rolled back.
-func (c *collector) isOwed(e *entry) bool {
-	if c.seen[e] {
-		return false
+// learnOutcome puts a receipt's outcome in c.outcomes, unless the receipt is empty or is there already.
+// It asks the database, unless the caller knows from a newer entry that the transaction is in progress.
+func (c *collector) learnOutcome(ctx context.Context, receipt string, knownInProgress bool) (err error) {
+	switch {
+	case receipt == "" || c.outcomes[receipt] != "":
+	case knownInProgress:
+		c.outcomes[receipt] = driver.InProgress
+	default:
+		c.outcomes[receipt], err = c.write.plugin.receipts.Outcome(ctx, c.tx, receipt)
 	}
-	c.seen[e] = true
-	fate := c.fates[e.Receipt]
-	e.Done = fate == driver.Committed
-	return e.Receipt == "" || fate == driver.RolledBack || fate == driver.Unknown
+	return err
 }

@@ -2,36 +2,57 @@ package ormadapter
 
 import (
 	"errors"
+	"reflect"
 
 	"github.com/outbox/outbox"
 )
 
 // This file pairs the rows that a Create wrote with the caller's models.
+//
+// A plain insert writes one row for each model, in order. An insert with ON CONFLICT DO NOTHING
+// may skip some, so the keys of its rows are read back with RETURNING and matched to the models:
+//
+//	models         {ID: 8}  {ID: 9}  {no key}
+//	returned keys  9, 31
+//
+// Key 9 is the second model's. No model has key 31, so the database generated it for the third.
+// The first model was skipped, and gives no events. Had there been two models without a key,
+// either could have got 31, and the write would fail instead of guessing.
 
-// insertedModels returns the models that a Create wrote.
-func (w *write) insertedModels() (written []row, _ error) {
-	ctx, rows := w.db.Statement.Context, w.rows()
-	origins, known := w.origins()
-	if !known {
-		return nil, w.unclear()
+// insertsModels reports whether a Create was given models that have events. It is false for a
+// Create from maps, or from structs of another type than the statement's model.
+func (w *write) insertsModels() bool {
+	statement := w.db.Statement
+	if value := dereference(statement.ReflectValue); value.Kind() == reflect.Struct {
+		return w.kind.givesEvents() && value.Type() == statement.Schema.ModelType
 	}
-	for i, origin := range origins {
+	return w.hasSlice() && len(w.before.models) > 0
+}
+
+// insertedModels returns the models whose rows a Create inserted or, in an upsert, updated.
+func (w *write) insertedModels() ([]row, error) {
+	models := w.models()
+	modelIndexes, known := w.modelIndexes()
+	if !known {
+		return nil, w.partialWriteError()
+	}
+	var written []row
+	for rowIndex, modelIndex := range modelIndexes {
+		passed := w.before.models[modelIndex]
 		var r row
-		if !w.replacesModels() {
-			r = rows[origin]
-		} else if r = rows[i]; w.kind.records {
-			*r.log() = w.before.models[origin].log
+		if w.replacesModels() {
+			// GORM has refilled the caller's slice with a fresh model for each row, which has recorded nothing.
+			r = models[rowIndex]
+			if w.kind.records {
+				*r.log() = passed.log
+			}
+		} else {
+			r = models[modelIndex]
 		}
-		if w.reading != readNothing {
-			old, existed := w.before.existing.of(ctx, r)
-			if w.stored[i].updated || existed && !w.reportsConflicts() {
-				r.change = outbox.Updated
-			}
-			// After a conflict on another column the row keeps its own key, and the model's names no row.
-			if w.before.models[origin].key == "" || r.change == outbox.Updated && !w.conflictsOnKey() {
-				r.adopt(ctx, w.stored[i])
-			}
-			if link := w.linkFields(); existed && len(link) > 0 && old.key(ctx, link) == r.key(ctx, link) {
+		if w.readBack != readNothing {
+			// Of the statements that insert models, only an upsert is read back.
+			var changed bool
+			if r.change, changed = w.resolveUpsert(r, passed, w.returned[rowIndex]); !changed {
 				continue
 			}
 		}
@@ -40,85 +61,101 @@ func (w *write) insertedModels() (written []row, _ error) {
 	return written, nil
 }
 
-// origins returns, for each row that a Create wrote, the index of the model that it came from. Rows come in the models' order.
-func (w *write) origins() (origins []int, known bool) {
-	ctx, models := w.db.Statement.Context, w.before.models
-	if w.count() == len(models) {
-		for i := range models {
-			origins = append(origins, i)
+// modelIndexes returns, for each row that a Create wrote, the index of the model that the row came from.
+// The result known is false if that cannot be worked out. Rows are returned in the order of their models.
+func (w *write) modelIndexes() (indexes []int, known bool) {
+	if w.rowCount() == len(w.before.models) {
+		for i := range w.before.models {
+			indexes = append(indexes, i)
 		}
-		return origins, true
+		return indexes, true
 	}
-	// GORM hands the rows of any other statement to the first models, whichever were written.
-	if conflict, _ := w.onConflict(); !conflict.DoNothing || w.reading == readNothing {
+	// Some models were skipped. Unless that was by DO NOTHING, GORM has scanned the returned rows
+	// into the first models, whichever were written, so the models cannot be trusted.
+	if conflict, _ := w.onConflict(); !conflict.DoNothing || w.readBack == readNothing {
 		return nil, false
 	}
-	byKey, keyless := map[string]int{}, []int(nil)
-	for i, model := range models {
-		if _, repeated := byKey[model.key]; model.key == "" {
+	return w.modelIndexesByKey()
+}
+
+// modelIndexesByKey is modelIndexes for an insert in which DO NOTHING has skipped some models.
+func (w *write) modelIndexesByKey() (indexes []int, known bool) {
+	firstWithKey := map[string]int{}
+	var keyless []int
+	for i, model := range w.before.models {
+		if model.key == "" {
 			keyless = append(keyless, i)
-		} else if !repeated {
-			byKey[model.key] = i
+		} else if _, seen := firstWithKey[model.key]; !seen {
+			firstWithKey[model.key] = i
 		}
 	}
-	generated := 0
-	for _, stored := range w.stored {
-		key := stored.primaryKey(ctx)
-		if w.before.contested[key] {
+	generatedKeys := 0
+	for _, returned := range w.returned {
+		key := returned.primaryKey(w.db.Statement.Context)
+		if w.before.ambiguousKeys[key] {
 			return nil, false
 		}
-		origin, found := byKey[key]
+		index, found := firstWithKey[key]
 		if !found {
-			if generated == len(keyless) {
+			if generatedKeys == len(keyless) {
 				return nil, false
 			}
-			origin = keyless[generated]
-			generated++
+			index = keyless[generatedKeys]
+			generatedKeys++
 		}
-		origins = append(origins, origin)
+		indexes = append(indexes, index)
 	}
-	// If some models without a key were skipped, there is no telling which got the generated keys.
-	return origins, generated == 0 || generated == len(keyless)
+	// If only some of the models without a key were written, there is no telling which got the generated keys.
+	return indexes, generatedKeys == 0 || generatedKeys == len(keyless)
 }
 
-// findContestedKeys notes the keys that DO NOTHING is given on models that differ. The first of them may
-// be skipped for a conflict on another column, and then the key does not say which model was written.
-func (w *write) findContestedKeys(rows []row) {
+// findAmbiguousKeys returns the primary keys that different models share in an insert with DO NOTHING.
+// The first model with such a key may be skipped for a conflict on another column, and the second
+// inserted. A returned key then does not say which of the two was written.
+func (w *write) findAmbiguousKeys(models []row) map[string]bool {
 	conflict, _ := w.onConflict()
-	if !conflict.DoNothing || len(conflict.Columns) > 0 && w.conflictsOnKey() {
-		return
+	if !conflict.DoNothing {
+		return nil
 	}
-	ctx, firstWith := w.db.Statement.Context, map[string]row{}
-	w.before.contested = map[string]bool{}
-	for i, r := range rows {
+	if len(conflict.Columns) > 0 && w.conflictsOnKey() {
+		return nil // Only a conflict on the key skips a model, so the first model with each key wins.
+	}
+	ambiguous := map[string]bool{}
+	firstWithKey := map[string]row{}
+	for i, r := range models {
 		key := w.before.models[i].key
-		if first, repeated := firstWith[key]; !repeated {
-			firstWith[key] = r
-		} else if key != "" && !r.hasColumnsOf(ctx, first) {
-			w.before.contested[key] = true
+		if first, seen := firstWithKey[key]; !seen {
+			firstWithKey[key] = r
+		} else if key != "" && !r.hasSameColumns(w.db.Statement.Context, first) {
+			ambiguous[key] = true
 		}
 	}
-}
-
-// insertedMaps returns the rows of a Create that has no model for each.
-func (w *write) insertedMaps() []row {
-	written := w.rows() // At most the one that was passed to Model.
-	if w.reading != readWholeRows {
-		if len(written) > 0 && written[0].primaryKey(w.db.Statement.Context) != "" {
-			return written // Model(&user).Create(values) says that user stands for the row.
-		}
-		w.warnOfUnaskedRows()
-	}
-	for i := range written {
-		written[i].silent, written[i].cannotEmit = w.reading == readWholeRows, errCreatedFromMap
-	}
-	for _, stored := range w.stored {
-		if stored.updated {
-			stored.change = outbox.Updated
-		}
-		written = append(written, stored.row)
-	}
-	return written
+	return ambiguous
 }
 
 var errCreatedFromMap = errors.New("the model is blank; write a struct and not a map, or pass the model to EmitPerRow")
+
+// insertedMaps returns the rows of a Create that has no model for each row, as in
+// Model(&User{}).Create(maps). The result has the struct that was passed to Model, if there is
+// one, and then the rows that were read back.
+func (w *write) insertedMaps() []row {
+	written := w.models()
+	hasAllColumns := w.readBack == readAllColumns
+	if !hasAllColumns {
+		if len(written) > 0 && written[0].primaryKey(w.db.Statement.Context) != "" {
+			return written // In Model(&user).Create(values), a user that has a key stands for the row.
+		}
+		w.warnOfBulkWrite()
+	}
+	for i := range written {
+		written[i].skipEmitter = hasAllColumns // The returned rows are asked in its place.
+		written[i].errIfEmitted = errCreatedFromMap
+	}
+	for _, returned := range w.returned {
+		if returned.updated {
+			returned.change = outbox.Updated
+		}
+		written = append(written, returned.row)
+	}
+	return written
+}

@@ -1,8 +1,3 @@
-// Package ormadapter puts an outbox and an inbox on a service's GORM connection.
-//
-// An [Outbox] enqueues events on a transaction. Passed to db.Use, it also enqueues the
-// events of models that embed [outbox.Recorder] or are an [outbox.Emitter], in the
-// transaction that writes their rows.
 package ormadapter
 
 import (
@@ -85,8 +80,8 @@ func (o *Outbox) Inbox(config inbox.Config) (*inbox.Inbox[*gorm.DB], error) {
 // otherwise like [store.Store.Enqueue]. The handle comes from db.Transaction, from
 // db.Begin or from a hook; any other gets [outbox.ErrNotTransaction].
 //
-// It leaves the handle as it is, and ignores clauses such as Table and Where. In a
-// DryRun session it writes nothing.
+// Enqueue does not change the handle, and ignores its clauses, such as Table and Where.
+// In a DryRun session it writes nothing.
 func (o *Outbox) Enqueue(tx *gorm.DB, events ...outbox.Event) error {
 	if tx == nil || tx.Statement == nil {
 		return fmt.Errorf("%w: the GORM handle is nil", outbox.ErrNotTransaction)
@@ -104,16 +99,23 @@ func (o *Outbox) Enqueue(tx *gorm.DB, events ...outbox.Event) error {
 	return nil
 }
 
-var errNoTransaction = fmt.Errorf("%w: use the handle that db.Transaction passes; with SkipDefaultTransaction, hooks need one too", outbox.ErrNotTransaction)
+var errNoTransaction = fmt.Errorf(
+	"%w: use the handle that db.Transaction passes; with SkipDefaultTransaction, hooks need one too", outbox.ErrNotTransaction)
 
+// transactionOf returns the database/sql transaction that a GORM handle is in, or errNoTransaction.
 func transactionOf(tx *gorm.DB) (driver.QueryTx, error) {
-	// Only Statement.ConnPool is the transaction. Writes through tx.ConnPool survive a rollback.
-	transaction, ok := tx.Statement.ConnPool.(driver.QueryTx)
-	// PrepareStmt's wrapper would prepare on the server, and can hide a failed Begin.
-	for prepared, wrapped := transaction.(*gorm.PreparedStmtTX); wrapped && prepared != nil; prepared, wrapped = transaction.(*gorm.PreparedStmtTX) {
-		transaction = prepared.Tx
+	// The transaction is in Statement.ConnPool. The field tx.ConnPool is the pool, whose writes survive a rollback.
+	transaction, _ := tx.Statement.ConnPool.(driver.QueryTx)
+	// With PrepareStmt, GORM wraps the transaction. The wrapper would prepare the outbox's
+	// statements on the server, and after a failed Begin it has no transaction inside.
+	for {
+		wrapper, isWrapped := transaction.(*gorm.PreparedStmtTX)
+		if !isWrapped || wrapper == nil {
+			break
+		}
+		transaction = wrapper.Tx
 	}
-	if !ok || transaction == nil {
+	if transaction == nil {
 		return nil, errNoTransaction
 	}
 	return transaction, nil

@@ -3,13 +3,14 @@ package ormadapter
 import (
 	"errors"
 	"fmt"
-	"sync/atomic"
 
 	"gorm.io/gorm"
-	"gorm.io/gorm/schema"
 
 	"github.com/outbox/outbox"
 )
+
+// This file adds the plugin's callbacks to GORM, and has the first and the last of them.
+// The package comment shows the whole chain in order.
 
 // Name implements [gorm.Plugin].
 func (*Outbox) Name() string { return "outbox" }
@@ -19,106 +20,50 @@ func (o *Outbox) Initialize(db *gorm.DB) error {
 	if db.Name() != o.db.Name() {
 		return fmt.Errorf("outbox: the GORM dialect is %q, and the outbox was made for %q", db.Name(), o.db.Name())
 	}
-	type register func(name string, callback func(*gorm.DB)) error
-	var errs []error
-	// Each step is placed by what follows it. One placed by what precedes it would run after COMMIT.
-	add := func(change outbox.Change, beforeHooks, beforeSQL, afterSQL, beforeCommit, last register) {
-		errs = append(errs,
-			beforeHooks("outbox:begin", func(db *gorm.DB) { o.begin(db, change) }),
-			beforeSQL("outbox:look", during((*write).lookAhead)),
-			afterSQL("outbox:note", during((*write).noteWritten)),
-			beforeCommit("outbox:enqueue", during((*write).enqueue)),
-			last("outbox:finish", finish))
-	}
-	const commit, associations = "gorm:commit_or_rollback_transaction", "gorm:save_after_associations"
-	c, u, d := db.Callback().Create(), db.Callback().Update(), db.Callback().Delete()
-	add(outbox.Created, c.Before("gorm:before_create").Register, c.Before("gorm:create").Register,
-		c.Before(associations).Register, c.Before(commit).Register, c.Register)
-	add(outbox.Updated, u.Before("gorm:before_update").Register, u.Before("gorm:update").Register,
-		u.Before(associations).Register, u.Before(commit).Register, u.Register)
-	add(outbox.Deleted, d.Before("gorm:before_delete").Register, d.Before("gorm:delete").Register,
-		d.Before("gorm:after_delete").Register, d.Before(commit).Register, d.Register)
-	return errors.Join(append(errs,
-		c.Replace("gorm:create", withReadBack(c.Get("gorm:create"))),
-		u.Replace("gorm:update", withReadBack(u.Get("gorm:update"))),
-		d.Replace("gorm:delete", withReadBack(d.Get("gorm:delete"))))...)
+	const saveAssociations = "gorm:save_after_associations"
+	return errors.Join(
+		addCallbacks(o, db.Callback().Create(), outbox.Created,
+			gormCallbacks{beforeHooks: "gorm:before_create", sql: "gorm:create", afterSQL: saveAssociations}),
+		addCallbacks(o, db.Callback().Update(), outbox.Updated,
+			gormCallbacks{beforeHooks: "gorm:before_update", sql: "gorm:update", afterSQL: saveAssociations}),
+		addCallbacks(o, db.Callback().Delete(), outbox.Deleted,
+			gormCallbacks{beforeHooks: "gorm:before_delete", sql: "gorm:delete", afterSQL: "gorm:after_delete"}),
+	)
 }
 
-// writeKey finds a statement's write among its settings, which GORM copies to the
-// statements that save its associations.
-const writeKey = "outbox:write"
+// gormCallbacks names three of GORM's own callbacks in a chain: the callback that runs the
+// Before hooks, the callback that runs the SQL, and the callback that comes next.
+type gormCallbacks struct{ beforeHooks, sql, afterSQL string }
 
-var writes atomic.Uint64
-
-// write is one Create, Update or Delete.
-type write struct {
-	box    *Outbox
-	db     *gorm.DB
-	number uint64
-	change outbox.Change
-	kind   modelKind
-	// emitter is the model whose table is written, if that is an [outbox.Emitter], even if the
-	// statement names only the table. With perRow set, it was passed to EmitPerRow.
-	emitter *schema.Schema
-	perRow  bool
-
-	// root enqueues for a whole tree of associations, so that events follow the order of
-	// their rows and come after every row lock.
-	root          *write
-	isAssociation bool
-	// pool is what the statement had before a transaction was begun for it here.
-	pool gorm.ConnPool
-
-	before lookedAhead
-	// wasWrapped is false if a later plugin has put a callback of its own in place of withReadBack's.
-	wasWrapped bool
-	// stored is the rows that the statement wrote, unless reading is readNothing.
-	reading reading
-	stored  []storedRow
-	// setsKey is true if an update of models with an Or assigns to a column of the primary key.
-	setsKey bool
-	// written is the rows whose events are due. Only a root has any.
-	written []row
-	// idle is the models of an update that had no column to set.
-	idle []row
-	// wroteAssociation is true once a row of any kind was written on this one's behalf.
-	wroteAssociation bool
-	enqueued         []*entry
+// callbackChain is GORM's list of callbacks for one kind of write. GORM exports neither the
+// list's type nor the type that Before returns, so both are described here by their methods.
+type callbackChain[Position registrar] interface {
+	registrar
+	Before(name string) Position
+	Get(name string) func(*gorm.DB)
+	Replace(name string, callback func(*gorm.DB)) error
 }
 
-func (o *Outbox) begin(db *gorm.DB, change outbox.Change) {
-	parent, isAssociation := writeOf(db)
-	db.Statement.Settings.Delete(writeKey)
-	if db.DryRun {
-		return
-	}
-	w := &write{box: o, db: db, number: writes.Add(1), change: change, isAssociation: isAssociation}
-	if w.root = w; isAssociation && parent.root.inTransaction() {
-		w.root = parent.root
-	}
-	db.Statement.Settings.Store(writeKey, w)
-	var err error
-	if w.kind, err = kindOf(db.Statement.Schema); err != nil {
-		_ = db.AddError(err) // It returns what it is given.
-	}
-	w.emitter, w.perRow = o.emitters.of(db.Statement, w.kind)
-	w.stamp(false)
-	if db.Error != nil || w.inTransaction() || !w.mayHaveEvents() {
-		return
-	}
-	// SkipDefaultTransaction saves a round trip, and must not cost atomicity.
-	if tx := db.Begin(); db.AddError(tx.Error) == nil {
-		w.pool, db.Statement.ConnPool = db.Statement.ConnPool, tx.Statement.ConnPool
-	}
+type registrar interface {
+	Register(name string, callback func(*gorm.DB)) error
 }
 
-func writeOf(db *gorm.DB) (*write, bool) {
-	value, _ := db.Statement.Settings.Load(writeKey)
-	w, found := value.(*write)
-	return w, found
+// addCallbacks puts the plugin's callbacks in one of GORM's chains. It places them with Before and never
+// with After, because GORM puts a callback that is placed with After at the end of the chain, past COMMIT.
+func addCallbacks[P registrar](o *Outbox, chain callbackChain[P], change outbox.Change, names gormCallbacks) error {
+	return errors.Join(
+		chain.Before(names.beforeHooks).Register("outbox:begin", func(db *gorm.DB) { o.begin(db, change) }),
+		chain.Before(names.sql).Register("outbox:look", asCallback((*write).takeSnapshot)),
+		chain.Before(names.afterSQL).Register("outbox:note", asCallback((*write).noteWritten)),
+		chain.Before("gorm:commit_or_rollback_transaction").Register("outbox:enqueue", asCallback((*write).enqueue)),
+		chain.Register("outbox:finish", finish),
+		chain.Replace(names.sql, withReadBack(chain.Get(names.sql))),
+	)
 }
 
-func during(step func(*write) error) func(*gorm.DB) {
+// asCallback makes a GORM callback of one step of a write. The step is skipped in a dry run and
+// after an earlier error. An error from the step fails the write and aborts its transaction.
+func asCallback(step func(*write) error) func(*gorm.DB) {
 	return func(db *gorm.DB) {
 		w, found := writeOf(db)
 		if !found || db.Error != nil {
@@ -130,42 +75,66 @@ func during(step func(*write) error) func(*gorm.DB) {
 	}
 }
 
-// fail ends the write. A caller who ignores the error must not be able to commit a row without its events.
-func (w *write) fail(err error) {
-	_ = w.db.AddError(err) // It returns what it is given.
-	if tx, err := transactionOf(w.db); err == nil {
-		w.box.receipts.Abort(w.db.Statement.Context, tx)
+// begin is the plugin's first callback. It attaches a new write to the statement, and makes sure
+// that a write which may have events runs in a transaction.
+func (o *Outbox) begin(db *gorm.DB, change outbox.Change) {
+	// A statement that saves an association starts with its parent's settings, and so with its parent's write.
+	parent, isAssociation := writeOf(db)
+	db.Statement.Settings.Delete(writeKey)
+	if db.DryRun {
+		return
+	}
+	w := &write{plugin: o, db: db, number: writeCounter.Add(1), change: change, isAssociation: isAssociation}
+	w.root = w
+	if isAssociation && parent.root.inTransaction() {
+		w.root = parent.root
+	}
+	db.Statement.Settings.Store(writeKey, w)
+
+	var err error
+	if w.kind, err = kindOf(db.Statement.Schema); err != nil {
+		_ = db.AddError(err) // AddError only returns the statement's error.
+	}
+	w.emitter, w.perRow = o.emitters.lookUp(db.Statement, w.kind)
+	w.tagNewEntries(byCaller)
+	if db.Error != nil || w.inTransaction() || !w.mayHaveEvents() {
+		return
+	}
+	// GORM has begun no transaction, as with SkipDefaultTransaction. The row and its events must still be atomic.
+	tx := db.Begin()
+	if db.AddError(tx.Error) == nil {
+		w.originalPool = db.Statement.ConnPool
+		db.Statement.ConnPool = tx.Statement.ConnPool
 	}
 }
 
+// finish is the plugin's last callback. It runs after GORM's own commit or rollback, whether or
+// not the write has failed, and leaves the models' entries ready for their next write.
 func finish(db *gorm.DB) {
 	w, found := writeOf(db)
 	if !found {
 		return
 	}
 	db.Statement.Settings.Delete(writeKey)
-	if w.stamp(true); db.Error != nil && w.change != outbox.Created {
-		w.rememberUnsent()
+	w.tagNewEntries(byHook) // A write that failed has skipped the enqueue step, which otherwise does this.
+	if db.Error != nil && w.change != outbox.Created {
+		w.buildForRetry()
 	}
 	if db.Error == nil && w.isAssociation {
-		w.unstampSkipped()
+		w.untagSkippedAssociations()
 	}
-	if w.pool != nil {
+	if w.originalPool != nil { // The transaction is the one that begin began.
 		if db.Error == nil {
 			db.Commit()
 		} else {
 			db.Rollback()
 		}
-		db.Statement.ConnPool = w.pool
+		db.Statement.ConnPool = w.originalPool
 	}
 	if db.Error == nil && !w.inTransaction() {
+		// The statement had a transaction to itself, and that has committed. No later write need ask for its outcome.
 		for _, e := range w.enqueued {
-			e.Done = true // The statement's own transaction has committed, so there is no need to ask.
+			e.Settled = true
 		}
 	}
-}
-
-func (w *write) inTransaction() bool {
-	_, err := transactionOf(w.db)
-	return err == nil
 }

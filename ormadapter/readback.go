@@ -2,12 +2,10 @@ package ormadapter
 
 import (
 	"cmp"
-	"database/sql"
 	"database/sql/driver"
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
@@ -16,70 +14,123 @@ import (
 	"github.com/outbox/outbox"
 )
 
-// GORM counts the rows that a statement wrote, and does not say which. Where that matters
-// the plugin reads them back: it lets GORM build the statement, and runs it with more
-// columns after those that GORM or the caller asked for.
+// GORM counts the rows that a statement wrote, and does not say which they were. Where that
+// matters the plugin reads them back. It has GORM build the statement as in a dry run, adds
+// columns to the RETURNING clause, and runs the statement itself. For example,
 //
-//	UPDATE users SET ... RETURNING name, false AS outbox_updated, *
+//	db.Model(&users).Clauses(clause.Returning{Columns: name}).Where("plan = 'trial'").Update("plan", "free")
 //
-// GORM scans the columns before outbox_updated into the caller's models, as it would
-// without the plugin. The plugin scans the rest into models of its own.
+// becomes
+//
+//	UPDATE users SET plan = 'free' WHERE plan = 'trial' RETURNING name, false AS outbox_updated, *
+//
+// GORM scans the columns before outbox_updated into the caller's models, as it would without
+// the plugin. The plugin scans the columns after it into models of its own.
 
-// updatedColumn says of each returned row whether an upsert updated it.
+// updatedColumn is the first column that the plugin adds. It is true for a row that an upsert updated.
 const updatedColumn = "outbox_updated"
 
-// reading is how much of each written row the plugin reads back.
-type reading int
+// readBack is how much of each written row the plugin reads back.
+type readBack int
 
 const (
-	readNothing reading = iota
+	readNothing readBack = iota
+	// readKeys is enough to tell which of the caller's models were written.
 	readKeys
-	readWholeRows
+	// readAllColumns is enough to ask a row for its events when the caller has no model of it.
+	readAllColumns
 )
 
-// storedRow is a row as the database returned it.
-type storedRow struct {
-	row
-	// fields are those that were read.
-	fields []*schema.Field
-	// updated is true if the database says that an upsert updated the row. See markConflicts.
-	updated bool
+// chooseReadBack reads rows back only where the caller's models and GORM's count of rows leave
+// a doubt about what was written, so that common writes cost nothing more.
+func (w *write) chooseReadBack() readBack {
+	if !w.mayHaveEvents() {
+		return readNothing
+	}
+	_, hasReturning := w.returning()
+	wantsEachRow := w.perRow || hasReturning
+	// Only an emitter can give events for a row that has no model, so only an emitter needs more than the keys.
+	readEachRow := readKeys
+	if w.emitter != nil {
+		readEachRow = readAllColumns
+	}
+
+	if w.change == outbox.Created {
+		_, isUpsert := w.onConflict()
+		switch {
+		case isUpsert && w.insertsModels():
+			return readKeys // Each model may be inserted, updated or skipped.
+		case wantsEachRow && !w.insertsModels():
+			return readEachRow // The rows come from maps, and have no models.
+		}
+		return readNothing
+	}
+
+	if !w.before.fullKeys {
+		// The statement goes by a condition or by part of a key, and may write any number of rows.
+		hasSomeKey := slices.ContainsFunc(w.before.models, func(model modelSnapshot) bool { return model.key != "" })
+		if wantsEachRow || hasSomeKey {
+			return readEachRow
+		}
+		return readNothing
+	}
+
+	_, hasCondition := w.db.Statement.Clauses["WHERE"]
+	switch {
+	case wantsEachRow && hasCondition:
+		return readEachRow // An Or in the condition can reach rows besides the models'.
+	case w.kind.emits && w.change == outbox.Updated && w.models()[0].isCopy:
+		return readAllColumns // GORM cannot set the new values on a model that was passed by value.
+	case w.before.hasOr:
+		return readKeys // The Or may miss a model's row and write another.
+	}
+	return readNothing
 }
 
-// withReadBack wraps the GORM callback that builds and runs a statement.
-func withReadBack(callback func(*gorm.DB)) func(*gorm.DB) {
+// withReadBack wraps the GORM callback that builds and runs a statement. If nothing is to be
+// read back, that callback runs as it would without the plugin.
+func withReadBack(gormCallback func(*gorm.DB)) func(*gorm.DB) {
 	return func(db *gorm.DB) {
 		w, found := writeOf(db)
 		if found && db.Error == nil {
-			w.wasWrapped, w.reading = true, w.chooseReading()
+			w.ranWrapped = true
+			w.readBack = w.chooseReadBack()
 		}
-		if !found || w.reading == readNothing {
-			callback(db)
-		} else if updated := w.build(callback); db.Error == nil && db.Statement.SQL.Len() > 0 {
-			w.run(updated)
+		if !found || w.readBack == readNothing {
+			gormCallback(db)
+			return
+		}
+		wasUpdated := w.buildSQL(gormCallback)
+		// GORM builds no SQL for an update that has no column to set.
+		if db.Error == nil && db.Statement.SQL.Len() > 0 {
+			w.runSQL(wasUpdated)
 		}
 	}
 }
 
-// build has GORM write the statement's SQL without running it, and returns the expression for updatedColumn.
-func (w *write) build(callback func(*gorm.DB)) (updated string) {
-	updated = "false"
+// buildSQL has GORM write the statement's SQL without running it. It returns the SQL expression for updatedColumn.
+func (w *write) buildSQL(gormCallback func(*gorm.DB)) (wasUpdated string) {
+	wasUpdated = "false"
 	if _, isUpsert := w.onConflict(); isUpsert && w.reportsConflicts() {
-		defer w.markConflicts()()
-		updated = w.box.dialect.ConflictWasMarked
+		undo := w.markConflicts()
+		defer undo()
+		wasUpdated = w.plugin.dialect.ConflictWasMarked
 	}
-	shared, dry := w.db.Config, *w.db.Config
-	dry.DryRun = true
-	if w.before.wholeKeys && w.before.hasOr {
-		dry.ClauseBuilders = w.watchAssignments(shared.ClauseBuilders)
+	// Other statements share the configuration, so the dry run gets a copy.
+	shared := w.db.Config
+	dryRun := *shared
+	dryRun.DryRun = true
+	if w.before.fullKeys && w.before.hasOr {
+		dryRun.ClauseBuilders = w.watchAssignments(shared.ClauseBuilders)
 	}
-	w.db.Config = &dry
+	w.db.Config = &dryRun
 	defer func() { w.db.Config = shared }()
-	callback(w.db)
-	return updated
+	gormCallback(w.db)
+	return wasUpdated
 }
 
-// watchAssignments returns clause builders that note setsKey. GORM has a SET clause only while it builds the statement.
+// watchAssignments returns a copy of GORM's clause builders that also notes, in w.setsKey, whether an update
+// assigns to the primary key. There is no later chance to look: GORM deletes the SET clause once it is built.
 func (w *write) watchAssignments(builders map[string]clause.ClauseBuilder) map[string]clause.ClauseBuilder {
 	watching := map[string]clause.ClauseBuilder{}
 	maps.Copy(watching, builders)
@@ -97,154 +148,69 @@ func (w *write) watchAssignments(builders map[string]clause.ClauseBuilder) map[s
 	return watching
 }
 
-func (w *write) run(updated string) {
+// runSQL adds the plugin's columns to the statement that GORM has built, runs it, and fills in
+// w.returned. It leaves the statement's error and result as GORM's own callback would.
+func (w *write) runSQL(wasUpdated string) {
 	statement := w.db.Statement
-	_, returns := w.returning()
-	if returns {
+	_, hasReturning := w.returning()
+	if hasReturning {
 		statement.SQL.WriteString(", ")
 	} else {
 		statement.SQL.WriteString(" RETURNING ")
 	}
-	model, columns := statement.Schema, []string{updated + " AS " + updatedColumn}
-	if w.reading == readWholeRows {
-		model, columns = w.emitter, append(columns, w.allColumns())
-	} else {
-		for _, name := range model.PrimaryFieldDBNames {
-			columns = append(columns, statement.Quote(clause.Column{Table: w.qualifier(), Name: name}))
-		}
+	model, columns := w.columnsToRead()
+	statement.SQL.WriteString(wasUpdated + " AS " + updatedColumn)
+	for _, column := range columns {
+		statement.SQL.WriteString(", " + column)
 	}
-	statement.SQL.WriteString(strings.Join(columns, ", "))
+
 	rows, err := statement.ConnPool.QueryContext(statement.Context, statement.SQL.String(), statement.Vars...)
 	if w.db.AddError(err) != nil {
 		return
 	}
-	err = w.scan(rows, model)
-	if failure := cmp.Or(rows.Close(), rows.Err()); w.db.Error == nil {
-		_ = w.db.AddError(failure) // It returns what it is given.
+	scanErr := w.scan(rows, model)
+	queryErr := cmp.Or(rows.Close(), rows.Err())
+	if w.db.Error == nil { // Otherwise GORM's scan has reported an error already.
+		_ = w.db.AddError(queryErr) // AddError only returns the statement's error.
 	}
-	if err != nil {
-		w.fail(fmt.Errorf("outbox: read back the rows of %s: %w", model.Name, err))
+	if scanErr != nil {
+		w.fail(fmt.Errorf("outbox: read back the rows of %s: %w", model.Name, scanErr))
 	}
-	if result := statement.Result; result != nil {
-		if result.RowsAffected = w.db.RowsAffected; !returns {
+	if result := statement.Result; result != nil { // The caller passed gorm.WithResult.
+		result.RowsAffected = w.db.RowsAffected
+		if !hasReturning {
 			result.Result = driver.RowsAffected(w.db.RowsAffected)
 		}
 	}
 }
 
-// scan gives GORM its columns of each row, and keeps the others in w.stored.
-func (w *write) scan(rows *sql.Rows, model *schema.Schema) error {
-	names, err := rows.Columns()
-	if err != nil {
-		return err
-	}
-	split := slices.Index(names, updatedColumn)
-	var fields []*schema.Field
-	for _, name := range names[split+1:] {
-		if field := model.LookUpField(name); field != nil && field.Readable {
-			fields = append(fields, field)
-		}
-	}
-	reader := w.db.Session(&gorm.Session{NewDB: true, Initialized: true})
-	ours := &columnRange{Rows: rows, names: names, from: split + 1, to: len(names)}
-	theirs := &columnRange{Rows: rows, names: names, to: split, onRow: func() {
-		stored := storedRow{row: row{value: newModel(model), schema: model, change: w.change}, fields: fields}
-		reader.Statement.Schema, reader.Statement.Dest, reader.Statement.ReflectValue = model, stored.model(), stored.value
-		gorm.Scan(ours, reader, gorm.ScanInitialized)
-		stored.updated = ours.updated
-		w.stored = append(w.stored, stored)
-	}}
-	scanned := split > 0 && w.scanAsGORMDoes(theirs)
-	for theirs.Next() {
-		// Next keeps each row. GORM stops at the first if it has only one model to fill.
-	}
-	if !scanned {
-		w.db.RowsAffected = int64(len(w.stored))
-	}
-	return reader.Error
-}
-
-// scanAsGORMDoes fills the caller's models as GORM's own callbacks do. It reports false if there are none to fill.
-func (w *write) scanAsGORMDoes(rows gorm.Rows) bool {
+// columnsToRead returns the columns to read back, as SQL, and the type of model to scan them into.
+func (w *write) columnsToRead() (model *schema.Schema, columns []string) {
 	statement := w.db.Statement
-	if !statement.ReflectValue.CanAddr() && (w.change == outbox.Updated || w.change == outbox.Deleted && !w.hasList()) {
-		return false // The generic API passes its model by value.
+	table := w.returningTable()
+	if w.readBack == readAllColumns {
+		if table == "" {
+			return w.emitter, []string{"*"}
+		}
+		return w.emitter, []string{statement.Quote(clause.Table{Name: table}) + ".*"}
 	}
-	if dest := statement.Dest; w.change == outbox.Updated {
-		statement.Dest = statement.ReflectValue.Addr().Interface()
-		defer func() { statement.Dest = dest }()
+	for _, name := range statement.Schema.PrimaryFieldDBNames {
+		columns = append(columns, statement.Quote(clause.Column{Table: table, Name: name}))
 	}
-	gorm.Scan(rows, w.db, w.scanMode())
-	return true
+	return statement.Schema, columns
 }
 
-// scanMode is how GORM scans the statement's rows. Without ScanUpdate it replaces a slice's elements with fresh ones.
-func (w *write) scanMode() (mode gorm.ScanMode) {
-	if !w.returnsAllColumns() {
-		mode = gorm.ScanUpdate
-	}
-	if conflict, isUpsert := w.onConflict(); isUpsert && conflict.DoNothing {
-		mode |= gorm.ScanOnConflictDoNothing
-	} else if isUpsert {
-		mode |= gorm.ScanUpdate
-	}
-	return mode
-}
-
-// returning is the statement's RETURNING clause, unless the dialect leaves that out.
+// returning returns the RETURNING clause that the caller or GORM has put on the statement. It reports
+// false if there is none, or if GORM's driver is configured to leave such clauses out of the SQL.
 func (w *write) returning() (clause.Returning, bool) {
-	returning, found := w.db.Statement.Clauses["RETURNING"]
-	columns, _ := returning.Expression.(clause.Returning)
-	return columns, found && slices.Contains(w.db.Statement.BuildClauses, "RETURNING")
+	c, found := w.db.Statement.Clauses["RETURNING"]
+	returning, _ := c.Expression.(clause.Returning)
+	return returning, found && slices.Contains(w.db.Statement.BuildClauses, "RETURNING")
 }
 
+// returnsAllColumns reports whether the statement has RETURNING * of its own, apart from what the plugin adds.
 func (w *write) returnsAllColumns() bool {
 	returning, found := w.returning()
-	return found && (len(returning.Columns) == 0 || len(returning.Columns) == 1 && returning.Columns[0].Name == "*")
+	columns := returning.Columns
+	return found && (len(columns) == 0 || len(columns) == 1 && columns[0].Name == "*")
 }
-
-func (w *write) allColumns() string {
-	if table := w.qualifier(); table != "" {
-		return w.db.Statement.Quote(clause.Table{Name: table}) + ".*"
-	}
-	return "*"
-}
-
-// columnRange is a [gorm.Rows] that shows only the columns from one index up to another.
-type columnRange struct {
-	*sql.Rows
-	names    []string
-	from, to int
-	// onRow is called as Next reaches each row.
-	onRow func()
-	// updated is updatedColumn of the row that was last scanned.
-	updated bool
-}
-
-func (r *columnRange) Columns() ([]string, error) { return slices.Clone(r.names[r.from:r.to]), nil }
-
-func (r *columnRange) ColumnTypes() ([]*sql.ColumnType, error) {
-	types, err := r.Rows.ColumnTypes()
-	if err != nil {
-		return nil, err
-	}
-	return types[r.from:r.to], nil
-}
-
-func (r *columnRange) Next() bool {
-	found := r.Rows.Next()
-	if found {
-		r.onRow()
-	}
-	return found
-}
-
-func (r *columnRange) Scan(targets ...any) error {
-	all := slices.Repeat([]any{skippedColumn{}}, len(r.names))
-	all[slices.Index(r.names, updatedColumn)] = &r.updated
-	return r.Rows.Scan(slices.Replace(all, r.from, r.to, targets...)...)
-}
-
-type skippedColumn struct{}
-
-func (skippedColumn) Scan(any) error { return nil }

@@ -13,75 +13,143 @@ import (
 	"github.com/outbox/outbox"
 )
 
+// This file works out what an upsert, a Create with ON CONFLICT, did to each row.
+//
+//	db.Save([]Line{{ID: 7}, {ID: 8}})   // Row 7 exists, and row 8 does not.
+//
+// Line 7 must be told Updated, and line 8 Created. Where the database can say which rows it
+// updated, the statement itself returns that. Elsewhere the plugin first selects the rows that exist.
+//
+// GORM also saves associations with an upsert, which sets only the foreign key of a row that
+// exists. Saving an order thus "updates" every one of its lines. The plugin selects their foreign
+// keys first, and counts a line as written only if it is new or has moved from another order.
+
+// onConflict returns the statement's ON CONFLICT clause, and whether the statement is an upsert.
 func (w *write) onConflict() (clause.OnConflict, bool) {
-	conflict, isUpsert := w.db.Statement.Clauses["ON CONFLICT"].Expression.(clause.OnConflict)
-	return conflict, isUpsert && w.change == outbox.Created
+	conflict, found := w.db.Statement.Clauses["ON CONFLICT"].Expression.(clause.OnConflict)
+	return conflict, found && w.change == outbox.Created
 }
 
-// conflictsOnKey is true if an upsert's conflict target is known to be the primary key.
+// conflictsOnKey is true if an upsert's conflict target names no constraint, and no column outside the primary key.
 func (w *write) conflictsOnKey() bool {
 	conflict, _ := w.onConflict()
-	return conflict.OnConstraint == "" && !slices.ContainsFunc(conflict.Columns, func(column clause.Column) bool {
+	isOutsideKey := func(column clause.Column) bool {
 		return !slices.Contains(w.db.Statement.Schema.PrimaryFieldDBNames, column.Name)
-	})
+	}
+	return conflict.OnConstraint == "" && !slices.ContainsFunc(conflict.Columns, isOutsideKey)
 }
 
-// existingRows is the rows that an upsert will meet, by their values in its conflict columns.
+// resolveUpsert returns whether an upsert created or updated a model's row, and gives the model the row's
+// primary key where it needs that. The result changed is false for an association that was already linked.
+func (w *write) resolveUpsert(model row, passed modelSnapshot, returned returnedRow) (change outbox.Change, changed bool) {
+	ctx := w.db.Statement.Context
+	old, existed := w.before.existing.find(ctx, model)
+	change = outbox.Created
+	if returned.updated || existed && !w.reportsConflicts() {
+		change = outbox.Updated
+	}
+	// After a conflict on another column the row keeps its own key, and the key that the model brought names no row.
+	if passed.key == "" || change == outbox.Updated && !w.conflictsOnKey() {
+		model.copyFrom(ctx, returned)
+	}
+	foreignKeys := w.foreignKeyFields()
+	alreadyLinked := existed && len(foreignKeys) > 0 && old.key(ctx, foreignKeys) == model.key(ctx, foreignKeys)
+	return change, !alreadyLinked
+}
+
+// foreignKeyFields returns the fields that saving an association sets on a row that exists, which are
+// its foreign keys. It returns none for any other write, or if all columns are set, as with FullSaveAssociations.
+func (w *write) foreignKeyFields() (fields []*schema.Field) {
+	conflict, _ := w.onConflict()
+	model := w.db.Statement.Schema
+	if !w.isAssociation || conflict.UpdateAll || model == nil {
+		return nil
+	}
+	for _, assignment := range conflict.DoUpdates {
+		if field := model.LookUpField(assignment.Column.Name); field != nil {
+			fields = append(fields, field)
+		}
+	}
+	return fields
+}
+
+// existingRows is the rows that an upsert will conflict with. The zero value has none.
 type existingRows struct {
 	conflictFields []*schema.Field
-	rows           map[string]row
+	// rows is keyed by each row's values in conflictFields.
+	rows map[string]row
 }
 
-func (e existingRows) of(ctx context.Context, model row) (row, bool) {
+// find returns the row that a model conflicts with, as it was before the upsert.
+func (e existingRows) find(ctx context.Context, model row) (row, bool) {
 	old, found := e.rows[model.key(ctx, e.conflictFields)]
 	return old, found
 }
 
-// findExisting reads the rows that an upsert will meet. It is needed to see whether saving an
-// association moves it to another parent, and on a database that does not report conflicts.
-func (w *write) findExisting(rows []row) error {
-	statement := w.db.Statement
+// findExisting looks up the rows that an upsert will update. That costs a query, so it is done only
+// to compare the foreign keys of associations, or if the database cannot say which rows it updated.
+func (w *write) findExisting(models []row) (existingRows, error) {
 	conflict, isUpsert := w.onConflict()
-	if !isUpsert || conflict.DoNothing || len(w.linkFields()) == 0 && w.reportsConflicts() {
-		return nil
+	if !isUpsert || conflict.DoNothing {
+		return existingRows{}, nil
 	}
-	if !w.insertsModels() {
-		if w.reportsConflicts() || w.chooseReading() != readWholeRows {
-			return nil
-		}
-		return fmt.Errorf("outbox: %s does not say which rows an upsert of %s from maps updates; write structs",
+	if w.reportsConflicts() && len(w.foreignKeyFields()) == 0 {
+		return existingRows{}, nil
+	}
+	if w.insertsModels() {
+		return w.selectExisting(models, conflict)
+	}
+	// Maps give no models to look rows up by, which matters only if each row is to give events.
+	if !w.reportsConflicts() && w.chooseReadBack() == readAllColumns {
+		return existingRows{}, fmt.Errorf("outbox: %s does not say which rows an upsert of %s from maps updates; write structs",
 			w.db.Name(), w.emitter.Name)
 	}
-	var fields []*schema.Field
-	for _, column := range conflict.Columns {
-		fields = append(fields, statement.Schema.LookUpField(column.Name))
+	return existingRows{}, nil
+}
+
+// selectExisting reads, in the write's transaction, the rows that have the same values as the
+// models in the conflict columns. It reads only those columns and the foreign keys.
+func (w *write) selectExisting(models []row, conflict clause.OnConflict) (existingRows, error) {
+	statement := w.db.Statement
+	fields := conflictFields(statement.Schema, conflict)
+	sliceType := reflect.SliceOf(reflect.PointerTo(statement.Schema.ModelType))
+	pointers := reflect.MakeSlice(sliceType, 0, len(models))
+	for _, r := range models {
+		pointers = reflect.Append(pointers, r.value.Addr())
 	}
-	if len(fields) == 0 || slices.Contains(fields, nil) {
-		fields = statement.Schema.PrimaryFields
-	}
-	models := reflect.MakeSlice(reflect.SliceOf(reflect.PointerTo(statement.Schema.ModelType)), 0, len(rows))
-	for _, r := range rows {
-		models = reflect.Append(models, r.value.Addr())
-	}
-	_, keys := schema.GetIdentityFieldValuesMap(statement.Context, models, fields)
+	_, keys := schema.GetIdentityFieldValuesMap(statement.Context, pointers, fields)
 	if len(keys) == 0 {
-		return nil
+		return existingRows{}, nil
 	}
 	column, values := schema.ToQueryValues(clause.CurrentTable, columnNames(fields), keys)
-	query := w.db.Session(&gorm.Session{NewDB: true, SkipHooks: true}).Unscoped().
+	query := w.db.Session(&gorm.Session{NewDB: true, SkipHooks: true}).
+		Unscoped(). // A soft-deleted row conflicts too.
 		Where(clause.IN{Column: column, Values: values}).
-		Select(columnNames(slices.Concat(fields, w.linkFields()))).Clauses(conflict.TargetWhere.Exprs...)
+		Select(columnNames(slices.Concat(fields, w.foreignKeyFields()))).
+		Clauses(conflict.TargetWhere.Exprs...) // The condition of a partial index.
 	query.Statement.Table, query.Statement.TableExpr = statement.Table, statement.TableExpr
-	found := reflect.New(models.Type())
+	found := reflect.New(sliceType)
 	if err := query.Find(found.Interface()).Error; err != nil {
-		return fmt.Errorf("outbox: find which rows of %s exist: %w", statement.Table, err)
+		return existingRows{}, fmt.Errorf("outbox: find which rows of %s exist: %w", statement.Table, err)
 	}
-	w.before.existing = existingRows{conflictFields: fields, rows: map[string]row{}}
+	existing := existingRows{conflictFields: fields, rows: map[string]row{}}
 	for i := range found.Elem().Len() {
 		r := row{value: found.Elem().Index(i).Elem()}
-		w.before.existing.rows[r.key(statement.Context, fields)] = r
+		existing.rows[r.key(statement.Context, fields)] = r
 	}
-	return nil
+	return existing, nil
+}
+
+// conflictFields returns the fields of an upsert's conflict target. It falls back on the primary
+// key if the target is not a list of the model's columns, as with a constraint or an expression.
+func conflictFields(model *schema.Schema, conflict clause.OnConflict) (fields []*schema.Field) {
+	for _, column := range conflict.Columns {
+		fields = append(fields, model.LookUpField(column.Name))
+	}
+	if len(fields) == 0 || slices.Contains(fields, nil) {
+		return model.PrimaryFields
+	}
+	return fields
 }
 
 func columnNames(fields []*schema.Field) (names []string) {
@@ -89,14 +157,4 @@ func columnNames(fields []*schema.Field) (names []string) {
 		names = append(names, field.DBName)
 	}
 	return names
-}
-
-// linkFields are the foreign keys, if those are all that saving an association sets on a row that exists.
-func (w *write) linkFields() (fields []*schema.Field) {
-	if conflict, _ := w.onConflict(); w.isAssociation && !conflict.UpdateAll && w.db.Statement.Schema != nil {
-		for _, assignment := range conflict.DoUpdates {
-			fields = append(fields, w.db.Statement.Schema.LookUpField(assignment.Column.Name))
-		}
-	}
-	return slices.DeleteFunc(fields, func(field *schema.Field) bool { return field == nil })
 }

@@ -55,7 +55,7 @@ func Recorded[Model any](tb testing.TB, model *Model) *Outbox {
 	if log == nil {
 		memory.must(fmt.Errorf("this %T is nil, or does not embed outbox.Recorder", model))
 	}
-	for _, entry := range recording.Open(log) {
+	for _, entry := range recording.OldestFirst(log) {
 		event, err := entry.Build(model)
 		memory.must(err)
 		memory.list.add(event)

@@ -1,5 +1,21 @@
-// Package recording is the state behind outbox.Recorder. It has functions where methods
-// would do, because methods would show up on every model that embeds a recorder.
+// Package recording holds the events that a model has recorded through outbox.Recorder, and
+// tracks each until it is known to be committed. The recorder adds to a model's [Log], and
+// the GORM plugin reads the log whenever the model is written.
+//
+// A "write" is one Create, Update or Delete statement, and writes are numbered in rising order.
+// A "repeat" is an event that the retry of a failed write records for the second time.
+//
+// An [Entry] outlives its write, because the plugin is not told whether the caller's
+// transaction commits:
+//
+//	order.Record(...)   adds an entry, which has only Build
+//	tx.Save(order)      enqueues the event, and sets FirstWrite, ID, Receipt and LastBuilt
+//	(tx ends)           changes nothing
+//	db.Save(order)      asks the database what became of Receipt, and then either
+//	                    sets Settled, after a commit, or enqueues the event again
+//
+// The package has functions where methods would do, because the methods of a Log would show
+// up on every model that embeds a recorder.
 package recording
 
 import (
@@ -10,36 +26,45 @@ import (
 	"github.com/google/uuid"
 )
 
-// Log is a model's recorded events. A copy shares the entries so far and no later
-// ones, and leaves the model comparable.
-type Log[Event any] struct{ last *Entry[Event] }
+// Log is a model's recorded events. It is a linked list, because a slice would keep the model
+// from being compared with ==. A copy of a Log shares the entries so far, and no later ones.
+//
+// Event is always outbox.Event, which cannot be named here because package outbox imports this one.
+type Log[Event any] struct{ newest *Entry[Event] }
 
-// Entry is one recorded event, and how far it has got.
+// Entry is one recorded event, and its progress towards being committed.
 type Entry[Event any] struct {
-	// Build takes a pointer to the model that was written.
+	// Build makes the event, given a pointer to the model that was written. It may be called on every try.
 	Build func(model any) (Event, error)
-	// Write numbers the first write that saw the entry, and FromHook is true if one of
-	// that write's hooks recorded it.
-	Write    uint64
+	// FirstWrite is the number of the first write that saw the entry, or zero if there has been none.
+	FirstWrite uint64
+	// FromHook is true if a GORM hook recorded the entry during that first write.
 	FromHook bool
-	// ID and Receipt are set once it has been enqueued, in a transaction that may roll back.
-	ID      uuid.UUID
+	// ID is the event's id, which stays the same however often the event is enqueued.
+	ID uuid.UUID
+	// Receipt identifies the transaction or savepoint that last enqueued the event, and which may
+	// have rolled back since. It is empty if the event has never been enqueued.
 	Receipt string
-	// Last is the event as its latest write built it.
-	Last *Event
-	// Early is set while it is enqueued ahead of the step of a retry that will record it again.
-	Early bool
-	// WithEarly is set if, when it was enqueued, it or an older entry was Early.
-	WithEarly bool
-	// Done is set once it is known to be committed, or has been merged into another.
-	Done bool
+	// LastBuilt is the event as a write last built it, or nil. It is sent in place of a fresh
+	// build when the model's present state may not be the state that the event describes.
+	LastBuilt *Event
+	// AwaitsRepeat is true if a retry has enqueued the event before reaching the step that records
+	// it. When that step records its repeat, the repeat is dropped.
+	AwaitsRepeat bool
+	// SearchPast is true if this entry or an older one awaited a repeat when this entry was enqueued.
+	// A search of the log from its newest entry must then go on past this one, to find those that wait.
+	SearchPast bool
+	// Settled is true once the entry needs no more work: its event is known to be committed, or
+	// has been dropped, as a repeat is.
+	Settled bool
 
-	previous *Entry[Event]
+	older *Entry[Event]
 }
 
+// recordingLog is promoted to every model that embeds a Log, and being unexported it adds nothing to the model's API.
 func (l *Log[Event]) recordingLog() *Log[Event] { return l } //nolint:unused // Of calls it, through an interface.
 
-// Of returns the log of a pointer to a model that embeds one, and otherwise nil.
+// Of returns the log that a model embeds, given a pointer to the model. For any other value it returns nil.
 func Of[Event any](model any) *Log[Event] {
 	if owner, ok := model.(interface{ recordingLog() *Log[Event] }); ok && !isNilPointer(model) {
 		return owner.recordingLog()
@@ -52,30 +77,35 @@ func isNilPointer(model any) bool {
 	return value.Kind() == reflect.Pointer && value.IsNil()
 }
 
-// Add records an event.
+// Add records an event, which build will make once the model has been written.
 func Add[Event any](log *Log[Event], build func(model any) (Event, error)) {
-	log.last = &Entry[Event]{Build: build, previous: log.last}
+	log.newest = &Entry[Event]{Build: build, older: log.newest}
 }
 
-// Backward yields the entries that are not done, newest first, and lets go of the done ones that it passes. The log may be nil.
-func Backward[Event any](log *Log[Event]) iter.Seq[*Entry[Event]] {
+// NewestFirst yields the entries that are not settled. It unlinks the settled entries that it
+// passes, so that a long-lived model does not keep them in memory. A nil log has no entries.
+func NewestFirst[Event any](log *Log[Event]) iter.Seq[*Entry[Event]] {
 	return func(yield func(*Entry[Event]) bool) {
 		if log == nil {
 			return
 		}
-		for link := &log.last; *link != nil; {
-			if entry := *link; entry.Done {
-				*link = entry.previous
-			} else if link = &entry.previous; !yield(entry) {
+		for link := &log.newest; *link != nil; {
+			entry := *link
+			if entry.Settled {
+				*link = entry.older
+				continue
+			}
+			if !yield(entry) {
 				return
 			}
+			link = &entry.older
 		}
 	}
 }
 
-// Open returns the entries that are not done, oldest first. The log may be nil.
-func Open[Event any](log *Log[Event]) []*Entry[Event] {
-	entries := slices.Collect(Backward(log))
+// OldestFirst returns the entries that are not settled, in the order of recording. A nil log has no entries.
+func OldestFirst[Event any](log *Log[Event]) []*Entry[Event] {
+	entries := slices.Collect(NewestFirst(log))
 	slices.Reverse(entries)
 	return entries
 }
