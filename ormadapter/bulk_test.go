@@ -297,3 +297,13 @@ func TestAModelPassedByValueShowsTheNewValues(t *testing.T) {
 	s.gave(s.Where(user{Name: "ann"}).Assign(user{Plan: "found"}).FirstOrCreate(&user{}).Error, "user 1 updated.ann.found")
 	s.gave(s.Session(&gorm.Session{SkipHooks: true}).Unscoped().Delete(user{ID: 3}).Error, "user 3 deleted")
 }
+
+func TestDoNothingOnATableWithoutAModel(t *testing.T) {
+	t.Parallel()
+	s := openShop(t, postgres.Config{}, gorm.Config{})
+	s.addUsers()
+	s.emitPerRow(&user{})
+	skip := clause.OnConflict{Columns: []clause.Column{{Name: "id"}}, DoNothing: true}
+	rows := []map[string]any{{"id": 1, "name": "skipped"}, {"id": 9, "name": "di"}}
+	s.gave(s.Table("users").Clauses(skip).Create(&rows).Error, "user 9 created.di")
+}

@@ -114,7 +114,7 @@ func (w *write) modelIndexesByKey() (indexes []int, known bool) {
 // inserted. A returned key then does not say which of the two was written.
 func (w *write) findAmbiguousKeys(models []row) map[string]bool {
 	conflict, _ := w.onConflict()
-	if !conflict.DoNothing {
+	if !conflict.DoNothing || len(models) == 0 { // A statement without models may have no schema to look at.
 		return nil
 	}
 	if len(conflict.Columns) > 0 && w.conflictsOnKey() {
