@@ -34,6 +34,10 @@ import (
 // Write 3 cannot leave "shipped" for later, since it does not know that Ship will be called again.
 // Nor can it build the event afresh, since the order is only paid at that moment. It enqueues
 // "shipped" as write 2 built it, and marks the entry AwaitsRepeat, so that write 4 knows the repeat.
+//
+// Two cases are misjudged, because a write's number does not say which try the write belongs to. If write 3
+// repeats nothing, it is not seen as a retry, and "shipped" is sent twice. And if writes 1 and 2 recorded
+// equal events, the second is taken for a repeat, so only one is sent unless the retry records both again.
 
 // fingerprint is what an event has in common with its repeats. It leaves out the id, which is new each time.
 type fingerprint struct {
