@@ -8,15 +8,16 @@ var (
 	// ErrNotTransaction means that enqueue was given a handle that is not an open
 	// transaction, so the event could not have been atomic with anything.
 	ErrNotTransaction = errors.New("outbox: not an open transaction")
-	// ErrDuplicateID means that a pending event has the same id. The database
-	// finds this, so the transaction is aborted.
+	// ErrDuplicateID means that a pending event has the same id. It is the database
+	// that detects the duplicate, so the caller's transaction is aborted.
 	ErrDuplicateID = errors.New("outbox: duplicate event id")
 	// ErrSchemaMissing means that the outbox tables are absent or need a migration.
 	ErrSchemaMissing = errors.New("outbox: schema is missing or out of date")
 	// ErrSchemaTooNew means that a later release has migrated the outbox tables in a way
-	// that this one cannot use.
+	// that this release cannot use.
 	ErrSchemaTooNew = errors.New("outbox: schema is too new")
-	// ErrSchemaConflict means that something else has the name of an outbox table.
+	// ErrSchemaConflict means that the name of one of the outbox's tables is taken by
+	// something that the outbox did not create.
 	ErrSchemaConflict = errors.New("outbox: table name is taken")
 )
 

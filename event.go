@@ -24,8 +24,8 @@ type Event struct {
 	ID uuid.UUID
 	// AggregateType is the kind of thing that changed, such as "order".
 	AggregateType string
-	// AggregateID says which one changed. Events with the same topic and
-	// aggregate id are published in order.
+	// AggregateID says which thing changed, such as "42". Events with the same
+	// topic and aggregate id are published in order.
 	AggregateID string
 	// Type says what happened, such as "order.paid".
 	Type string
@@ -38,8 +38,8 @@ type Event struct {
 	ContentType string
 	// SchemaVersion is the version of the payload's layout. The default is 1.
 	SchemaVersion int
-	// Headers travel beside the payload. They may not take the names of the
-	// Header constants, in any letter case.
+	// Headers travel beside the payload. Their names may not be those that the outbox
+	// sets itself, such as [HeaderID], in any letter case.
 	Headers map[string]string
 }
 

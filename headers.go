@@ -17,7 +17,8 @@ const (
 	HeaderAggregateID = "aggregate_id"
 	// HeaderOccurredAt is the database's time at enqueue, in RFC 3339 and UTC.
 	HeaderOccurredAt = "occurred_at"
-	// HeaderSequence is a decimal number that rises, with gaps, within a key.
+	// HeaderSequence is a decimal number that rises, with gaps, among the events
+	// that have the same topic and aggregate id.
 	HeaderSequence = "sequence"
 	// HeaderSchemaVersion is [Event.SchemaVersion] in decimal.
 	HeaderSchemaVersion = "schema_version"
@@ -29,14 +30,16 @@ const (
 	HeaderTraceState = "tracestate"
 )
 
-// The table's insert check repeats this list, for writers that use plain SQL.
+// reservedHeaders is the names that an event's own headers may not have. The outbox table's
+// insert trigger has the same list, for writers that use plain SQL.
 var reservedHeaders = []string{
 	HeaderID, HeaderEventType, HeaderAggregateType, HeaderAggregateID, HeaderOccurredAt, HeaderSequence,
 	HeaderSchemaVersion, HeaderContentType, HeaderTraceParent, HeaderTraceState, "_watermill_message_uuid",
 }
 
 func isReservedHeader(name string) bool {
-	// Like the table, it folds only ASCII: "İd" in lower case is "id", and a byte shorter.
+	// Only ASCII letters may differ in case, as in the table's trigger. ToLower also turns "İd"
+	// into "id", which is a byte shorter, so comparing the lengths rules such names out.
 	lower := strings.ToLower(name)
 	return len(lower) == len(name) && slices.Contains(reservedHeaders, lower)
 }

@@ -9,10 +9,10 @@ import (
 	"unicode/utf8"
 )
 
-// Limits on an event, in bytes. The table enforces the same ones.
+// Limits on an event. The outbox table enforces the same limits on writers that use plain SQL.
 const (
 	// MaxNameBytes bounds the topic, aggregate type, event type, content type and
-	// each header name. It is the longest that AMQP can carry.
+	// each header name. AMQP can carry no longer name.
 	MaxNameBytes = 255
 	// MaxAggregateIDBytes bounds the aggregate id.
 	MaxAggregateIDBytes = 1024
@@ -20,8 +20,8 @@ const (
 	MaxHeadersBytes = 16 << 10
 	// MaxHeaders bounds the number of headers.
 	MaxHeaders = 128
-	// MaxPayloadBytes is the most that a store can be set to accept. Its default
-	// is lower, to fit every broker's defaults.
+	// MaxPayloadBytes is the largest payload that a store can be set to accept. A store's
+	// default limit is lower, to fit every broker's defaults.
 	MaxPayloadBytes = 16 << 20
 )
 
@@ -30,7 +30,7 @@ const (
 type Validator func(Event) error
 
 // Validate returns an [*InvalidEventError] if no store would accept the event.
-// Enqueue calls it, and applies the store's own payload limit too.
+// A store calls Validate at enqueue, and applies its own payload limit too.
 func (e Event) Validate() error {
 	for _, field := range []struct {
 		name, value string
@@ -51,7 +51,8 @@ func (e Event) Validate() error {
 		}
 	}
 	if e.SchemaVersion < 0 || e.SchemaVersion > math.MaxInt32 {
-		return &InvalidEventError{"SchemaVersion", fmt.Sprintf("is %d; use 1 to %d, or 0 for the default", e.SchemaVersion, math.MaxInt32)}
+		problem := fmt.Sprintf("is %d; use 1 to %d, or 0 for the default", e.SchemaVersion, math.MaxInt32)
+		return &InvalidEventError{"SchemaVersion", problem}
 	}
 	if problem := headersProblem(e.Headers); problem != "" {
 		return &InvalidEventError{"Headers", problem}
@@ -62,6 +63,8 @@ func (e Event) Validate() error {
 	return nil
 }
 
+// textProblem says what is wrong with a text, in words that follow the field's name, or returns "".
+// headersProblem and payloadProblem do the same for their fields.
 func textProblem(text string, limit int) string {
 	switch {
 	case len(text) > limit:
@@ -104,7 +107,8 @@ func (e Event) payloadProblem() string {
 	const cure = "; for other data, set ContentType"
 	switch {
 	case len(e.Payload) > MaxPayloadBytes:
-		return fmt.Sprintf("is %d bytes long; the limit is %d, so store the data elsewhere and send a reference", len(e.Payload), MaxPayloadBytes)
+		return fmt.Sprintf("is %d bytes long; the limit is %d, so store the data elsewhere and send a reference",
+			len(e.Payload), MaxPayloadBytes)
 	case !e.IsJSON():
 		return ""
 	case len(e.Payload) == 0:
