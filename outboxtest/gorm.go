@@ -15,12 +15,12 @@ import (
 )
 
 // OnGORM stands in for PostgreSQL on a test's SQLite database. Call it before
-// ormadapter.New. The plugin and Enqueue then write to a table that this creates, so
+// ormadapter.New. The plugin and Enqueue then write to a table that OnGORM creates, so
 // rollbacks work as they really do. The store and the inbox still need PostgreSQL.
 func OnGORM(tb testing.TB, db *gorm.DB) *Outbox {
 	tb.Helper()
 	fake := standIn{db}
-	o := &Outbox{tb: tb, backing: fake}
+	o := &Outbox{tb: tb, storage: fake}
 	switch {
 	case db.Name() == "postgres":
 		o.must(errors.New("this is PostgreSQL, which needs no stand-in; use On with the outbox's Store"))
@@ -31,16 +31,19 @@ func OnGORM(tb testing.TB, db *gorm.DB) *Outbox {
 	return o
 }
 
-// eventRow stays once it is drained, to show that its transaction committed.
+// eventRow is an event in the test's database. Draining marks the row instead of deleting it,
+// because Outcome takes a missing row to mean that the event's transaction rolled back.
 type eventRow struct {
 	ID      int64 `gorm:"primaryKey"`
 	Receipt string
-	Event   string
+	Event   string // A store.StoredEvent, as JSON.
 	Drained bool
 }
 
 func (eventRow) TableName() string { return "outboxtest_events" }
 
+// standIn is the storage behind [OnGORM]. It is also a GORM plugin with no callbacks, so that
+// ormadapter.New can find it by name, and enqueue through it instead of through a real store.
 type standIn struct{ db *gorm.DB }
 
 func (standIn) Name() string { return driver.StandInPlugin }
@@ -51,6 +54,8 @@ func (standIn) EnqueueSQL(ctx context.Context, tx store.SQLTx, events ...outbox.
 	return insert(ctx, tx, "", events)
 }
 
+// EnqueueWithReceipt stores a random receipt with each event. It need not skip events that are
+// pending already: that arises only after an unknown outcome, which Outcome never reports.
 func (standIn) EnqueueWithReceipt(ctx context.Context, tx driver.QueryTx, events []outbox.Event, _ bool) (string, error) {
 	receipt := uuid.NewString()
 	return receipt, insert(ctx, tx, receipt, events)
@@ -62,25 +67,30 @@ func insert(ctx context.Context, tx store.SQLTx, receipt string, events []outbox
 	}
 	for _, event := range events {
 		encoded, err := json.Marshal(asStored(event))
-		if err == nil {
-			_, err = tx.ExecContext(ctx, "INSERT INTO outboxtest_events (receipt, event, drained) VALUES (?, ?, false)", receipt, string(encoded))
-		}
 		if err != nil {
+			return err
+		}
+		const insertSQL = "INSERT INTO outboxtest_events (receipt, event, drained) VALUES (?, ?, false)"
+		if _, err := tx.ExecContext(ctx, insertSQL, receipt, string(encoded)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+// Outcome reports RolledBack if no row has the receipt, and otherwise InProgress. The rows may in fact
+// have committed, but the difference does not matter: in neither case are their events enqueued again.
 func (standIn) Outcome(ctx context.Context, tx driver.QueryTx, receipt string) (driver.Outcome, error) {
 	var rows int
-	if err := tx.QueryRowContext(ctx, "SELECT count(*) FROM outboxtest_events WHERE receipt = ?", receipt).Scan(&rows); err != nil || rows == 0 {
+	err := tx.QueryRowContext(ctx, "SELECT count(*) FROM outboxtest_events WHERE receipt = ?", receipt).Scan(&rows)
+	if err != nil || rows == 0 {
 		return driver.RolledBack, err
 	}
-	return driver.InProgress, nil // It may have committed, which also means that it is not sent again.
+	return driver.InProgress, nil
 }
 
-// Abort does nothing: in SQLite a failed statement leaves the transaction usable.
+// Abort does nothing. A real store keeps a transaction from committing by running a statement
+// that fails, but in SQLite a failed statement leaves the transaction usable.
 func (standIn) Abort(context.Context, driver.QueryTx) {}
 
 func (s standIn) pending() (events []store.StoredEvent, _ error) {
@@ -99,7 +109,7 @@ func (s standIn) pending() (events []store.StoredEvent, _ error) {
 	return events, nil
 }
 
-func (s standIn) published(events []store.StoredEvent) error {
+func (s standIn) markPublished(events []store.StoredEvent) error {
 	var ids []int64
 	for _, e := range events {
 		ids = append(ids, e.Sequence)

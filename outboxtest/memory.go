@@ -20,16 +20,16 @@ import (
 )
 
 // Memory has the enqueue methods of a [store.Store], for code that takes one through an
-// interface. It ignores their transaction, which may be nil, and so knows no rollbacks.
+// interface. The methods ignore their transaction, which may be nil, so a rollback removes no event.
 type Memory struct {
 	*Outbox
-	list *list
+	events *eventList
 }
 
 // InMemory returns an empty outbox that needs no database.
 func InMemory(tb testing.TB) *Memory {
-	events := &list{}
-	return &Memory{Outbox: &Outbox{tb: tb, backing: events}, list: events}
+	events := &eventList{}
+	return &Memory{Outbox: &Outbox{tb: tb, storage: events}, events: events}
 }
 
 // Enqueue adds the events if all are valid. It is safe for concurrent use.
@@ -42,7 +42,7 @@ func (m *Memory) EnqueueSQL(_ context.Context, _ store.SQLTx, events ...outbox.E
 	if err := validate(events); err != nil {
 		return err
 	}
-	m.list.add(events...)
+	m.events.add(events...)
 	return nil
 }
 
@@ -51,14 +51,15 @@ func (m *Memory) EnqueueSQL(_ context.Context, _ store.SQLTx, events ...outbox.E
 // would come from the primary key is empty.
 func Recorded[Model any](tb testing.TB, model *Model) *Outbox {
 	tb.Helper()
-	memory, log := InMemory(tb), recording.Of[outbox.Event](model)
+	memory := InMemory(tb)
+	log := recording.Of[outbox.Event](model)
 	if log == nil {
 		memory.must(fmt.Errorf("this %T is nil, or does not embed outbox.Recorder", model))
 	}
 	for _, entry := range recording.OldestFirst(log) {
 		event, err := entry.Build(model)
 		memory.must(err)
-		memory.list.add(event)
+		memory.events.add(event)
 	}
 	return memory.Outbox
 }
@@ -72,22 +73,31 @@ func validate(events []outbox.Event) error {
 	return nil
 }
 
-// asStored fills in what the database would, apart from the sequence.
+// asStored returns a copy of an event with the defaults that a real store would fill in, but no sequence.
 func asStored(e outbox.Event) store.StoredEvent {
 	return store.StoredEvent{
-		ID: cmp.Or(e.ID, uuid.Must(uuid.NewV7())), Topic: e.Destination(), AggregateType: e.AggregateType, AggregateID: e.AggregateID, Type: e.Type,
-		SchemaVersion: cmp.Or(e.SchemaVersion, 1), ContentType: cmp.Or(e.ContentType, outbox.ContentTypeJSON), CreatedAt: time.Now(),
-		Headers: maps.Clone(e.Headers), PayloadBinary: bytes.Clone(e.Payload),
+		ID:            cmp.Or(e.ID, uuid.Must(uuid.NewV7())),
+		Topic:         e.Destination(),
+		AggregateType: e.AggregateType,
+		AggregateID:   e.AggregateID,
+		Type:          e.Type,
+		SchemaVersion: cmp.Or(e.SchemaVersion, 1),
+		ContentType:   cmp.Or(e.ContentType, outbox.ContentTypeJSON),
+		CreatedAt:     time.Now(),
+		Headers:       maps.Clone(e.Headers),
+		PayloadBinary: bytes.Clone(e.Payload),
 	}
 }
 
-type list struct {
-	mu       sync.Mutex
-	events   []store.StoredEvent
+// eventList is the storage behind [InMemory]. It is safe for concurrent use.
+type eventList struct {
+	mu     sync.Mutex
+	events []store.StoredEvent
+	// sequence is that of the last event added.
 	sequence int64
 }
 
-func (l *list) add(events ...outbox.Event) {
+func (l *eventList) add(events ...outbox.Event) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, event := range events {
@@ -98,17 +108,16 @@ func (l *list) add(events ...outbox.Event) {
 	}
 }
 
-func (l *list) pending() ([]store.StoredEvent, error) {
+func (l *eventList) pending() ([]store.StoredEvent, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.Clone(l.events), nil
 }
 
-func (l *list) published(done []store.StoredEvent) error {
+func (l *eventList) markPublished(published []store.StoredEvent) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.events = slices.DeleteFunc(l.events, func(e store.StoredEvent) bool {
-		return e.Sequence >= done[0].Sequence && e.Sequence <= done[len(done)-1].Sequence
-	})
+	first, last := published[0].Sequence, published[len(published)-1].Sequence
+	l.events = slices.DeleteFunc(l.events, func(e store.StoredEvent) bool { return first <= e.Sequence && e.Sequence <= last })
 	return nil
 }

@@ -6,17 +6,12 @@
 package outboxtest
 
 import (
-	"bytes"
-	"cmp"
 	"encoding/json"
 	"fmt"
-	"reflect"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/ThreeDotsLabs/watermill/message"
-	"github.com/google/uuid"
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/internal/broker/wire"
@@ -28,14 +23,18 @@ import (
 // Outbox is a test's view of the events that are committed and not yet drained.
 type Outbox struct {
 	tb      testing.TB
-	backing backing
+	storage storage
 }
 
-type backing interface {
+// storage is where an Outbox's events are kept: in a real store, in a test's SQLite database or in memory.
+type storage interface {
+	// pending returns the events that have not been drained, in order.
 	pending() ([]store.StoredEvent, error)
-	published([]store.StoredEvent) error
+	// markPublished takes events out of pending. It is given one or more consecutive events that pending returned.
+	markPublished([]store.StoredEvent) error
 }
 
+// must ends the test if there is an error.
 func (o *Outbox) must(err error) {
 	o.tb.Helper()
 	if err != nil {
@@ -45,7 +44,7 @@ func (o *Outbox) must(err error) {
 
 func (o *Outbox) pending() []store.StoredEvent {
 	o.tb.Helper()
-	stored, err := o.backing.pending()
+	stored, err := o.storage.pending()
 	o.must(err)
 	return stored
 }
@@ -61,19 +60,21 @@ func (o *Outbox) Events() (events []outbox.Event) {
 
 // RequireEnqueued returns the one event that matches, and fails if there is none or more.
 //
-// Only the fields that are set in want count. Of Headers only those named count, and JSON
-// payloads may differ in spacing and the order of fields.
+// Only the fields that are set in want are compared, and only the headers that it names.
+// JSON payloads may differ in spacing and in the order of their fields.
 func (o *Outbox) RequireEnqueued(want outbox.Event) outbox.Event {
 	o.tb.Helper()
 	all, found := o.matching(want)
 	if len(found) != 1 {
-		o.tb.Fatalf("outboxtest: %d events match, and one should:%s\nThe outbox holds:%s", len(found), describe(want), describe(all...))
+		o.tb.Fatalf("outboxtest: %d events match, and one should:%s\nThe outbox holds:%s",
+			len(found), describe(want), describe(all...))
 		return outbox.Event{}
 	}
 	return found[0]
 }
 
-// RequireNotEnqueued fails if any event matches, as for [Outbox.RequireEnqueued]. The zero Event matches all.
+// RequireNotEnqueued fails if any event matches, by the rules of [Outbox.RequireEnqueued].
+// The zero Event matches every event.
 func (o *Outbox) RequireNotEnqueued(unwanted outbox.Event) {
 	o.tb.Helper()
 	if _, found := o.matching(unwanted); len(found) > 0 {
@@ -84,44 +85,55 @@ func (o *Outbox) RequireNotEnqueued(unwanted outbox.Event) {
 // Drain takes all events out, and returns them in order as a consumer would get them.
 func (o *Outbox) Drain() (messages []*message.Message) {
 	o.tb.Helper()
-	o.drain(500, func(_ string, msg *message.Message) error {
+	const chunkSize = 500
+	o.drain(chunkSize, func(_ string, msg *message.Message) error {
 		messages = append(messages, msg)
 		return nil
 	})
 	return messages
 }
 
-// DrainTo passes each event to handle, in order and before it returns, and then those
-// that handle has enqueued. An error fails the test, and leaves the event pending.
+// DrainTo passes each event to handle, in order, and then any events that handle has enqueued.
+// It returns when none is left. An error from handle fails the test, and leaves the event pending.
 func (o *Outbox) DrainTo(handle func(topic string, msg *message.Message) error) {
 	o.tb.Helper()
 	o.drain(1, handle)
 }
 
-// drain marks events as published a step at a time.
-func (o *Outbox) drain(step int, handle func(topic string, msg *message.Message) error) {
+// drain passes events to handle until none is pending. It marks them as published in chunks,
+// so an error from handle leaves the whole of its chunk pending.
+func (o *Outbox) drain(chunkSize int, handle func(topic string, msg *message.Message) error) {
 	o.tb.Helper()
 	for batch := o.pending(); len(batch) > 0; batch = o.pending() {
-		for events := range slices.Chunk(batch, step) {
+		for events := range slices.Chunk(batch, chunkSize) {
 			for _, e := range events {
 				m := o.message(e)
 				if err := handle(m.Topic, m.Message); err != nil {
 					o.must(fmt.Errorf("handle %s of %q: %w", e.Type, e.AggregateID, err))
 				}
 			}
-			o.must(o.backing.published(events))
+			o.must(o.storage.markPublished(events))
 		}
 	}
 }
 
+// message returns an event as a forwarder would publish it, with no topic prefix.
 func (o *Outbox) message(e store.StoredEvent) transports.Message {
 	o.tb.Helper()
 	headers, err := json.Marshal(e.Headers)
 	o.must(err)
 	m, err := wire.Message(&driver.Record{
-		Ref: driver.Ref{Sequence: e.Sequence, ID: e.ID}, Key: driver.Key{Topic: e.Topic, AggregateID: e.AggregateID},
-		AggregateType: e.AggregateType, Type: e.Type, ContentType: e.ContentType, SchemaVersion: e.SchemaVersion, Payload: e.Event().Payload,
-		Headers: headers, TraceParent: e.TraceParent, TraceState: e.TraceState, CreatedAt: e.CreatedAt,
+		Ref:           driver.Ref{Sequence: e.Sequence, ID: e.ID},
+		Key:           driver.Key{Topic: e.Topic, AggregateID: e.AggregateID},
+		AggregateType: e.AggregateType,
+		Type:          e.Type,
+		ContentType:   e.ContentType,
+		SchemaVersion: e.SchemaVersion,
+		Payload:       e.Event().Payload,
+		Headers:       headers,
+		TraceParent:   e.TraceParent,
+		TraceState:    e.TraceState,
+		CreatedAt:     e.CreatedAt,
 	}, "")
 	o.must(err)
 	m.Message.SetContext(o.tb.Context())
@@ -132,52 +144,4 @@ func (o *Outbox) matching(want outbox.Event) (all, found []outbox.Event) {
 	o.tb.Helper()
 	all = o.Events()
 	return all, slices.DeleteFunc(slices.Clone(all), func(got outbox.Event) bool { return !matches(got, want) })
-}
-
-func matches(got, want outbox.Event) bool {
-	for name, value := range want.Headers {
-		if actual, set := got.Headers[name]; !set || actual != value {
-			return false
-		}
-	}
-	return agrees(got.ID, want.ID) && agrees(got.AggregateType, want.AggregateType) && agrees(got.AggregateID, want.AggregateID) &&
-		agrees(got.Type, want.Type) && agrees(got.Topic, want.Topic) && agrees(got.ContentType, want.ContentType) &&
-		agrees(got.SchemaVersion, want.SchemaVersion) &&
-		(want.Payload == nil || bytes.Equal(got.Payload, want.Payload) || got.IsJSON() && sameJSON(got.Payload, want.Payload))
-}
-
-func agrees[T comparable](got, want T) bool { return got == cmp.Or(want, got) }
-
-func sameJSON(a, b []byte) bool {
-	decode := func(text []byte) (value any) {
-		decoder := json.NewDecoder(bytes.NewReader(text))
-		decoder.UseNumber() // As floats, large ids would be taken for one another.
-		_ = decoder.Decode(&value)
-		return value
-	}
-	return json.Valid(a) && json.Valid(b) && reflect.DeepEqual(decode(a), decode(b))
-}
-
-func describe(events ...outbox.Event) string {
-	var text strings.Builder
-	for _, e := range events {
-		text.WriteString("\n ")
-		for _, field := range [][2]string{
-			{"topic", e.Topic}, {"aggregate type", e.AggregateType}, {"aggregate id", e.AggregateID}, {"type", e.Type}, {"payload", string(e.Payload)},
-		} {
-			if field[1] != "" {
-				fmt.Fprintf(&text, " %s %#.300q", field[0], field[1])
-			}
-		}
-		if len(e.Headers) > 0 {
-			fmt.Fprintf(&text, " headers %q", e.Headers)
-		}
-		if e.SchemaVersion != 0 {
-			fmt.Fprint(&text, " version ", e.SchemaVersion)
-		}
-		if e.ID != uuid.Nil {
-			fmt.Fprint(&text, " id ", e.ID)
-		}
-	}
-	return cmp.Or(text.String(), " nothing")
 }

@@ -1,0 +1,41 @@
+package outboxtest
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/outbox/outbox/internal/driver"
+	"github.com/outbox/outbox/store"
+)
+
+// On returns a view of a real store, on which no forwarder may be running. It migrates the store first.
+// The view shows the first [store.MaxQueryLimit] pending events, and moves drained events to the history.
+func On(tb testing.TB, events *store.Store) *Outbox {
+	tb.Helper()
+	o := &Outbox{tb: tb, storage: realStore{tb.Context(), events}}
+	o.must(events.Migrate(tb.Context()))
+	return o
+}
+
+// realStore is the storage behind [On].
+type realStore struct {
+	ctx   context.Context
+	store *store.Store
+}
+
+func (s realStore) pending() ([]store.StoredEvent, error) {
+	// A query lists the earliest events only if it has a Since, so give one that every event meets.
+	earliestFirst := store.Filter{Since: time.Time{}.Add(time.Microsecond)}
+	query := store.Query{Filter: earliestFirst, Status: store.Pending, Limit: store.MaxQueryLimit, WithPayloads: true}
+	return s.store.Events(s.ctx, query)
+}
+
+func (s realStore) markPublished(events []store.StoredEvent) error {
+	var refs []driver.Ref
+	for _, e := range events {
+		refs = append(refs, driver.Ref{Sequence: e.Sequence, ID: e.ID})
+	}
+	const keepHistory = true
+	return s.store.Source().Acknowledge(s.ctx, refs, keepHistory)
+}
