@@ -24,6 +24,7 @@ const (
 	DefaultSampleSize = 1000
 )
 
+// checkTimeout bounds each group of checks, so that a server which hangs does not keep the others from being checked.
 const checkTimeout = 30 * time.Second
 
 // Options say what [Examine] looks at. The zero value checks the database and delivery.
@@ -32,18 +33,21 @@ type Options struct {
 	Broker transports.Transport
 	// WAL, if set, is checked for what logical replication needs.
 	WAL *wal.Store
-	// TopicPrefix is the relays'.
+	// TopicPrefix is what the relays put before each topic's name at the broker.
 	TopicPrefix string
-	// Topics are checked at the broker, beside those with recent or pending events.
+	// Topics are checked at the broker, besides the topics that have recent or pending events.
 	Topics []string
 	// OldAfter is the age at which a pending event or an open transaction is reported.
+	// The default is [DefaultOldAfter].
 	OldAfter time.Duration
-	// Validator, if set, is applied to the latest SampleSize stored events.
-	Validator  outbox.Validator
+	// Validator, if set, is applied to the latest stored events.
+	Validator outbox.Validator
+	// SampleSize is how many events Validator is applied to. The default is [DefaultSampleSize].
 	SampleSize int
 }
 
 // Examine runs every check, and returns the findings with the most urgent first.
+// A check that cannot be made gives a finding too, and does not stop the others.
 func Examine(ctx context.Context, events *store.Store, options Options) []finding.Finding {
 	options.OldAfter = cmp.Or(options.OldAfter, DefaultOldAfter)
 	options.SampleSize = cmp.Or(options.SampleSize, DefaultSampleSize)
@@ -59,14 +63,7 @@ func Examine(ctx context.Context, events *store.Store, options Options) []findin
 		if err != nil {
 			return []finding.Finding{delivery.Skip("mend the other findings and run the doctor again", "%v", err)}
 		}
-		for _, topic := range status.Topics {
-			topics = append(topics, topic.Topic)
-		}
-		// Without these the broker's check covers fewer topics, and is still worth making.
-		recent, _ := events.Events(ctx, store.Query{Limit: DefaultSampleSize})
-		for _, event := range recent {
-			topics = append(topics, event.Topic)
-		}
+		topics = append(topics, topicsInUse(ctx, events, status)...)
 		return checkDelivery(status, events.Config(), options.OldAfter)
 	})
 	run(func(ctx context.Context) []finding.Finding { return driver.Of(events).Diagnose(ctx, options.OldAfter) })
@@ -77,11 +74,28 @@ func Examine(ctx context.Context, events *store.Store, options Options) []findin
 	if options.Validator != nil {
 		run(func(ctx context.Context) []finding.Finding { return checkSample(ctx, events, options) })
 	}
-	urgency := []finding.Level{finding.Problem, finding.Warning, finding.Unchecked, finding.OK}
-	slices.SortStableFunc(findings, func(a, b finding.Finding) int { return slices.Index(urgency, a.Level) - slices.Index(urgency, b.Level) })
+	slices.SortStableFunc(findings, func(a, b finding.Finding) int {
+		return slices.Index(mostUrgentFirst, a.Level) - slices.Index(mostUrgentFirst, b.Level)
+	})
 	return findings
 }
 
+var mostUrgentFirst = []finding.Level{finding.Problem, finding.Warning, finding.Unchecked, finding.OK}
+
+// topicsInUse returns the topics that are in the status or have recent events. A topic may be listed many times.
+func topicsInUse(ctx context.Context, events *store.Store, status store.Status) (topics []string) {
+	for _, topic := range status.Topics {
+		topics = append(topics, topic.Topic)
+	}
+	// If this query fails, the broker is checked for fewer topics, which is still worth doing.
+	recent, _ := events.Events(ctx, store.Query{Limit: DefaultSampleSize})
+	for _, event := range recent {
+		topics = append(topics, event.Topic)
+	}
+	return topics
+}
+
+// checkBroker pings the broker, and then has its transport check the broker's settings and the given topics.
 func checkBroker(ctx context.Context, options Options, topics []string) []finding.Finding {
 	const check = examine.Check("broker")
 	if options.Broker == nil {
@@ -92,14 +106,15 @@ func checkBroker(ctx context.Context, options Options, topics []string) []findin
 	case errors.Is(err, errors.ErrUnsupported):
 		findings = append(findings, check.Skip("check the broker by hand", "this transport cannot be pinged"))
 	case err != nil:
-		// The checks go on: the broker may be full or read-only, or be one of several.
+		// The transport's checks still run: the broker may only be full or read-only, or be one of several.
 		findings = append(findings, check.Fail("check the broker and its URL; events wait in the outbox meanwhile", "%v", err))
 	default:
 		findings = append(findings, check.OK("it takes messages"))
 	}
-	for i := range topics {
-		topics[i] = options.TopicPrefix + topics[i]
+	var prefixed []string
+	for _, topic := range topics {
+		prefixed = append(prefixed, options.TopicPrefix+topic)
 	}
-	slices.Sort(topics)
-	return append(findings, transports.Diagnose(ctx, options.Broker, slices.Compact(topics))...)
+	slices.Sort(prefixed)
+	return append(findings, transports.Diagnose(ctx, options.Broker, slices.Compact(prefixed))...)
 }

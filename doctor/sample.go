@@ -9,36 +9,45 @@ import (
 	"github.com/outbox/outbox/store"
 )
 
-// checkSample gives one finding for each topic and event type that the validator refuses.
+const sensitiveData = examine.Check("sensitive data")
+
+// payloadsPerQuery is how many payloads checkSample holds in memory at once. It is low because each may be large.
+const payloadsPerQuery = 50
+
+// checkSample applies options.Validator to the latest stored events. It gives one warning for
+// each pair of topic and event type that the validator refuses, however many events have that pair.
 func checkSample(ctx context.Context, events *store.Store, options Options) []finding.Finding {
-	const check = examine.Check("sensitive data")
-	failed := func(err error) []finding.Finding {
-		return []finding.Finding{check.Skip("mend this and run the doctor again", "%v", err)}
-	}
+	const cureForQuery = "mend this and run the doctor again"
 	sample, err := events.Events(ctx, store.Query{Limit: options.SampleSize})
 	if err != nil {
-		return failed(err)
+		return []finding.Finding{sensitiveData.Skip(cureForQuery, "%v", err)}
 	}
+	type eventKind struct{ topic, eventType string }
+	reported := map[eventKind]bool{}
 	var findings []finding.Finding
-	reported := map[[2]string]bool{}
-	// Payloads are fetched a few at a time, since each may be large.
-	for few := range slices.Chunk(sample, 50) {
-		query := store.Query{WithPayloads: true, Limit: store.MaxQueryLimit}
-		for _, event := range few {
-			query.IDs = append(query.IDs, event.ID)
-		}
-		loaded, err := events.Events(ctx, query)
+	for chunk := range slices.Chunk(sample, payloadsPerQuery) {
+		loaded, err := withPayloads(ctx, events, chunk)
 		if err != nil {
-			return append(findings, failed(err)...)
+			return append(findings, sensitiveData.Skip(cureForQuery, "%v", err))
 		}
 		for _, event := range loaded {
-			kind := [2]string{event.Topic, event.Type}
+			kind := eventKind{event.Topic, event.Type}
 			if err := options.Validator(event.Event()); err != nil && !reported[kind] {
 				reported[kind] = true
-				findings = append(findings, check.Warn("take it out at the writer, add the validator to store.Config, and prune what is stored",
+				findings = append(findings, sensitiveData.Warn(
+					"take it out at the writer, add the validator to store.Config, and prune what is stored",
 					"%q events in topic %q, such as %s: %v", event.Type, event.Topic, event.ID, err))
 			}
 		}
 	}
-	return check.OrOK(findings, "none in the latest %d events", len(sample))
+	return sensitiveData.OrOK(findings, "none in the latest %d events", len(sample))
+}
+
+// withPayloads reads some listed events again, this time with their payloads.
+func withPayloads(ctx context.Context, events *store.Store, listed []store.StoredEvent) ([]store.StoredEvent, error) {
+	query := store.Query{WithPayloads: true, Limit: store.MaxQueryLimit}
+	for _, event := range listed {
+		query.IDs = append(query.IDs, event.ID)
+	}
+	return events.Events(ctx, query)
 }
