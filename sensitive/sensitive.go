@@ -23,6 +23,7 @@ import (
 // Check is an [outbox.Validator]. It looks at the aggregate id, the headers and the
 // payload. Its error names the field and never the value.
 func Check(event outbox.Event) error {
+	// The aggregate id of an "order" is judged like a field named "order_id".
 	if kind := detect(event.AggregateType+"_id", event.AggregateID); kind != "" {
 		return refusal("AggregateID", kind, "")
 	}
@@ -34,56 +35,78 @@ func Check(event outbox.Event) error {
 			return refusal("Headers", kind, " at "+showName(name))
 		}
 	}
-	kind, where := "", ""
-	if event.IsJSON() && json.Valid(event.Payload) {
-		decoder := json.NewDecoder(bytes.NewReader(event.Payload))
-		decoder.UseNumber()
-		kind, where = walk(decoder, "")
-		where = " at $" + where
-	} else {
-		kind = detect("", string(event.Payload))
-	}
-	if kind != "" {
+	if kind, where := detectInPayload(event); kind != "" {
 		return refusal("Payload", kind, where)
 	}
 	return nil
 }
 
 func refusal(field, kind, where string) error {
-	return &outbox.InvalidEventError{Field: field, Reason: "has what looks like " + kind + where + "; remove, mask or tokenise it"}
+	reason := "has what looks like " + kind + where + "; remove, mask or tokenise it"
+	return &outbox.InvalidEventError{Field: field, Reason: reason}
 }
 
-// walk searches the next value of valid JSON, which belongs to the named field. It
-// reads tokens, because decoding to a map would hide the first of two equal names.
-func walk(decoder *json.Decoder, field string) (kind, path string) {
-	switch token, _ := decoder.Token(); value := token.(type) {
+// detectInPayload returns the kind of the first secret in an event's payload, or "".
+// For JSON it also says where the secret is, in words such as " at $.payment.card".
+func detectInPayload(event outbox.Event) (kind, where string) {
+	if !event.IsJSON() || !json.Valid(event.Payload) {
+		return detect("", string(event.Payload)), ""
+	}
+	decoder := json.NewDecoder(bytes.NewReader(event.Payload))
+	decoder.UseNumber()
+	kind, path := searchValue(decoder, "")
+	return kind, " at $" + path
+}
+
+// searchValue reads the decoder's next value, which belongs to the named field, and returns the kind of the first
+// secret in it and the path to that secret. The JSON must be valid, so the decoder's errors are ignored.
+// It reads token by token, because decoding into a map would hide the first of two fields with the same name.
+func searchValue(decoder *json.Decoder, field string) (kind, path string) {
+	token, _ := decoder.Token()
+	switch value := token.(type) {
 	case string:
 		return detect(field, value), ""
 	case json.Number:
 		return detectInNumber(field, value.String()), ""
 	case json.Delim:
-		for index := 0; decoder.More(); index++ {
-			if value == '[' {
-				if kind, path = walk(decoder, field); kind != "" {
-					return kind, "[" + strconv.Itoa(index) + "]" + path
-				}
-				continue
-			}
-			token, _ := decoder.Token()
-			name, _ := token.(string)
-			if kind = detect("id", name); kind != "" {
-				return kind, ", in a field's name"
-			}
-			if kind, path = walk(decoder, qualify(field, name)); kind != "" {
-				return kind, "." + showName(name) + path
-			}
+		if value == '[' {
+			return searchArray(decoder, field)
 		}
-		_, _ = decoder.Token() // The closing bracket.
+		return searchObject(decoder, field)
 	}
 	return "", ""
 }
 
-// qualify reads order.number as "order number", since "number" alone says nothing.
+// searchArray is searchValue for an array whose opening bracket has been read. Its elements share its field's name.
+func searchArray(decoder *json.Decoder, field string) (kind, path string) {
+	for index := 0; decoder.More(); index++ {
+		if kind, path = searchValue(decoder, field); kind != "" {
+			return kind, "[" + strconv.Itoa(index) + "]" + path
+		}
+	}
+	_, _ = decoder.Token() // The closing bracket.
+	return "", ""
+}
+
+// searchObject is searchValue for an object whose opening brace has been read.
+func searchObject(decoder *json.Decoder, field string) (kind, path string) {
+	for decoder.More() {
+		token, _ := decoder.Token()
+		name, _ := token.(string)
+		// An object may be a map whose keys are data. Such keys are mostly ids, and are judged like ids.
+		if kind = detect("id", name); kind != "" {
+			return kind, ", in a field's name"
+		}
+		if kind, path = searchValue(decoder, qualify(field, name)); kind != "" {
+			return kind, "." + showName(name) + path
+		}
+	}
+	_, _ = decoder.Token() // The closing brace.
+	return "", ""
+}
+
+// qualify returns the name by which to judge a nested field. A name such as "number" says
+// nothing alone, so it gets its parent's name: order.number is judged as "order_number".
 func qualify(parent, name string) string {
 	if slices.Contains([]string{"number", "no", "num", "value", "id"}, strings.ToLower(name)) {
 		return parent + "_" + name
@@ -93,7 +116,8 @@ func qualify(parent, name string) string {
 
 var manyDigits = regexp.MustCompile(`\d{6}`)
 
-// showName hides a name that may itself be data.
+// showName returns a field's or header's name for an error message, with control characters escaped.
+// A name that is long or has many digits may itself be a secret, and is shown as "*".
 func showName(name string) string {
 	if len(name) > 64 || manyDigits.MatchString(name) {
 		return "*"
