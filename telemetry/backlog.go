@@ -1,6 +1,6 @@
 // Package telemetry holds the OpenTelemetry parts that live outside a forwarder:
-// gauges for the backlog, and the consumer's end of a trace. The store records the
-// trace at enqueue, and the forwarder measures and traces each send, by themselves.
+// gauges for the backlog, and the consumer's end of a trace. The rest needs nothing from
+// this package: the store saves the trace context at enqueue, and the forwarder measures and traces each send.
 package telemetry
 
 import (
@@ -15,8 +15,10 @@ import (
 )
 
 const (
+	// instrumentation names this package to OpenTelemetry, as the scope of its meter and its tracer.
 	instrumentation = "github.com/outbox/outbox/telemetry"
-	statusTimeout   = 8 * time.Second
+	// statusTimeout bounds the query that each collection makes.
+	statusTimeout = 8 * time.Second
 )
 
 // ObserveBacklog reports a store's status as gauges, read from the database at each
@@ -24,28 +26,9 @@ const (
 // database does not answer, the gauges are absent.
 func ObserveBacklog(events *store.Store, provider metric.MeterProvider) (metric.Registration, error) {
 	meter := provider.Meter(instrumentation)
-	var gauges []metric.Observable
-	var failure error
-	gauge := func(name, unit, description string) metric.Float64ObservableGauge {
-		g, err := meter.Float64ObservableGauge(name, metric.WithUnit(unit), metric.WithDescription(description))
-		gauges, failure = append(gauges, g), errors.Join(failure, err)
-		return g
-	}
-	pending := gauge("outbox.pending", "{event}", "Events that wait to be published.")
-	oldest := gauge("outbox.oldest_age", "s", "How long the first pending event has waited.")
-	dead := gauge("outbox.dead", "{event}", "Dead letters.")
-	held := gauge("outbox.held_keys", "{key}", "Keys that wait for a retry or behind a dead letter.")
-	paused := gauge("outbox.paused", "{topic}", "1 while the topic refuses events.")
-	relays := gauge("outbox.relays", "{relay}", "Relays with a live lease.")
-	unowned := gauge("outbox.unowned_shards", "{shard}", "Shards that no live relay works on.")
-	source := gauge("outbox.relay_source", "{relay}", "Relays by where they get events: table, wal or standby.")
-	offWAL := gauge("outbox.off_wal", "{relay}", "Relays that should read the WAL, and read the table.")
-	slotLag := gauge("outbox.slot.lag", "By", "WAL that the server keeps for a replication slot.")
-	debezium := gauge("outbox.debezium", "{outbox}", "1 while the outbox is set up for Debezium.")
-	inboxDead := gauge("outbox.inbox.dead", "{message}", "A consumer's dead letters.")
-	inboxWaiting := gauge("outbox.inbox.waiting", "{message}", "Messages that a consumer has parked for a retry, or behind another.")
-	if failure != nil {
-		return nil, failure
+	g, err := newGauges(meter)
+	if err != nil {
+		return nil, err
 	}
 	return meter.RegisterCallback(func(ctx context.Context, observer metric.Observer) error {
 		ctx, cancel := context.WithTimeout(ctx, statusTimeout)
@@ -54,34 +37,94 @@ func ObserveBacklog(events *store.Store, provider metric.MeterProvider) (metric.
 		if err != nil {
 			return err
 		}
-		observer.ObserveFloat64(relays, float64(len(status.Relays)))
-		observer.ObserveFloat64(unowned, float64(status.UnownedShards))
-		bySource, relaysOffWAL := map[string]float64{"table": 0, "wal": 0, "standby": 0}, 0
-		for _, relay := range status.Relays {
-			bySource[relay.Source]++
-			relaysOffWAL += min(len(relay.OffWALBecause), 1)
-		}
-		for name, count := range bySource {
-			observer.ObserveFloat64(source, count, metric.WithAttributes(attribute.String("outbox.source", name)))
-		}
-		observer.ObserveFloat64(offWAL, float64(relaysOffWAL))
-		observer.ObserveFloat64(debezium, map[bool]float64{true: 1}[status.Debezium])
-		for _, slot := range status.Slots {
-			observer.ObserveFloat64(slotLag, float64(slot.LagBytes), metric.WithAttributes(attribute.String("outbox.slot", slot.Name)))
-		}
-		for _, topic := range status.Topics {
-			name := metric.WithAttributes(attribute.String("outbox.topic", topic.Topic))
-			observer.ObserveFloat64(pending, float64(topic.Pending), name)
-			observer.ObserveFloat64(oldest, topic.OldestAgeSeconds, name)
-			observer.ObserveFloat64(dead, float64(topic.Dead), name)
-			observer.ObserveFloat64(held, float64(topic.HeldKeys), name)
-			observer.ObserveFloat64(paused, float64(min(len(topic.PausedBecause), 1)), name)
-		}
-		for _, consumer := range status.Consumers {
-			name := metric.WithAttributes(attribute.String("outbox.consumer", consumer.Consumer), attribute.String("outbox.topic", consumer.Topic))
-			observer.ObserveFloat64(inboxDead, float64(consumer.Dead), name)
-			observer.ObserveFloat64(inboxWaiting, float64(consumer.Waiting), name)
-		}
+		g.observeRelays(observer, status)
+		g.observeTopics(observer, status.Topics)
+		g.observeConsumers(observer, status.Consumers)
 		return nil
-	}, gauges...)
+	}, g.all...)
+}
+
+// gauges is the instruments that [ObserveBacklog] reports.
+type gauges struct {
+	pending, oldestAge, dead, heldKeys, paused                    metric.Float64ObservableGauge
+	relays, unownedShards, relaySource, offWAL, slotLag, debezium metric.Float64ObservableGauge
+	inboxDead, inboxWaiting                                       metric.Float64ObservableGauge
+	// all lists the gauges above, since a callback must be registered with every instrument that it observes.
+	all []metric.Observable
+}
+
+func newGauges(meter metric.Meter) (*gauges, error) {
+	g := &gauges{}
+	var errs error
+	add := func(name, unit, description string) metric.Float64ObservableGauge {
+		gauge, err := meter.Float64ObservableGauge(name, metric.WithUnit(unit), metric.WithDescription(description))
+		errs = errors.Join(errs, err)
+		g.all = append(g.all, gauge)
+		return gauge
+	}
+	g.pending = add("outbox.pending", "{event}", "Events that wait to be published.")
+	g.oldestAge = add("outbox.oldest_age", "s", "How long the first pending event has waited.")
+	g.dead = add("outbox.dead", "{event}", "Dead letters.")
+	g.heldKeys = add("outbox.held_keys", "{key}", "Keys that wait for a retry or behind a dead letter.")
+	g.paused = add("outbox.paused", "{topic}", "1 while the topic refuses events.")
+	g.relays = add("outbox.relays", "{relay}", "Relays with a live lease.")
+	g.unownedShards = add("outbox.unowned_shards", "{shard}", "Shards that no live relay works on.")
+	g.relaySource = add("outbox.relay_source", "{relay}", "Relays by where they get events: table, wal or standby.")
+	g.offWAL = add("outbox.off_wal", "{relay}", "Relays that should read the WAL, and read the table.")
+	g.slotLag = add("outbox.slot.lag", "By", "WAL that the server keeps for a replication slot.")
+	g.debezium = add("outbox.debezium", "{outbox}", "1 while the outbox is set up for Debezium.")
+	g.inboxDead = add("outbox.inbox.dead", "{message}", "A consumer's dead letters.")
+	g.inboxWaiting = add("outbox.inbox.waiting", "{message}",
+		"Messages that a consumer has parked for a retry, or behind another.")
+	return g, errs
+}
+
+// observeRelays reports on whatever reads the outbox: the relays, their replication slots and Debezium.
+func (g *gauges) observeRelays(observer metric.Observer, status store.Status) {
+	observer.ObserveFloat64(g.relays, float64(len(status.Relays)))
+	observer.ObserveFloat64(g.unownedShards, float64(status.UnownedShards))
+	bySource := map[string]float64{"table": 0, "wal": 0, "standby": 0} // A source without relays is reported as zero.
+	offWAL := 0.0
+	for _, relay := range status.Relays {
+		bySource[relay.Source]++
+		offWAL += oneIf(relay.OffWALBecause != "")
+	}
+	for source, count := range bySource {
+		observer.ObserveFloat64(g.relaySource, count, metric.WithAttributes(attribute.String("outbox.source", source)))
+	}
+	observer.ObserveFloat64(g.offWAL, offWAL)
+	observer.ObserveFloat64(g.debezium, oneIf(status.Debezium))
+	for _, slot := range status.Slots {
+		labels := metric.WithAttributes(attribute.String("outbox.slot", slot.Name))
+		observer.ObserveFloat64(g.slotLag, float64(slot.LagBytes), labels)
+	}
+}
+
+func (g *gauges) observeTopics(observer metric.Observer, topics []store.TopicStatus) {
+	for _, topic := range topics {
+		labels := metric.WithAttributes(attribute.String("outbox.topic", topic.Topic))
+		observer.ObserveFloat64(g.pending, float64(topic.Pending), labels)
+		observer.ObserveFloat64(g.oldestAge, topic.OldestAgeSeconds, labels)
+		observer.ObserveFloat64(g.dead, float64(topic.Dead), labels)
+		observer.ObserveFloat64(g.heldKeys, float64(topic.HeldKeys), labels)
+		observer.ObserveFloat64(g.paused, oneIf(topic.PausedBecause != ""), labels)
+	}
+}
+
+func (g *gauges) observeConsumers(observer metric.Observer, consumers []store.ConsumerStatus) {
+	for _, consumer := range consumers {
+		labels := metric.WithAttributes(
+			attribute.String("outbox.consumer", consumer.Consumer),
+			attribute.String("outbox.topic", consumer.Topic),
+		)
+		observer.ObserveFloat64(g.inboxDead, float64(consumer.Dead), labels)
+		observer.ObserveFloat64(g.inboxWaiting, float64(consumer.Waiting), labels)
+	}
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
 }

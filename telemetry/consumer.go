@@ -12,17 +12,22 @@ import (
 
 // TraceHandler returns Watermill router middleware that runs each handler in a
 // consumer span, in the trace of the request that enqueued the event. The span is in
-// the message's context. System names the broker, such as "kafka".
+// the message's context. The argument system names the broker, such as "kafka".
 func TraceHandler(provider trace.TracerProvider, system string) message.HandlerMiddleware {
 	tracer := provider.Tracer(instrumentation)
 	return func(next message.HandlerFunc) message.HandlerFunc {
 		return func(msg *message.Message) ([]*message.Message, error) {
 			outer := msg.Context()
 			topic := message.SubscribeTopicFromCtx(outer)
-			ctx, span := tracer.Start(propagation.TraceContext{}.Extract(outer, propagation.MapCarrier(msg.Metadata)),
-				strings.TrimSpace("process "+topic), trace.WithSpanKind(trace.SpanKindConsumer), trace.WithAttributes(
-					semconv.MessagingSystemKey.String(system), semconv.MessagingOperationName("process"), semconv.MessagingOperationTypeProcess,
-					semconv.MessagingDestinationName(topic), semconv.MessagingMessageID(msg.UUID)))
+			enqueuer := propagation.TraceContext{}.Extract(outer, propagation.MapCarrier(msg.Metadata))
+			name := strings.TrimSpace("process " + topic) // Outside a router the topic is unknown.
+			ctx, span := tracer.Start(enqueuer, name, trace.WithSpanKind(trace.SpanKindConsumer), trace.WithAttributes(
+				semconv.MessagingSystemKey.String(system),
+				semconv.MessagingOperationName("process"),
+				semconv.MessagingOperationTypeProcess,
+				semconv.MessagingDestinationName(topic),
+				semconv.MessagingMessageID(msg.UUID),
+			))
 			defer span.End()
 			msg.SetContext(ctx)
 			defer msg.SetContext(outer)
