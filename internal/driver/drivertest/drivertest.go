@@ -1,0 +1,47 @@
+// Package drivertest is the suite that every driver must pass. It checks the contract of package driver on
+// a real database, through that contract and database/sql's transactions alone. A driver's own tests call it:
+//
+//	drivertest.Run(t, func(tb testing.TB) drivertest.Database {
+//		db := ... // Open a new, empty database, which lasts as long as tb.
+//		return drivertest.Database{Driver: ..., DB: db}
+//	})
+//
+// What is particular to one database, such as its restarts, grants and query plans, belongs in those tests.
+package drivertest
+
+import (
+	"database/sql"
+	"slices"
+	"testing"
+
+	"github.com/outbox/outbox/internal/driver"
+)
+
+// Database is a driver on a database that has no tables yet.
+type Database struct {
+	Driver driver.Driver
+	// DB is for the application's transactions, of which several are open at once.
+	DB *sql.DB
+}
+
+// check is one of the suite's tests.
+type check struct {
+	name string
+	run  func(*fixture)
+}
+
+var checks = slices.Concat(writerChecks, scanChecks, sessionChecks, holdChecks, operatorChecks, historyChecks, inboxChecks)
+
+// Run runs each check as a parallel subtest, on a database of its own that open provides.
+func Run(t *testing.T, open func(testing.TB) Database) {
+	t.Run("the schema is missing until it is migrated", func(t *testing.T) {
+		t.Parallel()
+		checkMigration(t, open(t).Driver)
+	})
+	for _, c := range checks {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			c.run(newFixture(t, open(t)))
+		})
+	}
+}

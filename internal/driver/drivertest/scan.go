@@ -1,0 +1,128 @@
+package drivertest
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/outbox/outbox/internal/driver"
+)
+
+var scanChecks = []check{
+	{"a scan selects and stops as it is told", checkScanSelection},
+	{"the floor loses no late commit", checkLateCommit},
+	{"the floor moves though some writer is always open", checkFloorMoves},
+	{"an acknowledgement needs both sequence and id", checkAcknowledge},
+	{"a commit wakes a listener", checkListen},
+}
+
+func checkScanSelection(f *fixture) {
+	f.commit(event("a", "x", "1"), event("b", "y", "2"), event("a", "y", "3"), event("a", "x", "4"))
+	session := f.soleRelay()
+	all := f.scanAll(session)
+	f.Equal([]string{"1", "2", "3", "4"}, labels(all))
+	f.NotEqual(all[0].Shard, all[1].Shard)
+	f.waitFor("the floor", func() bool { return must(session.Scan(f.ctx, everything())).in(f).Floor == all[3].Sequence })
+	for name, c := range map[string]struct {
+		narrow func(*driver.Scan)
+		want   []string
+		// floorAt is the index of the event at which the page's floor should be.
+		floorAt int
+	}{
+		"floor":         {func(s *driver.Scan) { s.Floor = all[1].Sequence }, []string{"3", "4"}, 3},
+		"skip":          {func(s *driver.Scan) { s.Skip = []int64{all[0].Sequence, all[2].Sequence} }, []string{"2", "4"}, 3},
+		"shards":        {func(s *driver.Scan) { s.Shards = driver.Only(all[1].Shard) }, []string{"2", "3"}, 3},
+		"topic":         {func(s *driver.Scan) { s.Topics, s.Except = []string{"b"}, false }, []string{"2"}, 3},
+		"except":        {func(s *driver.Scan) { s.Topics = []string{"b"} }, []string{"1", "3", "4"}, 3},
+		"events":        {func(s *driver.Scan) { s.Events = 3 }, []string{"1", "2", "3"}, 2},
+		"bytes":         {func(s *driver.Scan) { s.Bytes = 2 * all[0].Size }, []string{"1", "2"}, 1},
+		"one too large": {func(s *driver.Scan) { s.Bytes = 1 }, []string{"1"}, 0},
+	} {
+		scan := everything()
+		c.narrow(&scan)
+		page := must(session.Scan(f.ctx, scan)).in(f)
+		f.Equal(c.want, labels(page.Records), name)
+		f.Equal(all[c.floorAt].Sequence, page.Floor, name)
+		f.Equal(c.floorAt < 3, page.More, name)
+	}
+}
+
+// checkLateCommit reads as a relay does, while a writer that drew its sequence first commits last.
+func checkLateCommit(f *fixture) {
+	session := f.soleRelay()
+	scan := everything()
+	var read []driver.Record
+	follow := func() {
+		page := must(session.Scan(f.ctx, scan)).in(f)
+		for _, record := range page.Records {
+			read = append(read, record)
+			scan.Skip = append(scan.Skip, record.Sequence)
+		}
+		scan.Floor = max(scan.Floor, page.Floor)
+		if page.RewindTo != nil {
+			scan.Floor = min(scan.Floor, *page.RewindTo)
+		}
+	}
+	slow := f.enqueue(event("t", "slow", "late"))
+	f.commit(event("t", "quick", "prompt"))
+	// No condition shows that a floor will not move, so it is given time to move too far.
+	const timeToGoWrong = 400 * time.Millisecond
+	began := time.Now()
+	f.waitFor("time to pass", func() bool {
+		follow()
+		return time.Since(began) > timeToGoWrong
+	})
+	f.Equal([]string{"prompt"}, labels(read))
+
+	f.NoError(slow.Commit())
+	f.waitFor("the floor to pass both events", func() bool {
+		follow()
+		return scan.Floor >= read[0].Sequence
+	})
+	f.Equal([]string{"prompt", "late"}, labels(read))
+}
+
+func checkFloorMoves(f *fixture) {
+	open := f.enqueue(event("t", "k", "e"))
+	session := f.soleRelay()
+	f.waitFor("the floor to move", func() bool {
+		next := f.enqueue(event("t", "k", "e"))
+		f.NoError(open.Commit())
+		open = next
+		return must(session.Scan(f.ctx, everything())).in(f).Floor > 0
+	})
+}
+
+func checkAcknowledge(f *fixture) {
+	f.commit(event("t", "k", "kept"), event("t", "k", "impostor"), event("t", "k", "forgotten"))
+	session := f.soleRelay()
+	records := f.scanAll(session)
+	records[1].ID = uuid.New()
+	for range 2 {
+		f.acknowledge(records[0], records[1])
+		f.NoError(f.Driver.Acknowledge(f.ctx, []driver.Ref{records[2].Ref}, false))
+	}
+	f.hasStatuses("kept:published", "impostor:pending")
+	f.Equal([]string{"impostor"}, labels(f.scanAll(session)))
+}
+
+func checkListen(f *fixture) {
+	ctx, stop := context.WithCancel(f.ctx)
+	defer stop()
+	var wakes atomic.Int32
+	ended := make(chan error, 1)
+	go func() { ended <- f.Driver.Listen(ctx, func() { wakes.Add(1) }) }()
+	f.waitFor("listening to start, or be refused", func() bool { return wakes.Load() > 0 || len(ended) > 0 })
+	if len(ended) > 0 {
+		f.ErrorIs(<-ended, driver.ErrCannotListen)
+		return
+	}
+	before := wakes.Load()
+	f.enqueue(event("t", "open", "e")) // A transaction that stays open must not keep others from waking the relay.
+	f.commit(event("t", "k", "e"))
+	f.waitFor("a wake-up", func() bool { return wakes.Load() > before })
+	stop()
+	f.ErrorIs(<-ended, context.Canceled)
+}
