@@ -7,13 +7,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/uuid"
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
 )
+
+// These tests are of what is particular to PostgreSQL in a relay's session. Package drivertest has the rest.
 
 const everyShard = ^driver.Shards(0)
 
@@ -102,48 +103,6 @@ func TestTheFloorWaitsForOpenWritersOnly(t *testing.T) {
 	require.Equal(t, []string{"1", "2"}, labels(scanAll(t, session)))
 }
 
-func TestTheFloorMovesThoughSomeWriterIsAlwaysOpen(t *testing.T) {
-	db := testenv.NewDatabase(t)
-	open := db.Open(testenv.Event("t", "k", "e"))
-	session := join(t, db.Store)
-	testenv.WaitFor(t, "the floor to move", func() bool {
-		next := db.Open(testenv.Event("t", "k", "e"))
-		require.NoError(t, open.Commit(t.Context()))
-		open = next
-		return scanAll(t, session).Floor > 0
-	})
-}
-
-func TestScanSelects(t *testing.T) {
-	db := testenv.NewDatabase(t)
-	db.Commit(testenv.Event("a", "x", "1"), testenv.Event("b", "y", "2"), testenv.Event("a", "y", "3"), testenv.Event("a", "x", "4"))
-	session := join(t, db.Store)
-	all := scanAll(t, session)
-	require.NotEqual(t, all.Records[0].Shard, all.Records[1].Shard)
-	size := all.Records[0].Size
-	for name, c := range map[string]struct {
-		narrow func(*driver.Scan)
-		want   []string
-		floor  int64
-	}{
-		"floor":         {func(s *driver.Scan) { s.Floor = 2 }, []string{"3", "4"}, 4},
-		"skip":          {func(s *driver.Scan) { s.Skip = []int64{1, 3} }, []string{"2", "4"}, 4},
-		"shards":        {func(s *driver.Scan) { s.Shards = driver.Only(all.Records[1].Shard) }, []string{"2", "3"}, 4},
-		"topic":         {func(s *driver.Scan) { s.Topics, s.Except = []string{"b"}, false }, []string{"2"}, 4},
-		"except":        {func(s *driver.Scan) { s.Topics = []string{"b"} }, []string{"1", "3", "4"}, 4},
-		"events":        {func(s *driver.Scan) { s.Events = 3 }, []string{"1", "2", "3"}, 3},
-		"bytes":         {func(s *driver.Scan) { s.Bytes = 2 * size }, []string{"1", "2"}, 2},
-		"one too large": {func(s *driver.Scan) { s.Bytes = 1 }, []string{"1"}, 1},
-	} {
-		selection := driver.Scan{Limits: roomy, Shards: everyShard, Except: true}
-		c.narrow(&selection)
-		page := scan(t, session, selection)
-		require.Equal(t, c.want, labels(page), name)
-		require.Equal(t, c.floor, page.Floor, name)
-		require.Equal(t, c.floor < 4, page.More, name)
-	}
-}
-
 func TestScanStepsOverAHugeGapAndALongBacklog(t *testing.T) {
 	db := testenv.NewDatabase(t)
 	db.Exec("SELECT setval('outbox_sequence', 9000000000)")
@@ -195,41 +154,6 @@ func TestAKeyIsNotHeldForADeadLetterThatHasGone(t *testing.T) {
 	require.Len(t, dueKeys(t, session), 1)
 	db.Exec("TRUNCATE outbox_events")
 	require.Len(t, dueKeys(t, session), 2)
-}
-
-func TestAcknowledgeNeedsBothSequenceAndID(t *testing.T) {
-	db := testenv.NewDatabase(t)
-	db.Commit(testenv.Event("t", "k", "1"), testenv.Event("t", "k", "2"))
-	records := scanAll(t, join(t, db.Store)).Records
-	for range 2 {
-		require.NoError(t, db.Store.Source().Acknowledge(t.Context(), []driver.Ref{records[0].Ref, {Sequence: records[1].Sequence, ID: uuid.New()}}, true))
-	}
-	require.Equal(t, []string{"published", "pending"}, testenv.Column[string](db, "SELECT status FROM outbox_log ORDER BY sequence"))
-}
-
-func TestShardsAreSpreadEvenlyAndNeverShared(t *testing.T) {
-	db := testenv.NewDatabase(t)
-	var sessions []driver.Session
-	for relays := 1; relays <= 7; relays++ {
-		sessions = append(sessions, join(t, db.Store))
-		for _, session := range sessions {
-			share, surplus := renew(t, session), driver.Shards(0)
-			for shard := range share.Owned.All() {
-				if share.Owned.Len()-surplus.Len() > share.Fair {
-					surplus |= driver.Only(shard)
-				}
-			}
-			require.NoError(t, session.HandOver(t.Context(), surplus))
-		}
-		var taken driver.Shards
-		for _, session := range sessions {
-			owned := renew(t, session).Owned
-			require.Zero(t, owned&taken)
-			require.InDelta(t, 64.0/float64(relays), owned.Len(), 0.99)
-			taken |= owned
-		}
-		require.Equal(t, everyShard, taken)
-	}
 }
 
 func TestAnExpiredSessionCanNeitherReadNorWrite(t *testing.T) {

@@ -1,0 +1,32 @@
+package store_test
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/stretchr/testify/require"
+
+	"github.com/outbox/outbox/inbox"
+	"github.com/outbox/outbox/internal/driver"
+	"github.com/outbox/outbox/store"
+	"github.com/outbox/outbox/store/wal"
+)
+
+// otherDriver has none of the optional abilities. Any call to its database panics.
+type otherDriver struct{ driver.Driver }
+
+func (otherDriver) Dialect() driver.Dialect { return driver.Dialect{Name: "other"} }
+
+func TestWhatOnlyPostgreSQLHasIsRefusedByName(t *testing.T) {
+	events := store.OnDriver(otherDriver{})
+	_, importErr := events.Import(t.Context(), store.ImportOptions{Table: "old", All: true})
+	_, walErr := wal.New(events, wal.Config{})
+	_, inboxErr := inbox.New(events, new(pgxpool.Pool), inbox.Config{Consumer: "c"})
+	for ability, err := range map[string]error{
+		"importing": importErr, "reading the WAL": walErr, "an inbox on a pgx pool": inboxErr, "Debezium": events.SetDebezium(t.Context(), true),
+	} {
+		require.ErrorIs(t, err, errors.ErrUnsupported)
+		require.ErrorContains(t, err, ability+" needs PostgreSQL, and this store is on other")
+	}
+}
