@@ -40,7 +40,8 @@ func kindOf(model *schema.Schema) (modelKind, error) {
 	kind := cached.(modelKind)
 	if kind.unreachableRecorder != "" {
 		const cure = "embed one outbox.Recorder, by value and without a field name"
-		return modelKind{}, fmt.Errorf("outbox: the events in %s.%s would be lost; %s", model.Name, kind.unreachableRecorder, cure)
+		return modelKind{}, fmt.Errorf("outbox: the events in %s.%s would be lost; %s",
+			model.Name, kind.unreachableRecorder, cure)
 	}
 	return kind, nil
 }

@@ -15,17 +15,18 @@ import (
 
 // Outbox is a store on a service's GORM connection, and a GORM plugin. It is safe for concurrent use.
 type Outbox struct {
-	db       *gorm.DB
-	store    *store.Store
+	db    *gorm.DB
+	store *store.Store
+	// receipts enqueues recorded events in such a way that a later write can ask whether they committed.
 	receipts driver.Receipts
-	dialect  driver.Dialect
-	// enqueue takes no receipt, and so needs no grant but INSERT.
+	// enqueue is for all other events. It returns no receipt, and so needs no grant but INSERT.
 	enqueue func(context.Context, store.SQLTx, ...outbox.Event) error
+	dialect driver.Dialect
 
 	emitters emitters
 }
 
-// standIn is what package outboxtest puts in PostgreSQL's place.
+// standIn takes the place of a real store in users' tests. outboxtest.OnGORM registers it as a GORM plugin.
 type standIn interface {
 	driver.Receipts
 	EnqueueSQL(ctx context.Context, tx store.SQLTx, events ...outbox.Event) error
