@@ -6,24 +6,34 @@ import (
 	"github.com/google/uuid"
 )
 
+// The checker makes two passes. The first notes where in the history each event was enqueued, first delivered and
+// discarded, and compares each delivery with its enqueue. The second takes the events in the order of enqueue,
+// decides whether each was committed, and compares it with the previous event of its key. For one key,
+//
+//	enqueued A, enqueued B, enqueued C, committed, delivered B, delivered A, delivered B
+//
+// gives B as reordered, since it first arrived before A, and C as lost. The second B is a duplicate. Only
+// first deliveries count for order, so A, B, A, B is in order. An event is settled by its first delivery or its discard.
+
 // Options say what a history's circumstances excuse.
 type Options struct {
-	// AllowDuplicates is for a history with faults. They are counted either way.
+	// AllowDuplicates is for a history with faults, in which a duplicate is no violation. Duplicates are counted either way.
 	AllowDuplicates bool
 }
 
 const (
 	examplesPerKind = 3
-	never           = -1
+	// never is the position of something that has not happened.
+	never = -1
 )
 
-// event holds positions in the history.
+// event holds the positions in the history of an event's enqueue, first delivery and discard.
 type event struct {
 	enqueued, delivered, discarded int
 	corrupt                        bool
 }
 
-// settled is when the event stopped holding its key.
+// settled returns the position from which the key's next event may be delivered, or never.
 func (e *event) settled() int {
 	if e.delivered == never || e.discarded != never && e.discarded < e.delivered {
 		return e.discarded
@@ -35,21 +45,23 @@ type checker struct {
 	Verdict
 	records []Record
 	events  map[uuid.UUID]*event
-	// outcomes and witnesses hold each transaction's last outcome, and a delivery of one of its events.
-	outcomes, witnesses map[int64]int
+	// outcomes has the position of each transaction's last outcome.
+	outcomes map[int64]int
+	// deliveries has, for each transaction, the position of a delivery of one of its events, which shows that it committed.
+	deliveries map[int64]int
 }
 
 // Check judges a history that is complete: everything that will be delivered has been.
 //
 // A transaction whose commit is unknown may have gone either way, but as a whole.
 func Check(records []Record, options Options) Verdict {
-	c := checker{records: records, events: map[uuid.UUID]*event{}, outcomes: map[int64]int{}, witnesses: map[int64]int{}}
+	c := checker{records: records, events: map[uuid.UUID]*event{}, outcomes: map[int64]int{}, deliveries: map[int64]int{}}
 	for i, r := range records {
 		switch r.Kind {
 		case Enqueued:
 			c.events[r.ID] = &event{enqueued: i, delivered: never, discarded: never}
 		case Delivered:
-			c.deliver(i, options)
+			c.checkDelivery(i, options)
 		case Discarded:
 			if e := c.events[r.ID]; e != nil {
 				e.discarded = i
@@ -60,14 +72,19 @@ func Check(records []Record, options Options) Verdict {
 	}
 	latest := map[Key]*event{}
 	for _, r := range records {
-		if e := c.events[r.ID]; r.Kind == Enqueued && c.judgeFate(e) && c.followsInOrder(latest[r.Key], e) {
+		if r.Kind != Enqueued {
+			continue
+		}
+		e := c.events[r.ID]
+		if c.checkOutcome(e) && c.checkOrder(latest[r.Key], e) {
 			latest[r.Key] = e
 		}
 	}
 	return c.Verdict
 }
 
-func (c *checker) deliver(at int, options Options) {
+// checkDelivery notes the delivery at a position, and reports it if it is unknown, repeated or altered.
+func (c *checker) checkDelivery(at int, options Options) {
 	got := c.records[at]
 	e := c.events[got.ID]
 	if e == nil {
@@ -88,7 +105,7 @@ func (c *checker) deliver(at int, options Options) {
 		return
 	}
 	sent := c.records[e.enqueued]
-	c.witnesses[sent.Tx] = at
+	c.deliveries[sent.Tx] = at
 	switch {
 	case got.Key != sent.Key:
 		c.corrupt(e, "it came with the key "+got.Key.String(), e.enqueued, at)
@@ -101,19 +118,22 @@ func (c *checker) deliver(at int, options Options) {
 	}
 }
 
-// judgeFate reports whether the event takes part in its key's order.
-func (c *checker) judgeFate(e *event) bool {
-	tx, outcome := c.records[e.enqueued].Tx, CommitUnknown
+// checkOutcome reports an event that was committed and not settled, or delivered and not committed.
+// It returns true if the event was committed and settled, and so takes part in its key's order.
+func (c *checker) checkOutcome(e *event) bool {
+	tx := c.records[e.enqueued].Tx
+	outcome := CommitUnknown
 	proof, ended := c.outcomes[tx]
 	if ended {
 		outcome = c.records[proof].Kind
 	}
-	if witness, seen := c.witnesses[tx]; outcome == CommitUnknown && seen {
-		outcome, proof = Committed, witness
+	if delivery, seen := c.deliveries[tx]; outcome == CommitUnknown && seen {
+		outcome, proof = Committed, delivery
 	}
 	switch {
 	case outcome == Committed:
-		if c.Committed++; e.settled() != never {
+		c.Committed++
+		if e.settled() != never {
 			return true
 		}
 		c.report(&c.Lost, "lost: it was committed and never delivered", e.enqueued, proof)
@@ -123,14 +143,19 @@ func (c *checker) judgeFate(e *event) bool {
 	return false
 }
 
-// followsInOrder compares an event with the earlier one of its key that was settled last.
-func (c *checker) followsInOrder(earlier, e *event) bool {
+// checkOrder compares an event with earlier, the last to be settled of its key's preceding events, which may be nil.
+// It returns false if the event overtook that one.
+func (c *checker) checkOrder(earlier, e *event) bool {
+	if earlier == nil {
+		return true
+	}
+	bothArrivedIntact := e.delivered != never && earlier.delivered != never && !e.corrupt && !earlier.corrupt
 	switch {
-	case earlier == nil:
 	case e.settled() < earlier.settled():
-		c.report(&c.Reordered, "reordered: it overtook an earlier event", earlier.enqueued, e.enqueued, e.settled(), earlier.settled())
+		c.report(&c.Reordered, "reordered: it overtook an earlier event",
+			earlier.enqueued, e.enqueued, e.settled(), earlier.settled())
 		return false
-	case min(e.delivered, earlier.delivered) != never && !e.corrupt && !earlier.corrupt && c.records[e.delivered].Sequence <= c.records[earlier.delivered].Sequence:
+	case bothArrivedIntact && c.records[e.delivered].Sequence <= c.records[earlier.delivered].Sequence:
 		c.corrupt(e, "its sequence does not rise", earlier.delivered, e.delivered)
 	}
 	return true
@@ -141,7 +166,8 @@ func (c *checker) corrupt(e *event, how string, positions ...int) {
 	c.report(&c.Corrupt, "corrupt: "+how, positions...)
 }
 
-// report takes the key from the first position.
+// report adds one to a count of the verdict. For the first few of each count, it also adds
+// a violation with the records at the positions, and the key of the first of them.
 func (c *checker) report(count *int, problem string, positions ...int) {
 	if *count++; *count > examplesPerKind {
 		return

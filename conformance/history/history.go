@@ -12,7 +12,8 @@ import (
 // Kind is what a record says.
 type Kind string
 
-// The kinds. Of several outcomes of one transaction the last counts, and none counts as CommitUnknown.
+// The kinds of record. Committed, RolledBack and CommitUnknown are a transaction's outcomes. If a transaction
+// has several, the last one counts. If it has none, its commit counts as unknown.
 const (
 	// Enqueued must be recorded while the writer holds the lock that orders the key, and
 	// before it commits. A key's Enqueued records are then in the promised order.
@@ -26,24 +27,24 @@ const (
 	Discarded Kind = "discarded"
 )
 
-// Key is the unit of order.
+// Key is the unit of order: events with the same key must arrive in the order in which they were enqueued.
 type Key struct{ Topic, AggregateID string }
 
 func (k Key) String() string { return fmt.Sprintf("%q in %q", k.AggregateID, k.Topic) }
 
-// Record is one step of a history. Only its place in the history orders it.
+// Record is one step of a history. Records are ordered by their places in the history, not by At.
 type Record struct {
 	Kind Kind
 	// At is the time since the start, for people and for measurements.
 	At time.Duration
 	// Tx numbers the transaction of an enqueue or an outcome.
 	Tx int64
-	// ID is the event's, in all but outcomes.
+	// ID is the event's id. A transaction's outcome has none.
 	ID uuid.UUID
-	// Key, Body and Headers are as enqueued or as delivered. The last two are digests.
+	// Key, Body and Headers are as enqueued or as delivered. Body and Headers are digests.
 	Key           Key
 	Body, Headers uint64
-	// Sequence is a delivery's header of that name.
+	// Sequence is the value of a delivered message's sequence header.
 	Sequence int64
 }
 

@@ -20,7 +20,7 @@ type Verdict struct {
 	Reordered int `json:"reordered"`
 	// Corrupt events arrived with another key, body or headers, or a sequence that does not rise.
 	Corrupt int `json:"corrupt"`
-	// Violations holds the first few of each kind. It is empty if every promise was kept.
+	// Violations holds the first few violations of each kind. It is empty if every promise was kept.
 	Violations []Violation `json:"-"`
 }
 

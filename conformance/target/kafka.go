@@ -22,22 +22,24 @@ func kafkaBroker(url string) (Broker, error) {
 	k := kafkaTarget{config}
 	return Broker{
 		Open: func(dial Dial) (transports.Transport, error) {
-			return unlessNil[transports.Transport](kafka.New(k.through(dial)))
+			return asInterface[transports.Transport](kafka.New(k.configWith(dial)))
 		},
 		OpenSubscriber: func(dial Dial, topic string) (message.Subscriber, error) {
-			return unlessNil[message.Subscriber](kafka.NewSubscriber(k.through(dial), consumerOf(topic)))
+			return asInterface[message.Subscriber](kafka.NewSubscriber(k.configWith(dial), consumerOf(topic)))
 		},
 		CreateTopic: k.create, DeleteTopic: k.delete, Poison: oversize, Durability: k.durability,
 	}, err
 }
 
-func (k kafkaTarget) through(dial Dial) kafka.Config {
+// configWith returns a copy of the settings that connects through dial.
+func (k kafkaTarget) configWith(dial Dial) kafka.Config {
 	settings := *k.config.Sarama
 	settings.Net.Proxy.Enable, settings.Net.Proxy.Dialer = true, dial
 	k.config.Sarama = &settings
 	return k.config
 }
 
+// withAdmin connects for a single call, past any injected fault.
 func (k kafkaTarget) withAdmin(use func(sarama.Client, sarama.ClusterAdmin) error) error {
 	settings := *k.config.Sarama
 	settings.Metadata.Full, settings.Metadata.AllowAutoTopicCreation = true, false
@@ -53,7 +55,8 @@ func (k kafkaTarget) withAdmin(use func(sarama.Client, sarama.ClusterAdmin) erro
 	return use(client, admin)
 }
 
-// create also waits for the partitions' leaders, whose election is no part of what is measured.
+// create makes a topic with the cluster's defaults. It waits until every partition has
+// a leader, so that their election is not part of what is measured.
 func (k kafkaTarget) create(ctx context.Context, topic string) error {
 	return k.withAdmin(func(client sarama.Client, admin sarama.ClusterAdmin) error {
 		if err := admin.CreateTopic(topic, &sarama.TopicDetail{NumPartitions: -1, ReplicationFactor: -1}, false); err != nil {
@@ -75,7 +78,8 @@ func (k kafkaTarget) delete(_ context.Context, topic string) error {
 		if err := admin.DeleteTopic(topic); err != nil && !errors.Is(err, sarama.ErrUnknownTopicOrPartition) {
 			return err
 		}
-		// This fails while a member that was cut off lingers. Kafka then drops the group by itself, as it has no offsets.
+		// Deleting the group fails while it lists a member that a fault has cut off.
+		// Kafka later drops the group by itself, since its offsets have gone with the topic.
 		_ = admin.DeleteConsumerGroup(topic)
 		return nil
 	})
@@ -85,7 +89,8 @@ func (k kafkaTarget) durability(_ context.Context, topic string) (found Durabili
 	err = k.withAdmin(func(client sarama.Client, admin sarama.ClusterAdmin) error {
 		partitions, partitionsErr := client.Partitions(topic)
 		replicas, replicasErr := client.Replicas(topic, 0)
-		described, err := admin.DescribeConfigs([]*sarama.ConfigResource{{Type: sarama.TopicResource, Name: topic}}, sarama.DescribeConfigsOptions{})
+		resources := []*sarama.ConfigResource{{Type: sarama.TopicResource, Name: topic}}
+		described, err := admin.DescribeConfigs(resources, sarama.DescribeConfigsOptions{})
 		if err := errors.Join(partitionsErr, replicasErr, err); err != nil {
 			return err
 		}
@@ -98,13 +103,14 @@ func (k kafkaTarget) durability(_ context.Context, topic string) (found Durabili
 				settings[entry.Name] = entry.Value
 			}
 		}
-		inSync, _ := strconv.Atoi(settings["min.insync.replicas"]) // Absent counts as 1.
+		inSync, _ := strconv.Atoi(settings["min.insync.replicas"]) // A missing setting counts as 1 below.
 		found.Promise = fmt.Sprintf("not synced; on %d of %d replicas", max(1, min(len(replicas), inSync)), len(replicas))
 		flush := "no flush on write"
 		if settings["flush.messages"] == "1" {
 			found.Promise, flush = synced, "flush.messages=1"
 		}
-		found.Settings = fmt.Sprintf("acks=all, %d partitions, replication factor %d, min.insync.replicas=%s, %s", len(partitions), len(replicas), settings["min.insync.replicas"], flush)
+		found.Settings = fmt.Sprintf("acks=all, %d partitions, replication factor %d, min.insync.replicas=%s, %s",
+			len(partitions), len(replicas), settings["min.insync.replicas"], flush)
 		return nil
 	})
 	return found, err

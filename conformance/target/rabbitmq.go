@@ -16,32 +16,37 @@ import (
 
 type rabbitTarget struct{ config wmamqp.Config }
 
-// RabbitMQ is [FromURL] with a choice of queue: "quorum", as there, or "classic".
+// RabbitMQ is [FromURL] with a choice of queue type: "quorum", which FromURL uses, or "classic".
 func RabbitMQ(url, queueType string) (Broker, error) {
-	promise, known := map[string]string{amqp.QueueTypeQuorum: synced, amqp.QueueTypeClassic: "not synced; on one node"}[queueType]
+	promises := map[string]string{amqp.QueueTypeQuorum: synced, amqp.QueueTypeClassic: "not synced; on one node"}
+	promise, known := promises[queueType]
 	if !known {
 		return Broker{}, fmt.Errorf("the queue type %q is unknown; use quorum or classic", queueType)
 	}
 	config, err := rabbitmq.ParseURL(url)
-	config.Queue.GenerateName, config.Queue.Arguments = wmamqp.GenerateQueueNameTopicName, amqp.Table{amqp.QueueTypeArg: queueType}
+	config.Queue.GenerateName = wmamqp.GenerateQueueNameTopicName
+	config.Queue.Arguments = amqp.Table{amqp.QueueTypeArg: queueType}
 	r := rabbitTarget{config}
 	return Broker{
 		Open: func(dial Dial) (transports.Transport, error) {
-			return unlessNil[transports.Transport](rabbitmq.New(r.through(dial)))
+			return asInterface[transports.Transport](rabbitmq.New(r.configWith(dial)))
 		},
 		OpenSubscriber: func(dial Dial, topic string) (message.Subscriber, error) {
-			return unlessNil[message.Subscriber](rabbitmq.NewSubscriber(r.through(dial), consumerOf(topic)))
+			return asInterface[message.Subscriber](rabbitmq.NewSubscriber(r.configWith(dial), consumerOf(topic)))
 		},
 		CreateTopic: r.create, DeleteTopic: r.delete,
 		// RabbitMQ closes the channel unless this header is a list.
 		Poison: func(event *outbox.Event) { event.Headers = map[string]string{"CC": "someone"} },
 		Durability: func(context.Context, string) (Durability, error) {
-			return Durability{Promise: promise, Settings: "durable " + queueType + " queue, persistent messages, publisher confirms"}, nil
+			settings := "durable " + queueType + " queue, persistent messages, publisher confirms"
+			return Durability{Promise: promise, Settings: settings}, nil
 		},
 	}, err
 }
 
-func (r rabbitTarget) through(dial Dial) wmamqp.Config {
+// configWith returns a copy of the settings that connects through dial. The TLS
+// settings move into AmqpConfig, since Watermill refuses to take both.
+func (r rabbitTarget) configWith(dial Dial) wmamqp.Config {
 	r.config.Connection.AmqpConfig = &amqp.Config{Dial: dial.Dial, TLSClientConfig: r.config.Connection.TLSConfig}
 	r.config.Connection.TLSConfig = nil
 	return r.config
@@ -56,12 +61,15 @@ func (r rabbitTarget) create(_ context.Context, topic string) error {
 }
 
 func (r rabbitTarget) delete(ctx context.Context, topic string) error {
-	conn, err := amqp.DialConfig(r.config.Connection.AmqpURI, amqp.Config{TLSClientConfig: r.config.Connection.TLSConfig.Clone()})
+	settings := amqp.Config{TLSClientConfig: r.config.Connection.TLSConfig.Clone()}
+	conn, err := amqp.DialConfig(r.config.Connection.AmqpURI, settings)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	// The calls below take no context, so closing the connection is the way to interrupt them.
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	defer stop()
 	channel, err := conn.Channel()
 	if err != nil {
 		return err

@@ -23,15 +23,16 @@ func redisBroker(url string) (Broker, error) {
 	r := redisTarget{parsed}
 	return Broker{
 		Open: func(dial Dial) (transports.Transport, error) {
-			return unlessNil[transports.Transport](redisstreams.Dialer(dial).Open(url))
+			return asInterface[transports.Transport](redisstreams.Dialer(dial).Open(url))
 		},
 		OpenSubscriber: func(dial Dial, topic string) (message.Subscriber, error) {
-			return unlessNil[message.Subscriber](redisstreams.Dialer(dial).OpenSubscriber(url, consumerOf(topic)))
+			return asInterface[message.Subscriber](redisstreams.Dialer(dial).OpenSubscriber(url, consumerOf(topic)))
 		},
 		CreateTopic: r.create, DeleteTopic: r.delete, Poison: oversize, Durability: r.durability,
 	}, nil
 }
 
+// withClient connects for a single call, past any injected fault.
 func (r redisTarget) withClient(ctx context.Context, use func(redis.UniversalClient) error) error {
 	deployment := redisconn.Open(r.url, nil)
 	defer deployment.Close()
@@ -53,6 +54,7 @@ func (r redisTarget) delete(ctx context.Context, topic string) error {
 	})
 }
 
+// durability reads the persistence settings of the node that holds the topic, and adds what the URL waits for.
 func (r redisTarget) durability(ctx context.Context, topic string) (Durability, error) {
 	var settings map[string]string
 	err := r.withClient(ctx, func(client redis.UniversalClient) (err error) {

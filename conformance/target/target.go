@@ -11,16 +11,17 @@ import (
 	"github.com/outbox/outbox/transports"
 )
 
-// Dial opens a TCP connection that the suite can cut, stall or deafen. A client may run TLS over it.
+// Dial opens a TCP connection that the suite can cut or stall, or on which it can drop the replies.
+// A client may run TLS over the connection.
 type Dial func(ctx context.Context, network, address string) (net.Conn, error)
 
 // Broker is a transport and its subscriber. Its functions may be called at the same time.
 type Broker struct {
 	// Open returns a new transport, which is closed after use if it is an [io.Closer].
-	// Unless it connects through dial, the scenarios about its connections are not run.
+	// Unless the transport connects through dial, the scenarios about its connections are not run.
 	Open func(dial Dial) (transports.Transport, error)
 	// OpenSubscriber returns a new subscriber for a topic's one consumer, which carries on
-	// where the last left off. It must keep each key's order.
+	// where the last subscriber left off. It must keep each key's order.
 	OpenSubscriber func(dial Dial, topic string) (message.Subscriber, error)
 	// CreateTopic makes a topic and its consumer, which gets all that is published from
 	// then on. Names have letters, digits and underscores.
@@ -28,7 +29,7 @@ type Broker struct {
 
 	// The rest are optional.
 
-	// DeleteTopic undoes CreateTopic, also one that failed or was cut short.
+	// DeleteTopic undoes CreateTopic. It is also called if that failed or was cut short.
 	DeleteTopic func(ctx context.Context, topic string) error
 	// Poison changes an event so that the broker refuses it for good.
 	Poison func(event *outbox.Event)
@@ -36,18 +37,19 @@ type Broker struct {
 	Durability func(ctx context.Context, topic string) (Durability, error)
 }
 
-// Durability is the settings in force.
+// Durability describes how safe a message is once the broker has acknowledged it, under the settings in force.
 type Durability struct {
 	// Promise is a phrase by which brokers can be compared, such as "synced to disk".
 	Promise string `json:"promise"`
-	// Settings are the broker's own terms for it.
+	// Settings lists the settings behind the promise, in the broker's own terms.
 	Settings string `json:"settings"`
 }
 
 // Kill ends a server as a crash would, and returns a function that starts it again with its data.
+// The topic is one of the scenario's, for a fault that must find the node that leads it.
 type Kill func(ctx context.Context, topic string) (restart func(context.Context) error, err error)
 
-// Faults are those that only a server's owner can inject. The scenario of one that is nil is not run.
+// Faults are the faults that only a server's owner can inject. If a field is nil, its scenario is not run.
 type Faults struct {
 	// KillBroker takes the whole broker down.
 	KillBroker Kill
@@ -56,7 +58,7 @@ type Faults struct {
 	// KillDatabase takes PostgreSQL down.
 	KillDatabase Kill
 	// SwitchDatabase promotes a standby that has every commit, and leaves the former primary up and
-	// read-only. The function that it returns may retire that. The database's URL must list both.
-	// If it is nil, its scenario is not in the results at all.
+	// read-only. The function that it returns may retire the former primary. The database's URL must list
+	// both servers. If the field is nil, its scenario is not in the results at all.
 	SwitchDatabase Kill
 }

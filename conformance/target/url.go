@@ -12,7 +12,7 @@ import (
 )
 
 // FromURL returns one of the built-in brokers, for a URL that package brokers takes. It does
-// not connect. Its user must be allowed to create and delete topics.
+// not connect. The URL's user must be allowed to create and delete topics.
 func FromURL(url string) (Broker, error) {
 	if err := urls.CheckScheme(url, append([]string{"kafka", "kafkas", "amqp", "amqps"}, redisconn.Schemes...)...); err != nil {
 		return Broker{}, err
@@ -26,6 +26,7 @@ func FromURL(url string) (Broker, error) {
 	return redisBroker(url)
 }
 
+// synced is the strongest [Durability.Promise]. Brokers that make it must spell it alike, to be compared.
 const synced = "synced to disk"
 
 // consumerOf gives each topic a consumer of its own, so that none waits for another's rebalance.
@@ -33,18 +34,19 @@ func consumerOf(topic string) transports.SubscriberConfig {
 	return transports.SubscriberConfig{Consumer: topic, Logger: slog.New(slog.DiscardHandler)}
 }
 
-// oversize is past Kafka's default limit, and past Redis's only if proto-max-bulk-len has been lowered.
+// oversize poisons an event with a payload of 2 MiB. That is past Kafka's default limit,
+// and past Redis's only if proto-max-bulk-len has been lowered.
 func oversize(event *outbox.Event) {
 	event.Payload, event.ContentType = make([]byte, 2<<20), "application/octet-stream"
 }
 
-// Dial is for the clients that pass no context.
+// Dial calls d with a background context, for client libraries whose dialers take none.
 func (d Dial) Dial(network, address string) (net.Conn, error) {
 	return d(context.Background(), network, address)
 }
 
-// unlessNil keeps a nil pointer from becoming a non-nil interface.
-func unlessNil[Interface any](value Interface, err error) (none Interface, _ error) {
+// asInterface converts a constructor's results. On an error it returns a nil interface, not one that holds a nil pointer.
+func asInterface[Interface any](value Interface, err error) (none Interface, _ error) {
 	if err != nil {
 		return none, err
 	}

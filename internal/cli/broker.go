@@ -20,7 +20,7 @@ import (
 	"github.com/outbox/outbox/transports/routing"
 )
 
-// The names that routes have for the flags' brokers.
+// Routes refer to the brokers of --broker-url and --mirror-url by these names.
 const (
 	defaultBroker = "default"
 	mirrorBroker  = "mirror"
@@ -46,11 +46,13 @@ func destinationFlags() []cli.Flag {
 	}
 }
 
-// destination is where a relay publishes.
+// destination is where a relay publishes: one broker, or several behind a routing transport. The caller must close it.
 type destination struct {
 	transport transports.Transport
-	// prefix is empty if the routes add it, so that they match topics as the outbox names them.
+	// prefix is the topic prefix for the relay to add. With routes it is empty, and each route adds
+	// the prefix instead, so that routes match topics by the names that the outbox has for them.
 	prefix string
+	// opened holds every broker that has been opened, for Close.
 	opened []io.Closer
 	// routing is empty for a single broker.
 	routing routing.Config
@@ -63,8 +65,8 @@ func (d *destination) Close() (err error) {
 	return err
 }
 
-// checkAtStart fails only if nothing could be published, since every route needs a broker that does
-// not answer. Otherwise it logs those brokers, which must not stop the others' topics.
+// checkAtStart pings the brokers. It fails only if nothing could be published, because no route has all its
+// brokers up. Otherwise it logs the brokers that are down, since they must not stop the other brokers' topics.
 func (d *destination) checkAtStart(ctx context.Context, logger *slog.Logger) error {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
@@ -83,7 +85,8 @@ func (d *destination) checkAtStart(ctx context.Context, logger *slog.Logger) err
 	}
 	pings.Wait()
 	isDown := func(name string) bool { return failures[slices.Index(names, name)] != nil }
-	if !slices.ContainsFunc(d.routing.Routes, func(route routing.Route) bool { return !slices.ContainsFunc(route.To, isDown) }) {
+	canPublish := func(route routing.Route) bool { return !slices.ContainsFunc(route.To, isDown) }
+	if !slices.ContainsFunc(d.routing.Routes, canPublish) {
 		return errors.Join(failures...)
 	}
 	for _, failure := range failures {
@@ -94,6 +97,7 @@ func (d *destination) checkAtStart(ctx context.Context, logger *slog.Logger) err
 	return nil
 }
 
+// openDestination opens the brokers that the flags and the config file name, without connecting.
 func openDestination(command *cli.Command, file configFile) (*destination, error) {
 	d := &destination{prefix: setting(command, "topic-prefix", file.TopicPrefix)}
 	if err := d.open(command, file); err != nil {
@@ -102,10 +106,14 @@ func openDestination(command *cli.Command, file configFile) (*destination, error
 	return d, nil
 }
 
+// silenceRedisClient keeps go-redis from printing each failed dial to standard error.
+func silenceRedisClient() { logging.Disable() }
+
 func (d *destination) open(command *cli.Command, file configFile) (err error) {
-	logging.Disable() // go-redis would print each failed dial to standard error.
+	silenceRedisClient()
 	headers := cloudevents.Config{
-		Source: setting(command, "cloudevents-source", file.CloudEventsSource), AMQPUnderscore: command.Bool("cloudevents-underscore"),
+		Source:         setting(command, "cloudevents-source", file.CloudEventsSource),
+		AMQPUnderscore: command.Bool("cloudevents-underscore"),
 	}
 	if headers.AMQPUnderscore && headers.Source == "" {
 		return errors.New("--cloudevents-underscore needs --cloudevents-source")
@@ -120,13 +128,20 @@ func (d *destination) open(command *cli.Command, file configFile) (err error) {
 	if err != nil {
 		return err
 	}
+	return d.openRoutes(urls, routes, headers)
+}
+
+// openRoutes opens each broker that a route goes to, once, and puts a routing transport in front of them.
+func (d *destination) openRoutes(urls map[string]string, routes []routeEntry, headers cloudevents.Config) (err error) {
 	config := routing.Config{Brokers: map[string]transports.Transport{}}
 	for _, route := range routes {
-		config.Routes = append(config.Routes, routing.Route{Topic: route.Topic, To: route.To, Rename: d.prefix + cmp.Or(route.Rename, "{topic}")})
+		rename := d.prefix + cmp.Or(route.Rename, "{topic}")
+		config.Routes = append(config.Routes, routing.Route{Topic: route.Topic, To: route.To, Rename: rename})
 		for _, name := range route.To {
 			url, known := urls[name]
 			if !known {
-				return fmt.Errorf("the route for %q goes to the unknown broker %q; the brokers are %q", route.Topic, name, slices.Sorted(maps.Keys(urls)))
+				return fmt.Errorf("the route for %q goes to the unknown broker %q; the brokers are %q",
+					route.Topic, name, slices.Sorted(maps.Keys(urls)))
 			}
 			if url, err = expand(url); err == nil && config.Brokers[name] == nil {
 				config.Brokers[name], err = d.openBroker(url, headers)
@@ -136,12 +151,14 @@ func (d *destination) open(command *cli.Command, file configFile) (err error) {
 			}
 		}
 	}
-	d.prefix, d.routing = "", config
+	d.prefix = ""
+	d.routing = config
 	d.transport, err = routing.New(config)
 	return err
 }
 
-// routesOf adds the flags' brokers to the file's: one gets a last route, and the mirror every route.
+// routesOf merges the flags' brokers with the file's brokers and routes. --broker-url gets the topics that no
+// route matches, as does a file's only broker if there are no routes. --mirror-url is added to every route.
 func routesOf(command *cli.Command, file configFile) (urls map[string]string, routes []routeEntry, _ error) {
 	urls, routes = map[string]string{}, slices.Clone(file.Routes)
 	maps.Copy(urls, file.Brokers)
@@ -151,7 +168,8 @@ func routesOf(command *cli.Command, file configFile) (urls map[string]string, ro
 			routes = append(routes, routeEntry{Topic: "*", To: oneOrMore{defaultBroker}})
 		}
 		if !slices.ContainsFunc(routes, func(route routeEntry) bool { return slices.Contains(route.To, defaultBroker) }) {
-			return nil, nil, fmt.Errorf("nothing would go to --broker-url, which gets only topics that have no route; unset it or its variable, or send a route to %q", defaultBroker)
+			return nil, nil, fmt.Errorf("nothing would go to --broker-url, which gets only topics that have no route; "+
+				"unset it or its variable, or send a route to %q", defaultBroker)
 		}
 	} else if len(routes) == 0 && len(urls) == 1 {
 		routes = []routeEntry{{Topic: "*", To: slices.Collect(maps.Keys(urls))}}
@@ -175,7 +193,8 @@ func (d *destination) openBroker(url string, headers cloudevents.Config) (transp
 	if err != nil {
 		return nil, err
 	}
-	if d.opened = append(d.opened, broker); headers.Source != "" {
+	d.opened = append(d.opened, broker)
+	if headers.Source != "" {
 		return cloudevents.WrapWith(broker, headers)
 	}
 	return broker, nil

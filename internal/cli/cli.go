@@ -1,4 +1,7 @@
-// Package cli is the outbox command.
+// Package cli is the outbox command. Each subcommand has a file that declares its flags and holds its action.
+//
+// Two rules hold throughout. Text that comes from a database or a broker goes through printable or writeJSON, so that it
+// cannot control the terminal. And no message quotes text that may hold a password, which secrets.go explains.
 package cli
 
 import (
@@ -18,12 +21,13 @@ const (
 	exitUsage   = 2
 )
 
-// usageError is a mistake in the command line itself.
+// usageError is a mistake in the command line itself. The command exits with exitUsage for it.
 type usageError struct{ error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-// Run runs a command line and returns its exit code.
+// Run runs a command line, whose first word is the program's name, and returns the exit code.
+// It prints any error to stderr, on one line.
 func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	if len(args) > 1 && args[1] == "--version" {
 		args = slices.Concat(args[:1], []string{"version"}, args[2:])
@@ -57,24 +61,27 @@ Examples:
 		Commands: []*cli.Command{
 			migrateCommand(), grantsCommand(), relayCommand(), monitorCommand(), statusCommand(), doctorCommand(),
 			eventsCommand(), deadCommand(), replayCommand(), pruneCommand(),
-			tailCommand(), subscribeCommand(), awaitCommand(), importCommand(), debeziumCommand(), compareCommand(), versionCommand(),
+			tailCommand(), subscribeCommand(), awaitCommand(),
+			importCommand(), debeziumCommand(), compareCommand(), versionCommand(),
 		},
 		Flags:                           databaseFlags(),
 		EnableShellCompletion:           true,
 		ConfigureShellCompletionCommand: func(completion *cli.Command) { completion.Hidden = false },
 		ExitErrHandler:                  func(context.Context, *cli.Command, error) {}, // Run reports errors.
 	}
-	prepare(root)
+	addCommonChecks(root)
 	return root
 }
 
-// prepare gives every command the same handling of mistakes.
-func prepare(command *cli.Command) {
+// addCommonChecks gives a command and all its subcommands the same messages for a mistaken
+// command line, and wraps their actions in the checks and defaults that all of them need.
+func addCommonChecks(command *cli.Command) {
 	command.OnUsageError = func(_ context.Context, command *cli.Command, err error, _ bool) error {
 		return usagef("%w; see `%s --help`", err, command.FullName())
 	}
 	action := command.Action
 	command.Action = func(ctx context.Context, command *cli.Command) error {
+		// The command line has been parsed, so standard error needs no more filtering.
 		if parsing, ok := command.Root().ErrWriter.(parseErrorWriter); ok {
 			command.Root().ErrWriter = parsing.stderr
 		}
@@ -82,7 +89,8 @@ func prepare(command *cli.Command) {
 		case action == nil && command.NArg() == 0:
 			return cli.ShowSubcommandHelp(command)
 		case action == nil:
-			return usagef("no such command; the closest is `%s %s`", command.FullName(), cli.SuggestCommand(command.Commands, command.Args().First()))
+			closest := cli.SuggestCommand(command.Commands, command.Args().First())
+			return usagef("no such command; the closest is `%s %s`", command.FullName(), closest)
 		case command.NArg() > 0 && command.ArgsUsage == "":
 			// The argument is not quoted, since it is often a URL with a password.
 			return usagef("`%s` takes only flags; see `%[1]s --help`", command.FullName())
@@ -96,11 +104,11 @@ func prepare(command *cli.Command) {
 		return action(ctx, command)
 	}
 	for _, sub := range command.Commands {
-		prepare(sub)
+		addCommonChecks(sub)
 	}
 }
 
-// variable returns the environment variable of a flag.
+// variable returns the environment variable that can set a flag, such as OUTBOX_BROKER_URL for --broker-url.
 func variable(flag string) cli.ValueSourceChain {
 	return cli.EnvVars("OUTBOX_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_")))
 }

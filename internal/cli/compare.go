@@ -11,7 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/redis/go-redis/v9/logging"
 	"github.com/urfave/cli/v3"
 
 	"github.com/outbox/outbox/conformance/target"
@@ -35,7 +34,9 @@ Examples:
 			intFlag("events", 20_000, "size of the backlog to drain"),
 			intFlag("payload-bytes", 256, "size of each payload"),
 			intFlag("keys", 10_000, "number of aggregates"),
-			&cli.FloatFlag{Name: "skew", Usage: "share of events, from 0 to 1, that go to one hot key", Sources: variable("skew")},
+			&cli.FloatFlag{
+				Name: "skew", Usage: "share of events, from 0 to 1, that go to one hot key", Sources: variable("skew"),
+			},
 			intFlag("topics", 1, "number of topics that the keys are spread over"),
 			intFlag("writers", 8, "concurrent transactions"),
 			intFlag("relays", 1, "number of relays"),
@@ -44,7 +45,10 @@ Examples:
 			stringFlag("faults", strings.Join(compare.AllFaults, ","), "`LIST` of faults to strike with, or none"),
 			durationFlag("fault-duration", 2*time.Second, "how long each fault lasts"),
 			intFlag("runs", 3, "how often to repeat it all"),
-			&cli.Uint64Flag{Name: "seed", Value: 1, Usage: "seed of the keys and payloads", Sources: variable("seed"), Config: cli.IntegerConfig{Base: 10}},
+			&cli.Uint64Flag{
+				Name: "seed", Value: 1, Usage: "seed of the keys and payloads",
+				Sources: variable("seed"), Config: cli.IntegerConfig{Base: 10},
+			},
 			durationFlag("patience", time.Minute, "how long to wait when nothing moves, before a run fails"),
 			stringFlag("json-file", "", "write every figure to `FILE`"),
 			stringFlag("html-file", "", "write a report with charts to `FILE`"),
@@ -54,7 +58,7 @@ Examples:
 }
 
 func compareBrokers(ctx context.Context, command *cli.Command) error {
-	logging.Disable()
+	silenceRedisClient()
 	config, err := compareConfig(command)
 	if err != nil {
 		return usageError{err}
@@ -85,44 +89,17 @@ func compareBrokers(ctx context.Context, command *cli.Command) error {
 	return err
 }
 
-func compareConfig(command *cli.Command) (compare.Config, error) {
-	config := compare.Config{
-		Workload: compare.Workload{
-			Events: command.Int("events"), PayloadBytes: command.Int("payload-bytes"), Keys: command.Int("keys"), Skew: command.Float("skew"),
-			Topics: command.Int("topics"), Writers: command.Int("writers"), Relays: command.Int("relays"), Rate: command.Int("rate"),
-			Seconds: command.Duration("duration").Seconds(), FaultSeconds: command.Duration("fault-duration").Seconds(),
-			Faults: []string{}, Runs: command.Int("runs"), Seed: command.Uint64("seed"),
-		},
+// compareConfig reads and checks every flag but the database's.
+func compareConfig(command *cli.Command) (config compare.Config, err error) {
+	config = compare.Config{
+		Workload: compareWorkload(command),
 		Patience: command.Duration("patience"),
 		Progress: func(step, steps int, what string) {
 			fmt.Fprintf(command.Root().ErrWriter, "[%d/%d] %s\n", step, steps, what)
 		},
 	}
-	if faults := strings.ToLower(command.String("faults")); faults != "none" {
-		config.Workload.Faults = strings.Fields(strings.ReplaceAll(faults, ",", " "))
-	}
-	seen := map[string]int{}
-	for i, url := range command.StringSlice("broker-url") {
-		if strings.Count(url, "://") > 1 {
-			return config, errors.New("--broker-url has several URLs; repeat the flag for each")
-		}
-		broker, err := target.FromURL(url)
-		if err != nil {
-			return config, fmt.Errorf("--broker-url number %d: %w", i+1, err)
-		}
-		name := map[string]string{"kafka": "Kafka", "kafkas": "Kafka", "amqp": "RabbitMQ", "amqps": "RabbitMQ"}[urls.Scheme(url)]
-		if strings.HasPrefix(urls.Scheme(url), "valkey") {
-			name = "Valkey"
-		} else if name == "" {
-			name = "Redis"
-		}
-		if seen[name]++; seen[name] > 1 {
-			name = fmt.Sprint(name, " ", seen[name])
-		}
-		config.Brokers = append(config.Brokers, compare.Candidate{Broker: broker, Name: name})
-	}
-	if len(config.Brokers) == 0 {
-		return config, errors.New("name a broker with --broker-url")
+	if config.Brokers, err = brokersToCompare(command.StringSlice("broker-url")); err != nil {
+		return config, err
 	}
 	if json := command.String("json-file"); json != "" && filepath.Clean(json) == filepath.Clean(command.String("html-file")) {
 		return config, errors.New("--json-file and --html-file name the same file; give each its own")
@@ -130,7 +107,66 @@ func compareConfig(command *cli.Command) (compare.Config, error) {
 	return config, errors.Join(config.Workload.Check(), checkWritable(command, "json-file"), checkWritable(command, "html-file"))
 }
 
-// checkWritable finds a bad path before the long run, and leaves an old report as it is.
+func compareWorkload(command *cli.Command) compare.Workload {
+	faults := []string{} // The JSON report then has an empty list instead of null.
+	if list := strings.ToLower(command.String("faults")); list != "none" {
+		faults = strings.Fields(strings.ReplaceAll(list, ",", " "))
+	}
+	return compare.Workload{
+		Events:       command.Int("events"),
+		PayloadBytes: command.Int("payload-bytes"),
+		Keys:         command.Int("keys"),
+		Skew:         command.Float("skew"),
+		Topics:       command.Int("topics"),
+		Writers:      command.Int("writers"),
+		Relays:       command.Int("relays"),
+		Rate:         command.Int("rate"),
+		Seconds:      command.Duration("duration").Seconds(),
+		Faults:       faults,
+		FaultSeconds: command.Duration("fault-duration").Seconds(),
+		Runs:         command.Int("runs"),
+		Seed:         command.Uint64("seed"),
+	}
+}
+
+// brokersToCompare names each broker by its product, as in "Redis" and "Redis 2", since a report must show no address.
+func brokersToCompare(brokerURLs []string) (brokers []compare.Candidate, _ error) {
+	if len(brokerURLs) == 0 {
+		return nil, errors.New("name a broker with --broker-url")
+	}
+	seen := map[string]int{}
+	for i, url := range brokerURLs {
+		if strings.Count(url, "://") > 1 {
+			return nil, errors.New("--broker-url has several URLs; repeat the flag for each")
+		}
+		broker, err := target.FromURL(url)
+		if err != nil {
+			return nil, fmt.Errorf("--broker-url number %d: %w", i+1, err)
+		}
+		name := productName(urls.Scheme(url))
+		seen[name]++
+		if seen[name] > 1 {
+			name = fmt.Sprint(name, " ", seen[name])
+		}
+		brokers = append(brokers, compare.Candidate{Broker: broker, Name: name})
+	}
+	return brokers, nil
+}
+
+func productName(scheme string) string {
+	switch {
+	case strings.HasPrefix(scheme, "kafka"):
+		return "Kafka"
+	case strings.HasPrefix(scheme, "amqp"):
+		return "RabbitMQ"
+	case strings.HasPrefix(scheme, "valkey"):
+		return "Valkey"
+	}
+	return "Redis"
+}
+
+// checkWritable tries the file that a flag names, so that a bad path shows before the long run and not after it.
+// It leaves an existing file unchanged, and removes one that it has created.
 func checkWritable(command *cli.Command, flag string) error {
 	path := command.String(flag)
 	if path == "" {
@@ -139,17 +175,19 @@ func checkWritable(command *cli.Command, flag string) error {
 	if strings.HasPrefix(path, "-") {
 		return fmt.Errorf("--%s needs a file's name, such as report.%s", flag, strings.TrimSuffix(flag, "-file"))
 	}
-	_, missing := os.Lstat(path)
+	_, statErr := os.Lstat(path)
+	existed := statErr == nil
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600) //nolint:gosec // The user names their own file.
 	if err != nil {
 		return fmt.Errorf("--%s: %w", flag, err)
 	}
-	if err := file.Close(); err != nil || missing == nil {
+	if err := file.Close(); err != nil || existed {
 		return err
 	}
 	return os.Remove(path)
 }
 
+// saveReport does nothing if the path is empty. It leaves an existing file unchanged if write fails.
 func saveReport(path string, write func(io.Writer) error) error {
 	if path == "" {
 		return nil

@@ -17,7 +17,7 @@ import (
 	"github.com/outbox/outbox/internal/support/urls"
 )
 
-// configFile is what --config names. A flag wins over its entry.
+// configFile is the YAML file that --config names. Where a flag has the same meaning as an entry, the flag wins.
 type configFile struct {
 	Brokers           map[string]string     `yaml:"brokers"`
 	Routes            []routeEntry          `yaml:"routes"`
@@ -39,6 +39,7 @@ type topicEntry struct {
 	LetPass bool   `yaml:"let_pass"`
 }
 
+// oneOrMore is a list that may also be written as a single value without brackets.
 type oneOrMore []string
 
 func (list *oneOrMore) UnmarshalYAML(node *yaml.Node) error {
@@ -55,6 +56,7 @@ func configFlag() cli.Flag {
 	return stringFlag("config", "", "YAML `FILE` of brokers, routes, topics and retention")
 }
 
+// readConfigFile returns the zero configFile if --config is not set.
 func readConfigFile(command *cli.Command) (config configFile, _ error) {
 	path := command.String("config")
 	if path == "" {
@@ -88,6 +90,7 @@ func parseConfig(text []byte) (config configFile, _ error) {
 	} else if err != nil {
 		return config, explainYAML(err)
 	}
+	// A second document would be ignored in silence. An empty one, after a trailing ---, is harmless.
 	for {
 		var more yaml.Node
 		if err := decoder.Decode(&more); errors.Is(err, io.EOF) {
@@ -96,10 +99,11 @@ func parseConfig(text []byte) (config configFile, _ error) {
 			return config, errors.New("it has more than one document; remove the --- between them")
 		}
 	}
-	// These names are not quoted, since a URL with its password may stand in their place.
+	// The errors below do not quote a broker's name, since the user may have put a URL with its password in that place.
 	for name := range config.Brokers {
 		if !brokerName.MatchString(name) {
-			return config, errors.New("under brokers, write a name of letters, digits, '.', '_' and '-', then a colon, a space and the URL")
+			return config, errors.New(
+				"under brokers, write a name of letters, digits, '.', '_' and '-', then a colon, a space and the URL")
 		}
 	}
 	for i, route := range config.Routes {
@@ -117,7 +121,8 @@ func parseConfig(text []byte) (config configFile, _ error) {
 
 var errMisplacedURL = errors.New("it has a connection string with a password outside brokers; move it there")
 
-// resolve expands and checks all but the brokers, of which only those in use need their variables.
+// resolve expands the variables in the file's settings, and checks the results. It leaves the brokers' URLs
+// to be expanded when they are opened, so that the variable of a broker that no route uses need not be set.
 func (c *configFile) resolve() (err error) {
 	texts := []*string{&c.Retention, &c.TopicPrefix, &c.CloudEventsSource}
 	for i := range c.Routes {
@@ -132,69 +137,25 @@ func (c *configFile) resolve() (err error) {
 		}
 	}
 	if _, err := parseRetention(c.Retention); c.Retention != "" && err != nil {
-		return errors.New(strings.TrimPrefix(err.Error(), "--"))
+		return errors.New(strings.TrimPrefix(err.Error(), "--")) // The setting is not a flag here.
 	}
 	for topic, entry := range c.Topics {
 		if urls.IsConnectionString(topic) || urls.IsConnectionString(entry.Weight) {
 			return errMisplacedURL
 		}
-		if weight, _ := strconv.Atoi(entry.Weight); entry.Weight != "" && (weight < 1 || weight > forwarder.MaxWeight) {
-			return fmt.Errorf("the weight of topic %q is %q; use a whole number from 1 to %d", topic, entry.Weight, forwarder.MaxWeight)
+		weight, _ := strconv.Atoi(entry.Weight) // Anything but a whole number is out of range.
+		if entry.Weight != "" && (weight < 1 || weight > forwarder.MaxWeight) {
+			return fmt.Errorf("the weight of topic %q is %q; use a whole number from 1 to %d",
+				topic, entry.Weight, forwarder.MaxWeight)
 		}
 	}
 	return nil
 }
 
-var yamlTerms = strings.NewReplacer(
-	"not found in type cli.configFile", "is unknown; use brokers, routes, topics, retention, topic_prefix or cloudevents_source",
-	"not found in type cli.routeEntry", "is unknown; a route has topic, to and rename",
-	"not found in type cli.topicEntry", "is unknown; a topic has weight and let_pass",
-	"already set in type cli.configFile", "appears twice", "already set in type cli.routeEntry", "appears twice", "already set in type cli.topicEntry", "appears twice",
-	"cannot unmarshal !!map", "cannot make keys and values", "cannot unmarshal !!seq", "cannot make a list", "cannot unmarshal", "cannot make",
-	"[]cli.routeEntry", "a list of routes, each starting with -", "map[string]cli.topicEntry", "topics, each a name and its settings",
-	"map[string]string", "brokers, each a name and a URL", "cli.configFile", "settings such as `retention: 7d`",
-	"cli.routeEntry", "a route with topic and to", "cli.topicEntry", "settings such as {weight: 10}",
-	"into string", "into text; put quotes around a value that starts with {", "into bool", "into true or false",
-)
-
-// The YAML library quotes the file, where a connection string may stand in any place. Only an unknown key that
-// is a word is shown.
-var (
-	valueInError = regexp.MustCompile("(?s)(!!\\w+) `.*?`( into | as a )")
-	keyInError   = regexp.MustCompile(`(?s)(field |mapping key |anchor |map key: |unmarshal )(.*?)` +
-		`( not found in type | already set in type | already defined at | referenced$| value contains itself$| into |$)`)
-	plainKey = regexp.MustCompile(`^(?:[\pL\pN_.-]*|!!\w+)$`)
-)
-
-func hideFileText(message string) string {
-	return keyInError.ReplaceAllStringFunc(valueInError.ReplaceAllString(message, "$1$2"), func(match string) string {
-		parts := keyInError.FindStringSubmatch(match)
-		if plainKey.MatchString(parts[2]) {
-			return match
-		}
-		return parts[1] + hidden + parts[3]
-	})
-}
-
-func explainYAML(err error) error {
-	messages := []string{err.Error()}
-	mismatch, wellFormed := errors.AsType[*yaml.TypeError](err)
-	if wellFormed {
-		messages = mismatch.Errors
-	}
-	for i, message := range messages {
-		messages[i] = yamlTerms.Replace(hideFileText(message))
-	}
-	text := strings.Join(messages, "; ")
-	if !wellFormed {
-		text += "; save it as UTF-8 without ``` fences, use plain spaces and no tabs, and put quotes around a value that starts with * or {"
-	}
-	return errors.New(text)
-}
-
 var variableReference = regexp.MustCompile(`\$\{\w+\}`)
 
-// expand replaces ${NAME}. It leaves $NAME alone, as that may be part of a password.
+// expand replaces each ${NAME} with that environment variable, and fails if one is unset or empty.
+// It leaves $NAME alone, as that may be part of a password.
 func expand(text string) (expanded string, err error) {
 	expanded = variableReference.ReplaceAllStringFunc(text, func(reference string) string {
 		value := os.Getenv(strings.Trim(reference, "${}"))

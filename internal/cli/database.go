@@ -10,7 +10,7 @@ import (
 	"github.com/outbox/outbox/store"
 )
 
-// connectTimeout is how long a server may take to answer at start-up.
+// connectTimeout is how long a database or a broker may take to answer at start-up.
 const connectTimeout = 10 * time.Second
 
 func databaseFlags() []cli.Flag {
@@ -25,7 +25,7 @@ func storeConfig(command *cli.Command) store.Config {
 	return store.Config{Schema: command.String("schema"), TablePrefix: command.String("table-prefix")}
 }
 
-// takeSchemasFromURLs makes the schema parameter of a Prisma URL the default of the flag that goes with that URL.
+// takeSchemasFromURLs makes a URL's schema parameter, which Prisma's URLs have, the default of --schema or --inbox-schema.
 func takeSchemasFromURLs(command *cli.Command) error {
 	for urlFlag, schemaFlag := range map[string]string{"database-url": "schema", "inbox-url": "inbox-schema"} {
 		if schema := database.SchemaIn(command.String(urlFlag)); schema != "" && command.String(schemaFlag) == "" {

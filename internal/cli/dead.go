@@ -11,9 +11,10 @@ import (
 )
 
 func deadCommand() *cli.Command {
-	look := func(name, usage string, inFull bool) *cli.Command {
+	showCommand := func(name, usage string, inFull bool) *cli.Command {
 		return &cli.Command{
-			Name: name, Usage: usage, ArgsUsage: "[ID...]", Flags: append(parkedFlags(), limitFlag(), jsonFlag()),
+			Name: name, Usage: usage, ArgsUsage: "[ID...]",
+			Flags: append(filterAndConsumerFlags(), limitFlag(), jsonFlag()),
 			Action: withStore(func(ctx context.Context, command *cli.Command, events *store.Store) error {
 				return showEvents(ctx, command, events, store.Query{Status: store.Dead, WithPayloads: inFull})
 			}),
@@ -32,10 +33,12 @@ Examples:
   outbox dead retry --consumer inventory --all
   outbox dead discard --older-than 30d`,
 		Commands: []*cli.Command{
-			look("list", "list dead letters", false),
-			look("show", "show dead letters with their headers and payloads", true),
-			changeDeadCommand("retry", "send dead letters again, each before the events held behind it", "retried", (*store.Store).RetryDead),
-			changeDeadCommand("discard", "move dead letters to history, and let the events behind them go", "discarded", (*store.Store).DiscardDead),
+			showCommand("list", "list dead letters", false),
+			showCommand("show", "show dead letters with their headers and payloads", true),
+			changeDeadCommand("retry", "send dead letters again, each before the events held behind it",
+				"retried", (*store.Store).RetryDead),
+			changeDeadCommand("discard", "move dead letters to history, and let the events behind them go",
+				"discarded", (*store.Store).DiscardDead),
 		},
 	}
 }
@@ -44,21 +47,28 @@ func dryRunFlag() cli.Flag { return boolFlag("dry-run", "only count what would c
 
 func allFlag() cli.Flag { return boolFlag("all", "select everything, when no other flag selects") }
 
+// deadChange is the result of retry or discard, and its JSON form.
 type deadChange struct {
 	Action string `json:"action"`
 	Events int64  `json:"events"`
 	DryRun bool   `json:"dry_run"`
 }
 
-func changeDeadCommand(name, usage, done string, change func(*store.Store, context.Context, store.Filter) (int64, error)) *cli.Command {
+// deadMethod is a method of a store that changes or counts the dead letters that match, and returns their number.
+type deadMethod func(*store.Store, context.Context, store.Filter) (int64, error)
+
+// changeDeadCommand returns the subcommand retry or discard. The word done ends its message, as in "3 dead letters retried".
+func changeDeadCommand(name, usage, done string, change deadMethod) *cli.Command {
 	return &cli.Command{
-		Name: name, Usage: usage, ArgsUsage: "[ID...]", Flags: append(parkedFlags(), allFlag(), dryRunFlag(), jsonFlag()),
+		Name: name, Usage: usage, ArgsUsage: "[ID...]",
+		Flags: append(filterAndConsumerFlags(), allFlag(), dryRunFlag(), jsonFlag()),
 		Action: withStore(func(ctx context.Context, command *cli.Command, events *store.Store) error {
 			filter, err := requireSelection(command)
 			if err != nil {
 				return err
 			}
-			result, apply, verb := deadChange{Action: name, DryRun: command.Bool("dry-run")}, change, done
+			result := deadChange{Action: name, DryRun: command.Bool("dry-run")}
+			apply, verb := change, done
 			if result.DryRun {
 				apply, verb = (*store.Store).CountDead, "would be "+done
 			}
@@ -66,7 +76,7 @@ func changeDeadCommand(name, usage, done string, change func(*store.Store, conte
 				return fmt.Errorf("%s %s, then: %w", count(result.Events, "dead letter"), verb, err)
 			}
 			if filter.Consumer == "" {
-				hintAtConsumers(ctx, command, events, filter)
+				mentionConsumersDeadLetters(ctx, command, events, filter)
 			}
 			if result.Events == 0 && len(filter.IDs) > 0 {
 				return errNoSuchEvent(store.Dead)
@@ -79,10 +89,13 @@ func changeDeadCommand(name, usage, done string, change func(*store.Store, conte
 	}
 }
 
-func hintAtConsumers(ctx context.Context, command *cli.Command, events *store.Store, filter store.Filter) {
+// mentionConsumersDeadLetters warns if the filter also matches dead letters in consumers' inboxes.
+// `outbox dead list` shows those too, so the user may expect them to have been changed.
+func mentionConsumersDeadLetters(ctx context.Context, command *cli.Command, events *store.Store, filter store.Filter) {
 	filter.Consumer = store.AnyConsumer
-	// The change is made, so a failure to look is not worth reporting.
+	// The command has already done its work, so a failure to count must not fail it.
 	if parked, _ := events.CountDead(ctx, filter); parked > 0 {
-		fmt.Fprintf(command.Root().ErrWriter, "Left alone: %s of consumers. Add --consumer NAME for those.\n", count(parked, "dead letter"))
+		fmt.Fprintf(command.Root().ErrWriter, "Left alone: %s of consumers. Add --consumer NAME for those.\n",
+			count(parked, "dead letter"))
 	}
 }

@@ -21,8 +21,10 @@ Examples:
   outbox debezium config --topic-prefix shop. > connector.json
   outbox debezium disable --print`,
 		Commands: []*cli.Command{
-			setDebeziumCommand("enable", "add the columns that the connector reads, and the function that its heartbeat calls", true,
-				"The outbox is set up for Debezium. Grant its role with `outbox grants --debezium-role`, and create the connector."),
+			setDebeziumCommand("enable", true,
+				"add the columns that the connector reads, and the function that its heartbeat calls",
+				"The outbox is set up for Debezium. "+
+					"Grant its role with `outbox grants --debezium-role`, and create the connector."),
 			{
 				Name: "config", Usage: "print the connector's configuration, without connecting",
 				Flags: []cli.Flag{stringFlag("topic-prefix", "", "`PREFIX` of each topic's name at the broker")},
@@ -34,13 +36,16 @@ Examples:
 					return writeJSON(command.Root().Writer, connector, "  ")
 				},
 			},
-			setDebeziumCommand("disable", "remove them, once the connector has been deleted", false,
-				"The outbox is no longer set up for Debezium. `outbox doctor` finds the connector's slot, if it is still there."),
+			setDebeziumCommand("disable", false,
+				"remove them, once the connector has been deleted",
+				"The outbox is no longer set up for Debezium. "+
+					"`outbox doctor` finds the connector's slot, if it is still there."),
 		},
 	}
 }
 
-func setDebeziumCommand(name, usage string, enabled bool, done string) *cli.Command {
+// setDebeziumCommand returns the subcommand enable or disable, which prints done when it has succeeded.
+func setDebeziumCommand(name string, enabled bool, usage, done string) *cli.Command {
 	apply := withStore(func(ctx context.Context, command *cli.Command, events *store.Store) error {
 		if err := events.SetDebezium(ctx, enabled); err != nil {
 			return err
@@ -49,7 +54,8 @@ func setDebeziumCommand(name, usage string, enabled bool, done string) *cli.Comm
 		return err
 	})
 	return &cli.Command{
-		Name: name, Usage: usage, Flags: []cli.Flag{boolFlag("print", "print the SQL for another migration tool, to run in one transaction")},
+		Name: name, Usage: usage,
+		Flags: []cli.Flag{boolFlag("print", "print the SQL for another migration tool, to run in one transaction")},
 		Action: func(ctx context.Context, command *cli.Command) error {
 			if !command.Bool("print") {
 				return apply(ctx, command)

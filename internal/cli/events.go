@@ -28,17 +28,22 @@ func eventsCommand() *cli.Command {
   outbox events --topic order --aggregate-id 42
   outbox events --event-type order.paid --since 2h --json
   outbox events --payloads 0198c0de-7a11-7000-8000-5e1ec7ed1d00`,
-		Flags: append(parkedFlags(), stringFlag("status", "", "`STATUS`: pending, dead, published, discarded or replayed"),
+		Flags: append(filterAndConsumerFlags(),
+			stringFlag("status", "", "`STATUS`: pending, dead, published, discarded or replayed"),
 			boolFlag("failing", "only pending events that have failed and hold up their keys"),
 			boolFlag("payloads", "show each event in full, with its headers and payload"), limitFlag(), jsonFlag()),
 		Action: withStore(func(ctx context.Context, command *cli.Command, events *store.Store) error {
 			return showEvents(ctx, command, events, store.Query{
-				Status: store.EventStatus(command.String("status")), Failing: command.Bool("failing"), WithPayloads: command.Bool("payloads"),
+				Status:       store.EventStatus(command.String("status")),
+				Failing:      command.Bool("failing"),
+				WithPayloads: command.Bool("payloads"),
 			})
 		}),
 	}
 }
 
+// showEvents adds the command's filter and limit to a query, and prints the result.
+// A query for dead letters that names no consumer shows both the outbox's and every consumer's.
 func showEvents(ctx context.Context, command *cli.Command, events *store.Store, query store.Query) error {
 	filter, err := parseFilter(command)
 	if err != nil {
@@ -57,13 +62,15 @@ func showEvents(ctx context.Context, command *cli.Command, events *store.Store, 
 		if err != nil {
 			return err
 		}
-		found, mayBeMore = append(found, parked...), mayBeMore || len(parked) == limit
+		found = append(found, parked...)
+		mayBeMore = mayBeMore || len(parked) == limit
 	}
 	if len(found) == 0 && len(filter.IDs) > 0 {
 		return errNoSuchEvent(query.Status)
 	}
-	if mayBeMore {
-		defer fmt.Fprintf(command.Root().ErrWriter, "There may be more than these %d; narrow the search or raise --limit.\n", len(found))
+	if mayBeMore { // The note is deferred so that it comes after the list.
+		defer fmt.Fprintf(command.Root().ErrWriter, "There may be more than these %d; narrow the search or raise --limit.\n",
+			len(found))
 	}
 	return report(command, found, func(out io.Writer, found []store.StoredEvent) error {
 		switch {
@@ -74,10 +81,13 @@ func showEvents(ctx context.Context, command *cli.Command, events *store.Store, 
 			printInFull(out, found)
 			return nil
 		}
-		return table(out, "ID,ENQUEUED,STATUS,TOPIC,AGGREGATE ID,EVENT TYPE,ATTEMPTS,LAST ERROR", found, func(e store.StoredEvent) []any {
-			return []any{e.ID, e.CreatedAt.Format(time.RFC3339), statusOf(e), e.Topic, e.AggregateID, e.Type, e.Attempts, firstLine(e.LastError)}
-		})
+		return table(out, "ID,ENQUEUED,STATUS,TOPIC,AGGREGATE ID,EVENT TYPE,ATTEMPTS,LAST ERROR", found, eventCells)
 	})
+}
+
+func eventCells(e store.StoredEvent) []any {
+	enqueued := e.CreatedAt.Format(time.RFC3339)
+	return []any{e.ID, enqueued, statusOf(e), e.Topic, e.AggregateID, e.Type, e.Attempts, firstLine(e.LastError)}
 }
 
 func statusOf(e store.StoredEvent) string {

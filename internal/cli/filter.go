@@ -25,23 +25,31 @@ func filterFlags() []cli.Flag {
 	}
 }
 
-// parkedFlags are filterFlags for commands that also reach into inboxes.
-func parkedFlags() []cli.Flag {
-	return append(filterFlags(), stringFlag("consumer", "", "turn from the outbox's events to those that consumer `NAME` has parked; '*' is any"))
+// filterAndConsumerFlags are for the commands that can also select the messages that a consumer's inbox has parked.
+func filterAndConsumerFlags() []cli.Flag {
+	return append(filterFlags(),
+		stringFlag("consumer", "", "turn from the outbox's events to those that consumer `NAME` has parked; '*' is any"))
 }
 
-// parseFilter takes ids from the arguments too.
+// parseFilter reads the flags that select events. The command's arguments are further event ids.
 func parseFilter(command *cli.Command) (filter store.Filter, err error) {
 	// A script's unset variable must not widen a change to more events than were meant.
-	for _, name := range []string{"consumer", "topic", "event-type", "aggregate-id", "since", "until", "published-since", "older-than"} {
+	selectors := []string{"consumer", "topic", "event-type", "aggregate-id", "since", "until", "published-since", "older-than"}
+	for _, name := range selectors {
 		if command.IsSet(name) && command.String(name) == "" {
 			return filter, usagef("--%s is empty; give it a value or leave it out", name)
 		}
 	}
-	if value, set := os.LookupEnv("OUTBOX_ID"); set && value == "" { // The library takes an empty list for an unset one.
+	// For a list flag, IsSet is false if the variable is empty, so the variable is checked by itself.
+	if value, set := os.LookupEnv("OUTBOX_ID"); set && value == "" {
 		return filter, usagef("OUTBOX_ID is empty; give it a value or unset it")
 	}
-	filter = store.Filter{Consumer: command.String("consumer"), Topic: command.String("topic"), Type: command.String("event-type"), AggregateID: command.String("aggregate-id")}
+	filter = store.Filter{
+		Consumer:    command.String("consumer"),
+		Topic:       command.String("topic"),
+		Type:        command.String("event-type"),
+		AggregateID: command.String("aggregate-id"),
+	}
 	for _, text := range append(command.StringSlice("id"), command.Args().Slice()...) {
 		id, err := uuid.Parse(strings.TrimSpace(text))
 		if err != nil {
@@ -64,29 +72,38 @@ func parseFilter(command *cli.Command) (filter store.Filter, err error) {
 	return filter, err
 }
 
-// requireSelection keeps a bare command from changing everything.
+// requireSelection is parseFilter for a command that changes events. It refuses a filter that
+// would match everything, unless --all says that this is meant.
 func requireSelection(command *cli.Command) (store.Filter, error) {
 	filter, err := parseFilter(command)
 	filter.All = command.Bool("all")
 	narrowed := filter
-	narrowed.Consumer = "" // It only says on which side to look.
+	narrowed.Consumer = "" // The consumer says whose events to look at, and selects none of them.
 	if err == nil && narrowed.IsZero() {
 		err = usagef("say which events, by id or with --topic, --event-type, --aggregate-id or a time; or pass --all")
 	}
 	return filter, err
 }
 
+// parseAge reads a positive duration that may be in days or weeks, such as 7d. Its errors name the flag.
 func parseAge(flag, text string) (time.Duration, error) {
 	age, err := model.ParseDuration(strings.ReplaceAll(text, " ", ""))
 	if err == nil && age == 0 {
 		return 0, usagef("--%s %q must be longer than zero; the shortest age is 1ms", flag, text)
 	}
 	if err != nil {
-		return 0, usagef("--%s %q is not an age; write a whole number and a unit, such as 90s, 30m, 12h, 7d or 1h30m", flag, text)
+		return 0, usagef("--%s %q is not an age; write a whole number and a unit, such as 90s, 30m, 12h, 7d or 1h30m",
+			flag, text)
 	}
 	return time.Duration(age), nil
 }
 
+// timeLayouts cover what psql and `date --rfc-3339` print. A time of day must have its zone.
+var timeLayouts = []string{
+	time.RFC3339, "2006-01-02T15:04:05Z07", "2006-01-02T15:04:05Z0700", "2006-01-02T15:04Z07:00", time.DateOnly,
+}
+
+// parseTime reads a flag that holds a time, or an age that counts back from now. It returns the zero time for an empty flag.
 func parseTime(command *cli.Command, flag string) (time.Time, error) {
 	text := command.String(flag)
 	if text == "" {
@@ -95,12 +112,12 @@ func parseTime(command *cli.Command, flag string) (time.Time, error) {
 	if age, err := parseAge(flag, text); err == nil {
 		return time.Now().Add(-age), nil
 	}
-	// These cover what psql and `date --rfc-3339` print. A time of day needs its zone.
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z07", "2006-01-02T15:04:05Z0700", "2006-01-02T15:04Z07:00", time.DateOnly} {
-		// The year 1 is a program's unset time, and would select everything.
+	for _, layout := range timeLayouts {
+		// A program that prints an unset time gives the year 1, which as a filter would select everything.
 		if at, err := time.Parse(layout, strings.Replace(strings.ToUpper(text), " ", "T", 1)); err == nil && at.Year() > 1 {
 			return at, nil
 		}
 	}
-	return time.Time{}, usagef("--%s %q is not a time with a zone; write 2026-01-31T09:00:00Z, 2026-01-31T18:00:00+09:00, 2026-01-31 (UTC) or an age such as 2h", flag, text)
+	return time.Time{}, usagef("--%s %q is not a time with a zone; "+
+		"write 2026-01-31T09:00:00Z, 2026-01-31T18:00:00+09:00, 2026-01-31 (UTC) or an age such as 2h", flag, text)
 }

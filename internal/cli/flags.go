@@ -8,11 +8,17 @@ import (
 	"github.com/urfave/cli/v3"
 )
 
+// These constructors give every flag its environment variable. Text in back quotes in
+// a usage string becomes the name of the flag's value in the help.
+
+// trimmed drops the spaces around a value, which a pasted value or a variable from a file often has.
+var trimmed = cli.StringConfig{TrimSpace: true}
+
 func stringFlag(name, value, usage string) cli.Flag {
-	return &cli.StringFlag{Name: name, Value: value, Usage: usage, Sources: variable(name), OnlyOnce: true, Config: cli.StringConfig{TrimSpace: true}}
+	return &cli.StringFlag{Name: name, Value: value, Usage: usage, Sources: variable(name), OnlyOnce: true, Config: trimmed}
 }
 
-// exactFlag keeps spaces, which can tell one key from another.
+// exactFlag is a string flag that is not trimmed, since two topics or keys may differ only in their spaces.
 func exactFlag(name, usage string) cli.Flag {
 	return &cli.StringFlag{Name: name, Usage: usage, Sources: variable(name), OnlyOnce: true}
 }
@@ -30,11 +36,13 @@ func intFlag(name string, value int, usage string) cli.Flag {
 
 func durationFlag(name string, value time.Duration, usage string) cli.Flag {
 	return &cli.DurationFlag{
-		Name: name, Value: value, Usage: usage, Sources: variable(name), HideDefault: value == 0, Validator: positiveUnlessDefault(value),
+		Name: name, Value: value, Usage: usage, Sources: variable(name),
+		HideDefault: value == 0, Validator: positiveUnlessDefault(value),
 	}
 }
 
-// positiveUnlessDefault refuses a zero, which the library would silently take for its default.
+// positiveUnlessDefault refuses a negative value, and a zero unless that is the flag's default.
+// In our packages' configs a zero means the default, so it would otherwise be ignored in silence.
 func positiveUnlessDefault[T int | time.Duration](byDefault T) func(T) error {
 	return func(value T) error {
 		if value <= 0 && value != byDefault {
@@ -44,10 +52,10 @@ func positiveUnlessDefault[T int | time.Duration](byDefault T) func(T) error {
 	}
 }
 
-// sizeFlag takes a number of bytes, with or without a unit. Read it with size.
+// sizeFlag takes a number of bytes, with or without a unit. The function size reads it.
 func sizeFlag(name string, value int64, usage string) cli.Flag {
 	return &cli.StringFlag{
-		Name: name, Value: units.BytesSize(float64(value)), Usage: usage, Sources: variable(name), Config: cli.StringConfig{TrimSpace: true},
+		Name: name, Value: units.BytesSize(float64(value)), Usage: usage, Sources: variable(name), Config: trimmed,
 		Validator: func(text string) error {
 			if bytes, err := units.RAMInBytes(text); err != nil || bytes < 1 || bytes > units.PiB {
 				return errors.New("write a size such as 65536, 32MiB or 1GiB")
@@ -58,12 +66,12 @@ func sizeFlag(name string, value int64, usage string) cli.Flag {
 }
 
 func size(command *cli.Command, flag string) int64 {
-	bytes, _ := units.RAMInBytes(command.String(flag)) // The flag has checked it.
+	bytes, _ := units.RAMInBytes(command.String(flag)) // The flag's validator has accepted the text.
 	return bytes
 }
 
 func jsonFlag() cli.Flag { return boolFlag("json", "print JSON") }
 
 func listFlag(name, usage string) cli.Flag {
-	return &cli.StringSliceFlag{Name: name, Usage: usage, Sources: variable(name), Config: cli.StringConfig{TrimSpace: true}}
+	return &cli.StringSliceFlag{Name: name, Usage: usage, Sources: variable(name), Config: trimmed}
 }

@@ -19,7 +19,8 @@ func importCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "import",
 		Usage: "move unpublished rows from another outbox's table, with their ids and in order",
-		Description: `Stop the old relay first. Moved rows are deleted from the old table, so this can be interrupted and run again.
+		Description: "Stop the old relay first. " +
+			`Moved rows are deleted from the old table, so this can be interrupted and run again.
 
 Examples:
   outbox import --from outbox --pending-if-null published_at --dry-run
@@ -39,7 +40,8 @@ Examples:
 			stringFlag("order-by", "",
 				"old `COLUMN` that gives the order (default: an integer id or a serial, else the time of creation)"),
 			boolFlag("out-of-order", "move rows even if their order is unknown, or their keys have newer events in this outbox"),
-			boolFlag("take-over", "the old table has the name of the outbox's own: rename it, migrate and move in one transaction"),
+			boolFlag("take-over",
+				"the old table has the name of the outbox's own: rename it, migrate and move in one transaction"),
 			dryRunFlag(), jsonFlag(),
 		},
 		Action: withStore(importRows),
@@ -75,6 +77,8 @@ func importOptions(command *cli.Command) (store.ImportOptions, error) {
 	return options, nil
 }
 
+// pendingTests turns --pending-if and --pending-if-null into [store.ImportOptions.PendingIf]. There a
+// column with no values must be null, and among other values the word "null" stands for null.
 func pendingTests(command *cli.Command) (map[string][]string, error) {
 	tests := map[string][]string{}
 	for _, pair := range command.StringSlice("pending-if") {
@@ -94,6 +98,7 @@ func pendingTests(command *cli.Command) (map[string][]string, error) {
 	return tests, nil
 }
 
+// cutPair splits "name=value" and trims both parts. It reports false if either is empty.
 func cutPair(pair string) (name, value string, ok bool) {
 	name, value, _ = strings.Cut(pair, "=")
 	name, value = strings.TrimSpace(name), strings.TrimSpace(value)
@@ -108,33 +113,40 @@ func importRows(ctx context.Context, command *cli.Command, events *store.Store) 
 	var endBar func()
 	options.Progress, endBar = progressBar(command, "moving")
 	result, err := events.Import(ctx, options)
-	if endBar(); err != nil && result.Moved > 0 {
-		return afterSome(count(int64(result.Moved), "row")+" moved", err)
+	endBar()
+	if err != nil && result.Moved > 0 {
+		return failedAfter(count(int64(result.Moved), "row")+" moved", err)
 	} else if err != nil {
 		return err
 	}
 	return report(command, result, func(out io.Writer, result store.ImportResult) error {
-		if err := table(out, "COLUMN,FROM", slices.Sorted(maps.Keys(result.Columns)), func(ours string) []any { return []any{ours, result.Columns[ours]} }); err != nil {
-			return err
-		}
-		if len(result.Statuses) > 0 {
-			fmt.Fprintln(out)
-			statuses := slices.Sorted(maps.Keys(result.Statuses))
-			if err := table(out, "OLD STATUS,ROWS", statuses, func(status string) []any { return []any{status, result.Statuses[status]} }); err != nil {
-				return err
-			}
-		}
-		rows, verb := result.Moved, "moved"
-		if options.DryRun {
-			rows, verb = result.Matched, "would be moved"
-		}
-		_, err := fmt.Fprintf(out, "\n%s %s from %s, by %s.\n", count(int64(rows), "row"), verb, printable(result.Table), printable(result.OrderBy))
-		printChanges(out, result)
-		return err
+		return printImport(out, result, options.DryRun)
 	})
 }
 
-// printChanges says what consumers will see differently from the old rows.
+func printImport(out io.Writer, result store.ImportResult, dryRun bool) error {
+	columnCells := func(ours string) []any { return []any{ours, result.Columns[ours]} }
+	if err := table(out, "COLUMN,FROM", slices.Sorted(maps.Keys(result.Columns)), columnCells); err != nil {
+		return err
+	}
+	if len(result.Statuses) > 0 {
+		fmt.Fprintln(out)
+		statusCells := func(status string) []any { return []any{status, result.Statuses[status]} }
+		if err := table(out, "OLD STATUS,ROWS", slices.Sorted(maps.Keys(result.Statuses)), statusCells); err != nil {
+			return err
+		}
+	}
+	rows, verb := result.Moved, "moved"
+	if dryRun {
+		rows, verb = result.Matched, "would be moved"
+	}
+	_, err := fmt.Fprintf(out, "\n%s %s from %s, by %s.\n",
+		count(int64(rows), "row"), verb, printable(result.Table), printable(result.OrderBy))
+	printChanges(out, result)
+	return err
+}
+
+// printChanges says how the imported events differ from the old rows, in ways that consumers will notice.
 func printChanges(out io.Writer, result store.ImportResult) {
 	if result.WithoutTopic > 0 {
 		fmt.Fprintf(out, "Sent to the topic %q: %s with no topic or aggregate_type. --map topic=COLUMN chooses another.\n",

@@ -5,10 +5,10 @@ import (
 	"runtime/debug"
 )
 
-// tuneCollector lets garbage gather while events are small, and collects it before large ones
-// take the process far past its buffer. GOGC and GOMEMLIMIT win over it.
-func tuneCollector(bufferBytes int) {
-	// Room for the program itself, and for a client's copy of an event of the largest size.
+// tuneGarbageCollector makes collections rarer while events are small, and sets a memory limit so that large events
+// do not take the process far past the relay's buffer. It leaves alone whichever of GOGC and GOMEMLIMIT the user has set.
+func tuneGarbageCollector(bufferBytes int) {
+	// This is room for the program itself, and for a broker client's copy of an event of the largest size.
 	const besideBuffer = 32 << 20
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(besideBuffer + 2*int64(bufferBytes))

@@ -24,7 +24,8 @@ func logFlags() []cli.Flag {
 	}
 }
 
-// newLogger also takes over OpenTelemetry's own errors, which would otherwise be printed on every scrape of an outage.
+// newLogger returns the logger that the flags describe. It also sends OpenTelemetry's own errors there, at most
+// one a minute, since during an outage that library would print an error for every scrape.
 func newLogger(command *cli.Command) (*slog.Logger, error) {
 	var level slog.Level
 	if err := level.UnmarshalText([]byte(command.String("log-level"))); err != nil {
@@ -47,7 +48,7 @@ func newLogger(command *cli.Command) (*slog.Logger, error) {
 	return logger, nil
 }
 
-// newTracing exports spans to a collector, and returns a function that flushes them.
+// newTracing returns a provider that exports spans to a collector, and a function that sends the last spans at exit.
 func newTracing(ctx context.Context, endpoint string) (_ *sdktrace.TracerProvider, flush func(), _ error) {
 	u, err := urls.Parse(endpoint, "http", "https")
 	if err != nil {

@@ -38,10 +38,12 @@ func report[T any](command *cli.Command, result T, asText func(io.Writer, T) err
 	return writeJSON(out, result, "  ")
 }
 
-// terminalControls are those that the JSON encoder leaves as they are.
+// terminalControls are the characters that a terminal acts on and that the JSON encoder
+// does not escape: DEL, the C1 controls, and those that change the direction of text.
 var terminalControls = regexp.MustCompile(`[\x{7f}-\x{9f}\x{202a}-\x{202e}\x{2066}-\x{2069}]`)
 
-// jsonOutput escapes them. An encoder writes each value whole, so no character is split.
+// jsonOutput escapes terminalControls in the JSON that is written to it. Both the JSON encoder and
+// the JSON logger write each value in one call, so no character is split between two calls.
 type jsonOutput struct{ io.Writer }
 
 func (out jsonOutput) Write(text []byte) (int, error) {
@@ -51,6 +53,7 @@ func (out jsonOutput) Write(text []byte) (int, error) {
 	return len(text), err
 }
 
+// writeJSON prints a value and a newline. With no indent, the value takes a single line.
 func writeJSON[T any](out io.Writer, value T, indent string) error {
 	encoder := json.NewEncoder(jsonOutput{out})
 	encoder.SetIndent("", indent)
@@ -71,6 +74,7 @@ func table[T any](out io.Writer, heading string, rows []T, cells func(T) []any) 
 	return aligned.Flush()
 }
 
+// seconds formats a number of seconds for a table, with fewer decimals the longer it is, and zero as "-".
 func seconds(value float64) string {
 	duration := time.Duration(value * float64(time.Second))
 	switch {
@@ -84,6 +88,7 @@ func seconds(value float64) string {
 	return duration.Round(time.Second).String()
 }
 
+// count returns a number with its noun, such as "1 event" or "3 events".
 func count(number int64, noun string) string {
 	if number != 1 {
 		noun += "s"
@@ -91,6 +96,8 @@ func count(number int64, noun string) string {
 	return fmt.Sprint(number, " ", noun)
 }
 
+// progressBar draws on standard error from the first call of show, unless --json is set.
+// The caller must call end before it prints anything else, to finish the line of a bar that has stopped short.
 func progressBar(command *cli.Command, label string) (show func(done, total int), end func()) {
 	var bar *progressbar.ProgressBar
 	out := command.Root().ErrWriter
@@ -112,12 +119,12 @@ func progressBar(command *cli.Command, label string) (show func(done, total int)
 	}, end
 }
 
-// afterSome says what had been done before an error.
-func afterSome(done string, err error) error {
+// failedAfter starts an error with what the command had done by then, as in "5 rows moved, then: ...".
+func failedAfter(done string, err error) error {
 	return fmt.Errorf("%s, then: %s", done, strings.TrimPrefix(err.Error(), "outbox: "))
 }
 
-// firstLine leaves out the stack that a handler's panic comes with.
+// firstLine shortens an error for a table's cell. The error of a consumer's handler that panicked goes on with its stack.
 func firstLine(text string) string {
 	line, _, _ := strings.Cut(text, "\n")
 	return cmp.Or(line, "-")

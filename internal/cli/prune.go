@@ -56,15 +56,17 @@ func prune(ctx context.Context, command *cli.Command, events *store.Store) error
 			_, err := fmt.Fprintf(out, "%s from before %s would be pruned.\n", count(result.Remaining, "event"), cutoff)
 			return err
 		}
-		if result.Remaining > 0 {
-			defer fmt.Fprintf(out, "Another transaction had locked %s; run this again for those.\n", count(result.Remaining, "more event"))
-		}
 		_, err := fmt.Fprintf(out, "%s from before %s pruned.\n", count(result.Pruned, "event"), cutoff)
+		if result.Remaining > 0 {
+			fmt.Fprintf(out, "Another transaction had locked %s; run this again for those.\n",
+				count(result.Remaining, "more event"))
+		}
 		return err
 	})
 }
 
-// openExport opens a file to append to, on a line of its own even if an earlier export was cut short.
+// openExport opens a file to append to. If an earlier export was cut short in the middle of a line,
+// it ends that line, so that the next event is not joined to it.
 func openExport(path string) (*os.File, error) {
 	if info, err := os.Stat(path); path == "-" || err == nil && !info.Mode().IsRegular() {
 		return nil, errors.New("it must be a regular file, so that it can be synced before events are deleted")

@@ -34,7 +34,8 @@ Examples:
   outbox relay --config outbox.yaml
   outbox relay --weight payment=10 --weight refund=10 --let-pass metrics --retention 30d --listen :9464`,
 		Flags: slices.Concat(destinationFlags(), sourceFlags(), []cli.Flag{
-			sizeFlag("max-slot-lag-bytes", wal.DefaultMaxSlotLagBytes, "with --source wal, the `SIZE` of WAL that the slot may hold before it is dropped"),
+			sizeFlag("max-slot-lag-bytes", wal.DefaultMaxSlotLagBytes,
+				"with --source wal, the `SIZE` of WAL that the slot may hold before it is dropped"),
 			listFlag("weight", "`TOPIC=N` gives a topic N batches, from 1 to 100, for each that all unweighted topics get"),
 			listFlag("let-pass", "let a key's later events in `TOPIC` pass its dead letter, giving up their order"),
 			stringFlag("retention", "7d", "how long history is kept: an `AGE`, none or forever"),
@@ -45,9 +46,11 @@ Examples:
 			boolFlag("poll-only", "do not LISTEN for notifications, which saves a connection"),
 			durationFlag("publish-timeout", forwarder.DefaultPublishTimeout, "how long the broker may take over a batch"),
 			durationFlag("lease-duration", forwarder.DefaultLeaseDuration, "how long a crashed relay's keys wait for another"),
-			sizeFlag("max-buffer-bytes", forwarder.DefaultMaxBufferBytes, "`SIZE` of the events held in memory; one more event may pass it"),
+			sizeFlag("max-buffer-bytes", forwarder.DefaultMaxBufferBytes,
+				"`SIZE` of the events held in memory; one more event may pass it"),
 			intFlag("max-attempts", forwarder.DefaultMaxAttempts, "failures of its own after which an event is a dead letter"),
-			durationFlag("retry-backoff", forwarder.DefaultRetryBackoff, "wait after an event's first failure; it doubles each time"),
+			durationFlag("retry-backoff", forwarder.DefaultRetryBackoff,
+				"wait after an event's first failure; it doubles each time"),
 			durationFlag("max-retry-backoff", forwarder.DefaultMaxRetryBackoff, "longest wait between an event's attempts"),
 		}, logFlags()),
 		Action: withStore(relay),
@@ -63,7 +66,7 @@ func relay(ctx context.Context, command *cli.Command, events *store.Store) error
 	if err != nil {
 		return err
 	}
-	from, err := relayStore(ctx, command, events)
+	source, err := relayStore(ctx, command, events)
 	if err != nil {
 		return err
 	}
@@ -73,12 +76,12 @@ func relay(ctx context.Context, command *cli.Command, events *store.Store) error
 	}
 	defer broker.Close()
 	config.TopicPrefix = broker.prefix
-	var scraped *metrics
+	var served *metrics
 	if command.String("listen") != "" {
-		if scraped, err = newMetrics(events); err != nil {
+		if served, err = newMetrics(events); err != nil {
 			return err
 		}
-		config.MeterProvider = scraped
+		config.MeterProvider = served
 	}
 	if endpoint := command.String("otlp-url"); endpoint != "" {
 		provider, flush, err := newTracing(ctx, endpoint)
@@ -88,17 +91,17 @@ func relay(ctx context.Context, command *cli.Command, events *store.Store) error
 		defer flush()
 		config.TracerProvider = provider
 	}
-	relay, err := forwarder.New(from, broker.transport, config)
+	relay, err := forwarder.New(source, broker.transport, config)
 	if err != nil {
 		return usageError{err}
 	}
-	tuneCollector(config.MaxBufferBytes)
+	tuneGarbageCollector(config.MaxBufferBytes)
 
 	if err := broker.checkAtStart(ctx, config.Logger); err != nil && ctx.Err() == nil {
 		return fmt.Errorf("cannot use the broker; check its URL: %w", err)
 	}
-	if scraped != nil {
-		stop, err := serve(ctx, command.String("listen"), config.Logger, scraped, relay.Ready)
+	if served != nil {
+		stop, err := serve(ctx, command.String("listen"), config.Logger, served, relay.Ready)
 		if err != nil {
 			return err
 		}
@@ -111,6 +114,7 @@ func relay(ctx context.Context, command *cli.Command, events *store.Store) error
 	return nil
 }
 
+// relayStore returns what the relay reads: the table, or the write-ahead log once the server is known to allow that.
 func relayStore(ctx context.Context, command *cli.Command, events *store.Store) (forwarder.Store, error) {
 	log, err := openWAL(command, events, size(command, "max-slot-lag-bytes"))
 	if log == nil {
@@ -131,11 +135,15 @@ func relayConfig(command *cli.Command, file configFile) (forwarder.Config, error
 		RetryBackoff:    command.Duration("retry-backoff"),
 		MaxRetryBackoff: command.Duration("max-retry-backoff"),
 	}
-	var errs [3]error
-	config.Logger, errs[0] = newLogger(command)
-	config.Retention, errs[1] = parseRetention(setting(command, "retention", file.Retention))
-	config.Topics, errs[2] = parseTopics(command.StringSlice("weight"), command.StringSlice("let-pass"), file.Topics)
-	return config, cmp.Or(errs[:]...)
+	var err error
+	if config.Logger, err = newLogger(command); err != nil {
+		return config, err
+	}
+	if config.Retention, err = parseRetention(setting(command, "retention", file.Retention)); err != nil {
+		return config, err
+	}
+	config.Topics, err = parseTopics(command.StringSlice("weight"), command.StringSlice("let-pass"), file.Topics)
+	return config, err
 }
 
 func parseRetention(text string) (time.Duration, error) {
@@ -152,6 +160,7 @@ func parseRetention(text string) (time.Duration, error) {
 	return age, nil
 }
 
+// parseTopics merges --weight and --let-pass into the config file's topics. A flag's weight wins over the file's.
 func parseTopics(weights, letPass []string, inFile map[string]topicEntry) (map[string]forwarder.TopicConfig, error) {
 	topics := map[string]forwarder.TopicConfig{}
 	for _, pair := range weights {
@@ -167,7 +176,7 @@ func parseTopics(weights, letPass []string, inFile map[string]topicEntry) (map[s
 		topics[topic] = forwarder.TopicConfig{Weight: weight}
 	}
 	for topic, entry := range inFile {
-		weight, _ := strconv.Atoi(entry.Weight) // It has been checked, and none gives 0.
+		weight, _ := strconv.Atoi(entry.Weight) // parseConfig has checked the weight. An empty one gives 0, the default.
 		topics[topic] = forwarder.TopicConfig{Weight: cmp.Or(topics[topic].Weight, weight), LetPass: entry.LetPass}
 	}
 	for _, topic := range letPass {

@@ -21,7 +21,8 @@ them, and one that drops duplicates by id will drop those that it has seen. An i
 Examples:
   outbox replay --topic order --since 2026-01-31T09:00:00Z --until 2026-01-31T10:00:00Z --dry-run
   outbox replay --topic order --aggregate-id 42`,
-		Flags:  append(filterFlags(), boolFlag("discarded", "send discarded events instead of published ones"), allFlag(), dryRunFlag(), jsonFlag()),
+		Flags: append(filterFlags(),
+			boolFlag("discarded", "send discarded events instead of published ones"), allFlag(), dryRunFlag(), jsonFlag()),
 		Action: withStore(replay),
 	}
 }
@@ -35,8 +36,9 @@ func replay(ctx context.Context, command *cli.Command, events *store.Store) erro
 	var endBar func()
 	options.Progress, endBar = progressBar(command, "queueing")
 	result, err := events.Replay(ctx, options)
-	if endBar(); err != nil {
-		return afterSome(count(int64(result.Queued), "event")+" queued", err)
+	endBar()
+	if err != nil {
+		return failedAfter(count(int64(result.Queued), "event")+" queued", err)
 	}
 	if result.Matched == 0 && len(filter.IDs) > 0 {
 		if options.Discarded {
@@ -49,10 +51,11 @@ func replay(ctx context.Context, command *cli.Command, events *store.Store) erro
 			_, err := fmt.Fprintf(out, "%s would be sent again.\n", count(int64(result.Matched), "event"))
 			return err
 		}
+		_, err := fmt.Fprintf(out, "%s queued for the relays; follow them with `outbox status --watch`.\n",
+			count(int64(result.Queued), "event"))
 		if skipped := result.Matched - result.Queued; skipped > 0 {
-			defer fmt.Fprintf(out, "%s had been pruned meanwhile.\n", count(int64(skipped), "more event"))
+			fmt.Fprintf(out, "%s had been pruned meanwhile.\n", count(int64(skipped), "more event"))
 		}
-		_, err := fmt.Fprintf(out, "%s queued for the relays; follow them with `outbox status --watch`.\n", count(int64(result.Queued), "event"))
 		return err
 	})
 }

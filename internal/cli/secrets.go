@@ -11,8 +11,12 @@ import (
 	"github.com/outbox/outbox/internal/support/urls"
 )
 
-// The parsers of connection strings quote no password. This file guards the other way out: a connection string
-// that lands in the wrong flag or argument, through an unset variable or a missing quote, and is quoted as that.
+// The code that parses connection strings never quotes a password in its errors. This file covers a connection string
+// that lands in the wrong flag or argument, where an error or the log would quote it as a name. With $SCHEMA unset,
+//
+//	outbox status --schema $SCHEMA --database-url=postgres://app:secret@host/shop
+//
+// makes the whole last word the schema's name. A missing quote can likewise turn part of a URL into an argument.
 
 // hidden stands in a message for text that may hold a password.
 const hidden = "(not shown)"
@@ -34,8 +38,8 @@ func refuseMisplacedSecrets(command *cli.Command) error {
 	return nil
 }
 
-// parseErrorWriter is standard error until a command starts. What is written by then comes from
-// the library that parses the command line, which quotes whatever it cannot parse.
+// parseErrorWriter stands in for standard error until a command's action starts. Until then the errors come from the
+// library that parses the command line, which quotes whatever it cannot parse. The writer hides all but plain words.
 type parseErrorWriter struct{ stderr io.Writer }
 
 var (

@@ -64,10 +64,12 @@ type metrics struct {
 	registry *prometheus.Registry
 }
 
+// newMetrics starts with the metrics of the Go runtime, the process and the outbox's backlog.
 func newMetrics(events *store.Store) (*metrics, error) {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	exporter, err := otelprometheus.New(otelprometheus.WithRegisterer(registry), otelprometheus.WithoutScopeInfo(), otelprometheus.WithoutTargetInfo())
+	exporter, err := otelprometheus.New(
+		otelprometheus.WithRegisterer(registry), otelprometheus.WithoutScopeInfo(), otelprometheus.WithoutTargetInfo())
 	if err != nil {
 		return nil, err
 	}
@@ -76,8 +78,10 @@ func newMetrics(events *store.Store) (*metrics, error) {
 	return &metrics{provider, registry}, err
 }
 
-// serve answers in the background until the returned function is called.
-func serve(ctx context.Context, address string, logger *slog.Logger, metrics *metrics, ready func(context.Context) error) (stop func() error, _ error) {
+// serve answers /metrics, /healthz and /readyz in the background, until stop is called. /readyz fails while ready does.
+func serve(
+	ctx context.Context, address string, logger *slog.Logger, metrics *metrics, ready func(context.Context) error,
+) (stop func() error, _ error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("--listen needs a free address, such as :9464: %w", err)

@@ -16,13 +16,13 @@ func sourceFlags() []cli.Flag {
 	}
 }
 
-// openWAL returns nil unless the source is the WAL.
+// openWAL checks --source and --wal-url. It returns a store that reads the write-ahead log, or nil for --source table.
 func openWAL(command *cli.Command, events *store.Store, maxSlotLagBytes int64) (*wal.Store, error) {
 	switch source := strings.ToLower(command.String("source")); {
 	case source == "table" && command.String("wal-url") != "":
 		return nil, usagef("--wal-url goes with --source wal")
 	case source == "table":
-		return nil, nil //nolint:nilnil // There is none, and that is no error.
+		return nil, nil //nolint:nilnil // The caller then uses the store that it has.
 	case source != "wal":
 		return nil, usagef("--source must be table or wal")
 	}

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -43,28 +42,14 @@ Examples:
 	}
 }
 
-// watch carries on through errors, since it is most wanted during an outage.
+// watch prints the given status, and then a fresh one at each interval until ctx ends. It reports a failure
+// to read the status and carries on, since it is most wanted during an outage.
 func watch(ctx context.Context, command *cli.Command, events *store.Store, status store.Status) error {
-	out := command.Root().Writer
-	file, _ := out.(*os.File)
 	for failure := error(nil); ctx.Err() == nil; status, failure = events.Status(ctx) {
-		var frame bytes.Buffer
-		var err error
-		switch {
-		case failure != nil:
+		if failure != nil {
 			fmt.Fprintln(command.Root().ErrWriter, "outbox: "+printable(failure.Error()))
-		case command.Bool("json"):
-			err = writeJSON(&frame, status, "")
-		default:
-			if file != nil && term.IsTerminal(int(file.Fd())) {
-				frame.WriteString("\x1b[H\x1b[2J")
-			}
-			fmt.Fprintf(&frame, "%s\n\n", time.Now().UTC().Format(time.RFC3339))
-			err = printStatus(&frame, status)
-			frame.WriteString("\n")
-		}
-		if _, writeErr := frame.WriteTo(out); err != nil || writeErr != nil {
-			return cmp.Or(err, writeErr)
+		} else if err := printRefresh(command, status); err != nil {
+			return err
 		}
 		select {
 		case <-ctx.Done():
@@ -74,10 +59,30 @@ func watch(ctx context.Context, command *cli.Command, events *store.Store, statu
 	return nil
 }
 
+// printRefresh prints one status of a watch in a single write, so that a terminal does not flicker.
+func printRefresh(command *cli.Command, status store.Status) error {
+	out := command.Root().Writer
+	if command.Bool("json") {
+		return writeJSON(out, status, "")
+	}
+	var frame bytes.Buffer
+	if file, isFile := out.(*os.File); isFile && term.IsTerminal(int(file.Fd())) {
+		const clearScreen = "\x1b[H\x1b[2J"
+		frame.WriteString(clearScreen)
+	}
+	fmt.Fprintf(&frame, "%s\n\n", time.Now().UTC().Format(time.RFC3339))
+	if err := printStatus(&frame, status); err != nil {
+		return err
+	}
+	frame.WriteString("\n")
+	_, err := frame.WriteTo(out)
+	return err
+}
+
 func printStatus(out io.Writer, status store.Status) error {
 	if len(status.Topics) == 0 {
 		fmt.Fprintln(out, "Nothing is pending.")
-	} else if err := table(out, "TOPIC,PENDING,OLDEST,PER SECOND,LAG P50,P95,P99,DEAD,HELD KEYS", status.Topics, topicCells); err != nil {
+	} else if err := table(out, topicHeading, status.Topics, topicCells); err != nil {
 		return err
 	}
 	if notes := troubles(status); len(notes) > 0 {
@@ -124,6 +129,8 @@ func printRelays(out io.Writer, status store.Status) (err error) {
 	return err
 }
 
+const topicHeading = "TOPIC,PENDING,OLDEST,PER SECOND,LAG P50,P95,P99,DEAD,HELD KEYS"
+
 func topicCells(t store.TopicStatus) []any {
 	pending := fmt.Sprint(t.Pending)
 	if t.Estimated {
@@ -135,6 +142,7 @@ func topicCells(t store.TopicStatus) []any {
 	}
 }
 
+// troubles returns a sentence for each thing that keeps events from being published, or slows them.
 func troubles(status store.Status) (notes []string) {
 	for _, relay := range status.Relays {
 		if relay.BrokerError != "" {
@@ -164,7 +172,7 @@ func troubles(status store.Status) (notes []string) {
 	return notes
 }
 
-// ranges writes rising numbers as "0-3 7".
+// ranges abbreviates ascending numbers: 0, 1, 2, 3 and 7 become "0-3 7".
 func ranges(numbers []int) string {
 	var text bytes.Buffer
 	for start, i := 0, 1; i <= len(numbers); i++ {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/redis/go-redis/v9/logging"
 	"github.com/urfave/cli/v3"
 
 	"github.com/outbox/outbox/transports"
@@ -22,7 +21,11 @@ on Kafka. It is safe to repeat.
 
 Examples:
   outbox subscribe --broker-url amqp://localhost --consumer inventory --topic order`,
-		Flags: []cli.Flag{brokerURLFlag(), topicPrefixFlag(), stringFlag("consumer", "", "the consumer's `NAME`"), listFlag("topic", "`TOPIC`; repeat it for several")},
+		Flags: []cli.Flag{
+			brokerURLFlag(), topicPrefixFlag(),
+			stringFlag("consumer", "", "the consumer's `NAME`"),
+			listFlag("topic", "`TOPIC`; repeat it for several"),
+		},
 		Action: func(_ context.Context, command *cli.Command) error {
 			consumer, topics := command.String("consumer"), command.StringSlice("topic")
 			if consumer == "" || len(topics) == 0 {
@@ -49,8 +52,8 @@ Examples:
 }
 
 func openSubscriber(command *cli.Command, config transports.SubscriberConfig) (transports.Subscriber, error) {
-	logging.Disable()
-	config.Consumer = cmp.Or(config.Consumer, "tail")
+	silenceRedisClient()
+	config.Consumer = cmp.Or(config.Consumer, "tail") // A subscriber needs a name, and `outbox tail` may have none.
 	subscriber, err := brokers.OpenSubscriber(command.String("broker-url"), config)
 	if err != nil {
 		return nil, usagef("--broker-url or --consumer: %w", err)

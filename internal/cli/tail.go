@@ -43,11 +43,13 @@ Examples:
 
 func tail(ctx context.Context, command *cli.Command) error {
 	topic := cmp.Or(command.Args().First(), command.String("topic"))
+	onRabbitMQ := strings.HasPrefix(urls.Scheme(command.String("broker-url")), "amqp")
 	switch {
 	case topic == "" || command.NArg() > 1 || strings.Contains(topic, "://"):
 		return usagef("name one topic, as in `outbox tail order --broker-url URL`")
-	case strings.HasPrefix(urls.Scheme(command.String("broker-url")), "amqp") && command.String("consumer")+command.String("queue") == "":
-		return usagef("on RabbitMQ, name one of the topic's consumers with --consumer, or a queue bound to it with --queue; a tail with none would take its events")
+	case onRabbitMQ && command.String("consumer")+command.String("queue") == "":
+		return usagef("on RabbitMQ, name one of the topic's consumers with --consumer, or a queue bound to it with --queue; " +
+			"a tail with none would take its events")
 	}
 	logger, err := newLogger(command)
 	if err != nil {
@@ -59,7 +61,8 @@ func tail(ctx context.Context, command *cli.Command) error {
 	}
 	defer subscriber.Close()
 	topic = command.String("topic-prefix") + topic
-	messages, err := subscriber.Tail(ctx, topic, transports.TailOptions{FromStart: command.Bool("from-start"), Queue: command.String("queue")})
+	options := transports.TailOptions{FromStart: command.Bool("from-start"), Queue: command.String("queue")}
+	messages, err := subscriber.Tail(ctx, topic, options)
 	if err != nil {
 		return err
 	}
@@ -70,7 +73,8 @@ func tail(ctx context.Context, command *cli.Command) error {
 			return err
 		}
 		msg.Ack()
-		if printed++; printed == command.Int("limit") {
+		printed++
+		if printed == command.Int("limit") {
 			return nil
 		}
 	}
@@ -80,6 +84,7 @@ func tail(ctx context.Context, command *cli.Command) error {
 	return nil
 }
 
+// tailedMessage is a message's JSON form. A payload that is not UTF-8 goes in PayloadBinary, as base64.
 type tailedMessage struct {
 	ID            string            `json:"id"`
 	Headers       map[string]string `json:"headers"`
@@ -88,7 +93,8 @@ type tailedMessage struct {
 }
 
 func printMessage(command *cli.Command, msg *message.Message) error {
-	out, tailed := command.Root().Writer, tailedMessage{ID: msg.UUID, Headers: msg.Metadata, Payload: string(msg.Payload)}
+	out := command.Root().Writer
+	tailed := tailedMessage{ID: msg.UUID, Headers: msg.Metadata, Payload: string(msg.Payload)}
 	if !utf8.Valid(msg.Payload) {
 		tailed.Payload, tailed.PayloadBinary = "", msg.Payload
 	}
@@ -98,7 +104,10 @@ func printMessage(command *cli.Command, msg *message.Message) error {
 	if tailed.PayloadBinary != nil {
 		tailed.Payload = fmt.Sprintf("(%d bytes of binary; --json shows them)", len(msg.Payload))
 	}
-	cells := []string{msg.Metadata[outbox.HeaderOccurredAt], msg.UUID, msg.Metadata[outbox.HeaderAggregateID], msg.Metadata[outbox.HeaderEventType], tailed.Payload}
+	cells := []string{
+		msg.Metadata[outbox.HeaderOccurredAt], msg.UUID,
+		msg.Metadata[outbox.HeaderAggregateID], msg.Metadata[outbox.HeaderEventType], tailed.Payload,
+	}
 	for i, cell := range cells {
 		cells[i] = printable(cmp.Or(cell, "-"))
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/outbox/outbox/internal/harness/rig"
 )
 
-// This file has the actions that stop, kill or freeze relays, or spoil their batches.
+// This file has the actions that stop, kill or freeze relays, or fail parts of their batches.
 
 // addRelay starts a relay, and puts it at the end of r.relays.
 func (r *runner) addRelay() error {
@@ -137,5 +137,6 @@ func (r *runner) failBatchesPartly(ctx context.Context) error {
 	if _, err := r.write(ctx, rig.Write{Keys: keys}); err != nil {
 		return err
 	}
-	return r.AwaitZero(ctx, "batches to be partly accepted", func() int { return int(wanted - r.Publishing.PartlyAccepted.Load()) })
+	left := func() int { return int(wanted - r.Publishing.PartlyAccepted.Load()) }
+	return r.AwaitZero(ctx, "batches to be partly accepted", left)
 }

@@ -50,7 +50,8 @@ func (r *runner) killLeader(ctx context.Context) error {
 		before := disturbances()
 		return r.whileKilled(ctx, r.faults.KillLeader, func() error {
 			// While the consumer is stopped, it may be that no client is connected to the node, and so none notices.
-			err := r.Await(ctx, "a client to notice the loss", func() bool { return r.consumer == nil || disturbances() > before })
+			noticed := func() bool { return r.consumer == nil || disturbances() > before }
+			err := r.Await(ctx, "a client to notice the loss", noticed)
 			r.ensureConsumer()
 			return errors.Join(err, r.writeToManyKeys(ctx), r.AwaitPublished(ctx), r.awaitFlow(ctx, 0))
 		})

@@ -101,8 +101,8 @@ func (tx plainSQLTx) Enqueue(ctx context.Context, events []outbox.Event) error {
 			payloadColumn = "payload"
 		}
 		insert := tx.sandbox.qualify(`
-			INSERT INTO sandbox.outbox_events
-			    (id, topic, aggregate_type, aggregate_id, event_type, schema_version, content_type, headers, ` + payloadColumn + `)
+			INSERT INTO sandbox.outbox_events (id, topic, aggregate_type, aggregate_id, event_type,
+			                                   schema_version, content_type, headers, ` + payloadColumn + `)
 			VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)`)
 		batch.Queue(insert,
 			e.ID, e.Topic, e.AggregateType, e.AggregateID, e.Type, e.SchemaVersion, e.ContentType, e.Headers, e.Payload)

@@ -29,7 +29,8 @@ func (s *Sandbox) Committed(ctx context.Context, numbers []int64) (committed []i
 		if _, err := tx.Exec(ctx, s.qualify("LOCK sandbox.writes IN SHARE MODE")); err != nil {
 			return err
 		}
-		return tx.QueryRow(ctx, s.qualify("SELECT ARRAY(SELECT tx FROM sandbox.writes WHERE tx = ANY ($1))"), numbers).Scan(&committed)
+		const query = "SELECT ARRAY(SELECT tx FROM sandbox.writes WHERE tx = ANY ($1))"
+		return tx.QueryRow(ctx, s.qualify(query), numbers).Scan(&committed)
 	})
 	return committed, err
 }

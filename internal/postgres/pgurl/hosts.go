@@ -36,6 +36,8 @@ var (
 	trailingPort    = regexp.MustCompile(`^(.*?)(?::(\d+))?$`)
 )
 
+// splitHosts splits a list such as "one:5432,[::1],/run/postgresql" into a host and a port, or "", for each entry.
+// A socket's directory can end in a port only in a URL's authority. Elsewhere a colon is part of its name.
 func splitHosts(list string, inAuthority bool) (hosts, ports []string, _ error) {
 	for entry := range strings.SplitSeq(list, ",") {
 		host, port := strings.TrimSpace(entry), ""
@@ -61,7 +63,7 @@ func splitHosts(list string, inAuthority bool) (hosts, ports []string, _ error) 
 var hostInPassword = regexp.MustCompile(`(?i)\b(?:host|server)\s*=`)
 
 // resolveHosts turns the hosts into pgx's two lists, host and port. With no host, pgx would try PGHOST or the local
-// server, so a string is refused if it was meant to have one.
+// server, so resolveHosts refuses a string that has no host and seems meant to have one.
 func (s *settings) resolveHosts(from dialect) error {
 	address, named := s.take("hostaddr"), strings.Join(s.hosts, "") != ""
 	switch {

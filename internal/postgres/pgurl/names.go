@@ -8,7 +8,8 @@ import (
 
 var separators = strings.NewReplacer(" ", "", "_", "", "-", "")
 
-// fold makes one spelling of SSL Mode, sslMode and ssl_mode. The tables in this file are looked up by folded names.
+// fold turns "SSL Mode", "sslMode" and "ssl_mode" alike into "sslmode".
+// The tables in this file are looked up by folded names.
 func fold(name string) string { return separators.Replace(strings.ToLower(name)) }
 
 // bySpelling takes lines of a name followed by its synonyms, and maps each of them, folded, to the name.
@@ -37,7 +38,7 @@ var understood = bySpelling(
 	// These go to the server.
 	"application_name", "search_path currentschema", "client_encoding", "options", "replication",
 	"role", "timezone", "datestyle", "intervalstyle", "jit", "geqo", "seed", "xmlbinary", "xmloption",
-	// pgx knows none of these, so they are translated.
+	// pgx knows none of these, so readSettings translates or removes them.
 	"schema", "ssl", "sslaccept", "hostaddr", "fallback_application_name",
 )
 
@@ -68,8 +69,9 @@ var ignored = bySpelling(
 	"ServerCompatibilityMode LoadTableComposites ArrayNullabilityMode EFTemplateDatabase EFAdminDatabase",
 )
 
-// limit is a parameter that asks for something that pgx cannot do, unless it has one of the harmless values.
-type limit struct {
+// restriction applies to a parameter that asks for something that pgx cannot do. The parameter
+// is refused, with the cure, unless it has one of the harmless values.
+type restriction struct {
 	cure     string
 	harmless []string
 }
@@ -81,7 +83,8 @@ const (
 
 var off = []string{"false", "no", "0"}
 
-var unsupported = map[string]limit{
+// unsupported are the parameters that cannot be ignored, because the user may be relying on what they ask for.
+var unsupported = map[string]restriction{
 	"gssencmode":                 {"encrypt with sslmode instead", []string{"disable", "prefer", "allow"}},
 	"gssencryptionmode":          {"encrypt with SSL Mode instead", []string{"disable", "prefer"}},
 	"integratedsecurity":         {"log in with a password or a client certificate", off},
@@ -99,13 +102,13 @@ var unsupported = map[string]limit{
 	"socketfactory":              {"give the address or socket directory of a proxy as the host", nil},
 }
 
-func (l limit) allows(value string) bool {
-	return value == "" || slices.Contains(l.harmless, fold(value))
+func (r restriction) allows(value string) bool {
+	return value == "" || slices.Contains(r.harmless, fold(value))
 }
 
 func isKnown(name string) bool {
-	_, limited := unsupported[fold(name)]
-	return limited || understood[fold(name)] != "" || ignored[fold(name)] != ""
+	_, isRestricted := unsupported[fold(name)]
+	return isRestricted || understood[fold(name)] != "" || ignored[fold(name)] != ""
 }
 
 // spellingsOfValues has, for the parameters whose values the tools spell differently, libpq's values and their synonyms.

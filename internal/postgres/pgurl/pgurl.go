@@ -1,8 +1,12 @@
 // Package pgurl reads a PostgreSQL connection string as people and other tools write it: a URL of libpq, Prisma,
 // SQLAlchemy or JDBC, libpq's keyword=value pairs, or ADO.NET's Key=Value; pairs. It splits the string into
-// parameters, translates them into pgx's, and gives pgx a string that cannot be misread.
+// parameters, translates them into pgx's, and gives pgx a string that cannot be misread. For example:
 //
-// It is apart from package urls, which the transports use, so that they link no pgx.
+//	Server=db;Database=shop;User Id=app;SSL Mode=VerifyFull;Pooling=true
+//	database='shop' host='db' sslmode='verify-full' user='app'
+//
+// Its errors name a parameter by its position where the name could be part of a password that was not quoted.
+// The package is separate from package urls, which the transports import, so that they do not link pgx.
 package pgurl
 
 import (
@@ -27,7 +31,7 @@ func Parse(raw string) (*pgxpool.Config, error) {
 	}
 	config, err := pgxpool.ParseConfig(read.keywordString())
 	if malformed, ok := errors.AsType[*pgconn.ParseConfigError](err); ok {
-		malformed.ConnString = "the URL" // pgx hides passwords only where it can tell them.
+		malformed.ConnString = "the URL" // pgx would quote the string, and does not recognise every password in it.
 	}
 	if err != nil && read.values["sslcert"] != "" && read.values["sslkey"] == "" {
 		return nil, fmt.Errorf("%w; if sslcert is the server's authority, as it is to Prisma, call it sslrootcert", err)
@@ -58,6 +62,7 @@ func QualifyTable(raw, table string) string {
 
 var keywordEscapes = strings.NewReplacer(`\`, `\\`, `'`, `\'`)
 
+// keywordString writes the settings as libpq's name=value pairs, with every value in quotes.
 func (s settings) keywordString() string {
 	var pairs []string
 	for _, name := range slices.Sorted(maps.Keys(s.values)) {
@@ -66,17 +71,18 @@ func (s settings) keywordString() string {
 	return strings.Join(pairs, " ")
 }
 
-// hideInRefusals keeps a server or pooler that refuses one of the parameters from quoting its name.
+// hideInRefusals replaces the message of a server or pooler that refuses a connection, if it quotes one of the names.
+// The names are of parameters that follow the password, and so may be pieces of a password that was not quoted.
 func hideInRefusals(config *pgconn.Config, names []string) {
 	if len(names) == 0 {
 		return
 	}
-	keepsOpen := config.OnPgError
+	defaultHandler := config.OnPgError
 	config.OnPgError = func(conn *pgconn.PgConn, refusal *pgconn.PgError) bool {
 		startingUp := conn.TxStatus() == 0 // The server has yet to say that it is ready for a query.
 		if startingUp && slices.ContainsFunc(names, func(name string) bool { return strings.Contains(refusal.Message, name) }) {
 			refusal.Message = "the parameter after the password is refused (not shown, as it may be the rest of the password)"
 		}
-		return keepsOpen(conn, refusal)
+		return defaultHandler(conn, refusal)
 	}
 }

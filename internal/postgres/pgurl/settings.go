@@ -27,6 +27,7 @@ type settings struct {
 	afterPassword []string
 }
 
+// readSettings splits a connection string, and translates its parameters in order.
 func readSettings(raw string) (settings, error) {
 	if len(raw) > maxLength {
 		return settings{}, errors.New("the URL is over 64 KiB; is it the right value?")
@@ -36,6 +37,8 @@ func readSettings(raw string) (settings, error) {
 		return settings{}, err
 	}
 	s := settings{values: map[string]string{}}
+	// A password with a separator in it reads as a password and further parameters, which errors must not quote.
+	// So everything after a secret is suspect, up to the next name that is known.
 	followsSecret := false
 	for _, p := range parameters {
 		if isKnown(p.name) {
@@ -57,25 +60,26 @@ func readSettings(raw string) (settings, error) {
 	return s, nil
 }
 
-// take removes a setting that pgx would pass on to the server, and returns it.
+// take removes and returns a setting that pgx does not know, and so would send to the server, which would refuse it.
 func (s *settings) take(name string) string {
 	defer delete(s.values, name)
 	return s.values[name]
 }
 
+// add stores, ignores or refuses one parameter. An unknown name that looks like a server's setting is passed on to the server.
 func (s *settings) add(p parameter, from dialect, followsSecret bool) error {
 	described := urls.Describe(p.name, p.position, followsSecret)
 	if p.position == 0 {
 		described = "the URL's " + p.name
 	}
 	name := understood[fold(p.name)]
-	limit, isLimited := unsupported[fold(p.name)]
+	restricted, isRestricted := unsupported[fold(p.name)]
 	switch {
 	case runsOnIntoSecret(cmp.Or(name, p.name), p.value):
 		return fmt.Errorf("%s seems to run on into a password; check that it has a value, and the separator after it", described)
-	case isLimited && !limit.allows(p.value):
-		return fmt.Errorf("%s is not supported; %s", described, limit.cure)
-	case isLimited || ignored[fold(p.name)] != "":
+	case isRestricted && !restricted.allows(p.value):
+		return fmt.Errorf("%s is not supported; %s", described, restricted.cure)
+	case isRestricted || ignored[fold(p.name)] != "":
 		return nil
 	case runsOnIntoParameter(cmp.Or(name, p.name), p.bare):
 		return fmt.Errorf("%s seems to run on into another parameter; check that it has a value, and the separator after it, "+
@@ -99,7 +103,7 @@ var (
 // runsOnIntoSecret reports whether a value that errors may quote has swallowed a password.
 func runsOnIntoSecret(name, value string) bool {
 	switch {
-	case urls.IsSecret(name) || strings.Contains(name, "."): // No value of a custom setting, such as app.owner, is refused.
+	case urls.IsSecret(name) || strings.Contains(name, "."): // A custom setting, such as app.owner, may hold any text.
 		return false
 	case name == "options":
 		return urls.HoldsSecret(customSetting.ReplaceAllString(value, ""))

@@ -23,7 +23,8 @@ const (
 // parameter is one name and value of a connection string, with its quotes and escapes removed.
 type parameter struct {
 	name, value string
-	// bare is the value as the string has it, still encoded. It is empty if quotes mark where the value ends.
+	// bare is the value as it was written, still encoded. It is empty if the value was in quotes, and so cannot have
+	// run on into the next parameter.
 	bare string
 	// position counts from 1. It is 0 for the parts of a URL before the question mark.
 	position int
@@ -58,7 +59,8 @@ var (
 	firstPairEnded     = regexp.MustCompile(`^([^=]+)=[^=']*;`)
 )
 
-// hasSemicolons tells ADO.NET's pairs from libpq's, in which a password may have a semicolon and no quotes.
+// hasSemicolons reports whether semicolons separate the pairs, as in ADO.NET. A semicolon alone does not show that, since
+// libpq allows one in a password without quotes. It must come before a known name, or end a first pair that is no password.
 func hasSemicolons(text string) bool {
 	for _, match := range nameAfterSemicolon.FindAllStringSubmatch(quotedValue.ReplaceAllString(text, "= "), -1) {
 		if isKnown(match[1]) {
@@ -77,6 +79,7 @@ var (
 
 var startsWithQuote = regexp.MustCompile(`^["']`)
 
+// splitPairs cuts one pair after another off the text. The cure ends the error for a pair that does not match.
 func splitPairs(text string, pair *regexp.Regexp, unquote func(string) string, cure string) ([]parameter, error) {
 	var parameters []parameter
 	for text != "" {
@@ -117,6 +120,7 @@ var (
 	schemeOfDriver = regexp.MustCompile(`(?i)^(postgres(?:ql)?)\+\w+://`)
 )
 
+// splitURL takes the dialect from the scheme: jdbc:postgresql://, SQLAlchemy's postgresql+driver://, or a plain one.
 func splitURL(text string) (dialect, []parameter, error) {
 	from := libpq
 	if jdbcPrefix.MatchString(text) {
@@ -172,7 +176,8 @@ func splitQuery(query string, from dialect) ([]parameter, error) {
 	var parameters []parameter
 	for i, pair := range strings.FieldsFunc(query, func(r rune) bool { return r == '&' }) {
 		name, value, hasValue := strings.Cut(pair, "=")
-		// A known parameter may hold an @, as in ?user=name@server. Any other @ ends a password that has a question mark.
+		// A known parameter may hold an @, as in ?user=name@server. Any other @ suggests
+		// that the "query" is the rest of a password with a question mark in it.
 		if strings.Contains(pair, "@") && !isKnown(name) {
 			return nil, urls.ErrSplitPassword
 		}
@@ -192,7 +197,7 @@ func splitQuery(query string, from dialect) ([]parameter, error) {
 	return parameters, nil
 }
 
-// decode undoes percent-encoding. To libpq a plus is itself and a space is a mistake; to the others both are spaces.
+// decode undoes percent-encoding. To libpq a plus is a plus and a space is an error. The other dialects read both as spaces.
 func decode(text string, from dialect) (string, error) {
 	text = strings.Trim(text, " ")
 	unescape := url.QueryUnescape
