@@ -44,8 +44,7 @@ func RabbitMQ(url, queueType string) (Broker, error) {
 	}, err
 }
 
-// configWith returns a copy of the settings that connects through dial. The TLS
-// settings move into AmqpConfig, since Watermill refuses to take both.
+// configWith returns a copy of the settings that connects through dial.
 func (r rabbitTarget) configWith(dial Dial) wmamqp.Config {
 	r.config.Connection.AmqpConfig = &amqp.Config{Dial: dial.Dial, TLSClientConfig: r.config.Connection.TLSConfig}
 	r.config.Connection.TLSConfig = nil
