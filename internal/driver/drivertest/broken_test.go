@@ -71,9 +71,11 @@ func TestTheSuiteCatchesBrokenDrivers(t *testing.T) {
 			database.Driver = c.broken(database)
 			run := checks[slices.IndexFunc(checks, func(each check) bool { return each.name == c.check })].run
 			recorder, ended := &failureRecorder{TB: t}, make(chan struct{})
+			f := newFixture(t, database)
+			f.tb, f.Assertions = recorder, require.New(recorder)
 			go func() {
 				defer close(ended)
-				run(newFixture(recorder, database))
+				run(f)
 			}()
 			<-ended
 			require.Contains(t, recorder.failures, c.says)

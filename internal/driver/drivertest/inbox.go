@@ -25,7 +25,8 @@ var inboxChecks = []check{
 func message(key uuid.UUID) driver.Message {
 	return driver.Message{
 		MessageRef: driver.MessageRef{ID: uuid.New(), Topic: "t", Key: key},
-		UUID:       "id\x00\xff", Headers: map[string]string{"name\xff": "\x00", "event_type": "e\x00"}, Payload: []byte("\x00\xfe"),
+		UUID:       "id\x00\xff", Headers: map[string]string{"name\xff": "\x00", "event_type": "e\x00"},
+		Payload: []byte("\x00\xfe"),
 	}
 }
 
