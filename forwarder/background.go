@@ -1,5 +1,7 @@
 package forwarder
 
+// The goroutines in this file last as long as a call to Run, across its sessions. None of them can stop delivery by failing.
+
 import (
 	"context"
 	"errors"
@@ -8,11 +10,19 @@ import (
 	"github.com/outbox/outbox/internal/driver"
 )
 
-// The work in this file runs beside the sessions. None of it can stop delivery by failing.
+const (
+	// cannotListenPause is the wait before listening is tried again where notifications do not arrive. The usual cause,
+	// a connection pooler, is not likely to go away, but a slow server can be mistaken for a pooler.
+	cannotListenPause = 10 * time.Minute
+	// maxPruneInterval is the longest pause between two prunings of history.
+	maxPruneInterval = 30 * time.Second
+	// maxWaitingCallbacks is how many dead letters may wait for OnDeadLetter before delivery waits too.
+	maxWaitingCallbacks = 1000
+)
 
+// listen raises notified whenever the store hints at new events, until ctx ends. After a failure it listens again, and
+// meanwhile polling finds the events.
 func (f *Forwarder) listen(ctx context.Context, notified signal) {
-	// A pooler is not likely to go away, but a slow server can be mistaken for one.
-	const retryUnsupported = 10 * time.Minute
 	for failures := 1; ; failures++ {
 		err := f.source.Listen(ctx, func() {
 			failures = 1
@@ -22,12 +32,12 @@ func (f *Forwarder) listen(ctx context.Context, notified signal) {
 		if ctx.Err() != nil {
 			return
 		}
-		notified.raise()
+		notified.raise() // A notification may have been missed.
 		pause := f.env.outageDelay(failures)
 		if errors.Is(err, driver.ErrCannotListen) {
 			f.log.pollingOnly(err, f.config.PollInterval)
-			pause = retryUnsupported
-		} else if !isFatal(err) { // Run is about to return that one.
+			pause = cannotListenPause
+		} else if !isFatal(err) { // Run is about to return a fatal error itself.
 			f.log.listener.Failed(err)
 		}
 		if !f.env.sleep(ctx, pause) {
@@ -36,11 +46,12 @@ func (f *Forwarder) listen(ctx context.Context, notified signal) {
 	}
 }
 
+// prune deletes old history at intervals, until ctx ends. After a failure it waits for the next interval.
 func (f *Forwarder) prune(ctx context.Context) {
 	age := f.config.historyAge()
-	for f.env.sleep(ctx, min(age/4, 30*time.Second)) {
+	for f.env.sleep(ctx, min(age/4, maxPruneInterval)) {
 		pruned, err := f.source.Prune(ctx, age)
-		f.meters.pruned.Add(ctx, pruned)
+		f.telemetry.countPruned(ctx, pruned)
 		if err == nil {
 			f.log.pruner.Recovered()
 		} else if ctx.Err() == nil {
@@ -49,10 +60,11 @@ func (f *Forwarder) prune(ctx context.Context) {
 	}
 }
 
-// startCallbacks returns where to send dead letters, and a function that waits for
-// the callbacks to finish, for as long as grace lasts.
+// startCallbacks starts the goroutine that calls OnDeadLetter. It returns the queue for that goroutine, and a function
+// that closes the queue and waits for the remaining calls, for as long as grace lasts.
 func (f *Forwarder) startCallbacks(grace context.Context) (deadLetters chan<- DeadLetter, finish func()) {
-	queue, done := make(chan DeadLetter, 1000), make(chan struct{})
+	queue := make(chan DeadLetter, maxWaitingCallbacks)
+	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		for letter := range queue {
@@ -68,6 +80,7 @@ func (f *Forwarder) startCallbacks(grace context.Context) (deadLetters chan<- De
 	}
 }
 
+// callBack calls OnDeadLetter unless ctx has ended. A panic in the callback is logged, and does not end the process.
 func (f *Forwarder) callBack(ctx context.Context, letter DeadLetter) {
 	defer func() {
 		if cause := recover(); cause != nil {

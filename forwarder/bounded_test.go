@@ -12,7 +12,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/forwarder"
-	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
 )
@@ -100,49 +99,22 @@ func TestABatchTooSlowToRecordAtOnceIsRecordedInParts(t *testing.T) {
 	broker.requireOnceInOrder(t, 200)
 }
 
-// troubledStore lets a test delay or fail some of a session's calls.
-type troubledStore struct {
-	inner
-	beforeScan    func()
-	beforeDueKeys func() error
-}
-
-func (s *troubledStore) Source() driver.Source { return s }
-
-func (s *troubledStore) Join(ctx context.Context, member driver.Member) (driver.Session, error) {
-	session, err := s.inner.Join(ctx, member)
-	return troubledSession{session, s}, err
-}
-
-type troubledSession struct {
-	driver.Session
-	store *troubledStore
-}
-
-func (s troubledSession) Scan(ctx context.Context, scan driver.Scan) (driver.Page, error) {
-	if s.store.beforeScan != nil {
-		s.store.beforeScan()
-	}
-	return s.Session.Scan(ctx, scan)
-}
-
-func (s troubledSession) DueKeys(ctx context.Context, shards driver.Shards, except []string, limit int) ([]driver.HeldKey, error) {
-	if s.store.beforeDueKeys != nil {
-		return nil, s.store.beforeDueKeys()
-	}
-	return s.Session.DueKeys(ctx, shards, except, limit)
-}
-
 func TestTheLeaseIsRenewedDuringASlowScan(t *testing.T) {
 	t.Parallel()
 	db, broker := testenv.NewDatabase(t), &scriptedBroker{}
 	scanning, finished := make(chan struct{}), make(chan struct{})
 	finish := sync.OnceFunc(func() { close(finished) })
 	defer finish()
-	slow := &troubledStore{inner: db.Store.Source(), beforeScan: sync.OnceFunc(func() {
+	stall := sync.OnceFunc(func() {
 		close(scanning)
 		<-finished
-	})}
+	})
+	slow := intercept(db.Store, func(method string, call func() error) error {
+		if method == "Scan" {
+			stall()
+		}
+		return call()
+	})
 	db.Commit(event("t", "k", "e"))
 	r := start(t, slow, broker, forwarder.Config{LeaseDuration: time.Second})
 	<-scanning
@@ -156,7 +128,12 @@ func TestTheLeaseIsRenewedDuringASlowScan(t *testing.T) {
 func TestEventsFlowWhileHeldKeysCannotBeListed(t *testing.T) {
 	t.Parallel()
 	db, broker := testenv.NewDatabase(t), &scriptedBroker{}
-	failing := &troubledStore{inner: db.Store.Source(), beforeDueKeys: func() error { return context.DeadlineExceeded }}
+	failing := intercept(db.Store, func(method string, call func() error) error {
+		if method == "DueKeys" {
+			return context.DeadlineExceeded
+		}
+		return call()
+	})
 	r := start(t, failing, broker, forwarder.Config{})
 	db.Commit(event("t", "k", "e"))
 	broker.waitFor(t, "e")

@@ -37,8 +37,8 @@ const (
 const (
 	// KeepForever turns pruning off.
 	KeepForever time.Duration = math.MaxInt64
-	// KeepNothing deletes events as they are published. What is in history all the
-	// same, such as discarded events, is kept for [DefaultRetention].
+	// KeepNothing deletes events as they are published. Events that reach history in
+	// another way, such as by being discarded, are kept for [DefaultRetention].
 	KeepNothing time.Duration = -1
 )
 
@@ -50,13 +50,12 @@ const (
 
 // TopicConfig holds one topic's settings.
 type TopicConfig struct {
-	// Weight, from 1 to [MaxWeight], has the topic read apart from the others, so that
-	// it never waits behind their backlog. When several have one, each gets batches in
-	// proportion; all topics without a weight count together as 1. Each weighted topic
-	// costs a query per poll.
+	// Weight, from 1 to [MaxWeight], has the topic read apart from the others, so that it never waits behind their
+	// backlog. When several topics have a backlog, each gets batches in proportion to its weight, and all topics without
+	// a weight count together as 1. The default is no weight. Each weighted topic costs a query per poll.
 	Weight int
 	// LetPass sends a key's later events past its dead letter, giving up their order.
-	// By default they wait until it is retried or discarded.
+	// By default they wait until the dead letter is retried or discarded.
 	LetPass bool
 }
 
@@ -64,8 +63,9 @@ type TopicConfig struct {
 type DeadLetter struct {
 	ID                       uuid.UUID
 	Topic, AggregateID, Type string
-	Attempts                 int
-	LastError                string
+	// Attempts counts the failures that the event was to blame for, and LastError is the text of the last.
+	Attempts  int
+	LastError string
 }
 
 // Config holds a forwarder's settings. The zero value is ready to use. Give every
@@ -73,54 +73,62 @@ type DeadLetter struct {
 type Config struct {
 	// Name identifies this relay in status reports. The default is host:pid.
 	Name string
-	// TopicPrefix goes before each topic's name at the broker.
+	// TopicPrefix goes before each topic's name at the broker. The default is none.
 	TopicPrefix string
-	// PollInterval is the longest pause between looks at the table. It bounds the
-	// delay of an event whose notification is missed, or where LISTEN cannot work.
+	// PollInterval is the longest pause between looks at the table. It bounds the delay of an event whose notification
+	// is missed, or of every event where LISTEN cannot work. The default is 250 ms. A relay that is idle makes about
+	// two queries in each interval: one for events and one for held keys.
 	PollInterval time.Duration
-	// PollOnly saves the database connection that LISTEN takes, and leaves
-	// polling alone. It is not needed behind a pooler, which is detected.
+	// PollOnly saves the database connection that LISTEN takes. The cost is that an event may wait for up to PollInterval.
+	// By default the relay listens. Behind a pooler it finds out that it cannot, so PollOnly is not needed there.
 	PollOnly bool
-	// PublishTimeout is how long the broker may take over a batch. After that the
-	// outcome is unknown, and the batch is sent again.
+	// PublishTimeout is how long the broker may take over a batch. After that the outcome is unknown, and the batch is
+	// sent again. The default is 10 s. A short time-out turns a slow broker into duplicates, and a long one can delay
+	// a stop by as much.
 	PublishTimeout time.Duration
-	// LeaseDuration is how long a crashed or frozen relay's keys wait for another
-	// relay. It is at least a second. A short one turns pauses into duplicates.
+	// LeaseDuration is how long a crashed or frozen relay's keys wait for another relay. The default is 10 s, and the least
+	// is a second. A short lease turns a pause of the process into duplicates. Renewing costs a query every tenth of
+	// the duration, and at least every second.
 	LeaseDuration time.Duration
-	// MaxBufferBytes caps the events held in memory; one more event may go past it.
-	// What an event has over 4 MiB counts four times, so by default one of 10 MiB is
-	// sent before more is read. Other copies for the broker, and garbage, come on top,
-	// and up to half as much again for reading the WAL.
+	// MaxBufferBytes caps the events held in memory; one more event may go past it. The default is 32 MiB, and the least
+	// is 1 KiB. A batch is at most a quarter of the cap, so a small cap costs throughput.
+	//
+	// What an event has over 4 MiB counts four times, so by default an event of 10 MiB is sent before more is read. Other
+	// copies for the broker, and garbage, come on top, and up to half as much again for reading the WAL.
 	MaxBufferBytes int
-	// MaxAttempts is how often an event may fail, through its own fault, before it
-	// becomes a dead letter. Outages and refusing topics do not count.
+	// MaxAttempts is how often an event may fail, through its own fault, before it becomes a dead letter. Outages and
+	// refusing topics do not count. The default is 10. The later events of the key wait through all the attempts.
 	MaxAttempts int
-	// RetryBackoff is the wait after an event's first failed attempt. It doubles
-	// with each one, with jitter, up to MaxRetryBackoff.
-	RetryBackoff    time.Duration
+	// RetryBackoff is the wait after an event's first failed attempt, during which its key is not sent. The wait doubles
+	// with each attempt, with jitter. The default is a second.
+	RetryBackoff time.Duration
+	// MaxRetryBackoff is the longest wait between attempts, and so the longest that a key stays stopped once its event
+	// would go through. The default is 5 minutes, or RetryBackoff if that is longer.
 	MaxRetryBackoff time.Duration
-	// Topics holds the settings of particular topics, named without TopicPrefix.
+	// Topics holds the settings of particular topics, named without TopicPrefix. Other topics have the zero [TopicConfig].
 	Topics map[string]TopicConfig
-	// Retention is how long history is kept: at least a second, [KeepNothing] or
-	// [KeepForever]. The shortest among the running relays wins.
+	// Retention is how long published events are kept in history: at least a second, [KeepNothing] or [KeepForever].
+	// The default is 7 days. History costs a second write of each event, and the space for it. The shortest retention
+	// among the running relays wins.
 	Retention time.Duration
-	// OnDeadLetter is called once each dead letter is stored, one call at a time. It
-	// should be quick: when a thousand calls are waiting, so does delivery. A crash can
-	// lose a call, so alert on the stored state too.
+	// OnDeadLetter, if set, is called once each dead letter is stored, one call at a time. It should be quick: when
+	// a thousand calls are waiting, so does delivery. A crash can lose a call, so alert on the stored state too.
 	OnDeadLetter func(context.Context, DeadLetter)
-	// MeterProvider and TracerProvider default to OpenTelemetry's global ones.
+	// MeterProvider and TracerProvider default to OpenTelemetry's global ones, which record nothing until a program
+	// sets them. Metrics cost a measurement for each event, and tracing a span for each event that carries a trace.
 	MeterProvider  metric.MeterProvider
 	TracerProvider trace.TracerProvider
-	// Logger gets a few lines per outage, and never a payload. The default is slog's.
+	// Logger gets a few lines per outage, and never a payload. The default is [slog.Default].
 	Logger *slog.Logger
 
-	// firstPollPause follows any activity, and doubles up to PollInterval.
+	// firstPollPause is the pause between polls after any activity, which doubles up to PollInterval. Only tests set it.
 	firstPollPause time.Duration
 }
 
+// resolve returns the settings with the defaults filled in, and an error for the first setting that is not valid.
 func (c Config) resolve() (Config, error) {
 	if c.Name == "" {
-		host, _ := os.Hostname() // Without one, the process id will do.
+		host, _ := os.Hostname() // If the host has no name, the process id will do.
 		c.Name = fmt.Sprintf("%s:%d", host, os.Getpid())
 	}
 	c.PollInterval = cmp.Or(c.PollInterval, DefaultPollInterval)
@@ -130,7 +138,7 @@ func (c Config) resolve() (Config, error) {
 	c.MaxAttempts = cmp.Or(c.MaxAttempts, DefaultMaxAttempts)
 	c.RetryBackoff = cmp.Or(c.RetryBackoff, DefaultRetryBackoff)
 	c.MaxRetryBackoff = cmp.Or(c.MaxRetryBackoff, max(DefaultMaxRetryBackoff, c.RetryBackoff))
-	c.firstPollPause = cmp.Or(c.firstPollPause, time.Millisecond)
+	c.firstPollPause = cmp.Or(c.firstPollPause, defaultFirstPollPause)
 	c.Retention = cmp.Or(c.Retention, DefaultRetention)
 	c.Topics = maps.Clone(c.Topics)
 	if c.MeterProvider == nil {
@@ -141,8 +149,8 @@ func (c Config) resolve() (Config, error) {
 	}
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	return c, cmp.Or(
-		printable("Name", c.Name),
-		printable("TopicPrefix", c.TopicPrefix),
+		checkPrintable("Name", c.Name),
+		checkPrintable("TopicPrefix", c.TopicPrefix),
 		settings.AtLeast("PollInterval", c.PollInterval, time.Millisecond),
 		settings.AtLeast("PublishTimeout", c.PublishTimeout, time.Millisecond),
 		settings.AtLeast("LeaseDuration", c.LeaseDuration, time.Second),
@@ -172,7 +180,9 @@ func checkTopics(topics map[string]TopicConfig) error {
 		if topic.Weight < 0 || topic.Weight > MaxWeight {
 			return fmt.Errorf("outbox: the weight of topic %q is %d; use 1 to %d", name, topic.Weight, MaxWeight)
 		}
-		weighted += min(topic.Weight, 1)
+		if topic.Weight > 0 {
+			weighted++
+		}
 	}
 	if weighted > MaxWeightedTopics {
 		return fmt.Errorf("outbox: %d topics have a weight; the limit is %d", weighted, MaxWeightedTopics)
@@ -180,7 +190,7 @@ func checkTopics(topics map[string]TopicConfig) error {
 	return nil
 }
 
-func printable(field, value string) error {
+func checkPrintable(field, value string) error {
 	const maxBytes = 128
 	if len(value) > maxBytes || !utf8.ValidString(value) || strings.ContainsFunc(value, unicode.IsControl) {
 		return fmt.Errorf("outbox: %s must be up to %d bytes of UTF-8 without control characters", field, maxBytes)

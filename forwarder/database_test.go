@@ -1,7 +1,6 @@
 package forwarder_test
 
 import (
-	"context"
 	"os"
 	"os/exec"
 	"strings"
@@ -14,49 +13,20 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/forwarder"
-	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
 )
 
-// gatedStore lets a test stop a relay's calls, as if it were not being scheduled,
+// gated lets a test stop a relay's calls by locking the gate, as if the relay were not being scheduled,
 // so that no error tells it what happened meanwhile.
-type gatedStore struct {
-	inner
-	gate sync.RWMutex
-}
-
-func (g *gatedStore) Source() driver.Source { return g }
-
-func (g *gatedStore) pass() func() {
-	g.gate.RLock()
-	return g.gate.RUnlock
-}
-
-func (g *gatedStore) Join(ctx context.Context, member driver.Member) (driver.Session, error) {
-	session, err := g.inner.Join(ctx, member)
-	return gatedSession{session, g}, err
-}
-
-type gatedSession struct {
-	driver.Session
-	store *gatedStore
-}
-
-func (s gatedSession) Scan(ctx context.Context, scan driver.Scan) (driver.Page, error) {
-	defer s.store.pass()()
-	return s.Session.Scan(ctx, scan)
-}
-
-func (s gatedSession) Renew(ctx context.Context) (driver.Share, error) {
-	defer s.store.pass()()
-	return s.Session.Renew(ctx)
-}
-
-func (s gatedSession) DueKeys(ctx context.Context, shards driver.Shards, except []string, limit int) ([]driver.HeldKey, error) {
-	defer s.store.pass()()
-	return s.Session.DueKeys(ctx, shards, except, limit)
+func gated(events forwarder.Store) (_ forwarder.Store, gate *sync.RWMutex) {
+	gate = new(sync.RWMutex)
+	return intercept(events, func(_ string, call func() error) error {
+		gate.RLock()
+		defer gate.RUnlock()
+		return call()
+	}), gate
 }
 
 func pooledStore(t *testing.T, server *servers.Postgres, db *testenv.Database) *store.Store {
@@ -100,20 +70,20 @@ func TestASequenceThatGoesBackBehindAPoolerLosesNothing(t *testing.T) {
 			server := testenv.Own(t, servers.StartPostgres)
 			db, broker := testenv.DatabaseOn(t, server), &scriptedBroker{}
 			strike := prepare(t, server, db)
-			gated := &gatedStore{inner: pooledStore(t, server, db).Source()}
-			start(t, gated, broker, forwarder.Config{LeaseDuration: time.Hour})
+			events, gate := gated(pooledStore(t, server, db))
+			start(t, events, broker, forwarder.Config{LeaseDuration: time.Hour})
 			reached, release := broker.stall(t, "in flight")
 			db.Commit(event("old", "k", "in flight"))
 			<-reached
 			keepBusy(t, db, broker)
 
-			gated.gate.Lock()
+			gate.Lock()
 			drawn := testenv.Value[int](db, "SELECT last_value FROM outbox_sequence")
 			strike()
 			db.Fill("new", "k", 7, drawn+10)
 			require.Equal(t, 1, testenv.Value[int](db, "SELECT min(sequence) FROM outbox_events"))
 			release()
-			gated.gate.Unlock()
+			gate.Unlock()
 
 			db.WaitUntilDrained()
 			require.Equal(t, drawn+10, strings.Count(strings.Join(broker.labels(), " "), "filled"))
@@ -125,20 +95,20 @@ func TestACleanRestartEndsTheSessionToo(t *testing.T) {
 	t.Parallel()
 	server := testenv.Own(t, servers.StartPostgres)
 	db, broker := testenv.DatabaseOn(t, server), &scriptedBroker{}
-	gated := &gatedStore{inner: db.Store.Source()}
-	start(t, gated, broker, forwarder.Config{LeaseDuration: time.Hour})
+	events, gate := gated(db.Store)
+	start(t, events, broker, forwarder.Config{LeaseDuration: time.Hour})
 	keepBusy(t, db, broker)
 	db.WaitUntilDrained()
 
 	// A restore from a cold backup brings the relay's own row back with it.
-	gated.gate.Lock()
+	gate.Lock()
 	drawn := testenv.Value[int](db, "SELECT last_value FROM outbox_sequence")
 	server.Shutdown()
 	require.NoError(t, server.Start(t.Context()))
 	require.Equal(t, 1, db.Count("outbox_relays"))
 	db.Exec("SELECT setval('outbox_sequence', 1, false)")
 	db.Fill("new", "k", 7, drawn+10)
-	gated.gate.Unlock()
+	gate.Unlock()
 	db.WaitUntilDrained()
 }
 

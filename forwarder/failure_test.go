@@ -120,8 +120,6 @@ type meteredStore struct {
 	eventSize  atomic.Int64
 }
 
-type inner = driver.Source
-
 func (m *meteredStore) Source() driver.Source { return m }
 
 func (m *meteredStore) Join(ctx context.Context, member driver.Member) (driver.Session, error) {

@@ -1,8 +1,3 @@
-// Package forwarder publishes a store's events through a transport, at least once
-// and in order per key.
-//
-// Run one in every replica of a service, or run `outbox relay`. The running
-// forwarders, called relays, share the keys evenly and take over from one another.
 package forwarder
 
 import (
@@ -12,18 +7,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/support/retry"
 	"github.com/outbox/outbox/transports"
 )
 
-const (
-	// storeTimeout is the deadline of each call to the database.
-	storeTimeout = 15 * time.Second
-	// stopGrace is the time to record acknowledgements, once the last batch is back.
-	stopGrace = 5 * time.Second
-)
+// stopGrace is how long a relay that is stopping has, beyond PublishTimeout, to acknowledge its last batches and leave.
+const stopGrace = 5 * time.Second
 
 // Store is where events come from: a *store.Store or a *wal.Store.
 type Store interface {
@@ -35,15 +25,17 @@ type Forwarder struct {
 	source    driver.Source
 	transport transports.Transport
 	config    Config
-	log       *journal
-	meters    *meters
-	env       environment
-	sizes     sizes
-	// lastRenewed is the term whose lease was renewed last, or nil if a term has ended since.
+	log       *relayLog
+	telemetry *telemetry
+	// env and sizes are fields so that the simulation in the tests can replace them.
+	env   environment
+	sizes sizes
+	// lastRenewed is the session whose lease was renewed last, for Ready. It is nil if a session has ended since.
 	lastRenewed atomic.Pointer[term]
 }
 
-// New returns a forwarder. It touches neither the database nor the broker.
+// New returns a forwarder, or an error that names a setting which is not valid. It touches neither the database
+// nor the broker.
 func New(store Store, transport transports.Transport, config Config) (*Forwarder, error) {
 	if store == nil || transport == nil {
 		return nil, errors.New("outbox: a forwarder needs a store and a transport")
@@ -52,13 +44,13 @@ func New(store Store, transport transports.Transport, config Config) (*Forwarder
 	if err != nil {
 		return nil, err
 	}
-	meters, err := newMeters(config, transport.Traits())
+	telemetry, err := newTelemetry(config, transport.Traits())
 	if err != nil {
 		return nil, err
 	}
 	return &Forwarder{
-		source: store.Source(), transport: transport, config: config, log: newJournal(config.Logger), meters: meters,
-		env: goRuntime{}, sizes: defaultSizes,
+		source: store.Source(), transport: transport, config: config,
+		log: newRelayLog(config.Logger), telemetry: telemetry, env: goRuntime{}, sizes: defaultSizes,
 	}, nil
 }
 
@@ -78,7 +70,7 @@ func (f *Forwarder) Ready(ctx context.Context) error {
 }
 
 // Run forwards events until ctx ends, riding out database and broker outages. Then
-// it waits for the batches in flight, records what was acknowledged, hands its
+// it waits for the batches in flight, acknowledges what was published, hands its
 // shards over and returns nil. That takes milliseconds, and at worst PublishTimeout
 // plus five seconds. Close the pool and the transport after it returns.
 //
@@ -90,7 +82,7 @@ func (f *Forwarder) Run(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 
-	// Calls run under grace, which outlasts ctx: cutting one short would leave its outcome unknown.
+	// Calls to the store and the broker run under grace, which outlasts ctx: a call that is cut short has an unknown outcome.
 	grace, endGrace := context.WithCancel(context.WithoutCancel(ctx))
 	defer endGrace()
 	background.Go(func() {
@@ -105,15 +97,11 @@ func (f *Forwarder) Run(ctx context.Context) error {
 	if f.config.Retention != KeepForever {
 		background.Go(func() { f.prune(ctx) })
 	}
-	deadLetters, lastCallback := f.startCallbacks(grace)
-	defer lastCallback()
+	deadLetters, finishCallbacks := f.startCallbacks(grace)
+	defer finishCallbacks()
 
 	for failures := 0; f.env.sleep(ctx, f.env.outageDelay(failures)); failures++ {
-		session, err := withTimeout(grace, func(ctx context.Context) (driver.Session, error) {
-			return f.source.Join(ctx, driver.Member{
-				Name: f.config.Name, Lease: f.config.LeaseDuration, BufferBytes: f.config.MaxBufferBytes, Wake: notified.raise, Logger: f.config.Logger,
-			})
-		})
+		session, err := f.join(grace, notified)
 		if isFatal(err) {
 			return err
 		}
@@ -122,24 +110,29 @@ func (f *Forwarder) Run(ctx context.Context) error {
 			continue
 		}
 		began := time.Now()
+		// Joining checks the schema, so if a change to the schema ends the session, the next join returns the error.
 		if err := newTerm(f, session, notified, deadLetters).run(ctx, grace); err != nil {
 			f.log.restarting(err)
 		}
 		f.lastRenewed.Store(nil)
 		f.leave(ctx, grace, session)
 		if time.Since(began) > retry.MaxOutageDelay {
-			failures = 0
+			failures = 0 // Only sessions that keep ending quickly make the relay wait longer before it joins again.
 		}
 	}
 	return nil
 }
 
-func isFatal(err error) bool {
-	return errors.Is(err, outbox.ErrSchemaMissing) || errors.Is(err, outbox.ErrSchemaTooNew) ||
-		errors.Is(err, outbox.ErrSchemaConflict) || errors.Is(err, errors.ErrUnsupported)
+func (f *Forwarder) join(ctx context.Context, notified signal) (driver.Session, error) {
+	member := driver.Member{
+		Name: f.config.Name, Lease: f.config.LeaseDuration, BufferBytes: f.config.MaxBufferBytes,
+		Wake: notified.raise, Logger: f.config.Logger,
+	}
+	return query(ctx, func(ctx context.Context) (driver.Session, error) { return f.source.Join(ctx, member) })
 }
 
-// leave persists unless the relay is stopping, in which case the leases can expire.
+// leave ends a session, which frees its shards and keeps its failed writes from taking effect later. It tries until it
+// succeeds, unless the error is fatal or ctx has ended. The shards are then freed when the lease expires.
 func (f *Forwarder) leave(ctx, grace context.Context, session driver.Session) {
 	for failures := 1; ; failures++ {
 		err := call(grace, session.Leave)
@@ -151,16 +144,4 @@ func (f *Forwarder) leave(ctx, grace context.Context, session driver.Session) {
 			return
 		}
 	}
-}
-
-func withTimeout[T any](ctx context.Context, storeCall func(context.Context) (T, error)) (T, error) {
-	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
-	defer cancel()
-	return storeCall(ctx)
-}
-
-func call(ctx context.Context, storeCall func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
-	defer cancel()
-	return storeCall(ctx)
 }

@@ -1,120 +1,231 @@
 package forwarder
 
+// How lanes work.
+//
+// One scan, the main scan, normally reads all topics. It starts after a sequence number, the floor, which rises as
+// events are read. A lane is a topic that the main scan leaves out, and that is read apart, from floors of its own.
+// A topic with a weight always has a lane. Any other topic gets one when the broker refuses it, so that its backlog
+// neither fills the buffer nor keeps the main floor down.
+//
+// For example, the main floor is at 500 when the broker refuses event 480 of the topic "mail":
+//
+//  1. The relay drops the unsent mail events from its buffer, and gives mail a paused lane with a floor of 479.
+//  2. The main scan goes on without mail, and reaches 9000. Meanwhile the lane is probed, at growing intervals:
+//     one event is read and sent. Each time that it is refused, the lane's floor goes back to 479.
+//  3. A probe is published, so the lane resumes, and is read in full batches.
+//  4. When the lane's floor has reached the main floor, the lane is removed, and the main scan reads mail again.
+
 import (
 	"maps"
-	"math"
 	"slices"
 	"time"
 
 	"github.com/outbox/outbox/internal/driver"
 )
 
-// floors holds, for each shard, the sequence that scans start after. It never passes
-// a number that a transaction could still commit.
-type floors [driver.ShardCount]int64
+// refusalMemory is how long after its last probe was due a lane is kept for a topic that has refused an event and taken
+// none since. While the lane exists, another refusal continues the backoff instead of starting it again.
+const refusalMemory = time.Minute
 
-func (f *floors) rewind(shards driver.Shards, to int64) {
-	for shard := range shards.All() {
-		f[shard] = min(f[shard], to)
-	}
+// lanes knows from where each topic is read, and which topics are paused.
+type lanes struct {
+	delays delays
+	// main is the floors of all topics that have no lane.
+	main    floors
+	byTopic map[string]*lane
 }
 
-func (f *floors) advance(shards driver.Shards, to int64) {
-	for shard := range shards.All() {
-		f[shard] = max(f[shard], to)
-	}
-}
-
-func (f *floors) lowest(shards driver.Shards) int64 {
-	lowest := int64(math.MaxInt64)
-	for shard := range shards.All() {
-		lowest = min(lowest, f[shard])
-	}
-	return lowest
-}
-
-// groups splits shards by floor, so that newly gained ones catch up without delaying the rest.
-func (f *floors) groups(shards driver.Shards) (groups []driver.Shards) {
-	for shards != 0 {
-		floor := f.lowest(shards)
-		var group driver.Shards
-		for shard := range shards.All() {
-			if f[shard] == floor {
-				group |= driver.Only(shard)
-			}
-		}
-		groups, shards = append(groups, group), shards&^group
-	}
-	return groups
-}
-
-// lane is a topic that is read apart from the rest, with floors of its own: always if
-// it has a weight, and otherwise from when it refuses an event until it has caught up.
 type lane struct {
-	floors
+	floors floors
+	// weight is the topic's [TopicConfig.Weight], or 0 if the lane exists only because of a refusal.
 	weight int
-	// paused lanes are read only to probe them, one event at a time.
-	paused   bool
+	// A paused lane is read only to probe it with one event, and not before probeAt.
+	isPaused bool
 	probeAt  time.Time
+	// refusals counts the refusals since the topic last took an event, and reason is the broker's for the latest.
 	refusals int
 	reason   string
-	// rewound spoils the read under way, which began before events were dropped.
-	rewound bool
+	// isReadStale is set if events of the topic were dropped after its latest read began. That read skipped them,
+	// so its records would overtake them and its floor would pass them.
+	isReadStale bool
 }
 
-// pause stops the topics, which map to their reasons, and drops their waiting events.
-func (s *schedule) pause(topics map[string]string, now time.Time) {
-	for _, topic := range slices.Sorted(maps.Keys(topics)) {
-		reason := topics[topic]
-		l := s.lanes[topic]
-		if l == nil {
-			l = &lane{floors: s.main}
-			s.lanes[topic] = l
+func newLanes(topics map[string]TopicConfig, delays delays) lanes {
+	byTopic := map[string]*lane{}
+	for topic, config := range topics {
+		if config.Weight > 0 {
+			byTopic[topic] = &lane{weight: config.Weight}
 		}
-		if l.refusals++; l.refusals == 1 {
-			s.log.paused(topic, reason)
-		}
-		l.paused, l.rewound, l.reason, l.probeAt = true, true, reason, now.Add(s.delays.outageDelay(l.refusals))
 	}
-	for _, k := range s.keys {
-		if _, refused := topics[k.id.Topic]; refused {
-			for _, e := range k.queue[k.inFlight:] {
-				// All shards, so that they stay in one group and one scan serves them.
-				s.lanes[k.id.Topic].rewind(s.active, e.Sequence-1)
+	return lanes{delays: delays, byTopic: byTopic}
+}
+
+// pause stops reading a topic that the broker has refused, apart from probes. It reports whether this is the first
+// refusal since the topic last took an event. The caller must call rewindTopic for each event that it drops.
+func (ls *lanes) pause(topic, reason string, now time.Time) (isFirst bool) {
+	l := ls.byTopic[topic]
+	if l == nil {
+		l = &lane{floors: ls.main}
+		ls.byTopic[topic] = l
+	}
+	l.refusals++
+	l.reason = reason
+	l.isPaused = true
+	l.isReadStale = true
+	l.probeAt = now.Add(ls.delays.outageDelay(l.refusals))
+	return l.refusals == 1
+}
+
+// resume notes that a topic has taken an event, and reports whether the topic had been refusing them.
+func (ls *lanes) resume(topic string) (wasRefusing bool) {
+	l := ls.byTopic[topic]
+	if l == nil || l.refusals == 0 {
+		return false
+	}
+	l.isPaused = false
+	l.refusals = 0
+	return true
+}
+
+func (ls *lanes) isPaused(topic string) bool {
+	l := ls.byTopic[topic]
+	return l != nil && l.isPaused
+}
+
+// pausedTopics returns the paused topics in no particular order.
+func (ls *lanes) pausedTopics() (topics []string) {
+	for topic, l := range ls.byTopic {
+		if l.isPaused {
+			topics = append(topics, topic)
+		}
+	}
+	return topics
+}
+
+// pauseReasons maps up to limit paused topics to the reason that the broker gave.
+func (ls *lanes) pauseReasons(limit int) map[string]string {
+	reasons := map[string]string{}
+	for topic, l := range ls.byTopic {
+		if l.isPaused && len(reasons) < limit {
+			reasons[topic] = l.reason
+		}
+	}
+	return reasons
+}
+
+// rewind lowers the floors of the shards for every topic. No read may be under way.
+func (ls *lanes) rewind(shards driver.Shards, to int64) {
+	ls.main.rewind(shards, to)
+	for _, l := range ls.byTopic {
+		l.floors.rewind(shards, to)
+	}
+}
+
+// rewindTopic lowers the floors of a topic that has just been paused.
+func (ls *lanes) rewindTopic(topic string, shards driver.Shards, to int64) {
+	ls.byTopic[topic].floors.rewind(shards, to)
+}
+
+// merge returns to the main scan the topics that have resumed and caught up with it.
+func (ls *lanes) merge(shards driver.Shards, now time.Time) {
+	for topic, l := range ls.byTopic {
+		keepsBackoff := l.refusals > 0 && now.Sub(l.probeAt) <= refusalMemory
+		if l.weight == 0 && !l.isPaused && !keepsBackoff && l.floors.hasReached(&ls.main, shards) {
+			delete(ls.byTopic, topic)
+		}
+	}
+}
+
+// planRound adds to a round the scans that cover every topic once. It leaves out the paused topics whose probe is not
+// due, and returns when the first of those probes is, or else the zero time.
+func (ls *lanes) planRound(r *round, shards driver.Shards, now time.Time) (nextProbe time.Time) {
+	var resumed []string
+	for _, topic := range slices.Sorted(maps.Keys(ls.byTopic)) {
+		switch l := ls.byTopic[topic]; {
+		case !l.isPaused && l.weight > 0:
+			for _, group := range l.floors.groups(shards) {
+				r.add(turn{kind: laneScan, shards: group, topics: []string{topic}, credit: l.weight * creditPerBatch})
 			}
-			s.truncate(k, k.inFlight)
+		case !l.isPaused:
+			resumed = append(resumed, topic)
+		case now.Before(l.probeAt):
+			nextProbe = earliest(nextProbe, l.probeAt)
+		default:
+			r.add(turn{kind: probeScan, shards: shards, topics: []string{topic}})
 		}
 	}
-	for id := range s.draining {
-		if _, refused := topics[id.Topic]; refused {
-			delete(s.draining, id)
+	for _, group := range ls.main.groups(shards) {
+		r.add(turn{kind: mainScan, shards: group})
+	}
+	// One scan serves all resumed topics, since after an outage there can be thousands.
+	if len(resumed) > 0 {
+		for _, group := range ls.lowestFloors(resumed).groups(shards) {
+			r.add(turn{kind: laneScan, shards: group, topics: resumed})
 		}
 	}
+	return nextProbe
 }
 
-func (s *schedule) resume(topic string) {
-	if l := s.lanes[topic]; l != nil && l.refusals > 0 {
-		l.paused, l.refusals = false, 0
-		s.pollAt, s.listAt = time.Time{}, time.Time{}
-		s.log.resumed(topic)
-	}
-}
-
-func (s *schedule) isPaused(topic string) bool {
-	l := s.lanes[topic]
-	return l != nil && l.paused
-}
-
-// mergeLanes returns topics that have caught up to the main scan.
-func (s *schedule) mergeLanes(now time.Time) {
-	for topic, l := range s.lanes {
-		// A topic that has yet to take an event keeps its backoff for a while.
-		merged := l.weight == 0 && !l.paused && (l.refusals == 0 || now.Sub(l.probeAt) > time.Minute)
-		for shard := range s.active.All() {
-			merged = merged && l.floors[shard] >= s.main[shard]
+// lowestFloors returns, for each shard, the lowest floor among the topics' lanes.
+func (ls *lanes) lowestFloors(topics []string) *floors {
+	lowest := ls.byTopic[topics[0]].floors
+	for _, topic := range topics[1:] {
+		for shard, floor := range ls.byTopic[topic].floors {
+			lowest[shard] = min(lowest[shard], floor)
 		}
-		if merged {
-			delete(s.lanes, topic)
+	}
+	return &lowest
+}
+
+// beginScan returns the scan for a turn, without its limits. It returns false if the turn has lost its point since the
+// round was planned, because its topics were paused or resumed, or its shards are not active any more.
+func (ls *lanes) beginScan(t turn, active driver.Shards, now time.Time) (driver.Scan, bool) {
+	scan := driver.Scan{Shards: t.shards & active}
+	if t.kind == mainScan {
+		scan.Floor = ls.main.lowest(scan.Shards)
+		scan.Topics, scan.Except = slices.Collect(maps.Keys(ls.byTopic)), true
+		return scan, scan.Shards != 0
+	}
+	for _, topic := range t.topics {
+		l := ls.byTopic[topic]
+		isProbeDue := l.isPaused && !now.Before(l.probeAt)
+		if t.kind == probeScan && isProbeDue || t.kind == laneScan && !l.isPaused {
+			l.isReadStale = false
+			scan.Topics = append(scan.Topics, topic)
+		}
+	}
+	if len(scan.Topics) == 0 {
+		return scan, false
+	}
+	scan.Floor = ls.lowestFloors(scan.Topics).lowest(scan.Shards)
+	return scan, scan.Shards != 0
+}
+
+// accepts reports whether the records of a topic that a scan has returned may enter the buffer. They may not if the
+// topic was paused during the scan, since older events of the topic were dropped then.
+func (ls *lanes) accepts(kind turnKind, topic string) bool {
+	l := ls.byTopic[topic]
+	return l == nil || kind != mainScan && !l.isReadStale
+}
+
+// finishScan raises the floors that a scan has covered, and after a probe's scan sets the time of the next.
+func (ls *lanes) finishScan(kind turnKind, scan driver.Scan, page driver.Page, now time.Time) {
+	if kind == mainScan {
+		ls.main.advance(scan.Shards, page.Floor)
+		return
+	}
+	for _, topic := range scan.Topics {
+		l := ls.byTopic[topic]
+		if l.isReadStale {
+			continue
+		}
+		l.floors.advance(scan.Shards, page.Floor)
+		switch {
+		case kind != probeScan:
+		case len(page.Records) > 0:
+			l.probeAt = now.Add(ls.delays.outageDelay(l.refusals))
+		case !page.More:
+			l.isPaused = false // The topic has no event to probe with, so its next event will show whether it works.
 		}
 	}
 }

@@ -52,7 +52,7 @@ func (l *lease) remaining(now time.Time) time.Duration {
 func (t *term) extendLease(began time.Time) {
 	t.lease.extend(began.Add(t.config.LeaseDuration))
 	t.lastRenewed.Store(t)
-	t.sendable.raise()
+	t.wakeSender.raise()
 }
 
 // keepLease extends the lease whenever a third of it has gone and the reader is waiting for a read, until ctx ends.

@@ -14,7 +14,6 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/forwarder"
-	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
 )
@@ -177,38 +176,25 @@ func TestRelaysJoinAndLeaveUnderLoadWithoutDuplicates(t *testing.T) {
 	broker.requireOnceInOrder(t, db.Count("outbox_log"))
 }
 
-// slowToHold is a store whose relay freezes just as it is about to write a hold.
-type slowToHold struct {
-	inner
-	driver.Session
-	reached, resume chan struct{}
-}
-
-func (s *slowToHold) Source() driver.Source { return s }
-
-func (s *slowToHold) Join(ctx context.Context, member driver.Member) (_ driver.Session, err error) {
-	s.Session, err = s.inner.Join(ctx, member)
-	return s, err
-}
-
-func (s *slowToHold) Hold(ctx context.Context, holds []driver.Hold) ([]driver.Ref, error) {
-	close(s.reached)
-	<-s.resume
-	return s.Session.Hold(ctx, holds)
-}
-
 func TestAFormerOwnersVerdictIsIgnored(t *testing.T) {
 	t.Parallel()
 	db := testenv.NewDatabase(t)
-	frozen := &slowToHold{inner: db.Store.Source(), reached: make(chan struct{}), resume: make(chan struct{})}
+	reached, resume := make(chan struct{}), make(chan struct{})
+	frozen := intercept(db.Store, func(method string, call func() error) error {
+		if method == "Hold" {
+			close(reached)
+			<-resume
+		}
+		return call()
+	})
 	former := start(t, frozen, &scriptedBroker{script: failing("first", transports.ErrRejected)}, forwarder.Config{LeaseDuration: time.Second})
 	db.Commit(event("t", "k", "first"), event("t", "k", "second"))
-	<-frozen.reached
+	<-reached
 	successor := &scriptedBroker{}
 	sending, finish := successor.stall(t, "first")
 	start(t, db.Store, successor, forwarder.Config{})
 	<-sending
-	close(frozen.resume)
+	close(resume)
 	former.stop()
 	require.Zero(t, db.Count("outbox_events WHERE attempts > 0"))
 	require.Zero(t, db.Count("outbox_holds"))

@@ -10,48 +10,54 @@ import (
 	"github.com/outbox/outbox/internal/support/retry"
 )
 
-// errWriteUnknown ends a session, because a write that failed may yet happen, at a
-// time when it would be wrong.
+// errWriteUnknown ends a session. A write to the holds or the leases that has returned an error may still take effect
+// later, when it would be wrong, and only leaving the session rules that out.
 var errWriteUnknown = errors.New("a write to the relay's state failed")
 
-// reader makes a session's calls, one at a time. Order rests on that: no scan
-// is under way while a hold is written or released, or a shard is handed over.
+// reader is the goroutine that makes a session's calls, one at a time: it renews the lease, writes holds, hands shards over
+// and reads events. Order rests on that, since no scan is under way while a hold is written or released, or a shard is
+// handed over. A slow read cannot cost the relay its lease, because [term.keepLease] extends the lease during reads.
 type reader struct {
 	*term
 	renewAt time.Time
-	owned   driver.Shards
+	// loggedShards is the shards that the relay owned when the log last told of them.
+	loggedShards driver.Shards
 }
 
+// run returns nil when ctx ends, or else an error that ends the session. After any other error it waits and tries again.
+// Its calls to the store run under grace.
 func (r *reader) run(ctx, grace context.Context) error {
-	for failures := 0; ctx.Err() == nil; {
+	failures := 0
+	for ctx.Err() == nil {
 		if r.notified.take() {
 			r.schedule.hurry()
 		}
 		idleUntil, err := r.step(grace)
-		if idleUntil.IsZero() {
-			r.schedule.note(&r.schedule.readError, err)
-		}
-		switch {
-		case errors.Is(err, driver.ErrLeaseLost), errors.Is(err, errWriteUnknown), isFatal(err):
-			return err
-		case err != nil:
-			r.log.database.Failed(err)
-			failures++
-			r.env.sleep(ctx, r.env.outageDelay(failures))
-		case !idleUntil.IsZero():
-			if r.env.await(ctx.Done(), idleUntil, r.notified, r.readable) == r.notified {
+		if !idleUntil.IsZero() {
+			// A step that read nothing does not show that reading works, so an earlier failure stands.
+			if r.env.await(ctx.Done(), idleUntil, r.notified, r.wakeReader) == r.notified {
 				r.schedule.hurry()
 			}
-		default:
+			continue
+		}
+		r.schedule.noteRead(err)
+		switch {
+		case err == nil:
 			failures = 0
 			r.log.database.Recovered()
+		case errors.Is(err, driver.ErrLeaseLost), errors.Is(err, errWriteUnknown), isFatal(err):
+			return err
+		default:
+			failures++
+			r.log.database.Failed(err)
+			r.env.sleep(ctx, r.env.outageDelay(failures))
 		}
 	}
 	return nil
 }
 
-// step does the upkeep that is due and one read. If there was nothing to read, it
-// returns when to look again.
+// step does the upkeep that is due, and then one read. If nothing failed and there was nothing to read, it returns when
+// to look again. Otherwise it returns the zero time.
 func (r *reader) step(ctx context.Context) (idleUntil time.Time, err error) {
 	for _, upkeep := range []func(context.Context) error{r.renew, r.writeHolds, r.handOver, r.listDueKeys} {
 		if err := upkeep(ctx); err != nil {
@@ -62,81 +68,95 @@ func (r *reader) step(ctx context.Context) (idleUntil time.Time, err error) {
 	if next == nil {
 		return earliest(retryAt, r.renewAt), nil
 	}
-	page, err := withTimeout(ctx, func(ctx context.Context) (driver.Page, error) {
-		r.isReading.Store(true)
-		defer r.isReading.Store(false)
+	return time.Time{}, r.read(ctx, next)
+}
+
+func (r *reader) read(ctx context.Context, next *read) error {
+	r.isReading.Store(true)
+	page, err := query(ctx, func(ctx context.Context) (driver.Page, error) {
 		if next.keys != nil {
 			return r.session.ScanKeys(ctx, *next.keys)
 		}
 		return r.session.Scan(ctx, next.scan)
 	})
+	r.isReading.Store(false)
 	if err != nil {
-		return time.Time{}, err
+		return err
 	}
-	r.meters.countRead(ctx, page)
-	r.schedule.admit(next, page, time.Now())
-	if page.RewindTo != nil {
-		r.schedule.lowerFloors(*page.RewindTo)
-	}
-	r.sendable.raise()
-	return time.Time{}, nil
+	r.telemetry.countRead(ctx, page)
+	r.schedule.finishRead(next, page, time.Now())
+	r.wakeSender.raise()
+	return nil
 }
 
+// renew renews the lease if that is due, which also claims free shards and tells the relay its fair share.
 func (r *reader) renew(ctx context.Context) error {
 	began := time.Now()
 	if began.Before(r.renewAt) {
 		return nil
 	}
-	share, err := withTimeout(ctx, r.session.Renew)
+	share, err := query(ctx, r.session.Renew)
 	if err != nil {
 		return err
 	}
 	interval := min(r.config.LeaseDuration/10, time.Second)
 	if share.Owned.Len() < share.Fair {
-		interval /= 10 // Shards are about to be handed over, and wait until they are claimed.
+		interval /= 10 // Other relays are about to hand shards over, whose events wait until this relay claims them.
 	}
 	r.renewAt = time.Now().Add(interval)
-	r.schedule.own(share)
+	r.schedule.updateShards(share)
 	r.extendLease(began)
-	if share.Owned != r.owned {
-		r.owned = share.Owned
-		r.log.owns(r.owned)
+	if share.Owned != r.loggedShards {
+		r.loggedShards = share.Owned
+		r.log.owns(share.Owned)
 	}
-	if report, due := r.schedule.takeReport(time.Now()); due {
-		// It is only for people to read, so its failure must not hold delivery up.
-		if err := call(ctx, func(ctx context.Context) error { return r.session.Report(ctx, report) }); err != nil {
-			r.log.database.Failed(err)
-		}
-	}
+	r.report(ctx)
 	return nil
 }
 
+// report stores a status report if one is due. The report is only for people to read, so a failure is logged and does
+// not hold delivery up.
+func (r *reader) report(ctx context.Context) {
+	report, isDue := r.schedule.takeReport(time.Now())
+	if !isDue {
+		return
+	}
+	if err := call(ctx, func(ctx context.Context) error { return r.session.Report(ctx, report) }); err != nil {
+		r.log.database.Failed(err)
+	}
+}
+
+// writeHolds releases the holds of the keys that have caught up, and writes the new holds. Any error ends the session.
 func (r *reader) writeHolds(ctx context.Context) error {
-	holds, caughtUp := r.schedule.takeHolds()
-	if len(caughtUp) > 0 {
-		if err := write(ctx, func(ctx context.Context) error { return r.session.Release(ctx, caughtUp) }); err != nil {
-			return err
+	holds, releases := r.schedule.takeHoldWrites()
+	if len(releases) > 0 {
+		if err := call(ctx, func(ctx context.Context) error { return r.session.Release(ctx, releases) }); err != nil {
+			return writeFailed(err)
 		}
 	}
 	if len(holds) == 0 {
 		return nil
 	}
-	dead := map[driver.Ref]bool{}
-	err := write(ctx, func(ctx context.Context) error {
-		refs, err := r.session.Hold(ctx, holds)
-		for _, ref := range refs {
-			dead[ref] = true
-		}
-		return err
-	})
+	dead, err := query(ctx, func(ctx context.Context) ([]driver.Ref, error) { return r.session.Hold(ctx, holds) })
 	if err != nil {
-		return err
+		return writeFailed(err)
+	}
+	r.announceFailures(ctx, holds, dead)
+	return nil
+}
+
+// announceFailures tells of the failures among holds that have been written. An event is announced as a dead letter only
+// if the store has listed it as dead, since its row may have been locked or gone.
+func (r *reader) announceFailures(ctx context.Context, holds []driver.Hold, dead []driver.Ref) {
+	isDead := map[driver.Ref]bool{}
+	for _, ref := range dead {
+		isDead[ref] = true
 	}
 	for _, hold := range holds {
 		switch failure := hold.Failure; {
 		case failure == nil:
-		case dead[failure.Event]:
-			r.announce(ctx, DeadLetter{
+		case isDead[failure.Event]:
+			r.announceDeadLetter(ctx, DeadLetter{
 				ID: failure.Event.ID, Topic: hold.Key.Topic, AggregateID: hold.Key.AggregateID, Type: failure.Type,
 				Attempts: failure.Attempts, LastError: failure.Reason,
 			})
@@ -144,12 +164,13 @@ func (r *reader) writeHolds(ctx context.Context) error {
 			r.log.retrying(hold.Key, failure)
 		}
 	}
-	return nil
 }
 
-func (r *reader) announce(ctx context.Context, letter DeadLetter) {
+// announceDeadLetter logs and counts a dead letter, and queues the call to OnDeadLetter. If that queue is full, the
+// reader says so in the log, and waits until there is room or ctx ends.
+func (r *reader) announceDeadLetter(ctx context.Context, letter DeadLetter) {
 	r.log.deadLetter(letter)
-	r.meters.countDeadLetter(ctx, letter.Topic)
+	r.telemetry.countDeadLetter(ctx, letter.Topic)
 	select {
 	case r.deadLetters <- letter:
 		return
@@ -162,36 +183,37 @@ func (r *reader) announce(ctx context.Context, letter DeadLetter) {
 	}
 }
 
+// handOver frees the shards beyond the relay's fair share that have no work left. Any error ends the session.
 func (r *reader) handOver(ctx context.Context) error {
 	shards := r.schedule.takeSurplus()
 	if shards == 0 {
 		return nil
 	}
-	return write(ctx, func(ctx context.Context) error { return r.session.HandOver(ctx, shards) })
+	if err := call(ctx, func(ctx context.Context) error { return r.session.HandOver(ctx, shards) }); err != nil {
+		return writeFailed(err)
+	}
+	return nil
 }
 
+// listDueKeys asks the store which held keys may be read again, if it is time to ask.
 func (r *reader) listDueKeys(ctx context.Context) error {
-	shards, pausedTopics, wanted := r.schedule.wantsDueKeys(time.Now())
+	shards, exceptTopics, wanted := r.schedule.wantsDueKeys(time.Now())
 	if !wanted {
 		return nil
 	}
-	keys, err := withTimeout(ctx, func(ctx context.Context) ([]driver.HeldKey, error) {
-		r.isReading.Store(true)
-		defer r.isReading.Store(false)
-		return r.session.DueKeys(ctx, shards, pausedTopics, maxDrainingKeys)
+	r.isReading.Store(true)
+	due, err := query(ctx, func(ctx context.Context) ([]driver.HeldKey, error) {
+		return r.session.DueKeys(ctx, shards, exceptTopics, maxDrainingKeys)
 	})
+	r.isReading.Store(false)
 	if err != nil {
-		// The next list is put off for longer than the wait after a failure, so that scans go on.
-		r.schedule.putOffDueKeys(time.Now().Add(2 * retry.MaxOutageDelay))
+		// The next listing is put off for longer than the reader waits after a failure. Otherwise a listing that always
+		// fails would come first in every step, and no scan would run.
+		r.schedule.postponeDueKeys(time.Now().Add(2 * retry.MaxOutageDelay))
 		return err
 	}
-	r.schedule.drain(keys, time.Now())
+	r.schedule.startDraining(due, time.Now())
 	return nil
 }
 
-func write(ctx context.Context, storeCall func(context.Context) error) error {
-	if err := call(ctx, storeCall); err != nil {
-		return fmt.Errorf("%w: %w", errWriteUnknown, err)
-	}
-	return nil
-}
+func writeFailed(cause error) error { return fmt.Errorf("%w: %w", errWriteUnknown, cause) }

@@ -1,7 +1,6 @@
 package forwarder
 
 import (
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -10,107 +9,106 @@ import (
 	"github.com/outbox/outbox/transports"
 )
 
-// sizes are the schedule's bounds. Tests shrink them to reach the edges quickly.
-type sizes struct {
-	// batch is the most events in one read or one publish.
-	batch int
-	// buffer is the most events in memory.
-	buffer int
-	// perKey is what one key may keep of a full buffer, if its events go one at a time.
-	perKey int
-}
-
-var defaultSizes = sizes{batch: 1000, buffer: 8000, perKey: 64}
-
-// schedule decides what to read and what to send. It does no I/O and is told the
-// time, so a test can drive it through any interleaving.
+// schedule decides what a session reads, sends and acknowledges next. It does no I/O, writes no log and is told the time.
 //
-// It keeps two rules, from which the promises follow. Every pending event of an
-// owned shard is in the buffer, above its lane's floor, or behind a hold. And what
-// the buffer has of a key is always that key's oldest events.
+// The state is in the parts, each of which has a file of its own and takes no lock. The schedule holds the one mutex, and
+// passes the consequences of each step from part to part, through their methods. The reader's steps are in
+// schedule_read.go and the senders' in schedule_send.go. The steps of acknowledging and reporting are in this file.
+//
+// Between steps two rules hold. Every pending event of an active shard is in the buffer, above the floor from which its
+// topic is scanned, or behind a hold, so no event is lost. And the events that the buffer has of a key are always that
+// key's oldest, so no event overtakes another.
 type schedule struct {
-	mu         sync.Mutex
-	config     Config
-	sizes      sizes
+	// keepsOrder is whether the transport takes many events of a key in one batch.
 	keepsOrder bool
-	delays     delays
-	log        *journal
 
-	// active shards are read and sent. Surplus ones wait for their last events to be recorded.
-	active, surplus driver.Shards
+	mu     sync.Mutex
+	shards ownership
+	buffer buffer
 
-	buffer
-	reading
-	holding
-	sending
-	reporting
+	// These parts decide what to read.
+	poller poller
+	round  round
+	lanes  lanes
+	held   heldKeys
+
+	// These parts decide what to send.
+	sendQueue sendQueue
+	backoff   brokerBackoff
+	blame     blame
+
+	ackQueue   ackQueue
+	statistics statistics
+	// topicChanges wait here to be logged, in the order in which they happened.
+	topicChanges []topicChange
 }
 
-func newSchedule(config Config, sizes sizes, traits transports.Traits, delays delays, log *journal) *schedule {
-	s := &schedule{
-		config: config, sizes: sizes, delays: delays, keepsOrder: traits.KeepsOrder, log: log,
-		buffer:  buffer{events: map[int64]*event{}, keys: map[driver.Key]*key{}},
-		reading: reading{lanes: map[string]*lane{}},
-		holding: holding{holds: map[driver.Key]*driver.Failure{}, draining: map[driver.Key]*drainingKey{}},
-		sending: sending{ready: []*readyKeys{{weight: 1}}, readyByTopic: map[string]*readyKeys{}, loneFailures: map[string]loneFailures{}},
+func newSchedule(config Config, sizes sizes, traits transports.Traits, delays delays) *schedule {
+	buffer := newBuffer(sizes, config.MaxBufferBytes)
+	return &schedule{
+		keepsOrder: traits.KeepsOrder,
+		buffer:     buffer,
+		poller:     newPoller(config),
+		lanes:      newLanes(config.Topics, delays),
+		held:       newHeldKeys(sizes, traits.KeepsOrder, config.PollInterval),
+		sendQueue:  newSendQueue(config.Topics, sizes.batch, buffer.batchBytes(), traits.KeepsOrder),
+		backoff:    brokerBackoff{delays: delays},
+		blame:      newBlame(config, delays),
+		ackQueue:   ackQueue{batchSize: sizes.batch},
 	}
-	for _, topic := range slices.Sorted(maps.Keys(config.Topics)) {
-		if weight := config.Topics[topic].Weight; weight > 0 {
-			s.lanes[topic], s.readyByTopic[topic] = &lane{weight: weight}, &readyKeys{weight: weight}
-			s.ready = append(s.ready, s.readyByTopic[topic])
-		}
-	}
-	return s
 }
 
-// own applies the result of renewing the leases.
-func (s *schedule) own(share driver.Share) {
+// nextAcks returns published events to acknowledge, or else when to ask again if nothing changes before then.
+// The events stay in the buffer, and so out of every read, until finishAcks is called.
+func (s *schedule) nextAcks(now time.Time) ([]driver.Ref, time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if gained := share.Owned &^ (s.active | s.surplus); gained != 0 {
-		s.active |= gained
-		s.main.rewind(gained, 0)
-		for _, l := range s.lanes {
-			l.rewind(gained, 0)
-		}
-		s.pollAt, s.listAt = time.Time{}, time.Time{}
-	}
-	if s.active.Len() <= share.Fair {
-		return
-	}
-	for shard := range s.active.All() {
-		if s.active.Len() > share.Fair {
-			s.active &^= driver.Only(shard)
-			s.surplus |= driver.Only(shard)
-		}
-	}
-	s.dropSurplus()
+	return s.ackQueue.take(!s.buffer.hasRoom(), now)
 }
 
-func (s *schedule) dropSurplus() {
-	for _, k := range s.keys {
-		if s.surplus.Has(k.shard) {
-			s.truncate(k, k.inFlight)
-		}
-	}
-	for id, held := range s.draining {
-		if s.surplus.Has(held.Shard) {
-			delete(s.draining, id)
-		}
-	}
-}
-
-// takeSurplus returns the shards to hand over, once nothing about them is left to write.
-func (s *schedule) takeSurplus() driver.Shards {
+// finishAcks frees the events that the store has acknowledged, and queues those whose rows were locked to be tried again.
+// If the relay is giving up a locked event's shard, the event is left to the next owner, who sends it again.
+func (s *schedule) finishAcks(events []driver.Ref, locked []int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.surplus == 0 || len(s.holds) > 0 || len(s.caughtUp) > 0 {
-		return 0
+	for _, ref := range events {
+		shard := s.buffer.remove(ref.Sequence)
+		s.ackQueue.finish(shard)
+		if slices.Contains(locked, ref.Sequence) && s.ackQueue.retriesLocked() && !s.shards.surplus().Has(shard) {
+			s.ackQueue.pushLocked(s.buffer.addPlaceholder(ref, shard))
+		}
 	}
-	idle := s.surplus
-	for _, e := range s.events {
-		idle &^= driver.Only(e.Shard)
-	}
-	s.surplus &^= idle
-	return idle
+}
+
+// closeAcks gives the events whose rows were locked one last try, as the session ends. It is safe to repeat.
+func (s *schedule) closeAcks(now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.ackQueue.close(now)
+}
+
+// noteAck keeps the result of an acknowledger's latest call to the store, for the status report.
+func (s *schedule) noteAck(acknowledger int, result error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.statistics.noteAck(acknowledger, result)
+}
+
+// noteRead keeps the result of the reader's latest calls to the store, for the status report.
+func (s *schedule) noteRead(result error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.statistics.noteRead(result)
+}
+
+// takeReport returns a status report, or false if none is due.
+func (s *schedule) takeReport(now time.Time) (driver.Report, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.statistics.takeReport(conditions{
+		hasUnpublished:   s.buffer.hasUnpublished(),
+		outageReason:     s.backoff.outageReason(),
+		isBlockedByLocks: s.buffer.isBlockedByLocks(),
+		paused:           s.lanes.pauseReasons(maxReportedTopics),
+	}, now)
 }

@@ -4,7 +4,7 @@ package forwarder
 // operator and faults. One seed decides every choice: which goroutine goes next, how much time passes on the fake clock,
 // the jitter of each backoff, and what fails. To see what happened in a seed that fails:
 //
-//	go test ./forwarder -run 'Interleaving/seed_17$' -history
+//	go test ./forwarder -run 'Interleaving/seed_17$' -seeds 18 -history
 
 import (
 	"context"

@@ -1,0 +1,69 @@
+package forwarder
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/outbox/outbox/internal/driver"
+)
+
+// acknowledger is a goroutine that tells the store which events the broker has taken, so that they leave the table.
+// That needs no lease, so an acknowledger finishes its work even after the session has lost its shards.
+type acknowledger struct {
+	*term
+	// number tells the acknowledgers apart in the status report.
+	number int
+	// sendersDone is closed when no more events will be published in this term.
+	sendersDone <-chan struct{}
+}
+
+// run returns when the senders are done and no event is left that it could take. Its calls to the store run under grace.
+func (a acknowledger) run(grace context.Context) {
+	for {
+		isFinishing := isClosed(a.sendersDone)
+		if isFinishing {
+			a.schedule.closeAcks(time.Now())
+		}
+		events, retryAt := a.schedule.nextAcks(time.Now())
+		switch {
+		case len(events) > 0:
+			a.wakeAcknowledger.raise() // There may be enough for another acknowledger too.
+			a.acknowledge(grace, events)
+		case !isFinishing:
+			a.env.await(a.sendersDone, retryAt, a.wakeAcknowledger, nil)
+		case retryAt.IsZero():
+			return
+		default:
+			a.env.await(nil, retryAt, nil, nil)
+		}
+	}
+}
+
+// acknowledge tries until the store has taken the events. It gives up only when grace ends, or when the senders are done
+// and the error is one that waiting cannot mend. The events then stay in the table, and are sent again.
+func (a acknowledger) acknowledge(grace context.Context, events []driver.Ref) {
+	for failures := 1; ; failures++ {
+		err := call(grace, func(ctx context.Context) error {
+			return a.source.Acknowledge(ctx, events, a.config.Retention != KeepNothing)
+		})
+		locked, isLocked := errors.AsType[driver.LockedError](err)
+		if isLocked {
+			a.log.rowsLocked(locked)
+			err = nil
+		}
+		a.schedule.noteAck(a.number, err)
+		if err == nil {
+			a.log.acknowledging.Recovered()
+			a.schedule.finishAcks(events, locked.Sequences)
+			a.wakeReader.raise()
+			return
+		}
+		a.log.acknowledging.Failed(err)
+		isHopeless := isFatal(err) && isClosed(a.sendersDone)
+		if isHopeless || !a.env.sleep(grace, a.env.outageDelay(failures)) {
+			a.log.gaveUpAcknowledging()
+			return
+		}
+	}
+}

@@ -1,0 +1,104 @@
+package forwarder
+
+// How acknowledgements are batched.
+//
+// A published event is acknowledged to the store, which moves its row to history. A few goroutines, the acknowledgers,
+// take batches from this queue to do that. While events trickle, a batch leaves at most every ackPause, so 500 events
+// a second cost 100 commits and not 500. A batch leaves at once when a full one is waiting, or when the reader needs
+// the room in the buffer.
+//
+// A shard is with one acknowledger at a time, so each key's events leave the table oldest first. What a relay sends
+// again after a crash therefore ends with the key's latest event. The exception is a row that another transaction has
+// locked: it is skipped, and tried again each second, while the rest go on.
+
+import (
+	"slices"
+	"time"
+
+	"github.com/outbox/outbox/internal/driver"
+)
+
+const (
+	// acknowledgers is how many batches move to history at once. Moving a row costs the database several times as much
+	// as reading it, so a single acknowledger would set the pace of the whole relay.
+	acknowledgers = 2
+	// evenShards splits a backlog in halves, one for each acknowledger.
+	evenShards driver.Shards = 0x5555_5555_5555_5555
+	// ackPause is the least time between batches that are not full. It delays no delivery, but a crash sends that much
+	// more again.
+	ackPause = 10 * time.Millisecond
+	// lockedRowPause is the wait before locked rows are tried again.
+	lockedRowPause = time.Second
+)
+
+// ackQueue holds the published events that no acknowledger has taken yet.
+type ackQueue struct {
+	batchSize int
+
+	// waiting is in the order of publishing. A batch that is not full may leave at nextBatchAt.
+	waiting     []*event
+	nextBatchAt time.Time
+	// busy is the shards of the batches that acknowledgers have.
+	busy driver.Shards
+	// locked has the events whose rows were locked. They return to waiting at retryLockedAt, unless that is zero.
+	locked        []*event
+	retryLockedAt time.Time
+	isClosing     bool
+}
+
+func (q *ackQueue) push(events []*event) { q.waiting = append(q.waiting, events...) }
+
+// take returns a batch to acknowledge. If none may leave, take returns when to ask again, or the zero time if only
+// a call to push or finish can change the answer.
+func (q *ackQueue) take(isBufferFull bool, now time.Time) (refs []driver.Ref, retryAt time.Time) {
+	if !q.retryLockedAt.IsZero() && !now.Before(q.retryLockedAt) {
+		q.waiting = append(q.locked, q.waiting...)
+		q.locked = nil
+		q.retryLockedAt = time.Time{}
+	}
+	shards := ^q.busy
+	switch hasFullBatch := len(q.waiting) >= q.batchSize; {
+	case len(q.waiting) == 0:
+		return nil, q.retryLockedAt
+	case !hasFullBatch && !isBufferFull && now.Before(q.nextBatchAt):
+		return nil, q.nextBatchAt
+	case hasFullBatch && q.busy == 0:
+		// A batch of all shards would leave the other acknowledger nothing to take.
+		shards = evenShards
+		if !shards.Has(q.waiting[0].Shard) {
+			shards = ^evenShards
+		}
+	}
+	q.waiting = slices.DeleteFunc(q.waiting, func(e *event) bool {
+		if len(refs) == q.batchSize || !shards.Has(e.Shard) {
+			return false
+		}
+		refs = append(refs, e.Ref)
+		q.busy |= driver.Only(e.Shard)
+		return true
+	})
+	if len(refs) > 0 {
+		q.nextBatchAt = now.Add(ackPause)
+	}
+	return refs, time.Time{}
+}
+
+// finish notes that the batch which had a shard's events is done, so that any acknowledger may take the shard's next.
+func (q *ackQueue) finish(shard int) { q.busy &^= driver.Only(shard) }
+
+// retriesLocked reports whether an event whose row is locked may be passed to pushLocked.
+func (q *ackQueue) retriesLocked() bool { return !q.isClosing }
+
+// pushLocked queues an event to be tried again in about lockedRowPause, or sooner along with those that are waiting for it.
+func (q *ackQueue) pushLocked(e *event) {
+	q.locked = append(q.locked, e)
+	if q.retryLockedAt.IsZero() {
+		q.retryLockedAt = q.nextBatchAt.Add(lockedRowPause)
+	}
+}
+
+// close gives the locked rows one last try, at once. It is safe to repeat.
+func (q *ackQueue) close(now time.Time) {
+	q.isClosing = true
+	q.retryLockedAt = now
+}

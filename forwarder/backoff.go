@@ -1,0 +1,64 @@
+package forwarder
+
+import (
+	"time"
+
+	"github.com/outbox/outbox/internal/support/retry"
+)
+
+// brokerBackoff delays all sending while the broker seems to be down.
+type brokerBackoff struct {
+	delays delays
+	// outages counts the batches in a row that have met an outage, and reason is the error of the latest.
+	outages int
+	reason  string
+	// until is when the next batch may leave.
+	until time.Time
+	// failedTopic is the topic of the last failure that could have been an outage, until that topic takes an event.
+	failedTopic string
+}
+
+func (b *brokerBackoff) nextSend() time.Time { return b.until }
+
+// outageReason returns why the broker seems to be down, or "" if it does not.
+func (b *brokerBackoff) outageReason() string { return b.reason }
+
+// notePublished starts the delays again from the shortest, and reports whether the log may say that the broker works.
+// After a failure, only the topic that failed can show that, since another topic may go to another broker.
+func (b *brokerBackoff) notePublished(topic string) (brokerWorks bool) {
+	b.outages = 0
+	b.reason = ""
+	if b.failedTopic == topic {
+		b.failedTopic = ""
+	}
+	return b.failedTopic == ""
+}
+
+// noteFailedBatch takes in a batch of which nothing was published, and delays the next if that looks like an outage.
+// It returns the first error that could mean an outage, for the log, or nil if none could.
+func (b *brokerBackoff) noteFailedBatch(failures []failedKey, broker health, now time.Time) (cause error) {
+	var counts [unclassified + 1]int
+	for _, failed := range failures {
+		kind := classify(failed.cause)
+		counts[kind]++
+		if cause == nil && kind.mayBeOutage() {
+			cause = failed.cause
+			b.failedTopic = failed.queue.key.Topic
+		}
+	}
+	isDown := broker == brokerDown && cause != nil
+	// Without a ping to go by, an error of no known kind suggests an outage only if more than one key has it.
+	seemsDown := broker == healthUnknown && (counts[unavailable] > 0 || counts[unclassified] > 1)
+	switch {
+	case now.Before(b.until):
+		// The other sender has just met the same outage, which must not count twice.
+	case isDown || seemsDown:
+		b.outages++
+		b.reason = retry.Reason(cause)
+		b.until = now.Add(b.delays.outageDelay(b.outages))
+	case counts[unavailable]+counts[partitionUnavailable]+counts[notSent] == len(failures):
+		// The shortest delay is enough to keep the senders from spinning through the backlog.
+		b.until = now.Add(b.delays.outageDelay(1))
+	}
+	return cause
+}

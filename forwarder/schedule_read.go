@@ -1,0 +1,196 @@
+package forwarder
+
+// This file has the steps that the reader takes on the schedule. The reader is one goroutine, so none of them overlaps
+// a read. The senders' steps do, which is why a read's records are checked again before they enter the buffer.
+
+import (
+	"slices"
+	"time"
+
+	"github.com/outbox/outbox/internal/driver"
+)
+
+// read is a query for the reader to make: keys if the turn is of the kind keyScan, and otherwise scan.
+type read struct {
+	turn turn
+	scan driver.Scan
+	keys *driver.KeyScan
+}
+
+// updateShards applies the share that a renewal of the lease has returned.
+func (s *schedule) updateShards(share driver.Share) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	gained, shed := s.shards.update(share)
+	if gained != 0 {
+		s.lanes.rewind(gained, 0)
+		s.poller.pollNow()
+		s.held.listNow()
+	}
+	if shed != 0 {
+		s.dropSurplus()
+	}
+}
+
+// dropSurplus drops the unsent events of the shards that are to be handed over, which their next owner will read.
+// The caller holds the mutex.
+func (s *schedule) dropSurplus() {
+	surplus := s.shards.surplus()
+	for queue := range s.buffer.queues() {
+		if surplus.Has(queue.shard) {
+			s.buffer.dropUnsent(queue)
+		}
+	}
+	s.held.stopDraining(func(held driver.HeldKey) bool { return surplus.Has(held.Shard) })
+}
+
+// takeSurplus returns the shards to hand over: those beyond the relay's share about which nothing is left to write.
+func (s *schedule) takeSurplus() driver.Shards {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.shards.surplus() == 0 || s.held.hasWrites() {
+		return 0
+	}
+	return s.shards.takeSurplus(s.buffer.shards())
+}
+
+// takeHoldWrites returns the holds to write and the holds to release. The caller must do both before it reads again,
+// or else end the session.
+func (s *schedule) takeHoldWrites() (holds []driver.Hold, releases []driver.HeldKey) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.held.takeWrites()
+}
+
+// wantsDueKeys reports whether to list the holds that have come due, and if so of which shards and without which topics.
+func (s *schedule) wantsDueKeys(now time.Time) (shards driver.Shards, exceptTopics []string, wanted bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.shards.active() == 0 || !s.held.wantsList(now) {
+		return 0, nil, false
+	}
+	return s.shards.active(), s.lanes.pausedTopics(), true
+}
+
+// postponeDueKeys puts off the next listing of the holds that have come due.
+func (s *schedule) postponeDueKeys(until time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.held.postponeList(until)
+}
+
+// startDraining has the keys whose holds have come due read again.
+func (s *schedule) startDraining(due []driver.HeldKey, now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.held.startDraining(due, s.lanes.isPaused, now)
+}
+
+// hurry has the table polled at once, and often for a while after that. It is the answer to a notification.
+func (s *schedule) hurry() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.poller.hurry()
+}
+
+// nextRead returns a read, or else when to ask again if nothing changes before then. The zero time stands for never.
+func (s *schedule) nextRead(now time.Time) (*read, time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.buffer.hasRoom() && !s.keepsOrder {
+		s.holdCrowdingKeys()
+	}
+	switch {
+	case s.held.hasWrites():
+		return nil, now // The store must have these writes before the next scan, and the reader makes them first.
+	case s.shards.active() == 0 || !s.buffer.hasRoom():
+		return nil, time.Time{}
+	}
+	if next := s.takeTurn(now); next != nil {
+		return next, time.Time{}
+	}
+	s.planRound(now)
+	if next := s.takeTurn(now); next != nil {
+		return next, time.Time{}
+	}
+	return nil, s.poller.nextPoll()
+}
+
+// holdCrowdingKeys makes room in a full buffer. When a key's events go one per round trip to the broker, a key with
+// a long backlog would otherwise fill the buffer and set the pace for all. The caller holds the mutex.
+func (s *schedule) holdCrowdingKeys() {
+	for queue := range s.buffer.queues() {
+		if !s.held.isDraining(queue.key) && s.buffer.trim(queue) {
+			s.held.holdCrowding(queue.key)
+		}
+	}
+}
+
+// planRound lines up a read of the draining keys and, if a poll is due, a scan of every topic. The caller holds the mutex.
+func (s *schedule) planRound(now time.Time) {
+	s.lanes.merge(s.shards.active(), now)
+	if s.held.anyDraining() {
+		s.round.add(turn{kind: keyScan})
+	}
+	if s.poller.begin(now) {
+		nextProbe := s.lanes.planRound(&s.round, s.shards.active(), now)
+		s.poller.pollBy(nextProbe)
+	}
+}
+
+// takeTurn returns the round's next read that still has a point, or nil if none is left. The caller holds the mutex.
+func (s *schedule) takeTurn(now time.Time) *read {
+	for t, ok := s.round.next(); ok; t, ok = s.round.next() {
+		if t.kind == keyScan {
+			if keys := s.held.planScan(s.buffer.isRunningLow); keys != nil {
+				keys.Limits = s.buffer.readLimits(slices.Min(keys.Floors))
+				return &read{turn: t, keys: keys}
+			}
+		} else if scan, ok := s.lanes.beginScan(t, s.shards.active(), now); ok {
+			scan.Limits = s.buffer.readLimits(scan.Floor)
+			if t.kind == probeScan {
+				scan.Events = 1
+			}
+			return &read{turn: t, scan: scan}
+		}
+	}
+	return nil
+}
+
+// finishRead takes in the page that a read has returned. A read that failed needs no call: it has moved no floor.
+func (s *schedule) finishRead(r *read, page driver.Page, now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	admit := func(record driver.Record) { s.admit(record, now.Add(record.QueuedAt.Sub(page.Now))) }
+	if r.turn.kind == keyScan {
+		s.held.finishScan(r.keys, page, admit)
+	} else {
+		for _, record := range page.Records {
+			// Older events of the key or the topic may have been dropped during the read.
+			if !s.held.hasUnwrittenHold(record.Key) && s.lanes.accepts(r.turn.kind, record.Topic) {
+				admit(record)
+			}
+		}
+		s.lanes.finishScan(r.turn.kind, r.scan, page, now)
+		s.round.charge(r.turn, page)
+		s.poller.afterScan(page, now)
+	}
+	if page.RewindTo != nil {
+		// A long transaction that the floors had passed has ended, and may have committed events below them.
+		s.lanes.rewind(s.shards.active(), *page.RewindTo)
+		s.held.rewind(*page.RewindTo)
+		s.poller.hurry()
+	}
+}
+
+// admit puts an event in the buffer, and its key in line to be sent unless it is already. The caller holds the mutex.
+func (s *schedule) admit(record driver.Record, queuedAt time.Time) {
+	queue, isNew := s.buffer.add(record, queuedAt)
+	if !isNew {
+		return
+	}
+	if s.lanes.isPaused(record.Topic) {
+		s.blame.isolate(queue) // The event is a probe, and is likely to fail.
+	}
+	s.sendQueue.push(queue)
+}

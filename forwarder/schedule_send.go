@@ -1,0 +1,184 @@
+package forwarder
+
+// This file has the steps that the senders take on the schedule: taking a batch, and bringing back its outcomes.
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/outbox/outbox/internal/driver"
+	"github.com/outbox/outbox/transports"
+)
+
+// batchNews is what a batch has given the sender to log. The schedule does not log, since a slow log would then stop
+// every goroutine that needs the mutex.
+type batchNews struct {
+	// brokerWorks is set if the batch shows that any outage is over, and outage if it suggests that there is one.
+	brokerWorks bool
+	outage      error
+	// throttle is the broker's request to slow down, if it made one.
+	throttle error
+	// hasTopicChanges is set if takeTopicChanges has something to return.
+	hasTopicChanges bool
+}
+
+// topicChange says that a topic has been paused for a reason, or that it has resumed.
+type topicChange struct {
+	topic    string
+	isPaused bool
+	reason   string
+}
+
+// nextBatch returns a batch to publish, or else when to ask again if nothing changes before then. The zero time stands
+// for never. The batch's keys go in no other batch until finishBatch is called.
+func (s *schedule) nextBatch(now time.Time) (*batch, time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if sendAt := s.backoff.nextSend(); now.Before(sendAt) {
+		return nil, sendAt
+	}
+	b, retryAt := s.sendQueue.next(now)
+	if b != nil {
+		b.publishedBefore = s.blame.publishedSoFar()
+	}
+	return b, retryAt
+}
+
+// finishBatch takes in the outcome of each of a batch's events, and the broker's health just after the batch.
+func (s *schedule) finishBatch(b *batch, outcomes []error, broker health, now time.Time) batchNews {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.sendQueue.finish(b)
+	var news batchNews
+	var failures []failedKey
+	anyPublished := false
+	for at := 0; at < len(b.events); {
+		queue := b.events[at].queue
+		sent := queue.endFlight()
+		// A success after a key's first failure is not believed: that event must go again, after the one that failed.
+		count, cause := leadingSuccesses(outcomes[at : at+len(sent)])
+		at += len(sent)
+		if count > 0 {
+			anyPublished = true
+			s.markPublished(queue, sent[:count], &news, now)
+		}
+		if cause != nil {
+			failures = append(failures, failedKey{queue, cause})
+		}
+		if classify(cause) == notSent && errors.Is(cause, transports.ErrThrottled) {
+			news.throttle = cmp.Or(news.throttle, cause)
+			s.statistics.noteThrottle(cause, now)
+		}
+		if !queue.isEmpty() && (cause == nil || classify(cause) == notSent) {
+			s.sendQueue.push(queue)
+		}
+	}
+	if !anyPublished {
+		news.outage = s.backoff.noteFailedBatch(failures, broker, now)
+	}
+	if len(failures) > 0 {
+		s.handleFailures(failures, b, broker, now)
+	}
+	if s.shards.surplus() != 0 {
+		s.dropSurplus() // The events that were in flight when their shards became surplus may have failed.
+	}
+	news.hasTopicChanges = len(s.topicChanges) > 0
+	return news
+}
+
+// leadingSuccesses returns how many outcomes come before the first failure, and that failure if there is one.
+func leadingSuccesses(outcomes []error) (count int, failure error) {
+	for i, outcome := range outcomes {
+		if outcome != nil {
+			return i, outcome
+		}
+	}
+	return len(outcomes), nil
+}
+
+// markPublished queues a key's oldest events to be acknowledged. The caller holds the mutex.
+func (s *schedule) markPublished(queue *keyQueue, events []*event, news *batchNews, now time.Time) {
+	s.statistics.notePublished(events, now)
+	s.ackQueue.push(events)
+	s.blame.notePublished(queue, len(events))
+	s.buffer.markPublished(queue, len(events))
+	topic := queue.key.Topic
+	if s.backoff.notePublished(topic) {
+		news.brokerWorks = true
+	}
+	if s.lanes.resume(topic) {
+		s.poller.pollNow()
+		s.held.listNow()
+		s.topicChanges = append(s.topicChanges, topicChange{topic: topic})
+	}
+}
+
+// handleFailures carries out the verdict on each key that a batch has failed. The caller holds the mutex.
+func (s *schedule) handleFailures(failures []failedKey, b *batch, broker health, now time.Time) {
+	var bisected []*keyQueue
+	refused := map[string]string{}
+	for _, failed := range failures {
+		queue := failed.queue
+		v := s.blame.judge(failed, evidence{
+			batch: b, broker: broker, isTopicPaused: s.lanes.isPaused(queue.key.Topic), isBufferFull: !s.buffer.hasRoom(),
+		})
+		switch v.action {
+		case noAction:
+		case sendAgain:
+			s.sendQueue.push(queue)
+		case sendLater:
+			// Only other events can show whose failure it was, so a huge event must leave room to read them.
+			s.buffer.refundCopies(queue)
+			s.sendQueue.pushAt(queue, now.Add(v.delay))
+		case bisect:
+			bisected = append(bisected, queue)
+		case holdKey:
+			s.held.holdFailed(queue.key, v.failure)
+			s.buffer.truncate(queue, 0)
+		}
+		if v.pausesTopic {
+			refused[queue.key.Topic] = v.pauseReason
+		}
+	}
+	s.sendQueue.pushSuspectsFirst(bisected)
+	if len(refused) > 0 {
+		s.pauseTopics(refused, now)
+	}
+}
+
+// pauseTopics pauses the topics, which map to their reasons. It drops their unsent events, and lowers their floors so
+// that those events are read again. The caller holds the mutex.
+func (s *schedule) pauseTopics(reasons map[string]string, now time.Time) {
+	for _, topic := range slices.Sorted(maps.Keys(reasons)) {
+		if isFirst := s.lanes.pause(topic, reasons[topic], now); isFirst {
+			s.topicChanges = append(s.topicChanges, topicChange{topic: topic, isPaused: true, reason: reasons[topic]})
+		}
+	}
+	isRefused := func(topic string) bool {
+		_, found := reasons[topic]
+		return found
+	}
+	for queue := range s.buffer.queues() {
+		if !isRefused(queue.key.Topic) {
+			continue
+		}
+		for _, e := range queue.unsent() {
+			// The floors of all shards go back, so that they stay equal and one scan serves them.
+			s.lanes.rewindTopic(e.Topic, s.shards.active(), e.Sequence-1)
+		}
+		s.buffer.dropUnsent(queue)
+	}
+	s.held.stopDraining(func(held driver.HeldKey) bool { return isRefused(held.Topic) })
+}
+
+// takeTopicChanges returns the pauses and resumptions since the last call, oldest first.
+func (s *schedule) takeTopicChanges() []topicChange {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	changes := s.topicChanges
+	s.topicChanges = nil
+	return changes
+}

@@ -1,0 +1,79 @@
+package forwarder
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/outbox/outbox/internal/driver"
+	"github.com/outbox/outbox/transports"
+)
+
+// These tests cover steps that span several parts, and whose mistakes the simulation seldom or never shows.
+
+func newTestSchedule(t *testing.T) *schedule {
+	t.Helper()
+	config, err := Config{}.resolve()
+	require.NoError(t, err)
+	s := newSchedule(config, smallSizes, transports.Traits{}, steadyDelays{})
+	s.updateShards(driver.Share{Owned: driver.Only(0), Fair: 1})
+	return s
+}
+
+// answerRead gives a page to the schedule's next read, and returns that read.
+func answerRead(t *testing.T, s *schedule, page driver.Page) *read {
+	t.Helper()
+	next, _ := s.nextRead(epoch)
+	require.NotNil(t, next)
+	s.finishRead(next, page, epoch)
+	return next
+}
+
+// sendOne reads an event and gives it an outcome.
+func sendOne(t *testing.T, s *schedule, record driver.Record, outcome error) batchNews {
+	t.Helper()
+	answerRead(t, s, driver.Page{Records: []driver.Record{record}, More: true})
+	b, _ := s.nextBatch(epoch)
+	return s.finishBatch(b, []error{outcome}, healthUnknown, epoch)
+}
+
+func TestAHugeEventFillsTheBufferUntilItFails(t *testing.T) {
+	s := newTestSchedule(t)
+	answerRead(t, s, driver.Page{Records: []driver.Record{recordOf(keyA, 1, 16<<20)}})
+	require.False(t, s.buffer.hasRoom())
+	b, _ := s.nextBatch(epoch)
+	s.finishBatch(b, []error{errUnclassified}, healthUnknown, epoch)
+	require.True(t, s.buffer.hasRoom())
+}
+
+func TestARewindReachesADrainingKey(t *testing.T) {
+	s := newTestSchedule(t)
+	s.startDraining([]driver.HeldKey{{Key: keyA}}, epoch)
+	answerRead(t, s, driver.Page{Floor: 90, Through: []int64{50}})
+	require.Equal(t, []int64{50}, s.held.planScan(allRunningLow).Floors)
+	answerRead(t, s, driver.Page{RewindTo: new(int64(7))})
+	require.Equal(t, []int64{7}, s.held.planScan(allRunningLow).Floors)
+}
+
+func TestAHoldIsWrittenBeforeTheNextReadAndBeforeAHandOver(t *testing.T) {
+	s := newTestSchedule(t)
+	sendOne(t, s, recordOf(keyA, 1, 1), transports.ErrRejected)
+	next, retryAt := s.nextRead(epoch)
+	require.Nil(t, next)
+	require.Equal(t, epoch, retryAt)
+	s.updateShards(driver.Share{Owned: driver.Only(0)})
+	require.Zero(t, s.takeSurplus())
+	holds, _ := s.takeHoldWrites()
+	require.Len(t, holds, 1)
+	require.Equal(t, driver.Only(0), s.takeSurplus())
+}
+
+func TestPausesAndResumptionsWaitToBeLoggedInOrder(t *testing.T) {
+	s := newTestSchedule(t)
+	answerRead(t, s, driver.Page{Records: []driver.Record{recordOf(keyB, 1, 1)}, More: true})
+	slow, _ := s.nextBatch(epoch)
+	require.True(t, sendOne(t, s, recordOf(keyA, 2, 1), transports.ErrTopicRefused).hasTopicChanges)
+	s.finishBatch(slow, []error{nil}, healthUnknown, epoch)
+	require.Equal(t, []topicChange{{topic: "t", isPaused: true, reason: "topic refused"}, {topic: "t"}}, s.takeTopicChanges())
+	require.Empty(t, s.takeTopicChanges())
+}
