@@ -15,7 +15,7 @@ import (
 // named here, which want the configure permission.
 const orConfigurePermission = "or configure permission on RabbitMQ 4.2.6 and 4.3.0"
 
-// errHiddenQueue means that the broker refused to say whether a queue exists.
+// errQueueHidden means that the broker refused to say whether a queue exists.
 var errQueueHidden = errors.New(
 	"this user may not see whether it exists; give it read permission on the queue, " + orConfigurePermission)
 

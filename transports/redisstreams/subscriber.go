@@ -113,10 +113,10 @@ func (s *Subscriber) keepRunning(
 	delivery.KeepRunning(ctx, s.logger.With("topic", topic), func(markHealthy func()) error {
 		return readError(topic, s.deployment.Use(ctx, func(client redis.UniversalClient) error {
 			err := session(client, markHealthy)
-			if ctx.Err() != nil {
-				return nil // The error comes from the subscription's own end, and must not be taken for a failover.
+			if ctx.Err() == nil {
+				return err
 			}
-			return err
+			return nil // Any error comes from the subscription's own end, and must not be taken for a failover.
 		}))
 	})
 }
