@@ -8,10 +8,10 @@ FUZZTIME ?= 1m
 # The tests' SQLite compiles five times faster unoptimised.
 export CGO_CFLAGS := -O0
 # The compiler is faster with fewer collections. The tests themselves get the default.
-test lint api-diff: export GOGC := 400
+test lint lint-changed api-diff: export GOGC := 400
 TEST_FLAGS := -race -vet=off -count=1 -exec 'env -u GOGC'
 
-.PHONY: test soak compare servers debezium lint api-diff fuzz bench build dist
+.PHONY: check test-short lint-changed test soak compare servers debezium lint api-diff fuzz bench build dist
 
 # Each test binary starts the private servers that it needs, and stops them.
 # Kafka runs too briefly to repay its optimising compiler. More packages at once starve the servers.
@@ -20,6 +20,14 @@ test: servers
 	go test $(TEST_FLAGS) -p 2 -parallel 6 -timeout 18m ./...
 	go -C examples/nats test $(TEST_FLAGS) ./...
 	go -C bench test $(TEST_FLAGS) ./...
+
+check:
+	@$(MAKE) --no-print-directory --keep-going --jobs 2 test-short lint-changed
+
+# There is no -count=1, so Go's test cache answers for the packages that a change does not reach.
+# The tests mostly wait, so several packages run at once.
+test-short: servers
+	go test -short -vet=off -p 5 -parallel 6 -timeout 5m ./...
 
 soak: debezium
 	go test -count=1 -timeout 3h -v -tags soak -run 'Soak|Clusters' ./conformance
@@ -42,13 +50,16 @@ debezium:
 
 # The linter's cache holds absolute paths, yet matches any copy of the code. It would
 # look for the nolint comments in a checkout that has since been moved or deleted.
-lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache$(CURDIR)
-lint: export GOMEMLIMIT := 3GiB
+lint lint-changed: export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache$(CURDIR)
+lint lint-changed: export GOMEMLIMIT := 3GiB
 lint: $(GOLANGCI_LINT)
 	go vet ./...
 	$(GOLANGCI_LINT) run ./...
 	cd examples/nats && go vet ./... && $(GOLANGCI_LINT) run ./...
 	cd bench && go vet ./... && $(GOLANGCI_LINT) run ./...
+
+lint-changed: $(GOLANGCI_LINT)
+	@scripts/lint-changed.sh $(GOLANGCI_LINT) $(BASE)
 
 api-diff: $(APIDIFF)
 	@scripts/api-diff.sh $(APIDIFF) $(or $(BASE),$(shell cat .ci/api-base))

@@ -83,6 +83,7 @@ func requireAllRun(t *testing.T, config conformance.Config) {
 }
 
 func TestSuite(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	for name := range strings.SplitSeq(*brokers, ",") {
 		t.Run(name, func(t *testing.T) {
@@ -94,6 +95,7 @@ func TestSuite(t *testing.T) {
 
 // `make soak` runs it on the other brokers.
 func TestSuiteOnTheWAL(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	for name := range strings.SplitSeq(*walBrokers, ",") {
 		t.Run(name, func(t *testing.T) {

@@ -16,6 +16,7 @@ import (
 
 // The failing suite runs in a process of its own, to be seen as its user sees it.
 func TestAFailureNamesItsSeedAndWhatWasNotRun(t *testing.T) {
+	testenv.Slow(t)
 	const variable = "OUTBOX_TEST_FAILING_SUITE"
 	if url := os.Getenv(variable); url != "" {
 		broker := must(t)(target.FromURL("redis://" + testenv.UnusedAddress(t)))

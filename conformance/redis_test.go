@@ -38,6 +38,7 @@ var replicatedRedis = map[string]func(*testing.T) conformance.Config{
 
 // `make soak` plays the other scenarios too.
 func TestKillsOnReplicatedRedis(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	for name, start := range replicatedRedis {
 		t.Run(name, func(t *testing.T) {

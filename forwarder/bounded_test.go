@@ -39,6 +39,7 @@ func storeWithTimeout(t *testing.T, db *testenv.Database, timeout string) *store
 }
 
 func TestNeitherABacklogNorAnOpenWriterNorATimeOutStopsOtherTopics(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	db, broker := testenv.NewDatabase(t), &scriptedBroker{}
 	slow := db.Open(event("live", "slow", "slow 1"))

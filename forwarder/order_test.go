@@ -96,6 +96,7 @@ func bump(ctx context.Context, db *testenv.Database, tx pgx.Tx, account int) err
 }
 
 func TestAnUnrelatedOpenTransactionStallsNothing(t *testing.T) {
+	testenv.Slow(t)
 	db, broker, _ := running(t, forwarder.Config{})
 	db.Exec("CREATE TABLE audit (n integer)")
 	open := db.Begin()

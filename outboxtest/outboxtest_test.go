@@ -64,6 +64,7 @@ func open(t *testing.T, dialect gorm.Dialector) *gorm.DB {
 }
 
 func TestDrainKeepsTheOrderOfMoreEventsThanOneLookShows(t *testing.T) {
+	testenv.Slow(t)
 	db := testenv.NewDatabase(t)
 	db.Fill("order", "k", 3, store.MaxQueryLimit+5)
 	db.Exec("UPDATE outbox_events SET created_at = created_at - sequence * interval '1 s'")

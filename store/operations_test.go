@@ -258,6 +258,7 @@ func TestAnExportKeepsEveryByte(t *testing.T) {
 }
 
 func TestStatusSamplesAHugeBacklogAndStillSeesASmallOne(t *testing.T) {
+	testenv.Slow(t)
 	db := testenv.NewDatabase(t)
 	db.Fill("huge", "k", 100, 200_000)
 	db.Exec(`INSERT INTO outbox_events (topic, aggregate_id, event_type, payload, created_at)

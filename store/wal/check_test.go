@@ -96,6 +96,7 @@ func TestBehindAPoolerTheLogNeedsAURLOfItsOwn(t *testing.T) {
 }
 
 func TestAURLToAnotherServerIsNoticed(t *testing.T) {
+	testenv.Slow(t)
 	db, _ := newDatabase(t)
 	other := testenv.Own(t, servers.StartPostgres, "wal_level=logical")
 	testenv.EmptyDatabase(t, other).Exec("CREATE DATABASE " + db.Name)

@@ -119,6 +119,7 @@ func TestTheSlotAdvancesWhileOnlyOtherTablesAreWritten(t *testing.T) {
 }
 
 func TestABrokerThatBlocksPastTheSenderTimeoutCostsNoConnection(t *testing.T) {
+	testenv.Slow(t)
 	db, _ := newDatabase(t, "wal_sender_timeout=3s")
 	r, to := streaming(t, db)
 	reader := slotReader(db)
@@ -245,6 +246,7 @@ func TestADeathWhileTheSlotIsBeingCreatedLeavesNone(t *testing.T) {
 }
 
 func TestAFreezeWhileTheSlotIsBeingCreatedLeavesNone(t *testing.T) {
+	testenv.Slow(t)
 	db, _ := newDatabase(t)
 	open, line := db.Open(event("t", "k", "open")), new(proxy.Network).NewClient()
 	start(t, through(t, db, func(config *pgxpool.Config) { config.ConnConfig.DialFunc = line.Dial }), &broker{}, wal.Config{}, forwarder.Config{})

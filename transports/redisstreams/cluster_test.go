@@ -251,6 +251,7 @@ func aShardFailsAlone(t *testing.T, cluster *redistest.Cluster) {
 }
 
 func TestAHungPrimaryOfAClusterIsLeftForItsReplica(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	cluster := testenv.Own(t, redistest.ClusterWith(1))
 	f, hung := followURL(t, cluster.URL(), "order"), primaryOf(t, cluster, "order")

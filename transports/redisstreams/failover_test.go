@@ -74,6 +74,7 @@ func (f *followers) requireFlow(t *testing.T, payload string) {
 }
 
 func TestPublishersAndSubscribersFollowThePrimary(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	for fault, strike := range map[string]func(old, promoted *redistest.Server){
 		"demoted": func(old, promoted *redistest.Server) {

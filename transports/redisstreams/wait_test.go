@@ -32,6 +32,7 @@ func sendWithin(t *testing.T, limit time.Duration, publisher transports.Transpor
 }
 
 func TestAWriteIsAcknowledgedOnlyOnceAReplicaHasIt(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	for _, parameters := range []string{"?wait_replicas=1", "?wait_replicas=1&wait_disk=true"} {
 		t.Run(parameters, func(t *testing.T) {

@@ -72,6 +72,7 @@ func TestThePageKeepsAServersWordsAsTextAndLeavesOutAnUnfinishedRun(t *testing.T
 }
 
 func TestABrokerThatFailsLaterCostsOnlyItsOwnFigures(t *testing.T) {
+	testenv.Slow(t)
 	sound, err := target.FromURL(redistest.Shared(t).URL())
 	require.NoError(t, err)
 	full, deaf := sound, sound

@@ -148,6 +148,7 @@ func wrapTransport(config *scenario.Config, wrap func(transports.Transport, targ
 }
 
 func TestEveryBrokenSetUpIsCaught(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	lost, reordered := func(v history.Verdict) int { return v.Lost }, func(v history.Verdict) int { return v.Reordered }
 	forgetful := testenv.Own(t, redistest.Start, "appendonly no")
@@ -190,6 +191,7 @@ func TestEveryBrokenSetUpIsCaught(t *testing.T) {
 }
 
 func TestTheTextbookRelayPassesWithoutItsFlaws(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	for _, name := range []string{"broker connections cut", "hot key", "concurrent writers"} {
 		t.Run(name, func(t *testing.T) {
@@ -203,6 +205,7 @@ func TestTheTextbookRelayPassesWithoutItsFlaws(t *testing.T) {
 }
 
 func TestAFaultThatDoesNotStrikeIsNeverAPass(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	sham := func(context.Context, string) (func(context.Context) error, error) {
 		return func(context.Context) error { return nil }, nil
@@ -253,6 +256,7 @@ func (s stuck) Close() error {
 }
 
 func TestASubscriberThatIsStuckFailsAndDoesNotHang(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	config := configFor(t, redistest.Shared(t).URL())
 	config.Events, config.Rig.Patience = 20, 4*time.Second

@@ -28,6 +28,11 @@ import (
 var fullLoad = flag.Int("events", 3000, "how many events the load tests move; `make soak` asks for 100,000")
 
 func TestMain(m *testing.M) {
+	// These tests build programs. That is slow, and Go's test cache cannot tell when the source of one has changed.
+	flag.Parse()
+	if testing.Short() {
+		return
+	}
 	// A program built with the race detector would otherwise wait a second at each exit.
 	if err := os.Setenv("GORACE", "atexit_sleep_ms=0"); err != nil {
 		panic(err)

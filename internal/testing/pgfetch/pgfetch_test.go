@@ -7,9 +7,12 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/outbox/outbox/internal/testing/testenv"
 )
 
 func TestPostgresIsFetchedOnce(t *testing.T) {
+	testenv.Slow(t)
 	cache, err := os.MkdirTemp("", "outbox-cache-") //nolint:usetesting // PostgreSQL's account cannot enter t.TempDir.
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, os.RemoveAll(cache)) })

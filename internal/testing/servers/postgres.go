@@ -35,13 +35,7 @@ func StartPostgresFrom(ctx context.Context, bin string, settings ...string) (*Po
 	if err != nil {
 		return nil, err
 	}
-	return server, server.Launch(ctx, func() error {
-		if err := server.Write("password", Password); err != nil {
-			return err
-		}
-		return server.Run(ctx, filepath.Join(bin, "initdb"), "-D", server.DataDir(), "-U", "postgres",
-			"--pwfile", server.Path("password"), "--auth=scram-sha-256", "--encoding=UTF8", "--no-locale", "--no-sync")
-	})
+	return server, server.Launch(ctx, func() error { return server.createData(ctx) })
 }
 
 // newPostgres returns a server with a port and a directory, which has no data yet.
@@ -58,7 +52,11 @@ func newPostgres(ctx context.Context, bin string, settings []string) (*Postgres,
 	server.halt = syscall.SIGQUIT
 	server.Ready = func(ctx context.Context) error { return pingPostgres(ctx, server.URL("postgres")) }
 	server.Args = []string{filepath.Join(bin, "postgres"), "-D", server.DataDir(), "-h", Loopback, "-p", strconv.Itoa(server.port), "-k", ""}
-	for _, setting := range append([]string{"max_connections=300", "max_prepared_transactions=8"}, settings...) {
+	defaults := []string{"max_connections=300", "max_prepared_transactions=8"}
+	if QuickPostgres {
+		defaults = append(defaults, "fsync=off", "wal_init_zero=off")
+	}
+	for _, setting := range append(defaults, settings...) {
 		server.Args = append(server.Args, "-c", setting)
 	}
 	return server, nil

@@ -50,12 +50,19 @@ func newProcess(name string, account *syscall.Credential) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	if account != nil {
-		if err := os.Chown(dir, int(account.Uid), int(account.Gid)); err != nil {
-			return nil, errors.Join(err, os.Remove(dir))
-		}
+	p := &Process{Dir: dir, name: name, account: account, halt: syscall.SIGKILL}
+	if err := p.own(dir); err != nil {
+		return nil, errors.Join(err, os.Remove(dir))
 	}
-	return &Process{Dir: dir, name: name, account: account, halt: syscall.SIGKILL}, nil
+	return p, nil
+}
+
+// own gives a file or directory to the account that the server runs under.
+func (p *Process) own(path string) error {
+	if p.account == nil {
+		return nil
+	}
+	return os.Chown(path, int(p.account.Uid), int(p.account.Gid))
 }
 
 // unprivileged returns the account for servers that refuse to run as root, or
@@ -183,10 +190,10 @@ func (p *Process) Run(ctx context.Context, args ...string) error {
 func (p *Process) Path(name string) string { return filepath.Join(p.Dir, name) }
 
 func (p *Process) Write(name, content string) error {
-	if err := os.WriteFile(p.Path(name), []byte(content), 0o600); err != nil || p.account == nil {
+	if err := os.WriteFile(p.Path(name), []byte(content), 0o600); err != nil {
 		return err
 	}
-	return os.Chown(p.Path(name), int(p.account.Uid), int(p.account.Gid))
+	return p.own(p.Path(name))
 }
 
 func (p *Process) LogTail() string {

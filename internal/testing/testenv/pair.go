@@ -22,9 +22,10 @@ type Pair struct {
 	toFirst *proxy.Client
 }
 
-// NewPair starts the primary.
+// NewPair starts the primary. A failover is [Slow].
 func NewPair(tb testing.TB) *Pair {
 	tb.Helper()
+	Slow(tb)
 	pair := Own(tb, servers.StartPostgresPair)
 	return &Pair{PostgresPair: pair, tb: tb, firstAddress: pair.Primary.Address(), toFirst: new(proxy.Network).NewClient()}
 }

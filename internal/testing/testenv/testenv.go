@@ -16,6 +16,8 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 	"github.com/stretchr/testify/require"
+
+	"github.com/outbox/outbox/internal/testing/servers"
 )
 
 // Patience is how long a test waits for something that should happen. It is never
@@ -49,6 +51,7 @@ func Main(m *testing.M, variables ...Variable) {
 
 func run(m *testing.M, variables []Variable) (exitCode int) {
 	flag.Parse()
+	servers.QuickPostgres = testing.Short()
 	for _, variable := range variables {
 		if err := variable.set(); err != nil {
 			fmt.Fprintln(os.Stderr, err)
