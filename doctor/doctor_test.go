@@ -26,6 +26,7 @@ func examine(t *testing.T, databaseURL string, options doctor.Options) string {
 }
 
 func TestItFindsEachFaultOfTheDatabase(t *testing.T) {
+	server := testenv.DurablePostgres(t)
 	for want, sql := range map[string]string{
 		"problem schema: .*outbox_holds has been dropped":            "DROP TABLE outbox_holds",
 		"problem delivery: no relay is running":                      "DELETE FROM outbox_relays",
@@ -45,7 +46,7 @@ func TestItFindsEachFaultOfTheDatabase(t *testing.T) {
 		"warning encoding: client_encoding is LATIN1":           "ALTER DATABASE $name SET client_encoding = LATIN1",
 		"warning notifications: the notify trigger is off":      "ALTER TABLE outbox_events DISABLE TRIGGER outbox_notify",
 	} {
-		db := testenv.NewDatabase(t)
+		db := testenv.DatabaseOn(t, server)
 		db.PretendRelay("{}")
 		db.Commit(testenv.Event("it's", "k", "e"))
 		db.Exec(strings.ReplaceAll(sql, "$name", db.Name))
@@ -55,6 +56,7 @@ func TestItFindsEachFaultOfTheDatabase(t *testing.T) {
 }
 
 func TestItFindsOldTransactionsAndTheBloatTheyCause(t *testing.T) {
+	testenv.Slow(t)
 	db := testenv.NewDatabase(t)
 	writer, reader := db.Open(testenv.Event("t", "k", "e")), db.Begin()
 	_, err := reader.Exec(t.Context(), "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")

@@ -61,6 +61,7 @@ func TestNeitherABacklogNorAnOpenWriterNorATimeOutStopsOtherTopics(t *testing.T)
 
 // The index of keys goes by aggregate id, so a key shares its entries with the same id in other topics.
 func TestAHeldKeyDrainsPastTheBacklogOfItsIDInAnotherTopic(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	db, broker := testenv.NewDatabase(t), &scriptedBroker{}
 	db.Commit(event("live", "42", "before"))
@@ -75,6 +76,7 @@ func TestAHeldKeyDrainsPastTheBacklogOfItsIDInAnotherTopic(t *testing.T) {
 }
 
 func TestAnOpenWriterAddsNoMoreThanAWindowToAPoll(t *testing.T) {
+	testenv.Slow(t)
 	db, m := metered(t)
 	db.Open(event("t", "open", "e"))
 	fillBehindDeadLetter(db, "dead")

@@ -98,6 +98,7 @@ func passOne(db *testenv.Database) {
 }
 
 func TestAnOldSnapshotAddsNothingToAPoll(t *testing.T) {
+	testenv.Slow(t)
 	db, m := metered(t)
 	_, err := db.Begin().Exec(t.Context(), "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT FROM outbox_events")
 	require.NoError(t, err)
@@ -117,6 +118,7 @@ func TestAnOldSnapshotAddsNothingToAPoll(t *testing.T) {
 }
 
 func TestABatchCostsTheSameWhateverTheBacklogAndTheStatistics(t *testing.T) {
+	testenv.Slow(t)
 	db, m := metered(t)
 	for range 10 {
 		passOne(db) // Every plan is now made for an empty table.

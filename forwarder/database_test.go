@@ -37,6 +37,7 @@ func pooledStore(t *testing.T, server *servers.Postgres, db *testenv.Database) *
 }
 
 func TestASequenceThatGoesBackBehindAPoolerLosesNothing(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	// Each is prepared while the sequence is at 0, and strikes later.
 	for name, prepare := range map[string]func(*testing.T, *servers.Postgres, *testenv.Database) func(){
@@ -113,6 +114,7 @@ func TestACleanRestartEndsTheSessionToo(t *testing.T) {
 }
 
 func TestItRidesOutDatabaseRestarts(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	server := testenv.Own(t, servers.StartPostgres)
 	db, broker := testenv.DatabaseOn(t, server), &scriptedBroker{}

@@ -147,6 +147,7 @@ func (s meteredSession) Scan(ctx context.Context, scan driver.Scan) (driver.Page
 }
 
 func TestMemoryIsCappedInBytes(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	const limit, payload = 2 << 20, 300_000
 	db, broker := testenv.NewDatabase(t), &scriptedBroker{down: true}

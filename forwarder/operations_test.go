@@ -20,6 +20,7 @@ import (
 )
 
 func TestAKeyReleasedFromElsewhereUnderTrafficKeepsItsOrder(t *testing.T) {
+	testenv.Slow(t)
 	db, broker, _ := running(t, forwarder.Config{PollInterval: 10 * time.Millisecond})
 	operator := db.StoreAs(store.DutyOperator, store.Config{})
 	writing, stopWriting := context.WithCancel(t.Context())
@@ -89,6 +90,7 @@ func TestLaterEventsPassWhereTheTopicSaysSoAndEachDeadLetterIsAnnounced(t *testi
 }
 
 func TestWeightsShareACatchUpAndStarveNobody(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	db, broker := testenv.NewDatabase(t), &scriptedBroker{}
 	db.Fill("bulk", "k", 5000, 25_000)

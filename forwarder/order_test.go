@@ -57,6 +57,7 @@ func TestALateCommitDuringABatchGoesBeforeItsSuccessor(t *testing.T) {
 }
 
 func TestWritersThatWriteElsewhereFirstStayInOrder(t *testing.T) {
+	testenv.Slow(t)
 	db, broker, _ := running(t, forwarder.Config{})
 	start(t, db.Store, broker, forwarder.Config{})
 	db.Exec(`CREATE TABLE audit (n integer); CREATE TABLE accounts AS SELECT id, 0 AS version FROM generate_series(0, 19) id`)
@@ -129,6 +130,7 @@ func TestOneTransactionsEventsKeepTheirOrderThoughTimesTie(t *testing.T) {
 }
 
 func TestAHotKeyDoesNotCrowdOthersOut(t *testing.T) {
+	testenv.Slow(t)
 	db, broker, _ := running(t, forwarder.Config{})
 	reached, release := broker.stall(t, "first")
 	db.Commit(event("t", "hot0", "first"))

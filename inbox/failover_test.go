@@ -134,6 +134,7 @@ func TestAnInboxSaysWhatItsPoolLacksToFollowAFailover(t *testing.T) {
 }
 
 func TestASlowHandlerIsLeftAloneAfterARestartThatTheInboxMissed(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	server := testenv.Own(t, servers.StartPostgres)
 	r := rigOn(t, testenv.DatabaseOn(t, server))

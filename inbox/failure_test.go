@@ -111,6 +111,7 @@ func TestEachKindOfFailureCostsWhatItShould(t *testing.T) {
 }
 
 func TestADatabaseOutageCostsNoAttempt(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	server := testenv.Own(t, servers.StartPostgres)
 	r := rigOn(t, testenv.DatabaseOn(t, server))

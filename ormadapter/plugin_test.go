@@ -95,6 +95,9 @@ func inEveryMode(t *testing.T, test func(t *testing.T, s *shop)) {
 	t.Helper()
 	t.Parallel()
 	t.Run("default", func(t *testing.T) { test(t, openShop(t, postgres.Config{}, gorm.Config{})) })
+	if testing.Short() {
+		return // Each mode takes a database of its own.
+	}
 	t.Run("PrepareStmt", func(t *testing.T) { test(t, openShop(t, postgres.Config{}, gorm.Config{PrepareStmt: true})) })
 	t.Run("SkipDefaultTransaction", func(t *testing.T) {
 		test(t, openShop(t, postgres.Config{PreferSimpleProtocol: true}, gorm.Config{SkipDefaultTransaction: true}))

@@ -15,6 +15,7 @@ import (
 
 // It counts allocations, which queries and walks over the model's events both cost, and so cannot be parallel.
 func TestAWriteCostsTheSameHoweverManyCameBeforeItInTheTransaction(t *testing.T) {
+	testenv.Slow(t)
 	s, o := openShop(t, postgres.Config{}, gorm.Config{}), &order{}
 	const saves, backlog = 20, 5000
 	s.gave(s.Create(o).Error)

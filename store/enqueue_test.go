@@ -31,6 +31,7 @@ func (tx *countingTx) Exec(ctx context.Context, sql string, args ...any) (pgconn
 }
 
 func TestAnyNumberOfEventsIsOneStatementInOrder(t *testing.T) {
+	testenv.Slow(t)
 	db := testenv.NewDatabase(t)
 	events := make([]outbox.Event, 70_000) // More than a statement may have parameters.
 	for i := range events {

@@ -110,6 +110,7 @@ func TestImportReadsInsideJSONAndTestsSeveralColumns(t *testing.T) {
 }
 
 func TestADryRunRefusesEachRowThatAMoveWould(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	db, unmigrated := testenv.NewDatabase(t), testenv.EmptyDatabase(t, testenv.Postgres(t))
 	const create = `DROP TABLE IF EXISTS messages; CREATE TABLE messages (

@@ -104,6 +104,7 @@ func TestTheFloorWaitsForOpenWritersOnly(t *testing.T) {
 }
 
 func TestScanStepsOverAHugeGapAndALongBacklog(t *testing.T) {
+	testenv.Slow(t)
 	db := testenv.NewDatabase(t)
 	db.Exec("SELECT setval('outbox_sequence', 9000000000)")
 	db.Fill("paused", "k", 10, 120_000)

@@ -68,6 +68,7 @@ func (c spyingConn) Write(data []byte) (int, error) {
 }
 
 func TestAStreamingRelayDoesNotPollTheTable(t *testing.T) {
+	testenv.Slow(t)
 	db, _ := newDatabase(t)
 	var reads atomic.Int64
 	spied := through(t, db, func(config *pgxpool.Config) {
@@ -106,6 +107,7 @@ func TestACommitWakesTheRelay(t *testing.T) {
 }
 
 func TestTheSlotAdvancesWhileOnlyOtherTablesAreWritten(t *testing.T) {
+	testenv.Slow(t)
 	db, _ := newDatabase(t)
 	streaming(t, db)
 	reader := slotReader(db)
@@ -154,6 +156,7 @@ func TestInterleavedTransactionsSurviveARestartBetweenThem(t *testing.T) {
 }
 
 func TestACommitThatWaitsForAStandbyIsNotSentUntilItIsVisible(t *testing.T) {
+	testenv.Slow(t)
 	db, _ := newDatabase(t, "synchronous_standby_names=absent", "synchronous_commit=local")
 	r, to := streaming(t, db)
 	tx, committed := db.Open(event("t", "a", "waits")), make(chan error)
@@ -226,6 +229,7 @@ func TestASecondRelayStandsByAndTakesOver(t *testing.T) {
 }
 
 func TestAStopWhileTheSlotIsBeingCreatedLeavesNone(t *testing.T) {
+	testenv.Slow(t)
 	db, _ := newDatabase(t)
 	db.Open(event("t", "k", "open"))
 	r := start(t, db, &broker{}, wal.Config{}, forwarder.Config{})
@@ -235,6 +239,7 @@ func TestAStopWhileTheSlotIsBeingCreatedLeavesNone(t *testing.T) {
 }
 
 func TestADeathWhileTheSlotIsBeingCreatedLeavesNone(t *testing.T) {
+	testenv.Slow(t)
 	db, _ := newDatabase(t)
 	db.Open(event("t", "k", "open"))
 	line := new(proxy.Network).NewClient()

@@ -45,6 +45,7 @@ func onTwelveTopics(prefix, payload string) (batch []transports.Message) {
 }
 
 func TestACluster(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	cluster := testenv.Own(t, redistest.ClusterWith(0), "cluster-require-full-coverage no")
 	// The last of these stops the Cluster.

@@ -172,6 +172,7 @@ func TestAClientThatWouldStayOnAHungServerIsNamed(t *testing.T) {
 }
 
 func TestSentinels(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	group := testenv.Own(t, redistest.StartSentinels)
 	first := group.Sentinels[0]

@@ -29,7 +29,7 @@ func examine(t *testing.T, db *testenv.Database, brokerURL string, options docto
 }
 
 func TestAHealthyOutboxPassesEveryCheck(t *testing.T) {
-	db := testenv.NewDatabase(t)
+	db := testenv.DatabaseOn(t, testenv.DurablePostgres(t))
 	db.PretendRelay("{}")
 	db.Commit(testenv.Event("t", "k", "e"))
 	found := examine(t, db, redistest.Shared(t).URL(), doctor.Options{Validator: sensitive.Check})

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/jackc/pgx/v5"
@@ -54,7 +55,7 @@ func newPostgres(ctx context.Context, bin string, settings []string) (*Postgres,
 	server.Args = []string{filepath.Join(bin, "postgres"), "-D", server.DataDir(), "-h", Loopback, "-p", strconv.Itoa(server.port), "-k", ""}
 	defaults := []string{"max_connections=300", "max_prepared_transactions=8"}
 	if QuickPostgres {
-		defaults = append(defaults, "fsync=off", "wal_init_zero=off")
+		defaults = append(defaults, "fsync=off", "full_page_writes=off", "wal_init_zero=off")
 	}
 	for _, setting := range append(defaults, settings...) {
 		server.Args = append(server.Args, "-c", setting)
@@ -68,10 +69,14 @@ func (s *Postgres) Address() string { return Address(s.port) }
 // URL is the superuser's connection string for a database.
 func (s *Postgres) URL(database string) string { return postgresURL(s.Address(), database) }
 
-// Exec runs one statement as the superuser, in the database "postgres".
-func (s *Postgres) Exec(ctx context.Context, sql string) error {
-	return s.session(ctx, func(conn *pgx.Conn) error {
-		_, err := conn.Exec(ctx, sql)
+// CreateDatabase creates an empty database. The options, if any, are those of CREATE DATABASE.
+func (s *Postgres) CreateDatabase(ctx context.Context, name, options string) error {
+	return s.withConnection(ctx, func(conn *pgx.Conn) error {
+		// Copying files takes half the CPU of going through the WAL. PostgreSQL 14 always does it, and lacks the option.
+		if QuickPostgres && !strings.HasPrefix(conn.PgConn().ParameterStatus("server_version"), "14.") {
+			options += " STRATEGY FILE_COPY"
+		}
+		_, err := conn.Exec(ctx, "CREATE DATABASE "+name+" "+options)
 		return err
 	})
 }

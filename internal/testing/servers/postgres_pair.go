@@ -63,7 +63,7 @@ func (p *PostgresPair) StartStandby(ctx context.Context) error {
 // AwaitStandby waits until the standby has applied all that the primary has logged so far.
 func (p *PostgresPair) AwaitStandby(ctx context.Context) error {
 	var position string
-	err := p.Primary.session(ctx, func(conn *pgx.Conn) error {
+	err := p.Primary.withConnection(ctx, func(conn *pgx.Conn) error {
 		return conn.QueryRow(ctx, "SELECT pg_current_wal_flush_lsn()::text").Scan(&position)
 	})
 	if err != nil {
@@ -99,7 +99,7 @@ func (p *PostgresPair) SwitchOver(ctx context.Context, _ string) (retire func(co
 
 // MakeReadOnly has the server refuse writes, and waits for the transactions that may still write.
 func (s *Postgres) MakeReadOnly(ctx context.Context) error {
-	err := s.session(ctx, func(conn *pgx.Conn) error {
+	err := s.withConnection(ctx, func(conn *pgx.Conn) error {
 		_, err := conn.Exec(ctx, "ALTER SYSTEM SET default_transaction_read_only = on")
 		if err == nil {
 			_, err = conn.Exec(ctx, "SELECT pg_reload_conf()")
@@ -117,7 +117,7 @@ func (s *Postgres) MakeReadOnly(ctx context.Context) error {
 		AND xact_start < to_timestamp(`+strconv.FormatInt(time.Now().UnixMicro(), 10)+` / 1e6))`)
 }
 
-func (s *Postgres) session(ctx context.Context, use func(*pgx.Conn) error) error {
+func (s *Postgres) withConnection(ctx context.Context, use func(*pgx.Conn) error) error {
 	conn, err := pgx.Connect(ctx, s.URL("postgres"))
 	if err != nil {
 		return err
@@ -131,7 +131,7 @@ func (s *Postgres) await(ctx context.Context, query string) error {
 	ctx, cancel := context.WithTimeout(ctx, StartTimeout)
 	defer cancel()
 	for holds := false; ; retry.Sleep(ctx, 20*time.Millisecond) {
-		if err := s.session(ctx, func(conn *pgx.Conn) error { return conn.QueryRow(ctx, query).Scan(&holds) }); err != nil {
+		if err := s.withConnection(ctx, func(conn *pgx.Conn) error { return conn.QueryRow(ctx, query).Scan(&holds) }); err != nil {
 			return fmt.Errorf("wait for %s: %w", query, err)
 		}
 		if holds {

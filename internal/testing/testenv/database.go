@@ -32,7 +32,7 @@ func EmptyDatabase(tb testing.TB, server *servers.Postgres) *Database {
 // Latin1Database is [NewDatabase] in an encoding that lacks most characters. Its URL asks for UTF-8.
 func Latin1Database(tb testing.TB) *Database {
 	tb.Helper()
-	db := createDatabase(tb, Postgres(tb), " ENCODING 'LATIN1' TEMPLATE template0", "&client_encoding=UTF8")
+	db := createDatabase(tb, Postgres(tb), "ENCODING 'LATIN1' TEMPLATE template0", "&client_encoding=UTF8")
 	require.NoError(tb, db.Store.Migrate(tb.Context()))
 	return db
 }
@@ -40,7 +40,7 @@ func Latin1Database(tb testing.TB) *Database {
 func createDatabase(tb testing.TB, server *servers.Postgres, options, parameters string) *Database {
 	tb.Helper()
 	db := &Database{Name: Name(), tb: tb}
-	err := server.Exec(tb.Context(), "CREATE DATABASE "+db.Name+options)
+	err := server.CreateDatabase(tb.Context(), db.Name, options)
 	require.NoError(tb, err)
 	db.URL = server.URL(db.Name) + parameters
 	db.Pool = Pool(tb, db.URL)

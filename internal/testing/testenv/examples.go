@@ -40,7 +40,7 @@ func DatabaseURL(example string, settings ...string) Variable {
 			return "", err
 		}
 		name := Name()
-		return server.URL(name), server.Exec(context.Background(), "CREATE DATABASE "+name)
+		return server.URL(name), server.CreateDatabase(context.Background(), name, "")
 	}}
 }
 

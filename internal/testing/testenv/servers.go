@@ -63,6 +63,15 @@ func Postgres(tb testing.TB) *servers.Postgres {
 	return sharedPostgres.For(tb)
 }
 
+// DurablePostgres is [Postgres] with fsync on even under -short, for tests in which the doctor must find nothing else wrong.
+func DurablePostgres(tb testing.TB) *servers.Postgres {
+	tb.Helper()
+	if servers.QuickPostgres {
+		return Own(tb, servers.StartPostgres, "fsync=on")
+	}
+	return Postgres(tb)
+}
+
 // PgBouncer starts a pooler for this test alone.
 func PgBouncer(tb testing.TB, behind *servers.Postgres) *servers.PgBouncer {
 	tb.Helper()
