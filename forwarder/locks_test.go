@@ -100,6 +100,7 @@ func TestStatusTellsOfLocksOnAWholeBuffer(t *testing.T) {
 }
 
 func TestOneAcknowledgersSuccessDoesNotHideTheOthersFailure(t *testing.T) {
+	testenv.Slow(t)
 	db, _, r := running(t, forwarder.Config{})
 	db.Exec("ALTER TABLE outbox_history ADD CONSTRAINT broken CHECK (aggregate_id <> 'bad')")
 	defer db.Exec("ALTER TABLE outbox_history DROP CONSTRAINT broken")

@@ -41,7 +41,7 @@ func openBroker(ctx context.Context, url string) (*broker, error) {
 	return b, nil
 }
 
-// subscribe first creates the topic, where the broker has such a thing.
+// subscribe returns the messages of a topic. On a broker that needs a topic or queue to exist, it creates that first.
 func (b *broker) subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
 	if creator, ok := b.subscriber.(message.SubscribeInitializer); ok {
 		if err := creator.SubscribeInitialize(topic); err != nil {

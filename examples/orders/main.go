@@ -101,7 +101,8 @@ func placeOrders(ctx context.Context, out io.Writer, orders *Orders) (map[string
 	}
 	committed := map[string][]string{}
 	fmt.Fprintln(out)
-	for _, wish := range []Order{{Item: "kettle", Cents: 39_00}, {Item: "piano", Cents: 4200_00}, {Item: "teapot", Cents: 24_50}} {
+	wishes := []Order{{Item: "kettle", Cents: 39_00}, {Item: "piano", Cents: 4200_00}, {Item: "teapot", Cents: 24_50}}
+	for _, wish := range wishes {
 		order, err := orders.Create(ctx, wish.Item, wish.Cents)
 		if err != nil {
 			return nil, err
@@ -113,7 +114,8 @@ func placeOrders(ctx context.Context, out io.Writer, orders *Orders) (map[string
 			fmt.Fprintf(out, "Order %s (%s): created and paid\n", id, order.Item)
 		case errors.Is(err, errCardDeclined):
 			committed[id] = []string{"order.created"}
-			fmt.Fprintf(out, "Order %s (%s): created; its payment and order.paid event were rolled back, as %v\n", id, order.Item, err)
+			fmt.Fprintf(out, "Order %s (%s): created; its payment and order.paid event were rolled back, as %v\n",
+				id, order.Item, err)
 		default:
 			return nil, err
 		}
@@ -135,7 +137,7 @@ func receive(ctx context.Context, out io.Writer, messages <-chan *message.Messag
 		}
 		msg.Ack()
 		if seen[msg.UUID] {
-			continue // Delivery is at least once.
+			continue // Delivery is at least once, so a message may come again.
 		}
 		seen[msg.UUID] = true
 		id, eventType := msg.Metadata.Get(outbox.HeaderAggregateID), msg.Metadata.Get(outbox.HeaderEventType)
@@ -143,7 +145,8 @@ func receive(ctx context.Context, out io.Writer, messages <-chan *message.Messag
 		if len(expected[id]) == 0 || expected[id][0] != eventType {
 			return fmt.Errorf("got %s for order %s while expecting %v", eventType, id, expected[id])
 		}
-		if expected[id] = expected[id][1:]; len(expected[id]) == 0 {
+		expected[id] = expected[id][1:]
+		if len(expected[id]) == 0 {
 			delete(expected, id)
 		}
 	}

@@ -48,7 +48,8 @@ func run(ctx context.Context) error {
 	if err := events.Migrate(ctx); err != nil {
 		return err
 	}
-	if _, err := pool.Exec(ctx, "CREATE TABLE IF NOT EXISTS balances (owner text PRIMARY KEY, cents bigint NOT NULL)"); err != nil {
+	const createBalances = "CREATE TABLE IF NOT EXISTS balances (owner text PRIMARY KEY, cents bigint NOT NULL)"
+	if _, err := pool.Exec(ctx, createBalances); err != nil {
 		return err
 	}
 	for _, cents := range []int64{50_00, 12_50} {

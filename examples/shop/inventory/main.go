@@ -59,10 +59,10 @@ func run(ctx context.Context) error {
 		return err
 	}
 	router.AddMiddleware(
-		// Before the inbox, so that no transaction is open while a message waits.
+		// The throttle comes before the inbox, so that no transaction is open while a message waits.
 		middleware.NewThrottle(2000, time.Second).Middleware,
 		in.Middleware,
-		// After it, to see the handler's errors. While it is open, messages use no attempts.
+		// The circuit breaker comes after the inbox, to see the handler's errors. While it is open, messages use no attempts.
 		middleware.NewCircuitBreaker(gobreaker.Settings{Timeout: 5 * time.Second}).Middleware,
 	)
 	router.AddConsumerHandler(consumer, "order", in.Subscriber(subscriber), in.HandlerFunc(handle))

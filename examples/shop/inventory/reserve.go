@@ -30,8 +30,10 @@ type Movement struct {
 // reserve books the difference between what an order wants and what it has. It has no
 // check for duplicates or stale events: the inbox sees to both.
 func reserve(_ context.Context, tx *gorm.DB, event inbox.Event[order]) error {
-	wanted, reserved := event.Payload, 0
-	if err := tx.Model(&Movement{}).Where("order_id = ?", wanted.ID).Select("coalesce(sum(change), 0)").Scan(&reserved).Error; err != nil {
+	wanted := event.Payload
+	var reserved int
+	movements := tx.Model(&Movement{}).Where("order_id = ?", wanted.ID)
+	if err := movements.Select("coalesce(sum(change), 0)").Scan(&reserved).Error; err != nil {
 		return err
 	}
 	movement := &Movement{OrderID: wanted.ID, Revision: wanted.Revision, Item: wanted.Item, Change: wanted.Quantity - reserved}

@@ -61,7 +61,8 @@ func shop(ctx context.Context, db *gorm.DB, random *rand.Rand, pause time.Durati
 	items := []string{"kettle", "teapot", "cup"}
 	var order *Order
 	for {
-		if quantity := 1 + random.IntN(9); order == nil || random.IntN(20) == 0 {
+		quantity := 1 + random.IntN(9)
+		if order == nil || random.IntN(20) == 0 {
 			order = Place(items[random.IntN(len(items))], quantity)
 		} else {
 			order.Amend(quantity)

@@ -26,8 +26,9 @@ func StartCluster(ctx context.Context, settings ...string) (cluster Cluster, _ e
 			return nil, err
 		}
 	}
-	settings = append([]string{"default.replication.factor=3", "offsets.topic.replication.factor=3", "min.insync.replicas=2"}, settings...)
-	var starting errgroup.Group // None is ready before a majority runs.
+	replicated := []string{"default.replication.factor=3", "offsets.topic.replication.factor=3", "min.insync.replicas=2"}
+	settings = append(replicated, settings...)
+	var starting errgroup.Group // The nodes start together, since none is ready before a majority runs.
 	for _, node := range cluster {
 		starting.Go(func() error { return node.start(ctx, cluster, settings) })
 	}
@@ -51,7 +52,7 @@ func (c Cluster) addresses() (all []string) {
 // URL names every node.
 func (c Cluster) URL() string { return "kafka://" + strings.Join(c.addresses(), ",") }
 
-// await asks with a new client each time, since one keeps what it has learnt.
+// await waits until the condition holds. Each try has a new client, since a client caches the cluster's metadata.
 func (c Cluster) await(ctx context.Context, holds func(sarama.Client) bool) error {
 	_, err := backoff.Retry(ctx, func() (struct{}, error) {
 		client, err := sarama.NewClient(c.addresses(), sarama.NewConfig())
@@ -71,7 +72,7 @@ func (c Cluster) await(ctx context.Context, holds func(sarama.Client) bool) erro
 func (c Cluster) CrashLeader(ctx context.Context, topic string) (restart func(context.Context) error, err error) {
 	var leader *sarama.Broker
 	err = c.await(ctx, func(client sarama.Client) bool {
-		partitions, _ := client.Partitions(topic) // Each failure shows as something missing.
+		partitions, _ := client.Partitions(topic) // An error leaves a replica or the leader missing, so the wait goes on.
 		for _, partition := range partitions {
 			if inSync, _ := client.InSyncReplicas(topic, partition); len(inSync) < clusterSize {
 				return false

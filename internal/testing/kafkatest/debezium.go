@@ -30,7 +30,9 @@ func StartDebezium(ctx context.Context, kafka *Server, databaseURL, schema strin
 }
 
 // StartConnector is [StartDebezium] for any table. It fills in the database's address and login.
-func StartConnector(ctx context.Context, kafka *Server, databaseURL string, connector debezium.Connector, settings ...string) (*Debezium, error) {
+func StartConnector(
+	ctx context.Context, kafka *Server, databaseURL string, connector debezium.Connector, settings ...string,
+) (*Debezium, error) {
 	encoded, err := encodeConnector(connector, databaseURL)
 	if err != nil {
 		return nil, err
@@ -48,7 +50,8 @@ func StartConnector(ctx context.Context, kafka *Server, databaseURL string, conn
 		return nil, err
 	}
 	server := &Debezium{Process: p}
-	p.Args = slices.Concat(jvm, []string{"org.apache.kafka.connect.cli.ConnectStandalone", p.Path("worker.properties"), p.Path("connector.json")})
+	const mainClass = "org.apache.kafka.connect.cli.ConnectStandalone"
+	p.Args = slices.Concat(jvm, []string{mainClass, p.Path("worker.properties"), p.Path("connector.json")})
 	p.Ready = func(ctx context.Context) error { return servers.Accepting(server.port)(ctx) }
 	return server, p.Launch(ctx, func() error {
 		if err := servers.ReservePorts(ctx, &server.port); err != nil {
@@ -68,7 +71,7 @@ plugin.discovery=service_load
 	})
 }
 
-// Log returns the end of what it has logged.
+// Log returns the end of Kafka Connect's log.
 func (d *Debezium) Log() string { return d.LogTail() }
 
 func encodeConnector(connector debezium.Connector, databaseURL string) ([]byte, error) {
@@ -77,7 +80,10 @@ func encodeConnector(connector debezium.Connector, databaseURL string) ([]byte, 
 		return nil, err
 	}
 	c := connector.Config
-	c["database.hostname"], c["database.port"], c["database.dbname"] = database.Hostname(), database.Port(), database.Path[1:]
-	c["database.user"], c["database.password"] = database.User.Username(), servers.Password
+	c["database.hostname"] = database.Hostname()
+	c["database.port"] = database.Port()
+	c["database.dbname"] = database.Path[1:]
+	c["database.user"] = database.User.Username()
+	c["database.password"] = servers.Password
 	return json.Marshal(connector)
 }

@@ -35,8 +35,9 @@ func StockSubscriber(url string) (message.Subscriber, error) {
 		return nil, err
 	}
 	config.Sarama.Consumer.Offsets.Initial = sarama.OffsetOldest
-	// Enough to outlast the election of a new topic's leaders.
-	config.Sarama.Metadata.Retry.Max, config.Sarama.Metadata.Full = 20, true
+	// These retries outlast the election of a new topic's leaders.
+	config.Sarama.Metadata.Retry.Max = 20
+	config.Sarama.Metadata.Full = true
 	subscriber, err := wmkafka.NewSubscriber(wmkafka.SubscriberConfig{
 		Brokers: config.Brokers, OverwriteSaramaConfig: config.Sarama, Unmarshaler: wmkafka.DefaultMarshaler{},
 		InitializeTopicDetails: &sarama.TopicDetail{NumPartitions: -1, ReplicationFactor: -1},
@@ -44,6 +45,7 @@ func StockSubscriber(url string) (message.Subscriber, error) {
 	return creatingSubscriber{subscriber}, err
 }
 
+// creatingSubscriber creates each topic before it subscribes, as the stock subscribers of the other brokers do.
 type creatingSubscriber struct {
 	*wmkafka.Subscriber
 }

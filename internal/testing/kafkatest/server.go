@@ -95,9 +95,10 @@ broker.session.timeout.ms=6000
 log.cleaner.dedupe.buffer.size=4194304
 `, servers.Address(s.controllerPort), listeners, s.BundleFile(), s.Path("data"), s.id, strings.Join(voters, ","))
 	const module = "listener.name.%s.%s.sasl.jaas.config=org.apache.kafka.common.security.%s;\n"
+	plainLogin := fmt.Sprintf("plain.PlainLoginModule required user_outbox=%q", servers.Password)
 	var logins strings.Builder
 	for _, listener := range []string{"sasl_plaintext", "sasl_ssl"} {
-		fmt.Fprintf(&logins, module, listener, "plain", fmt.Sprintf("plain.PlainLoginModule required user_outbox=%q", servers.Password))
+		fmt.Fprintf(&logins, module, listener, "plain", plainLogin)
 		fmt.Fprintf(&logins, module, listener, "scram-sha-256", "scram.ScramLoginModule required")
 		fmt.Fprintf(&logins, module, listener, "scram-sha-512", "scram.ScramLoginModule required")
 		fmt.Fprintf(&logins, module, listener, "oauthbearer",

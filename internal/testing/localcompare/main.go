@@ -1,4 +1,4 @@
-// Command compare is `outbox compare` on private servers. It passes its arguments on.
+// Command localcompare is `outbox compare` on private servers. It passes its arguments on.
 package main
 
 import (
@@ -18,7 +18,8 @@ import (
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	code, err := run(ctx)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "compare:", err)
 	}
 	os.Exit(code)
@@ -46,7 +47,9 @@ func run(ctx context.Context) (exitCode int, _ error) {
 		return 1, err
 	}
 	defer redis.Close()
-	return cli.Run(ctx, append([]string{
-		"outbox", "compare", "--database-url", postgres.URL("postgres"), "--broker-url", kafka.URL(), "--broker-url", rabbitMQ.URL(), "--broker-url", redis.URL(),
-	}, os.Args[1:]...), os.Stdout, os.Stderr), nil
+	args := []string{
+		"outbox", "compare", "--database-url", postgres.URL("postgres"),
+		"--broker-url", kafka.URL(), "--broker-url", rabbitMQ.URL(), "--broker-url", redis.URL(),
+	}
+	return cli.Run(ctx, append(args, os.Args[1:]...), os.Stdout, os.Stderr), nil
 }

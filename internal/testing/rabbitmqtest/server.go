@@ -29,12 +29,12 @@ func Start(ctx context.Context, settings ...string) (*Server, error) {
 	return startRabbitMQ(ctx, nil, 1, settings)
 }
 
-// startRabbitMQ shares the port mapper of the cluster's first node, if there is one.
+// startRabbitMQ starts the node with this number. The node uses the port mapper of first, or starts one if first is nil.
 func startRabbitMQ(ctx context.Context, first *Server, number int, settings []string) (*Server, error) {
 	if err := testenv.RefuseIfShort(); err != nil {
 		return nil, err
 	}
-	// Not from PATH: Debian puts a wrapper there that switches to the system's node.
+	// The program is not taken from PATH, since Debian puts a wrapper there that switches to the system's node.
 	program, err := servers.Locate("rabbitmq-server/lib/rabbitmq/sbin/rabbitmq-server", "/usr/lib/rabbitmq/bin/rabbitmq-server")
 	if err != nil {
 		return nil, err
@@ -85,7 +85,7 @@ func startRabbitMQ(ctx context.Context, first *Server, number int, settings []st
 		return conn.Close()
 	}
 	err = p.Launch(ctx, func() error {
-		return errors.Join(p.WriteCertificate(), p.Write("enabled_plugins", "[]."), p.Write(".erlang.cookie", servers.Password), p.Write("rabbitmq.conf", fmt.Sprintf(`
+		config := fmt.Sprintf(`
 listeners.tcp.1 = %s
 listeners.ssl.1 = %s
 ssl_options.certfile = %s
@@ -94,8 +94,13 @@ ssl_options.verify = verify_none
 default_user = outbox
 default_pass = %s
 log.console = true
-%s
-`, server.Address(), servers.Address(server.tlsPort), p.CertificateFile(), p.KeyFile(), servers.Password, strings.Join(settings, "\n"))))
+`, server.Address(), servers.Address(server.tlsPort), p.CertificateFile(), p.KeyFile(), servers.Password)
+		return errors.Join(
+			p.WriteCertificate(),
+			p.Write("enabled_plugins", "[]."),
+			p.Write(".erlang.cookie", servers.Password),
+			p.Write("rabbitmq.conf", config+strings.Join(settings, "\n")+"\n"),
+		)
 	})
 	if err != nil {
 		return nil, errors.Join(err, server.closeMapper())
@@ -131,8 +136,8 @@ func (s *Server) Control(ctx context.Context, args ...string) error {
 	return s.Run(ctx, append([]string{filepath.Join(s.scripts, "rabbitmqctl")}, args...)...)
 }
 
-// CheckSaved returns nil once a quorum queue with this in its name would survive a kill.
-// Server saves its list of them about half a second after it confirms a new one.
+// CheckSaved returns nil once a quorum queue whose name contains name would survive a kill.
+// RabbitMQ saves its list of quorum queues about half a second after it confirms a new queue.
 func (s *Server) CheckSaved(name string) error {
 	saved, err := os.ReadFile(s.Path(filepath.Join("data", s.node, "quorum", s.node, "names.dets")))
 	if err == nil && !strings.Contains(string(saved), name) {

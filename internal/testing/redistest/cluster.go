@@ -68,11 +68,11 @@ func (c *Cluster) start(ctx context.Context, settings []string) error {
 			return err
 		}
 	}
-	return c.awaitWhole(ctx)
+	return c.awaitHealthy(ctx)
 }
 
-// awaitWhole waits until every node knows every other in its role, and suspects none.
-func (c *Cluster) awaitWhole(ctx context.Context) error {
+// awaitHealthy waits until every node knows every other in its role, and suspects none.
+func (c *Cluster) awaitHealthy(ctx context.Context) error {
 	if err := c.AwaitReplicas(ctx, c.replicas); err != nil {
 		return err
 	}
@@ -101,16 +101,16 @@ func (c *Cluster) PrimaryOf(ctx context.Context, key string) (*Server, error) {
 	return c.At(node.Options().Addr), nil
 }
 
-// CrashPrimary kills the primary of a topic's stream. Restarting it waits until the Cluster is whole.
+// CrashPrimary kills the primary of a topic's stream. Restarting it waits until every node is back in its role.
 func (c *Cluster) CrashPrimary(ctx context.Context, topic string) (restart func(context.Context) error, _ error) {
 	primary, err := c.PrimaryOf(ctx, topic)
 	if err != nil {
 		return nil, err
 	}
-	return Group{primary}.crash(c.awaitWhole), nil
+	return Group{primary}.crash(c.awaitHealthy), nil
 }
 
 // Crash kills every node.
 func (c *Cluster) Crash(context.Context, string) (restart func(context.Context) error, _ error) {
-	return c.crash(c.awaitWhole), nil
+	return c.crash(c.awaitHealthy), nil
 }

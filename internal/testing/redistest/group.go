@@ -46,8 +46,9 @@ func (g Group) Close() (err error) {
 	return err
 }
 
-// crash kills every server. They are started again in their order, and then whole is awaited.
-func (g Group) crash(whole func(context.Context) error) (restart func(context.Context) error) {
+// crash kills every server. The function that it returns starts the servers again in their order, and then calls
+// awaitHealthy.
+func (g Group) crash(awaitHealthy func(context.Context) error) (restart func(context.Context) error) {
 	for _, server := range g {
 		server.Kill()
 	}
@@ -57,11 +58,11 @@ func (g Group) crash(whole func(context.Context) error) (restart func(context.Co
 				return err
 			}
 		}
-		return whole(ctx)
+		return awaitHealthy(ctx)
 	}
 }
 
-// await waits until a check passes on every server in a row.
+// await waits until a check passes on every server in one round.
 func (g Group) await(ctx context.Context, check func(*redis.Client) error) error {
 	_, err := backoff.Retry(ctx, func() (struct{}, error) {
 		for _, server := range g {
@@ -79,8 +80,8 @@ func (g Group) await(ctx context.Context, check func(*redis.Client) error) error
 func (g Group) AwaitReplicas(ctx context.Context, replicas int) error {
 	return g.await(ctx, func(client *redis.Client) error {
 		info, err := client.Info(ctx, "replication").Result()
-		isWholePrimary := strings.Contains(info, "role:master") && strings.Count(info, "state=online") == replicas
-		if err == nil && !isWholePrimary && !strings.Contains(info, "master_link_status:up") {
+		hasAllReplicas := strings.Contains(info, "role:master") && strings.Count(info, "state=online") == replicas
+		if err == nil && !hasAllReplicas && !strings.Contains(info, "master_link_status:up") {
 			err = fmt.Errorf("replication is not whole:\n%s", info)
 		}
 		return err

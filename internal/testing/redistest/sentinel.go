@@ -16,13 +16,14 @@ import (
 // SentinelName is the name under which Sentinels monitor their primary.
 const SentinelName = "orders"
 
-// Sentinels is a primary, two replicas and three Sentinels. After a failover one replica is left to wait for.
+// Sentinels is a primary, two replicas and three Sentinels.
+// There are two replicas so that, after a failover, a write still has one to wait for.
 type Sentinels struct {
 	// Servers starts with the first primary.
 	Servers, Sentinels Group
 }
 
-// StartSentinels starts them all. Settings are lines of the servers' redis.conf.
+// StartSentinels starts the servers and the Sentinels. Settings are lines of the servers' redis.conf.
 func StartSentinels(ctx context.Context, settings ...string) (*Sentinels, error) {
 	s := &Sentinels{}
 	if err := s.start(ctx, settings); err != nil {
@@ -37,7 +38,8 @@ func (s *Sentinels) start(ctx context.Context, settings []string) error {
 		if err != nil {
 			return err
 		}
-		if s.Servers = append(s.Servers, server); len(s.Servers) == 1 {
+		s.Servers = append(s.Servers, server)
+		if len(s.Servers) == 1 {
 			settings = append(slices.Clone(settings), server.ReplicaOf())
 		}
 	}
@@ -52,7 +54,7 @@ func (s *Sentinels) start(ctx context.Context, settings []string) error {
 		}
 		s.Sentinels = append(s.Sentinels, sentinel)
 	}
-	return s.awaitWhole(ctx)
+	return s.awaitHealthy(ctx)
 }
 
 func startSentinel(ctx context.Context, port, quorum int, settings ...string) (*Server, error) {
@@ -71,8 +73,8 @@ func (s *Server) StartTLSSentinel(ctx context.Context, settings ...string) (*Ser
 		fmt.Sprintf("tls-cert-file %q", s.CertificateFile()), fmt.Sprintf("tls-ca-cert-file %q", s.CertificateFile()))...)
 }
 
-// awaitWhole waits until every Sentinel knows the others and both replicas, and suspects none.
-func (s *Sentinels) awaitWhole(ctx context.Context) error {
+// awaitHealthy waits until every Sentinel knows the others and both replicas, and suspects none.
+func (s *Sentinels) awaitHealthy(ctx context.Context) error {
 	if err := s.Servers.AwaitReplicas(ctx, clusterSize-1); err != nil {
 		return err
 	}
@@ -89,9 +91,10 @@ func (s *Sentinels) awaitWhole(ctx context.Context) error {
 	})
 }
 
-// URL names the Sentinels, and ends in a parameter.
+// URL names the Sentinels. It ends in a parameter, so a caller adds another with "&".
 func (s *Sentinels) URL() string {
-	return fmt.Sprintf("redis+sentinel://:%[1]s@%s/%s?sentinel_password=%[1]s", servers.Password, s.Sentinels.Hosts(), SentinelName)
+	const format = "redis+sentinel://:%[1]s@%s/%s?sentinel_password=%[1]s"
+	return fmt.Sprintf(format, servers.Password, s.Sentinels.Hosts(), SentinelName)
 }
 
 // Primary asks the last Sentinel which server is the primary.
@@ -111,13 +114,13 @@ func (s *Sentinels) CrashPrimary(ctx context.Context, _ string) (restart func(co
 	if err != nil {
 		return nil, err
 	}
-	return Group{primary}.crash(s.awaitWhole), nil
+	return Group{primary}.crash(s.awaitHealthy), nil
 }
 
 // Crash kills the servers and the Sentinels.
 func (s *Sentinels) Crash(context.Context, string) (restart func(context.Context) error, _ error) {
-	return slices.Concat(s.Servers, s.Sentinels).crash(s.awaitWhole), nil
+	return slices.Concat(s.Servers, s.Sentinels).crash(s.awaitHealthy), nil
 }
 
-// Close kills them all and removes their directories.
+// Close kills the servers and the Sentinels, and removes their directories.
 func (s *Sentinels) Close() error { return errors.Join(s.Sentinels.Close(), s.Servers.Close()) }

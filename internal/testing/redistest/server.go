@@ -52,7 +52,7 @@ func startRedis(ctx context.Context, name string, flags, settings []string) (*Se
 		if err := p.WriteCertificate(); err != nil {
 			return err
 		}
-		return p.Write("redis.conf", fmt.Sprintf(`
+		config := fmt.Sprintf(`
 bind %s
 port %d
 tls-port %d
@@ -65,8 +65,8 @@ repl-diskless-sync-delay 0
 save ""
 appendonly yes
 appendfsync always
-%[7]s
-`, servers.Loopback, server.port, server.tlsPort, p.CertificateFile(), p.KeyFile(), servers.Password, strings.Join(settings, "\n")))
+`, servers.Loopback, server.port, server.tlsPort, p.CertificateFile(), p.KeyFile(), servers.Password)
+		return p.Write("redis.conf", config+strings.Join(settings, "\n")+"\n")
 	})
 }
 

@@ -53,5 +53,9 @@ func (p *Process) WriteCertificate() error {
 	}
 	certificatePEM := string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificateDER}))
 	keyPEM := string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}))
-	return errors.Join(p.Write(certificateFile, certificatePEM), p.Write(keyFile, keyPEM), p.Write(bundleFile, keyPEM+certificatePEM))
+	return errors.Join(
+		p.Write(certificateFile, certificatePEM),
+		p.Write(keyFile, keyPEM),
+		p.Write(bundleFile, keyPEM+certificatePEM),
+	)
 }

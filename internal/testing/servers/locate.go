@@ -8,7 +8,7 @@ import (
 	"slices"
 )
 
-// cacheDir is where scripts/install-servers.sh puts what it fetches. Root's is
+// CacheDir is where scripts/install-servers.sh puts what it fetches. Root's is
 // outside its home, which the account that PostgreSQL runs under cannot enter.
 func CacheDir() (string, error) {
 	if dir := os.Getenv("OUTBOX_SERVERS_DIR"); dir != "" {
@@ -21,8 +21,8 @@ func CacheDir() (string, error) {
 	return filepath.Join(home, ".cache", "outbox"), err
 }
 
-// locate finds a program by trying each pattern: an absolute glob, a glob under
-// the cache directory, or a bare name to look up in PATH.
+// Locate finds a program by trying each pattern: an absolute glob, a glob under [CacheDir], or a bare name to look up in
+// PATH. Of several matches it takes the last in sorted order. If nothing matches, the error says how to install it.
 func Locate(patterns ...string) (string, error) {
 	cache, err := CacheDir()
 	if err != nil {

@@ -24,7 +24,8 @@ func StartNATS(ctx context.Context, settings ...string) (*NATS, error) {
 	server := &NATS{Process: p}
 	return server, p.Launch(ctx, func() error {
 		err := ReservePorts(ctx, &server.port)
-		p.Args = append([]string{program, "--addr", Loopback, "--port", strconv.Itoa(server.port), "--jetstream", "--store_dir", p.Dir}, settings...)
+		p.Args = []string{program, "--addr", Loopback, "--port", strconv.Itoa(server.port), "--jetstream", "--store_dir", p.Dir}
+		p.Args = append(p.Args, settings...)
 		p.Ready = Accepting(server.port)
 		return err
 	})

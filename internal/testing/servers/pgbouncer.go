@@ -34,7 +34,7 @@ func StartPgBouncer(ctx context.Context, behind *Postgres) (*PgBouncer, error) {
 			return err
 		}
 		// Round robin makes sure that a client meets a different backend each time.
-		return errors.Join(p.Write("users.txt", fmt.Sprintf("\"postgres\" %q\n", Password)), p.Write("pgbouncer.ini", fmt.Sprintf(`
+		config := fmt.Sprintf(`
 [databases]
 * = host=%[1]s port=%[2]d
 [pgbouncer]
@@ -46,7 +46,9 @@ auth_file = %[4]s
 pool_mode = transaction
 server_round_robin = 1
 server_login_retry = 1
-`, Loopback, behind.port, server.port, p.Path("users.txt"))))
+`, Loopback, behind.port, server.port, p.Path("users.txt"))
+		users := fmt.Sprintf("\"postgres\" %q\n", Password)
+		return errors.Join(p.Write("users.txt", users), p.Write("pgbouncer.ini", config))
 	})
 }
 

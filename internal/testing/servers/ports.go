@@ -12,16 +12,17 @@ import (
 // Password is the password of every private server. They listen on loopback only.
 const Password = "outbox-test-password"
 
+// Loopback is the only address that private servers listen on.
 const Loopback = "127.0.0.1"
 
-// reservations keeps a UDP socket open on each port handed out, so that other
-// test processes pass it over, even while its server is down.
+// reservations keeps a UDP socket open on each port handed out, for the life of this process. Other test
+// processes fail to bind the same socket and choose another port, even while this port's server is down.
 var reservations struct {
 	sync.Mutex
 	sockets []net.PacketConn
 }
 
-// reservePorts fills in free ports from below the ephemeral range, where no
+// ReservePorts fills in free ports from below the ephemeral range, where no
 // outgoing connection can take one during a restart.
 func ReservePorts(ctx context.Context, ports ...*int) error {
 	reservations.Lock()
@@ -38,7 +39,8 @@ func ReservePorts(ctx context.Context, ports ...*int) error {
 		}
 		reservations.sockets = append(reservations.sockets, socket)
 		if listener, err := config.Listen(ctx, "tcp", Address(port)); err == nil && listener.Close() == nil {
-			*ports[0], ports = port, ports[1:]
+			*ports[0] = port
+			ports = ports[1:]
 		}
 	}
 	return errors.New("found no free port on loopback")
@@ -51,8 +53,10 @@ func UnusedAddress(ctx context.Context) (string, error) {
 	return Address(port), err
 }
 
+// Address returns the loopback address with this port.
 func Address(port int) string { return net.JoinHostPort(Loopback, strconv.Itoa(port)) }
 
+// Accepting returns a check for [Process.Ready] that passes once the port accepts a TCP connection.
 func Accepting(port int) func(context.Context) error {
 	return func(ctx context.Context) error {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", Address(port))

@@ -14,7 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
-// Postgres is a private PostgreSQL server with the default durability settings.
+// Postgres is a private PostgreSQL server with the default durability settings, unless [QuickPostgres] is set.
 type Postgres struct {
 	*Process
 	bin  string
@@ -52,7 +52,8 @@ func newPostgres(ctx context.Context, bin string, settings []string) (*Postgres,
 	// SIGKILL would orphan the backends. SIGQUIT ends them all and forces crash recovery.
 	server.halt = syscall.SIGQUIT
 	server.Ready = func(ctx context.Context) error { return pingPostgres(ctx, server.URL("postgres")) }
-	server.Args = []string{filepath.Join(bin, "postgres"), "-D", server.DataDir(), "-h", Loopback, "-p", strconv.Itoa(server.port), "-k", ""}
+	program := filepath.Join(bin, "postgres")
+	server.Args = []string{program, "-D", server.DataDir(), "-h", Loopback, "-p", strconv.Itoa(server.port), "-k", ""}
 	defaults := []string{"max_connections=300", "max_prepared_transactions=8"}
 	if QuickPostgres {
 		defaults = append(defaults, "fsync=off", "full_page_writes=off", "wal_init_zero=off")
@@ -117,7 +118,8 @@ func PostgresBin() (string, error) {
 	if dir := os.Getenv("OUTBOX_POSTGRES_BIN"); dir != "" {
 		return dir, nil
 	}
-	server, err := Locate("postgresql/bin/postgres", "postgres", "/usr/lib/postgresql/1[4-9]/bin/postgres", "/usr/pgsql-1[4-9]/bin/postgres")
+	server, err := Locate("postgresql/bin/postgres", "postgres",
+		"/usr/lib/postgresql/1[4-9]/bin/postgres", "/usr/pgsql-1[4-9]/bin/postgres")
 	if err != nil {
 		return "", err
 	}

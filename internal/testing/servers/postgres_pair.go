@@ -80,7 +80,7 @@ func (p *PostgresPair) Promote(ctx context.Context) error {
 
 // SwitchOver has a new standby take over, and loses no commit. The former primary stays up and
 // read-only, with its connections open, until the returned function shuts it down. It has the
-// form that the conformance suite takes.
+// signature of the conformance suite's faults.
 func (p *PostgresPair) SwitchOver(ctx context.Context, _ string) (retire func(context.Context) error, _ error) {
 	if err := p.StartStandby(ctx); err != nil {
 		return nil, err
@@ -117,6 +117,7 @@ func (s *Postgres) MakeReadOnly(ctx context.Context) error {
 		AND xact_start < to_timestamp(`+strconv.FormatInt(time.Now().UnixMicro(), 10)+` / 1e6))`)
 }
 
+// withConnection calls use with a new connection of the superuser to the database "postgres".
 func (s *Postgres) withConnection(ctx context.Context, use func(*pgx.Conn) error) error {
 	conn, err := pgx.Connect(ctx, s.URL("postgres"))
 	if err != nil {
@@ -130,12 +131,15 @@ func (s *Postgres) withConnection(ctx context.Context, use func(*pgx.Conn) error
 func (s *Postgres) await(ctx context.Context, query string) error {
 	ctx, cancel := context.WithTimeout(ctx, StartTimeout)
 	defer cancel()
-	for holds := false; ; retry.Sleep(ctx, 20*time.Millisecond) {
-		if err := s.withConnection(ctx, func(conn *pgx.Conn) error { return conn.QueryRow(ctx, query).Scan(&holds) }); err != nil {
+	for {
+		var isTrue bool
+		err := s.withConnection(ctx, func(conn *pgx.Conn) error { return conn.QueryRow(ctx, query).Scan(&isTrue) })
+		if err != nil {
 			return fmt.Errorf("wait for %s: %w", query, err)
 		}
-		if holds {
+		if isTrue {
 			return nil
 		}
+		retry.Sleep(ctx, 20*time.Millisecond)
 	}
 }

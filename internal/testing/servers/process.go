@@ -1,6 +1,8 @@
-// Package servers runs private PostgreSQL, PgBouncer, Redis, RabbitMQ and Apache
-// Kafka servers on Loopback, for tests, benchmarks and examples. It can kill,
-// freeze and restart them. It needs Linux or macOS.
+// Package servers runs private servers on loopback, for tests, benchmarks and examples. A private server is a child
+// process with ports and a temporary directory of its own, which a test may kill, freeze and restart. It needs Linux or macOS.
+//
+// PostgreSQL, PgBouncer and NATS are here. Packages kafkatest, rabbitmqtest and redistest build the brokers on [Process].
+// Every test that needs a database imports this package, so it links no broker's client: those would reach users' go.sum.
 package servers
 
 import (
@@ -17,6 +19,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 )
 
+// StartTimeout is how long a server, or a group of them, may take to become ready.
 const StartTimeout = 2 * time.Minute
 
 // Process is one server process with a directory of its own. Its methods must
@@ -35,7 +38,7 @@ type Process struct {
 
 	name    string
 	account *syscall.Credential
-	// halt ends the server at once, along with its children.
+	// halt is the signal that ends the server at once, along with its children.
 	halt syscall.Signal
 
 	cmd    *exec.Cmd
@@ -65,8 +68,7 @@ func (p *Process) own(path string) error {
 	return os.Chown(path, int(p.account.Uid), int(p.account.Gid))
 }
 
-// unprivileged returns the account for servers that refuse to run as root, or
-// nil if the current one will do.
+// unprivileged returns the account for servers that refuse to run as root. It returns nil if this program is not root.
 func unprivileged() *syscall.Credential {
 	if os.Geteuid() != 0 {
 		return nil
@@ -136,6 +138,7 @@ func (p *Process) Close() error {
 	return os.RemoveAll(p.Dir)
 }
 
+// end sends the signal to a running server, and waits for the server to exit.
 func (p *Process) end(signal syscall.Signal) {
 	if p.running() {
 		p.signal(signal)
@@ -158,7 +161,8 @@ func (p *Process) running() bool {
 	}
 }
 
-// launch runs the one-time set-up and starts the server. It cleans up on failure.
+// Launch calls setUp, which writes the configuration, and starts the server for the first time.
+// If either step fails, Launch removes the server's directory.
 func (p *Process) Launch(ctx context.Context, setUp func() error) error {
 	err := setUp()
 	if err == nil {
@@ -170,6 +174,7 @@ func (p *Process) Launch(ctx context.Context, setUp func() error) error {
 	return nil
 }
 
+// Command returns a command with the server's directory, environment and account, in a process group of its own.
 func (p *Process) Command(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, args[0], args[1:]...) //nolint:gosec // Running local servers is this package's job.
 	cmd.Dir = p.Dir
@@ -179,7 +184,7 @@ func (p *Process) Command(ctx context.Context, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// run runs one of the server's tools to its end.
+// Run runs one of the server's tools to its end. If the tool fails, the error holds its output.
 func (p *Process) Run(ctx context.Context, args ...string) error {
 	if output, err := p.Command(ctx, args...).CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w\n%s", filepath.Base(args[0]), err, output)
@@ -187,8 +192,10 @@ func (p *Process) Run(ctx context.Context, args ...string) error {
 	return nil
 }
 
+// Path returns the path of a file in the server's directory.
 func (p *Process) Path(name string) string { return filepath.Join(p.Dir, name) }
 
+// Write creates a file in the server's directory that only the server's account can read.
 func (p *Process) Write(name, content string) error {
 	if err := os.WriteFile(p.Path(name), []byte(content), 0o600); err != nil {
 		return err
@@ -196,6 +203,7 @@ func (p *Process) Write(name, content string) error {
 	return p.own(p.Path(name))
 }
 
+// LogTail returns the end of the server's output, or the reason why that cannot be read.
 func (p *Process) LogTail() string {
 	log, err := os.ReadFile(p.Path("server.log"))
 	if err != nil {
@@ -204,7 +212,8 @@ func (p *Process) LogTail() string {
 	return string(log[max(0, len(log)-4000):])
 }
 
-// Crash is Kill in the form that the conformance suite takes.
+// Crash kills the server, and returns the function that starts it again. It has the signature of the conformance
+// suite's faults, and ignores the topic that they are given.
 func (p *Process) Crash(context.Context, string) (restart func(context.Context) error, _ error) {
 	p.Kill()
 	return p.Start, nil

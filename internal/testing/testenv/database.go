@@ -57,13 +57,14 @@ func DatabaseOn(tb testing.TB, server *servers.Postgres) *Database {
 	return db
 }
 
-// NewDatabase is [DatabaseOn] the shared server.
+// NewDatabase creates a database with the outbox's tables on the server that the binary's tests share.
 func NewDatabase(tb testing.TB) *Database {
 	tb.Helper()
 	return DatabaseOn(tb, Postgres(tb))
 }
 
-// Pool returns a pool that lasts as long as the test, and outlives server restarts.
+// Pool returns a pool that lasts as long as the test, and pings each connection before use so that it
+// survives a restart of the server.
 func Pool(tb testing.TB, url string) *pgxpool.Pool {
 	tb.Helper()
 	config, err := pgxpool.ParseConfig(url)
@@ -150,10 +151,10 @@ func (db *Database) WaitForCount(want int, from string, args ...any) {
 	WaitFor(db.tb, "the count of "+from, func() bool { return db.Count(from, args...) == want })
 }
 
-// WaitUntilDrained waits until nothing is owed.
+// WaitUntilDrained waits until outbox_events is empty, which means that every event has been published or discarded.
 func (db *Database) WaitUntilDrained() {
 	db.tb.Helper()
-	db.WaitForCount(0, "(SELECT FROM outbox_events LIMIT 1) AS owed")
+	db.WaitForCount(0, "(SELECT FROM outbox_events LIMIT 1) AS pending")
 }
 
 // Role creates a login role with the grants of some duties and no others, and returns its URL.

@@ -30,7 +30,8 @@ func NewPair(tb testing.TB) *Pair {
 	return &Pair{PostgresPair: pair, tb: tb, firstAddress: pair.Primary.Address(), toFirst: new(proxy.Network).NewClient()}
 }
 
-// Settings are for a pool of pgx's smallest default size that lists both servers, with the parameters that we advise.
+// Settings returns the configuration of a pool that lists both servers, with the URL parameters that the docs advise.
+// The pool has four connections, which is the smallest size that pgx gives by default.
 func (p *Pair) Settings(db *Database) *pgxpool.Config {
 	p.tb.Helper()
 	config, err := pgxpool.ParseConfig(p.URL(db.Name) + "&target_session_attrs=read-write&connect_timeout=5&pool_max_conns=4")

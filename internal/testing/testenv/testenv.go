@@ -1,5 +1,5 @@
-// Package testenv gives tests private servers, started on first use and shared by a
-// test binary. A server that cannot be started fails the test.
+// Package testenv gives tests private servers and databases, and ways to wait for a condition. A server is either shared
+// by a test binary and started on first use, or one test's own. A server that cannot be started fails the test.
 package testenv
 
 import (
@@ -78,7 +78,8 @@ func Background(tb testing.TB, run func(context.Context) error) (stop func()) {
 // Name returns a new name that suits a database, a topic or a role.
 func Name() string { return "t" + strings.ToLower(rand.Text()[:12]) }
 
-// WaitFor waits until a condition holds. It calls it on the test's goroutine.
+// WaitFor waits until a condition holds, and fails the test after [Patience]. It calls the condition on the test's
+// goroutine, so the condition may itself fail the test.
 func WaitFor(tb testing.TB, what string, condition func() bool) {
 	tb.Helper()
 	deadline := time.Now().Add(Patience)
@@ -90,7 +91,8 @@ func WaitFor(tb testing.TB, what string, condition func() bool) {
 	}
 }
 
-// Retry calls try until it succeeds or patience runs out. It suits other goroutines than a test's.
+// Retry calls try until it succeeds, and returns its last error after [Patience]. Unlike [WaitFor], it may be called from
+// any goroutine.
 func Retry(ctx context.Context, try func() error) error {
 	_, err := backoff.Retry(ctx, func() (struct{}, error) { return struct{}{}, try() },
 		backoff.WithBackOff(backoff.NewConstantBackOff(50*time.Millisecond)), backoff.WithMaxElapsedTime(Patience))
