@@ -302,7 +302,8 @@ func (s *simulation) startRelay() {
 	relay := &modelRelay{process: process{random: s.random}, name: fmt.Sprint("relay", s.started)}
 	f, err := New(modelSource{s, relay}, modelTransport{s, relay}, s.config)
 	require.NoError(s.t, err)
-	f.env, f.sizes = relay, sizes{batch: 5, buffer: 16, perKey: 2}
+	f.env = &relay.process
+	f.sizes = sizes{batch: 5, buffer: 16, perKey: 2}
 	ctx, stop := context.WithCancel(s.t.Context())
 	relay.forwarder, relay.stop = f, stop
 	relay.spawn(func() {
