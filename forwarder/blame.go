@@ -119,11 +119,15 @@ func (b *blame) judge(failed failedKey, seen evidence) verdict {
 	case partitionUnavailable:
 		return b.hold(failed, driver.Failure{RetryIn: b.delays.retryDelay(1, partitionRetry, retry.MaxOutageDelay)})
 	case unavailable:
-		v := b.judgeUnavailable(failed, seen)
-		if seen.broker == brokerUp && b.topicSeemsDown(failed.queue.key, seen.batch) {
-			v.pausesTopic = true
-			v.pauseReason = "it fails while the broker works: " + retry.Reason(failed.cause)
+		if seen.broker != brokerUp || !b.topicSeemsDown(failed.queue.key, seen.batch) {
+			return b.judgeUnavailable(failed, seen)
 		}
+		// The topic counts as paused already, so a key that has failed alone is held. If only its event is bad,
+		// the hold lets the topic's other keys go first after the pause.
+		seen.isTopicPaused = true
+		v := b.judgeUnavailable(failed, seen)
+		v.pausesTopic = true
+		v.pauseReason = "it fails while the broker works: " + retry.Reason(failed.cause)
 		return v
 	case unclassified:
 		return b.judgeUnclassified(failed, seen)

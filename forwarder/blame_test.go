@@ -71,3 +71,14 @@ func TestATopicIsPausedWhenManyOfItsKeysFailAloneInARow(t *testing.T) {
 		require.Equal(t, id == maxLoneFailures, pauses(id))
 	}
 }
+
+// Held keys are read longest overdue first. Without a new hold, a bad event would be the first to fail alone after every
+// pause, pause its topic again, and keep the topic's other held keys waiting for good.
+func TestTheKeyThatPausesItsTopicGoesBehindTheOtherHeldKeys(t *testing.T) {
+	b := newTestBlame()
+	b.loneFailures[keyA.Topic] = loneFailures{keys: maxLoneFailures}
+	v := b.judge(failedKey{queueOf(keyA, 1), transports.ErrUnavailable}, evidence{batch: batchOf(1), broker: brokerUp})
+	require.True(t, v.pausesTopic)
+	require.Equal(t, holdKey, v.action)
+	require.False(t, v.failure.SpendsAttempt)
+}
