@@ -16,6 +16,7 @@ import (
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/forwarder"
 	"github.com/outbox/outbox/internal/driver"
+	"github.com/outbox/outbox/internal/source"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
 )
@@ -120,7 +121,7 @@ type meteredStore struct {
 	eventSize  atomic.Int64
 }
 
-func (m *meteredStore) Source() driver.Source { return m }
+func (m *meteredStore) Source() source.Source { return m }
 
 func (m *meteredStore) Join(ctx context.Context, member driver.Member) (driver.Session, error) {
 	session, err := m.inner.Join(ctx, member)

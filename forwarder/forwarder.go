@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/outbox/outbox/internal/driver"
+	"github.com/outbox/outbox/internal/source"
 	"github.com/outbox/outbox/internal/support/retry"
 	"github.com/outbox/outbox/transports"
 )
@@ -17,7 +18,7 @@ const stopGrace = 5 * time.Second
 
 // Store is where events come from: a *store.Store or a *wal.Store.
 type Store interface {
-	Source() driver.Source
+	Source() source.Source
 }
 
 // Forwarder moves events from one store to one transport.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/outbox/outbox/forwarder"
 	"github.com/outbox/outbox/internal/driver"
+	"github.com/outbox/outbox/internal/source"
 )
 
 // interceptor runs in place of a session's Scan, Renew, DueKeys and Hold. It may delay the call, or fail without making it.
@@ -22,7 +23,7 @@ type interceptedStore struct {
 	around interceptor
 }
 
-func (s interceptedStore) Source() driver.Source { return s }
+func (s interceptedStore) Source() source.Source { return s }
 
 func (s interceptedStore) Join(ctx context.Context, member driver.Member) (driver.Session, error) {
 	session, err := s.inner.Join(ctx, member)

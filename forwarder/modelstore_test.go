@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/outbox/outbox/internal/driver"
+	"github.com/outbox/outbox/internal/source"
 )
 
 const modelShards = 4
@@ -92,7 +93,7 @@ type modelSource struct {
 	relay *modelRelay
 }
 
-func (m modelSource) Source() driver.Source { return m }
+func (m modelSource) Source() source.Source { return m }
 
 // call lets the rest of the world act before and after a call takes effect, and may make the call slow or fail it.
 func (m modelSource) call(ctx context.Context, name string, effect func() error) error {

@@ -13,8 +13,8 @@ import (
 	"github.com/outbox/outbox/internal/driver"
 )
 
-// EventStatus is where an event is in its life. It is a string.
-type EventStatus = driver.EventStatus
+// EventStatus is where an event is in its life.
+type EventStatus string
 
 // The values of the status column of the outbox_log view.
 const (
@@ -54,6 +54,16 @@ type StoredEvent struct {
 	Headers       map[string]string `json:"headers,omitempty"`
 	Payload       string            `json:"payload,omitempty"`
 	PayloadBinary []byte            `json:"payload_binary,omitzero"`
+}
+
+func storedEvent(e driver.StoredEvent) StoredEvent {
+	return StoredEvent{
+		Consumer: e.Consumer, ID: e.ID, Sequence: e.Sequence, Status: EventStatus(e.Status),
+		Topic: e.Topic, AggregateType: e.AggregateType, AggregateID: e.AggregateID, Type: e.Type,
+		SchemaVersion: e.SchemaVersion, ContentType: e.ContentType, CreatedAt: e.CreatedAt, FinishedAt: e.FinishedAt,
+		Attempts: e.Attempts, LastError: e.LastError, TraceParent: e.TraceParent, TraceState: e.TraceState,
+		Headers: e.Headers, Payload: e.Payload, PayloadBinary: e.PayloadBinary,
+	}
 }
 
 // Event returns the event as it was enqueued, if it was read with [Query.WithPayloads].
@@ -103,12 +113,13 @@ func (s *Store) Events(ctx context.Context, query Query) ([]StoredEvent, error) 
 		return nil, err
 	}
 	found, err := s.db.Events(ctx, driver.Lookup{
-		Selection: selection, Status: query.Status, Failing: query.Failing, Limit: limit, WithPayloads: query.WithPayloads,
+		Selection: selection, Status: driver.EventStatus(query.Status), Failing: query.Failing,
+		Limit: limit, WithPayloads: query.WithPayloads,
 	})
 	if err != nil {
 		return nil, err
 	}
-	events := convertEach(found, func(event driver.StoredEvent) StoredEvent { return StoredEvent(event) })
+	events := convertEach(found, storedEvent)
 	// A replay has its original's sequence, and comes after it.
 	slices.SortFunc(events, func(a, b StoredEvent) int {
 		return cmp.Or(cmp.Compare(a.Sequence, b.Sequence), a.FinishedAt.Compare(b.FinishedAt))

@@ -71,7 +71,7 @@ type jsonLines struct {
 	encoder  *json.Encoder
 }
 
-func (j jsonLines) Write(event driver.StoredEvent) error { return j.encoder.Encode(StoredEvent(event)) }
+func (j jsonLines) Write(event driver.StoredEvent) error { return j.encoder.Encode(storedEvent(event)) }
 
 func (j jsonLines) Flush() error {
 	if err := j.buffered.Flush(); err != nil {

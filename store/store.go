@@ -13,6 +13,7 @@ import (
 	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/postgres"
 	"github.com/outbox/outbox/internal/postgres/primary"
+	"github.com/outbox/outbox/internal/source"
 )
 
 // Store is one outbox. It is safe for concurrent use, and holds no resources of
@@ -58,4 +59,4 @@ func (s *Store) Config() Config { return s.config }
 
 // Source is how this module's other packages reach the store. Applications have no use
 // for it, and what it returns is not covered by the compatibility promise.
-func (s *Store) Source() driver.Source { return s.db }
+func (s *Store) Source() source.Source { return s.db }

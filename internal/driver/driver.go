@@ -54,8 +54,8 @@ type Schema interface {
 
 // Of returns the driver of a *store.Store. The store hands it out as a [Source], so that
 // the other roles stay out of its public API.
-func Of(store interface{ Source() Source }) Driver {
-	return store.Source().(Driver)
+func Of[S Source](store interface{ Source() S }) Driver {
+	return Source(store.Source()).(Driver)
 }
 
 // As returns the driver as a type with an ability that only PostgreSQL has. For another database the

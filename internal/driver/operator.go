@@ -102,7 +102,7 @@ type Lookup struct {
 // EventStatus is where an event is in its life.
 type EventStatus string
 
-// The statuses.
+// The statuses, with the same values as in package store.
 const (
 	Pending   EventStatus = "pending"
 	Dead      EventStatus = "dead"
@@ -112,7 +112,7 @@ const (
 	Replayed EventStatus = "replayed"
 )
 
-// StoredEvent has the fields of store.StoredEvent, which describes them, and converts to it. The two
+// StoredEvent has the fields of store.StoredEvent, which describes them. The two
 // are not one type, since Go's documentation does not show the fields of an alias.
 type StoredEvent struct {
 	Consumer                                string

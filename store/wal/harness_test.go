@@ -15,6 +15,7 @@ import (
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/forwarder"
 	"github.com/outbox/outbox/internal/driver"
+	"github.com/outbox/outbox/internal/source"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
@@ -111,7 +112,7 @@ type countingSession struct {
 	relay *relay
 }
 
-func (r *relay) Source() driver.Source { return countingSource{r.inner, r} }
+func (r *relay) Source() source.Source { return countingSource{r.inner, r} }
 
 func (c countingSource) Join(ctx context.Context, member driver.Member) (driver.Session, error) {
 	session, err := c.Source.Join(ctx, member)

@@ -17,6 +17,7 @@ import (
 	"github.com/outbox/outbox/doctor/finding"
 	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/postgres/walreader"
+	"github.com/outbox/outbox/internal/source"
 	"github.com/outbox/outbox/internal/support/settings"
 	"github.com/outbox/outbox/store"
 )
@@ -60,4 +61,4 @@ func (s *Store) Diagnose(ctx context.Context) []finding.Finding { return s.reade
 
 // Source is how a forwarder reads the store. Applications have no use for it, and
 // what it returns is not covered by the compatibility promise.
-func (s *Store) Source() driver.Source { return s.reader.Source() }
+func (s *Store) Source() source.Source { return s.reader.Source() }
