@@ -18,7 +18,8 @@ type acknowledger struct {
 	sendersDone <-chan struct{}
 }
 
-// run returns when the senders are done and no event is left that it could take. Its calls to the store run under grace.
+// run returns when the senders are done and no event is left that it could take. Its calls to the store use
+// the context grace, which lasts a while after the relay is told to stop, so that published events are not sent again.
 func (a acknowledger) run(grace context.Context) {
 	for {
 		isFinishing := isClosed(a.sendersDone)

@@ -25,7 +25,7 @@ type reader struct {
 }
 
 // run returns nil when ctx ends, or else an error that ends the session. After any other error it waits and tries again.
-// Its calls to the store run under grace.
+// Its calls to the store use the context grace, which lasts a while after ctx, so that none is cut off halfway.
 func (r *reader) run(ctx, grace context.Context) error {
 	failures := 0
 	for ctx.Err() == nil {

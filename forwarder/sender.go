@@ -20,7 +20,8 @@ type sender struct {
 	*term
 }
 
-// run starts batches until ctx ends. A batch that has started runs under grace, so that its outcome is known.
+// run starts batches until ctx ends. A batch that has started uses the context grace, which lasts
+// a while after ctx, so that its outcome is known.
 func (s sender) run(ctx, grace context.Context) {
 	for ctx.Err() == nil {
 		b, retryAt := s.nextBatch(time.Now())

@@ -18,7 +18,7 @@ type write struct {
 	// number is unique in this process, and higher for a write that began later. It is never zero.
 	number uint64
 	change outbox.Change
-	// kind says how the statement's model gives events.
+	// kind says whether the statement's model records events or derives them from its state, and whether it has hooks.
 	kind modelKind
 	// emitter is the [outbox.Emitter] whose table is written, or nil. It is set even if the
 	// statement names only the table. perRow is true if that model was passed to EmitPerRow.

@@ -89,7 +89,7 @@ type Query struct {
 	Filter
 	// Status narrows it to one status, if set.
 	Status EventStatus
-	// Failing narrows it to the pending events that have failed and hold up their keys.
+	// Failing selects the pending events that have failed and hold up their keys, whatever Status is.
 	Failing bool
 	// Limit is the most events to return: the earliest if Since is set, else the latest.
 	Limit int

@@ -81,7 +81,8 @@ func addCommonChecks(command *cli.Command) {
 	}
 	action := command.Action
 	command.Action = func(ctx context.Context, command *cli.Command) error {
-		// The command line has been parsed, so standard error needs no more filtering.
+		// While the command line was parsed, standard error went through a writer that hides any password
+		// that the parser's messages quote. The action gets the real one.
 		if parsing, ok := command.Root().ErrWriter.(parseErrorWriter); ok {
 			command.Root().ErrWriter = parsing.stderr
 		}

@@ -1,7 +1,8 @@
 package driver
 
 // Dialect is the SQL that the GORM plugin adds to a user's own statements, to learn what they
-// wrote. The zero Dialect adds none.
+// wrote. The plugin adds a RETURNING clause whatever the dialect, and takes its rows to come in the order of
+// insertion, as in PostgreSQL and SQLite. With the zero Dialect it adds nothing else.
 type Dialect struct {
 	// Name is GORM's name for the database, such as "postgres".
 	Name string

@@ -4,12 +4,16 @@
 //
 // The contract uses these terms:
 //
-//   - An event is pending from its commit until a broker has acknowledged it. It then moves to history.
+//   - A relay is a running forwarder. It publishes events to a broker.
+//   - An event is pending from its commit until a relay acknowledges it, which the relay does once
+//     the broker has confirmed storing it. The event then moves to history.
 //   - Its sequence is a number that the database draws when the event is written. Transactions commit
 //     in another order than they draw, so a lower number can become visible after a higher one.
 //   - Its key is its topic and aggregate id. A key's events are published in the order of their sequences.
-//   - Each key belongs to one of 64 shards, and a relay publishes only the shards on which it has a lease.
-//   - A floor is a sequence at or below which no further event can appear. A relay's scans start there.
+//   - Each key belongs to one of 64 shards, and a relay publishes only the shards on which it has a lease:
+//     a claim that ends unless the relay keeps renewing it.
+//   - A floor is a sequence at or below which no further event can appear, unless a read
+//     says that the floor must go back. A relay's scans start there.
 //   - A hold hides a key from those scans, while the key waits for a retry or behind a dead letter.
 //   - A dead letter is an event that is tried no more, until an operator retries or discards it.
 //   - A consumer's inbox records the messages that it has received. A message that cannot be handled

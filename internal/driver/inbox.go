@@ -22,6 +22,8 @@ type Consumers interface {
 // Inbox is one consumer's records of the messages that it has received, and the messages that it
 // has parked for later. It is safe for concurrent use.
 //
+// A handler's transaction has the database's default isolation level. Claim and Unpark are its first statements.
+//
 // A parked message holds its key: the key's later messages cannot be claimed, and are parked behind it.
 // Say that a handler fails on message 1 of a key. The consumer parks 1 with the failure. When 2 arrives,
 // Claim refuses it, so it is parked too. Once 1 is due, DueKeys lists the key and Next returns 1,
@@ -94,7 +96,8 @@ type HandlerPool interface {
 	// and the error matches [ErrFailover]. It never calls transact twice.
 	Follow(ctx context.Context, transact func(context.Context) error) error
 	// Explain takes the error, or nil, of a transaction that ran outside Follow. If that shows the server
-	// to take no writes, Explain adds the cure and has the pool connect afresh. Other errors pass unchanged.
+	// to take no writes, Explain adds advice on what to do, and has the pool connect afresh.
+	// Other errors pass unchanged.
 	Explain(err error) error
 	// Advise logs, once, the settings that the pool lacks to follow a failover.
 	Advise(ctx context.Context, logger *slog.Logger)

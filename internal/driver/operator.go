@@ -45,7 +45,8 @@ type History interface {
 	// original order. It may return [ErrTooMany] or [ErrReplayUnderWay].
 	IDsToReplay(ctx context.Context, selection Selection, discarded bool, limit int) ([]uuid.UUID, error)
 	// Requeue makes a copy of each event pending, in the given order and in one transaction, and returns
-	// how many it found. A copy has a new sequence, with the original's in [Record.ReplayOf].
+	// how many it found. A copy has a new sequence, with the original's in [Record.ReplayOf],
+	// which is the one that consumers see.
 	// It may return [ErrReplayUnderWay].
 	Requeue(ctx context.Context, ids []uuid.UUID) (int, error)
 	// CountHistory counts the events that entered history before a time.

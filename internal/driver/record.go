@@ -27,7 +27,7 @@ type Record struct {
 	Ref
 	Key
 	Shard int
-	// Size is what the event counts against [Limits.Bytes].
+	// Size is what the event counts against [Limits.Bytes]: the bytes of its payload, headers and aggregate id.
 	Size int
 
 	AggregateType string

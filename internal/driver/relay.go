@@ -35,7 +35,8 @@ type Source interface {
 	// and returns how many events it deleted.
 	Prune(ctx context.Context, olderThan time.Duration) (int64, error)
 	// Listen calls wake once it is listening, and then whenever events may have been committed. The calls
-	// are hints, and may be missed. It returns when ctx ends or it fails, perhaps with [ErrCannotListen].
+	// are hints, and may be missed. It returns when ctx ends or it fails. If it returns [ErrCannotListen], as it
+	// does at once on a database without notifications, the relay only polls.
 	Listen(ctx context.Context, wake func()) error
 }
 
@@ -52,8 +53,9 @@ type Member struct {
 }
 
 // Session is one relay's membership, from Join until it leaves or its lease is lost. No two sessions own
-// a shard at once. The methods are called one at a time, apart from Extend. Once the session is
-// over they change nothing, and all but Leave return [ErrLeaseLost].
+// a shard at once. The methods are called one at a time, apart from Extend. Once the session has left, or
+// another has ended it, they change nothing, and all but Leave return [ErrLeaseLost]. A session also returns that error
+// from its reads if sequences may have been handed out again, as after a restore. It then keeps its shards until it leaves.
 //
 // After any other error from HandOver, Hold or Release, the write may still happen at any
 // later time. The only safe step then is Leave, whose success rules that out.

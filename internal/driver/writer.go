@@ -19,7 +19,10 @@ type Writer interface {
 	//
 	// The error matches [outbox.ErrDuplicateID] if a pending event has the same id, and
 	// [outbox.ErrNotTransaction] if tx has ended. Once the database has refused the events,
-	// tx must be unable to commit: its business rows would be left without their events.
+	// tx must be unable to commit: its business rows would be left without their events. Where a failed
+	// statement does not see to that, a driver rolls tx back through the Rollback method of a [*sql.Tx].
+	//
+	// A driver that was made with store.Config.LockKeys first locks the aggregate ids until tx ends.
 	Enqueue(ctx context.Context, tx Tx, events []outbox.Event) error
 	// Dialect describes the database to the GORM plugin.
 	Dialect() Dialect

@@ -1,8 +1,8 @@
 // Package postgres is the driver for PostgreSQL 14 and later. It has the outbox's SQL, and knows
 // the server's error codes. Package driver has the contract that it fulfils, and defines the terms.
 //
-// A file's name starts with the role that it serves: writer, relay, operator, inbox, import or
-// diagnose. Most of them send their SQL through transact.go, as a list of statements that
+// A file that serves one role has that at the start of its name: writer, relay, operator, inbox, import or
+// diagnose. The others keep the schema, or are shared. Most send their SQL through transact.go, as a list of statements that
 // makes one transaction and one round trip.
 //
 // The SQL is written for the schema "public" and the table prefix "outbox_", so that it can be pasted

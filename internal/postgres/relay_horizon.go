@@ -51,10 +51,12 @@ type horizonSample struct {
 	writers []string
 }
 
-// writersSQL lists the open transactions that hold a writer's lock on the table $1. It must
-// leave out any that an earlier statement saw as committed, though locks outlast a commit by
-// a moment. PostgreSQL clears a session's virtual id in the very step that makes its commit
-// visible. A prepared transaction, which has no process, keeps its own, so there the snapshot decides.
+// writersSQL lists the open transactions that hold a writer's lock on the table $1.
+//
+// A transaction's locks outlast its commit by a moment, and one whose events an earlier statement has already seen must
+// not be listed as open. An ordinary one is not, since PostgreSQL clears its virtual id in the very step that makes its
+// commit visible. A prepared transaction, whose locks have no pid, keeps its virtual id. So it is listed only if
+// its real id is still in progress in the current snapshot.
 const writersSQL = `
 	SELECT ARRAY(
 		SELECT virtualtransaction FROM pg_locks, pg_current_snapshot() AS snapshot GROUP BY virtualtransaction

@@ -11,8 +11,9 @@ import (
 	"github.com/outbox/outbox/internal/driver"
 )
 
-// This file reads pending events for a relay. Each read starts at a floor that the relay keeps, returns
-// the floor that the session's horizon now allows, and covers at most a span of sequences.
+// This file reads pending events for a relay. Each read starts after a floor: a sequence that the relay keeps, at or
+// below which no further event can appear. It returns a new floor, which comes from the session's horizon, its record of
+// which writers are still open. It covers at most a span of sequences, which shrinks when reads are slow.
 
 // recordColumns are what [recordScanner] reads: ten in binary, and then nine as text. A shard is the
 // low six bits of the aggregate id's hash.

@@ -28,6 +28,10 @@ func TestTheSuiteCatchesBrokenDrivers(t *testing.T) {
 			func(d Database) driver.Driver { return enqueuesOnPool{d.Driver, d} },
 			"events commit and roll back with their transaction", "Should be empty",
 		},
+		"takes no key locks": {
+			func(d Database) driver.Driver { return d.Driver },
+			"with key locks, a key is in the order of its commits", `[]string{"1", "3", "2"}`,
+		},
 		"takes the last row seen for the floor": {
 			withSessions(func(s driver.Session) driver.Session { return floorAtLastRow{s} }),
 			"the floor loses no late commit", `expected: []string{"prompt", "late"}`,
@@ -69,6 +73,7 @@ func TestTheSuiteCatchesBrokenDrivers(t *testing.T) {
 			t.Parallel()
 			database := openPostgres(t)
 			database.Driver = c.broken(database)
+			database.WithLockKeys = database.Driver
 			run := checks[slices.IndexFunc(checks, func(each check) bool { return each.name == c.check })].run
 			recorder, ended := &failureRecorder{TB: t}, make(chan struct{})
 			f := newFixture(t, database)

@@ -1,9 +1,10 @@
 // Package drivertest is the suite that every driver must pass. It checks the contract of package driver on
-// a real database, through that contract and database/sql's transactions alone. A driver's own tests call it:
+// a real database, through that contract, database/sql's transactions and a little standard SQL.
+// A driver's own tests call it:
 //
 //	drivertest.Run(t, func(tb testing.TB) drivertest.Database {
 //		db := ... // Open a new, empty database, which lasts as long as tb.
-//		return drivertest.Database{Driver: ..., DB: db}
+//		return drivertest.Database{Driver: ..., WithLockKeys: ..., DB: db}
 //	})
 //
 // What is particular to one database, such as its restarts, grants and query plans, belongs in those tests.
@@ -17,9 +18,11 @@ import (
 	"github.com/outbox/outbox/internal/driver"
 )
 
-// Database is a driver on a database that has no tables yet.
+// Database is a driver on a database that has no tables yet. It uses the default table prefix.
 type Database struct {
 	Driver driver.Driver
+	// WithLockKeys is a driver on the same tables that was made with store.Config.LockKeys.
+	WithLockKeys driver.Driver
 	// DB is for the application's transactions, of which several are open at once.
 	DB *sql.DB
 }

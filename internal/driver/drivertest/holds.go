@@ -67,8 +67,8 @@ func checkDueTimes(f *fixture) {
 	f.Zero(failing[0].Attempts)
 }
 
-// checkStaleRelease has an operator retry a dead letter while the relay catches up with its key. The dead letter
-// is below the relay's floor, so releasing the hold then would strand it.
+// checkStaleRelease has an operator retry a dead letter while the relay catches up with its key. The relay's
+// ordinary scans have passed that event for good, so only the key's hold can bring it back, and must stay.
 func checkStaleRelease(f *fixture) {
 	f.commit(event("t", "k", "e"))
 	session := f.soleRelay()

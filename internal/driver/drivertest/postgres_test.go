@@ -9,6 +9,7 @@ import (
 
 	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/testing/testenv"
+	"github.com/outbox/outbox/store"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
@@ -18,7 +19,9 @@ func openPostgres(tb testing.TB) Database {
 	db, err := sql.Open("pgx", empty.URL)
 	require.NoError(tb, err)
 	tb.Cleanup(func() { require.NoError(tb, db.Close()) })
-	return Database{Driver: driver.Of(empty.Store), DB: db}
+	locking, err := store.New(empty.Pool, store.Config{LockKeys: true})
+	require.NoError(tb, err)
+	return Database{Driver: driver.Of(empty.Store), WithLockKeys: driver.Of(locking), DB: db}
 }
 
 func TestPostgreSQLPassesTheSuite(t *testing.T) { Run(t, openPostgres) }

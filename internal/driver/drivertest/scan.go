@@ -2,6 +2,7 @@ package drivertest
 
 import (
 	"context"
+	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -15,6 +16,7 @@ var scanChecks = []check{
 	{"the floor loses no late commit", checkLateCommit},
 	{"the floor moves though some writer is always open", checkFloorMoves},
 	{"an acknowledgement needs both sequence and id", checkAcknowledge},
+	{"a locked row holds up no other acknowledgement", checkLockedRow},
 	{"a commit wakes a listener", checkListen},
 }
 
@@ -106,6 +108,17 @@ func checkAcknowledge(f *fixture) {
 	}
 	f.hasStatuses("kept:published", "impostor:pending")
 	f.Equal([]string{"impostor"}, labels(f.scanAll(session)))
+}
+
+func checkLockedRow(f *fixture) {
+	f.commit(event("t", "a", "locked"), event("t", "b", "free"))
+	records := f.scanAll(f.soleRelay())
+	operator := f.begin()
+	must(operator.ExecContext(f.ctx, fmt.Sprint("DELETE FROM outbox_events WHERE sequence = ", records[0].Sequence))).in(f)
+	err := f.Driver.Acknowledge(f.ctx, []driver.Ref{records[0].Ref, records[1].Ref}, true)
+	f.Equal(driver.LockedError{Sequences: []int64{records[0].Sequence}}, err)
+	f.NoError(operator.Rollback())
+	f.hasStatuses("locked:pending", "free:published")
 }
 
 func checkListen(f *fixture) {

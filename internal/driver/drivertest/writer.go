@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"strconv"
+	"time"
 
 	"github.com/google/uuid"
 	"go.opentelemetry.io/otel/propagation"
@@ -15,6 +16,7 @@ import (
 var writerChecks = []check{
 	{"events commit and roll back with their transaction", checkAtomicity},
 	{"events keep their order and every byte", checkFidelity},
+	{"with key locks, a key is in the order of its commits", checkKeyLocks},
 	{"a refused enqueue cannot be committed", checkRefusal},
 	{"a receipt tells how its transaction ended", checkReceipts},
 	{"an aborted transaction cannot commit", checkAbort},
@@ -65,6 +67,21 @@ func checkFidelity(f *fixture) {
 	f.Equal(events[0].ID, records[0].ID)
 	f.Equal([]int{3, 1}, []int{records[0].SchemaVersion, records[1].SchemaVersion})
 	f.Equal([]string{outbox.ContentTypeJSON, "application/x-protobuf"}, []string{records[0].ContentType, records[1].ContentType})
+}
+
+func checkKeyLocks(f *fixture) {
+	first, second := f.begin(), f.begin()
+	f.NoError(f.WithLockKeys.Enqueue(f.ctx, first, []outbox.Event{event("t", "k", "1")}))
+	enqueued := make(chan error, 1)
+	go func() { enqueued <- f.WithLockKeys.Enqueue(f.ctx, second, []outbox.Event{event("t", "k", "3")}) }()
+	// Nothing shows that the second writer is waiting, so it is given time to get ahead.
+	began := time.Now()
+	f.waitFor("time to pass", func() bool { return len(enqueued) > 0 || time.Since(began) > 200*time.Millisecond })
+	f.NoError(f.WithLockKeys.Enqueue(f.ctx, first, []outbox.Event{event("t", "k", "2")}))
+	f.NoError(first.Commit())
+	f.NoError(<-enqueued)
+	f.NoError(second.Commit())
+	f.Equal([]string{"1", "2", "3"}, labels(f.scanAll(f.soleRelay())))
 }
 
 // checkRefusal has an earlier event stand for the business row, which must not commit without the refused one.

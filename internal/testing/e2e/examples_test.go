@@ -102,7 +102,6 @@ func TestTheREADMESnippetIsShortAndWorks(t *testing.T) {
 	require.NoError(t, err, string(output))
 
 	db, url := testenv.EmptyDatabase(t, testenv.Postgres(t)), testenv.Own(t, redistest.Start).URL()
-	db.Exec("CREATE TABLE orders (id serial, cents integer)")
 	startProcess(t, program, nil, db.URL, url)
 	next, _ := anyStock.Subscribe(t, url, "order")
 	require.JSONEq(t, `{"ID": 1, "Cents": 1999}`, string(next().Payload))
