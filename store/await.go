@@ -15,17 +15,18 @@ import (
 type AwaitOptions struct {
 	// Filter selects published events, and must name the Consumer and the Topic.
 	Filter
-	// Inbox is the consumer's store, if that is not this one.
+	// Inbox is the store that has the consumer's inbox, its record of received messages. Nil means the
+	// store on which AwaitConsumer is called.
 	Inbox *Store
 	// Progress, if set, is called at the start and after each look at the inbox.
 	Progress func(done, total int)
 }
 
-// AwaitConsumer waits until a consumer's inbox has taken in every matching event that
-// was published before the call, and returns their number. A parked event counts.
+// AwaitConsumer waits until a consumer's inbox has taken in every matching event that was published before the
+// call, and returns their number. An event that the inbox has parked, to be handled later, counts as taken in.
 //
-// It is the gate for moving a consumer to another broker. So that it cannot pass by
-// mistake, it fails if nothing matches, as when history is not kept.
+// Call it before moving a consumer to another broker, to know that nothing is left on the old one. So that it
+// cannot succeed by mistake, it fails if nothing matches, as when no history of published events is kept.
 func (s *Store) AwaitConsumer(ctx context.Context, options AwaitOptions) (int, error) {
 	consumer, consumersStore := options.Consumer, cmp.Or(options.Inbox, s)
 	if consumer == "" || consumer == AnyConsumer || options.Topic == "" {

@@ -17,8 +17,8 @@ import (
 const (
 	// DefaultTablePrefix gives the names outbox_events, outbox_log and so on.
 	DefaultTablePrefix = "outbox_"
-	// DefaultMaxPayloadBytes leaves room for headers within Kafka's default
-	// message limit, which is the lowest of the three brokers'.
+	// DefaultMaxPayloadBytes leaves room for headers within Kafka's default message limit, which is the
+	// lowest among the supported brokers.
 	DefaultMaxPayloadBytes = 1_000_000
 )
 
@@ -34,14 +34,13 @@ type Config struct {
 	// [DefaultMaxPayloadBytes] and the ceiling [outbox.MaxPayloadBytes]. Raise the
 	// broker's limit first, or large events become dead letters.
 	MaxPayloadBytes int
-	// LockKeys makes enqueue lock its aggregate ids until the transaction ends, so
-	// that concurrent writers of a key publish in commit order. It is not needed
-	// if they lock or write the aggregate's row first. The cost: ids share 1024
-	// locks, so unrelated writers sometimes wait, and transactions that enqueue
-	// in several calls can deadlock. One call per transaction cannot.
+	// LockKeys makes enqueue lock its aggregate ids until the transaction ends, so that the events of one aggregate's
+	// concurrent writers are published in commit order. It is not needed if the writers lock or write the aggregate's
+	// row first. The cost: ids share 1024 locks, so unrelated writers sometimes wait, and transactions that enqueue in
+	// several calls can deadlock. Transactions that enqueue in a single call cannot deadlock on these locks.
 	LockKeys bool
-	// Validators see each event before it is written. An error from one refuses the
-	// whole call and leaves the transaction usable. See package sensitive for one.
+	// Validators see each event before it is written. An error from one refuses the whole call and
+	// leaves the transaction usable. Package sensitive provides a validator.
 	Validators []outbox.Validator
 }
 

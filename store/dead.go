@@ -2,12 +2,12 @@ package store
 
 import "context"
 
-// CountDead returns how many dead letters match, which is what [Store.RetryDead] and
-// [Store.DiscardDead] would change. To list them, use [Store.Events].
+// CountDead returns how many dead letters (events that are tried no more) match. They are what
+// [Store.RetryDead] and [Store.DiscardDead] would change. To list them, use [Store.Events].
 //
-// All three also take an event that is failing and not yet dead, if [Filter.IDs] names it,
-// since some failures use up no attempts and so never end in a dead letter. With
-// [Filter.Consumer], they take any parked message that is named, even a discarded one.
+// CountDead, RetryDead and DiscardDead also take an event that is failing and not yet dead, if [Filter.IDs] names it,
+// since some failures use up no attempts and so never end in a dead letter. With [Filter.Consumer], they work on the
+// messages that the consumer's inbox has parked (stored for later), and take any that IDs names, even a discarded one.
 func (s *Store) CountDead(ctx context.Context, filter Filter) (int64, error) {
 	selection, err := s.resolve(ctx, filter)
 	if err != nil {
@@ -16,8 +16,8 @@ func (s *Store) CountDead(ctx context.Context, filter Filter) (int64, error) {
 	return s.db.CountDead(ctx, selection)
 }
 
-// RetryDead makes the matching dead letters pending again, with no attempts used, and
-// returns their number. Each goes out before the events that are held behind it.
+// RetryDead makes the matching dead letters pending again, with no attempts used, and returns their
+// number. Each goes out before the later events of its topic and aggregate id that are waiting for it.
 func (s *Store) RetryDead(ctx context.Context, filter Filter) (int64, error) {
 	selection, err := s.resolveForChange(ctx, filter)
 	if err != nil {
@@ -26,8 +26,8 @@ func (s *Store) RetryDead(ctx context.Context, filter Filter) (int64, error) {
 	return s.db.RetryDead(ctx, selection)
 }
 
-// DiscardDead gives up on the matching dead letters, and returns their number. The events
-// behind them go on. A relay's dead letters move to history, and a consumer's stay parked until pruned.
+// DiscardDead gives up on the matching dead letters, and returns their number. The events that were waiting for them
+// go on. The outbox's own dead letters move to its history table, and a consumer's stay parked until pruned.
 func (s *Store) DiscardDead(ctx context.Context, filter Filter) (int64, error) {
 	selection, err := s.resolveForChange(ctx, filter)
 	if err != nil {

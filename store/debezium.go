@@ -18,10 +18,10 @@ func DebeziumSQL(config Config, enabled bool) (string, error) {
 	return postgres.DebeziumSQL(config.tables(), enabled), nil
 }
 
-// SetDebezium adds or removes what Debezium's connector needs: columns that hold each event
-// as it goes on the wire, and the function by which its heartbeat moves sent events to history.
-// It needs the tables' owner, locks writers out while it rewrites the pending events, and is
-// safe to repeat. Writers and relays work either way.
+// SetDebezium adds or removes what Debezium's connector needs: columns that hold each event as it is sent
+// to Kafka, and a function, called by the connector's periodic heartbeat, that moves sent events to the
+// history table. It must run as the tables' owner, locks writers out while it rewrites the pending events,
+// and is safe to repeat. Writers and relays (forwarders) work with or without these additions.
 func (s *Store) SetDebezium(ctx context.Context, enabled bool) error {
 	db, err := driver.As[driver.Debezium](s.db, "Debezium")
 	if err != nil {

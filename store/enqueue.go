@@ -16,15 +16,15 @@ import (
 // SQLTx is a database/sql transaction: a [*sql.Tx], or a wrapper such as sqlx's.
 type SQLTx interface {
 	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
-	// Commit is never called. It is here so that a pool does not fit.
+	// Commit is never called. It is here so that passing a [*sql.DB] by mistake does not compile.
 	Commit() error
 }
 
 // Enqueue adds events to a transaction, in order and in one statement. They are
 // published if the transaction commits. The W3C trace context in ctx goes with them.
 //
-// To keep a key's events in order across transactions, call it after the statement
-// that writes or locks the aggregate's row, or set [Config.LockKeys].
+// To keep an aggregate's events in order across transactions, call Enqueue after the statement that
+// writes or locks the aggregate's row, or set [Config.LockKeys].
 //
 // An error that matches [outbox.ErrInvalidEvent] or [outbox.ErrNotTransaction]
 // means that nothing was written, and the transaction is as it was. After any other,

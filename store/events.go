@@ -22,13 +22,13 @@ const (
 	Dead      EventStatus = "dead"
 	Published EventStatus = "published"
 	Discarded EventStatus = "discarded"
-	// Replayed is a later publication of an event that also has an entry of its own.
+	// Replayed is the status of a published copy that [Store.Replay] made. The original event is listed separately.
 	Replayed EventStatus = "replayed"
 )
 
-// StoredEvent is an event as the tables hold it. Its JSON form is a line of an export.
+// StoredEvent is an event as the tables hold it. Its JSON form is a line of an export by [Store.Prune].
 type StoredEvent struct {
-	// Consumer is set on a message that an inbox has parked.
+	// Consumer names the consumer whose inbox has parked this message (stored it for later). It is empty for an outbox's event.
 	Consumer string    `json:"consumer,omitempty"`
 	ID       uuid.UUID `json:"id"`
 	// Sequence is the value of the event's sequence header, or a parked message's place in its inbox.
@@ -43,7 +43,7 @@ type StoredEvent struct {
 	CreatedAt     time.Time   `json:"created_at"`
 	// FinishedAt is when it was published, was discarded or became a dead letter.
 	FinishedAt time.Time `json:"finished_at,omitzero"`
-	// Attempts counts the failures that the event was to blame for, since it was last retried.
+	// Attempts counts the failures that the event itself caused, which a broker's outage is not. An operator's retry resets it.
 	Attempts    int    `json:"attempts"`
 	LastError   string `json:"last_error,omitempty"`
 	TraceParent string `json:"traceparent,omitempty"`
@@ -89,7 +89,8 @@ type Query struct {
 	Filter
 	// Status narrows it to one status, if set.
 	Status EventStatus
-	// Failing selects the pending events that have failed and hold up their keys, whatever Status is.
+	// Failing selects the pending events that have failed, and so hold up the later events of their
+	// topic and aggregate id. Status is then ignored.
 	Failing bool
 	// Limit is the most events to return: the earliest if Since is set, else the latest.
 	Limit int

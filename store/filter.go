@@ -12,13 +12,14 @@ import (
 
 // Filter selects the events that match every field that is set.
 type Filter struct {
-	// All confirms that a retry, a discard or a replay is meant for every event. They refuse a
-	// filter that has nothing set but Consumer. A look-up needs no confirming.
+	// All confirms that a retry, a discard or a replay is meant for every event. To prevent accidents, those
+	// operations refuse a filter that is empty or has only Consumer set. A look-up does not need All.
 	All bool
-	// Consumer selects among the messages that this consumer's inbox has parked, instead of the
-	// outbox's events. [AnyConsumer] selects among every consumer's. Their times are those of parking.
+	// Consumer selects among the messages that this consumer's inbox has parked (stored to handle later), instead of the outbox's
+	// events. [AnyConsumer] selects among every consumer's. The filter's times then refer to when a message was parked.
 	Consumer string
-	// IDs must not be empty unless it is nil. Nil selects any id, so check a computed list first.
+	// IDs selects the events with these ids. Nil selects any id, and an empty list that is not nil is an error. If
+	// you compute the list, check that it has an element: a list that came out nil would select too much.
 	IDs         []uuid.UUID
 	Topic       string
 	Type        string
@@ -27,8 +28,8 @@ type Filter struct {
 	Since, Until time.Time
 	// OlderThan selects events enqueued at least this long ago, by the database's clock.
 	OlderThan time.Duration
-	// PublishedSince selects history from this time on, whenever it was enqueued. That is
-	// what a broker loses in a crash.
+	// PublishedSince selects the events that were published or discarded at or after this time, whenever they
+	// were enqueued. Use it to replay what a broker lost in a crash, which is what it received most recently.
 	PublishedSince time.Time
 }
 

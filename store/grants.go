@@ -11,13 +11,14 @@ type Duty string
 const (
 	// DutyWriter enqueues, and may call Migrate when there is nothing to migrate.
 	DutyWriter Duty = "writer"
-	// DutyRelay forwards and prunes.
+	// DutyRelay publishes events to a broker, and deletes old ones from history.
 	DutyRelay Duty = "relay"
 	// DutyOperator looks things up, retries, discards, replays and prunes.
 	DutyOperator Duty = "operator"
 	// DutyConsumer runs an inbox. To enqueue follow-up events it must be a DutyWriter too.
 	DutyConsumer Duty = "consumer"
-	// DutyDebezium is the connector's, after [Store.SetDebezium]. It needs REPLICATION too.
+	// DutyDebezium is the duty of Debezium's connector. Grant it after [Store.SetDebezium], which makes
+	// a table that it needs. The role also needs the REPLICATION attribute.
 	DutyDebezium Duty = "debezium"
 )
 

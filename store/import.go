@@ -14,27 +14,29 @@ import (
 type ImportOptions struct {
 	// Table is the old table, as written in SQL: outbox, legacy.outbox or "Outbox".
 	Table string
-	// PendingColumn marks the unpublished rows: it has one of PendingValues, in any letter case, or
-	// with none given it is null. The value "null" also matches null. Set All instead if every row is unpublished.
+	// PendingColumn is the old column that shows which rows are unpublished: those in which it has one
+	// of PendingValues, in any letter case, or, if PendingValues is empty, those in which it is null.
+	// The value "null" also matches null. Set All instead if every row is unpublished.
 	PendingColumn string
 	PendingValues []string
 	// PendingIf is for a test of several columns. Each entry is a column and its values, read as the
 	// two fields above are, and a row is unpublished if all of them hold.
 	PendingIf map[string][]string
 	All       bool
-	// Columns maps the outbox's insert columns, and "header.NAME", to the old ones. Those of
-	// the same name, and Debezium's, need no entry.
+	// Columns maps a column that writers fill in this outbox, or "header.NAME", to the old column that supplies its
+	// value. An old column needs no entry if it has the same name, or the name that Debezium's outbox table uses.
 	Columns map[string]string
 	// Ignore lists old columns whose values may be lost. Any other that is not carried
 	// over is an error, apart from usual bookkeeping such as status and attempts.
 	Ignore []string
-	// OrderBy is the old column that gives the events' order. The default is an integer column named sequence,
-	// seq or id; else a serial column; else the time of creation, even if ignored; else the order of writing.
+	// OrderBy is the old column that gives the events' order. The default is an integer column named sequence, seq or id;
+	// else a serial column; else the time of creation, even if Ignore lists its column; else the order of writing.
 	OrderBy string
-	// OutOfOrder allows old events of keys that already have events in this outbox, and rows whose order is unknown.
+	// OutOfOrder allows two cases that are refused because they can reorder events: old rows whose topic
+	// and aggregate id already have events in this outbox, and rows whose order is unknown.
 	OutOfOrder bool
-	// TakeOver is for an old table that has the name of the outbox's own. One transaction
-	// adds "_old" to its name, migrates, lets its writers write, and moves the rows.
+	// TakeOver is for an old table that has the name that this outbox's events table needs. One transaction adds "_old" to the
+	// old table's name, creates the outbox's tables, grants the old table's writers the right to enqueue, and moves the rows.
 	TakeOver bool
 	// DryRun changes nothing. It works out the columns, counts the rows, and fails if one could not be moved.
 	DryRun bool
@@ -44,7 +46,7 @@ type ImportOptions struct {
 
 // ImportResult is what [Store.Import] found and did.
 type ImportResult struct {
-	// Table is the old table's name now.
+	// Table is the old table's name after the import, which TakeOver changes.
 	Table   string `json:"table"`
 	Matched int    `json:"matched"`
 	Moved   int    `json:"moved"`
@@ -52,7 +54,7 @@ type ImportResult struct {
 	Columns map[string]string `json:"columns"`
 	OrderBy string            `json:"order_by"`
 	// Statuses counts the old rows, from before the move, by their values in the columns that
-	// PendingValues and PendingIf test. It has the ten commonest.
+	// PendingValues and PendingIf test. It has only the ten commonest combinations of values.
 	Statuses map[string]int `json:"statuses,omitempty"`
 	// NewIDs counts the matched rows whose id is missing or no UUID, and that get a new one.
 	NewIDs int `json:"new_ids"`
@@ -70,8 +72,8 @@ type ImportResult struct {
 // order. Each step deletes rows there and enqueues them here in one transaction, so it
 // can be interrupted and run again. Stop the old relay first.
 //
-// An id that is a UUID is kept. One that is replaced or respelled is counted in the result, and goes
-// in the header imported_id. Every event gets the header imported_from. Validators are not applied.
+// An id that is a UUID is kept. One that is replaced or respelled is counted in the result, and goes in the
+// header imported_id. Every event gets the header imported_from. [Config.Validators] are not applied.
 func (s *Store) Import(ctx context.Context, options ImportOptions) (ImportResult, error) {
 	hasTest := options.PendingColumn != "" || len(options.PendingIf) > 0
 	if options.All == hasTest || options.PendingColumn == "" && len(options.PendingValues) > 0 {

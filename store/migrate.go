@@ -7,8 +7,8 @@ import (
 	"github.com/outbox/outbox/internal/postgres"
 )
 
-// SchemaVersion is the number of the last migration in this release. It rises with
-// later ones, and has nothing to do with a payload's [outbox.Event.SchemaVersion].
+// SchemaVersion is the number of the last migration in this release. It rises when a later release
+// adds a migration, and has nothing to do with a payload's [outbox.Event.SchemaVersion].
 const SchemaVersion = 2
 
 //go:embed migrations/*.sql
@@ -27,10 +27,9 @@ func MigrationSQL(config Config, fromVersion int) (string, error) {
 	return migrations.SQL(config.tables(), fromVersion, fromVersion == 0)
 }
 
-// Migrate creates or upgrades the tables in one transaction. Every replica may call
-// it at start-up: one does the work while the others wait. If there is nothing to
-// do, it takes no lock and needs no DDL rights. It also creates the publication for
-// package wal, if the role owns the tables and has CREATE on the database.
+// Migrate creates or upgrades the tables in one transaction. Every replica may call it at start-up: one does the work while the
+// others wait. If there is nothing to do, it takes no lock and needs no DDL rights. It also creates the PostgreSQL publication
+// that package wal needs to read the write-ahead log, if the role owns the tables and has CREATE on the database.
 //
 // It changes nothing if it returns [outbox.ErrSchemaTooNew] or [outbox.ErrSchemaConflict].
 func (s *Store) Migrate(ctx context.Context) error { return s.db.Migrate(ctx) }

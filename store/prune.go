@@ -13,20 +13,19 @@ import (
 
 // PruneOptions say what [Store.Prune] deletes.
 type PruneOptions struct {
-	// OlderThan is the age, since publication or discard, past which history goes.
-	// It must be positive.
+	// OlderThan is the age, since publication or discard, past which an event is deleted from history,
+	// the record of published and discarded events. It must be positive.
 	OlderThan time.Duration
-	// Export, if set, gets each event as a line of JSON before it is deleted. If it
-	// has a Sync method, as a file does, that is called first too. After an
-	// interruption, the next export may repeat the last lines.
+	// Export, if set, gets each event as a line of JSON before it is deleted. If it has a Sync method, as a file does, Sync is
+	// also called before the deletion. After an interruption, the next export may repeat the last lines of this one.
 	Export io.Writer
-	// DryRun only counts.
+	// DryRun counts the old events, and neither exports nor deletes them.
 	DryRun bool
 }
 
 // PruneResult is what [Store.Prune] did.
 type PruneResult struct {
-	// Cutoff is the database's time, less OlderThan, when it began.
+	// Cutoff is the database's time at the start of the call, less OlderThan.
 	Cutoff time.Time `json:"cutoff"`
 	Pruned int64     `json:"pruned"`
 	// Remaining counts what is older than Cutoff and still there: all of it in a dry
@@ -34,8 +33,8 @@ type PruneResult struct {
 	Remaining int64 `json:"remaining"`
 }
 
-// Prune deletes old history in short steps that make no writer wait. It never
-// touches pending events or dead letters. Relays do the same by themselves.
+// Prune deletes old history in short steps that make no writer wait. It never touches pending events
+// or dead letters. Relays (running forwarders) also prune in this way by themselves.
 func (s *Store) Prune(ctx context.Context, options PruneOptions) (result PruneResult, err error) {
 	if options.OlderThan <= 0 {
 		return result, errors.New("outbox: the age to prune at must be more than 0")

@@ -21,7 +21,7 @@ type ReplayOptions struct {
 	Filter
 	// Discarded selects discarded events instead of published ones.
 	Discarded bool
-	// DryRun only counts.
+	// DryRun counts the matching events, and queues none.
 	DryRun bool
 	// Progress, if set, is called at the start and after each step.
 	Progress func(done, total int)
@@ -30,17 +30,16 @@ type ReplayOptions struct {
 // ReplayResult is what [Store.Replay] did.
 type ReplayResult struct {
 	Matched int `json:"matched"`
-	// Queued leaves out events that were pruned meanwhile.
+	// Queued counts the copies that were made. It leaves out matched events that were deleted from history meanwhile.
 	Queued int `json:"queued"`
 }
 
-// Replay puts copies of past events back in the outbox, in their original order, for
-// the relays to publish. A copy is the same message, with the same id, time and
-// sequence, so a consumer that drops duplicates will drop it. Copies go behind what is
-// pending, and may be mixed with new events of their key.
+// Replay puts copies of past events back in the outbox, in their original order, for the relays to publish. A
+// copy is the same message, with the same id, time and sequence, so a consumer that drops duplicates will drop
+// it. Copies go behind what is pending, and may be mixed with new events of the same topic and aggregate id.
 //
-// It works in steps. If it is interrupted, those done stay done. It refuses while a
-// copy of a matching event is still waiting, since older events would go behind that.
+// It works in steps. If it is interrupted, the finished steps stay done. It refuses while an earlier replay's copy of a
+// matching event is still unpublished, since the copies of older events would be queued behind it, out of order.
 func (s *Store) Replay(ctx context.Context, options ReplayOptions) (result ReplayResult, err error) {
 	if options.Consumer != "" {
 		return result, errors.New("outbox: a replay goes to every consumer; leave Consumer out, or retry its dead letters")

@@ -10,18 +10,20 @@ import (
 	"github.com/outbox/outbox/internal/driver"
 )
 
-// Status is what an outbox owes, how it is getting on, and who is working on it.
+// Status describes an outbox's unpublished events, its failures, and its relays, the forwarders that publish the events.
 type Status struct {
-	// Topics lists, by name, those with a backlog, dead letters or recent traffic.
+	// Topics lists, by name, the topics with a backlog, recent traffic or dead letters, which are events that are tried no more.
 	Topics []TopicStatus `json:"topics"`
 	// Retries lists the ten event types with the most failed attempts, among the
 	// failing events and those that finished in the last day.
 	Retries []RetryStatus `json:"retries"`
 	// Relays lists the live relays, by name.
 	Relays []RelayStatus `json:"relays"`
-	// UnownedShards is how many of the 64 shards no live relay is working on.
+	// UnownedShards is how many of the 64 shards no live relay is working on. Events are split into
+	// shards by aggregate id, so that relays can share them out.
 	UnownedShards int `json:"unowned_shards"`
-	// Consumers lists, by name and topic, the inboxes in this database that have parked messages.
+	// Consumers lists, by name and topic, the inboxes in this database that have parked messages, which
+	// are those that a consumer has stored to handle later.
 	Consumers []ConsumerStatus `json:"consumers"`
 	// Slots lists, by name, this database's replication slots, whoever made them.
 	Slots []SlotStatus `json:"slots"`
@@ -32,11 +34,11 @@ type Status struct {
 // SlotStatus is a logical replication slot.
 type SlotStatus struct {
 	Name string `json:"name"`
-	// Active is true while somebody reads it.
+	// Active is true while a connection reads the slot.
 	Active bool `json:"active"`
-	// Temporary is true of a relay's, which ends with its connection.
+	// Temporary is true if the slot is dropped when its connection ends, as a relay's slot is.
 	Temporary bool `json:"temporary"`
-	// LagBytes is how much WAL the server keeps for it.
+	// LagBytes is how much of the write-ahead log (WAL) the server keeps for the slot.
 	LagBytes int64 `json:"lag_bytes"`
 }
 
@@ -45,30 +47,31 @@ type ConsumerStatus struct {
 	Consumer string `json:"consumer"`
 	Topic    string `json:"topic"`
 	Dead     int64  `json:"dead"`
-	// Waiting counts the messages that wait for a retry or behind another, up to 200,000 in all.
+	// Waiting counts the messages that wait for a retry or behind an earlier message. Counting stops at
+	// 200,000 over all consumers and topics.
 	Waiting int64 `json:"waiting"`
-	// LastError is from one of the dead or waiting messages.
+	// LastError is the text of the handler's latest error on one of the dead or waiting messages.
 	LastError string `json:"last_error,omitempty"`
 }
 
 // TopicStatus is one topic's state.
 type TopicStatus struct {
 	Topic string `json:"topic"`
-	// Pending includes the events behind held keys.
+	// Pending counts the events that wait to be published, including those of the keys that HeldKeys counts.
 	Pending int64 `json:"pending"`
 	// Estimated is true if the backlog is too large to count quickly, and was sampled.
 	Estimated bool `json:"estimated"`
 	// OldestAgeSeconds is how long the first pending event has waited.
 	OldestAgeSeconds float64 `json:"oldest_age_seconds"`
 	Dead             int64   `json:"dead"`
-	// HeldKeys counts the keys that wait for a retry or behind a dead letter.
+	// HeldKeys counts the keys (the topic's aggregate ids) whose events wait for a retry or behind a dead letter.
 	HeldKeys int64 `json:"held_keys"`
-	// LastError is from one of the dead letters or held keys.
+	// LastError is the text of the latest error of one of the dead letters or of the events that wait for a retry.
 	LastError string `json:"last_error,omitempty"`
 	// PausedBecause is the broker's reason, while the topic refuses events.
 	PausedBecause string `json:"paused_because,omitempty"`
-	// PerSecond and the lags, from enqueue to acknowledgement, are what the live
-	// relays saw in the last minute or less. The lags are good to 5%.
+	// PerSecond is the rate of publishing, and the lags are percentiles of the time from enqueue to the broker's
+	// acknowledgement, accurate to 5%. All cover what the live relays saw in the last minute or less.
 	PerSecond     float64 `json:"per_second"`
 	LagP50Seconds float64 `json:"lag_p50_seconds"`
 	LagP95Seconds float64 `json:"lag_p95_seconds"`
@@ -89,15 +92,15 @@ type RelayStatus struct {
 	StartedAt time.Time `json:"started_at"`
 	// Shards lists which of the 64 shards it owns.
 	Shards []int `json:"shards"`
-	// Source is where it gets events: "table", "wal", or "standby" while another relay has the WAL.
+	// Source is where it gets events: "table", "wal", or "standby" while another relay reads the WAL.
 	Source string `json:"source"`
-	// OffWALBecause is set while a relay that should read the WAL reads the table.
+	// OffWALBecause says why a relay that should read the WAL is reading the table. Otherwise it is empty.
 	OffWALBecause string `json:"off_wal_because,omitempty"`
-	// BrokerError is set while it cannot publish.
+	// BrokerError is the broker's error while the relay cannot publish.
 	BrokerError string `json:"broker_error,omitempty"`
-	// DatabaseError is set while it cannot read or record events.
+	// DatabaseError is the database's error while the relay cannot read or record events.
 	DatabaseError string `json:"database_error,omitempty"`
-	// ThrottledBecause is set while events wait because the broker has asked it to slow down.
+	// ThrottledBecause gives the reason while events wait because the broker has asked the relay to slow down.
 	ThrottledBecause string `json:"throttled_because,omitempty"`
 }
 

@@ -28,8 +28,8 @@ func Parse(url string) (Database, error) {
 // Sandboxes returns the means to make scratch outboxes in the database.
 func (d Database) Sandboxes() sandbox.Provider { return pgsandbox.Provider{Config: d.config} }
 
-// Connect returns a pool once the database has answered, which may take the time-out and more for each further
-// host. Its error says what to check, and calls the URL by urlName, such as "--database-url".
+// Connect returns a pool once the database has answered, which may take as long as timeout, and longer if the URL
+// has several hosts. Its error says what to check, and calls the URL by urlName, such as "--database-url".
 func (d Database) Connect(ctx context.Context, timeout time.Duration, urlName string) (Pool, error) {
 	pool, err := pgpool.Connect(ctx, d.config.Copy(), timeout, urlName)
 	return Pool{pool}, err
@@ -44,8 +44,8 @@ func (p Pool) NewStore(config store.Config) (*store.Store, error) { return store
 // Close waits for the connections that are in use, and closes them all. The pool's stores then stop working.
 func (p Pool) Close() { p.pool.Close() }
 
-// SchemaIn returns the schema that a URL names for its tables, as Prisma's do. It returns "" if the URL names
-// none or is malformed. Connections do not search that schema, so it must be given to a store's config.
+// SchemaIn returns the schema that a URL names for its tables, as URLs written for the Prisma ORM do with ?schema=. It returns ""
+// if the URL names none or is malformed. Connections do not search that schema, so it must be given to a store's config.
 func SchemaIn(url string) string { return pgurl.Schema(url) }
 
 // QualifyTable puts the URL's schema, if it names one, before a table's name as written in SQL.

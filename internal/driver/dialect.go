@@ -6,10 +6,9 @@ package driver
 type Dialect struct {
 	// Name is GORM's name for the database, such as "postgres".
 	Name string
-	// MarkConflict and ConflictWasMarked let an upsert say which rows it updated instead of
-	// inserting. The first is a condition that always holds, for DO UPDATE ... WHERE. The second
-	// is a boolean for RETURNING, which is true if the first was evaluated for the same row.
-	// Both are empty if the database has no such means.
+	// MarkConflict and ConflictWasMarked let an upsert say which rows it updated instead of inserting. MarkConflict is a
+	// condition for DO UPDATE ... WHERE that always holds, and notes that it was evaluated. ConflictWasMarked is a boolean for
+	// RETURNING, which is true if MarkConflict was evaluated for the same row. Both are empty if the database has no such means.
 	MarkConflict, ConflictWasMarked string
 	// ReturningSeesJoins is true if the RETURNING clause of UPDATE ... FROM also sees the joined
 	// tables, so that its columns need the table's name.

@@ -1,6 +1,6 @@
-// Package driver is the contract between the outbox and a database. Package store checks its
-// callers' input and calls a [Driver]. The forwarder, the inbox, the GORM plugin and the doctor
-// each use one of the driver's roles. Package drivertest has the suite that every driver must pass.
+// Package driver is the contract between the outbox and a database. Package store checks its callers' input and
+// calls a [Driver]. The forwarder, the inbox, the GORM plugin and the doctor each use one of the driver's roles,
+// the smaller interfaces that it is made of. Package drivertest has the suite that every driver must pass.
 //
 // The contract uses these terms:
 //
@@ -62,8 +62,8 @@ func Of[S Source](store interface{ Source() S }) Driver {
 	return Source(store.Source()).(Driver)
 }
 
-// As returns the driver as a type with an ability that only PostgreSQL has. For another database the
-// error names the ability, and matches [errors.ErrUnsupported].
+// As returns the driver as Able, the interface of an ability that only the PostgreSQL driver has, such as
+// [Importer]. For another database the error names the ability, and matches [errors.ErrUnsupported].
 func As[Able any](database Driver, ability string) (Able, error) {
 	able, isAble := database.(Able)
 	if !isAble {

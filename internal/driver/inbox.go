@@ -10,12 +10,12 @@ import (
 	"github.com/google/uuid"
 )
 
-// Consumers is the role that package inbox uses.
+// Consumers is the part of a [Driver] that package inbox uses to handle each message only once.
 type Consumers interface {
 	// Inbox returns the inbox of the consumer with this name. It does not touch the database.
 	Inbox(consumer string) Inbox
-	// HandlerPool watches the connection pool on which a consumer's handlers run their transactions.
-	// That is db, which must lead to the driver's database, or the driver's own pool if db is nil.
+	// HandlerPool watches the connection pool on which a consumer's handlers run their transactions. That
+	// pool is db, which must lead to the driver's database, or the driver's own pool if db is nil.
 	HandlerPool(db *sql.DB) HandlerPool
 }
 
@@ -24,16 +24,16 @@ type Consumers interface {
 //
 // A handler's transaction has the database's default isolation level. Claim and Unpark are its first statements.
 //
-// A parked message holds its key: the key's later messages cannot be claimed, and are parked behind it.
-// Say that a handler fails on message 1 of a key. The consumer parks 1 with the failure. When 2 arrives,
-// Claim refuses it, so it is parked too. Once 1 is due, DueKeys lists the key and Next returns 1,
-// which the consumer unparks in its handler's transaction. Only after that commits does Next return 2.
+// Messages with the same key are handled in order. A parked message therefore holds its key: the key's later messages
+// cannot be claimed, and are parked behind it. Say that a handler fails on message 1 of a key. The consumer parks 1 with
+// the failure. When 2 arrives, Claim refuses it, so it is parked too. Once 1 is due, DueKeys lists the key and Next
+// returns 1, which the consumer unparks in its handler's transaction. Only after that commits does Next return 2.
 type Inbox interface {
 	// Claim records a message in the handler's transaction. It returns false if the message is recorded
 	// already, or its key is held. If another open transaction has claimed it, Claim waits for that to end.
 	Claim(ctx context.Context, tx Tx, ref MessageRef) (bool, error)
-	// Park records a message and keeps it for later. It returns false, and does neither, if the message
-	// is recorded already. With a nil failure the message is due as soon as it is its key's first.
+	// Park records a message and keeps it for later. It returns false, and does neither, if the message is recorded already.
+	// With a nil failure the message is due (ready to be handled) as soon as it is its key's first parked message.
 	Park(ctx context.Context, msg Message, failure *HandlerFailure) (bool, error)
 
 	// DueKeys lists some of a topic's keys whose first parked message is due, longest overdue first.
@@ -64,7 +64,7 @@ type MessageRef struct {
 // Message is a message as a broker delivered it. Its strings may hold any bytes, and an inbox keeps them all.
 type Message struct {
 	MessageRef
-	// UUID is Watermill's id of the message, which despite its name may be any text.
+	// UUID is the id that the Watermill messaging library gave the message, which despite its name may be any text.
 	UUID    string
 	Headers map[string]string
 	Payload []byte
@@ -81,7 +81,7 @@ type HandlerFailure struct {
 	// Dead makes the message a dead letter, which holds its key until an operator acts. With
 	// LetPass as well, the key's later messages go on without it.
 	Dead, LetPass bool
-	// RetryIn is when a message that is not dead comes due.
+	// RetryIn is how long from now the message comes due, if it is not dead.
 	RetryIn time.Duration
 }
 
@@ -99,7 +99,7 @@ type HandlerPool interface {
 	// to take no writes, Explain adds advice on what to do, and has the pool connect afresh.
 	// Other errors pass unchanged.
 	Explain(err error) error
-	// Advise logs, once, the settings that the pool lacks to follow a failover.
+	// Advise logs, once, any connection settings that the pool lacks and needs to find the new primary after a failover.
 	Advise(ctx context.Context, logger *slog.Logger)
 
 	// IsAnswer reports whether the result of a statement or a commit, which may be nil, came from the

@@ -8,8 +8,8 @@ import (
 	"github.com/google/uuid"
 )
 
-// This file has the roles behind an operator's commands. Package store has checked the schema and
-// the caller's input before it calls them.
+// This file has the roles (parts of a [Driver]) behind an operator's commands. Package store has
+// checked the schema and the caller's input before it calls them.
 
 // Inspector is the role that looks at an outbox, and changes nothing.
 type Inspector interface {
@@ -22,37 +22,38 @@ type Inspector interface {
 	Overview(ctx context.Context) (Overview, error)
 }
 
-// DeadLetters is the role that acts on dead letters: the relays' or, if the selection names a
-// consumer, that consumer's. Each method returns the number of events that it counted or changed.
+// DeadLetters is the role that acts on dead letters, which are events that are tried no more. It
+// takes those that relays failed to publish or, if the selection names a consumer, those that this
+// consumer failed to handle. Each method returns the number of events that it counted or changed.
 //
-// Naming events in [Selection.IDs] widens the choice, since some failures never end in a dead letter.
-// A pending event then counts if it has failed and holds its key, and so does any parked message.
+// Naming events in [Selection.IDs] widens the choice, since some failures never end in a dead letter. A
+// pending event then counts if it has failed and holds its key, which means that the later events of its
+// topic and aggregate id wait for it. So does any message that a consumer has parked (stored for later).
 type DeadLetters interface {
 	CountDead(ctx context.Context, selection Selection) (int64, error)
-	// RetryDead makes dead letters pending again, with no attempts used, and their keys due.
-	// It leaves alone an event that dies during the call, which the operator has not seen.
+	// RetryDead makes dead letters pending again, with no attempts used, and their keys due to be read again. It leaves
+	// alone an event that becomes a dead letter during the call, since the operator has not seen that failure.
 	RetryDead(ctx context.Context, selection Selection) (int64, error)
-	// DiscardDead gives dead letters up, and makes their keys due. A relay's move to history,
-	// and a consumer's stay parked until they are pruned.
+	// DiscardDead gives dead letters up, and makes their keys due. A relay's dead letters move to
+	// history, and a consumer's stay parked until they are pruned.
 	DiscardDead(ctx context.Context, selection Selection) (int64, error)
 }
 
 // History is the role that works on the events that were published or discarded.
 type History interface {
-	// PublishedIDs lists the id of each selected publication, or returns [ErrTooMany].
+	// PublishedIDs lists each selected event's id, once for each time that it was published, or returns [ErrTooMany].
 	PublishedIDs(ctx context.Context, selection Selection, limit int) ([]uuid.UUID, error)
 	// IDsToReplay lists the selected events, either published or discarded ones, each once and in their
 	// original order. It may return [ErrTooMany] or [ErrReplayUnderWay].
 	IDsToReplay(ctx context.Context, selection Selection, discarded bool, limit int) ([]uuid.UUID, error)
 	// Requeue makes a copy of each event pending, in the given order and in one transaction, and returns
-	// how many it found. A copy has a new sequence, with the original's in [Record.ReplayOf],
-	// which is the one that consumers see.
-	// It may return [ErrReplayUnderWay].
+	// how many it found. A copy has a new sequence, but consumers see the original's, which is kept in
+	// [Record.ReplayOf]. It may return [ErrReplayUnderWay].
 	Requeue(ctx context.Context, ids []uuid.UUID) (int, error)
 	// CountHistory counts the events that entered history before a time.
 	CountHistory(ctx context.Context, before time.Time) (int64, error)
-	// DeleteHistory deletes those events in short steps, passing over locked rows, and returns their number.
-	// If export is not nil, it deletes an event only after export has written and flushed it.
+	// DeleteHistory deletes the events that entered history before a time. It works in short steps, passing over locked rows,
+	// and returns their number. If export is not nil, it deletes an event only after export has written and flushed it.
 	DeleteHistory(ctx context.Context, before time.Time, export Exporter) (int64, error)
 }
 

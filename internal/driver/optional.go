@@ -12,11 +12,13 @@ type Debezium interface {
 
 // Importer is a driver that can take over the rows of another outbox's table.
 type Importer interface {
-	// Import does what store.Store.Import describes. After an error, the result says how far it got.
+	// Import moves the unpublished rows of that table into this outbox, as store.Store.Import describes.
+	// After an error, the result says how far it got.
 	Import(ctx context.Context, options ImportOptions) (ImportResult, error)
 }
 
-// ImportOptions has the fields of store.ImportOptions, which describes them, and converts from it.
+// ImportOptions say which rows to import, and how to read them. The fields are described in
+// store.ImportOptions, and must match its own, since package store converts one type to the other.
 type ImportOptions struct {
 	Table, PendingColumn         string
 	PendingValues                []string
@@ -29,7 +31,8 @@ type ImportOptions struct {
 	Progress                     func(done, total int)
 }
 
-// ImportResult has the fields of store.ImportResult, which describes them, and converts to it.
+// ImportResult is what an import found and moved. The fields are described in store.ImportResult,
+// and must match its own, since package store converts one type to the other.
 type ImportResult struct {
 	Table                              string
 	Matched, Moved                     int

@@ -24,7 +24,7 @@ type Backlog struct {
 	OldestAgeSeconds float64
 }
 
-// TopicFailures describes a topic that has dead letters, or keys that are held after a failure.
+// TopicFailures describes a topic that has dead letters, or held keys: aggregates whose events wait after a failure.
 type TopicFailures struct {
 	Topic          string
 	Dead, HeldKeys int64
@@ -37,17 +37,17 @@ type RetryCount struct {
 	Events, Attempts int64
 }
 
-// LiveRelay is a relay whose session has not expired.
+// LiveRelay is a relay that is running: it has renewed its session in the database in time.
 type LiveRelay struct {
 	Name                  string
 	StartedAt             time.Time
 	Shards                []int
 	Source, OffWALBecause string
-	// Report is the last that the relay gave to [Session.Report].
+	// Report holds the relay's errors and publishing delays, as it last stored them with [Session.Report].
 	Report Report
 }
 
-// ParkedCount counts what one consumer has parked of one topic.
+// ParkedCount counts the messages of one topic that one consumer has parked, that is, stored to handle later.
 type ParkedCount struct {
 	Consumer, Topic string
 	Dead, Waiting   int64

@@ -40,7 +40,7 @@ type Record struct {
 	TraceParent string
 	TraceState  string
 	CreatedAt   time.Time
-	// QueuedAt is CreatedAt, or when a replay was asked for.
+	// QueuedAt is when the event began to wait: CreatedAt or, for a replay (a past event's copy), when the replay was asked for.
 	QueuedAt time.Time
 	// ReplayOf is the original's sequence if this is a replay, and otherwise 0.
 	ReplayOf int64

@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// ErrLeaseLost ends a relay's session. Its leases expired, or the database restarted or was
-// replaced, so nothing that the session has read can be trusted.
+// ErrLeaseLost ends a relay's session. Its leases (time-limited claims to groups of keys, called shards)
+// expired, or the database restarted or was replaced, so nothing that the session has read can be trusted.
 var ErrLeaseLost = errors.New("the relay's leases expired or the database restarted")
 
 // ErrCannotListen means that the database's notifications do not reach this client, which must poll instead.
@@ -23,7 +23,7 @@ func (e LockedError) Error() string {
 	return fmt.Sprintf("an open transaction has locked the rows of %d published events", len(e.Sequences))
 }
 
-// Source is the role that feeds relays with pending events. It is safe for concurrent use.
+// Source is the part of a [Driver] that feeds relays with pending events. It is safe for concurrent use.
 type Source interface {
 	// Join checks the schema, and starts a session that owns no shards yet.
 	Join(ctx context.Context, member Member) (Session, error)
@@ -52,13 +52,13 @@ type Member struct {
 	Logger *slog.Logger
 }
 
-// Session is one relay's membership, from Join until it leaves or its lease is lost. No two sessions own
-// a shard at once. The methods are called one at a time, apart from Extend. Once the session has left, or
-// another has ended it, they change nothing, and all but Leave return [ErrLeaseLost]. A session also returns that error
-// from its reads if sequences may have been handed out again, as after a restore. It then keeps its shards until it leaves.
+// Session is one relay's membership, from Join until it leaves or its lease is lost. No two sessions own a shard at once. The
+// methods are called one at a time, apart from Extend. Once the session has left, or another session has found it expired and
+// ended it, the methods change nothing, and all but Leave return [ErrLeaseLost]. A session also returns that error from its
+// reads if sequences may have been handed out again, as after a restore. In that case it keeps its shards until it leaves.
 //
-// After any other error from HandOver, Hold or Release, the write may still happen at any
-// later time. The only safe step then is Leave, whose success rules that out.
+// After any other error from HandOver, Hold or Release, the write may still happen at any later
+// time. The only safe step then is Leave, whose success rules out such a late write.
 type Session interface {
 	// Renew extends the session by a lease, ends other sessions that have expired, and claims free
 	// shards up to this one's fair share.
@@ -67,20 +67,20 @@ type Session interface {
 	Extend(ctx context.Context) error
 	// HandOver frees some of the session's shards for other relays.
 	HandOver(ctx context.Context, shards Shards) error
-	// Report stores what the relay has lately seen, for status reports.
+	// Report stores the relay's current errors and recent publishing delays, for status reports.
 	Report(ctx context.Context, report Report) error
 	// Leave ends the session and frees its shards. It is safe to repeat.
 	Leave(ctx context.Context) error
 
-	// Scan reads pending events of keys that have no hold, oldest first, in one snapshot. It does a
-	// bounded amount of work, so a page may be empty and still have More set.
+	// Scan reads pending events of keys that have no hold (see [Hold]), oldest first, in one snapshot.
+	// It does a bounded amount of work, so a page may be empty and still have More set.
 	Scan(ctx context.Context, scan Scan) (Page, error)
 	// ScanKeys reads pending events of the given keys, held or not, in one snapshot. It returns them
 	// key after key, and each key's oldest first.
 	ScanKeys(ctx context.Context, scan KeyScan) (Page, error)
 
-	// Hold hides keys from Scan until they are released, and stores their failures. It returns the
-	// events that it made dead letters. If a failed event has gone meanwhile, its key is held and due at once.
+	// Hold hides keys from Scan until they are released, and stores their failures. It returns the events that it made dead
+	// letters. If a failed event has gone meanwhile, its key is still held, but is due at once: DueKeys lists it without delay.
 	Hold(ctx context.Context, holds []Hold) ([]Ref, error)
 	// DueKeys lists held keys that may be read again, longest overdue first.
 	DueKeys(ctx context.Context, shards Shards, exceptTopics []string, limit int) ([]HeldKey, error)
@@ -96,7 +96,7 @@ type Share struct {
 	Fair int
 }
 
-// Hold takes a key out of the ordinary scan, and replaces any hold that the key has.
+// Hold takes a key out of the ordinary scan, usually because its oldest event has failed. It replaces any hold that the key has.
 type Hold struct {
 	Key Key
 	// Failure is nil if the key is set aside only because its events crowd the relay's buffer. It is then due at once.
@@ -106,7 +106,7 @@ type Hold struct {
 // Failure says why a key's oldest event was not published, and what is to become of it.
 type Failure struct {
 	Event Ref
-	// Type is the event's type, and Attempts its count with this failure. They are for the relay's log.
+	// Type is the event's type, and Attempts counts its failed attempts, including this one. They are for the relay's log.
 	Type     string
 	Attempts int
 	// Reason is valid UTF-8 without NUL.
@@ -116,7 +116,7 @@ type Failure struct {
 	// Dead makes the event a dead letter, and its key stays held until an operator acts. With
 	// LetPass as well, the key is due at once, so that its later events go on without it.
 	Dead, LetPass bool
-	// RetryIn is when the key comes due, if the event is not dead.
+	// RetryIn is how long from now the key comes due, if the event is not dead.
 	RetryIn time.Duration
 }
 

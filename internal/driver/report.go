@@ -7,25 +7,26 @@ import (
 	"time"
 )
 
-// Report is what a relay has lately seen. It is stored as JSON for status reports. Programs of
-// other releases read that, so fields may be added but not changed.
+// Report holds a relay's current errors and its recent publishing delays. It is stored as JSON for
+// status reports. Programs of other releases read that JSON, so fields may be added but not changed.
 type Report struct {
-	// BrokerError is set while the broker is failing.
+	// BrokerError is the error's text while the broker is failing.
 	BrokerError string `json:"broker_error,omitempty"`
-	// DatabaseError is set while the relay keeps its lease but cannot read or record events.
+	// DatabaseError is the error's text while the relay can still renew its lease (its claim to its
+	// work) but cannot read or record events.
 	DatabaseError string `json:"database_error,omitempty"`
-	// Throttled is set while events wait because the broker has asked the relay to slow down.
+	// Throttled gives the reason while events wait because the broker has asked the relay to slow down.
 	Throttled string `json:"throttled,omitempty"`
 	// Paused maps each topic that the broker refuses to the broker's reason.
 	Paused map[string]string `json:"paused,omitempty"`
-	// Lags has, for each topic, the times from enqueue to acknowledgement of the events
-	// that were published in the last Seconds.
+	// Lags has, for each topic, the times from enqueue to acknowledgement of the events that were
+	// published in a recent period. Seconds is that period's length.
 	Lags    map[string]Histogram `json:"lags,omitempty"`
 	Seconds float64              `json:"seconds,omitempty"`
 }
 
-// Histogram counts durations in buckets that are 9% apart, so that the counts of several
-// relays can be added up, as their percentiles could not.
+// Histogram counts durations in buckets that are 9% apart, and maps each bucket's number to its count.
+// Relays report histograms because those of several relays can be added up, which percentiles cannot.
 type Histogram map[int]int64
 
 const bucketsPerDoubling = 8
@@ -50,7 +51,7 @@ func (h Histogram) Count() (total int64) {
 	return total
 }
 
-// Quantile returns the seconds that this share of the durations stay within, or 0 if there are none.
+// Quantile returns the time, in seconds, that a share of the durations (such as 0.95) do not exceed, or 0 if there are none.
 func (h Histogram) Quantile(share float64) float64 {
 	rest := share * float64(h.Count())
 	for _, bucket := range slices.Sorted(maps.Keys(h)) {

@@ -39,7 +39,7 @@ func (r Rules) Check(events []outbox.Event) error {
 	return nil
 }
 
-// checkOne takes the size of the call up to and including this event.
+// checkOne checks one event of a call. callBytes is the size of the call up to and including this event.
 func (r Rules) checkOne(event outbox.Event, callBytes int, repeatsID bool) error {
 	switch {
 	case len(event.Payload) > r.MaxPayloadBytes:
@@ -66,7 +66,7 @@ func (r Rules) checkOne(event outbox.Event, callBytes int, repeatsID bool) error
 	return nil
 }
 
-// Guard returns receipts that apply the rules before each enqueue.
+// Guard wraps [Receipts], through which the GORM plugin enqueues, so that the rules are checked before each enqueue.
 func (r Rules) Guard(receipts Receipts) Receipts { return guardedReceipts{receipts, r} }
 
 type guardedReceipts struct {

@@ -6,12 +6,13 @@ import (
 	"time"
 )
 
-// This file has what a relay asks of a read, and what it gets back.
+// This file has what a relay asks of a read of pending events, and the page that it gets back. Events are
+// read in the order of their sequence, a number that a writer draws from the database before it commits.
 //
-// A relay cannot start each scan after the last event that it saw. Say that writer A draws sequence 7,
-// and writer B draws 8 and commits first. A scan sees 8, and starting after 8 would lose 7. So each page
-// carries a floor, which here stays below 7 until A has ended. The next scan starts at the floor, and lists
-// 8 in Skip for as long as the relay has it in memory.
+// A relay cannot start each scan after the last event that it saw. Say that writer A draws sequence 7, and
+// writer B draws 8 and commits first. A scan sees 8, and starting after 8 would lose 7. So each page carries
+// a floor: a sequence at or below which nothing new can appear. Here it stays below 7 until A has ended. The
+// next scan starts at the floor, and lists 8 in Skip for as long as the relay has it in memory.
 //
 // If A stays open for very long, a driver may let the floor pass 7 all the same. When A ends, the
 // next page then sets RewindTo, and the relay lowers its floors to read 7.
@@ -25,7 +26,7 @@ type Limits struct {
 	Skip []int64
 }
 
-// Scan selects the events of some shards.
+// Scan selects the events of some shards, the groups of keys that relays share out.
 type Scan struct {
 	Limits
 	Shards Shards
@@ -55,8 +56,8 @@ type Page struct {
 	// Floor is a sequence at or below which nothing new can appear, until a later page sets RewindTo.
 	// After a Scan, every selected event up to it has also been read or skipped.
 	Floor int64
-	// Through holds, for each key of a KeyScan, the last sequence that the read looked at.
-	// That is either at most Floor, or [EndOfTable].
+	// Through holds, for each key of a KeyScan, the last sequence that the read looked at. It is at most Floor, so
+	// that the key's next read can safely start there, or it is [EndOfTable] if the read had no upper bound.
 	Through []int64
 	// RewindTo is set when a long transaction has ended, whose sequences the floor had been allowed to
 	// pass. After taking in the page, the caller must lower all its floors to that sequence.
@@ -78,7 +79,7 @@ func (p *Page) Rewind(to int64) {
 	for i := range p.Through {
 		p.Through[i] = min(p.Through[i], to)
 	}
-	// A Scan must be repeated for what was dropped. After ScanKeys, Through says that already, and
-	// More would mean that the last keys were not read at all.
+	// The dropped records must be read again. The page of a Scan, which has no Through, says so with More. For a KeyScan
+	// the lowered Through says so, and More would wrongly mean that the last of its keys were not read at all.
 	p.More = p.More || p.Through == nil
 }

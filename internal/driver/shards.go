@@ -5,8 +5,8 @@ import (
 	"math/bits"
 )
 
-// ShardCount is the number of shards that aggregate ids hash to, and so the most
-// relays that can work at once.
+// ShardCount is the number of shards that aggregate ids hash to, and so the most relays that can
+// work at once, since only one relay at a time publishes a shard's events.
 const ShardCount = 64
 
 // Shards is a set of shard numbers, one bit each.

@@ -12,18 +12,18 @@ type Tx interface {
 	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
 }
 
-// Writer is the role that adds events to the application's transactions.
+// Writer is the part of a [Driver] that adds events to the application's transactions.
 type Writer interface {
 	// Enqueue writes one or more events, which have passed [Rules.Check], so that they become pending
 	// if tx commits. They get rising sequences, a new id where they have none, and ctx's trace context.
 	//
 	// The error matches [outbox.ErrDuplicateID] if a pending event has the same id, and
-	// [outbox.ErrNotTransaction] if tx has ended. Once the database has refused the events,
-	// tx must be unable to commit: its business rows would be left without their events. Where a failed
-	// statement does not see to that, a driver rolls tx back through the Rollback method of a [*sql.Tx].
+	// [outbox.ErrNotTransaction] if tx has ended. Once the database has refused the events, tx must be unable to
+	// commit: its business rows would be left without their events. On a database where a failed statement does
+	// not abort its transaction, a driver rolls tx back through the Rollback method of a [*sql.Tx].
 	//
 	// A driver that was made with store.Config.LockKeys first locks the aggregate ids until tx ends.
 	Enqueue(ctx context.Context, tx Tx, events []outbox.Event) error
-	// Dialect describes the database to the GORM plugin.
+	// Dialect returns the database's own SQL that the GORM plugin adds to an application's statements to learn what they wrote.
 	Dialect() Dialect
 }

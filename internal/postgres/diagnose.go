@@ -13,7 +13,8 @@ import (
 	"github.com/outbox/outbox/internal/support/examine"
 )
 
-// Diagnose stops after the first check if the schema is unusable. A later check that cannot run is reported as unchecked.
+// Diagnose runs the database checks of `outbox doctor`. It checks the schema first, and stops if
+// that is unusable. A later check that cannot run is reported as unchecked.
 func (d *Driver) Diagnose(ctx context.Context, oldAfter time.Duration) []finding.Finding {
 	const schema = examine.Check("schema")
 	findings := []finding.Finding{schema.OK("version %d", d.config.Migrations.Latest)}
@@ -112,7 +113,8 @@ func (d *Driver) checkNotifications(ctx context.Context) ([]finding.Finding, err
 	if err != nil {
 		return nil, err
 	}
-	// This fails for a role that may not see the relays. The check then goes on as if they read the table.
+	// This query fails for a role that may not read outbox_relays. The check then assumes that the
+	// relays read the events table, and so need notifications.
 	_ = d.transact(ctx, sqlOf(`
 		SELECT coalesce(bool_and(wants_wal) AND bool_or(streaming), `+debeziumEnabled+`)
 		FROM public.outbox_relays WHERE expires_at > now()`).into(&readsWAL))

@@ -15,10 +15,10 @@ type grant struct{ privileges, on string }
 
 const readAndWrite = "SELECT, INSERT, UPDATE, DELETE"
 
-// grants lists what a database role needs for each value of store.Duty.
+// grants lists what a database role needs for each duty, which is a job that the role does: a value of store.Duty.
 //
-// Pruning needs UPDATE only to lock rows. A writer reads xmin, which shows nothing of an event,
-// so that the GORM plugin can learn whether its transaction committed.
+// Pruning needs UPDATE only to lock rows. A writer may read xmin, the id of the transaction that wrote a row, so
+// that the GORM plugin can later ask whether that transaction committed. It shows nothing of an event's content.
 var grants = map[string][]grant{
 	"writer": {{"SELECT", "schema"}, {"INSERT, SELECT (xmin)", "events"}},
 	"relay": {
@@ -54,7 +54,8 @@ func GrantSQL(tables Tables, duty, role string) (string, error) {
 	return script.String(), nil
 }
 
-// checkGrants reports which duties the connection's role can do. The doctor does not know which of them are meant.
+// checkGrants reports which duties the connection's role can do. It cannot know which duties the
+// role is meant for, so it fails only if the role can do none.
 func (d *Driver) checkGrants(ctx context.Context) ([]finding.Finding, error) {
 	const check = examine.Check("grants")
 	var role string

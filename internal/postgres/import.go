@@ -29,7 +29,7 @@ const (
 	importPass = 1_000_000
 )
 
-// Import keeps one connection for the whole run.
+// Import moves the old table's unpublished rows into this outbox. It keeps one connection for the whole run.
 func (d *Driver) Import(ctx context.Context, options driver.ImportOptions) (result driver.ImportResult, err error) {
 	err = d.pool.Use(ctx, func(conn *pgx.Conn) error {
 		run := importRun{db: d, conn: conn, options: options, result: &result}
@@ -47,8 +47,8 @@ type importRun struct {
 	conn    *pgx.Conn
 	options driver.ImportOptions
 	result  *driver.ImportResult
-	// enclosing is nil unless the run takes the old table's name over. It is then the one transaction
-	// of the whole run, in which each step is a savepoint.
+	// enclosing is nil unless the run is a take-over, which renames the old table and creates the outbox's in
+	// its place. It is then the one transaction of the whole run, in which each step is a savepoint.
 	enclosing pgx.Tx
 }
 
@@ -111,7 +111,8 @@ func (r *importRun) move(ctx context.Context, plan *importPlan) error {
 		if r.result.Moved > before {
 			stalls = 0
 		}
-		// Skipping a row that has changed would reorder its key, so the rest is listed afresh.
+		// If a row changed after it was listed, skipping it would let its aggregate's later rows overtake
+		// it. So the remaining rows are listed afresh.
 		again := errors.Is(err, errRowsChanged) && stalls < maxStalls || err == nil && len(rows) == importPass
 		if !again {
 			return err

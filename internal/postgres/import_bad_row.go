@@ -12,8 +12,9 @@ import (
 	"github.com/outbox/outbox"
 )
 
-// A statement that converts many old rows fails as a whole, and PostgreSQL does not say on which row. So a
-// step that fails is split in halves, again and again, until one row is left to name in the error.
+// An import converts the rows of another outbox's table, the old table, into events. A statement
+// that converts many rows fails as a whole, and PostgreSQL does not say on which row. So a step that
+// fails is split in halves, again and again, until one row is left to name in the error.
 
 // inSteps passes an import's rows to do, in order and a step at a time. If a row does not make a valid
 // event, all rows before it are done, and the error names it.

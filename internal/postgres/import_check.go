@@ -13,7 +13,8 @@ import (
 	"github.com/outbox/outbox"
 )
 
-// plan works out how to read the old table, fills in the result, and refuses what would lose or reorder events.
+// plan works out how to read the old table (the one being imported), fills in the result, and
+// refuses what would lose or reorder events.
 func (r *importRun) plan(ctx context.Context, old oldTable) (*importPlan, error) {
 	plan, err := newImportPlan(old, r.options)
 	if err != nil {
@@ -25,7 +26,7 @@ func (r *importRun) plan(ctx context.Context, old oldTable) (*importPlan, error)
 		r.result.Columns[ours] = theirs.name
 	}
 	err = r.survey(ctx, &plan)
-	if isBadRow(err) { // The survey reads keys, paths and times, but cannot say in which row one is malformed.
+	if isBadRow(err) { // The survey met a malformed value. Only a rehearsal, a trial conversion, can name its row.
 		err = cmp.Or(r.rehearse(ctx, &plan, false), err)
 	}
 	return &plan, err
@@ -82,7 +83,7 @@ func (r *importRun) survey(ctx context.Context, plan *importPlan) error {
 }
 
 // read sends statements that change nothing. If the whole run is one transaction, it sets a
-// savepoint, so that an error does not end that.
+// savepoint, so that an error does not abort that transaction.
 func (r *importRun) read(ctx context.Context, statements ...statement) error {
 	if r.enclosing == nil {
 		return r.db.send(ctx, r.conn, statements...)
@@ -90,7 +91,8 @@ func (r *importRun) read(ctx context.Context, statements ...statement) error {
 	return pgx.BeginFunc(ctx, r.enclosing, func(pgx.Tx) error { return r.db.send(ctx, r.conn, statements...) })
 }
 
-// checkOrder refuses old rows whose key already has an event in this outbox, since that one is newer.
+// checkOrder refuses old rows whose key (topic and aggregate id) already has an event in this
+// outbox. That event is newer, so the old rows would be published out of order.
 func (r *importRun) checkOrder(ctx context.Context, plan *importPlan) error {
 	var overtaken bool
 	err := r.read(ctx, plan.overtaken(r.db.names).into(&overtaken))
@@ -120,9 +122,10 @@ func (r *importRun) rehearse(ctx context.Context, plan *importPlan, hasTables bo
 	}
 }
 
-// checkConverted applies the rules of the outbox's table to a row of [importPlan.rehearsal].
+// checkConverted applies the rules of the outbox's table to an old row that [importPlan.rehearsal]
+// has converted to an event's fields.
 func checkConverted(row pgx.Row) error {
-	// The payload stays on the server, which has checked it.
+	// The server has checked the payload and does not send it. A binary content type lets the event pass without one.
 	event := outbox.Event{ContentType: "application/octet-stream"}
 	var problem string
 	if err := row.Scan(&event.AggregateType, &event.AggregateID, &event.Type,

@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// importOrder is what gives the old rows their order. If it is zero, they go in the order of writing, as far as
-// PostgreSQL shows that: an updated row looks as if it had been written at the update.
+// importOrder is what gives the old rows, those being imported from another outbox's table, their order. If it is zero, they go
+// in the order of writing, as far as PostgreSQL shows that: an updated row looks as if it had been written at the update.
 type importOrder struct {
 	by oldValue
 	// key is the SQL to sort by.
@@ -46,8 +46,8 @@ func (p *importPlan) usualOrder(acceptsGuess bool) importOrder {
 	}
 }
 
-// orderCandidates lists the unmapped columns of times and whole numbers. One of them might give the
-// order, though its name does not say so.
+// orderCandidates lists the old columns of times and whole numbers that fill none of the outbox's
+// columns. One of them might give the order, though its name does not say so.
 func (p *importPlan) orderCandidates() []string {
 	return slices.DeleteFunc(p.old.columnNames(), func(name string) bool {
 		column := p.old.exactly(name)
@@ -69,7 +69,8 @@ func (p *importPlan) updatesPendingRows() bool {
 		slices.ContainsFunc(p.old.columnNames(), func(name string) bool { return isOneOf(progressColumns, name) })
 }
 
-// orderDoubt is a statement that returns a row if the order of some key's rows is unknown, and the reason to give then.
+// orderDoubt is a statement that returns a row if the order of the rows of some key (a topic and
+// aggregate id) is unknown, and the reason with which the import is then refused.
 type orderDoubt struct {
 	found  statement
 	reason string

@@ -10,8 +10,8 @@ import (
 	"github.com/outbox/outbox/internal/driver"
 )
 
-// usualNames lists, for each of the outbox's insert columns, the names under which an old table's column is
-// taken for it without a mapping, best first. They match in any case style.
+// usualNames lists, for each outbox column that a writer can fill, the names that it usually has in an old table (one
+// being imported), best first. An old column of such a name is used without a mapping. They match in any case style.
 var usualNames = map[string][]string{
 	"id": {"event_id", "id"}, "aggregate_type": {"aggregate_type"}, "aggregate_id": {"aggregate_id"},
 	"event_type": {"event_type", "type"}, "payload": {"payload"}, "payload_binary": {"payload_binary"}, "topic": {"topic"},
@@ -35,16 +35,17 @@ const headerMapping = "header."
 // importPlan says how to read events from the old table, which is the one that an import empties.
 type importPlan struct {
 	old oldTable
-	// columns maps the outbox's insert columns, and header.NAME, to their old values.
+	// columns maps each outbox column, or header.NAME, to where an old row keeps its value.
 	columns map[string]oldValue
 	// conditions all hold for an unpublished row.
 	conditions []pendingCondition
-	// ignored are the columns whose values the user lets go.
+	// ignored are the columns whose values the user has agreed to lose.
 	ignored []string
 	order   importOrder
 }
 
-// pendingCondition holds if the value is one of values or, if there are none, is null.
+// pendingCondition is a test for unpublished rows. It holds if the old value named by of is among
+// values or, if values is empty, is null.
 type pendingCondition struct {
 	of     oldValue
 	values []string
@@ -83,7 +84,8 @@ func newImportPlan(old oldTable, options driver.ImportOptions) (p importPlan, er
 	return p, cmp.Or(err, p.checkComplete())
 }
 
-// mappable returns the outbox's own spelling of a key of the option Columns.
+// mappable takes a key of ImportOptions.Columns, such as aggregateId, and returns the outbox's own
+// spelling, aggregate_id. It fails for a name that is neither an outbox column nor header.NAME.
 func mappable(name string) (string, error) {
 	if header, isHeader := strings.CutPrefix(name, headerMapping); isHeader && header != "" {
 		return name, nil

@@ -9,17 +9,18 @@ import (
 	"github.com/outbox/outbox"
 )
 
-// This file builds an import's statements. They all call the old table, whose rows are being imported, o.
-// They are [verbatim], since that table's own names may contain "outbox_".
+// This file builds an import's statements. All use the alias o for the old table, whose rows are being imported. They are
+// [verbatim], so the outbox's table prefix is not put into them, since the old table's own names may contain "outbox_".
 
 func (p *importPlan) key() string { return p.columns["aggregate_id"].keyText() }
 
-// topic is where a row's event will go.
+// topic returns SQL for the topic to which a row's event will go.
 func (p *importPlan) topic() string {
 	return fmt.Sprintf("coalesce(%s, '%s')", p.ownTopic(), outbox.DefaultTopic)
 }
 
-// ownTopic is null for a row that leaves its topic to the default.
+// ownTopic returns SQL for the row's topic, or else its aggregate type. It is null for a row that
+// leaves its topic to the default.
 func (p *importPlan) ownTopic() string {
 	return fmt.Sprintf("coalesce(nullif(%s, ''), nullif(%s, ''))", p.columns["topic"].text(), p.columns["aggregate_type"].text())
 }
@@ -59,7 +60,8 @@ func (p *importPlan) count() statement {
 		count(*) - count(%s)`, id.uuid(), id.idText(), p.ownTopic()), "")
 }
 
-// statuses counts all rows by the commonest values of the columns that are tested for values, if there are any.
+// statuses counts all old rows by their values in the status columns: those that the test for unpublished rows
+// compares with a list of values. It gives the ten largest groups. hasStatus is false if there is no such column.
 func (p *importPlan) statuses() (_ statement, hasStatus bool) {
 	var values []string
 	for _, c := range p.conditions {
@@ -71,7 +73,7 @@ func (p *importPlan) statuses() (_ statement, hasStatus bool) {
 		strings.Join(values, ", "), p.old.name)), len(values) > 0
 }
 
-// alwaysMissing returns a row if there are unpublished rows and none has the path.
+// alwaysMissing returns a row if there are unpublished rows and none has a value at this path in its JSON.
 func (p *importPlan) alwaysMissing(path oldValue) statement {
 	return p.pending("true", "HAVING count(*) > 0 AND count("+path.jsonText()+") = 0")
 }
@@ -82,7 +84,8 @@ func (p *importPlan) sharedID() statement {
 	return p.pending(id+"::text", "AND "+id+" IS NOT NULL GROUP BY 1 HAVING count(*) > 1 LIMIT 1")
 }
 
-// oldRowFields selects an [oldRow]. Its label is read from a whole column, which cannot fail as malformed JSON can.
+// oldRowFields returns the SQL columns of an [oldRow]: three that identify a row's version, and a label for
+// errors. The label comes from a whole column, never from a JSON path, since reading malformed JSON would fail.
 func (p *importPlan) oldRowFields() string {
 	id := p.columns["id"]
 	if !id.exists() || id.path != "" {
@@ -104,7 +107,8 @@ func (p *importPlan) listUnordered(offset, limit int) statement {
 	return p.pending(p.oldRowFields(), fmt.Sprintf("ORDER BY o.tableoid, o.ctid OFFSET %d LIMIT %d", offset, limit))
 }
 
-// overtaken returns a row if some unpublished row's key has an event in this outbox that was not imported.
+// overtaken returns a row if some unpublished row's topic and aggregate id have an event in this
+// outbox that was not imported. That event is newer, and yet would be published first.
 func (p *importPlan) overtaken(names names) statement {
 	sameKey := func(t table, state string) string {
 		return fmt.Sprintf(`EXISTS (SELECT FROM %s e WHERE hashtext(e.aggregate_id) = hashtext(%[2]s COLLATE "C")
@@ -124,8 +128,8 @@ var setByTheOutbox = []string{
 	outbox.HeaderTraceParent, outbox.HeaderTraceState, "_watermill_message_uuid",
 }
 
-// listedRows is a table w of the [oldRow] values in $1 to $3. isListed joins the old table to it, and so
-// leaves out a row that has been updated since it was listed.
+// listedRows is a table w of the [oldRow] values in $1 to $3. isListed joins the old table to it by ctid and
+// xmin. An update changes those, so the join leaves out a row that has been updated since it was listed.
 const (
 	listedRows = "unnest($1::text[]::oid[], $2::text[]::tid[], $3::text[]::xid[]) " +
 		"WITH ORDINALITY AS w(tab, place, version, position)"
@@ -136,8 +140,8 @@ const (
 //
 //	WITH taken AS (<take>), converted AS (...) <rest>
 //
-// Given the expressions to read, take returns the query that deletes or selects the listed rows. The rest finds
-// their events in converted, with a null id where an event needs a new one.
+// The function take gets the expressions to read, and returns the query that deletes or selects the listed rows.
+// The SQL in rest finds their events in the query "converted", with a null id where an event needs a new one.
 func (p *importPlan) convert(rows []oldRow, take func(read string) string, rest string) statement {
 	var tables, places, versions []string
 	for _, row := range rows {
@@ -160,7 +164,7 @@ func (p *importPlan) convert(rows []oldRow, take func(read string) string, rest 
 	for _, ours := range asText {
 		read = append(read, p.columns[ours].text()+" AS "+ours)
 	}
-	if p.order.by.exists() { // A rehearsal must meet a malformed value here too.
+	if p.order.by.exists() { // The sort key is read only so that a dry run fails on a malformed one.
 		read = append(read, "ROW("+p.order.key+") AS sort_key")
 	}
 	return verbatim(fmt.Sprintf(`

@@ -30,7 +30,8 @@ const describeSQL = `
 	JOIN pg_type t ON t.oid = a.atttypid LEFT JOIN pg_attrdef d ON d.adrelid = c.oid AND d.adnum = a.attnum
 	WHERE c.oid = to_regclass($1::text) AND c.relkind IN ('r', 'p')`
 
-// describe reads a table's columns from the catalog. It refuses a table whose rows a policy could hide.
+// describe reads a table's columns from the catalog. It refuses a table whose rows a row-level
+// security policy could hide, since those would be left behind unnoticed.
 func (r *importRun) describe(ctx context.Context, table string) (oldTable, error) {
 	old := oldTable{types: map[string]string{}}
 	err := r.db.send(ctx, r.conn, sqlOf(describeSQL, table, r.db.names.of(eventsTable)).each(func(row pgx.Row) error {

@@ -60,11 +60,12 @@ func (r *importRun) takeOver(ctx context.Context) error {
 	return err
 }
 
-// errTakenOver means that only the rows which are left in the renamed table remain to be moved.
+// errTakenOver means that an earlier run has replaced the old table already. All that remains is to
+// move any rows that are left in the renamed table.
 var errTakenOver = errors.New("an earlier run has taken it over")
 
-// replace renames the old table, creates the outbox's tables, and carries the grants over. It carries
-// no right to read over from a table with row-level security, whose policies the new table lacks.
+// replace renames the old table, creates the outbox's tables, and carries the grants over. If the old table has
+// row-level security, SELECT grants are not carried over, since the new table lacks the policies that limited them.
 func (r *importRun) replace(ctx context.Context, old oldTable) error {
 	newName := old.bareName + takenOverSuffix
 	var indexes, writers, readers []string
@@ -83,7 +84,7 @@ func (r *importRun) replace(ctx context.Context, old oldTable) error {
 	if err != nil {
 		return err
 	}
-	// The old table's indexes keep their names, which the migration may need.
+	// The old table's indexes keep their names, so any whose name the migration needs is renamed first.
 	for _, index := range indexes {
 		if strings.Contains(script, " "+index+" ") {
 			script = fmt.Sprintf("ALTER INDEX %s RENAME TO %s;\n%s",
@@ -97,7 +98,7 @@ func (r *importRun) replace(ctx context.Context, old oldTable) error {
 		}
 		script += grants
 	}
-	for _, reader := range readers { // An ORM that writes needs this too, since its INSERT has a RETURNING clause.
+	for _, reader := range readers { // An ORM that writes needs SELECT too, for its INSERT's RETURNING clause.
 		script += fmt.Sprintf("GRANT SELECT ON %s TO %s;\n", r.db.names.of(eventsTable), quoteName(reader))
 	}
 	if err := r.conn.PgConn().Exec(ctx, script).Close(); err != nil {

@@ -8,8 +8,9 @@ import (
 	"strings"
 )
 
-// oldValue is where an old row keeps a value: in a column, or at a path inside a column of JSON. Its methods return
-// SQL expressions over the old table, which every statement of an import calls o. The zero oldValue is always null.
+// oldValue is where an old row keeps a value: in a column, or at a path inside a column of JSON. Its
+// methods return SQL expressions over the old table, the one being imported, for which every
+// statement of an import uses the alias o. The zero oldValue is always null.
 type oldValue struct {
 	// name is what reports call it, such as payload.order.id.
 	name string
@@ -140,7 +141,7 @@ func (v oldValue) bytes() string {
 // hexOfText matches the hex of UTF-8 without control characters.
 const hexOfText = `^([2-7].|[cd].[89ab].|e.([89ab].){2}|f[0-4]([89ab].){3})*$`
 
-// keyText is text for an aggregate's id. Sixteen bytes that are not text are a UUID.
+// keyText is the value as the text of an aggregate id. A bytea of sixteen bytes that are not text is read as a UUID.
 func (v oldValue) keyText() string {
 	if !v.isOf("bytea") {
 		return v.text()
@@ -149,7 +150,8 @@ func (v oldValue) keyText() string {
 		THEN encode(%[1]s, 'hex')::uuid::text ELSE %[3]s END`, v.raw(), hexOfText, v.text())
 }
 
-// idText is text for an event's id. Sixteen bytes are a UUID, and other bytes that are not text are written in hex.
+// idText is the value as the text of an event id. A bytea of sixteen bytes is read as a UUID, and
+// other bytes that are not text are written in hex.
 func (v oldValue) idText() string {
 	if !v.isOf("bytea") {
 		return v.text()
@@ -184,7 +186,8 @@ func (v oldValue) time() string {
 	if v.isTimestamp() || v.isOf("date") {
 		return v.raw() + "::timestamptz"
 	}
-	// The last cast exists to raise the error. It mentions t, since PostgreSQL would evaluate a constant cast while it plans.
+	// The last cast exists to raise the error. It mentions t, since PostgreSQL would evaluate a constant
+	// cast while it plans, and so fail even if every row is valid.
 	return fmt.Sprintf(`(SELECT CASE
 			WHEN t ~ '%s' THEN regexp_replace(t, '[[].*[]]$', '')::timestamptz
 			WHEN t <> '' THEN coalesce((

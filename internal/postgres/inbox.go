@@ -14,10 +14,10 @@ import (
 	"github.com/outbox/outbox/internal/support/retry"
 )
 
-// An inbox has two tables. outbox_inbox has a record of each message that a consumer has handled or
-// parked, and its primary key is what drops duplicates. outbox_parked has the parked messages themselves,
-// in the order of their own sequence. A row there is waiting (due_at is set), a dead letter (dead_at) or
-// discarded (discarded_at). While holds_key is true, the later messages of its key wait behind it.
+// An inbox has two tables. outbox_inbox has a record of each message that a consumer has handled or parked (stored
+// to handle later), and its primary key is what drops duplicates. outbox_parked has the parked messages
+// themselves, in the order of their own sequence. A row there is waiting (due_at is set), a dead letter (dead_at)
+// or discarded (discarded_at). While holds_key is true, the later messages of its key wait behind it.
 
 // Inbox returns one consumer's part of the inbox's tables.
 func (d *Driver) Inbox(consumer string) driver.Inbox {
@@ -30,7 +30,7 @@ func (d *Driver) Inbox(consumer string) driver.Inbox {
 type inbox struct {
 	db       *Driver
 	consumer string
-	// These have the outbox's names put in beforehand, since they are needed for every message.
+	// These have the configured schema and table prefix put in beforehand, since they are needed for every message.
 	claimSQL, unparkSQL       string
 	recordsTable, parkedTable string
 }
@@ -39,12 +39,12 @@ type inbox struct {
 const keyHolders = `FROM public.outbox_parked
 	WHERE consumer = $1::text AND topic = $2::text AND key = $3::text::uuid AND holds_key`
 
-// noPolicy holds unless row-level security applies to the inbox's tables, $5 and $6. A policy could hide
-// a key's parked message. It cannot be switched off here, since the handler's own tables may depend on it.
+// noPolicy holds unless row-level security applies to the inbox's tables, $5 and $6. A policy could hide a key's parked message.
+// Row-level security cannot be switched off here, since this is the handler's transaction, whose own tables may depend on it.
 const noPolicy = `NOT row_security_active($5::text) AND NOT row_security_active($6::text)`
 
-// claimSQL records the message $4. A parked message that another transaction is handling stays
-// visible until that commits, so it holds its key to the end.
+// claimSQL records the message $4, unless it is recorded already or a parked message holds its key. A parked
+// message that another transaction is handling stays visible until that commits, so it holds its key to the end.
 const claimSQL = `
 	INSERT INTO public.outbox_inbox (consumer, id) SELECT $1::text, $4::text::uuid
 	WHERE NOT EXISTS (SELECT ` + keyHolders + `) AND ` + noPolicy + `
@@ -74,7 +74,8 @@ func (in *inbox) take(ctx context.Context, tx driver.Tx, sql string, ref driver.
 	if taken || err != nil {
 		return taken, in.db.explain(err)
 	}
-	// Nothing changed, which must not pass for a duplicate if a policy was the reason.
+	// No row changed. If a row-level security policy was the reason, the caller must get an error, or it
+	// would take the message for a duplicate.
 	hasPolicy, err := affectsRows(ctx, tx, "SELECT WHERE row_security_active($1::text) OR row_security_active($2::text)",
 		in.recordsTable, in.parkedTable)
 	if hasPolicy {
@@ -93,7 +94,8 @@ func affectsRows(ctx context.Context, tx driver.Tx, sql string, args ...any) (bo
 	return rows > 0, err
 }
 
-// failureColumns say what becomes of a parked message. failureValues gives them from [inbox.failureArgs].
+// failureColumns record a handler's failure on a parked message, and whether and when it is retried.
+// failureValues computes their values from the arguments that [inbox.failureArgs] returns.
 const (
 	failureColumns = `attempts, last_error, due_at, dead_at, holds_key`
 	failureValues  = `$3::integer, nullif($4::text, ''),
@@ -124,7 +126,7 @@ func (in *inbox) Park(ctx context.Context, msg driver.Message, failure *driver.H
 	for name, value := range msg.Headers {
 		names, values = append(names, []byte(name)), append(values, []byte(value))
 	}
-	// Two of them are also stored as text, for an operator to search by.
+	// Two headers are also stored as text, for an operator to search by.
 	asText := func(header string) string { return in.db.fitToEncoding(retry.Sanitize(msg.Headers[header])) }
 	args := append(in.failureArgs(msg.MessageRef, *failure), msg.Topic, msg.Key.String(),
 		asText(outbox.HeaderAggregateID), asText(outbox.HeaderEventType), []byte(msg.UUID), names, values, msg.Payload)
@@ -203,8 +205,8 @@ const pruneDiscardedSQL = `
 		SELECT sequence FROM public.outbox_parked
 		WHERE consumer = $1::text AND discarded_at < $2::timestamptz FOR UPDATE SKIP LOCKED))`
 
-// pruneRecordsSQL is a step for [Driver.deleteInSteps], between the times $2 and $3. It spares the record
-// of a message that is still parked, since a duplicate of that would otherwise be handled too.
+// pruneRecordsSQL deletes one batch of the records received between the times $2 and $3, for [Driver.deleteInSteps]. It
+// spares the record of a message that is still parked, since a duplicate of that would otherwise be handled too.
 var pruneRecordsSQL = fmt.Sprintf(`
 	WITH gone AS (
 		DELETE FROM public.outbox_inbox WHERE ctid = ANY (ARRAY(

@@ -48,8 +48,8 @@ func (m Migrations) SQL(tables Tables, fromVersion int, createSchema bool) (stri
 // need to create the same schema.
 var migrationLock = sqlOf("SELECT pg_advisory_xact_lock(1868724346, 0)")
 
-// Migrate runs the missing migrations in one transaction. If there are none it takes no lock, and only
-// creates the publication for reading the WAL, should that be missing and the role allowed to.
+// Migrate runs the missing migrations in one transaction. If there are none it takes no lock, and
+// only creates the publication for reading the WAL, if that is missing and the role may create it.
 func (d *Driver) Migrate(ctx context.Context) error {
 	if err := d.CheckSchema(ctx); err == nil {
 		return d.transact(ctx, sqlOf("SELECT public.outbox_create_publication("+eventsOID+")"))

@@ -24,7 +24,7 @@ func newNames(tables Tables) names {
 		qualified = quoteName(tables.Schema) + "." + qualified
 	}
 	return names{strings.NewReplacer(
-		"outbox_version", "outbox_version", // This column keeps its name, by which our schema view is recognised.
+		"outbox_version", "outbox_version", // This column is never renamed: it identifies an outbox's schema view.
 		"public.outbox_", qualified,
 		"outbox_", tables.Prefix,
 	)}

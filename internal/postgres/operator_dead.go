@@ -9,8 +9,9 @@ import (
 	"github.com/outbox/outbox/internal/driver"
 )
 
-// A relay's dead letter stays in the events table, with dead_at set. Nothing here touches its key's
-// hold: a trigger makes that due when the row is retried or deleted, so that plain SQL frees the key too.
+// A relay's dead letter, an event that is tried no more, stays in the events table with dead_at set. The later events of
+// its key (topic and aggregate id) wait behind a hold, a row in outbox_holds. Nothing here touches the hold. When the dead
+// letter is retried or deleted, a trigger marks the hold as due for the relay, so that plain SQL frees the key too.
 
 // deadStep is how many dead letters one transaction changes.
 const deadStep = 1000
@@ -40,7 +41,7 @@ func (d *Driver) RetryDead(ctx context.Context, selection driver.Selection) (int
 			WHERE sequence = ANY (ARRAY(SELECT sequence FROM chosen)))`)
 }
 
-// DiscardDead moves a relay's dead letters to history, even where the relays keep none.
+// DiscardDead moves a relay's dead letters to history, even if the relays are set to keep no history of published events.
 func (d *Driver) DiscardDead(ctx context.Context, selection driver.Selection) (int64, error) {
 	if selection.Consumer != "" {
 		return d.changeParked(ctx, selection, discardParked)
@@ -57,8 +58,8 @@ func (d *Driver) DiscardDead(ctx context.Context, selection driver.Selection) (i
 // changeDead changes the relays' dead letters in short steps. The change is one or more queries
 // for a WITH clause, which find one step's sequences in the query "chosen".
 //
-// It leaves alone what dies after it began. That is the next event of a key that it has just freed,
-// which the operator has not seen.
+// It leaves alone an event that becomes a dead letter after the call began, such as the next event
+// of a key that the call has just freed, since the operator has not seen that failure.
 func (d *Driver) changeDead(ctx context.Context, selection driver.Selection, change string) (total int64, _ error) {
 	began, err := d.Now(ctx)
 	if err != nil {

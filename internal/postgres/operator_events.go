@@ -24,7 +24,8 @@ type rowSet struct {
 	state string
 }
 
-// isFailing holds for a row of the events table that has failed, holds its key, and is not yet a dead letter.
+// isFailing holds for a row of the events table that has failed and is not yet a dead letter, and
+// for whose retry the later events of its key are waiting.
 const isFailing = "dead_at IS NULL AND last_error IS NOT NULL AND sequence IN (SELECT sequence FROM public.outbox_holds)"
 
 var rowsByStatus = map[driver.EventStatus]rowSet{

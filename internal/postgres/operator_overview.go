@@ -87,8 +87,8 @@ const failingEvents = `(
 		WHERE sequence = h.sequence AND (dead_at IS NULL AND last_error IS NOT NULL) IS TRUE OFFSET 0) e
 	WHERE h.due_at < 'infinity') AS failing`
 
-// failuresSQL counts each topic's dead letters and held keys. A key is held by an event that waits for
-// another try, or by a dead letter, in which case its hold is never due.
+// failuresSQL counts each topic's dead letters and held keys, which are the aggregates whose events must wait. A key is held by
+// an event that waits for another try, or by a dead letter, in which case its row in outbox_holds has due_at = 'infinity'.
 const failuresSQL = `
 	SELECT topic, sum(dead)::bigint, sum(held)::bigint, coalesce(max(last_error), '') FROM (
 		SELECT topic, dead::integer, (NOT dead)::integer AS held, last_error FROM ` + failingEvents + `

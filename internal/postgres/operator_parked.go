@@ -14,7 +14,8 @@ import (
 	"github.com/outbox/outbox/internal/driver"
 )
 
-// This file lets an operator see and change the messages that consumers' inboxes have parked.
+// This file lets an operator see and change the messages that consumers' inboxes have parked: stored
+// in a table, because they could not be handled yet.
 
 func parkedRowsFor(lookup driver.Lookup) rowSet {
 	if lookup.Failing {
@@ -71,7 +72,7 @@ func selectingParked(selection driver.Selection) condition {
 	return selecting(parkedTable, "dead_at IS NOT NULL", selection)
 }
 
-// The changes that [Driver.changeParked] makes.
+// These are the SET clauses with which [Driver.changeParked] retries or discards a message.
 const (
 	retryParked   = "due_at = clock_timestamp(), dead_at = NULL, discarded_at = NULL, holds_key = true, attempts = 0"
 	discardParked = "due_at = NULL, dead_at = NULL, discarded_at = clock_timestamp(), holds_key = false"

@@ -17,7 +17,7 @@ const (
 	pruneStepTimeout = time.Minute
 )
 
-// Prune is DeleteHistory for a relay, by the server's clock.
+// Prune deletes the history (published and discarded events) that is older than an age, by the server's clock.
 func (d *Driver) Prune(ctx context.Context, olderThan time.Duration) (int64, error) {
 	now, err := d.Now(ctx)
 	if err != nil {
@@ -26,7 +26,7 @@ func (d *Driver) Prune(ctx context.Context, olderThan time.Duration) (int64, err
 	return d.DeleteHistory(ctx, now.Add(-olderThan), nil)
 }
 
-// CountHistory counts exactly.
+// CountHistory counts the events that entered history before a time. The count is exact, not an estimate.
 func (d *Driver) CountHistory(ctx context.Context, before time.Time) (count int64, err error) {
 	err = d.transact(ctx,
 		sqlOf("SELECT count(*) FROM public.outbox_history WHERE finished_at < $1::timestamptz", before).into(&count))
@@ -50,9 +50,9 @@ func (d *Driver) DeleteHistory(ctx context.Context, before time.Time, export dri
 	})
 }
 
-// deleteInSteps runs the statements that nextStep returns, until one deletes nothing. Each must give the
-// number of rows that it deleted, and the time of the last. The next step starts from that time, so that it
-// does not walk again over the dead index entries which an old snapshot keeps.
+// deleteInSteps runs the statements that nextStep returns, until one deletes nothing. Each must give
+// the number of rows that it deleted, and the latest timestamp among them. The next step starts from
+// that time, so that it does not walk again over the dead index entries which an old snapshot keeps.
 //
 // Only the statement has a time-out. nextStep may take any time, as an export of large payloads does.
 func (d *Driver) deleteInSteps(ctx context.Context, nextStep func(from time.Time) (statement, error)) (total int64, _ error) {

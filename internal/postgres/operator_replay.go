@@ -27,7 +27,8 @@ func (d *Driver) PublishedIDs(ctx context.Context, selection driver.Selection, l
 
 // IDsToReplay counts before it sorts, so that a selection past the limit is refused quickly.
 func (d *Driver) IDsToReplay(ctx context.Context, selection driver.Selection, discarded bool, limit int) ([]uuid.UUID, error) {
-	// The copies of earlier replays match too, since one may be an event's only publication.
+	// A replay queues a copy of a past event. The copies from earlier replays match too, since a copy
+	// may be an event's only publication, as when the original was discarded.
 	matching := selecting(historyTable, "true", selection).and("discarded = ?::boolean", discarded)
 	var count int
 	var anyCopyWaits bool
@@ -65,7 +66,8 @@ const requeueSQL = `
 		ORDER BY place RETURNING 1)
 	SELECT count(*) FROM queued`
 
-// Requeue relies on the events table's unique ids to refuse a second copy.
+// Requeue copies events from history back into the events table. Ids are unique there, so it fails
+// if an earlier copy of one of the events is still unpublished.
 func (d *Driver) Requeue(ctx context.Context, ids []uuid.UUID) (queued int, _ error) {
 	err := d.transact(ctx, indexesOnly, sqlOf(requeueSQL, asUUIDs(ids)).into(&queued))
 	if sqlState(err) == pgerrcode.UniqueViolation {

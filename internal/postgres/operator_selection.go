@@ -45,13 +45,13 @@ func selecting(t table, state string, selection driver.Selection) condition {
 		c = c.and("event_type = ?::text", selection.Type)
 	}
 	if selection.AggregateID != "" {
-		// The index is on the id's hash.
+		// The index is on the aggregate id's hash, so the hash is compared too.
 		c = c.and("hashtext(aggregate_id) = hashtext(?::text) AND aggregate_id = ?", selection.AggregateID)
 	}
 	if !selection.Since.IsZero() {
 		c = c.and("created_at >= ?::timestamptz", selection.Since)
 		if t == historyTable {
-			// An event finishes after it is created, so this selects no less, and finished_at has the index.
+			// An event finishes after it is created, so this term drops no match. It lets the query use the index on finished_at.
 			c = c.and("finished_at >= ?::timestamptz", selection.Since)
 		}
 	}

@@ -1,9 +1,9 @@
 // Package postgres is the driver for PostgreSQL 14 and later. It has the outbox's SQL, and knows
 // the server's error codes. Package driver has the contract that it fulfils, and defines the terms.
 //
-// A file that serves one role has that at the start of its name: writer, relay, operator, inbox, import or
-// diagnose. The others keep the schema, or are shared. Most send their SQL through transact.go, as a list of statements that
-// makes one transaction and one round trip.
+// A file that serves one kind of caller has that at the start of its name: writer, relay, operator,
+// inbox, import or diagnose. The others keep the schema, or are shared. Most send their SQL through
+// transact.go, as a list of statements that makes one transaction and one round trip.
 //
 // The SQL is written for the schema "public" and the table prefix "outbox_", so that it can be pasted
 // into psql as it stands. An outbox's own names are put in as it is sent: see [names].
@@ -33,7 +33,8 @@ type Driver struct {
 	names   names
 	inserts inserts
 	pool    *primary.Pool
-	// encodings is nil until the schema has been checked, which relays, inboxes and the doctor do first.
+	// encodings holds the server's and the client's text encodings. It is nil until the schema has been
+	// checked, which relays, inboxes and the doctor do first.
 	encodings atomic.Pointer[encodings]
 }
 

@@ -30,7 +30,8 @@ var (
 	acknowledgeUnlockedSQL = moveToHistory(unlocked("$1"))
 )
 
-// moveToHistory returns a statement that deletes the events among an array of sequences, and keeps them if $3 is true.
+// moveToHistory returns a statement that deletes the events among an array of sequences, and copies
+// them to the history table if $3 is true.
 func moveToHistory(sequences string) string {
 	return `
 		WITH done AS (
@@ -39,14 +40,16 @@ func moveToHistory(sequences string) string {
 		INSERT INTO public.outbox_history (` + historyColumns + `) SELECT * FROM done WHERE $3::boolean`
 }
 
-// unlocked returns SQL for those of an array parameter's sequences whose rows no other transaction has locked. It locks them.
+// unlocked takes a parameter, such as $1, that is an array of sequences. It returns SQL that locks those
+// events' rows, skipping any that another transaction has locked, and gives the sequences that it locked.
 func unlocked(parameter string) string {
 	return `ARRAY(
 		SELECT sequence FROM public.outbox_events WHERE sequence = ANY ((SELECT ` + parameter + `::bigint[])::bigint[])
 		FOR UPDATE SKIP LOCKED)`
 }
 
-// Acknowledge splits a batch in halves if it runs into the role's statement_timeout, as it would at every try.
+// Acknowledge records events as published. If a batch runs into the role's statement_timeout, it is
+// split in halves, since the whole batch would time out at every try.
 func (d *Driver) Acknowledge(ctx context.Context, events []driver.Ref, keepHistory bool) error {
 	err := d.acknowledgeAtOnce(ctx, events, keepHistory)
 	if sqlState(err) != pgerrcode.QueryCanceled || len(events) == 1 {

@@ -9,15 +9,15 @@ import (
 	"github.com/outbox/outbox/internal/driver"
 )
 
-// A hold is a row in outbox_holds that hides a key from a relay's scans. Its due_at says when the relay should
-// read that key's events again: after a backoff or, behind a dead letter, at 'infinity'. An operator's
-// retry moves due_at to the present, through a trigger. The relay deletes the row once it has caught up.
+// A hold is a row in outbox_holds that hides a key (a topic and aggregate id) from a relay's scans. Its due_at says when the
+// relay should read that key's events again: after a backoff or, behind a dead letter, at 'infinity'. An operator's retry moves
+// due_at to the present, through a trigger. The relay deletes the row once it has caught up with the key's events.
 
 // holdSQL stores each failure on its event, and writes the keys' holds. A sequence of 0 stands for no failure.
 //
-// A key is held even if its failure could not be stored, since the relay has dropped the key's later events
-// from memory. If the event has gone, because a former owner of the shard published it, the hold is due at
-// once. If another transaction has locked the event, it is due in a second: waiting would stop every key.
+// A key is held even if its failure could not be stored, since the relay has dropped the key's later events from memory. If
+// the event has gone, because a relay that used to own the key published it, the hold is due at once. If another
+// transaction has locked the event, the hold is due in a second, since waiting for the lock would stall every other key.
 var holdSQL = `
 	WITH input AS (
 		SELECT * FROM unnest($2::text[], $3::text[], $4::bigint[], $5::uuid[], $6::text[], $7::boolean[], $8::boolean[],

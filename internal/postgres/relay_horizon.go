@@ -9,21 +9,20 @@ import (
 	"github.com/outbox/outbox/internal/driver"
 )
 
-// A relay's scans start from a floor, which must not pass a sequence number that a writer
-// has drawn and not yet committed. This file finds how far the floor may go.
+// A relay's scans start from a floor, a position in the events' sequence, which must not pass a sequence
+// number that a writer has drawn and not yet committed. This file finds how far the floor may go.
 //
 // A writer locks the events table before it draws a number, and keeps the lock until it
 // ends. So a sample reads the last number drawn, say 500, and then lists the holders of
 // the lock, say A and B. Once later samples show that A and B have ended, no event up to
 // 500 can still appear: 500 is settled.
 //
-// If A stays open for an hour, the unsettled range grows, and every scan would have to go
-// over all of it. So once that range is too long, A becomes a straggler: the horizon notes
-// where A's numbers can start, and moves on without it. While there is a straggler, every
-// read is followed by a sample. If that shows that A has ended, the read may have seen a
-// later event of A's and missed an earlier one. So it is cut off where A's numbers can start,
-// and the relay is told to rewind its floors to there. After a burst of writes, a writer that
-// has only just begun can become a straggler too, which costs a short rewind.
+// If A stays open for an hour, the unsettled range grows, and every scan would have to go over all of it. So once
+// that range is too long, A becomes a straggler: the horizon, which keeps this account, notes where A's numbers can
+// start, and moves on without it. While there is a straggler, every read is followed by a sample. If that shows that
+// A has ended, the read may have seen a later event of A's and missed an earlier one. So the read's result is cut
+// off where A's numbers can start, and the relay is told to rewind its floors to there. After a burst of writes, a
+// writer that has only just begun can become a straggler too, which costs a short rewind.
 
 // horizonInterval limits how often a sample is taken, since reading pg_locks briefly stops all locking on
 // the server. The floor lags by about this much, so each scan goes over that much of the recent past again.
@@ -33,13 +32,14 @@ const horizonInterval = 100 * time.Millisecond
 type horizon struct {
 	// settled is the sequence at or below which only a straggler's events can still appear.
 	settled int64
-	// waiting is the sample that settles next, less the writers seen to have ended.
+	// waiting is the sample whose lastDrawn settles next. Its writers are removed from it as they are seen to end.
 	waiting horizonSample
 	// stragglers maps each writer that was left behind to the sequence that was settled at that moment.
 	stragglers map[string]int64
-	// rewindTo is set from when a straggler is seen to have ended until the relay has been told.
+	// rewindTo is the sequence to which the relay must lower its floors. It is set when a straggler is
+	// seen to have ended, and cleared once the relay has been told.
 	rewindTo *int64
-	// lastDrawn and sampledAt are from the latest sample.
+	// lastDrawn is the highest sequence drawn at the latest sample, and sampledAt is that sample's time.
 	lastDrawn int64
 	sampledAt time.Time
 }
@@ -53,10 +53,10 @@ type horizonSample struct {
 
 // writersSQL lists the open transactions that hold a writer's lock on the table $1.
 //
-// A transaction's locks outlast its commit by a moment, and one whose events an earlier statement has already seen must
-// not be listed as open. An ordinary one is not, since PostgreSQL clears its virtual id in the very step that makes its
-// commit visible. A prepared transaction, whose locks have no pid, keeps its virtual id. So it is listed only if
-// its real id is still in progress in the current snapshot.
+// A transaction's locks outlast its commit by a moment, and one whose events an earlier statement has already seen
+// must not be listed as open. An ordinary transaction is never listed after its commit, since PostgreSQL clears its
+// virtual id in the very step that makes its commit visible. A prepared transaction, whose locks have no pid, keeps
+// its virtual id. So it is listed only if its real id is still in progress in the current snapshot.
 const writersSQL = `
 	SELECT ARRAY(
 		SELECT virtualtransaction FROM pg_locks, pg_current_snapshot() AS snapshot GROUP BY virtualtransaction
@@ -65,8 +65,8 @@ const writersSQL = `
 		   AND bool_or(pid IS NOT NULL OR age(transactionid) <= age(pg_snapshot_xmax(snapshot)::xid)
 		               OR transactionid IN (SELECT pg_snapshot_xip(snapshot)::xid)))`
 
-// statements fill in the sample. The writers must be listed second, so that the list has every open one
-// that drew a sequence up to lastDrawn.
+// statements returns the queries that fill in the sample. The writers must be listed second, so that
+// the list has every open one that drew a sequence up to lastDrawn.
 func (h *horizonSample) statements(names names) []statement {
 	return []statement{
 		sqlOf(`SELECT last_value - (NOT is_called)::integer FROM public.outbox_sequence`).into(&h.lastDrawn),
@@ -120,8 +120,8 @@ func (h *horizon) applyRewind(page *driver.Page) {
 	}
 }
 
-// advanceHorizon keeps the unsettled sequences well within what one scan examines, so that a scan
-// from the floor reaches the newest events.
+// advanceHorizon takes in a sample. It keeps the unsettled sequences well within what one scan
+// examines, so that a scan from the floor reaches the newest events.
 func (s *session) advanceHorizon(sample horizonSample) error {
 	return s.horizon.advance(sample, s.scanSpan.window()/2)
 }

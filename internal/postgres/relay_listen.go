@@ -24,14 +24,14 @@ const (
 	listenCheckInterval = 30 * time.Second
 )
 
-// Listen keeps a connection of its own, outside the pool.
+// Listen calls wake once it is listening, and then for each notification. It keeps a connection of its own, outside the pool.
 func (d *Driver) Listen(ctx context.Context, wake func()) error {
 	conn, err := d.subscribe(ctx, wake)
 	if err != nil {
 		return err
 	}
 	defer conn.Close(ctx)
-	// A former primary that stays up would keep the connection, and never notify again.
+	// A former primary that stays up would keep the connection, and never notify again. So ctx ends at a failover.
 	ctx, cancel := d.pool.UntilMoved(ctx)
 	defer cancel()
 	wake()

@@ -34,9 +34,9 @@ func withinBytes(rows, order string) string {
 	WHERE bytes_before < $1::bigint ORDER BY ` + order
 }
 
-// isScanned holds for an event e that a scan takes: it is not dead or held, not among the sequences $3, in one of the
-// shards $4, and of one of the topics $5 or, if $6 is true, of none of them.
-// OFFSET 0 keeps the hold test a look-up per row, not a read of every hold.
+// isScanned holds for an event e that a scan takes: it is not a dead letter, its key has no hold (a row in outbox_holds
+// that makes the key wait), its sequence is not among $3, it is in one of the shards $4, and it is of one of the topics $5
+// or, if $6 is true, of none of them. OFFSET 0 keeps the hold test a look-up per row, not a read of every hold.
 const isScanned = `dead_at IS NULL
 	AND ($4::bigint >> (hashtext(aggregate_id) & 63)) & 1 = 1
 	AND (topic IN (SELECT unnest($5::text[]))) <> $6::boolean
@@ -51,8 +51,9 @@ var scanSQL = withinBytes(`
 	WHERE sequence > (SELECT $7::bigint) AND sequence <= (SELECT $8::bigint) AND `+isScanned,
 	"sequence")
 
-// scanKeysSQL reads up to $8 events of each key, between that key's two bounds. It compares the hash with ANY, where
-// equality would do, so that the planner can get the inner order only from the key index, and not the primary key.
+// scanKeysSQL reads up to $8 events of each key, between that key's two bounds. It compares the hash with
+// ANY, where equality would do, so that only the index on the hash and the sequence gives the inner order.
+// With equality, the planner could walk the primary key instead, through every key's events.
 var scanKeysSQL = withinBytes(`
 	SELECT k.place, e.*
 	FROM unnest($4::text[], $5::text[], $6::bigint[], $7::bigint[]) WITH ORDINALITY k(topic, aggregate_id, floor, through, place),
@@ -65,16 +66,16 @@ var scanKeysSQL = withinBytes(`
 		ORDER BY hashtext(e.aggregate_id), e.sequence LIMIT $8::integer) e`,
 	"place, sequence")
 
-// nextSequenceSQL finds the first event after $1 and up to $2. If there is none, it gives $2 + 1,
-// unless the numbers up to $2 are all that have been drawn.
+// nextSequenceSQL finds the first event after $1 and up to $2. If there is none, it gives $2 + 1 if
+// higher numbers have been drawn, so that the search goes on from there, and otherwise null.
 const nextSequenceSQL = `
 	SELECT coalesce(
 		(SELECT sequence FROM public.outbox_events
 		 WHERE sequence > (SELECT $1::bigint) AND sequence <= (SELECT $2::bigint) ORDER BY sequence LIMIT 1),
 		(SELECT $2::bigint + 1 FROM public.outbox_sequence WHERE last_value > $2::bigint))`
 
-// Scan examines one window of sequence numbers. It also looks for the first event beyond the
-// window, so that the floor can jump a gap of any length.
+// Scan examines one window of sequence numbers, the first part of the span. It also looks for the
+// first event beyond the window, so that the floor can jump a gap of any length.
 func (s *session) Scan(ctx context.Context, scan driver.Scan) (driver.Page, error) {
 	windowEnd, spanEnd := scan.Floor+s.scanSpan.window(), scan.Floor+s.scanSpan.numbers
 	var next pgtype.Int8
@@ -98,7 +99,8 @@ func (s *session) ScanKeys(ctx context.Context, scan driver.KeyScan) (driver.Pag
 	topics, aggregateIDs := keyColumns(scan.Keys)
 	through := make([]int64, len(scan.Keys))
 	for i, floor := range scan.Floors {
-		// The relay raises the key's floor to where the read ended, which is safe only among settled sequences.
+		// The relay raises the key's floor to where the read ended, which is safe only among settled sequences,
+		// those that no open writer can still fill. A read that would reach past them is given no bound.
 		through[i] = floor + s.keySpan.numbers
 		if through[i] >= s.horizon.settled {
 			through[i] = driver.EndOfTable
@@ -141,8 +143,8 @@ func (s *session) read(
 	return page, nil
 }
 
-// runRead runs statements that read events, and fits the span to the time that they took. If a sample
-// of the horizon is due, it takes that afterwards, in the same round trip.
+// runRead runs statements that read events, and fits the span to the time that they took. If it is
+// time to sample the open writers for the horizon, it does so afterwards, in the same round trip.
 func (s *session) runRead(ctx context.Context, reach *span, statements ...statement) error {
 	var sample horizonSample
 	sampling := s.horizon.due()

@@ -12,9 +12,9 @@ import (
 	"github.com/outbox/outbox/internal/driver"
 )
 
-// A relay's session is a row in outbox_relays, named by a random token, and its leases are rows in
-// outbox_leases that are deleted with that row. Any relay deletes a row that has expired. A deleted
-// token never returns, so a token that is still there has owned its shards without a break.
+// A relay's session is a row in outbox_relays, named by a random token, and its leases are rows in outbox_leases that are
+// deleted with that row. A lease gives it one of the 64 shards into which keys are split. Any relay deletes a row that has
+// expired. A deleted token never returns, so a token that is still there has owned its shards without a break.
 //
 // That is how a relay which froze, and woke up after losing its shards, is stopped. Each of its reads
 // ends by looking for the token, and is thrown away if that has gone. Each of its writes
@@ -25,12 +25,12 @@ type session struct {
 	db    *Driver
 	token string
 	lease time.Duration
-	// serverEpoch is what [serverEpochSQL] gave when the session began.
+	// serverEpoch identifies the server's run and the sequence's file when the session began: see [serverEpochSQL].
 	serverEpoch string
 	horizon     horizon
-	// scanSpan limits Scan, and keySpan limits ScanKeys.
+	// scanSpan and keySpan limit how many sequence numbers one Scan, and one ScanKeys, may cover.
 	scanSpan, keySpan span
-	// lastSeenAt is the database's time at the last call.
+	// lastSeenAt is the database's time at the latest check that the session has lasted.
 	lastSeenAt time.Time
 }
 
@@ -38,12 +38,12 @@ type session struct {
 // other relays from ending the session until the write has committed.
 const sessionIsLive = `EXISTS (SELECT FROM public.outbox_relays WHERE token = $1::uuid FOR KEY SHARE)`
 
-// serverEpochSQL gives a value that changes whenever the sequence $1 may have gone back, which would put
-// new events below the relay's floors. The start time covers restarts and restores, and the sequence's
-// file covers TRUNCATE RESTART IDENTITY.
+// serverEpochSQL gives a value that changes whenever the sequence $1 may have gone back, which would
+// put new events below the relay's floors, the sequences after which its scans start. The start time
+// covers restarts and restores, and the sequence's file covers TRUNCATE RESTART IDENTITY.
 //
-// A crash that the postmaster survives changes neither. It ends the session by emptying outbox_relays, which
-// is unlogged. Aurora keeps unlogged tables, so there only seeing the sequence go back ends the session.
+// A crash that the postmaster survives changes neither. It ends the session by emptying outbox_relays, which is
+// unlogged. Aurora keeps unlogged tables, so on Aurora the session ends only if it sees the sequence go back.
 const serverEpochSQL = `extract(epoch FROM pg_postmaster_start_time()) || '/' || pg_relation_filenode($1::text::regclass)`
 
 // Join inserts the session's row.
@@ -103,8 +103,8 @@ func (s *session) whileLive(
 	return nil
 }
 
-// isStandbyRelay holds for each relay that wants to read the WAL, apart from the oldest. Those own no
-// shards, since every reader would have to decode the whole WAL.
+// isStandbyRelay holds for each relay that wants to read the WAL, apart from the oldest. These
+// relays stand by and own no shards, since every reader would have to decode the whole WAL.
 const isStandbyRelay = `(wants_wal AND token <> (
 	SELECT token FROM public.outbox_relays WHERE wants_wal ORDER BY started_at, token LIMIT 1))`
 

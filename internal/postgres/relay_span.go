@@ -9,7 +9,8 @@ import (
 )
 
 const (
-	// maxWindow bounds how many rows of held keys, paused topics and other relays one scan steps over.
+	// maxWindow is the most sequence numbers whose rows one scan examines. It bounds the work of stepping over rows
+	// that the scan does not take: those of keys that wait after a failure, of paused topics and of other relays.
 	maxWindow = 100_000
 	minSpan   = 256
 	// maxSpan is no limit in practice, and can be added to a sequence without overflow.
@@ -18,10 +19,10 @@ const (
 	slowRead = 2 * time.Second
 )
 
-// span is how many sequence numbers past its floor a read may cover. What a number costs
-// cannot be known beforehand: it may be a gap, a row, or a deleted row that an old snapshot
-// keeps and that no LIMIT counts. So the span shrinks after a read that was slow or timed
-// out, and doubles after a quick one. Under any statement_timeout, some read then succeeds.
+// span is how many sequence numbers a relay's read may cover past its floor, the sequence after which it
+// starts. What a number costs cannot be known beforehand: it may be a gap, a row, or a deleted row that
+// an old snapshot keeps and that no LIMIT counts. So the span shrinks after a read that was slow or
+// timed out, and doubles after a quick one. Under any statement_timeout, some read then succeeds.
 type span struct {
 	numbers int64
 	// tooSlow is slowRead, or less if the server has lately timed a read out sooner.
@@ -40,7 +41,7 @@ func (s *span) adjust(took time.Duration, err error) {
 		s.numbers, s.tooSlow = max(s.window()/4, minSpan), min(took, slowRead)
 	case err != nil:
 	case took > s.tooSlow:
-		s.numbers = s.window() // The network or the pool may be what is slow, so the span shrinks no further.
+		s.numbers = s.window() // The network or the pool may be what is slow, so the span shrinks only to its window.
 	case took < s.tooSlow/2:
 		s.numbers = min(2*s.numbers, maxSpan)
 	}

@@ -14,17 +14,19 @@ import (
 // This file has the queries of a relay that reads the write-ahead log. Package walreader, which decodes
 // the log, is apart so that other programs do not link a replication client.
 //
-// The log is not trusted. Say that a relay with the floor 10 has decoded the events 11 and 13. Before it sends
-// them, [WALSession.Confirm] asks the table whether both are still there, unedited and not held, and whether
-// there is an event 12 that the log has not brought. If there is, the relay scans the table instead.
+// The log is not trusted. Say that a relay's floor, the sequence after which its scans start, is 10, and it
+// has decoded the events 11 and 13. Before it sends them, [WALSession.Confirm] asks the table whether both
+// are still there, unedited and not held (made to wait by a failure of their key), and whether there is an
+// event 12 that the log has not brought. If there is, the relay scans the table instead.
 
 // SQL expressions about logical replication.
 const (
-	// slotName is unique on the server, and the same for all relays of one outbox, so that their slots cannot add up.
+	// slotName is unique on the server, and the same for all relays of one outbox, so that they can
+	// never have more than one slot keeping WAL on the disk.
 	slotName = `format('%s_%s_%s', 'outbox', (SELECT oid FROM pg_database WHERE datname = current_database()), ` + eventsOID + `)`
 	// slotLag is how many bytes of WAL a row of pg_replication_slots keeps on the disk.
 	slotLag = `coalesce(pg_current_wal_lsn() - restart_lsn, 0)::bigint`
-	// publicationName is that of a publication with the events table's inserts, or empty.
+	// publicationName is the name of a publication that has the events table's inserts, or empty.
 	publicationName = `coalesce((SELECT min(pubname::text) FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid
 		WHERE prrelid = ` + eventsOID + ` AND pubinsert), '')`
 	anyStandbyCounts = `current_setting('synchronous_standby_names') LIKE '%*%'`
@@ -40,7 +42,8 @@ type ReplicationSetup struct {
 	Database, WALLevel string
 	// FreeSlots counts this outbox's own slot as free.
 	FreeSlots int
-	// AnyStandbyCounts is set if synchronous_standby_names has a wildcard, which a relay would match too.
+	// AnyStandbyCounts is set if synchronous_standby_names has a wildcard, which a relay's replication connection
+	// would match too. PostgreSQL could then take the relay for a standby, and commit without a real one.
 	AnyStandbyCounts bool
 }
 
@@ -63,7 +66,8 @@ func (d *Driver) ReplicationSetup(ctx context.Context) (setup ReplicationSetup, 
 // WALSession is a [driver.Session] that can also check what the log says against the table.
 type WALSession struct{ *session }
 
-// JoinForWAL is [Driver.Join] for a relay that reads the log. Of such relays, only the oldest gets shards.
+// JoinForWAL is [Driver.Join] for a relay that reads the log. Of such relays, only the oldest gets
+// shards (groups of keys to publish), and the others stand by.
 func (d *Driver) JoinForWAL(ctx context.Context, member driver.Member) (WALSession, error) {
 	joined, err := d.join(ctx, member, true)
 	return WALSession{joined}, err
@@ -109,8 +113,8 @@ type Decoded struct {
 	// Sequences are those of all the decoded events that the scan selects, up to Through.
 	Sequences []int64
 	Through   int64
-	// SearchUnsettled has the table searched for missed events even among the sequences that an open
-	// writer keeps the floor from passing.
+	// SearchUnsettled widens Confirm's search of the table for events that the log has not brought. That search
+	// usually stops at the new floor, which an open writer can keep low. With this set, it goes on to Through.
 	SearchUnsettled bool
 }
 
@@ -123,8 +127,9 @@ type Confirmation struct {
 	Incomplete bool
 }
 
-// confirmSQL returns those of the sequences $1 that a scan would. Its last column is true if the event has been
-// edited, or if any of their keys has an older event above the floor $2 that is neither among them nor skipped.
+// confirmSQL returns the events among the sequences $1 that a scan would return. Its last column is
+// true if the event has been edited, or if any returned event's key has an older event above the
+// floor $2 that is neither returned nor among the skipped sequences $3.
 const confirmSQL = `
 	WITH found AS MATERIALIZED (
 		SELECT sequence, id, attempts, edited, aggregate_id, topic FROM public.outbox_events e
@@ -150,7 +155,8 @@ const missedSQL = `
 // none, and no new sequences to search, it sends no query.
 func (s WALSession) Confirm(ctx context.Context, scan driver.Scan, decoded Decoded) (Confirmation, error) {
 	c := Confirmation{Page: driver.Page{Floor: max(scan.Floor, min(decoded.Through, s.horizon.settled))}}
-	// A scan of the table is needed if the search would be longer than one read may be, or to pass on a rewind.
+	// A scan of the table is needed if the search would be longer than one read may be, or to tell the
+	// relay to lower its floor, which it must when a long transaction that the floor has passed ends.
 	if c.Floor > scan.Floor+s.scanSpan.window() || s.horizon.rewindTo != nil {
 		c.Incomplete = true
 		return c, nil

@@ -13,9 +13,9 @@ import (
 	"github.com/outbox/outbox/internal/support/examine"
 )
 
-// A row-level security policy can hide an event from the relay, or a parked message from an
-// inbox. The key's next one would then overtake it, and no report would show it. So whatever
-// reads the outbox's tables refuses to work under a policy. Writers may be subject to one.
+// A row-level security policy can hide an event from the relay, or a parked message (one stored for later) from an
+// inbox. The next event of the same aggregate would then overtake it, and no report would show it. So whatever reads
+// the outbox's tables refuses to work under a policy. Writers only insert, so they may be subject to a policy.
 
 // seeEveryRow makes a transaction's later statements fail where a policy would apply.
 var seeEveryRow = sqlOf("SET LOCAL row_security = off")

@@ -39,8 +39,8 @@ func (d *Driver) requireCurrent(found installation) error {
 		outbox.ErrSchemaMissing, d.names.of(eventsTable), migrateCure)
 }
 
-// relations lists the outbox's tables and views, with the schema view first. Each has a marker: a
-// column that somebody else's table of the same name is unlikely to have.
+// relations lists the outbox's tables and views, with the schema view, which gives the version, first.
+// Each has a marker: a column that somebody else's table of the same name is unlikely to have.
 var relations = []struct {
 	name   table
 	marker string
@@ -86,8 +86,8 @@ const schemasWithOutboxSQL = `
 		FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace JOIN pg_attribute ON attrelid = c.oid
 		WHERE relname = 'outbox_schema' AND attname = 'outbox_version' ORDER BY 1)`
 
-// inspect returns an error for a state that no migration can mend: a schema that is too new, a name
-// that somebody else's table has taken, or a table that has been dropped.
+// inspect reads what the database has of the outbox. It returns an error for a state that no migration can mend: a
+// schema that is too new, a name that somebody else's table has taken, or a table that has been dropped.
 func (d *Driver) inspect(ctx context.Context, conn *pgx.Conn) (installation, error) {
 	d.encodings.Store(new(encodingsOf(conn)))
 	var wanted, markers []string

@@ -69,9 +69,10 @@ const pinPlans = `
 	       set_config('max_parallel_workers_per_gather', '0', true)`
 
 // indexesOnly makes a transaction's later statements walk indexes, whatever the planner estimates. A queue's
-// statistics are wrong most of the time: it was empty when they were taken, and now it is not.
+// statistics are wrong most of the time: they may be taken while the table is empty, and used when it is full.
 var indexesOnly = sqlOf(pinPlans)
 
-// boundLockWait goes before DDL on the events table. While DDL waits for an idle transaction's lock, every
-// writer and relay queues behind it. The limit is shorter than a relay's default lease.
+// boundLockWait goes before DDL on the events table. While DDL waits for an idle transaction's lock,
+// every writer and relay queues behind it. The limit is shorter than a relay's default lease, so the
+// wait does not make a relay lose its claim to its work.
 const boundLockWait = "SET LOCAL lock_timeout = '5s'"

@@ -21,9 +21,9 @@ func (d *Driver) transact(ctx context.Context, statements ...statement) error {
 	return d.inTransaction(ctx, d.send, statements)
 }
 
-// transactPrepared is transact for the statements that a relay runs for every event, which take longer to
-// plan than to run. Each connection plans them once, under the settings of [indexesOnly]. The table may
-// be empty at that moment, so each statement must be written so that only one index can serve it.
+// transactPrepared is transact for the statements that a relay runs for every event, which take longer to plan than to run. Each
+// connection plans them once, under the settings of [indexesOnly], which steer the planner to indexes. The table may be empty at
+// that moment, when any index looks as good as another, so each statement must be written so that only one index can serve it.
 func (d *Driver) transactPrepared(ctx context.Context, statements ...statement) error {
 	onePlan := sqlOf(pinPlans + `, set_config('plan_cache_mode', 'force_generic_plan', true)`)
 	return d.inTransaction(ctx, d.sendPrepared, append([]statement{onePlan}, statements...))
@@ -116,7 +116,7 @@ func execute(ctx context.Context, conn *pgx.Conn, batch *pgconn.Batch, statement
 			break
 		}
 		if statement.row == nil {
-			_, _ = results.ResultReader().Close() // Closing the results reports its error.
+			_, _ = results.ResultReader().Close() // results.Close, below, reports this statement's error.
 			continue
 		}
 		rows := pgx.RowsFromResultReader(conn.TypeMap(), results.ResultReader())

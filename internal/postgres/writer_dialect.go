@@ -2,12 +2,12 @@ package postgres
 
 import "github.com/outbox/outbox/internal/driver"
 
-// Dialect tells an upsert's updates from its inserts with a transaction-local setting. For each row
-// that the upsert updates, DO UPDATE ... WHERE sets it, and RETURNING then reads and clears it.
+// Dialect returns the SQL with which the GORM plugin tells an upsert's updates from its inserts. It uses a transaction-local
+// setting. For each row that the upsert updates, DO UPDATE ... WHERE sets it, and RETURNING then reads and clears it.
 //
-// That holds for any conflict target, and for a row that another transaction has just inserted. The
-// usual test, xmax <> 0, is an error on partitioned tables and views. The value is the statement's time,
-// so that a mark which a trigger leaves behind by cancelling an update means nothing to later statements.
+// This works for any conflict target, and for a row that another transaction has just inserted. The usual test,
+// xmax <> 0, is an error on partitioned tables and views. If a trigger cancels an update, RETURNING does not
+// clear the setting. Its value is therefore the statement's time, which later statements do not match.
 func (d *Driver) Dialect() driver.Dialect {
 	return driver.Dialect{
 		Name:         "postgres",

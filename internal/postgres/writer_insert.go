@@ -20,12 +20,13 @@ import (
 // and unnests them in order. Every argument is a string or nil, which all database/sql drivers and all of
 // pgx's exec modes send alike.
 //
-// Both set checked_size, which tells the table's trigger that the row has been validated already.
+// Both set checked_size, the event's size in bytes, and a value above 0 tells the table's trigger
+// that the row has been validated already.
 
-// inserts holds the two statements, with the outbox's names put in.
+// inserts holds the two statements, with the configured schema and table prefix put in.
 type inserts struct{ one, many string }
 
-// insertColumns are those that differ from event to event. The %s in each cast stands for its text.
+// insertColumns are the columns whose values differ from event to event. The %s in each cast stands for the value, as text.
 var insertColumns = [...]struct{ name, cast string }{
 	{"aggregate_id", "%s::text"}, {"id", "%s::uuid"}, {"aggregate_type", "%s::text"}, {"event_type", "%s::text"},
 	{"topic", "%s::text"}, {"schema_version", "%s::integer"}, {"content_type", "%s::text"}, {"headers", "%s::jsonb"},
@@ -75,8 +76,8 @@ func (in inserts) build(ctx context.Context, events []outbox.Event) (string, []a
 	propagation.TraceContext{}.Inject(ctx, trace)
 	const maxTraceStateBytes = 1024
 	if len(trace[outbox.HeaderTraceState]) > maxTraceStateBytes {
-		// The table would refuse it. It comes from the service's caller, who must not be able to fail the
-		// transaction, and W3C allows dropping it.
+		// The table would refuse so long a tracestate. It comes from the service's caller, who must not be
+		// able to fail the transaction, and W3C allows dropping it.
 		delete(trace, outbox.HeaderTraceState)
 	}
 	args := make([]any, len(values)+2)

@@ -15,8 +15,9 @@ import (
 // transaction id ended, so no table is needed. The other fields show whether the id still means
 // the same transaction, since a crash or a failover can hand it out again.
 
-// receiptSQL follows "WITH added AS (INSERT ...". A row's xmin is the id of the savepoint that wrote it, so going
-// back to that savepoint counts as a rollback. It has only 32 bits, and the top transaction's id supplies the rest.
+// receiptSQL follows "WITH added AS (INSERT ...". A row's xmin is the id of the savepoint that wrote
+// it, so going back to that savepoint counts as a rollback. An xmin has only the low 32 bits of the
+// id, and the top-level transaction's id supplies the rest.
 const receiptSQL = ` RETURNING xmin)
 	SELECT json_build_object('xid', top + ((added.xmin::text::bigint - top) & 4294967295), 'backend', pg_backend_pid(),
 	    'at', clock_timestamp(), 'server', pg_postmaster_start_time())::text
@@ -40,9 +41,9 @@ func (d *Driver) EnqueueWithReceipt(
 	return receipt, d.explainInsert(err)
 }
 
-// outcomeSQL trusts the receipt $1 only if the server has neither restarted nor crashed since. A crash
-// ends every connection and resets the statistics, so a connection or statistics from before the receipt
-// rule it out. The answers of pg_xact_status are spelled as the values of [driver.Outcome] are.
+// outcomeSQL trusts the receipt $1 only if the server has neither restarted nor crashed since. A crash ends every
+// connection and resets the statistics, so there has been no crash if a connection, or the last reset of the statistics,
+// dates from before the receipt. The answers of pg_xact_status are spelled as the values of [driver.Outcome] are.
 const outcomeSQL = `
 	SELECT coalesce(CASE WHEN r.server = pg_postmaster_start_time() AND (
 	        r.backend = pg_backend_pid()

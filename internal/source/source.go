@@ -1,8 +1,8 @@
-// Package source has the type of a store's Source method. It is not in package driver because
-// its import path is a part of that method's released signature.
+// Package source has the type of a store's Source method. The type cannot move to package driver,
+// because its import path is a part of that method's released signature.
 package source
 
 import "github.com/outbox/outbox/internal/driver"
 
-// Source is the driver's role that feeds a relay.
+// Source is the part of a database driver from which a relay (a running forwarder) gets the events to publish.
 type Source driver.Source

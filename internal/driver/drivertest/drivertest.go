@@ -21,7 +21,8 @@ import (
 // Database is a driver on a database that has no tables yet. It uses the default table prefix.
 type Database struct {
 	Driver driver.Driver
-	// WithLockKeys is a driver on the same tables that was made with store.Config.LockKeys.
+	// WithLockKeys is a driver on the same tables that was made with store.Config.LockKeys, so its
+	// enqueues lock their aggregate ids.
 	WithLockKeys driver.Driver
 	// DB is for the application's transactions, of which several are open at once.
 	DB *sql.DB

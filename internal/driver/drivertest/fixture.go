@@ -97,7 +97,7 @@ func (f *fixture) soleRelay() driver.Session {
 	return session
 }
 
-// scanAll returns the pending events of the keys that are not held.
+// scanAll returns the pending events, except those of held keys, which are hidden from scans, as after a failure.
 func (f *fixture) scanAll(session driver.Session) []driver.Record {
 	return must(session.Scan(f.ctx, everything())).in(f).Records
 }

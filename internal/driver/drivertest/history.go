@@ -20,7 +20,7 @@ func checkReplay(f *fixture) {
 	f.commit(event("t", "k", "1"), event("t", "k", "2"), event("t", "k", "3"), event("other", "k", "4"), event("t", "bad", "5"))
 	session := f.soleRelay()
 	originals := f.scanAll(session)
-	for _, record := range slices.Backward(originals[:4]) { // So the order of history is no help.
+	for _, record := range slices.Backward(originals[:4]) { // In reverse, so a replay cannot rely on the order of publication.
 		f.acknowledge(record)
 	}
 	f.fail(session, originals[4], deadly)

@@ -14,7 +14,7 @@ var holdChecks = []check{
 }
 
 func checkHold(f *fixture) {
-	// Some databases' default collations take the last three keys for the first.
+	// Some databases' default collations treat "KEY", "key " and "kéy" as equal to "key". Its hold must not hide them.
 	f.commit(event("t", "key", "1"), event("t", "key", "2"), event("t", "key", "3"), event("other", "key", "other topic"),
 		event("t", "KEY", "upper case"), event("t", "key ", "trailing space"), event("t", "kéy", "accent"))
 	session := f.soleRelay()
@@ -67,8 +67,9 @@ func checkDueTimes(f *fixture) {
 	f.Zero(failing[0].Attempts)
 }
 
-// checkStaleRelease has an operator retry a dead letter while the relay catches up with its key. The relay's
-// ordinary scans have passed that event for good, so only the key's hold can bring it back, and must stay.
+// checkStaleRelease has an operator retry a dead letter after the relay has listed its key as due, and before
+// the relay releases the key's hold, the record that has the key read separately. The relay's ordinary scans
+// have passed that event for good, so the hold must stay, or the event would never be read again.
 func checkStaleRelease(f *fixture) {
 	f.commit(event("t", "k", "e"))
 	session := f.soleRelay()
@@ -81,8 +82,8 @@ func checkStaleRelease(f *fixture) {
 	f.Len(f.dueKeys(session), 1)
 }
 
-// checkGoneDeadLetter has a former owner of the shard get two events through: one before, and one after,
-// the present owner gives up on it.
+// checkGoneDeadLetter has another relay, which used to own the keys, record two events as published: one
+// before the present owner makes it a dead letter, and the other afterwards. Both keys must come due.
 func checkGoneDeadLetter(f *fixture) {
 	f.commit(event("t", "before", "e"), event("t", "after", "e"))
 	session := f.soleRelay()

@@ -21,7 +21,7 @@ var inboxChecks = []check{
 	{"a failed statement is told from a lost connection", checkHandlerPool},
 }
 
-// message returns a new message of a key, on the topic "t", with bytes that are not text wherever they may be.
+// message returns a new message of a key, on the topic "t", with bytes that are not valid text in every field that allows them.
 func message(key uuid.UUID) driver.Message {
 	return driver.Message{
 		MessageRef: driver.MessageRef{ID: uuid.New(), Topic: "t", Key: key},
@@ -30,7 +30,8 @@ func message(key uuid.UUID) driver.Message {
 	}
 }
 
-// commitTaking claims or unparks a message, as take does, in a transaction that it commits.
+// commitTaking calls take, which is an inbox's Claim or Unpark, in a transaction that it commits. It
+// returns whether take got the message.
 func (f *fixture) commitTaking(take func(context.Context, driver.Tx, driver.MessageRef) (bool, error), msg driver.Message) bool {
 	tx := f.begin()
 	taken := must(take(f.ctx, tx, msg.MessageRef)).in(f)

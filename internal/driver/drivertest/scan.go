@@ -30,7 +30,7 @@ func checkScanSelection(f *fixture) {
 	for name, c := range map[string]struct {
 		narrow func(*driver.Scan)
 		want   []string
-		// floorAt is the index of the event at which the page's floor should be.
+		// floorAt is the index of the event at which the page's floor, the start of the next scan, should be.
 		floorAt int
 	}{
 		"floor":         {func(s *driver.Scan) { s.Floor = all[1].Sequence }, []string{"3", "4"}, 3},
@@ -69,7 +69,8 @@ func checkLateCommit(f *fixture) {
 	}
 	slow := f.enqueue(event("t", "slow", "late"))
 	f.commit(event("t", "quick", "prompt"))
-	// No condition shows that a floor will not move, so it is given time to move too far.
+	// The floor must not pass the open writer's event. Nothing can be awaited to prove that, so a faulty
+	// driver is given time to move it too far.
 	const timeToGoWrong = 400 * time.Millisecond
 	began := time.Now()
 	f.waitFor("time to pass", func() bool {

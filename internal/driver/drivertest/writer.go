@@ -74,7 +74,7 @@ func checkKeyLocks(f *fixture) {
 	f.NoError(f.WithLockKeys.Enqueue(f.ctx, first, []outbox.Event{event("t", "k", "1")}))
 	enqueued := make(chan error, 1)
 	go func() { enqueued <- f.WithLockKeys.Enqueue(f.ctx, second, []outbox.Event{event("t", "k", "3")}) }()
-	// Nothing shows that the second writer is waiting, so it is given time to get ahead.
+	// Nothing shows that the second writer is waiting, so it is given time to get ahead, as it would if the key were not locked.
 	began := time.Now()
 	f.waitFor("time to pass", func() bool { return len(enqueued) > 0 || time.Since(began) > 200*time.Millisecond })
 	f.NoError(f.WithLockKeys.Enqueue(f.ctx, first, []outbox.Event{event("t", "k", "2")}))
@@ -84,7 +84,8 @@ func checkKeyLocks(f *fixture) {
 	f.Equal([]string{"1", "2", "3"}, labels(f.scanAll(f.soleRelay())))
 }
 
-// checkRefusal has an earlier event stand for the business row, which must not commit without the refused one.
+// checkRefusal checks that a transaction cannot commit after the database has refused one of its
+// events. An earlier event in the transaction stands for the application's own row.
 func checkRefusal(f *fixture) {
 	first := event("t", "k", "first")
 	f.commit(first)

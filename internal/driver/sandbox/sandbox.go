@@ -1,5 +1,5 @@
-// Package sandbox is what the fault harness needs of a database. The conformance suite and
-// `outbox compare` reach a database only through these interfaces and a store's own methods.
+// Package sandbox is what the fault harness, which runs writers and relays while it injects failures, needs of a database.
+// The conformance suite and `outbox compare` reach a database only through these interfaces and a store's own methods.
 //
 // A sandbox is a scratch outbox that exists for one run, beside two tables that stand for a service's own.
 // The keys table has a row for each aggregate, which a writer locks to put that aggregate's events in order.
@@ -52,7 +52,8 @@ type Dial = func(ctx context.Context, network, address string) (net.Conn, error)
 type Pool interface {
 	// Store returns the sandbox's outbox on this pool.
 	Store() *store.Store
-	// BeginNative begins a transaction of the database's usual Go client, which enqueues through the store.
+	// BeginNative begins a transaction on the database's usual Go client, such as pgx. The transaction
+	// enqueues through the store.
 	BeginNative(ctx context.Context) (Tx, error)
 	// BeginPlainSQL begins a transaction that enqueues with an INSERT of the documented columns,
 	// as a program in another language would.
@@ -80,9 +81,9 @@ type Tx interface {
 // BusinessTables are the keys table and the writes table.
 type BusinessTables interface {
 	// LockKeys adds a transaction's number to the writes table, and then locks the keys' rows until the
-	// transaction ends. Writing first means that any id which the database gives the transaction does not
-	// follow the keys' order, so a relay that relies on such ids is caught.
-	// Keys may repeat and come in any order, and two callers must not deadlock.
+	// transaction ends. The write comes first so that the database gives the transaction its id before it has
+	// the locks. Ids then need not follow the order of a key's events, which exposes a relay that orders events
+	// by transaction id. Keys may repeat and come in any order, and two callers must not deadlock.
 	LockKeys(ctx context.Context, tx Tx, number int64, keys []int) error
 	// Committed returns those of the transaction numbers that have committed. It first waits for every
 	// transaction that has called LockKeys to end, so a number that is left out can never commit.
@@ -97,16 +98,17 @@ type Inspector interface {
 	SequenceRange(ctx context.Context) (lowest, highest int64, err error)
 	// Relays lists the relays that have joined and have not left or been removed, live or not.
 	Relays(ctx context.Context) ([]Relay, error)
-	// CountPublishedAfterFailure counts the published events in history that have used an attempt.
+	// CountPublishedAfterFailure counts the published events in history that have at least one failed
+	// attempt counted against them.
 	CountPublishedAfterFailure(ctx context.Context) (int, error)
 }
 
 // Relay is what the database knows of a relay.
 type Relay struct {
 	Name string
-	// Live is false once the relay's lease has run out.
+	// Live is false once the relay's lease, the claim to its work that it must keep renewing, has run out.
 	Live bool
-	// Shards is how many shards the relay owns.
+	// Shards is how many shards the relay owns. Keys are split into shards so that relays can share them out.
 	Shards int
 	// ReadsWAL is true while the relay gets its events from the write-ahead log.
 	ReadsWAL bool
@@ -147,8 +149,8 @@ type Replication interface {
 	Slots(ctx context.Context) ([]Slot, error)
 	// KillSlots ends the connections that read those slots, as an administrator would, and returns their number.
 	KillSlots(ctx context.Context) (int, error)
-	// WithOpenWriter calls during, and returns its error. Meanwhile it keeps a transaction open that has written
-	// at least walBytes to the log. Even with 0, that transaction delays new slots and pins the existing ones.
+	// WithOpenWriter calls during, and returns its error. Meanwhile it keeps a transaction open that has written at least
+	// walBytes to the log. Even with 0, that transaction delays new slots and keeps the existing ones from freeing the log.
 	WithOpenWriter(ctx context.Context, walBytes int, during func() error) error
 }
 
