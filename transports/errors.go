@@ -5,13 +5,15 @@ import (
 	"fmt"
 )
 
-// These errors classify a message that the broker did not acknowledge, and so decide what the forwarder does with its
-// event. A transport wraps one of them around the cause:
+// These errors classify a message that the broker did not acknowledge, and so decide what the forwarder, which sends
+// the outbox's events through a transport, does with the message's event. A transport wraps one of them around the
+// cause:
 //
 //	fmt.Errorf("%w: %w", transports.ErrRejected, cause)
 //
-// An event becomes a dead letter when it has spent all its attempts. An error that matches none of these spends an
-// attempt, but only once the broker is known to be working, so an outage spends none.
+// Each event has a limited number of attempts. When it has spent them all it becomes a dead letter, which is not sent
+// again until an operator acts. An error that matches none of these spends an attempt, but only once the broker is
+// known to be working, so an outage spends none.
 var (
 	// ErrUnavailable means that the broker is down, or that it is unknown whether the message was stored. The forwarder
 	// backs off and sends the message again. No attempt is spent.

@@ -28,8 +28,8 @@ type TailOptions struct {
 	Queue string
 }
 
-// Subscriber is a Watermill subscriber that loses nothing and keeps each key's order, through nacks, restarts and any
-// number of processes. A message can be delivered more than once.
+// Subscriber is a Watermill subscriber that loses nothing and keeps the order of each key, which is an aggregate's id,
+// through nacks, restarts and any number of processes. A message can be delivered more than once.
 //
 // A key's next message comes only after an ack. After a nack the same message comes again, without limit, and with a
 // backoff of up to five seconds. A message's context ends if the broker takes the message back, as when the connection

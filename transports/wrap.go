@@ -18,12 +18,13 @@ const maxWrappedCalls = 8
 // Wrap makes a transport of any Watermill publisher. It publishes one message at a time, which is far slower than the
 // built-in transports.
 //
-// The outbox's promises hold only as far as a nil from the publisher means "stored, after the messages before it". With
-// their default settings, Watermill's Kafka and AMQP publishers do not mean that: use this module's transports for
-// those brokers. Watermill's GoChannel stores nothing, and keeps order only with BlockPublishUntilSubscriberAck.
+// The outbox loses no event and keeps order only if a nil from the publisher means "stored, after the messages before
+// it". With their default settings, Watermill's Kafka and AMQP publishers do not mean that: use this module's
+// transports for those brokers. Watermill's GoChannel stores nothing, and keeps order only with
+// BlockPublishUntilSubscriberAck.
 //
-// The publisher's errors may wrap [ErrRejected] and the other errors of this package. Any other error counts against an
-// event only while other events get through.
+// The publisher's errors may wrap [ErrRejected] and the other errors of this package. Any other error spends one of the
+// event's limited attempts, but only while other events get through, since it could otherwise be an outage.
 func Wrap(publisher message.Publisher) Publisher {
 	return &wrapper{Publisher: publisher, slots: make(chan struct{}, maxWrappedCalls), stuck: map[string]int{}}
 }
@@ -64,7 +65,7 @@ func (w *wrapper) PublishBatch(ctx context.Context, messages []Message) []error 
 			}
 			msg := m.Message.Copy()
 			msg.SetContext(context.WithoutCancel(m.Message.Context()))
-			collector.Set(timedOut, i) // This outcome stands if the deadline comes during the call.
+			collector.Set(timedOut, i) // PublishBatch returns this error for the message if the deadline comes during the call.
 			err := w.publish(ctx, m.Topic, msg)
 			collector.Set(err, i)
 			failed[topicAndKey] = err != nil

@@ -1,6 +1,5 @@
-// Package brokers opens any built-in transport by its URL, so that a change of
-// broker is a change of configuration. It links all three clients: a program that
-// needs only one can call that transport's Open instead.
+// Package brokers opens any built-in transport by its URL, so that a change of broker is a change of configuration. It
+// links the clients of Kafka, RabbitMQ and Redis: a program that needs only one can call that transport's Open instead.
 package brokers
 
 import (

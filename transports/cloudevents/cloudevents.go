@@ -30,7 +30,7 @@ type Config struct {
 // name, that header is kept.
 //
 // The headers' names start with "cloudEvents:" on RabbitMQ and with "ce_" elsewhere. Since the names depend on the
-// broker, wrap each broker's transport and not a router over several.
+// broker, wrap each broker's transport, and not a routing.Router that sends to several brokers.
 //
 // Source is a URI reference that names the service, such as "/shop/orders".
 func Wrap(transport transports.Transport, source string) (transports.Transport, error) {

@@ -18,8 +18,8 @@ import (
 // waits for all in-sync replicas.
 //
 // It writes the produce requests itself, because sarama's producer can store a record after failing the one before it.
-// A partition stores a record batch whole or not at all, and gets the next only after that, so a key's records are
-// stored in order and without gaps.
+// A partition stores a record batch whole or not at all, and is sent the next record batch only after it has answered,
+// so a key's records are stored in order and without gaps.
 func (p *Publisher) PublishBatch(ctx context.Context, messages []transports.Message) []error {
 	return outcomes.Collect(ctx, len(messages), transports.ErrUnavailable, func(collector *outcomes.Collector) {
 		var sending sync.WaitGroup
@@ -71,8 +71,8 @@ func retryOnDisconnect(call func() error) error {
 }
 
 // partition encodes the messages, and returns them in one queue for each partition, in their original order. A message
-// that cannot be sent gets its outcome here and joins no queue. If it was rejected, the later messages of its key are
-// left out too, so that none is stored ahead of it.
+// that cannot be sent joins no queue, and its outcome, the error that PublishBatch returns for it, is set here. If it
+// was rejected, the later messages of its key are left out too, so that none is stored ahead of it.
 func (p *Publisher) partition(messages []transports.Message, collector *outcomes.Collector) []*partitionQueue {
 	type topicPartition struct {
 		topic     string

@@ -39,7 +39,7 @@ func hasErrorCode(err error, codes ...sarama.KError) bool {
 func isRecordFault(err error) bool { return hasErrorCode(err, recordFaults...) }
 
 // isDisconnect reports whether the broker closed a connection. The same errors do not count if they come from a
-// [TokenSource], whose connections lead elsewhere.
+// [TokenSource], the user's function for login tokens, whose connections lead to some other server.
 func isDisconnect(err error) bool {
 	signs := []error{io.EOF, io.ErrUnexpectedEOF, syscall.ECONNRESET, syscall.EPIPE}
 	return !errors.Is(err, errTokenSource) && slices.ContainsFunc(signs, func(sign error) bool { return errors.Is(err, sign) })
@@ -54,8 +54,9 @@ func isOutage(err error) bool {
 	return err != nil && errors.Is(classify(err), transports.ErrUnavailable)
 }
 
-// classify wraps an error, which must not be nil, in the error of package transports that tells the forwarder what to
-// do. It adds the cure where one is known. An error that it does not know counts as an outage.
+// classify wraps an error, which must not be nil, in the error of package transports that tells the sender whether to
+// retry, pause the topic or give up. It adds the cure where one is known. An error that it does not know counts as an
+// outage.
 func classify(err error) error {
 	for code, cure := range topicCures {
 		if errors.Is(err, code) {

@@ -31,7 +31,8 @@ import (
 const (
 	initialWindow = 256 << 10
 	minWindow     = 16 << 10
-	// throttleTarget is the throttle time that the window aims for. The window grows only after less than half of it.
+	// throttleTarget is the throttle time that the window aims for. The window grows only after a throttle of less than
+	// half this time.
 	throttleTarget = time.Second
 )
 

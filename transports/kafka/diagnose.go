@@ -72,7 +72,7 @@ func (p *Publisher) diagnoseTopics(broker *sarama.Broker, topics []string) (find
 		}
 	}
 	if len(legal) == 0 {
-		return findings, nil // A request for no topics would be one for all.
+		return findings, nil // A metadata request with an empty list of topics would ask about every topic.
 	}
 	request := sarama.NewMetadataRequest(p.client.Config().Version, legal)
 	request.AllowAutoTopicCreation = false

@@ -10,9 +10,9 @@ import (
 )
 
 // A subscription is one member of a Kafka consumer group. The group assigns each partition to one member, and a member
-// delivers each of its partitions one record at a time. A record's offset is marked only after the handler's ack.
-// Sarama commits the marked offsets in the background, by default every second, and once more when the member gives its
-// partitions up.
+// delivers each of its partitions one record at a time. A record's offset is marked, which tells sarama that it may be
+// committed, only after the handler's ack. Sarama commits the marked offsets in the background, by default every
+// second, and once more when the member gives its partitions up.
 //
 // Say that process A has had acks for offsets 5 and 6 of a partition, and its handler is at work on 7, when process B
 // joins:
@@ -83,7 +83,7 @@ func (c groupClient) RefreshCoordinator(group string) error {
 type groupHandler struct {
 	subscriber *Subscriber
 	out        chan<- *message.Message
-	// markHealthy is called each time the member has joined the group.
+	// markHealthy is called each time the member has joined the group, so that the end of any outage gets logged.
 	markHealthy func()
 }
 

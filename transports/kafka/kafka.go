@@ -72,7 +72,7 @@ func NewSaramaConfig() *sarama.Config {
 	config.Producer.MaxMessageBytes = 1_000_000
 	// A group's members learn of a rebalance from the answer to a heartbeat, so frequent ones make a rebalance short.
 	config.Consumer.Group.Heartbeat.Interval = time.Second
-	// Connect on first use, and leave retries to the forwarder.
+	// Connect on first use, and leave retries to the forwarder, which sends the outbox's events again after a failure.
 	config.Metadata.Full = false
 	config.Metadata.Retry.Max = 0
 	return config

@@ -29,9 +29,10 @@ import (
 //	b1            refused alone: b1 is rejected, and b2 is not sent, since it must not be stored before b1
 //	a2            stored
 //
-// Any other error fails all the records that the partition has left, and the forwarder sends them again.
+// Any other error fails all the records that the partition has left, and the caller of PublishBatch sends them again.
 
-// partitionQueue holds those of a batch's records for one partition that have no final outcome yet, in order.
+// partitionQueue holds, in order, those of a batch's records for one partition that have no final outcome yet. A
+// record's outcome is the error that PublishBatch returns for its message, or nil if it was stored.
 type partitionQueue struct {
 	topic     string
 	partition int32
@@ -48,8 +49,9 @@ type partitionQueue struct {
 // batch.
 const maxThrottleWait = 2 * time.Second
 
-// produce sends requests to one leader until all the queues' records have an outcome, or ctx ends. It starts no further
-// request once half of the time is gone, and reports the remaining records as not sent.
+// produce sends requests to one leader until all the queues' records have an outcome, or ctx ends. Once half of the
+// time to ctx's deadline is gone it starts no further request, since one that the deadline cuts off could cause
+// duplicates, and reports the remaining records as not sent.
 func (p *Publisher) produce(ctx context.Context, leader *sarama.Broker, queues []*partitionQueue) {
 	pastHalfway := outcomes.Halfway(ctx)
 	throttleWait := maxThrottleWait
@@ -118,7 +120,7 @@ func (p *Publisher) request(
 	began := time.Now()
 	request, included, size := newRequest(conn.settings, queues, min(p.capacity, conn.window))
 	response, err := conn.produce(ctx, request, size)
-	// A failed login or a hang-up is not the leader's absence, and keeps its own error.
+	// After a failed login or a closed connection the leader is not taken to be unreachable, so the error stays as it is.
 	if err == nil || unreachable == nil || isLoginFailure(err) || errors.Is(err, errHungUp) {
 		return response, included, err
 	}

@@ -26,7 +26,8 @@ func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
 // maxLeaderWait is how long Publish keeps trying a partition that has no leader.
 const maxLeaderWait = 5 * time.Second
 
-// retryingPublisher adds retries to PublishBatch. Publish needs them, because no forwarder retries on its behalf.
+// retryingPublisher adds retries to PublishBatch. Publish needs them, because its messages do not come from the outbox,
+// whose forwarder would send them again.
 type retryingPublisher struct{ *Publisher }
 
 // PublishBatch sends the unacknowledged messages again for as long as all failures are of a kind that passes by itself:
@@ -34,7 +35,7 @@ type retryingPublisher struct{ *Publisher }
 func (r retryingPublisher) PublishBatch(ctx context.Context, messages []transports.Message) []error {
 	outcomes := slices.Repeat([]error{transports.ErrNotSent}, len(messages))
 	giveUpAt := time.Now().Add(maxLeaderWait)
-	// An error from attempt only asks for another attempt. The result is in outcomes.
+	// An error from attempt only tells backoff.Retry to call it again. Each message's own error, or nil, is in outcomes.
 	attempt := func() (done struct{}, _ error) {
 		r.sendUnacknowledged(ctx, messages, outcomes)
 		switch {

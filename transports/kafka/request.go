@@ -30,9 +30,9 @@ func (p *Publisher) checkFits(topic string, r *record) error {
 	return nil
 }
 
-// newRequest builds a produce request with one record batch from each of the first queues, until capacity bytes are
-// used. It returns how many queues it included, and the request's approximate size. The first queue's first record is
-// always included, whatever its size, so that every request makes progress.
+// newRequest builds a produce request. It takes one record batch from each partition's queue in turn, until capacity
+// bytes are used. It returns how many queues it included, and the request's approximate size. The first queue's first
+// record is always included, whatever its size, so that every request makes progress.
 func newRequest(
 	settings *sarama.Config, queues []*partitionQueue, capacity int,
 ) (request *sarama.ProduceRequest, included, size int) {

@@ -58,7 +58,8 @@ func NewSubscriber(config Config, subscriber transports.SubscriberConfig) (*Subs
 	}
 	s.unmarshaler, _ = config.Marshaler.(wmkafka.Unmarshaler)
 	s.sarama.Consumer.Offsets.Initial = sarama.OffsetOldest
-	s.sarama.Consumer.Offsets.AutoCommit.Enable = true // Sarama commits only marked offsets, and marking follows the ack.
+	// Sarama commits only the offsets that are marked as done, and a record's offset is marked only after the handler's ack.
+	s.sarama.Consumer.Offsets.AutoCommit.Enable = true
 	s.sarama.Consumer.IsolationLevel = sarama.ReadCommitted
 	s.sarama.Consumer.Return.Errors = true
 	s.sarama.Metadata.Retry.Max = max(s.sarama.Metadata.Retry.Max, 3) // A new topic has no leaders at first.
@@ -77,11 +78,11 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 	if err != nil {
 		return nil, err
 	}
-	_ = client.Close() // This client only showed that the cluster answers. Each session makes its own clients.
+	_ = client.Close() // This client only showed that the cluster answers. runMember makes clients of its own.
 	return s.subscriptions.Start(ctx, func(ctx context.Context, out chan<- *message.Message) {
 		delivery.KeepRunning(ctx, s.logger.With("topic", topic), func(markHealthy func()) error {
 			err := s.runMember(ctx, topic, groupHandler{subscriber: s, out: out, markHealthy: markHealthy})
-			// readError would blame the TLS or SASL settings for a disconnection, but those have worked above.
+			// readError would blame the TLS or SASL settings for a disconnection, but connect has shown that they work.
 			if isDisconnect(err) {
 				return fmt.Errorf("kafka: %w: %w", delivery.ErrDisconnected, err)
 			}

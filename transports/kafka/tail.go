@@ -20,7 +20,8 @@ func (s *Subscriber) Tail(
 ) (<-chan *message.Message, error) {
 	config := s.sarama
 	config.Metadata.AllowAutoTopicCreation = false
-	config.Consumer.Return.Errors = false // A tail reads no channel of errors, and a full one would block the reader.
+	// Nothing here reads sarama's channel of errors, and a full channel would block the partition's reader.
+	config.Consumer.Return.Errors = false
 	client, err := connect(ctx, s.brokers, config, topic)
 	if err != nil {
 		return nil, err

@@ -25,7 +25,8 @@ import (
 // first for orders goes alone and is confirmed. The first for audit goes alone and is refused, and the second gets the
 // same outcome without being sent. The other two for orders then go together.
 //
-// None of this can reorder a key, because a batch for RabbitMQ has only one message of each key.
+// None of this can reorder the messages of a key (an aggregate's id), because the forwarder, which builds the batches,
+// puts only one message of each key in a batch for RabbitMQ.
 
 // PublishBatch implements [transports.Transport]. It publishes the messages without waiting in between, and then waits
 // for their confirmations. A message that no queue takes gets [transports.ErrTopicRefused].

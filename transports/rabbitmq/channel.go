@@ -62,7 +62,8 @@ type outgoing struct {
 // publishAndConfirm publishes all the messages, at most maxUnconfirmed, and then calls setOutcome for each as the
 // broker answers it. If the channel closes first, it returns the messages that got no answer, and the reason.
 func (ch *channel) publishAndConfirm(messages []*outgoing, setOutcome func(*outgoing, error)) ([]*outgoing, error) {
-	// Each message has a deferred confirmation of its own. The client's NotifyPublish can report a nacked message as confirmed.
+	// Each message has a deferred confirmation of its own, because the client's other way to get confirmations,
+	// NotifyPublish, can report a nacked message as confirmed.
 	confirmations := make([]*amqp.DeferredConfirmation, 0, len(messages))
 	var publishErr error
 	for _, m := range messages {

@@ -45,9 +45,10 @@ func dial(ctx context.Context, settings wmamqp.ConnectionConfig) (*connection, e
 	if config.TLSClientConfig == nil {
 		config.TLSClientConfig = settings.TLSConfig
 	}
-	// The client writes to the TLS settings, which are the caller's.
+	// The AMQP client changes the TLS settings that it is given. They are the caller's, so it gets a copy.
 	config.TLSClientConfig = config.TLSClientConfig.Clone()
-	// The client's own recovery would reopen channels whose confirmations are still outstanding.
+	// The AMQP client's automatic recovery is turned off, since it would reopen channels whose confirmations are still
+	// outstanding.
 	config.Recovery = nil
 
 	c := &connection{}
@@ -173,7 +174,7 @@ func unavailable(err error) error {
 		return fmt.Errorf("%w: check the virtual host in the URL's path, the user's permissions on it, "+
 			"and the connection limit of each: %w", transports.ErrUnavailable, err)
 	case reason != nil && strings.Contains(reason.Reason, amqp.ErrFrameTooLarge.Reason):
-		// A TLS alert reads as the header of a huge frame.
+		// A port that expects TLS answers with a TLS alert, which the client reads as the header of a huge AMQP frame.
 		return fmt.Errorf("%w: the answer is not AMQP; check the port, and whether it needs amqps://: %w",
 			transports.ErrUnavailable, err)
 	}

@@ -55,7 +55,8 @@ func (s *Subscriber) read(ctx context.Context, topic string, prefetch int, decla
 	}
 	first := reader.conn
 	out, err := s.subscriptions.Start(ctx, func(ctx context.Context, out chan<- *message.Message) {
-		defer first.close() // If ctx has ended already, no session runs that would close this connection.
+		// If ctx has ended already, KeepRunning never calls the function below, which would close this connection.
+		defer first.close()
 		delivery.KeepRunning(ctx, s.logger.With("topic", topic), func(markHealthy func()) (err error) {
 			if reader.conn == nil || !reader.conn.alive() {
 				if reader, err = s.openReader(ctx, topic, prefetch, declare); err != nil {
@@ -114,8 +115,9 @@ func (s *Subscriber) deliver(ctx context.Context, reader queueReader, out chan<-
 			}
 			messageCtx := ctx
 			if next.Redelivered {
-				// A policy can give the queue a low delivery limit, at which the broker drops the message. The mark
-				// tells an inbox to save the message before that happens.
+				// A policy can give the queue a low delivery limit, at which the broker drops the message. So the
+				// context flags a redelivery, and a consumer that uses package inbox saves such a message in its
+				// database before the broker can drop it.
 				messageCtx = delivery.AsRedelivery(ctx)
 			}
 			if !delivery.SendUntilAcked(messageCtx, out, s.unmarshal(next)) {

@@ -14,7 +14,8 @@ const check = examine.Check("rabbitmq")
 // Diagnose implements [transports.Diagnoser]. It looks for topics that have no exchange, and therefore no queue.
 //
 // AMQP shows no bindings, queue types or policies, so the settings that make RabbitMQ drop messages are always reported
-// as unchecked. Nor can Diagnose see an exchange that has no queue; the forwarder shows that as a paused topic.
+// as unchecked. Nor can Diagnose see that an exchange has no queue. That shows only in publishing, when the broker
+// returns the messages and the relay pauses the topic.
 func (p *Publisher) Diagnose(ctx context.Context, topics []string) []finding.Finding {
 	conn, err := p.connect(ctx)
 	if err != nil {

@@ -17,7 +17,8 @@ const maxShortString = 255
 const longNameCure = "shorten the topic prefix, or rename the topic in a route"
 
 // marshal prepares a message for publishing. It also refuses a message that breaks AMQP's limits, because sending one
-// would close the whole connection. The error is already classified, and is the message's outcome.
+// would close the whole connection. The error wraps [transports.ErrTopicRefused] or [transports.ErrRejected], so
+// PublishBatch can return it for the message as it is.
 func (p *Publisher) marshal(m transports.Message, frameSize int) (*outgoing, error) {
 	out := &outgoing{
 		topic:      m.Topic,

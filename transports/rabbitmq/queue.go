@@ -11,8 +11,8 @@ import (
 )
 
 // orConfigurePermission ends the advice to a user who may not ask whether a queue or an exchange exists. RabbitMQ up to
-// 4.2.5 lets anyone ask. Later versions want any one permission on the queue or exchange, except for the two versions
-// named here, which want the configure permission.
+// 4.2.5 lets anyone ask. Later versions want any one permission on the queue or exchange, except for 4.2.6 and 4.3.0,
+// which want the configure permission.
 const orConfigurePermission = "or configure permission on RabbitMQ 4.2.6 and 4.3.0"
 
 // errQueueHidden means that the broker refused to say whether a queue exists.
@@ -47,7 +47,8 @@ func (s *Subscriber) declareQueue(conn *connection, topic string) (string, error
 	case err == nil:
 		return queue, s.bind(conn, queue, topic)
 	case refused && strings.Contains(reason.Reason, "inequivalent arg"):
-		// The reply code would not tell this case apart: a limit on the number of queues has the same one.
+		// The case is told by the reason's text, because the broker uses the same reply code for a limit on the number
+		// of queues.
 		return "", fmt.Errorf("queue %q exists with other settings, which could lose or reorder messages; "+
 			"drain and delete it, or use another consumer name: %w", queue, err)
 	case isChannelError(err, amqp.AccessRefused):
@@ -61,9 +62,10 @@ func (s *Subscriber) declareQueue(conn *connection, topic string) (string, error
 	return "", fmt.Errorf("declare queue %q: %w", queue, err)
 }
 
-// declareTailQueue declares a temporary queue, which lasts as long as the connection, binds it to the topic's exchange,
-// and returns its name. It first checks that realQueue exists. If the temporary queue were the topic's only one, it
-// would take events that should wait in the outbox.
+// declareTailQueue declares a temporary queue for [Subscriber.Tail], binds it to the topic's exchange, and returns its
+// name. The queue lasts as long as the connection. It first checks that realQueue, a consumer's queue for the topic,
+// exists. If the temporary queue were the topic's only one, it would take events that should wait in the outbox for a
+// consumer.
 func (s *Subscriber) declareTailQueue(conn *connection, topic, realQueue string) (queue string, _ error) {
 	switch err := findQueue(conn, realQueue); {
 	case isChannelError(err, amqp.NotFound):

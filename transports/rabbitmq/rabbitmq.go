@@ -64,8 +64,8 @@ func normalizeConfig(config wmamqp.Config, validate func(wmamqp.Config) error) (
 	return config, nil
 }
 
-// Traits implements [transports.Transport]. KeepsOrder is off, because RabbitMQ can refuse one message and take the
-// next.
+// Traits implements [transports.Transport]. KeepsOrder, the promise that a batch's messages of one key are stored in
+// order and without gaps, is off, because RabbitMQ can refuse one message and take the next.
 func (*Publisher) Traits() transports.Traits { return transports.Traits{System: "rabbitmq"} }
 
 // Publish implements Watermill's publisher, and waits for every confirmation.

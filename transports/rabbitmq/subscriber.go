@@ -82,8 +82,8 @@ func (s *Subscriber) SubscribeInitialize(topic string) error {
 }
 
 // Tail implements [transports.Subscriber], with a temporary queue. The consumer's own queue, or
-// [transports.TailOptions.Queue], must exist. If the temporary queue were the topic's only one, events that should wait
-// in the outbox would count as published.
+// [transports.TailOptions.Queue], must exist. If the temporary queue were the topic's only one, the broker would
+// confirm events that no consumer gets, and they would leave the outbox as published.
 func (s *Subscriber) Tail(
 	ctx context.Context, topic string, options transports.TailOptions,
 ) (<-chan *message.Message, error) {

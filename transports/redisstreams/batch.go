@@ -14,7 +14,7 @@ import (
 	"github.com/outbox/outbox/transports/internal/outcomes"
 )
 
-// A batch is one transaction, sent in one round trip together with the wait that the Config asks for:
+// A batch is one transaction, sent in one round trip together with any wait for replicas or the disk that the Config asks for:
 //
 //	MULTI
 //	XADD orders * ...   (key a, first event)
@@ -26,9 +26,9 @@ import (
 // The transaction is what keeps order. In a plain pipeline the first XADD could be refused, say for lack of memory, and
 // the third succeed a moment later. In a transaction, a command that is refused while it is queued, as on a full or
 // read-only server, discards them all. During EXEC no other client's command runs, and since the server picks the ids,
-// an XADD can then fail only for its key's type or its stream's last id. Either also fails every later XADD to that
-// stream. So if audit is not a stream, its entry fails and both orders are stored, but the second order is never stored
-// without the first.
+// an XADD can then fail only because its key is not a stream, or because the stream has run out of ids. Either cause
+// also fails every later XADD to that stream. So if audit is not a stream, its entry fails and both orders are stored,
+// but the second order is never stored without the first.
 //
 // A transaction cannot span the slots of a Cluster, so there each stream has a transaction of its own.
 
@@ -53,7 +53,7 @@ func (p *Publisher) PublishBatch(ctx context.Context, messages []transports.Mess
 			connected = true
 			return batch{Publisher: p, messages: messages, collector: collector}.send(ctx, client)
 		})
-		if !connected { // Otherwise send has set the outcomes.
+		if !connected { // If Use got as far as calling send, then send has set each message's outcome: its error, or nil.
 			collector.Set(p.unavailable(err), everyPosition(messages)...)
 		}
 	})
@@ -67,8 +67,8 @@ func everyPosition(messages []transports.Message) []int {
 	return positions
 }
 
-// send sends the whole batch, and sets every outcome. It also returns an error if the whole deployment failed, so that
-// the deployment can look for a new primary.
+// send sends the whole batch, and sets every outcome. It also returns an error if the only primary has failed, or if no
+// node of a Cluster answers, so that [redisconn.Deployment.Use] can look for a new primary.
 func (b batch) send(ctx context.Context, client redis.UniversalClient) error {
 	if len(b.messages) == 0 {
 		return nil
@@ -84,7 +84,8 @@ func (b batch) send(ctx context.Context, client redis.UniversalClient) error {
 func (b batch) sendTo(ctx context.Context, server primary, positions []int) error {
 	failed := positions
 	failure := b.checkReady(ctx, server, b.messages[positions[0]].Topic)
-	// A probe that failed only because of the stream that it used must not keep the other streams out.
+	// checkReady probes the primary with a write to the first message's stream. If only that stream refused the write,
+	// the primary works, and the batch is still sent for the sake of the other streams.
 	if failure == nil || topicRefusal(failure) != nil {
 		failed, failure = b.store(ctx, server, positions)
 	}

@@ -18,14 +18,14 @@ import (
 //
 //   - While the stream is still on A, A stores its entries.
 //   - Once the stream has moved but the slot has not, A answers ASK. The transaction is sent again through the Cluster
-//     client, which follows that redirect. If the Config asks for a wait this is impossible, and the topic is paused
-//     until the slot has moved.
+//     client, which follows that redirect. That client cannot wait for replicas or the disk, so if the Config asks for
+//     such a wait, the topic is paused instead until the slot has moved.
 //   - Once the slot has moved, A answers MOVED. The map is loaded afresh, and the messages are sent once more.
 //
 // A redirect makes the node discard the whole transaction, so sending it again stores nothing twice.
 
-// sendToCluster sends the messages at these positions to all their primaries at once, and sets their outcomes. It
-// returns an error only if no node will say which primary has which slot.
+// sendToCluster sends the messages at these positions of the batch to all their primaries at once, and sets each
+// message's outcome: its error, or nil. It returns an error only if no node will say which primary has which slot.
 func (b batch) sendToCluster(ctx context.Context, cluster *redis.ClusterClient, positions []int) error {
 	byTopic := map[string][]int{}
 	for _, i := range positions {

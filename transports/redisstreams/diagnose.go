@@ -56,7 +56,8 @@ func (p *Publisher) diagnoseCluster(
 	addresses := map[finding.Finding][]string{}
 	err := cluster.ForEachMaster(ctx, func(ctx context.Context, node *redis.Client) error {
 		nodeTopics := slices.DeleteFunc(slices.Clone(topics), func(topic string) bool {
-			// The look-up fails if the topic's primary is down. That primary is reported with or without its topics.
+			// The look-up fails if the topic's primary is down. The error can be ignored, since that primary is
+			// reported as down even with no topics to check.
 			owner, _ := cluster.MasterForKey(ctx, topic)
 			return owner != node
 		})
@@ -80,8 +81,9 @@ func (p *Publisher) diagnoseCluster(
 // clusterSlots is the number of hash slots in every Cluster.
 const clusterSlots = 16384
 
-// pingKeyOn returns a key for a probe of this server. In a Cluster it searches for a key in one of the server's own
-// slots, because a node redirects a write to any other key without trying it.
+// pingKeyOn returns a key for a probe of this server, which is a trial write that stores nothing. In a Cluster it
+// searches for a key in one of the server's own slots, because a node redirects a write to any other key without trying
+// it.
 func pingKeyOn(ctx context.Context, server primary) string {
 	key := pingKey(0)
 	for n := 1; server.cluster != nil && n < clusterSlots; n++ {

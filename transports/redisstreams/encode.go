@@ -32,7 +32,7 @@ func newEncoder(config Config, messages int) *encoder {
 // xadd returns the arguments of the XADD command that stores a message. An error means that the message cannot be
 // encoded.
 func (e *encoder) xadd(m transports.Message) ([]any, error) {
-	const usualArgs = 13 // That is the default layout's, without trimming.
+	const usualArgs = 13 // A command in Watermill's default layout has this many arguments, without MAXLEN.
 	args := append(make([]any, 0, usualArgs), "xadd", m.Topic)
 	if e.config.MaxLen > 0 {
 		args = append(args, "maxlen", "~", e.config.MaxLen)

@@ -38,8 +38,8 @@ func (p *Publisher) unavailable(err error) error {
 	return fmt.Errorf("%w: %w", transports.ErrUnavailable, p.explain(err))
 }
 
-// explain adds the cure to an error, if one is known. The cure may be in the server's settings, or in those of the
-// caller's own client.
+// explain adds the cure, the advice on what to do, to an error if one is known. The advice may concern the server's
+// settings, or those of a client that the caller passed to [New].
 func (p *Publisher) explain(err error) error {
 	if redisconn.IsRedirect(err) || redis.HasErrorPrefix(err, "CROSSSLOT") {
 		return fmt.Errorf("%s: %w", needsClusterClient, err)

@@ -17,7 +17,8 @@ import (
 //
 // Say that process A has had acks for the entries 1 and 2 out of 1, 2 and 3, and dies before its XACK. Process B starts
 // at step 1, and delivers 1, 2 and 3 before any newer entry. The same holds after a lost reply, and after a read by a
-// process that had lost its turn to read: entries can be repeated, but none is overtaken or left behind.
+// process that had lost its turn to read (a lease, which one process holds at a time): entries can be repeated, but
+// none is overtaken or left behind.
 
 // sharedMember is the name under which every process reads in a group, so that they all share one pending list.
 const sharedMember = "outbox"
@@ -44,8 +45,9 @@ func (g group) create(ctx context.Context) error {
 	return err
 }
 
-// read passes entries to deliver, in order, until ctx ends or a command fails. deliver reports whether the entry was
-// acknowledged. read makes the group if it is missing, and calls markHealthy after each read of the pending list.
+// read passes entries to deliver, in order, until ctx ends or a command fails. deliver reports whether the handler
+// acknowledged the entry. read makes the group if it is missing. After each read of the pending list it calls
+// markHealthy, to tell the caller that the server answers.
 func (g group) read(ctx context.Context, markHealthy func(), deliver func(redis.XMessage) bool) error {
 	err := g.claimFromOthers(ctx)
 	if redis.HasErrorPrefix(err, "NOGROUP") {

@@ -16,11 +16,12 @@ import (
 )
 
 // Some failures come after the entries have been stored: the replicas do not confirm them, or the user may not run
-// MULTI and the commands behind it run all the same. The forwarder sends a failed batch again, so each retry would add
+// MULTI and the commands behind it run all the same. The outbox sends a failed batch again, so each retry would add
 // another copy for as long as the failure lasts.
 //
-// A batch therefore goes only to a primary that is ready, which it is from a probe that passes until the next failure.
-// A probe takes all the steps of a batch, with a write that stores nothing. With WaitReplicas set:
+// A batch therefore goes only to a primary that is ready. A primary becomes ready when it passes a probe, and stays so
+// until its next failure. A probe takes all the steps of a batch, with a write that stores nothing. With WaitReplicas
+// set:
 //
 //	the first batch       the probe passes, and the batch is stored and confirmed
 //	the replica stops     a batch is stored but not confirmed, so it fails, and the primary is not ready
@@ -169,8 +170,8 @@ func (p *Publisher) probeInBackground(ctx context.Context, server primary, key s
 	})
 }
 
-// probeAndRecord probes a primary, and records the result in its health. The probe writes to key only if no batch has
-// failed on this primary yet.
+// probeAndRecord probes a primary, and records the result in its health. The probe writes to the stream of the last
+// batch that failed on this primary, or to key if none has.
 func (p *Publisher) probeAndRecord(ctx context.Context, server primary, key string) error {
 	known := p.health.of(server)
 	state := known.state()

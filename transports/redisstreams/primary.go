@@ -101,7 +101,8 @@ func (s primary) dropReadOnlyConnection(ctx context.Context, stream string) {
 func executeDirect(ctx context.Context, client *redis.Client, config Config, transactions []*transaction) {
 	timeLeft := time.Minute
 	if deadline, limited := ctx.Deadline(); limited {
-		timeLeft = max(time.Until(deadline), 2*time.Millisecond) // WAIT gets half of this, and takes 0 ms to mean for ever.
+		// WAIT's timeout is half of timeLeft, and must not round down to 0 ms, which would mean no limit.
+		timeLeft = max(time.Until(deadline), 2*time.Millisecond)
 	}
 	pipeline := client.WithTimeout(timeLeft).Pipeline()
 	multis := make([]*redis.StatusCmd, len(transactions))
@@ -137,7 +138,8 @@ func (tx *transaction) setResults(results []any, notDurable error) {
 	for i, command := range tx.commands {
 		id, _ := results[i].(string)
 		err, _ := results[i].(error)
-		// A probe's write succeeds by failing in the expected way, and must show a failed wait like any other write.
+		// A probe, which tests a server with a write that stores nothing, passes when that write fails with the
+		// expected error. So a failed wait must replace that error too, or the probe would pass.
 		if notDurable != nil && (err == nil || isExpectedProbeError(err)) {
 			err = notDurable
 		}

@@ -106,7 +106,7 @@ func (s *Subscriber) createGroup(ctx context.Context, topic string) error {
 
 // keepRunning calls session again and again until ctx ends, with a backoff after a failure. Each call gets the client
 // that leads to the primary by then, so a subscription follows a failover. The session calls markHealthy whenever it
-// has heard from the server.
+// has heard from the server, which logs the end of an outage if there was one.
 func (s *Subscriber) keepRunning(
 	ctx context.Context, topic string, session func(client redis.UniversalClient, markHealthy func()) error,
 ) {

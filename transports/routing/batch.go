@@ -11,8 +11,9 @@ import (
 	"github.com/outbox/outbox/transports"
 )
 
-// A batch is split into one sub-batch for each broker. The sub-batches are sent at the same time, and their outcomes
-// are merged: a message is acknowledged only if every broker that it went to acknowledged it.
+// A batch is split into one sub-batch for each broker. The sub-batches are sent at the same time, and their outcomes,
+// an error or nil for each message, are merged: a message is acknowledged only if every broker that it went to
+// acknowledged it.
 //
 // For example, "orders" is mirrored to the brokers old and new, and "audit" goes to new alone:
 //
@@ -21,8 +22,8 @@ import (
 //	audit 1    -            stored   stored
 //	orders 2   unavailable  stored   unavailable
 //
-// The forwarder sends orders 2 again, to both brokers, since the router remembers nothing about messages. The broker
-// new gets a duplicate, and neither broker misses an event.
+// The forwarder, which retries failed events, sends orders 2 again. It goes to both brokers, since the router remembers
+// nothing about messages. The broker new gets a duplicate, and neither broker misses an event.
 
 // destination is where a batch sends one topic's messages.
 type destination struct {
@@ -55,8 +56,8 @@ func (r *Router) PublishBatch(ctx context.Context, messages []transports.Message
 	return outcomes
 }
 
-// split sorts the messages by broker, under the topics' new names. In the outcomes that it returns, only the messages
-// that go nowhere have an error.
+// split sorts the messages by broker, and gives each the name that its route sets for the topic. In the outcomes that
+// it returns, only the messages that go to no broker have an error.
 func (r *Router) split(messages []transports.Message) (byBroker map[string]*subBatch, outcomes []error) {
 	byBroker = map[string]*subBatch{}
 	outcomes = make([]error, len(messages))
@@ -83,7 +84,8 @@ func (r *Router) split(messages []transports.Message) (byBroker map[string]*subB
 	return byBroker, outcomes
 }
 
-// destinationOf refuses a topic that has no route, or of whose brokers any is known to be down.
+// destinationOf returns where a topic's messages go. It refuses the topic if it has no route, or if any of its brokers
+// is known to be down.
 func (r *Router) destinationOf(topic string) destination {
 	route, found := r.route(topic)
 	if !found {

@@ -11,8 +11,9 @@ import (
 	"github.com/outbox/outbox/transports"
 )
 
-// The forwarder takes a router for a single broker. When one of several brokers goes down, it would therefore either
-// slow all topics down, or blame the events that fail while others get through. So each broker has a circuit breaker:
+// The forwarder, which sends the outbox's events and retries them, takes a router for a single broker. When one of
+// several brokers goes down, it would therefore either slow all topics down, or blame the events that fail while others
+// get through. So each broker has a circuit breaker:
 //
 //  1. A broker stores nothing of a batch, and reports [transports.ErrUnavailable]. A goroutine starts to ping it.
 //  2. Once a ping has failed, the broker's topics get [transports.ErrTopicRefused] without being sent anywhere. The
@@ -48,8 +49,8 @@ func (b *broker) named(err error) error {
 }
 
 // refusal returns a [transports.ErrTopicRefused] while the broker is known to be down, and otherwise nil. Sending to a
-// broker that is down would hold up the whole batch, and each retry would give the other brokers of a mirrored topic
-// the same events again.
+// broker that is down would hold up the whole batch. And if a topic also goes to other brokers, each retry would give
+// them the same events again.
 func (b *broker) refusal() error {
 	cause := b.outage.Load()
 	if cause == nil {
@@ -66,7 +67,7 @@ func (b *broker) publish(ctx context.Context, messages []transports.Message, has
 		miscounted := fmt.Errorf("%w: %d outcomes for %d messages", transports.ErrUnavailable, len(outcomes), len(messages))
 		outcomes = slices.Repeat([]error{miscounted}, len(messages))
 	}
-	// With only one broker, the forwarder's own handling of an outage is right.
+	// A router with only one broker needs no circuit breaker: the forwarder backs off on every topic, which is right then.
 	mayBeDownAlone := hasOtherBrokers && !slices.Contains(outcomes, nil)
 	for i, outcome := range outcomes {
 		switch {
@@ -74,7 +75,8 @@ func (b *broker) publish(ctx context.Context, messages []transports.Message, has
 			b.watch(context.WithoutCancel(ctx))
 		case mayBeDownAlone && !hasKnownScope(outcome):
 			// The forwarder would take the other brokers' acknowledgements as proof that this broker works, and count
-			// the error against the event. As a partition's failure, the error costs the event no attempt.
+			// an unclassified error against the event's limited attempts. Reported as a partition's failure, the error
+			// costs the event no attempt.
 			outcome = fmt.Errorf("%w: %w", transports.ErrPartitionUnavailable, outcome)
 		}
 		outcomes[i] = b.named(outcome)

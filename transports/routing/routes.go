@@ -24,7 +24,8 @@ type Config struct {
 
 // Route says where some topics go.
 type Route struct {
-	// Topic is a name, or a prefix followed by "*". It includes the forwarder's TopicPrefix.
+	// Topic is the name to match, or a prefix followed by "*". If the forwarder that publishes through the router has a
+	// TopicPrefix, topics arrive with that prefix, so Topic must include it.
 	Topic string
 	// To names the brokers that get the topic. With several, the topic is mirrored: an event counts as published once
 	// all of them have it.
@@ -61,8 +62,8 @@ func (c Config) check() error {
 	return nil
 }
 
-// checkRoute returns what is wrong with a route, as a sentence that lacks its subject. The earlier routes are
-// those that come before it, and could shadow it.
+// checkRoute returns what is wrong with a route, in words that follow the route's name, such as "goes to no broker".
+// earlier holds the routes before it, any of which could match its topics first.
 func (c Config) checkRoute(route Route, earlier []Route) error {
 	switch names := route.Topic + route.Rename; {
 	case route.Topic == "":

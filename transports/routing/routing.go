@@ -1,5 +1,5 @@
 // Package routing sends topics to different brokers, under other names, or to several brokers at once, which is called
-// mirroring. A [Router] is itself a transport, so a forwarder takes it in a broker's place.
+// mirroring. A [Router] is itself a transport, so it can be used wherever a single broker's transport can.
 package routing
 
 import (

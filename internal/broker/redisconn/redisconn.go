@@ -30,13 +30,13 @@ const SentinelAddress = "FailoverClient"
 // Deployment lends out a client for a deployment's primaries, and replaces the client after a failover. It is safe for
 // concurrent use.
 type Deployment struct {
-	// url is nil if the client is the caller's, which is never replaced or closed.
+	// url says where to look for the primary. It is nil if the client is the caller's, which is never replaced or closed.
 	url *URL
 	// discovering lets concurrent callers share one search for the primary.
 	discovering singleflight.Group
 
 	mu sync.Mutex
-	// current is nil before the first use, after a suspected failover and after Close.
+	// current is the client to lend out. It is nil before the first use, after a suspected failover and after Close.
 	current *sharedClient
 	closed  bool
 }
@@ -132,7 +132,8 @@ func (d *Deployment) rediscover(ctx context.Context, failed *sharedClient) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	// The caller's client is never replaced, a Sentinel client follows by itself, and another call may have come first.
+	// There is nothing to replace if the client is the caller's, if it is a Sentinel client, which follows a failover
+	// by itself, or if another failed call has discarded it already.
 	if d.url == nil || d.url.MasterName != "" || d.current != failed {
 		return
 	}

@@ -11,7 +11,8 @@ import (
 )
 
 // DiagnoseSentinels asks each Sentinel in the URL whether it reaches enough others for a failover, and returns a
-// finding for each that does not. It returns nothing for a deployment without Sentinels, or on the caller's own client.
+// finding for each that does not. It returns nothing for a deployment without Sentinels, or for one that [FromClient]
+// made, which has no URL.
 func (d *Deployment) DiagnoseSentinels(ctx context.Context, check examine.Check) (findings []finding.Finding) {
 	if d.url == nil || d.url.MasterName == "" {
 		return nil

@@ -6,9 +6,9 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// TimeoutAdvice checks the timeouts of the caller's own client. If they could keep the client on a hung server for more
-// than 30 seconds after a failover, it returns the setting to change. Otherwise, and for a deployment from [Open], it
-// returns "".
+// TimeoutAdvice checks the timeouts of a client that the caller passed to [FromClient]. If they could keep the client
+// on a hung server for more than 30 seconds after a failover, it returns the setting to change. Otherwise it returns
+// "", as it does for a deployment from [Open], which sets the timeouts itself.
 func (d *Deployment) TimeoutAdvice() string {
 	if d.url != nil {
 		return ""

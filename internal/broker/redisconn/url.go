@@ -35,7 +35,9 @@ type URL struct {
 	// SentinelUsername and SentinelPassword are the Sentinels' own login.
 	SentinelUsername, SentinelPassword string
 
-	// MaxLen, WaitReplicas and WaitDisk become the fields of redisstreams.Config that have the same names.
+	// MaxLen is about how many entries a stream is trimmed to, and WaitReplicas how many replicas must confirm a write.
+	// WaitDisk makes a write wait for a sync to disk. They become the fields of redisstreams.Config with the same
+	// names.
 	MaxLen, WaitReplicas int
 	WaitDisk             bool
 }
@@ -91,7 +93,8 @@ func (parsed *URL) readParameters(u *urls.URL, known []string) (err error) {
 func serverOptions(u *urls.URL, database string) (options redis.Options, err error) {
 	options = redis.Options{
 		Username: u.User.Username(),
-		// go-redis would send a batch again after a lost reply, and so store it twice. Retrying is left to the forwarder.
+		// With retries on, go-redis would send a batch again after a lost reply, and so store it twice. Retrying is
+		// left to the forwarder, which sends the outbox's events.
 		MaxRetries:            -1,
 		DialerRetries:         1,
 		ContextTimeoutEnabled: true,
@@ -114,6 +117,6 @@ func serverOptions(u *urls.URL, database string) (options redis.Options, err err
 
 // secureScheme returns the form with TLS of one of the [Schemes], such as rediss+sentinel for redis+sentinel.
 func secureScheme(scheme string) string {
-	// The earlier pair wins, which keeps a scheme that has its "s" already from getting another.
+	// A Replacer uses the first pair that matches, so "rediss" is listed before "redis" to keep it from getting another "s".
 	return strings.NewReplacer("rediss", "rediss", "redis", "rediss", "valkeys", "valkeys", "valkey", "valkeys").Replace(scheme)
 }

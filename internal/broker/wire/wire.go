@@ -23,7 +23,8 @@ var errMalformedHeaders = fmt.Errorf("%w: its headers column is not a JSON objec
 // outbox's added. If the stored headers are malformed, the error wraps [transports.ErrRejected].
 func Message(record *driver.Record, topicPrefix string) (transports.Message, error) {
 	var own map[string]string
-	// The table's trigger refuses malformed headers, but it skips a row whose writer claims to have checked it.
+	// The events table's trigger refuses malformed headers, but it skips a row that its writer has flagged as already
+	// checked. So malformed headers can still get this far.
 	if record.Headers != nil && json.Unmarshal(record.Headers, &own) != nil {
 		return transports.Message{}, errMalformedHeaders
 	}
@@ -35,7 +36,7 @@ func Message(record *driver.Record, topicPrefix string) (transports.Message, err
 	headers[outbox.HeaderAggregateType] = record.AggregateType
 	headers[outbox.HeaderAggregateID] = record.AggregateID
 	headers[outbox.HeaderOccurredAt] = record.CreatedAt.UTC().Format(time.RFC3339Nano)
-	// A replayed event carries the sequence number of its original.
+	// An event that is replayed, which is sent again from the history, carries the sequence number of its original.
 	headers[outbox.HeaderSequence] = strconv.FormatInt(cmp.Or(record.ReplayOf, record.Sequence), 10)
 	headers[outbox.HeaderSchemaVersion] = strconv.Itoa(record.SchemaVersion)
 	headers[outbox.HeaderContentType] = record.ContentType

@@ -9,7 +9,7 @@ import (
 	"github.com/outbox/outbox/store"
 )
 
-// Connector is a connector, as Kafka Connect takes it.
+// Connector is a connector's name and settings, in the JSON form that Kafka Connect's REST API takes.
 type Connector struct {
 	Name   string            `json:"name"`
 	Config map[string]string `json:"config"`
@@ -22,9 +22,10 @@ var (
 	kafkaPrefix = regexp.MustCompile(`^[a-zA-Z0-9._-]*$`)
 )
 
-// For returns an outbox's connector, with placeholders for the database's address and login.
-// The table, slot and publication that it names are also those of its heartbeat, which moves sent events
-// to history. If they differed, events that were never sent would count as published.
+// For returns an outbox's connector, with placeholders for the database's address and login. The connector's heartbeat
+// is a query that Debezium runs every few seconds, and that moves sent events to the history table. It must name the
+// same table, replication slot and publication as the connector reads, or events that were never sent would count as
+// published.
 func For(config store.Config, topicPrefix string) (Connector, error) {
 	schema, prefix := cmp.Or(config.Schema, "public"), cmp.Or(config.TablePrefix, store.DefaultTablePrefix)
 	table, publication := schema+"."+prefix+"events", schema+"_"+prefix+"events"
@@ -45,10 +46,10 @@ func For(config store.Config, topicPrefix string) (Connector, error) {
 		"plugin.name": "pgoutput", "slot.name": slot, "publication.name": publication, "publication.autocreate.mode": "disabled",
 		"table.include.list": table, "column.exclude.list": table + ".payload," + table + ".payload_binary",
 		"skipped.operations": "u,d,t", "message.prefix.exclude.list": ".*",
-		"poll.interval.ms": "10", // By default an event waits for up to half a second.
+		"poll.interval.ms": "10", // With Debezium's default interval, an event would wait for up to half a second.
 		"errors.tolerance": "none",
 
-		// If its slot is missing, the connector starts from the pending rows.
+		// If its replication slot is missing, the connector first sends the rows that are still in the events table.
 		"snapshot.mode": "when_needed", "snapshot.select.statement.overrides": table,
 		"snapshot.select.statement.overrides." + table: "SELECT * FROM " + table + " ORDER BY sequence",
 

@@ -18,8 +18,9 @@ import (
 	"github.com/outbox/outbox/internal/postgres/primary"
 )
 
-// Parse returns a pool's settings, without connecting. It adds our defaults to what the string
-// says: the pool seeks the primary, has room for a relay, and is named in the server's list of sessions.
+// Parse returns a pool's settings, without connecting. It adds our defaults to what the string says: the pool picks the
+// primary among several hosts, has enough connections for a relay and its metrics, and shows as "outbox" in the
+// server's list of sessions.
 func Parse(url string) (*pgxpool.Config, error) {
 	config, err := pgurl.Parse(url)
 	if err != nil {
@@ -34,8 +35,8 @@ func Parse(url string) (*pgxpool.Config, error) {
 	return config, nil
 }
 
-// Connect returns a pool whose server has answered within the time-out. Otherwise its error says what
-// to check, and calls the connection string by urlName, such as "--database-url".
+// Connect opens a pool, and returns it once the server has answered a ping within the time-out. Otherwise the error
+// says what to check. In that advice, urlName stands for the connection string, as in "--database-url".
 func Connect(ctx context.Context, config *pgxpool.Config, timeout time.Duration, urlName string) (*pgxpool.Pool, error) {
 	pool, err := pgxpool.NewWithConfig(ctx, config)
 	if err != nil {

@@ -2,8 +2,9 @@ package pgsandbox
 
 import "context"
 
-// WithAcknowledgementsBlocked implements [sandbox.Faults]. An acknowledgement moves rows into the
-// history table, so it waits for a lock on that table, which writers and scans do not change.
+// WithAcknowledgementsBlocked implements [sandbox.Faults]. A relay acknowledges published events by moving their rows
+// into the history table, so a lock on that table blocks it. Writers and scans for pending events go on, since they do
+// not change that table.
 func (s *Sandbox) WithAcknowledgementsBlocked(ctx context.Context, during func() error) error {
 	return s.withOpenTransaction(ctx, "LOCK sandbox.outbox_history IN SHARE MODE", during)
 }
@@ -36,13 +37,13 @@ func (s *Sandbox) HasCrashed(ctx context.Context) (bool, error) {
 	return queryValue[bool](ctx, s, "SELECT NOT EXISTS (SELECT FROM sandbox.canary)")
 }
 
-// PrimaryID implements [sandbox.Faults]. The start time tells servers apart even behind one address.
+// PrimaryID implements [sandbox.Faults]. The id is the server's start time, which tells servers apart even behind one address.
 func (s *Sandbox) PrimaryID(ctx context.Context) (string, error) {
 	return queryValue[string](ctx, s, "SELECT extract(epoch FROM pg_postmaster_start_time())::text")
 }
 
-// Ping implements [sandbox.Faults].
+// Ping implements [sandbox.Faults], on the pool that no injected fault reaches.
 func (s *Sandbox) Ping(ctx context.Context) error { return s.own.Pgx.Ping(ctx) }
 
-// Reset implements [sandbox.Faults].
+// Reset implements [sandbox.Faults]. It drops the connections of the pool that no injected fault reaches.
 func (s *Sandbox) Reset() { s.own.Reset() }

@@ -13,7 +13,7 @@ import (
 	"github.com/outbox/outbox/store"
 )
 
-// Pool is a pgx pool on a sandbox.
+// Pool is a pgx pool on a sandbox, which is a scratch outbox that exists for one test run.
 type Pool struct {
 	// Pgx is exported for tests that run SQL of their own.
 	Pgx *pgxpool.Pool
@@ -63,13 +63,13 @@ func (p *Pool) Close() {
 	p.Pgx.Close()
 }
 
-// BeginNative implements [sandbox.Pool].
+// BeginNative implements [sandbox.Pool], with a transaction that enqueues events through the store.
 func (p *Pool) BeginNative(ctx context.Context) (sandbox.Tx, error) {
 	tx, err := p.Pgx.Begin(ctx)
 	return nativeTx{tx, p.sandbox}, err
 }
 
-// BeginPlainSQL implements [sandbox.Pool].
+// BeginPlainSQL implements [sandbox.Pool], with a transaction that enqueues events by INSERT statements of its own.
 func (p *Pool) BeginPlainSQL(ctx context.Context) (sandbox.Tx, error) {
 	tx, err := p.Pgx.Begin(ctx)
 	return plainSQLTx{nativeTx{tx, p.sandbox}}, err

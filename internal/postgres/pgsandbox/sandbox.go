@@ -1,5 +1,6 @@
-// Package pgsandbox is PostgreSQL's side of package sandbox, whose interfaces document its methods.
-// Each sandbox is a schema. The SQL here calls that schema "sandbox", and the method qualify puts in its real name.
+// Package pgsandbox implements the interfaces of package sandbox for PostgreSQL, and those interfaces document its
+// methods. A sandbox is a scratch outbox for one run of the harness that injects faults. Here each sandbox is a schema.
+// The SQL calls that schema "sandbox", and the method qualify puts in its real name.
 package pgsandbox
 
 import (
@@ -36,7 +37,7 @@ func (p Provider) Describe(ctx context.Context) (description string, _ error) {
 
 // NewSandbox implements [sandbox.Provider].
 func (p Provider) NewSandbox(name string) (sandbox.Sandbox, error) {
-	// One connection may hold a fault's transaction open while the others inspect the tables.
+	// One connection may keep a transaction open to cause a fault, as by holding a lock, while the others inspect the tables.
 	const ownConnections = 3
 	s := &Sandbox{config: p.Config, schema: name}
 	var err error
@@ -50,7 +51,7 @@ func (p Provider) NewSandbox(name string) (sandbox.Sandbox, error) {
 type Sandbox struct {
 	config *pgxpool.Config
 	schema string
-	// own is the pool that no injected fault reaches.
+	// own is the pool for setting the sandbox up and inspecting it. It dials directly, so no injected network fault reaches it.
 	own *Pool
 	// created is set once the schema exists.
 	created bool
@@ -85,7 +86,7 @@ func (s *Sandbox) Drop(ctx context.Context) error {
 	if !s.created {
 		return nil
 	}
-	s.Reset() // The server may have been restarted.
+	s.Reset() // The pool's connections are dead if the server has been restarted.
 	// A publication belongs to the database, so it would outlive the schema.
 	err := s.exec(ctx, fmt.Sprintf("DROP SCHEMA %s CASCADE; DROP PUBLICATION IF EXISTS %[1]s_outbox_events", s.schema))
 	if err != nil {

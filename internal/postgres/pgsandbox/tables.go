@@ -11,7 +11,8 @@ import (
 	"github.com/outbox/outbox/internal/driver/sandbox"
 )
 
-// LockKeys implements [sandbox.BusinessTables].
+// LockKeys implements [sandbox.BusinessTables]. Within tx, it records the transaction's number in the writes table, and
+// locks the rows of the keys table that stand for these aggregates.
 func (s *Sandbox) LockKeys(ctx context.Context, tx sandbox.Tx, number int64, keys []int) error {
 	ids := make([]string, len(keys))
 	for i, key := range keys {
@@ -22,7 +23,7 @@ func (s *Sandbox) LockKeys(ctx context.Context, tx sandbox.Tx, number int64, key
 		number, strings.Join(ids, ","))))
 }
 
-// Committed implements [sandbox.BusinessTables].
+// Committed implements [sandbox.BusinessTables]. It returns those of the transactions' numbers that are in the writes table.
 func (s *Sandbox) Committed(ctx context.Context, numbers []int64) (committed []int64, _ error) {
 	err := pgx.BeginFunc(ctx, s.own.Pgx, func(tx pgx.Tx) error {
 		// This lock waits for every open transaction that has inserted into the table.
@@ -35,7 +36,7 @@ func (s *Sandbox) Committed(ctx context.Context, numbers []int64) (committed []i
 	return committed, err
 }
 
-// SequenceRange implements [sandbox.Inspector].
+// SequenceRange implements [sandbox.Inspector]. It returns zeros if the events table is empty.
 func (s *Sandbox) SequenceRange(ctx context.Context) (lowest, highest int64, err error) {
 	const query = "SELECT coalesce(min(sequence), 0), coalesce(max(sequence), 0) FROM sandbox.outbox_events"
 	err = s.own.Pgx.QueryRow(ctx, s.qualify(query)).Scan(&lowest, &highest)

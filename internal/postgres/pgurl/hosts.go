@@ -12,7 +12,9 @@ import (
 var errHost = errors.New("the host or port is malformed; write a name, an IP address or a socket's directory, " +
 	"then any :port, with commas between several")
 
-// setHosts stores a list of hosts, each of which may have a port. SQLAlchemy lists hosts by repeating the parameter.
+// setHosts stores the list of hosts in p, each of which may have a port. A repeated host parameter adds to the list if
+// the string is SQLAlchemy's or the parameter has a port, since that is how SQLAlchemy lists hosts. Otherwise it
+// replaces the list.
 func (s *settings) setHosts(p parameter, from dialect) error {
 	hosts, ports, err := splitHosts(p.value, p.position == 0)
 	if err != nil {
@@ -23,7 +25,8 @@ func (s *settings) setHosts(p parameter, from dialect) error {
 		hosts, ports = append(s.hosts, hosts...), append(s.ports, ports...)
 	}
 	s.hosts, s.ports, s.hostsAreParameters = hosts, ports, p.position > 0
-	// As in libpq, a later host parameter replaces a URL's hosts and keeps its ports.
+	// The ports of a URL's authority (position 0) are stored apart from its hosts, so that, as in libpq, a later host
+	// parameter replaces the hosts and keeps the ports.
 	if p.position == 0 && (hasPorts || len(hosts) > 1) {
 		s.values["port"], s.ports = strings.Join(ports, ","), make([]string, len(hosts))
 	}

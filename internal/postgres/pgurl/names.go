@@ -35,22 +35,24 @@ var understood = bySpelling(
 	"statement_cache_capacity", "description_cache_capacity", "default_query_exec_mode",
 	"pool_max_conns", "pool_min_conns", "pool_min_idle_conns", "pool_max_conn_lifetime", "pool_max_conn_lifetime_jitter",
 	"pool_max_conn_idle_time", "pool_health_check_period", "pool_ping_timeout",
-	// These go to the server.
+	// pgx passes these on to the server when it connects.
 	"application_name", "search_path currentschema", "client_encoding", "options", "replication",
 	"role", "timezone", "datestyle", "intervalstyle", "jit", "geqo", "seed", "xmlbinary", "xmloption",
 	// pgx knows none of these, so readSettings translates or removes them.
 	"schema", "ssl", "sslaccept", "hostaddr", "fallback_application_name",
 )
 
-// serverSetting matches the names of the server's settings that [understood] does not list: all have an underscore or a dot.
+// serverSetting matches a name that may be a setting of the server. Each such setting that [understood] does not list
+// has an underscore or a dot in its name.
 var serverSetting = regexp.MustCompile(`^[a-zA-Z_]\w*(?:_\w+|(?:\.[a-zA-Z_][\w$]*)+)$`)
 
-// ignored are the parameters that tune another client's pool, caches, time-outs, logging or types. None decides which data
-// is reached or how safely. Go turns TCP keep-alives on by itself, and the store works behind a pooler without being told.
+// ignored are the parameters that tune another client's pool, caches, time-outs, logging or types. None decides which
+// data is reached or how safely. Even those for keep-alives and poolers are not needed: Go turns TCP keep-alives on by
+// itself, and the outbox's store works behind a pooler without being told of it.
 var ignored = bySpelling(
 	// libpq
 	"keepalives keepalives_idle keepalives_interval keepalives_count sslcompression load_balance_hosts gsslib gssdelegation",
-	// Prisma, and the marks that hosting services add for it
+	// Prisma's parameters, and those that hosting services add to URLs for Prisma
 	"pgbouncer connection_limit pool_timeout socket_timeout statement_cache_size",
 	"max_connection_lifetime max_idle_connection_lifetime supa uselibpqcompat",
 	// SQLAlchemy
@@ -60,7 +62,7 @@ var ignored = bySpelling(
 	"reWriteBatchedInserts preferQueryMode autosave stringtype binaryTransfer assumeMinServerVersion",
 	"hostRecheckSeconds cancelSignalTimeout",
 	"loggerLevel loggerFile logUnclosedConnections logServerErrorDetail sendBufferSize receiveBufferSize",
-	// Npgsql, which leaves the checking of certificates to SSL Mode
+	// Npgsql. TrustServerCertificate is safe to ignore, because SSL Mode decides whether certificates are checked.
 	"Pooling MinPoolSize MinimumPoolSize MaxPoolSize MaximumPoolSize ConnectionIdleLifetime ConnectionPruningInterval",
 	"ConnectionLifetime CommandTimeout InternalCommandTimeout CancellationTimeout Keepalive",
 	"TcpKeepaliveTime TcpKeepaliveInterval",
@@ -69,8 +71,8 @@ var ignored = bySpelling(
 	"ServerCompatibilityMode LoadTableComposites ArrayNullabilityMode EFTemplateDatabase EFAdminDatabase",
 )
 
-// restriction applies to a parameter that asks for something that pgx cannot do. The parameter
-// is refused, with the cure, unless it has one of the harmless values.
+// restriction applies to a parameter that asks for something that pgx cannot do. Unless the parameter has one of the
+// harmless values, it is refused with an error that ends in cure, the advice on what to do instead.
 type restriction struct {
 	cure     string
 	harmless []string
@@ -83,7 +85,8 @@ const (
 
 var off = []string{"false", "no", "0"}
 
-// unsupported are the parameters that cannot be ignored, because the user may be relying on what they ask for.
+// unsupported are the parameters that pgx cannot honour. They are refused and not ignored, because the user may be
+// relying on what they ask for.
 var unsupported = map[string]restriction{
 	"gssencmode":                 {"encrypt with sslmode instead", []string{"disable", "prefer", "allow"}},
 	"gssencryptionmode":          {"encrypt with SSL Mode instead", []string{"disable", "prefer"}},

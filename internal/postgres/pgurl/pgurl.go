@@ -6,7 +6,8 @@
 //	database='shop' host='db' sslmode='verify-full' user='app'
 //
 // Its errors name a parameter by its position where the name could be part of a password that was not quoted.
-// The package is separate from package urls, which the transports import, so that they do not link pgx.
+// The package is separate from package urls, the parser of brokers' URLs, so that the transports can import urls
+// without linking pgx.
 package pgurl
 
 import (
@@ -71,8 +72,9 @@ func (s settings) keywordString() string {
 	return strings.Join(pairs, " ")
 }
 
-// hideInRefusals replaces the message of a server or pooler that refuses a connection, if it quotes one of the names.
-// The names are of parameters that follow the password, and so may be pieces of a password that was not quoted.
+// hideInRefusals makes config replace the error message with which a server or pooler refuses a connection, if that
+// message quotes one of the names. The names are of parameters that follow the password, and so may be pieces of a
+// password that was not quoted.
 func hideInRefusals(config *pgconn.Config, names []string) {
 	if len(names) == 0 {
 		return

@@ -12,7 +12,8 @@ import (
 	"github.com/outbox/outbox/internal/support/urls"
 )
 
-// maxLength is far above any real string, even one whose password is a cloud's token.
+// maxLength is the most bytes in a connection string. It is far above any real string, even one with a cloud's token as
+// its password.
 const maxLength = 64 << 10
 
 // settings are a connection string's parameters in pgx's terms.
@@ -21,7 +22,7 @@ type settings struct {
 	schema string
 	// hosts and ports pair up, with "" for a host that has no port of its own. resolveHosts moves them into values.
 	hosts, ports []string
-	// hostsAreParameters is false if the hosts come from a URL's authority.
+	// hostsAreParameters is true if the hosts come from host= parameters, and false if they come from a URL's authority.
 	hostsAreParameters bool
 	// afterPassword names the server's settings that directly follow a password, and so may be pieces of it.
 	afterPassword []string
@@ -37,8 +38,8 @@ func readSettings(raw string) (settings, error) {
 		return settings{}, err
 	}
 	s := settings{values: map[string]string{}}
-	// A password with a separator in it reads as a password and further parameters, which errors must not quote.
-	// So everything after a secret is suspect, up to the next name that is known.
+	// An unquoted password with a separator in it reads as a shorter password and further parameters, which errors must
+	// not quote. So every parameter after a secret may be a piece of it, up to the next one whose name is known.
 	followsSecret := false
 	for _, p := range parameters {
 		if isKnown(p.name) {
@@ -100,7 +101,8 @@ var (
 	userAndAddress = regexp.MustCompile(`(?s):.*@`)
 )
 
-// runsOnIntoSecret reports whether a value that errors may quote has swallowed a password.
+// runsOnIntoSecret reports whether a value that errors may quote contains a password, as it does after a wrong
+// separator: user=app,password=x names the user "app,password=x".
 func runsOnIntoSecret(name, value string) bool {
 	switch {
 	case urls.IsSecret(name) || strings.Contains(name, "."): // A custom setting, such as app.owner, may hold any text.
@@ -128,7 +130,7 @@ func runsOnIntoParameter(name, bare string) bool {
 		!plainPath.MatchString(bare) && !distinguishedName.MatchString(bare)
 }
 
-// set stores an understood parameter. A later value replaces an earlier one, as in libpq.
+// set stores a parameter that takes effect, under pgx's name for it. A later value replaces an earlier one, as in libpq.
 func (s *settings) set(name string, p parameter, from dialect) error {
 	value := p.value
 	if spellings := spellingsOfValues[name]; spellings != nil && value != "" {
@@ -152,7 +154,7 @@ func (s *settings) resolveSSLMode(from dialect) {
 	ssl := s.take("ssl")
 	if ssl == "true" {
 		ssl = "require"
-		if from == jdbc { // That driver checks the certificate and the host's name.
+		if from == jdbc { // To the JDBC driver, ssl=true means checking the certificate and the host's name.
 			ssl = "verify-full"
 		}
 	}

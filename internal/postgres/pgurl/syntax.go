@@ -14,7 +14,7 @@ import (
 type dialect int
 
 const (
-	libpq dialect = iota // Prisma's URLs look the same.
+	libpq dialect = iota // Prisma's URLs look the same as libpq's, and count as this dialect.
 	sqlAlchemy
 	jdbc
 	adoNet
@@ -26,7 +26,7 @@ type parameter struct {
 	// bare is the value as it was written, still encoded. It is empty if the value was in quotes, and so cannot have
 	// run on into the next parameter.
 	bare string
-	// position counts from 1. It is 0 for the parts of a URL before the question mark.
+	// position is the parameter's place in the string, from 1. It is 0 for the parts of a URL before the question mark.
 	position int
 }
 
@@ -59,8 +59,9 @@ var (
 	firstPairEnded     = regexp.MustCompile(`^([^=]+)=[^=']*;`)
 )
 
-// hasSemicolons reports whether semicolons separate the pairs, as in ADO.NET. A semicolon alone does not show that, since
-// libpq allows one in a password without quotes. It must come before a known name, or end a first pair that is no password.
+// hasSemicolons reports whether semicolons separate the pairs, as in ADO.NET. A semicolon alone does not show that,
+// since libpq allows one in a password without quotes. So a semicolon counts only if a known parameter's name follows
+// it, or if it ends the first pair and that pair is not the password.
 func hasSemicolons(text string) bool {
 	for _, match := range nameAfterSemicolon.FindAllStringSubmatch(quotedValue.ReplaceAllString(text, "= "), -1) {
 		if isKnown(match[1]) {
@@ -79,7 +80,8 @@ var (
 
 var startsWithQuote = regexp.MustCompile(`^["']`)
 
-// splitPairs cuts one pair after another off the text. The cure ends the error for a pair that does not match.
+// splitPairs cuts one name=value pair after another off the text. If one does not match the pattern pair, the error
+// ends in cure, which tells the user how to write it.
 func splitPairs(text string, pair *regexp.Regexp, unquote func(string) string, cure string) ([]parameter, error) {
 	var parameters []parameter
 	for text != "" {

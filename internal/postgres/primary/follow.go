@@ -14,10 +14,10 @@ import (
 	"github.com/outbox/outbox/internal/support/retry"
 )
 
-// To its clients a hung server looks the same as a slow query, and a time-out short enough
-// for the one would break the other. So once a call has taken a few seconds, a new connection
-// outside the pool asks who the primary is. If that is still the same server, the call goes on
-// for as long as it likes. If it is another, the call is cancelled and the pool is emptied.
+// To its clients a hung server looks the same as a slow query, and a time-out short enough to catch a hung server would
+// break slow queries. So once a call has taken a few seconds, a new connection outside the pool asks who the primary
+// is. If that is still the same server, the call goes on for as long as it likes. If it is another, the call is
+// cancelled and the pool is emptied.
 
 const (
 	// slowCall is how long a call runs before a search for the primary begins.
@@ -29,7 +29,7 @@ const (
 // primaryServer is one run, from start to stop, of a PostgreSQL server that takes writes.
 type primaryServer struct {
 	address string
-	// startedAt tells servers apart, also behind one address.
+	// startedAt is the server's start time, which tells servers apart even behind one address.
 	startedAt string
 	// tenure ends when another server is found to be the primary.
 	tenure    context.Context
@@ -67,9 +67,9 @@ func isUnanswered(cause error) bool {
 // waits for, in an *atomic.Pointer[string]. [Pool.Use] sets it once it has a connection.
 type calledServer struct{}
 
-// Follow runs a call that uses the pool. It ends the call with a [MovedError] if that is slow
-// and the primary has moved. After that, or a [ReadOnlyError], it drops the pool's connections,
-// so that the next call connects afresh. It never repeats the call.
+// Follow runs a call that uses the pool. If the call is slow and the primary has moved, Follow ends it with a
+// [MovedError]. After that error, or a [ReadOnlyError], it drops the pool's connections, so that the next call connects
+// afresh. It never repeats the call.
 func (p *Pool) Follow(ctx context.Context, call func(context.Context) error) error {
 	startedOn := p.dropIfMoved()
 	called := new(atomic.Pointer[string])
@@ -112,18 +112,20 @@ func (p *Pool) dropIfMoved() *primaryServer {
 	return current
 }
 
-// awaitMove returns a [MovedError] once the primary is neither former nor the server that the call
-// has reached, or nil when ctx ends.
+// awaitMove keeps looking for the primary on behalf of a slow call. It returns a [MovedError] once the primary is
+// neither former, which was the primary when the call began, nor the server that the call is waiting for, whose start
+// time is in called. It returns nil when ctx ends.
 func (p *Pool) awaitMove(ctx context.Context, former *primaryServer, called *atomic.Pointer[string]) error {
 	for pause := time.Duration(0); former != nil && retry.Sleep(ctx, pause); pause = time.Second {
-		// While no server answers, each idle connection would hang its next user, and then keep its place
-		// in the pool for a while. They are dropped only once, since an overloaded server looks the same.
+		// If the search times out, the server may be hung. Each idle connection would then hang its next user, and keep
+		// its place in the pool for a while, so the connections are dropped. That is done only once for each server,
+		// since the search also times out on a server that is merely overloaded.
 		if err := p.watch.findPrimary(ctx); errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
 			former.dropped.Do(p.dropConnections)
 		}
 		current := p.dropIfMoved()
 		if reached := called.Load(); reached != nil && *reached == current.startedAt {
-			former = current // The server restarted before the call began.
+			former = current // The call is already on the current primary, as when the server restarted before the call began.
 		}
 		if current != former {
 			return MovedError{From: former.address, To: current.address}
@@ -133,8 +135,8 @@ func (p *Pool) awaitMove(ctx context.Context, former *primaryServer, called *ato
 	return nil
 }
 
-// UntilMoved returns a context that also ends when the present primary is replaced. It suits a
-// connection outside the pool that only waits, and so would never find out.
+// UntilMoved returns a context that also ends when the present primary is replaced. It suits a connection outside the
+// pool that only waits for messages, and so would never notice the failover by itself.
 func (p *Pool) UntilMoved(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	if current := p.watch.current.Load(); current != nil {
@@ -172,7 +174,8 @@ func (w *watch) findPrimary(ctx context.Context) error {
 	return err
 }
 
-// note is told of each server that a new connection reaches. One that accepts writes is taken to be the primary.
+// note records the server that a new connection has reached as the primary, if that server accepts writes. If another
+// server was the primary, its tenure ends.
 func (w *watch) note(found backend) {
 	former := w.current.Load()
 	if found.isReadOnly || former != nil && former.startedAt == found.startedAt {

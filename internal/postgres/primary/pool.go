@@ -27,13 +27,13 @@ type Pool struct {
 	acquire func(ctx context.Context, use func(*pgx.Conn) error) error
 	// dropConnections closes the idle connections. A pgx pool also closes the busy ones as they come back.
 	dropConnections func()
-	// pgx is nil for database/sql.
+	// pgx is the wrapped pgx pool, or nil if the pool is database/sql's.
 	pgx *pgxpool.Pool
 
 	watch *watch
 	// filledFrom is the server that was the primary when the pool's connections were made.
 	filledFrom atomic.Pointer[primaryServer]
-	// lastConfig is from the newest connection, since database/sql shows its settings in no other way.
+	// lastConfig holds the settings of the newest connection, since database/sql shows a pool's settings in no other way.
 	lastConfig atomic.Pointer[pgconn.Config]
 	advised    sync.Once
 }
@@ -49,7 +49,8 @@ func OnPgx(pool *pgxpool.Pool) *Pool {
 		defer conn.Release()
 		err = use(conn.Conn())
 		if conn.Conn().IsClosed() && isUnanswered(context.Cause(ctx)) {
-			// The pool would keep this connection's place for 15 s, waiting for the server to confirm the close.
+			// The pool would keep this connection's place for 15 s, waiting for the hung server to confirm the close.
+			// Hijack frees the place at once, but skips the pool's BeforeClose hook, so that is called here.
 			if closed, hook := conn.Hijack(), pool.Config().BeforeClose; hook != nil {
 				hook(closed)
 			}
@@ -83,8 +84,8 @@ func OnSQL(db *sql.DB) *Pool {
 	return p
 }
 
-// dropIdleSQL takes each idle connection and reports it as bad, since database/sql has no call
-// for that. One to a hung server fails the ping on its way out of the pool, to the same effect.
+// dropIdleSQL closes a pool's idle connections. database/sql has no call for that, so this takes each one out and
+// reports it as bad. A connection to a hung server fails the ping on its way out of the pool, and is discarded too.
 func dropIdleSQL(db *sql.DB) {
 	ctx, cancel := context.WithTimeout(context.Background(), 250*time.Millisecond)
 	defer cancel()
@@ -94,7 +95,7 @@ func dropIdleSQL(db *sql.DB) {
 			if conn, err := db.Conn(ctx); err == nil {
 				_ = conn.Raw(func(driverConn any) error {
 					if pgxConn, ok := driverConn.(*stdlib.Conn); ok {
-						_ = pgxConn.Conn().Close(ctx) // It may belong to a pgx pool, which would take it back.
+						_ = pgxConn.Conn().Close(ctx) // If db wraps a pgx pool, that pool would reuse an open connection.
 					}
 					return driver.ErrBadConn
 				})
@@ -104,8 +105,8 @@ func dropIdleSQL(db *sql.DB) {
 	dropping.Wait()
 }
 
-// Beside makes p share another pool's knowledge of which server is the primary, and returns p. Both
-// must lead to the same database. It must be called before p is used.
+// Beside makes p share another pool's knowledge of which server is the primary, and returns p. Both pools must lead to
+// the same database. Beside takes no lock, so it must be called before p is used.
 func (p *Pool) Beside(other *Pool) *Pool {
 	p.watch = other.watch
 	return p
@@ -137,7 +138,8 @@ func (p *Pool) identifyOnce(ctx context.Context, conn *pgx.Conn) (backend, error
 		}
 		remembered[backendKey] = found
 	}
-	// Another store on the same pool may have been the first to use this connection.
+	// Another Pool around the same underlying pool may have identified this connection already, so the connection can
+	// be known while p has yet to learn the settings and the primary.
 	if !isKnown || p.lastConfig.Load() == nil {
 		p.lastConfig.Store(conn.Config().Config.Copy())
 	}

@@ -17,7 +17,8 @@ const backendKey = "outbox: backend"
 type backend struct {
 	address, startedAt    string
 	isStandby, isReadOnly bool
-	// isPooled is set behind a pooler, which announces a process id of its own making.
+	// isPooled is set behind a pooler such as PgBouncer, which shows itself by announcing a process id that is not the
+	// backend's.
 	isPooled bool
 }
 
@@ -44,7 +45,7 @@ func IsPooled(conn *pgconn.PgConn) bool {
 
 // ReadOnlyError means that a server takes no writes.
 type ReadOnlyError struct {
-	// Address is empty if it is not known.
+	// Address is the server's address, or empty if that is not known.
 	Address   string
 	IsStandby bool
 	// Refusal is the server's own error, if it gave one.
@@ -59,7 +60,7 @@ func (e ReadOnlyError) Error() string { return e.Cause() + "; " + ReadOnlyCure }
 
 func (e ReadOnlyError) Unwrap() error { return e.Refusal }
 
-// Cause is the error without its cure.
+// Cause returns the error's text without the advice in [ReadOnlyCure].
 func (e ReadOnlyError) Cause() string {
 	name := "PostgreSQL"
 	if e.Address != "" {
@@ -77,7 +78,8 @@ func (b backend) explain(err error) error {
 	if !answered || errors.As(err, new(ReadOnlyError)) {
 		return err
 	}
-	// A standby answers with the last two codes when asked for an unlogged table, or for the WAL's position.
+	// A standby answers FeatureNotSupported when asked for an unlogged table, and ObjectNotInPrerequisiteState when
+	// asked for the WAL's position.
 	if code := refusal.Code; code == pgerrcode.ReadOnlySQLTransaction ||
 		b.isStandby && (code == pgerrcode.FeatureNotSupported || code == pgerrcode.ObjectNotInPrerequisiteState) {
 		return ReadOnlyError{Address: b.address, IsStandby: b.isStandby, Refusal: err}
@@ -85,7 +87,8 @@ func (b backend) explain(err error) error {
 	return err
 }
 
-// Explain turns a refusal to write into a [ReadOnlyError], for a statement that may not have gone through [Pool.Use].
+// Explain turns a refusal to write into a [ReadOnlyError], and returns any other error unchanged. It is for a statement
+// that may not have gone through [Pool.Use], which does the same for its own statements and adds the server's address.
 func Explain(err error) error { return backend{}.explain(err) }
 
 // RequireWritable returns a [ReadOnlyError] if a connection's server takes no writes.

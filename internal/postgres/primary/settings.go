@@ -14,12 +14,14 @@ import (
 const (
 	// connectTimeout is how long a hung host delays each new connection before the next host is tried.
 	connectTimeout = 5 * time.Second
-	// maxConnectTimeout is the longest with which a new primary is reached within 30 s.
+	// maxConnectTimeout is the longest connect time-out with which a pool still reaches a new primary within 30 s of a
+	// failover.
 	maxConnectTimeout = 8 * time.Second
 )
 
-// Seek gives connections the settings that find the primary, where the user has chosen none.
-// A single host is accepted even if it is a standby, which can still be read.
+// Seek gives config the settings that find the primary, where the user has chosen none: a connect time-out and, with
+// several hosts, a check that the server takes writes. A single host is accepted even if it is a standby, which can
+// still be read.
 func Seek(config *pgconn.Config) {
 	if config.ConnectTimeout == 0 {
 		config.ConnectTimeout = connectTimeout
@@ -50,8 +52,9 @@ func (p *Pool) Config(ctx context.Context) (*pgconn.Config, error) {
 	return config, nil
 }
 
-// ownSettings returns a copy of the pool's settings. For a pgx pool it calls the BeforeConnect hook, which
-// may fetch a password that expires. database/sql hides any such hook, so there it copies the newest connection's.
+// ownSettings returns a copy of the pool's settings. For a pgx pool it calls the BeforeConnect hook, which may fetch a
+// password that expires. database/sql hides any such hook, so for that kind of pool it copies the settings of the
+// newest connection.
 func (p *Pool) ownSettings(ctx context.Context) (_ *pgconn.Config, err error) {
 	if p.pgx != nil {
 		settings := p.pgx.Config()
@@ -76,7 +79,7 @@ func connectsSoon(config *pgconn.Config) bool {
 func (p *Pool) Advise(ctx context.Context, logger *slog.Logger) {
 	config, err := p.ownSettings(ctx)
 	if err != nil {
-		return // The pool's users report that it does not work.
+		return // The calls that use the pool meet the same error, and report it.
 	}
 	p.advised.Do(func() {
 		var lacking []string
@@ -86,7 +89,8 @@ func (p *Pool) Advise(ctx context.Context, logger *slog.Logger) {
 		if !connectsSoon(config) {
 			lacking = append(lacking, "connect_timeout=5")
 		}
-		// Several hosts show that a failover is planned. One may have no standby at all.
+		// Several hosts show that the user plans for a failover, so the advice is a warning. A single host may have no
+		// standby at all.
 		level := slog.LevelInfo
 		if hasSeveralHosts(config) {
 			level = slog.LevelWarn

@@ -9,14 +9,16 @@ import (
 	"github.com/outbox/outbox/internal/driver"
 )
 
-// cache holds decoded events until they are published. It is safe for concurrent use.
+// cache holds the events that were decoded from the write-ahead log until they are published. It is safe for concurrent
+// use.
 //
-// Nothing rests on it but speed: the table confirms each event, and that none is missing.
+// The cache only saves time, and is not trusted: before its events are sent, a query of the events table confirms that
+// each is still pending and that none is missing.
 type cache struct {
 	maxBytes int
 
 	mu sync.Mutex
-	// base is the sequence up to which the cache may lack events, as when they have been evicted.
+	// base is the sequence number at or below which the cache may lack events, as when they have been evicted.
 	base int64
 	// records are in order of sequence.
 	records []*driver.Record
@@ -53,7 +55,7 @@ func (c *cache) add(records []driver.Record, base int64) {
 	for len(c.records) > 0 && (c.records[0].Sequence <= c.base || c.bytes > c.maxBytes) {
 		c.base = max(c.base, c.records[0].Sequence)
 		c.bytes -= cost(*c.records[0])
-		c.records[0] = nil // The array would keep its payload in memory.
+		c.records[0] = nil // The slice's backing array would otherwise keep the record's payload in memory.
 		c.records = c.records[1:]
 	}
 }
@@ -75,15 +77,16 @@ func (c *cache) remove(events []driver.Ref) {
 	c.records = c.records[:from+len(kept)]
 }
 
-// offer is the cache's answer to a scan, which the table has yet to confirm.
+// offer is the cache's answer to a scan, which is a relay's request for pending events. The table has yet to confirm it.
 type offer struct {
 	records []driver.Record
-	// isCut is set if a limit may have cut it short.
+	// isCut is set if the offer reached the scan's limit on events or bytes, so that more events may follow.
 	isCut bool
 }
 
-// offerFor returns the cached events that a scan selects, in any shard. It returns false if the scan
-// starts below the base, and so reaches back to events that the cache may lack.
+// offerFor returns the cached events that a scan selects. It ignores the scan's shards (its share of the keys), which
+// the table checks later. It returns false if scan.Floor, the sequence that the scan starts after, is below the cache's
+// base, since the cache may lack events there.
 func (c *cache) offerFor(scan driver.Scan) (o offer, covered bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

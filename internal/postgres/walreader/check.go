@@ -22,7 +22,7 @@ const (
 	setUpTimeout = 15 * time.Second
 )
 
-// obstacle is an error that keeps the log from being read, and whose cure is known.
+// obstacle is an error that keeps the write-ahead log from being read. Its cure tells the operator what to do about it.
 type obstacle struct{ cause, cure string }
 
 func (o obstacle) Error() string { return o.cause + "; " + o.cure }
@@ -73,7 +73,8 @@ func (r *Reader) open(ctx context.Context) (*pgconn.PgConn, postgres.Replication
 	problems := obstaclesOf(server)
 	config := cmp.Or(r.conn, server.Conn).Copy()
 	config.RuntimeParams["replication"], config.RuntimeParams["application_name"] = "database", "outbox_wal"
-	// A wait for a message times out every second, which must not cancel the stream.
+	// The stream's wait for a message times out every second. This handler ends only the wait, whereas one that the
+	// user has set could send the server a cancel request, which would end the replication.
 	config.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {
 		return &pgconn.DeadlineContextWatcherHandler{Conn: conn.Conn()}
 	}
@@ -81,7 +82,7 @@ func (r *Reader) open(ctx context.Context) (*pgconn.PgConn, postgres.Replication
 	if err != nil {
 		return nil, server, append(problems, explainRefusal(err, config.User))
 	}
-	// An old pooler may accept the connection, and pass it on as an ordinary one.
+	// An old pooler may accept the replication connection, and pass it on as an ordinary one. IDENTIFY_SYSTEM then fails.
 	if system, err := pglogrepl.IdentifySystem(ctx, conn); err != nil {
 		problems = append(problems, explainRefusal(err, config.User))
 	} else if system.DBName != server.Database {

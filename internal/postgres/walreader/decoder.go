@@ -11,14 +11,15 @@ import (
 	"github.com/outbox/outbox/internal/driver"
 )
 
-// decoder turns pgoutput's messages into records, and gives the cache each transaction whole.
+// decoder turns the messages of pgoutput, PostgreSQL's format for logical replication, into event records. At each
+// commit it adds the transaction's records to the cache of decoded events, all at once.
 type decoder struct {
 	tableOID uint32
 	cache    *cache
 	wake     func()
 	types    *pgtype.Map
-	// columns has, for each of the table's columns, a function that decodes its value into row. That is nil
-	// for a column that a record does not need.
+	// columns has, for each of the table's columns, a function that decodes its value into row. The function is nil for
+	// a column that a record does not need.
 	columns []func([]byte) error
 	row     row
 	// sequenceAt is the index of the column "sequence".
@@ -66,7 +67,8 @@ func (d *decoder) decode(data []byte) error {
 	return err
 }
 
-// mapColumns takes the table's columns, which the server sends before the first insert and after each change of them.
+// mapColumns sets d.columns from the list of the table's columns, which the server sends before the first insert and
+// whenever the columns have changed.
 func (d *decoder) mapColumns(columns []*pglogrepl.RelationMessageColumn) error {
 	r := &d.row
 	targets := map[string]any{
@@ -99,7 +101,7 @@ func (d *decoder) insert(tuple *pglogrepl.TupleData) error {
 	for _, value := range tuple.Columns {
 		bytes += len(value.Data)
 	}
-	mayFit := bytes <= d.cache.maxBytes // If not, only the sequence is decoded, to save copying the payload.
+	mayFit := bytes <= d.cache.maxBytes // If the row cannot fit, only its sequence is decoded, to save copying the payload.
 	for i, value := range tuple.Columns {
 		if i < len(d.columns) && d.columns[i] != nil && (mayFit || i == d.sequenceAt) {
 			if d.columns[i](value.Data) != nil {

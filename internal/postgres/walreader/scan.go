@@ -9,8 +9,9 @@ import (
 	"github.com/outbox/outbox/internal/postgres"
 )
 
-// Scan answers from the log if it can, and otherwise from the table. Either way the page is
-// one that the table could have given, so the forwarder need not know which.
+// Scan returns a page of pending events, from the cache of events decoded from the write-ahead log if it can, and
+// otherwise from the table. Either way the page is one that the table could have given, so the caller need not know
+// which.
 func (s *session) Scan(ctx context.Context, scan driver.Scan) (page driver.Page, err error) {
 	answered := false
 	if s.streaming {
@@ -25,8 +26,8 @@ func (s *session) Scan(ctx context.Context, scan driver.Scan) (page driver.Page,
 	return page, err
 }
 
-// scanKind tells apart the scans that a forwarder takes turns with: for different shards, and for
-// the topics that it reads on their own.
+// scanKind tells apart the scans that a forwarder, the relay's publishing loop, takes turns with. They differ in their
+// shards, which are groups of keys, and in whether they read some topics apart from the rest.
 type scanKind struct {
 	shards     driver.Shards
 	firstTopic string
@@ -38,8 +39,9 @@ func (s *session) scanLog(ctx context.Context, scan driver.Scan) (page driver.Pa
 	if !covered {
 		return page, false, nil
 	}
-	// The search for events that the log has missed normally ends at the floor, which an open writer holds
-	// back. So once after each renewal, each kind of scan searches beyond it.
+	// Confirm searches the table for events that the log has missed. It normally stops at the floor, the sequence up to
+	// which no new event can appear, and a writer's open transaction keeps the floor from rising. So once after each
+	// renewal of the session, each kind of scan also searches above the floor.
 	kind := scanKind{shards: scan.Shards}
 	if !scan.Except {
 		kind.firstTopic = slices.Min(scan.Topics)
@@ -53,8 +55,9 @@ func (s *session) scanLog(ctx context.Context, scan driver.Scan) (page driver.Pa
 	}
 	confirmation, err := s.Confirm(ctx, scan, decoded)
 	s.searched[kind] = err == nil && !confirmation.Incomplete && !offered.isCut
-	// If an offer that a limit cut short has events that are held, gone or not yet visible, the next offer
-	// would start with them again and never reach the events behind. The table steps over them.
+	// The table leaves out an offered event that is gone, not yet visible, or held (its key is set aside, as after a
+	// failure). If a limit cut the offer short, the next offer would start with such events again, and never reach
+	// those behind them. So the table must answer then, since its scan steps over them.
 	if err != nil || confirmation.Incomplete || offered.isCut && len(confirmation.Records) < len(offered.records) {
 		return page, false, err
 	}
@@ -70,6 +73,6 @@ func (s *session) scanLog(ctx context.Context, scan driver.Scan) (page driver.Pa
 			page.Records = append(page.Records, record)
 		}
 	}
-	// The counts differ if the table has another event under a cached sequence, as after a crash.
+	// The counts differ if the table has another event under a cached sequence, as after a crash. The table must then answer.
 	return page, len(page.Records) == len(confirmed), nil
 }

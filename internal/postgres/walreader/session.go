@@ -14,11 +14,13 @@ import (
 var errNoSlot = errors.New("the slot is not on the outbox's server: " +
 	"it has been dropped, or the URL for replication leads to another")
 
-// session is the driver's session with a stream beside it, which it starts, checks and drops at each renewal:
+// session is a relay's session with the database, with a stream beside it that decodes the write-ahead log from a
+// replication slot into a cache. Each time the relay calls Renew to stay registered, the session starts, checks or
+// drops the stream:
 //
-//  1. It starts a stream once it has caught up from the table, since the log has only later events.
-//  2. Once the stream's slot exists, it notes the last sequence drawn. Every later event will be decoded, so
-//     the cache can answer the scans that start from there.
+//  1. It starts a stream once it has read all pending events from the table, since the log brings only later ones.
+//  2. Once the stream's slot exists, it notes the highest sequence number that any writer has drawn. Every later
+//     event will be decoded, so the cache can answer the scans for pending events that start from there.
 //  3. If the stream fails or its slot holds too much WAL, it drops the stream, backs off, and starts again.
 type session struct {
 	postgres.WALSession
@@ -31,11 +33,11 @@ type session struct {
 	streaming bool
 	// caughtUp is set if the last scan reached the end of the pending events.
 	caughtUp bool
-	// searched has the kinds of scan that, since the last renewal, have searched the whole table
-	// above their floor for events that the log missed.
+	// searched has the kinds of scan that, since the last renewal, have searched the table for events that the log
+	// missed, all the way from the scan's starting sequence to the newest event.
 	searched map[scanKind]bool
-	// slotMissing is set if the last renewal found no slot for the stream. It is dropped only at the
-	// next, so that it has time to end with an error that says why.
+	// slotMissing is set if the last renewal found no slot for the stream. The stream is dropped only at the next
+	// renewal, so that it has time to end by itself, with an error that says why.
 	slotMissing bool
 	// lastFailure, failures and retryAt describe the failures since the session last streamed.
 	lastFailure string
@@ -63,14 +65,15 @@ func (s *session) Renew(ctx context.Context) (driver.Share, error) {
 		default:
 		}
 	}
-	// This is read before the observation, so that any sequence drawn after that is sure to be decoded.
+	// The stream's readiness is read before Observe reads the highest sequence drawn. If the stream was ready by then,
+	// every higher sequence is sure to be decoded.
 	wasReady := s.stream != nil && s.stream.ready.Load()
 	seen, err := s.Observe(ctx, s.state())
 	switch {
 	case errors.Is(err, driver.ErrLeaseLost):
 		return share, err
 	case err != nil && s.stream != nil:
-		s.drop(err) // Its slot cannot be watched.
+		s.drop(err) // Without Observe, nothing would notice the slot holding too much WAL.
 		return share, nil
 	case err != nil:
 		s.failureLog.Failed(err)
@@ -82,7 +85,8 @@ func (s *session) Renew(ctx context.Context) (driver.Share, error) {
 	return share, nil
 }
 
-// tendStream starts, drops or begins to use the stream. wasReady says if its slot was made before the observation.
+// tendStream starts, drops or begins to use the stream, going by seen, the state of the slot that Observe has just
+// read. wasReady says whether the stream was decoding before that read.
 func (s *session) tendStream(ctx context.Context, share driver.Share, seen postgres.Observation, wasReady bool) {
 	maxLagBytes := s.source.reader.maxSlotLagBytes
 	wasMissing := s.slotMissing
@@ -134,7 +138,8 @@ func (s *session) drop(cause error) {
 	s.retryAt = time.Now().Add(retry.Delay(s.failures, 500*time.Millisecond, 30*time.Second))
 }
 
-// Leave ends the slot first, so that a successor finds its name free.
+// Leave stops the stream, which drops its slot, before it ends the session. The relay that takes over uses the same
+// name for its slot, and so finds the name free.
 func (s *session) Leave(ctx context.Context) error {
 	if s.stream != nil {
 		s.stream.stop()

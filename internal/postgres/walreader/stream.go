@@ -25,9 +25,10 @@ const (
 	closeTimeout = time.Second
 )
 
-// stream creates one temporary replication slot, and decodes it into a cache until either ends. It never
-// waits for the forwarder, which reads from the table what the cache has no room for. So during a broker's
-// outage the slot holds no WAL back, and the server does not time the connection out.
+// stream creates one temporary replication slot, and decodes the events from it into a cache until the stream is
+// stopped or fails. It never waits for those events to be published: whatever the cache has no room for is read from
+// the table instead. So during a broker's outage the slot holds no WAL back, and the server does not time the
+// connection out.
 type stream struct {
 	cache     *cache
 	startedAt time.Time
@@ -68,8 +69,9 @@ func quoteName(name string) string { return pgx.Identifier{name}.Sanitize() }
 
 // begin creates the slot, and starts replication from it.
 func (s *stream) begin(ctx context.Context, server postgres.ReplicationSetup) error {
-	// These three settings make the server drop the slot of a relay that dies or freezes: while the slot is being
-	// created, just after that, and while it is read. Some operating systems do not support the first.
+	// Three settings make the server drop the slot of a relay that dies or freezes: client_connection_check_interval
+	// while the slot is being created, idle_session_timeout just after that, and wal_sender_timeout while it is read.
+	// Some operating systems do not support the first setting, so its error is ignored.
 	_ = s.conn.Exec(ctx, "SET client_connection_check_interval = '1s'").Close()
 	err := s.conn.Exec(ctx, `SELECT set_config(name, '15s', false) FROM pg_settings
 		WHERE name IN ('idle_session_timeout', 'wal_sender_timeout') AND setting::bigint NOT BETWEEN 1 AND 15000`).Close()
@@ -116,7 +118,8 @@ func (s *stream) follow(ctx context.Context) error {
 	return fmt.Errorf("the replication connection has been silent for %v", maxSilence)
 }
 
-// receive takes messages until the next status is due.
+// receive handles the server's messages for statusInterval, after which the next report of the position is due. heard
+// says whether any message came.
 func (s *stream) receive(ctx context.Context) (heard bool, _ error) {
 	interval, cancel := context.WithTimeout(ctx, statusInterval)
 	defer cancel()
@@ -142,7 +145,7 @@ func (s *stream) receive(ctx context.Context) (heard bool, _ error) {
 func (s *stream) handle(ctx context.Context, data []byte) error {
 	if len(data) > 0 && data[0] == pglogrepl.PrimaryKeepaliveMessageByteID {
 		keepalive, err := pglogrepl.ParsePrimaryKeepaliveMessage(data[1:])
-		// Keepalives move the slot on while only other tables are written.
+		// Taking the position from keepalives lets the slot release WAL even while only other tables are written to.
 		s.position = max(s.position, keepalive.ServerWALEnd)
 		if err != nil || !keepalive.ReplyRequested {
 			return err
@@ -164,7 +167,8 @@ func (s *stream) reportPosition(ctx context.Context, wantsReply bool) error {
 		pglogrepl.StandbyStatusUpdate{WALWritePosition: s.position, ReplyRequested: wantsReply})
 }
 
-// close drops the slot. If it is still being made, pgx has to cancel that first.
+// close closes the connection, which drops the temporary slot. If the slot is still being created, pgx has to cancel
+// that command first, so close also waits for pgx's clean-up.
 func (s *stream) close(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeTimeout)
 	defer cancel()

@@ -1,10 +1,11 @@
 // Package walreader feeds a relay from PostgreSQL's write-ahead log (WAL), by logical replication.
 // Package store/wal is its public face.
 //
-// It wraps the driver's session, and answers that session's scans. A goroutine, the stream, decodes
-// committed inserts into a cache. A scan takes events from the cache, and has the table confirm that
-// they are pending and that none is missing. Whenever the cache cannot answer, the table does. So a slow or
-// broken stream costs only time, and the forwarder is the same for both sources.
+// It wraps the PostgreSQL driver's session, through which a relay scans the events table for pending events, and
+// answers those scans itself. A goroutine, the stream, decodes committed inserts into a cache. A scan takes events from
+// the cache, and has the table confirm that they are pending and that none is missing. Whenever the cache cannot
+// answer, the table does. So a slow or broken stream costs only time, and the forwarder, the relay's publishing loop,
+// works the same with the log as without it.
 package walreader
 
 import (
@@ -25,12 +26,12 @@ import (
 type Reader struct {
 	db              *postgres.Driver
 	maxSlotLagBytes int64
-	// conn has the settings for the replication connection, or is nil if those are the store's.
+	// conn has the settings for the replication connection. If it is nil, the settings of the store's own pool are used.
 	conn *pgconn.Config
 }
 
-// New returns a reader whose slot may hold maxSlotLagBytes of WAL. It connects for replication at url or,
-// if that is empty, as the store does. It does not touch the database.
+// New returns a reader whose replication slot is dropped if it holds back more than maxSlotLagBytes of WAL. It connects
+// for replication at url or, if that is empty, as the store does. It does not touch the database.
 func New(database driver.Driver, url string, maxSlotLagBytes int64) (*Reader, error) {
 	db, err := driver.As[*postgres.Driver](database, "reading the WAL")
 	if err != nil {
@@ -48,7 +49,7 @@ func New(database driver.Driver, url string, maxSlotLagBytes int64) (*Reader, er
 	return reader, nil
 }
 
-// Source returns the source for one forwarder.
+// Source returns what one forwarder reads its events from: the driver's own source, with sessions that read the log.
 func (r *Reader) Source() driver.Source { return &logSource{Source: r.db, reader: r} }
 
 // logSource is the driver's source, with sessions that read the log.
@@ -67,7 +68,8 @@ func (l *logSource) Join(ctx context.Context, member driver.Member) (driver.Sess
 	return newSession(l, onTable, member), nil
 }
 
-// Acknowledge also removes the events from the caches, which would otherwise offer them again.
+// Acknowledge has the driver record the events as published. It also removes them from the caches, which would
+// otherwise offer them again.
 func (l *logSource) Acknowledge(ctx context.Context, events []driver.Ref, keepHistory bool) error {
 	err := l.Source.Acknowledge(ctx, events, keepHistory)
 	if err != nil && !errors.As(err, new(driver.LockedError)) {

@@ -28,7 +28,8 @@ type FailureLog struct {
 }
 
 const (
-	// logInterval is how often a lasting failure is logged, and how often a recovery may be once the burst is spent.
+	// logInterval is how often a lasting failure is logged. It is also how often a recovery may be logged, once
+	// recoveryBurst of them have been logged in quick succession.
 	logInterval   = 30 * time.Second
 	recoveryBurst = 3
 )

@@ -18,8 +18,8 @@ func AtLeast[T int | int64 | time.Duration](field string, value, least T) error 
 
 var consumerPattern = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9._-]{0,99}$`)
 
-// Consumer returns an error unless name is a valid name for a consumer. One rule serves every broker and the inbox, so
-// a name that works with one broker works with all.
+// Consumer returns an error unless name is a valid name for a consumer. One rule serves every broker and package inbox,
+// which records what each consumer has handled, so a name that works in one place works in all.
 func Consumer(name string) error {
 	if !consumerPattern.MatchString(name) {
 		return fmt.Errorf("outbox: the consumer's name %q must be 1 to 100 letters, digits, '.', '_' and '-', "+

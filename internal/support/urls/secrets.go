@@ -41,8 +41,8 @@ func IsSecret(name string) bool { return secretName.MatchString(name) }
 func HoldsSecret(value string) bool { return joinedSecret.MatchString(value) }
 
 // IsConnectionString reports whether text is a URL with a password, or a list of settings with a host and a password.
-// It asks for more evidence than [HoldsSecret], so that it is safe to use on arbitrary text: the topic weight
-// reset_password=10 is no connection string.
+// It asks for more evidence than [HoldsSecret], so that it is safe to use on arbitrary text: reset_password=10, which
+// could give a weight to a topic of that name, is no connection string.
 func IsConnectionString(text string) bool {
 	return urlWithSecret.MatchString(text) || hostSetting.MatchString(text) && passwordSetting.MatchString(text)
 }

@@ -1,5 +1,5 @@
 // Package inorder implements Watermill's Publish on top of a transport's PublishBatch, for programs that publish
-// without a forwarder.
+// straight to a broker and not through the outbox.
 package inorder
 
 import (
@@ -53,7 +53,8 @@ func nextBatch(topic string, messages []*message.Message, keepsOrder bool) (batc
 }
 
 // firstFailure returns the first failure of a batch, or nil. It returns a [transports.ErrNotSent] only if there is no
-// other kind, since a message is usually skipped because of another's failure, and that one names the cause.
+// other kind, since a message is usually skipped because an earlier one failed, and the earlier failure names the
+// cause.
 func firstFailure(batch []transports.Message, outcomes []error) (failure error) {
 	for i, outcome := range outcomes {
 		if outcome != nil && (failure == nil || errors.Is(failure, transports.ErrNotSent)) {

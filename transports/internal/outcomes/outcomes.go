@@ -32,8 +32,8 @@ func (c *Collector) Set(outcome error, positions ...int) {
 // Collect runs send in a goroutine, and returns the outcomes of count messages as soon as send returns or ctx ends. If
 // ctx has ended already, send is not called.
 //
-// An outcome that send has not set wraps unknown. Callers pass transports.ErrUnavailable, which this package cannot
-// name because package transports imports it.
+// A message for which send has set no outcome gets an error that wraps the argument unknown. Callers pass
+// transports.ErrUnavailable, which this package cannot name because package transports imports it.
 func Collect(ctx context.Context, count int, unknown error, send func(*Collector)) []error {
 	unanswered := fmt.Errorf("%w: no answer before the deadline", unknown)
 	collector := &Collector{outcomes: slices.Repeat([]error{unanswered}, count)}

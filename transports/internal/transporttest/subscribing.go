@@ -174,7 +174,8 @@ func (tr Transport) processesShareAConsumer(t *testing.T, url string) {
 				if n > reached[key]+1 {
 					faults = append(faults, "out of order: "+key+": "+string(msg.Payload))
 				}
-				// A handler may still be at work on a message that has been taken back.
+				// A handler may still be at work on a message that the broker has taken back, which ends the message's
+				// context. That is no fault.
 				if other := inHand[key]; other != nil && other.Context().Err() == nil && msg.Context().Err() == nil {
 					faults = append(faults, "in two hands: "+key+": "+string(msg.Payload))
 				}

@@ -50,8 +50,7 @@ func Message(topic, key, payload string) transports.Message {
 	return transports.Message{Topic: topic, Key: key, Message: msg}
 }
 
-// Open opens a publisher, and closes it at the end of the test. It does so twice, to check that Close is safe to
-// repeat.
+// Open opens a publisher, and closes it at the end of the test. It closes it twice, to check that Close is safe to repeat.
 func (tr Transport) Open(t *testing.T, url string) transports.Publisher {
 	t.Helper()
 	publisher, err := tr.openPublisher(url)
