@@ -5,11 +5,11 @@ import "errors"
 var (
 	// ErrInvalidEvent matches every [*InvalidEventError].
 	ErrInvalidEvent = errors.New("outbox: invalid event")
-	// ErrNotTransaction means that enqueue was given a handle that is not an open
-	// transaction, so the event could not have been atomic with anything.
+	// ErrNotTransaction means that enqueue was given a handle that is not an open transaction, so the event
+	// could not have committed together with the caller's own rows.
 	ErrNotTransaction = errors.New("outbox: not an open transaction")
-	// ErrDuplicateID means that a pending event has the same id. It is the database
-	// that detects the duplicate, so the caller's transaction is aborted.
+	// ErrDuplicateID means that an event that is still in the outbox table has the same id. It is the
+	// database that detects the duplicate, so the caller's transaction is aborted.
 	ErrDuplicateID = errors.New("outbox: duplicate event id")
 	// ErrSchemaMissing means that the outbox tables are absent or need a migration.
 	ErrSchemaMissing = errors.New("outbox: schema is missing or out of date")

@@ -5,9 +5,9 @@ import (
 	"strings"
 )
 
-// Names of the headers that the forwarder sets on a message.
+// Names of the headers that the forwarder, which publishes events to the broker, sets on each message.
 const (
-	// HeaderID is the event's id, which is also the Watermill message UUID.
+	// HeaderID is the event's id, which is also the message's UUID in the Watermill messaging library.
 	HeaderID = "id"
 	// HeaderEventType is [Event.Type].
 	HeaderEventType = "event_type"

@@ -9,13 +9,13 @@ import (
 // Recorder lets a model record events. Embed it by value, and the GORM plugin enqueues
 // them in the transaction that next writes the model's row.
 //
-// Like the model's fields, recorded events outlast a failed write or a rollback, and go with
-// the write that commits. If a retry records an event again, the event is sent once. To forget
-// a model's events, assign the zero Recorder. A Recorder is not safe for concurrent use.
+// Like the model's fields, recorded events outlast a failed write or a rollback, and are enqueued by the
+// write that finally commits. If a retry records an event again, the event is sent once. To forget a
+// model's events, assign the zero Recorder. A Recorder is not safe for concurrent use.
 type Recorder struct{ recorded }
 
-// recorded is an alias so that the embedded field is unexported. The log is embedded, and not
-// a named field, so that package recording can find it in any model that embeds a Recorder.
+// recorded is an alias so that the embedded field is unexported. The log, which is the list of recorded events,
+// is embedded, and not a named field, so that package recording can find it in any model that embeds a Recorder.
 type recorded = recording.Log[Event]
 
 // Record records an event whose aggregate id is the row's primary key. The payload is
@@ -45,7 +45,7 @@ func (r *Recorder) RecordFunc(build func() (Event, error)) {
 	recording.Add(&r.recorded, func(any) (Event, error) { return build() })
 }
 
-// Change is what a write did to a row.
+// Change is what a write did to a row: it created, updated or deleted the row.
 type Change string
 
 // The changes that an [Emitter] is told of. A soft delete counts as Deleted.

@@ -11,8 +11,8 @@ import (
 
 // Limits on an event. The outbox table enforces the same limits on writers that use plain SQL.
 const (
-	// MaxNameBytes bounds the topic, aggregate type, event type, content type and
-	// each header name. AMQP can carry no longer name.
+	// MaxNameBytes bounds the topic, aggregate type, event type, content type and each header name. It is
+	// the longest name that AMQP, RabbitMQ's protocol, can carry.
 	MaxNameBytes = 255
 	// MaxAggregateIDBytes bounds the aggregate id.
 	MaxAggregateIDBytes = 1024
@@ -20,8 +20,8 @@ const (
 	MaxHeadersBytes = 16 << 10
 	// MaxHeaders bounds the number of headers.
 	MaxHeaders = 128
-	// MaxPayloadBytes is the largest payload that a store can be set to accept. A store's
-	// default limit is lower, to fit every broker's defaults.
+	// MaxPayloadBytes is the largest payload that a store, which writes events to the outbox table, can be set to
+	// accept. A store's default limit is lower, to fit the default limit on a message's size of every supported broker.
 	MaxPayloadBytes = 16 << 20
 )
 

@@ -8,17 +8,19 @@ import (
 	"github.com/outbox/outbox/internal/driver"
 )
 
-// acknowledger is a goroutine that tells the store which events the broker has taken, so that they leave the table.
-// That needs no lease, so an acknowledger finishes its work even after the session has lost its shards.
+// acknowledger is a goroutine that tells the store which events the broker has taken, so that they leave
+// the table. That needs no lease (the relay's timed claim on its share of the events), so an acknowledger
+// finishes its work even after the lease is lost.
 type acknowledger struct {
 	*term
-	// number tells the acknowledgers apart in the status report.
+	// number is this acknowledger's index, under which its latest error is kept for the relay's status report.
 	number int
-	// sendersDone is closed when no more events will be published in this term.
+	// sendersDone is closed when the senders, the goroutines that publish events, have stopped for good in this
+	// term. A term is the relay's work from when it joins the other relays until it stops or loses its lease.
 	sendersDone <-chan struct{}
 }
 
-// run returns when the senders are done and no event is left that it could take. Its calls to the store use
+// run returns when the senders are done and no published event is left for it to acknowledge. Its calls to the store use
 // the context grace, which lasts a while after the relay is told to stop, so that published events are not sent again.
 func (a acknowledger) run(grace context.Context) {
 	for {
@@ -41,8 +43,8 @@ func (a acknowledger) run(grace context.Context) {
 	}
 }
 
-// acknowledge tries until the store has taken the events. It gives up only when grace ends, or when the senders are done
-// and the error is one that waiting cannot mend. The events then stay in the table, and are sent again.
+// acknowledge tries until the store has recorded the events as published. It gives up only when grace ends, or when the
+// senders are done and the error is one that waiting cannot mend. The events then stay in the table, and are sent again.
 func (a acknowledger) acknowledge(grace context.Context, events []driver.Ref) {
 	for failures := 1; ; failures++ {
 		err := call(grace, func(ctx context.Context) error {

@@ -2,13 +2,14 @@ package forwarder
 
 // How acknowledgements are batched.
 //
-// A published event is acknowledged to the store, which moves its row to history. A few goroutines, the acknowledgers,
-// take batches from this queue to do that. While events trickle, a batch leaves at most every ackPause, so 500 events
-// a second cost 100 commits and not 500. A batch leaves at once when a full one is waiting, or when the reader needs
-// the room in the buffer.
+// A published event is acknowledged to the store, which moves its row from the outbox table to the history table. A few
+// goroutines, the acknowledgers, take batches from this queue to do that. While events trickle, a batch leaves at most
+// every ackPause, so 500 events a second cost 100 commits and not 500. A batch leaves at once when a full one is waiting,
+// or when the buffer, which keeps events in memory until they are acknowledged, is too full for more to be read.
 //
-// A shard is with one acknowledger at a time, so each key's events leave the table oldest first. What a relay sends
-// again after a crash therefore ends with the key's latest event. The exception is a row that another transaction has
+// A key is a topic and an aggregate id, and a shard is one of 64 groups of keys. A shard is with one
+// acknowledger at a time, so each key's events leave the table oldest first. What a relay sends again after
+// a crash therefore ends with the key's latest event. The exception is a row that another transaction has
 // locked: it is skipped, and tried again each second, while the rest go on.
 
 import (
@@ -22,10 +23,10 @@ const (
 	// acknowledgers is how many batches move to history at once. Moving a row costs the database several times as much
 	// as reading it, so a single acknowledger would set the pace of the whole relay.
 	acknowledgers = 2
-	// evenShards splits a backlog in halves, one for each acknowledger.
+	// evenShards is the set of even-numbered shards. It splits a backlog in halves, one for each acknowledger.
 	evenShards driver.Shards = 0x5555_5555_5555_5555
-	// ackPause is the least time between batches that are not full. It delays no delivery, but a crash sends that much
-	// more again.
+	// ackPause is the least time between batches that are not full. It delays no delivery, but the events
+	// published during the pause are sent again after a crash.
 	ackPause = 10 * time.Millisecond
 	// lockedRowPause is the wait before locked rows are tried again.
 	lockedRowPause = time.Second
@@ -35,10 +36,10 @@ const (
 type ackQueue struct {
 	batchSize int
 
-	// waiting is in the order of publishing. A batch that is not full may leave at nextBatchAt.
+	// waiting has the events to acknowledge, in the order of publishing. A batch that is not full may leave at nextBatchAt.
 	waiting     []*event
 	nextBatchAt time.Time
-	// busy is the shards of the batches that acknowledgers have.
+	// busy is the shards that have events in a batch which an acknowledger is working on.
 	busy driver.Shards
 	// locked has the events whose rows were locked. They return to waiting at retryLockedAt, unless that is zero.
 	locked        []*event
@@ -83,13 +84,15 @@ func (q *ackQueue) take(isBufferFull bool, now time.Time) (refs []driver.Ref, re
 	return refs, time.Time{}
 }
 
-// finish notes that the batch which had a shard's events is done, so that any acknowledger may take the shard's next.
+// finish notes that the batch which had a shard's events is done, so that any acknowledger may take the shard's next events.
 func (q *ackQueue) finish(shard int) { q.busy &^= driver.Only(shard) }
 
-// retriesLocked reports whether an event whose row is locked may be passed to pushLocked.
+// retriesLocked reports whether an event whose row is locked may be passed to pushLocked. It may not after
+// close, since the retries would keep the relay from stopping.
 func (q *ackQueue) retriesLocked() bool { return !q.isClosing }
 
-// pushLocked queues an event to be tried again in about lockedRowPause, or sooner along with those that are waiting for it.
+// pushLocked queues an event to be tried again in about lockedRowPause, or sooner if a retry of other
+// locked rows is scheduled already.
 func (q *ackQueue) pushLocked(e *event) {
 	q.locked = append(q.locked, e)
 	if q.retryLockedAt.IsZero() {

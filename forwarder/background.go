@@ -1,6 +1,7 @@
 package forwarder
 
-// The goroutines in this file last as long as a call to Run, across its sessions. None of them can stop delivery by failing.
+// The goroutines in this file last as long as a call to Run, however often the relay loses its lease and
+// rejoins the other relays meanwhile. None of them can stop delivery by failing.
 
 import (
 	"context"
@@ -14,14 +15,15 @@ const (
 	// cannotListenPause is the wait before listening is tried again where notifications do not arrive. The usual cause,
 	// a connection pooler, is not likely to go away, but a slow server can be mistaken for a pooler.
 	cannotListenPause = 10 * time.Minute
-	// maxPruneInterval is the longest pause between two prunings of history.
+	// maxPruneInterval is the longest pause between two deletions of old events from history, the table of published events.
 	maxPruneInterval = 30 * time.Second
-	// maxWaitingCallbacks is how many dead letters may wait for OnDeadLetter before delivery waits too.
+	// maxWaitingCallbacks is how many dead letters (events that the relay has given up on) may wait for the
+	// user's OnDeadLetter callback before delivery waits too.
 	maxWaitingCallbacks = 1000
 )
 
-// listen raises notified whenever the store hints at new events, until ctx ends. After a failure it listens again, and
-// meanwhile polling finds the events.
+// listen raises the signal notified, to prompt a poll of the table, whenever the store sends a notification
+// of new events, until ctx ends. After a failure it listens again, and meanwhile polling finds the events.
 func (f *Forwarder) listen(ctx context.Context, notified signal) {
 	for failures := 1; ; failures++ {
 		err := f.source.Listen(ctx, func() {
@@ -60,8 +62,9 @@ func (f *Forwarder) prune(ctx context.Context) {
 	}
 }
 
-// startCallbacks starts the goroutine that calls OnDeadLetter. It returns the queue for that goroutine, and a function
-// that closes the queue and waits for the remaining calls, for as long as grace lasts.
+// startCallbacks starts the goroutine that calls OnDeadLetter. It returns the queue for that goroutine, and
+// a function that closes the queue and waits for the remaining calls, for as long as grace lasts. The
+// context grace ends a while after the relay is told to stop.
 func (f *Forwarder) startCallbacks(grace context.Context) (deadLetters chan<- DeadLetter, finish func()) {
 	queue := make(chan DeadLetter, maxWaitingCallbacks)
 	done := make(chan struct{})

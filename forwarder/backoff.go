@@ -9,12 +9,13 @@ import (
 // brokerBackoff delays all sending while the broker seems to be down.
 type brokerBackoff struct {
 	delays delays
-	// outages counts the batches in a row that have met an outage, and reason is the error of the latest.
+	// outages counts the batches in a row that have met an outage, and reason is the error of the latest such batch.
 	outages int
 	reason  string
 	// until is when the next batch may leave.
 	until time.Time
-	// failedTopic is the topic of the last failure that could have been an outage, until that topic takes an event.
+	// failedTopic is the topic of the last failure that could have been an outage. It is cleared once an
+	// event of that topic is published.
 	failedTopic string
 }
 
@@ -34,8 +35,8 @@ func (b *brokerBackoff) notePublished(topic string) (brokerWorks bool) {
 	return b.failedTopic == ""
 }
 
-// noteFailedBatch takes in a batch of which nothing was published, and delays the next if that looks like an outage.
-// It returns the first error that could mean an outage, for the log, or nil if none could.
+// noteFailedBatch takes in a batch of which nothing was published, and delays the next batch if that looks
+// like an outage. It returns the first error that could mean an outage, for the log, or nil if none could.
 func (b *brokerBackoff) noteFailedBatch(failures []failedKey, broker health, now time.Time) (cause error) {
 	var counts [unclassified + 1]int
 	for _, failed := range failures {
@@ -47,17 +48,20 @@ func (b *brokerBackoff) noteFailedBatch(failures []failedKey, broker health, now
 		}
 	}
 	isDown := broker == brokerDown && cause != nil
-	// Without a ping to go by, an error of no known kind suggests an outage only if more than one key has it.
+	// With no ping to show the broker's health, errors of no known kind suggest an outage only if they hit
+	// more than one key (topic and aggregate id), since a single failure may be the fault of one bad event.
 	seemsDown := broker == healthUnknown && (counts[unavailable] > 0 || counts[unclassified] > 1)
 	switch {
 	case now.Before(b.until):
-		// The other sender has just met the same outage, which must not count twice.
+		// Two goroutines, the senders, publish batches at once. The other sender has just met the same
+		// outage, which must not count twice.
 	case isDown || seemsDown:
 		b.outages++
 		b.reason = retry.Reason(cause)
 		b.until = now.Add(b.delays.outageDelay(b.outages))
 	case counts[unavailable]+counts[partitionUnavailable]+counts[notSent] == len(failures):
-		// The shortest delay is enough to keep the senders from spinning through the backlog.
+		// The broker does not seem to be down, yet no failure points at an event. The shortest delay is
+		// enough to keep the senders from racing through the backlog with batches that all fail.
 		b.until = now.Add(b.delays.outageDelay(1))
 	}
 	return cause

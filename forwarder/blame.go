@@ -2,15 +2,17 @@ package forwarder
 
 // Whose fault a failure is.
 //
-// An event that keeps failing must become a dead letter, but an outage must never make one. So an event spends an
-// attempt only if the broker rejects it outright, or if it fails twice with an error of no known kind while there is
-// proof that the broker works: a ping that succeeds, or another event published between the two failures.
+// An event that keeps failing must become a dead letter, an event that the relay gives up on, but an outage
+// must never make one. So an event spends an attempt, of the MaxAttempts that it is allowed, only if the
+// broker rejects it outright, or if it fails twice with an error of no known kind while there is proof that
+// the broker works: a ping that succeeds, or another event published between the two failures.
 //
-// Some bad events look like an outage instead, for instance by making the broker drop the connection, which fails
-// their whole batch. If the broker answers a ping all the same, the relay bisects. For example, a batch of 8 fails,
-// so its keys go again in batches of 4, the keys of the half that fails in batches of 2, and then alone. The other 7
-// are published along the way. The event that fails alone three times has its key held for a few seconds, and is
-// tried again after that. It spends no attempt, since the error does not say that the event is at fault.
+// Some bad events look like an outage instead, for instance by making the broker drop the connection, which
+// fails their whole batch. If the broker answers a ping all the same, the relay bisects. For example, a
+// batch of 8 fails, so its keys (pairs of topic and aggregate id) go again in batches of 4, the keys of the
+// half that fails in batches of 2, and then alone. The other 7 are published along the way. The event that
+// fails alone three times has its key held, that is, hidden from the relay's reads, for a few seconds, and
+// is tried again after that. It spends no attempt, since the error does not say that the event is at fault.
 
 import (
 	"time"
@@ -20,11 +22,13 @@ import (
 )
 
 const (
-	// maxUnexplained is how often an event fails without being blamed before its key makes way for others.
+	// maxUnexplained is how often an event fails without being blamed before its key is held, to make way for other keys.
 	maxUnexplained = 3
-	// maxLoneFailures is how many keys of a topic fail in a row, each in a batch of its own, before the topic is paused.
+	// maxLoneFailures is how many keys of a topic fail in a row, each in a batch of its own, before the
+	// topic is paused: nothing of it is sent but an occasional trial event.
 	maxLoneFailures = 5
-	// partitionRetry is about how long a key waits for its partition to get a leader.
+	// partitionRetry is about how long a key waits when its partition at the broker is unavailable, as
+	// while Kafka elects the partition's leader.
 	partitionRetry = time.Second
 )
 
@@ -34,7 +38,7 @@ type blame struct {
 	delays delays
 	// published counts the events published in this session. A rise proves that the broker works.
 	published int
-	// loneFailures is by topic, and covers the time since the topic last took an event.
+	// loneFailures counts, for each topic, the keys that have failed alone since an event of the topic was last published.
 	loneFailures map[string]loneFailures
 }
 
@@ -66,7 +70,7 @@ type evidence struct {
 // verdict is what to do about a failed key.
 type verdict struct {
 	action action
-	// delay goes with sendLater, and failure with holdKey.
+	// delay is how long to wait if the action is sendLater, and failure is what the store must record if it is holdKey.
 	delay   time.Duration
 	failure driver.Failure
 	// pausesTopic is set, whatever the action, if the key's whole topic must be paused for pauseReason.
@@ -82,7 +86,7 @@ const (
 	sendAgain
 	// sendLater keeps the key's events in the buffer for a short delay.
 	sendLater
-	// bisect sends the key again before all others, in a batch half the size.
+	// bisect sends the key again before all other keys, in a batch half the size of the batch that failed.
 	bisect
 	// holdKey drops the key's events from the buffer, and has the store keep the failure and hide the key for a while.
 	holdKey
@@ -122,8 +126,8 @@ func (b *blame) judge(failed failedKey, seen evidence) verdict {
 		if seen.broker != brokerUp || !b.topicSeemsDown(failed.queue.key, seen.batch) {
 			return b.judgeUnavailable(failed, seen)
 		}
-		// The topic counts as paused already, so a key that has failed alone is held. If only its event is bad,
-		// the hold lets the topic's other keys go first after the pause.
+		// The topic is about to be paused. Judging the key as if it were paused already means that a key which has failed alone
+		// is held. If the fault is only in that key's event, the hold lets the topic's other keys go first after the pause.
 		seen.isTopicPaused = true
 		v := b.judgeUnavailable(failed, seen)
 		v.pausesTopic = true
@@ -136,7 +140,8 @@ func (b *blame) judge(failed failedKey, seen evidence) verdict {
 	}
 }
 
-// judgeUnavailable takes the next step in the search for an event that looks like an outage. It never spends an attempt.
+// judgeUnavailable takes the next step in the search for a bad event whose failure looks like an outage. It
+// never spends an attempt.
 func (b *blame) judgeUnavailable(failed failedKey, seen evidence) verdict {
 	suspicion := &failed.queue.suspicion
 	switch {
@@ -167,7 +172,8 @@ func (b *blame) topicSeemsDown(key driver.Key, failed *batch) bool {
 	return failed.timedOut || lone.keys >= maxLoneFailures
 }
 
-// judgeUnclassified never blames an event for its first failure, which may be the start of an outage.
+// judgeUnclassified judges a failure with an error of no known kind. It never blames an event for its first
+// failure, which may be the start of an outage.
 func (b *blame) judgeUnclassified(failed failedKey, seen evidence) verdict {
 	suspicion := &failed.queue.suspicion
 	brokerWorks := seen.broker == brokerUp || seen.batch.publishedBefore > suspicion.publishedAtFailure

@@ -15,7 +15,8 @@ type sizes struct {
 	batch int
 	// buffer is the most events in memory.
 	buffer int
-	// perKey is how many events one key may keep in a full buffer, if the transport takes them one at a time.
+	// perKey is how many events one key (a topic and an aggregate id) may keep in a full buffer, if the
+	// transport takes only one event of a key in each batch.
 	perKey int
 }
 
@@ -24,19 +25,19 @@ var defaultSizes = sizes{batch: 1000, buffer: 8000, perKey: 64}
 const (
 	// maxBatchBytes caps the bytes of one read or one publish, however large the buffer is.
 	maxBatchBytes = 4 << 20
-	// A broker's client copies each event as it encodes it. For a huge event the copies matter, so every byte beyond
-	// hugeEventBytes is charged to the buffer once more for each of clientCopies.
+	// A broker's client copies each event as it encodes it. For a huge event the copies matter, so every
+	// byte beyond hugeEventBytes is charged against the buffer's byte limit clientCopies more times.
 	hugeEventBytes = 4 << 20
 	clientCopies   = 3
 )
 
-// buffer holds events in memory from when they are read until the store has acknowledged them, or until they are
-// dropped to be read again. Reads skip whatever the buffer has, which keeps an event from being sent twice.
+// buffer holds events in memory from when they are read until the store has recorded them as published (acknowledged them),
+// or until they are dropped to be read again. Reads skip whatever the buffer has, which keeps an event from being sent twice.
 type buffer struct {
 	sizes    sizes
 	maxBytes int
 
-	// events has every event, by sequence, and bytes is what they are charged in all.
+	// events has every event, by its sequence number, and bytes is their total charge against maxBytes.
 	events map[int64]*event
 	bytes  int
 	// keys has a queue for each key with events that are not published yet.
@@ -49,7 +50,8 @@ type buffer struct {
 type event struct {
 	driver.Record
 	queue *keyQueue
-	// queuedAt is QueuedAt on this machine's clock, which may differ from the database's.
+	// queuedAt is when the event was enqueued or its replay was asked for, on this machine's clock, which
+	// may differ from the database's.
 	queuedAt time.Time
 	// copyBytes is what the event is charged on top of its size, for the copies that the broker's client makes.
 	copyBytes     int
@@ -96,7 +98,8 @@ func (b *buffer) markPublished(queue *keyQueue, count int) {
 	}
 }
 
-// remove frees the room of an event that is in no key's queue any more, and returns the event's shard.
+// remove frees the room of an event that is in no key's queue any more, and returns the event's shard, the
+// group of keys that it belongs to.
 func (b *buffer) remove(sequence int64) (shard int) {
 	e := b.events[sequence]
 	delete(b.events, sequence)
@@ -119,7 +122,7 @@ func (b *buffer) truncate(queue *keyQueue, keep int) {
 	}
 }
 
-// dropUnsent truncates a key's queue to the events that a sender is publishing.
+// dropUnsent drops all of a key's queued events but those that a sender, a goroutine that publishes batches, has in flight.
 func (b *buffer) dropUnsent(queue *keyQueue) { b.truncate(queue, queue.inFlight) }
 
 // trim truncates the queue of a key that has more than its share of events or bytes, and reports whether it dropped
@@ -176,7 +179,8 @@ func (b *buffer) shards() (shards driver.Shards) {
 	return shards
 }
 
-// readLimits returns the limits of a read that starts after floor, with the events that the read must skip.
+// readLimits returns the limits of a read that starts after the sequence number floor. They list the events
+// that the read must skip because the buffer has them already.
 func (b *buffer) readLimits(floor int64) driver.Limits {
 	limits := driver.Limits{Events: b.sizes.batch, Bytes: b.batchBytes()}
 	for sequence := range b.events {
@@ -196,7 +200,8 @@ type keyQueue struct {
 	bytes  int
 	// inFlight is how many of the oldest events a sender is publishing.
 	inFlight int
-	// suspicion belongs to [blame]. It is kept here to spare a map look-up for each key of each batch.
+	// suspicion is the record of the oldest event's failures, by which [blame] decides whether the event is
+	// at fault. It is kept here, and not in blame, to spare a map look-up for each key of each batch.
 	suspicion suspicion
 }
 

@@ -35,10 +35,10 @@ const (
 
 // Special values of [Config.Retention].
 const (
-	// KeepForever turns pruning off.
+	// KeepForever never deletes events from history, the table that keeps them after they are published.
 	KeepForever time.Duration = math.MaxInt64
-	// KeepNothing deletes events as they are published. Events that reach history in
-	// another way, such as by being discarded, are kept for [DefaultRetention].
+	// KeepNothing deletes events as they are published. Events that reach history in another way, such as
+	// by an operator discarding them, are kept for [DefaultRetention].
 	KeepNothing time.Duration = -1
 )
 
@@ -54,8 +54,8 @@ type TopicConfig struct {
 	// backlog. When several topics have a backlog, each gets batches in proportion to its weight, and all topics without
 	// a weight count together as 1. The default is no weight. Each weighted topic costs a query per poll.
 	Weight int
-	// LetPass sends a key's later events past its dead letter, giving up their order.
-	// By default they wait until the dead letter is retried or discarded.
+	// LetPass sends the later events of a key (a topic and an aggregate id) even though an earlier one has become
+	// a [DeadLetter], giving up their order. By default they wait until the dead letter is retried or discarded.
 	LetPass bool
 }
 
@@ -63,41 +63,44 @@ type TopicConfig struct {
 type DeadLetter struct {
 	ID                       uuid.UUID
 	Topic, AggregateID, Type string
-	// Attempts counts the failures that the event was to blame for, and LastError is the text of the last.
+	// Attempts counts the failures that the event was to blame for, and LastError is the error text of the latest failure.
 	Attempts  int
 	LastError string
 }
 
-// Config holds a forwarder's settings. The zero value is ready to use. Give every
-// relay of one outbox the same settings, apart from Name.
+// Config holds a forwarder's settings. The zero value is ready to use. Give every relay (running forwarder)
+// of one outbox the same settings, apart from Name.
 type Config struct {
 	// Name identifies this relay in status reports. The default is host:pid.
 	Name string
 	// TopicPrefix goes before each topic's name at the broker. The default is none.
 	TopicPrefix string
-	// PollInterval is the longest pause between looks at the table. It bounds the delay of an event whose notification
-	// is missed, or of every event where LISTEN cannot work. The default is 250 ms. A relay that is idle makes about
-	// two queries in each interval: one for events and one for held keys.
+	// PollInterval is the longest pause between looks at the table. It bounds the delay of an event whose notification is
+	// missed, or of every event where LISTEN cannot work. The default is 250 ms. A relay that is idle makes about two queries
+	// in each interval: one for events and one for keys that were set aside, as after a failure, and are due to be read again.
 	PollInterval time.Duration
 	// PollOnly saves the database connection that LISTEN takes. The cost is that an event may wait for up to PollInterval.
-	// By default the relay listens. Behind a pooler it finds out that it cannot, so PollOnly is not needed there.
+	// By default the relay listens. Behind a connection pooler it finds out that it cannot, so PollOnly is not needed there.
 	PollOnly bool
-	// PublishTimeout is how long the broker may take over a batch. After that the outcome is unknown, and the batch is
-	// sent again. The default is 10 s. A short time-out turns a slow broker into duplicates, and a long one can delay
-	// a stop by as much.
+	// PublishTimeout is how long the broker may take over a batch. After that the outcome is unknown, and
+	// the batch is sent again. The default is 10 s. A short time-out turns a slow broker into duplicates,
+	// and a long one can delay the relay's shutdown by its full length.
 	PublishTimeout time.Duration
-	// LeaseDuration is how long a crashed or frozen relay's keys wait for another relay. The default is 10 s, and the least
-	// is a second. A short lease turns a pause of the process into duplicates. Renewing costs a query every tenth of
-	// the duration, and at least every second.
+	// LeaseDuration is how long a relay's claim on its keys, its lease, lasts without renewal, and so how
+	// long a crashed or frozen relay's keys wait for another relay. The default is 10 s, and the least is a
+	// second. With a short lease, a brief stall of the process lets another relay take over and send
+	// duplicates. Renewing costs a query every tenth of the duration, and at least every second.
 	LeaseDuration time.Duration
 	// MaxBufferBytes caps the events held in memory; one more event may go past it. The default is 32 MiB, and the least
 	// is 1 KiB. A batch is at most a quarter of the cap, so a small cap costs throughput.
 	//
-	// What an event has over 4 MiB counts four times, so by default an event of 10 MiB is sent before more is read. Other
-	// copies for the broker, and garbage, come on top, and up to half as much again for reading the WAL.
+	// Each byte of an event beyond 4 MiB counts four times, to allow for the copies that the broker's client makes. So by
+	// default an event of 10 MiB fills the buffer, and is sent before more is read. The cap does not cover the client's
+	// other copies or uncollected garbage. A store that reads the write-ahead log may use up to half of the cap on top.
 	MaxBufferBytes int
-	// MaxAttempts is how often an event may fail, through its own fault, before it becomes a dead letter. Outages and
-	// refusing topics do not count. The default is 10. The later events of the key wait through all the attempts.
+	// MaxAttempts is how often an event may fail, through its own fault, before it becomes a dead letter.
+	// Failures in an outage, or because the broker refuses the whole topic, do not count. The default is
+	// 10. The later events of the key wait through all the attempts.
 	MaxAttempts int
 	// RetryBackoff is the wait after an event's first failed attempt, during which its key is not sent. The wait doubles
 	// with each attempt, with jitter. The default is a second.
@@ -111,8 +114,9 @@ type Config struct {
 	// The default is 7 days. History costs a second write of each event, and the space for it. The shortest retention
 	// among the running relays wins.
 	Retention time.Duration
-	// OnDeadLetter, if set, is called once each dead letter is stored, one call at a time. It should be quick: when
-	// a thousand calls are waiting, so does delivery. A crash can lose a call, so alert on the stored state too.
+	// OnDeadLetter, if set, is called once each dead letter is stored, one call at a time. It should be
+	// quick: when a thousand calls are waiting, delivery stops until there is room. A crash can lose a
+	// call, so alert on the dead letters in the store too.
 	OnDeadLetter func(context.Context, DeadLetter)
 	// MeterProvider and TracerProvider default to OpenTelemetry's global ones, which record nothing until a program
 	// sets them. Metrics cost a measurement for each event, and tracing a span for each event that carries a trace.

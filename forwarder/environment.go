@@ -8,8 +8,8 @@ import (
 	"github.com/outbox/outbox/internal/support/retry"
 )
 
-// environment is how a relay starts goroutines, waits, and draws random delays. A relay does these in no other
-// way, apart from running the user's callbacks, so the simulation in the tests can decide them all from a seed.
+// environment is how a relay starts goroutines, waits, and draws random delays. A relay does these in no other way, apart
+// from running the user's callbacks, so the simulation in the tests can control all scheduling and randomness from one seed.
 type environment interface {
 	delays
 	// newGroup returns an empty group of goroutines.
@@ -23,7 +23,7 @@ type environment interface {
 
 // delays gives the waits after a number of failures in a row. The waits double with each failure, and have jitter.
 type delays interface {
-	// retryDelay grows from first up to limit.
+	// retryDelay returns a wait that starts at about first, and grows with the failures up to limit.
 	retryDelay(failures int, first, limit time.Duration) time.Duration
 	// outageDelay is for a server that is down, and grows up to [retry.MaxOutageDelay].
 	outageDelay(failures int) time.Duration
@@ -66,7 +66,7 @@ func (goRuntime) await(done <-chan struct{}, deadline time.Time, first, second s
 	return nil
 }
 
-// signal wakes one goroutine that waits for it. If none is waiting, the signal stays raised for the next.
+// signal wakes one goroutine that waits for it. If none is waiting, the signal stays raised for the next goroutine that waits.
 type signal chan struct{}
 
 func newSignal() signal { return make(signal, 1) }

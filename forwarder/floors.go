@@ -2,18 +2,20 @@ package forwarder
 
 // How floors work.
 //
-// A scan starts after a sequence number, called the floor. Starting at the head of the table would get slow, because
-// deleted rows linger there. Starting after the last row read would lose events, because transactions do not commit
-// in the order in which they drew their numbers. So each page that the store returns says how far the floor may go:
-// up to a number at or below which nothing new can appear. (How the store finds that out is the driver's business.)
+// A scan, a read of the outbox table in order of sequence number, starts after a number called the floor.
+// Starting at the head of the table would get slow, because deleted rows linger there. Starting after the
+// last row read would lose events, because transactions do not commit in the order in which they drew their
+// numbers. So each page that the store returns says how far the floor may go: up to a number at or below
+// which nothing new can appear. (Each database's driver finds that number in its own way.)
 //
-// For example, writers have drawn 11, 12 and 13, and the writer of 12 has not committed yet. A scan from 10 returns
-// 11 and 13, with a floor of 11. The next scan starts after 11, and is told to skip 13, which is in the buffer. Once
-// 12 is committed, a scan returns it, and the floor can rise to 13.
+// For example, writers have drawn 11, 12 and 13, and the writer of 12 has not committed yet. A scan from 10
+// returns 11 and 13, with a floor of 11. The next scan starts after 11, and is told to skip 13, which the
+// relay has in memory already. Once 12 is committed, a scan returns it, and the floor can rise to 13.
 //
-// A floor goes back in three cases. A shard that the relay gains starts again from 0. A topic that is paused goes back
-// to before the events that the relay dropped. And if a writer stays open for very long, the store lets the floors pass
-// it, and then asks for a rewind when the writer ends.
+// A floor goes back in three cases. Each shard, one of 64 groups of events that relays share out, has its own floor,
+// which starts again from 0 when the relay gains the shard. When the broker refuses a topic, the relay drops that
+// topic's events from memory, and the topic's floor goes back to before them. And if a writer stays open for very long,
+// the store lets the floors pass the writer's numbers, and has the relay lower the floors again when the writer ends.
 
 import (
 	"math"

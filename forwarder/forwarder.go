@@ -13,7 +13,8 @@ import (
 	"github.com/outbox/outbox/transports"
 )
 
-// stopGrace is how long a relay that is stopping has, beyond PublishTimeout, to acknowledge its last batches and leave.
+// stopGrace is how long a relay (a running forwarder) that is stopping has, beyond PublishTimeout, to
+// record its last batches as published and give its work up to the other relays.
 const stopGrace = 5 * time.Second
 
 // Store is where events come from: a *store.Store or a *wal.Store.
@@ -28,10 +29,12 @@ type Forwarder struct {
 	config    Config
 	log       *relayLog
 	telemetry *telemetry
-	// env and sizes are fields so that the simulation in the tests can replace them.
+	// env (goroutines, waits and random delays) and sizes (limits on batches and the buffer) are fields so
+	// that the simulation in the tests can replace them.
 	env   environment
 	sizes sizes
-	// lastRenewed is the session whose lease was renewed last, for Ready. It is nil if a session has ended since.
+	// lastRenewed is the session whose lease was renewed last, for Ready to check. It is nil if a session has ended since. A
+	// session is one spell of membership among the relays, and its lease is its timed claim on some shards, or groups of keys.
 	lastRenewed atomic.Pointer[term]
 }
 
@@ -70,13 +73,12 @@ func (f *Forwarder) Ready(ctx context.Context) error {
 	return nil
 }
 
-// Run forwards events until ctx ends, riding out database and broker outages. Then
-// it waits for the batches in flight, acknowledges what was published, hands its
-// shards over and returns nil. That takes milliseconds, and at worst PublishTimeout
-// plus five seconds. Close the pool and the transport after it returns.
+// Run forwards events until ctx ends, riding out database and broker outages. Then it waits for the batches in flight,
+// acknowledges what was published, hands its share of the keys over to the other relays and returns nil. That takes
+// milliseconds, and at worst PublishTimeout plus five seconds. Close the database pool and the transport after it returns.
 //
-// It returns an error only for what waiting cannot mend, such as a schema that is
-// missing or too new. Each call is a relay of its own.
+// It returns an error only for what waiting cannot mend, such as a schema that is missing or too new. Each
+// call to Run counts as a separate relay, with its own share of the keys.
 func (f *Forwarder) Run(ctx context.Context) error {
 	background := f.env.newGroup()
 	defer background.Wait()
@@ -132,8 +134,9 @@ func (f *Forwarder) join(ctx context.Context, notified signal) (driver.Session, 
 	return query(ctx, func(ctx context.Context) (driver.Session, error) { return f.source.Join(ctx, member) })
 }
 
-// leave ends a session, which frees its shards and keeps its failed writes from taking effect later. It tries until it
-// succeeds, unless the error is fatal or ctx has ended. The shards are then freed when the lease expires.
+// leave ends a session, which frees its shards and keeps any write of the session that returned an error
+// from still taking effect later. It tries until it succeeds, unless the error is fatal or ctx has ended.
+// If it gives up, the shards are freed when the lease expires.
 func (f *Forwarder) leave(ctx, grace context.Context, session driver.Session) {
 	for failures := 1; ; failures++ {
 		err := call(grace, session.Leave)

@@ -2,9 +2,10 @@ package forwarder
 
 // How holds work.
 //
-// A hold is a row in the store that hides one key from the ordinary scans. Those scans start after a sequence number,
-// the floor, and the hold lets the floor rise past events that cannot be sent yet, so that no poll reads them again.
-// A key is held when its oldest event fails, or when it has so many events that it crowds others out of the buffer.
+// A hold is a row in the store that hides one key (a topic and an aggregate id) from the ordinary scans of the
+// outbox table. Those scans start after a sequence number, the floor, and the hold lets the floor rise past events
+// that cannot be sent yet, so that no poll reads them again. A key is held when its oldest event fails, or when it
+// has so many events that it crowds other keys out of the buffer, where the relay keeps the events that it has read.
 //
 // For example, the key "order-7" has the events 10, 14 and 19, and the broker fails 10:
 //
@@ -15,8 +16,9 @@ package forwarder
 //  4. One of those reads reaches the end of the table, so the key has caught up. The relay releases the hold before it
 //     scans again, and the ordinary scans find the key's later events.
 //
-// The hold behind a dead letter comes due only when an operator retries or discards the event, unless the topic has
-// LetPass set. The hold of a key that was only crowding the buffer is due at once.
+// If the failed event becomes a dead letter, which the relay has given up on, the hold comes due only when
+// an operator retries or discards the event, unless the topic has LetPass set to let later events go ahead.
+// The hold of a key that was only crowding the buffer is due at once.
 
 import (
 	"cmp"
@@ -33,7 +35,7 @@ const (
 	maxListInterval = time.Second
 )
 
-// heldKeys follows keys through the steps above.
+// heldKeys tracks each held key through the steps at the top of this file, from the writing of its hold to the release.
 type heldKeys struct {
 	sizes sizes
 	// keepsOrder is whether the transport takes many events of a key in one batch.
@@ -48,7 +50,7 @@ type heldKeys struct {
 
 	// listAt is when to list the due holds again. The zero time means at once.
 	listAt time.Time
-	// moreAreDue is whether the last list was cut short.
+	// moreAreDue is whether the last list of due holds reached its limit, so that the store may have more.
 	moreAreDue bool
 	// reads counts the reads of draining keys.
 	reads int
@@ -58,7 +60,8 @@ type drainingKey struct {
 	driver.HeldKey
 	// floor is the sequence after which the key's next read starts.
 	floor int64
-	// lastRead is the number of the last read that covered the key, so that the key which has waited longest goes first.
+	// lastRead is the value of heldKeys.reads at the last read that covered the key, so that the key which
+	// has waited longest goes first.
 	lastRead int
 }
 
@@ -78,8 +81,9 @@ func (h *heldKeys) holdCrowding(key driver.Key) {
 	h.listNow()
 }
 
-// hasUnwrittenHold reports whether a key has been held since the last call to takeWrites. A read that was under way
-// then skipped the events that the key has dropped, so the later events that the read returns must be discarded.
+// hasUnwrittenHold reports whether a key has been held since the last call to takeWrites. A read that was
+// under way when the key was held has skipped the key's events that were then dropped from the buffer. Any
+// later events of the key that it returns must be discarded, or they would overtake the dropped ones.
 func (h *heldKeys) hasUnwrittenHold(key driver.Key) bool {
 	_, found := h.unwritten[key]
 	return found
@@ -87,8 +91,9 @@ func (h *heldKeys) hasUnwrittenHold(key driver.Key) bool {
 
 func (h *heldKeys) hasWrites() bool { return len(h.unwritten) > 0 || len(h.caughtUp) > 0 }
 
-// takeWrites returns the holds to write and the holds to release, and forgets them. The caller must do both before it
-// reads again, or else end the session.
+// takeWrites returns the holds to write and the holds to release, and forgets them. The caller must do both
+// before it reads again, or else end the relay's session with the store and start afresh, since a scan
+// against outdated holds could skip or reorder events.
 func (h *heldKeys) takeWrites() (holds []driver.Hold, releases []driver.HeldKey) {
 	releases = slices.DeleteFunc(h.caughtUp, func(held driver.HeldKey) bool { return h.hasUnwrittenHold(held.Key) })
 	for key, failure := range h.unwritten {
@@ -114,7 +119,8 @@ func (h *heldKeys) postponeList(until time.Time) {
 	h.moreAreDue = false
 }
 
-// startDraining takes in a list of due holds. It passes over the topics that were paused while the list was being read.
+// startDraining takes in a list of due holds. It passes over the topics that were paused, because the
+// broker refused them, while the list was being read.
 func (h *heldKeys) startDraining(due []driver.HeldKey, isPaused func(topic string) bool, now time.Time) {
 	h.listAt = now.Add(h.listInterval)
 	h.moreAreDue = len(due) >= maxDrainingKeys
@@ -143,15 +149,16 @@ func (h *heldKeys) isDraining(key driver.Key) bool { return h.draining[key] != n
 
 func (h *heldKeys) anyDraining() bool { return len(h.draining) > 0 }
 
-// rewind lowers the floor of every draining key to a sequence. No read may be under way.
+// rewind lowers the floor of every draining key to a sequence. No read may be under way, since its result
+// would raise the floors again.
 func (h *heldKeys) rewind(to int64) {
 	for _, held := range h.draining {
 		held.floor = min(held.floor, to)
 	}
 }
 
-// planScan returns a read, without its limits, of the draining keys that are running low on buffered events.
-// It returns nil if none is.
+// planScan returns a read of the draining keys that are running low on buffered events, or nil if there are
+// no such keys. The caller fills in the read's Limits.
 func (h *heldKeys) planScan(isRunningLow func(driver.Key) bool) *driver.KeyScan {
 	var wanted []*drainingKey
 	for key, held := range h.draining {
@@ -176,7 +183,8 @@ func (h *heldKeys) planScan(isRunningLow func(driver.Key) bool) *driver.KeyScan 
 	return scan
 }
 
-// finishScan passes a page's records to admit, moves the keys' floors on, and notes the keys that have caught up.
+// finishScan takes in the result of a read from planScan. It passes the page's records to admit, which
+// buffers them, moves the keys' floors on, and notes the keys that have caught up.
 func (h *heldKeys) finishScan(scan *driver.KeyScan, page driver.Page, admit func(driver.Record)) {
 	h.reads++
 	rest := page.Records

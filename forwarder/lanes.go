@@ -2,10 +2,10 @@ package forwarder
 
 // How lanes work.
 //
-// One scan, the main scan, normally reads all topics. It starts after a sequence number, the floor, which rises as
-// events are read. A lane is a topic that the main scan leaves out, and that is read apart, from floors of its own.
-// A topic with a weight always has a lane. Any other topic gets one when the broker refuses it, so that its backlog
-// neither fills the buffer nor keeps the main floor down.
+// One scan of the outbox table, the main scan, normally reads all topics. It starts after a sequence number, the floor,
+// which rises as events are read. A lane is a topic that the main scan leaves out, and that is read apart, from floors of
+// its own. A topic with a weight, a configured share of the relay's throughput, always has a lane. Any other topic gets one
+// when the broker refuses it, so that its backlog neither fills the relay's in-memory buffer nor keeps the main floor down.
 //
 // For example, the main floor is at 500 when the broker refuses event 480 of the topic "mail":
 //
@@ -23,14 +23,16 @@ import (
 	"github.com/outbox/outbox/internal/driver"
 )
 
-// refusalMemory is how long after its last probe was due a lane is kept for a topic that has refused an event and taken
-// none since. While the lane exists, another refusal continues the backoff instead of starting it again.
+// refusalMemory is how long a lane is kept, counted from when its last probe was due, if the broker has
+// refused its topic and has taken no event of the topic since. While the lane exists, another refusal
+// continues the backoff instead of starting it again.
 const refusalMemory = time.Minute
 
 // lanes knows from where each topic is read, and which topics are paused.
 type lanes struct {
 	delays delays
-	// main is the floors of all topics that have no lane.
+	// main is the floors of all topics that have no lane. There is a floor for each shard, one of the 64
+	// groups into which events are divided.
 	main    floors
 	byTopic map[string]*lane
 }
@@ -42,7 +44,7 @@ type lane struct {
 	// A paused lane is read only to probe it with one event, and not before probeAt.
 	isPaused bool
 	probeAt  time.Time
-	// refusals counts the refusals since the topic last took an event, and reason is the broker's for the latest.
+	// refusals counts the refusals since the topic last took an event, and reason is the error text of the latest refusal.
 	refusals int
 	reason   string
 	// isReadStale is set if events of the topic were dropped after its latest read began. That read skipped them,
@@ -60,8 +62,9 @@ func newLanes(topics map[string]TopicConfig, delays delays) lanes {
 	return lanes{delays: delays, byTopic: byTopic}
 }
 
-// pause stops reading a topic that the broker has refused, apart from probes. It reports whether this is the first
-// refusal since the topic last took an event. The caller must call rewindTopic for each event that it drops.
+// pause stops reading a topic that the broker has refused, apart from probes. It reports whether this is
+// the first refusal since the topic last took an event. The caller must call rewindTopic for each event
+// that it drops from the buffer, so that the event is read again.
 func (ls *lanes) pause(topic, reason string, now time.Time) (isFirst bool) {
 	l := ls.byTopic[topic]
 	if l == nil {
@@ -113,7 +116,8 @@ func (ls *lanes) pauseReasons(limit int) map[string]string {
 	return reasons
 }
 
-// rewind lowers the floors of the shards for every topic. No read may be under way.
+// rewind lowers the floors of the shards for every topic. No read may be under way, since its result would
+// raise the floors again.
 func (ls *lanes) rewind(shards driver.Shards, to int64) {
 	ls.main.rewind(shards, to)
 	for _, l := range ls.byTopic {
@@ -136,8 +140,8 @@ func (ls *lanes) merge(shards driver.Shards, now time.Time) {
 	}
 }
 
-// planRound adds to a round the scans that cover every topic once. It leaves out the paused topics whose probe is not
-// due, and returns when the first of those probes is, or else the zero time.
+// planRound adds to a round, the list of reads that take turns, the scans that cover every topic once. It leaves out the paused
+// topics whose probe is not due, and returns when the first of those probes is due, or the zero time if it left out none.
 func (ls *lanes) planRound(r *round, shards driver.Shards, now time.Time) (nextProbe time.Time) {
 	var resumed []string
 	for _, topic := range slices.Sorted(maps.Keys(ls.byTopic)) {
@@ -177,8 +181,9 @@ func (ls *lanes) lowestFloors(topics []string) *floors {
 	return &lowest
 }
 
-// beginScan returns the scan for a turn, without its limits. It returns false if the turn has lost its point since the
-// round was planned, because its topics were paused or resumed, or its shards are not active any more.
+// beginScan returns the scan for a turn, one planned read of a round. The caller fills in the scan's
+// Limits. It returns false if the turn has lost its point since the round was planned, because its topics
+// were paused or resumed, or the relay is giving up its shards.
 func (ls *lanes) beginScan(t turn, active driver.Shards, now time.Time) (driver.Scan, bool) {
 	scan := driver.Scan{Shards: t.shards & active}
 	if t.kind == mainScan {
@@ -201,14 +206,15 @@ func (ls *lanes) beginScan(t turn, active driver.Shards, now time.Time) (driver.
 	return scan, scan.Shards != 0
 }
 
-// accepts reports whether the records of a topic that a scan has returned may enter the buffer. They may not if the
-// topic was paused during the scan, since older events of the topic were dropped then.
+// accepts reports whether the records of a topic that a scan has returned may enter the buffer. They may
+// not if the topic was paused during the scan, since older events of the topic were dropped from the buffer
+// then, and these records would overtake them.
 func (ls *lanes) accepts(kind turnKind, topic string) bool {
 	l := ls.byTopic[topic]
 	return l == nil || kind != mainScan && !l.isReadStale
 }
 
-// finishScan raises the floors that a scan has covered, and after a probe's scan sets the time of the next.
+// finishScan raises the floors that a scan has covered, and after a probe's scan sets the time of the next probe.
 func (ls *lanes) finishScan(kind turnKind, scan driver.Scan, page driver.Page, now time.Time) {
 	if kind == mainScan {
 		ls.main.advance(scan.Shards, page.Floor)

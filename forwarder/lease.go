@@ -2,16 +2,17 @@ package forwarder
 
 // How the lease is kept.
 //
-// A relay owns its shards for LeaseDuration after each renewal, and its senders start no batch once that time is up.
-// The reader renews the lease between its reads, every tenth of the duration and at least every second. Renewing
-// there, and not on a timer, means that a relay whose reader is stuck loses its shards to a relay that works.
+// A relay owns its shards, the groups of keys that it alone publishes, for LeaseDuration after each renewal. That claim is
+// its lease. Its senders, the goroutines that publish, start no batch once that time is up. The reader, the goroutine that
+// reads events from the store, renews the lease between its reads, every tenth of the duration and at least every second.
+// Renewing there, and not on a timer, means that a relay whose reader is stuck loses its shards to a relay that works.
 //
 // A slow read is not a stuck reader, though, and a read may take longer (storeTimeout, 15 s) than the lease lasts
 // (10 s by default). So a second goroutine, keepLease, extends the lease while a read is under way, and only then.
 //
-// For example, the reader renews at 0 s and starts a scan that takes 12 s. At 4 s keepLease sees that a third of the
-// lease has gone, and extends it to 14 s; at 8 s it extends it to 18 s. Had the reader spent those 12 s waiting for
-// OnDeadLetter or for a write, the lease would have ended at 10 s.
+// For example, the reader renews at 0 s and starts a scan that takes 12 s. At 4 s keepLease sees that a third
+// of the lease has gone, and extends it to 14 s; at 8 s it extends it to 18 s. Had the reader spent those 12 s
+// waiting for the user's OnDeadLetter callback or for a write to the store, the lease would have ended at 10 s.
 
 import (
 	"context"
@@ -22,8 +23,8 @@ import (
 	"github.com/outbox/outbox/internal/driver"
 )
 
-// lease is when a session's ownership of its shards runs out, on this machine's clock. It is safe for concurrent use.
-// The zero value has run out.
+// lease is when a relay's ownership of its shards runs out, on this machine's clock. It is safe for
+// concurrent use. The zero value has run out.
 type lease struct {
 	until atomic.Pointer[time.Time]
 }
@@ -68,7 +69,7 @@ func (t *term) keepLease(ctx context.Context) {
 		case err == nil:
 			t.extendLease(began)
 		case errors.Is(err, driver.ErrLeaseLost):
-			return // The reader gets the same error from its own call, and ends the session.
+			return // The reader gets the same error from its own call, and makes the relay start afresh.
 		case ctx.Err() == nil:
 			t.log.database.Failed(err)
 		}

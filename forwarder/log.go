@@ -18,7 +18,7 @@ type relayLog struct {
 	// Each of these logs that one activity is failing, and then that it works again.
 	database, acknowledging, broker, listener, pruner *retry.FailureLog
 
-	// Each of these limits one kind of line.
+	// Each of these limits how often one kind of line is logged.
 	restarts, pauses, resumes, retries, deadLetters rate.Sometimes
 	locks, throttles, callbacks                     rate.Sometimes
 	polling                                         sync.Once
@@ -34,7 +34,7 @@ func newRelayLog(logger *slog.Logger) *relayLog {
 		pruner:        activity("outbox: pruning failed; delivery goes on", "outbox: pruning again"),
 		listener:      activity("outbox: not listening for notifications; polling meanwhile", "outbox: listening again"),
 	}
-	// These lines each tell of a different session, topic or event, so the first few are all worth having.
+	// These lines each tell of a different restart, topic or event, so the first few are all worth having.
 	for _, kind := range []*rate.Sometimes{&l.restarts, &l.pauses, &l.resumes, &l.retries, &l.deadLetters} {
 		kind.First = 10
 		kind.Interval = 10 * time.Second

@@ -47,14 +47,15 @@ func (k outcomeKind) mayBeOutage() bool {
 type health int
 
 const (
-	// healthUnknown means that the transport cannot ping, or that no outcome of the batch called for a ping.
+	// healthUnknown means that the transport cannot ping, or that there was no ping because no error in the
+	// batch could mean an outage.
 	healthUnknown health = iota
 	brokerUp
 	brokerDown
 )
 
-// failedKey is a key of which a batch did not publish every event. The cause is the outcome of the first that failed,
-// which is the oldest event left in the queue.
+// failedKey is a key (a topic and an aggregate id) whose events in a batch were not all published. The cause is
+// the error of the first event that failed, which is the oldest left in the key's queue of unpublished events.
 type failedKey struct {
 	queue *keyQueue
 	cause error

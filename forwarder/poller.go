@@ -2,10 +2,10 @@ package forwarder
 
 // When the table is polled.
 //
-// The database's notifications are only hints: of the transactions that commit together only one notifies, and the
-// others may be a moment behind it. So after a notification, or a scan that found events, the relay polls again soon,
-// and then doubles the pause for as long as it finds nothing. With the default settings the pauses are 1, 2, 4 and
-// so on to 128 ms, and then 250 ms until something happens. A scan that was cut short is followed by no pause.
+// The database's notifications are only hints: of the transactions that commit together only one notifies, and the others may
+// be a moment behind it. So after a notification, or a scan that found events, the relay polls again soon, and then doubles
+// the pause for as long as it finds nothing. With the default settings the pauses are 1, 2, 4 and so on to 128 ms, and then
+// 250 ms until something happens. A scan that was cut short by its limit on events or bytes is followed by no pause.
 
 import (
 	"time"
@@ -13,15 +13,15 @@ import (
 	"github.com/outbox/outbox/internal/driver"
 )
 
-// defaultFirstPollPause is the pause after any activity. A shorter one finds the events that sent no notification
-// sooner, and each halving costs one more scan that finds nothing.
+// defaultFirstPollPause is the pause after a notification, or after a scan that found events. A shorter one
+// finds the events that sent no notification sooner, and each halving costs one more scan that finds nothing.
 const defaultFirstPollPause = time.Millisecond
 
 // poller decides when the next poll is due. A poll scans every topic once.
 type poller struct {
 	firstPause, longestPause time.Duration
 
-	// pause is the wait before the next poll, which is due at dueAt. The zero time means at once.
+	// pause is the wait before the next poll, which is due at dueAt. A zero dueAt means at once.
 	pause time.Duration
 	dueAt time.Time
 }

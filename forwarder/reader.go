@@ -10,13 +10,15 @@ import (
 	"github.com/outbox/outbox/internal/support/retry"
 )
 
-// errWriteUnknown ends a session. A write to the holds or the leases that has returned an error may still take effect
-// later, when it would be wrong, and only leaving the session rules that out.
+// errWriteUnknown ends a session, the relay's spell of membership among the running relays. It marks a failed write to
+// the holds (rows that each hide one key from scans of the table) or to the leases (timed claims on shards, or groups of
+// keys). Such a write may still take effect later, when it would be wrong, and only leaving the session rules that out.
 var errWriteUnknown = errors.New("a write to the relay's state failed")
 
-// reader is the goroutine that makes a session's calls, one at a time: it renews the lease, writes holds, hands shards over
-// and reads events. Order rests on that, since no scan is under way while a hold is written or released, or a shard is
-// handed over. A slow read cannot cost the relay its lease, because [term.keepLease] extends the lease during reads.
+// reader is the goroutine that makes a session's calls to the store, one at a time: it renews the lease,
+// writes holds, hands shards over and reads events. The order of each key's events rests on that, since it
+// means that no scan is under way while a hold is written or released, or a shard is handed over. A slow
+// read cannot cost the relay its lease, because [term.keepLease] extends the lease during reads.
 type reader struct {
 	*term
 	renewAt time.Time
@@ -25,7 +27,7 @@ type reader struct {
 }
 
 // run returns nil when ctx ends, or else an error that ends the session. After any other error it waits and tries again.
-// Its calls to the store use the context grace, which lasts a while after ctx, so that none is cut off halfway.
+// Its calls to the store use the context grace, which lasts a while after ctx, so that no call is cut off halfway.
 func (r *reader) run(ctx, grace context.Context) error {
 	failures := 0
 	for ctx.Err() == nil {
@@ -34,7 +36,8 @@ func (r *reader) run(ctx, grace context.Context) error {
 		}
 		idleUntil, err := r.step(grace)
 		if !idleUntil.IsZero() {
-			// A step that read nothing does not show that reading works, so an earlier failure stands.
+			// A step that read nothing does not show that reading works, so an earlier failure stays in the
+			// status report and in the count of failures.
 			if r.env.await(ctx.Done(), idleUntil, r.notified, r.wakeReader) == r.notified {
 				r.schedule.hurry()
 			}
@@ -89,7 +92,8 @@ func (r *reader) read(ctx context.Context, next *read) error {
 	return nil
 }
 
-// renew renews the lease if that is due, which also claims free shards and tells the relay its fair share.
+// renew renews the lease if that is due, which also claims free shards and tells the relay its fair share:
+// how many shards it should own.
 func (r *reader) renew(ctx context.Context) error {
 	began := time.Now()
 	if began.Before(r.renewAt) {
@@ -126,7 +130,8 @@ func (r *reader) report(ctx context.Context) {
 	}
 }
 
-// writeHolds releases the holds of the keys that have caught up, and writes the new holds. Any error ends the session.
+// writeHolds releases the holds of the keys whose hidden events have all been read, and writes the new
+// holds. Any error ends the session.
 func (r *reader) writeHolds(ctx context.Context) error {
 	holds, releases := r.schedule.takeHoldWrites()
 	if len(releases) > 0 {
@@ -145,8 +150,9 @@ func (r *reader) writeHolds(ctx context.Context) error {
 	return nil
 }
 
-// announceFailures tells of the failures among holds that have been written. An event is announced as a dead letter only
-// if the store has listed it as dead, since its row may have been locked or gone.
+// announceFailures logs the failed events behind the holds that have just been written. An event is
+// announced as a dead letter, one that the relay has given up on, only if the store has listed it in dead.
+// The store cannot mark an event as dead if its row is locked or gone.
 func (r *reader) announceFailures(ctx context.Context, holds []driver.Hold, dead []driver.Ref) {
 	isDead := map[driver.Ref]bool{}
 	for _, ref := range dead {
@@ -183,7 +189,8 @@ func (r *reader) announceDeadLetter(ctx context.Context, letter DeadLetter) {
 	}
 }
 
-// handOver frees the shards beyond the relay's fair share that have no work left. Any error ends the session.
+// handOver frees, for other relays to claim, the shards beyond this relay's fair share that have no work
+// left. Any error ends the session.
 func (r *reader) handOver(ctx context.Context) error {
 	shards := r.schedule.takeSurplus()
 	if shards == 0 {

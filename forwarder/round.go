@@ -6,31 +6,36 @@ import (
 	"github.com/outbox/outbox/internal/driver"
 )
 
-// round is a list of reads that take turns, so that no backlog keeps the others from being read.
-// The next round is planned only when this one is used up.
+// round is a list of reads of the outbox table that take turns, so that one read's backlog does not keep
+// the other reads waiting. The next round is planned only when this one is used up.
 type round struct {
 	turns []turn
 }
 
-// turn is a read that is yet to be made. Its floor and limits are worked out when it comes up.
+// turn is a read that is yet to be made. The sequence number at which it starts, and its limits, are worked
+// out when it comes up.
 type turn struct {
 	kind   turnKind
 	shards driver.Shards
 	topics []string
-	// credit is how much a topic with a weight may still read before the next turn comes up.
+	// credit is how much more this turn may read before the next turn comes up; see creditPerBatch. Only
+	// the turn of a topic with a weight ([TopicConfig.Weight]) has any.
 	credit int
 }
 
 type turnKind int
 
 const (
-	// mainScan reads all topics but those that are read apart, in lanes.
+	// mainScan reads all topics but those that have a lane, a scan of their own, because they have a weight
+	// or the broker has refused them.
 	mainScan turnKind = iota
 	// laneScan reads the turn's topics.
 	laneScan
-	// probeScan reads one event of a paused topic, to find out whether the broker takes it.
+	// probeScan reads one event of a topic that the broker has refused, to find out whether the broker
+	// takes the topic's events again.
 	probeScan
-	// keyScan reads the keys whose holds have come due.
+	// keyScan reads the keys (pairs of topic and aggregate id) that were hidden from the other scans, as
+	// after a failure, and are due to be read again.
 	keyScan
 )
 

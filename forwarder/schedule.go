@@ -9,15 +9,18 @@ import (
 	"github.com/outbox/outbox/transports"
 )
 
-// schedule decides what a session reads, sends and acknowledges next. It does no I/O, writes no log and is told the time.
+// schedule decides what a relay next reads from the store, sends to the broker, and acknowledges (records
+// in the store as published). It does no I/O, writes no log, and takes the current time as an argument.
 //
-// The state is in the parts, each of which has a file of its own and takes no lock. The schedule holds the one mutex, and
-// passes the consequences of each step from part to part, through their methods. The reader's steps are in
-// schedule_read.go and the senders' in schedule_send.go. The steps of acknowledging and reporting are in this file.
+// The state is in the parts, the fields below the mutex, each of which has a file of its own and takes no lock. The
+// schedule holds the one mutex, and passes the consequences of each step from part to part, through their methods. A step
+// is one call of a method. The steps of the reader, the goroutine that reads events, are in schedule_read.go, and those
+// of the senders, which publish, are in schedule_send.go. The steps of acknowledging and reporting are in this file.
 //
-// Between steps two rules hold. Every pending event of an active shard is in the buffer, above the floor from which its
-// topic is scanned, or behind a hold, so no event is lost. And the events that the buffer has of a key are always that
-// key's oldest, so no event overtakes another.
+// Between steps two rules hold. First, no event is lost: every pending event of a shard (a group of keys) that the
+// relay reads is either in the in-memory buffer, or above the floor (the sequence number after which its topic is
+// scanned), or behind a hold (a row that sets its key aside to be read later). Second, the events that the buffer
+// has of a key, a topic and an aggregate id, are always that key's oldest, so no event overtakes another.
 type schedule struct {
 	// keepsOrder is whether the transport takes many events of a key in one batch.
 	keepsOrder bool
@@ -39,7 +42,7 @@ type schedule struct {
 
 	ackQueue   ackQueue
 	statistics statistics
-	// topicChanges wait here to be logged, in the order in which they happened.
+	// topicChanges is the pauses and resumptions of topics that wait to be logged, in the order in which they happened.
 	topicChanges []topicChange
 }
 
@@ -80,7 +83,7 @@ func (s *schedule) finishAcks(events []driver.Ref, locked []int64) {
 	}
 }
 
-// closeAcks gives the events whose rows were locked one last try, as the session ends. It is safe to repeat.
+// closeAcks gives the events whose rows were locked one last try, as the relay stops or starts afresh. It is safe to repeat.
 func (s *schedule) closeAcks(now time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -101,7 +104,7 @@ func (s *schedule) noteRead(result error) {
 	s.statistics.noteRead(result)
 }
 
-// takeReport returns a status report, or false if none is due.
+// takeReport returns a report of the relay's lags and troubles for `outbox status`, or false if none is due.
 func (s *schedule) takeReport(now time.Time) (driver.Report, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -1,7 +1,9 @@
 package forwarder
 
-// This file has the steps that the reader takes on the schedule. The reader is one goroutine, so none of them overlaps
-// a read. The senders' steps do, which is why a read's records are checked again before they enter the buffer.
+// The schedule decides what a relay does next. This file has the methods that the reader calls on it. The
+// reader is the one goroutine that reads events from the store, so none of these methods overlaps a read.
+// The calls of the senders, the goroutines that publish, do overlap reads, which is why a read's records
+// are checked again before they enter the in-memory buffer.
 
 import (
 	"slices"
@@ -10,14 +12,15 @@ import (
 	"github.com/outbox/outbox/internal/driver"
 )
 
-// read is a query for the reader to make: keys if the turn is of the kind keyScan, and otherwise scan.
+// read is a query for the reader to make, for one turn in a round, or list, of planned reads. The query is
+// in the field keys if the turn is a keyScan, which reads particular keys, and otherwise in the field scan.
 type read struct {
 	turn turn
 	scan driver.Scan
 	keys *driver.KeyScan
 }
 
-// updateShards applies the share that a renewal of the lease has returned.
+// updateShards applies the store's latest word on which shards (groups of keys) the relay owns, and how many it should own.
 func (s *schedule) updateShards(share driver.Share) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -44,7 +47,8 @@ func (s *schedule) dropSurplus() {
 	s.held.stopDraining(func(held driver.HeldKey) bool { return surplus.Has(held.Shard) })
 }
 
-// takeSurplus returns the shards to hand over: those beyond the relay's share about which nothing is left to write.
+// takeSurplus returns the shards to hand over: those beyond the relay's fair share that have no event left in the buffer.
+// It returns none while a hold, a row that hides one key from the ordinary scans, is yet to be written or released.
 func (s *schedule) takeSurplus() driver.Shards {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -54,8 +58,8 @@ func (s *schedule) takeSurplus() driver.Shards {
 	return s.shards.takeSurplus(s.buffer.shards())
 }
 
-// takeHoldWrites returns the holds to write and the holds to release. The caller must do both before it reads again,
-// or else end the session.
+// takeHoldWrites returns the holds to write and the holds to release. The caller must do both before it reads again, or else
+// end the relay's session with the store and start afresh, since a scan against outdated holds could skip or reorder events.
 func (s *schedule) takeHoldWrites() (holds []driver.Hold, releases []driver.HeldKey) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -79,14 +83,16 @@ func (s *schedule) postponeDueKeys(until time.Time) {
 	s.held.postponeList(until)
 }
 
-// startDraining has the keys whose holds have come due read again.
+// startDraining takes in the keys whose holds have come due. Each is then draining: it is read on its own
+// until it has caught up.
 func (s *schedule) startDraining(due []driver.HeldKey, now time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.held.startDraining(due, s.lanes.isPaused, now)
 }
 
-// hurry has the table polled at once, and often for a while after that. It is the answer to a notification.
+// hurry has the table polled at once, and often for a while after that. It is called when the store sends a
+// notification of new events.
 func (s *schedule) hurry() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -116,8 +122,9 @@ func (s *schedule) nextRead(now time.Time) (*read, time.Time) {
 	return nil, s.poller.nextPoll()
 }
 
-// holdCrowdingKeys makes room in a full buffer. When a key's events go one per round trip to the broker, a key with
-// a long backlog would otherwise fill the buffer and set the pace for all. The caller holds the mutex.
+// holdCrowdingKeys makes room in a full buffer, by dropping the newer events of each key that has too many
+// and holding the key. When a key's events go one per round trip to the broker, a key with a long backlog
+// would otherwise fill the buffer and set the pace for all. The caller holds the mutex.
 func (s *schedule) holdCrowdingKeys() {
 	for queue := range s.buffer.queues() {
 		if !s.held.isDraining(queue.key) && s.buffer.trim(queue) {
@@ -138,7 +145,7 @@ func (s *schedule) planRound(now time.Time) {
 	}
 }
 
-// takeTurn returns the round's next read that still has a point, or nil if none is left. The caller holds the mutex.
+// takeTurn returns the round's next read that is still worth making, or nil if none is left. The caller holds the mutex.
 func (s *schedule) takeTurn(now time.Time) *read {
 	for t, ok := s.round.next(); ok; t, ok = s.round.next() {
 		if t.kind == keyScan {
@@ -157,7 +164,8 @@ func (s *schedule) takeTurn(now time.Time) *read {
 	return nil
 }
 
-// finishRead takes in the page that a read has returned. A read that failed needs no call: it has moved no floor.
+// finishRead takes in the page that a read has returned. A read that failed needs no call: it has moved no
+// floor, the sequence number after which the next scan starts.
 func (s *schedule) finishRead(r *read, page driver.Page, now time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -166,7 +174,8 @@ func (s *schedule) finishRead(r *read, page driver.Page, now time.Time) {
 		s.held.finishScan(r.keys, page, admit)
 	} else {
 		for _, record := range page.Records {
-			// Older events of the key or the topic may have been dropped during the read.
+			// Older events of the key or the topic may have been dropped from the buffer during the read,
+			// and this record must not overtake them.
 			if !s.held.hasUnwrittenHold(record.Key) && s.lanes.accepts(r.turn.kind, record.Topic) {
 				admit(record)
 			}
@@ -183,14 +192,15 @@ func (s *schedule) finishRead(r *read, page driver.Page, now time.Time) {
 	}
 }
 
-// admit puts an event in the buffer, and its key in line to be sent unless it is already. The caller holds the mutex.
+// admit puts an event in the buffer, and queues its key to be sent unless the key has unpublished events
+// there already. The caller holds the mutex.
 func (s *schedule) admit(record driver.Record, queuedAt time.Time) {
 	queue, isNew := s.buffer.add(record, queuedAt)
 	if !isNew {
 		return
 	}
 	if s.lanes.isPaused(record.Topic) {
-		s.blame.isolate(queue) // The event is a probe, and is likely to fail.
+		s.blame.isolate(queue) // The event tests a topic that the broker has refused, so it goes in a batch alone.
 	}
 	s.sendQueue.push(queue)
 }

@@ -1,6 +1,7 @@
 package forwarder
 
-// This file has the steps that the senders take on the schedule: taking a batch, and bringing back its outcomes.
+// The schedule decides what a relay does next. This file has the methods that the senders, the goroutines that
+// publish, call on it. A sender takes a batch of events, and brings back an outcome for each: nil or an error.
 
 import (
 	"cmp"
@@ -25,15 +26,17 @@ type batchNews struct {
 	hasTopicChanges bool
 }
 
-// topicChange says that a topic has been paused for a reason, or that it has resumed.
+// topicChange says that a topic has been paused because the broker fails its events, with the error text as
+// the reason, or that the topic has resumed.
 type topicChange struct {
 	topic    string
 	isPaused bool
 	reason   string
 }
 
-// nextBatch returns a batch to publish, or else when to ask again if nothing changes before then. The zero time stands
-// for never. The batch's keys go in no other batch until finishBatch is called.
+// nextBatch returns a batch to publish, or else when to ask again if nothing changes before then. The zero
+// time stands for never. To keep each key (a topic and an aggregate id) in order, the batch's keys go in no
+// other batch until finishBatch is called.
 func (s *schedule) nextBatch(now time.Time) (*batch, time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -58,7 +61,8 @@ func (s *schedule) finishBatch(b *batch, outcomes []error, broker health, now ti
 	for at := 0; at < len(b.events); {
 		queue := b.events[at].queue
 		sent := queue.endFlight()
-		// A success after a key's first failure is not believed: that event must go again, after the one that failed.
+		// An event that succeeded after an earlier event of its key failed does not count as published. To
+		// keep the key's order, it must be sent again after the event that failed.
 		count, cause := leadingSuccesses(outcomes[at : at+len(sent)])
 		at += len(sent)
 		if count > 0 {
@@ -83,7 +87,7 @@ func (s *schedule) finishBatch(b *batch, outcomes []error, broker health, now ti
 		s.handleFailures(failures, b, broker, now)
 	}
 	if s.shards.surplus() != 0 {
-		s.dropSurplus() // The events that were in flight when their shards became surplus may have failed.
+		s.dropSurplus() // Failed events of the shards (groups of keys) being given up are left to their next owner.
 	}
 	news.hasTopicChanges = len(s.topicChanges) > 0
 	return news
@@ -99,7 +103,8 @@ func leadingSuccesses(outcomes []error) (count int, failure error) {
 	return len(outcomes), nil
 }
 
-// markPublished queues a key's oldest events to be acknowledged. The caller holds the mutex.
+// markPublished queues a key's oldest events to be acknowledged, that is, recorded in the store as
+// published. The caller holds the mutex.
 func (s *schedule) markPublished(queue *keyQueue, events []*event, news *batchNews, now time.Time) {
 	s.statistics.notePublished(events, now)
 	s.ackQueue.push(events)
@@ -116,7 +121,8 @@ func (s *schedule) markPublished(queue *keyQueue, events []*event, news *batchNe
 	}
 }
 
-// handleFailures carries out the verdict on each key that a batch has failed. The caller holds the mutex.
+// handleFailures asks [blame] what to do about each key that failed in a batch, such as to retry it or set
+// it aside, and does that. The caller holds the mutex.
 func (s *schedule) handleFailures(failures []failedKey, b *batch, broker health, now time.Time) {
 	var bisected []*keyQueue
 	refused := map[string]string{}
@@ -149,8 +155,9 @@ func (s *schedule) handleFailures(failures []failedKey, b *batch, broker health,
 	}
 }
 
-// pauseTopics pauses the topics, which map to their reasons. It drops their unsent events, and lowers their floors so
-// that those events are read again. The caller holds the mutex.
+// pauseTopics pauses each topic in reasons, which maps a topic to why it is paused. It drops their unsent
+// events from memory, and lowers their floors, the sequence numbers after which their scans start, so that
+// those events are read again. The caller holds the mutex.
 func (s *schedule) pauseTopics(reasons map[string]string, now time.Time) {
 	for _, topic := range slices.Sorted(maps.Keys(reasons)) {
 		if isFirst := s.lanes.pause(topic, reasons[topic], now); isFirst {

@@ -12,10 +12,12 @@ import (
 	"github.com/outbox/outbox/transports"
 )
 
-// senders is the number of batches in flight. With two, one batch is encoded while the broker stores the other.
+// senders is the number of sender goroutines, and so the most batches in flight. With two, one batch is
+// encoded while the broker stores the other.
 const senders = 2
 
-// sender is a goroutine that takes batches from the schedule, publishes them, and brings back their outcomes.
+// sender is a goroutine that takes batches from the schedule, which decides what the relay does next,
+// publishes them, and brings back each event's outcome: nil or an error.
 type sender struct {
 	*term
 }
@@ -40,8 +42,8 @@ func (s sender) run(ctx, grace context.Context) {
 	}
 }
 
-// nextBatch returns no batch while the lease has run out, since another relay may own the keys by then.
-// A renewal wakes the senders.
+// nextBatch returns no batch while the lease, the relay's timed claim on its share of the keys, has run out, since another
+// relay may own the keys by then. It gives no time to retry then, because a renewal of the lease wakes the senders.
 func (s sender) nextBatch(now time.Time) (b *batch, retryAt time.Time) {
 	if s.lease.remaining(now) == 0 {
 		return nil, time.Time{}
@@ -49,8 +51,8 @@ func (s sender) nextBatch(now time.Time) (b *batch, retryAt time.Time) {
 	return s.schedule.nextBatch(now)
 }
 
-// publish returns an outcome for each event of the batch. An event that cannot be made into a message fails without
-// reaching the transport, and the later events of its key are not sent.
+// publish returns an outcome for each event of the batch. An event that cannot be made into a message fails without reaching
+// the transport, and the later events of its key (its topic and aggregate id) are not sent, so that they do not overtake it.
 func (s sender) publish(ctx context.Context, b *batch) []error {
 	outcomes := make([]error, len(b.events))
 	messages := make([]transports.Message, 0, len(b.events))
@@ -82,8 +84,8 @@ func (s sender) publish(ctx context.Context, b *batch) []error {
 	return outcomes
 }
 
-// callTransport returns exactly one outcome for each message. If the transport gives another number, none of its
-// outcomes can be trusted, and all count as unknown.
+// callTransport returns exactly one outcome for each message. If the transport returns too few or too many,
+// none of its outcomes can be trusted, and every message fails with [transports.ErrUnavailable].
 func (s sender) callTransport(ctx context.Context, messages []transports.Message) (outcomes []error, timedOut bool) {
 	ctx, cancel := context.WithTimeout(ctx, s.config.PublishTimeout)
 	defer cancel()

@@ -7,16 +7,19 @@ import (
 	"time"
 )
 
-// sendQueue decides which keys go in the next batch. A key with unpublished events is in one place at a time: ready,
-// delayed, among the suspects, or in a batch. That is what keeps two senders from reordering a key. A key whose events
-// have all been dropped stays in its list, and is discarded when it comes up.
+// sendQueue decides which keys go in the next batch for the broker. A key is a topic and an aggregate id. A
+// key with unpublished events is in one place at a time: ready, delayed, among the suspects, or in a batch.
+// That is what keeps the two senders, the goroutines that publish, from reordering a key's events. A key
+// whose events have all been dropped stays in its list, and is discarded when it comes up.
 type sendQueue struct {
 	// maxEvents and maxBytes limit a batch. Its last event may take it past maxBytes.
 	maxEvents, maxBytes int
-	// keepsOrder is whether the transport takes many events of a key in one batch. If not, a batch has one of each key.
+	// keepsOrder is whether the transport takes many events of a key in one batch. If not, a batch has at
+	// most one event of each key.
 	keepsOrder bool
 
-	// ready has a list for all topics without a weight, followed by a list for each topic with one.
+	// ready has a list for all topics without a weight (a configured share of each batch), followed by a
+	// list for each topic with a weight.
 	ready        []*readyList
 	readyByTopic map[string]*readyList
 	// delayed keys have failed, and wait to be tried again.
@@ -66,7 +69,8 @@ func newSendQueue(topics map[string]TopicConfig, maxEvents, maxBytes int, keepsO
 	return q
 }
 
-// push puts a key at the end of its list: the suspects if its batches are limited, and otherwise its topic's.
+// push puts a key at the end of its list: the suspects if the key may only go in batches of limited size,
+// and otherwise its topic's ready list.
 func (q *sendQueue) push(queue *keyQueue) {
 	if queue.suspicion.batchLimit() > 0 {
 		q.suspects = append(q.suspects, queue)
@@ -115,7 +119,8 @@ func (q *sendQueue) finish(b *batch) {
 	}
 }
 
-// pushDelayed pushes the delayed keys whose time has come, and returns when the next one's does.
+// pushDelayed pushes the delayed keys whose time has come, and returns when the next delayed key is due, or
+// the zero time if there is none.
 func (q *sendQueue) pushDelayed(now time.Time) (next time.Time) {
 	q.delayed = slices.DeleteFunc(q.delayed, func(delayed delayedKey) bool {
 		if now.Before(delayed.until) {
@@ -148,8 +153,8 @@ func (q *sendQueue) fillByWeight(b *batch) {
 	}
 }
 
-// fillFrom fills a batch from one list. A list that is longer than a batch is first sorted by topic, since a broker
-// pays for each topic in a request. Keys that come later wait behind all the sorted ones, so no topic starves.
+// fillFrom fills a batch from one list. A list that is longer than a batch is first sorted by topic, since each topic
+// in a request is extra work for the broker. Keys that come later wait behind all the sorted ones, so no topic starves.
 func (q *sendQueue) fillFrom(b *batch, list *readyList, eventLimit, byteLimit int) {
 	if list.sorted == 0 && len(list.keys) > q.maxEvents {
 		slices.SortFunc(list.keys, func(a, b *keyQueue) int { return cmp.Compare(a.key.Topic, b.key.Topic) })

@@ -10,9 +10,11 @@ import (
 )
 
 const (
-	// reportInterval is how stale the figures in a status report may be. A change in what is wrong is reported sooner.
+	// reportInterval is how stale the figures in a status report may be. An error that appears, changes or
+	// clears is reported sooner.
 	reportInterval = 3 * time.Second
-	// lagPeriod is how long lags are counted together. A report covers the period under way and the one before it.
+	// lagPeriod is the length of each period in which lags, the times from enqueue to publish, are
+	// gathered. A report covers the period under way and the one before it.
 	lagPeriod = 30 * time.Second
 	// throttleMemory is how long a broker's request to slow down stays in the reports.
 	throttleMemory = 30 * time.Second
@@ -27,8 +29,9 @@ type statistics struct {
 	// throttle is the broker's last request to slow down, which came at throttledAt.
 	throttle    error
 	throttledAt time.Time
-	// readError and ackErrors are the results of the latest calls to the store by the reader and by each acknowledger.
-	// They are kept apart so that one goroutine's success does not hide another's failure.
+	// readError and ackErrors are the results of the latest calls to the store by the reader, the goroutine
+	// that reads events, and by each acknowledger, a goroutine that records events as published. They are
+	// kept apart so that one goroutine's success does not hide another's failure.
 	readError error
 	ackErrors [acknowledgers]error
 
@@ -47,9 +50,10 @@ type conditions struct {
 	hasUnpublished bool
 	// outageReason is why the broker seems to be down, or "".
 	outageReason string
-	// isBlockedByLocks is whether the buffer is full, and some of its events are waiting for a locked row.
+	// isBlockedByLocks is whether the relay's in-memory buffer is full, and some of its events cannot be
+	// recorded as published because another transaction has locked their rows.
 	isBlockedByLocks bool
-	// paused maps the paused topics to the reason why they are.
+	// paused maps each topic that is paused, because the broker fails its events, to the error text.
 	paused map[string]string
 }
 
@@ -89,7 +93,8 @@ func (s *statistics) rotate(now time.Time) {
 	}
 }
 
-// takeReport returns a report, or false if none is due. None is while the relay is idle and nothing has changed.
+// takeReport returns a report, or false if none is due. A report is due when the relay's trouble has
+// changed, or when there are lags to report and reportInterval has passed.
 func (s *statistics) takeReport(state conditions, now time.Time) (driver.Report, bool) {
 	s.rotate(now)
 	report := s.describeTrouble(state, now)

@@ -8,7 +8,8 @@ import (
 	"github.com/outbox/outbox"
 )
 
-// storeTimeout is the deadline of each call to the store, apart from listening and pruning.
+// storeTimeout is the deadline of each call to the store, apart from listening for notifications and
+// deleting old history, which may both take longer.
 const storeTimeout = 15 * time.Second
 
 // call makes a call to the store under storeTimeout.

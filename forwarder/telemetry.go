@@ -123,7 +123,7 @@ func (t *telemetry) recordSend(ctx context.Context, messages []transports.Messag
 	var failure []attribute.KeyValue
 	for r, count := range counts {
 		if r.kind == notSent {
-			continue // The conventions count attempts to send, failed ones too, and no message that was only created.
+			continue // OpenTelemetry's conventions count attempts to send, even failed ones, and these had no attempt.
 		}
 		attributes := []attribute.KeyValue{semconv.MessagingDestinationName(r.topic)}
 		if r.kind != published {
@@ -163,7 +163,8 @@ func (t *telemetry) countDeadLetter(ctx context.Context, topic string) {
 
 func (t *telemetry) countPruned(ctx context.Context, events int64) { t.pruned.Add(ctx, events) }
 
-// sourceAttributes is keyed by whether the events were decoded from the database's log.
+// sourceAttributes holds the outbox.source attribute for events decoded from the database's write-ahead log
+// (true), and for events read from the table (false).
 var sourceAttributes = map[bool]metric.AddOption{
 	false: metric.WithAttributes(attribute.String("outbox.source", "table")),
 	true:  metric.WithAttributes(attribute.String("outbox.source", "wal")),

@@ -8,15 +8,18 @@ import (
 	"github.com/outbox/outbox/internal/driver"
 )
 
-// term is a relay's work during one session with the store: a reader, the senders, the acknowledgers and a goroutine that
-// keeps the lease, around one schedule. When the session ends, all that the term knew goes with it, and the next term
-// starts afresh from the table.
+// term is a relay's work during one session with the store, which lasts from when the relay joins the other
+// relays until it stops or loses its lease, the timed claim on its share of the events. A reader goroutine
+// reads events, senders publish them, acknowledgers record them as published, and one more goroutine
+// extends the lease. One schedule decides what is read, sent and acknowledged next. When the session ends,
+// all that the term knew goes with it, and the next term starts afresh from the table.
 type term struct {
 	*Forwarder
 	session  driver.Session
 	schedule *schedule
 	lease    lease
-	// isReading is set while the reader waits for a scan or for the list of due holds.
+	// isReading is set while the reader waits for the store to return events, or the list of keys that were
+	// set aside and are due to be read again. The lease is extended only while it is set.
 	isReading atomic.Bool
 
 	// notified is raised when the store hints at new events.

@@ -11,9 +11,9 @@ import (
 	"github.com/outbox/outbox"
 )
 
-// A bulk write is a statement that writes rows for which it has no models: an update or a
-// delete by condition, or an insert from maps. This file finds the emitter whose table such a
-// statement writes, and whether the user has asked for an event from each row.
+// A bulk write is a statement that writes rows for which it has no models: an update or a delete by condition, or
+// an insert from maps. This file finds the emitter (a model that derives events from its state, an
+// [outbox.Emitter]) whose table such a statement writes, and whether the user has asked for an event from each row.
 //
 //	db.Table("users").Where("plan = 'trial'").Update("plan", "free")
 //
@@ -28,8 +28,8 @@ import (
 // or db.Table("users").Updates(...). The plugin adds RETURNING * to it, holds all of its
 // rows in memory, and asks each for its events.
 //
-// Without it, a bulk write to an emitter's table gives no events, and the first one logs
-// a warning through [slog.Default]. Call it at start-up, with a blank model: &User{}.
+// Without EmitPerRow, a bulk write to an emitter's table gives no events, and the first one logs a warning
+// through [slog.Default]. Call EmitPerRow at start-up, with an empty model such as &User{}.
 func (o *Outbox) EmitPerRow(models ...outbox.Emitter) error {
 	for _, model := range models {
 		statement := gorm.Statement{DB: o.db}
@@ -61,7 +61,7 @@ func (e *emitters) lookUp(statement *gorm.Statement, kind modelKind) (emitter *s
 		emitter = statement.Schema
 		e.byTable.LoadOrStore(emitter.Table, emitter)
 	case kind.records:
-		return nil, false // A model with a recorder gives its own events, even if an emitter shares its table.
+		return nil, false // A model that embeds outbox.Recorder has its own events, even if an emitter shares its table.
 	default:
 		known, found := e.byTable.Load(tableOf(statement))
 		if !found {
@@ -73,7 +73,7 @@ func (e *emitters) lookUp(statement *gorm.Statement, kind modelKind) (emitter *s
 	return emitter, perRow
 }
 
-// withSimilarTable returns an emitter whose table has the given name, apart from letter case or a schema
+// withSimilarTable returns an emitter whose table has the given name, apart from letter case or a schema prefix
 // that only one of the two names has. It returns nil if there is none. Whether "public.users" is the table
 // "users" depends on the connection's settings, so such a match is good for a warning and not for events.
 func (e *emitters) withSimilarTable(table string) *schema.Schema {

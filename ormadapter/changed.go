@@ -13,10 +13,10 @@ import (
 //
 //	db.Where("id = 2").Or("id = 404").Model(&User{ID: 1}).Update("plan", "free")
 //
-// GORM makes that "id = 2 OR id = 404 AND id = 1", which writes row 2 alone. User 1 is not among
-// the returned rows, so it is not asked for events, and the write fails if it has recorded any.
-// Row 2 has no model. It gives events of its own if all of its columns were read back, as they
-// are under EmitPerRow, and otherwise a warning is logged.
+// GORM makes that "id = 2 OR id = 404 AND id = 1", which writes row 2 alone. User 1 is not among the
+// returned rows, so its OutboxEvents method is not called, and the write fails if it has recorded any. Row
+// 2 has no model. It gives events of its own if all of its columns were read back, as they are if the user
+// has passed the model to EmitPerRow, and otherwise a warning is logged.
 
 const cureForOr = "to write only the model's row, group the conditions: Where(db.Where(a).Or(b))"
 
@@ -40,8 +40,8 @@ func (w *write) changedRows() ([]row, error) {
 			}
 		}
 	}
-	// A returned key that the caller did not pass is another row's only if there is an Or. Without an Or
-	// it is a model's new key, or the database's spelling of the old key.
+	// A returned primary key that the caller did not pass can belong to another row only if the condition has an Or.
+	// Without an Or, either the update has changed a model's key, or the database spells the same key differently.
 	wroteOtherRow := w.before.hasOr && slices.ContainsFunc(w.returned, func(returned returnedRow) bool {
 		_, wasPassed := passed[returned.primaryKey(ctx)]
 		return !wasPassed
@@ -104,7 +104,7 @@ func (w *write) matchByKey(models []row, passed map[string]eventLog) (written []
 		case !wasReturned && r.hasFullKey(ctx):
 			continue // The model's row was not written, so the model keeps its events for its next write.
 		case !wasReturned || !wasPassed && !w.hasSlice() && len(w.returned) > 1:
-			// The model has a partial key, or GORM has scanned the first of several rows into it.
+			// The model has only part of a composite primary key, or GORM has scanned the first of several rows into it.
 			r.skipEmitter = true
 			r.errIfRecorded = fmt.Errorf("they were recorded on one model, which does not name the %d rows that were written; "+
 				"load the models and write those", len(w.returned))

@@ -13,11 +13,11 @@ import (
 	"github.com/outbox/outbox/internal/recording"
 )
 
-// This file collects the events of the rows that a write wrote, and enqueues them.
+// This file collects the events of the rows that a write (one Create, Update or Delete) wrote, and enqueues them.
 //
-// GORM does not tell a plugin how the caller's transaction ended. So an entry, a recorded event,
-// stays in its model's log after it is enqueued, with a receipt for the transaction. The model's
-// next write asks the database for the outcome of that receipt. Suppose that it finds this log:
+// GORM does not tell a plugin how the caller's transaction ended. So an entry, an event that a model has recorded, stays
+// in the model's log (its list of entries) after it is enqueued, with a receipt, a token that identifies the
+// transaction. The model's next write asks the database for the outcome of that receipt. Suppose that it finds this log:
 //
 //	entry     outcome of its receipt        what the write does with the entry
 //	placed    committed                     settles it, which takes it out of the log
@@ -31,18 +31,21 @@ import (
 // dueEvent is an event that the current write must enqueue.
 type dueEvent struct {
 	event outbox.Event
-	// entry is where the event was recorded. It is nil for an emitter's event, which uses no field below.
+	// entry is where the event was recorded. It is nil for an event that an emitter, an [outbox.Emitter],
+	// has derived from its state. Such an event uses none of the fields below.
 	entry *entry
-	// fingerprint is what a repeat of the event, recorded by a retry, has in common with it.
+	// fingerprint is the event's type, aggregate id and a digest of its content. It serves to recognise a
+	// repeat: the same event, recorded again by the retry of a failed write.
 	fingerprint fingerprint
 	// lastRecordedBy is the number of the latest write that recorded the event, at first or as a repeat.
+	// Writes are numbered in rising order.
 	lastRecordedBy uint64
 	// inDoubt is true if an earlier write enqueued the event, and may have committed.
 	inDoubt bool
 }
 
-// enqueue is the callback just before the commit. In a root write, it enqueues the events of
-// the write's own rows and of its associations' rows together.
+// enqueue is the callback just before the commit. In a root write, one that GORM did not make to save another
+// write's associations, it enqueues the events of the write's own rows and of its associations' rows together.
 func (w *write) enqueue() error {
 	w.tagNewEntries(byHook)
 	if w.root != w {
@@ -71,7 +74,7 @@ func (w *write) enqueue() error {
 	return w.insertEvents(ctx, tx, c.due)
 }
 
-// insertEvents puts events in the outbox, and gives the entries of the recorded ones their receipt.
+// insertEvents puts events in the outbox, and stores the transaction's receipt in the entry of each recorded event.
 func (w *write) insertEvents(ctx context.Context, tx driver.QueryTx, due []dueEvent) error {
 	var events []outbox.Event
 	skipPending := false // An event that was enqueued before may still be in the outbox, under the same id.
@@ -180,12 +183,13 @@ func (c *collector) buildEntry(ctx context.Context, r row, e *entry, unique *ded
 		c.write.warnOnce(r.schema, warnHookEventDropped)
 		return nil
 	}
-	e.AwaitsRepeat = false // Any such wait belonged to a transaction that has rolled back.
+	e.AwaitsRepeat = false // If the entry was awaiting a repeat, that was in a transaction which has rolled back.
 	d := dueEvent{event: event, entry: e, fingerprint: fingerprintOf(event), lastRecordedBy: e.FirstWrite}
 	if unique.dropIfRepeat(d) {
 		return nil
 	}
-	// The event keeps one id on all tries, so that consumers can drop a second copy that was sent in doubt.
+	// The event keeps one id on all tries, so that consumers can drop the second copy that is sent when the
+	// outcome of an earlier try is unknown.
 	e.ID = cmp.Or(e.ID, event.ID)
 	if e.ID == uuid.Nil {
 		if e.ID, err = uuid.NewV7(); err != nil {
@@ -204,12 +208,12 @@ func noAggregateIDError() error {
 	}
 }
 
-// entriesToCheck returns the entries of a row that may be due or may await a repeat, oldest
-// first, and puts the outcomes of their receipts in c.outcomes.
+// entriesToCheck returns the entries of a row that may be due, or that a retry has enqueued and is still expected
+// to record again (they await a repeat), oldest first, and puts the outcomes of their receipts in c.outcomes.
 //
-// It searches each log from the newest entry, and stops at one whose transaction is in progress.
-// The write that enqueued that entry dealt with all older entries too, and no rollback to a savepoint
-// can undo those without undoing it. So the thousandth write of a model in one transaction costs
+// It searches each log from the newest entry, and stops at the first entry whose transaction is in
+// progress. The write that enqueued that entry dealt with all older entries too, and no rollback to a
+// savepoint can undo those without undoing it. So the thousandth write of a model in one transaction costs
 // no more than the second. The search goes on only if older entries await their repeats.
 func (c *collector) entriesToCheck(ctx context.Context, r row) ([]*entry, error) {
 	var entries []*entry

@@ -6,10 +6,11 @@ import (
 	"github.com/outbox/outbox"
 )
 
-// This file adds to GORM's statements the SQL that differs between databases, which comes from driver.Dialect.
+// This file adds to GORM's statements the SQL that differs between databases, which each database's driver
+// supplies in a driver.Dialect.
 //
-// Most of it serves to learn which rows an upsert updated. The dialect's MarkConflict is a condition
-// that is always true, and leaves a mark when it is evaluated. Its ConflictWasMarked reads that mark:
+// Most of it serves to learn which rows an upsert (an INSERT with ON CONFLICT) updated. The dialect's MarkConflict
+// is a condition that is always true, and leaves a mark when it is evaluated. Its ConflictWasMarked reads that mark:
 //
 //	INSERT ... ON CONFLICT (id) DO UPDATE SET ... WHERE <MarkConflict>
 //	RETURNING <ConflictWasMarked> AS outbox_updated, id
@@ -20,8 +21,9 @@ import (
 // selects those rows beforehand, which is sound only in a database with one writer at a time, such as SQLite.
 func (w *write) reportsConflicts() bool { return w.plugin.dialect.MarkConflict != "" }
 
-// markConflicts adds the dialect's MarkConflict to an upsert's DO UPDATE, until undo is called. It acts only
-// when GORM builds the clause, because only by then has an UpdateAll with nothing to set become DO NOTHING.
+// markConflicts adds the dialect's MarkConflict to an upsert's DO UPDATE, until undo is called. It acts
+// only when GORM builds the clause, since GORM turns an UpdateAll with no column to set into DO NOTHING
+// just before then, and DO NOTHING can take no condition.
 func (w *write) markConflicts() (undo func()) {
 	statement := w.db.Statement
 	originalBuilder := statement.Clauses["ON CONFLICT"].Builder

@@ -1,4 +1,4 @@
-// Package ormadapter puts an outbox and an inbox on a service's GORM connection.
+// Package ormadapter puts an outbox, and an inbox that handles each incoming message once, on a service's GORM connection.
 //
 // An [Outbox] enqueues events on a transaction. Passed to db.Use, it also enqueues the
 // events of models that embed [outbox.Recorder] or are an [outbox.Emitter], in the

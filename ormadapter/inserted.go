@@ -19,8 +19,8 @@ import (
 // The first model was skipped, and gives no events. Had there been two models without a key,
 // either could have got 31, and the write would fail instead of guessing.
 
-// insertsModels reports whether a Create was given models that have events. It is false for a
-// Create from maps, or from structs of another type than the statement's model.
+// insertsModels reports whether a Create was given models of a type that records or emits events. It is
+// false for a Create from maps, or from structs of another type than the statement's model.
 func (w *write) insertsModels() bool {
 	statement := w.db.Statement
 	if value := dereference(statement.ReflectValue); value.Kind() == reflect.Struct {
@@ -50,7 +50,7 @@ func (w *write) insertedModels() ([]row, error) {
 			r = models[modelIndex]
 		}
 		if w.readBack != readNothing {
-			// Of the statements that insert models, only an upsert is read back.
+			// Of the statements that insert models, only an upsert (a Create with ON CONFLICT) has its rows read back.
 			var changed bool
 			if r.change, changed = w.resolveUpsert(r, passed, w.returned[rowIndex]); !changed {
 				continue
@@ -61,8 +61,8 @@ func (w *write) insertedModels() ([]row, error) {
 	return written, nil
 }
 
-// modelIndexes returns, for each row that a Create wrote, the index of the model that the row came from.
-// The result known is false if that cannot be worked out. Rows are returned in the order of their models.
+// modelIndexes returns, for each row that a Create wrote, the index of the model that the row came from. The result
+// known is false if that cannot be worked out. It relies on the database returning rows in the order of their models.
 func (w *write) modelIndexes() (indexes []int, known bool) {
 	if w.rowCount() == len(w.before.models) {
 		for i := range w.before.models {
@@ -70,8 +70,8 @@ func (w *write) modelIndexes() (indexes []int, known bool) {
 		}
 		return indexes, true
 	}
-	// Some models were skipped. Unless that was by DO NOTHING, GORM has scanned the returned rows
-	// into the first models, whichever were written, so the models cannot be trusted.
+	// Some models were skipped. Unless that was by DO NOTHING, GORM has scanned the returned rows into the
+	// first models of the slice, even if other models were the ones written, so the models cannot be trusted.
 	if conflict, _ := w.onConflict(); !conflict.DoNothing || w.readBack == readNothing {
 		return nil, false
 	}
@@ -148,7 +148,7 @@ func (w *write) insertedMaps() []row {
 		w.warnOfBulkWrite()
 	}
 	for i := range written {
-		written[i].skipEmitter = hasAllColumns // The returned rows are asked in its place.
+		written[i].skipEmitter = hasAllColumns // The returned rows are asked for events in place of this struct.
 		written[i].errIfEmitted = errCreatedFromMap
 	}
 	for _, returned := range w.returned {

@@ -11,13 +11,14 @@ import (
 	"github.com/outbox/outbox/internal/recording"
 )
 
-// modelKind says how a type of model gives events.
+// modelKind says how a type of model gives events: by recording them, by deriving them from its state, both or neither.
 type modelKind struct {
 	// records is true if the type embeds [outbox.Recorder], and emits if it is an [outbox.Emitter].
 	records, emits bool
 	// hasHooks is true if the type has a GORM hook that runs during a write.
 	hasHooks bool
-	// unreachableRecorder names a field that holds a recorder where the plugin cannot get at it.
+	// unreachableRecorder names a field that holds an [outbox.Recorder] but is not embedded by value, so
+	// that the plugin cannot read its events. It is "" if there is none.
 	unreachableRecorder string
 }
 

@@ -13,13 +13,15 @@ import (
 	"github.com/outbox/outbox/store"
 )
 
-// Outbox is a store on a service's GORM connection, and a GORM plugin. It is safe for concurrent use.
+// Outbox enqueues events on a service's GORM connection. It is also a GORM plugin, which enqueues the
+// events of models as their rows are written. It is safe for concurrent use.
 type Outbox struct {
 	db    *gorm.DB
 	store *store.Store
-	// receipts enqueues recorded events in such a way that a later write can ask whether they committed.
+	// receipts enqueues the events that models have recorded, and returns a receipt: a token by which the
+	// model's next write can ask whether they committed.
 	receipts driver.Receipts
-	// enqueue is for all other events. It returns no receipt, and so needs no grant but INSERT.
+	// enqueue is for all other events. It returns no receipt, and so needs no database privilege but INSERT.
 	enqueue func(context.Context, store.SQLTx, ...outbox.Event) error
 	dialect driver.Dialect
 
@@ -60,11 +62,11 @@ func New(db *gorm.DB, config store.Config) (*Outbox, error) {
 	}, nil
 }
 
-// Store returns the store, to migrate it or hand it to a forwarder.
+// Store returns the [store.Store] that holds the outbox's tables, to migrate it or hand it to a forwarder.
 func (o *Outbox) Store() *store.Store { return o.store }
 
-// Inbox returns an inbox whose handlers get a GORM transaction. Models that they write
-// and events that they enqueue commit with the record of the message.
+// Inbox returns an inbox, which records each incoming message so as to handle it only once. Its handlers get a
+// GORM transaction. Models that they write and events that they enqueue commit with the record of the message.
 func (o *Outbox) Inbox(config inbox.Config) (*inbox.Inbox[*gorm.DB], error) {
 	return inbox.NewWith(o.store, func(ctx context.Context, body func(*gorm.DB, store.SQLTx) error) error {
 		return o.db.WithContext(ctx).Transaction(func(tx *gorm.DB) error {
@@ -77,9 +79,8 @@ func (o *Outbox) Inbox(config inbox.Config) (*inbox.Inbox[*gorm.DB], error) {
 	}, config)
 }
 
-// Enqueue adds events to the transaction that tx is in, with tx's context. It is
-// otherwise like [store.Store.Enqueue]. The handle comes from db.Transaction, from
-// db.Begin or from a hook; any other gets [outbox.ErrNotTransaction].
+// Enqueue adds events to the transaction that tx is in, with tx's context. It is otherwise like [store.Store.Enqueue]. The
+// handle tx must come from db.Transaction, from db.Begin or from a GORM hook; any other handle gets [outbox.ErrNotTransaction].
 //
 // Enqueue does not change the handle, and ignores its clauses, such as Table and Where.
 // In a DryRun session it writes nothing.
@@ -107,8 +108,8 @@ var errNoTransaction = fmt.Errorf(
 func transactionOf(tx *gorm.DB) (driver.QueryTx, error) {
 	// The transaction is in Statement.ConnPool. The field tx.ConnPool is the pool, whose writes survive a rollback.
 	transaction, _ := tx.Statement.ConnPool.(driver.QueryTx)
-	// With PrepareStmt, GORM wraps the transaction. The wrapper would prepare the outbox's
-	// statements on the server, and after a failed Begin it has no transaction inside.
+	// With PrepareStmt, GORM wraps the transaction. The wrapper would prepare the outbox's statements on
+	// the server, and after a failed Begin it has no transaction inside, so it is unwrapped.
 	for {
 		wrapper, isWrapped := transaction.(*gorm.PreparedStmtTX)
 		if !isWrapped || wrapper == nil {

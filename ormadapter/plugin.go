@@ -61,8 +61,9 @@ func addCallbacks[P registrar](o *Outbox, chain callbackChain[P], change outbox.
 	)
 }
 
-// asCallback makes a GORM callback of one step of a write. The step is skipped in a dry run and
-// after an earlier error. An error from the step fails the write and aborts its transaction.
+// asCallback makes a GORM callback of one step of a [write], which is the state that the callbacks share
+// during one Create, Update or Delete. The step is skipped in a dry run and after an earlier error. An
+// error from the step fails the write and aborts its transaction.
 func asCallback(step func(*write) error) func(*gorm.DB) {
 	return func(db *gorm.DB) {
 		w, found := writeOf(db)
@@ -78,7 +79,8 @@ func asCallback(step func(*write) error) func(*gorm.DB) {
 // begin is the plugin's first callback. It attaches a new write to the statement, and makes sure
 // that a write which may have events runs in a transaction.
 func (o *Outbox) begin(db *gorm.DB, change outbox.Change) {
-	// A statement that saves an association starts with its parent's settings, and so with its parent's write.
+	// A statement that saves an association starts with a copy of its parent statement's settings, so the
+	// write found in them is the parent's.
 	parent, isAssociation := writeOf(db)
 	db.Statement.Settings.Delete(writeKey)
 	if db.DryRun {
@@ -108,22 +110,22 @@ func (o *Outbox) begin(db *gorm.DB, change outbox.Change) {
 	}
 }
 
-// finish is the plugin's last callback. It runs after GORM's own commit or rollback, whether or
-// not the write has failed, and leaves the models' entries ready for their next write.
+// finish is the plugin's last callback. It runs after GORM's own commit or rollback, whether or not the write has
+// failed, and leaves the models' entries (the events that they have recorded) ready for the models' next write.
 func finish(db *gorm.DB) {
 	w, found := writeOf(db)
 	if !found {
 		return
 	}
 	db.Statement.Settings.Delete(writeKey)
-	w.tagNewEntries(byHook) // A write that failed has skipped the enqueue step, which otherwise does this.
+	w.tagNewEntries(byHook) // Marks what hooks recorded. The enqueue step does so too, but a failed write skips it.
 	if db.Error != nil && w.change != outbox.Created {
 		w.buildForRetry()
 	}
 	if db.Error == nil && w.isAssociation {
 		w.untagSkippedAssociations()
 	}
-	if w.originalPool != nil { // The transaction is the one that begin began.
+	if w.originalPool != nil { // The plugin's begin callback began this transaction, so the plugin ends it.
 		if db.Error == nil {
 			db.Commit()
 		} else {
@@ -132,7 +134,8 @@ func finish(db *gorm.DB) {
 		db.Statement.ConnPool = w.originalPool
 	}
 	if db.Error == nil && !w.inTransaction() {
-		// The statement had a transaction to itself, and that has committed. No later write need ask for its outcome.
+		// The statement had a transaction to itself, and that has committed. Its entries are settled, or
+		// finished with, so that no later write need ask the database whether they committed.
 		for _, e := range w.enqueued {
 			e.Settled = true
 		}

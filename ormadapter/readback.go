@@ -27,7 +27,8 @@ import (
 // GORM scans the columns before outbox_updated into the caller's models, as it would without
 // the plugin. The plugin scans the columns after it into models of its own.
 
-// updatedColumn is the first column that the plugin adds. It is true for a row that an upsert updated.
+// updatedColumn is the first column that the plugin adds. It is true for a row that an upsert (an insert
+// with ON CONFLICT) updated instead of inserting.
 const updatedColumn = "outbox_updated"
 
 // readBack is how much of each written row the plugin reads back.
@@ -35,9 +36,10 @@ type readBack int
 
 const (
 	readNothing readBack = iota
-	// readKeys is enough to tell which of the caller's models were written.
+	// readKeys reads the primary key, which is enough to tell which of the caller's models were written.
 	readKeys
-	// readAllColumns is enough to ask a row for its events when the caller has no model of it.
+	// readAllColumns reads the whole row, which is enough to build a model and ask it for its events when
+	// the caller has no model of the row.
 	readAllColumns
 )
 
@@ -49,7 +51,8 @@ func (w *write) chooseReadBack() readBack {
 	}
 	_, hasReturning := w.returning()
 	wantsEachRow := w.perRow || hasReturning
-	// Only an emitter can give events for a row that has no model, so only an emitter needs more than the keys.
+	// Only an emitter, a model that derives its events from its state, can give events for a row that has
+	// no model, so only an emitter needs more than the keys.
 	readEachRow := readKeys
 	if w.emitter != nil {
 		readEachRow = readAllColumns

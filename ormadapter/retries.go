@@ -12,16 +12,16 @@ import (
 // again. This file tells such a repeat from a new event, so that each is sent once. Where it
 // cannot tell, as when the payloads differ, both are sent.
 //
-// Every write has a number, and each entry (a recorded event) is tagged with the first write that saw it.
-// An event is due while it has yet to be enqueued, and again if it is rolled back. An entry counts as a
-// repeat if its event equals a due event of an earlier write:
+// Every write (one Create, Update or Delete) has a number, and each entry (a recorded event) is tagged with
+// the first write that saw it. An event is due while it has yet to be enqueued, and again if it is rolled
+// back. An entry counts as a repeat if its event equals a due event of an earlier write:
 //
 //	try 1   order.Pay();  tx.Save(order)   write 1 enqueues "paid"
 //	        rollback
 //	try 2   order.Pay();  tx.Save(order)   write 2 finds "paid" twice, and enqueues it once
 //
-// Equal events that one write sees first are never repeats of each other, and a write repeats
-// an event at most once. So an order that records two equal charges on each try sends two.
+// Equal events that one write sees first are never repeats of each other, and a write can count only one of its
+// events as the repeat of a given earlier event. So an order that records two equal charges on each try sends two.
 //
 // It is harder when a transaction writes the model more than once:
 //
@@ -31,9 +31,9 @@ import (
 //	try 2   order.Pay();  tx.Save(order)   write 3 enqueues "paid" once, and also "shipped"
 //	        order.Ship(); tx.Save(order)   write 4 drops the new "shipped"
 //
-// Write 3 cannot leave "shipped" for later, since it does not know that Ship will be called again.
-// Nor can it build the event afresh, since the order is only paid at that moment. It enqueues
-// "shipped" as write 2 built it, and marks the entry AwaitsRepeat, so that write 4 knows the repeat.
+// Write 3 cannot leave "shipped" for later, since it does not know that Ship will be called again. Nor can
+// it build the event afresh, since the order is only paid at that moment. It enqueues "shipped" as write 2
+// built it, and marks the entry AwaitsRepeat, so that write 4 recognises the new "shipped" as a repeat.
 //
 // Two cases are misjudged, because a write's number does not say which try the write belongs to. If write 3
 // repeats nothing, it is not seen as a retry, and "shipped" is sent twice. And if writes 1 and 2 recorded
@@ -76,7 +76,8 @@ type deduplicator struct {
 type candidates struct {
 	// indexes is their positions in deduplicator.kept, in the order in which they were indexed.
 	indexes []int
-	// The write with the number cursorWrite can repeat none of indexes[:cursor], so its next search starts at cursor.
+	// cursor is where in indexes the next search resumes for the write with the number cursorWrite. That
+	// write's searches have ruled out the events before the cursor already.
 	cursor      int
 	cursorWrite uint64
 }
@@ -111,7 +112,8 @@ func (d *deduplicator) await(e *entry) {
 	d.awaiting[key] = append(d.awaiting[key], e)
 }
 
-// dropIfRepeat reports whether an event repeats an older event, and if so settles the repeat's entry.
+// dropIfRepeat reports whether an event repeats an older event, and if so marks the repeat's entry as
+// settled, so that it is never enqueued.
 func (d *deduplicator) dropIfRepeat(due dueEvent) bool {
 	if !d.matchAwaiting(due) && !d.mergeIntoKept(due) {
 		return false
@@ -191,9 +193,9 @@ func (d *deduplicator) finish() []dueEvent {
 	return d.kept
 }
 
-// anticipateRepeats handles the first write in the retry of several, which is write 3 in the example at
-// the top of this file. A repeated event shows that a retry is under way and how far it has got. The events
-// of the failed try's later writes are sent as those writes built them, and marked as awaiting their repeats.
+// anticipateRepeats handles the first write in the retry of a transaction that had several writes, which is write 3 in
+// the example at the top of this file. A repeated event shows that a retry is under way and how far it has got. The
+// events of the failed try's later writes are sent as those writes built them, and marked as awaiting their repeats.
 func (d *deduplicator) anticipateRepeats() {
 	wasRepeated := func(due dueEvent) bool { return due.lastRecordedBy != due.entry.FirstWrite }
 	firstRepeated := slices.IndexFunc(d.kept, wasRepeated)
@@ -230,8 +232,8 @@ func (w *write) tagNewEntries(who recordedBy) {
 	}
 }
 
-// untagSkippedAssociations takes this write's number off the entries of associations that needed no saving.
-// No write of those models has failed, so an equal event that they record next is new, and not a repeat.
+// untagSkippedAssociations takes this write's number off the entries of associations that needed no saving. Those
+// models were not written, so there is nothing to retry: an equal event that they record next is new, and not a repeat.
 func (w *write) untagSkippedAssociations() {
 	written := map[*eventLog]bool{}
 	for _, r := range w.root.written {

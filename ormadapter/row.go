@@ -22,22 +22,23 @@ type (
 	eventLog = recording.Log[outbox.Event]
 )
 
-// row is a struct that stands for one database row in a write. It is either a model that the
-// caller passed, or a model that the plugin made and filled from the database.
+// row is a struct that stands for one database row in a write (one Create, Update or Delete). It is either
+// a model that the caller passed, or a model that the plugin made and filled from the database.
 type row struct {
 	// value is the struct, and is addressable.
 	value  reflect.Value
 	schema *schema.Schema
-	// change is what the write did to this row. In an upsert it differs from row to row.
+	// change is what the write did to this row. In an upsert, some rows may be created and others updated.
 	change outbox.Change
 	// isCopy is true if the caller passed the model by value. GORM cannot set the fields of such
 	// a model, and value is the plugin's own copy.
 	isCopy bool
-	// otherLog is the log of the statement's second struct, as in Model(&a).Updates(&b), or nil.
+	// otherLog is for a statement with two structs, as in Model(&a).Updates(&b). It has the recorded events
+	// of whichever struct is not in value, and is otherwise nil.
 	otherLog *eventLog
 
-	// skipEmitter is true if the model must not be asked for its OutboxEvents, because it does not
-	// show a row that was written. The events that it has recorded still count.
+	// skipEmitter is true if the model's OutboxEvents method ([outbox.Emitter]) must not be called, because the model's
+	// fields do not describe a row that was written. The flag does not affect the events that the model has recorded.
 	skipEmitter bool
 	// errIfRecorded fails the write if the model has recorded an event that is yet to be enqueued, and
 	// errIfEmitted if its OutboxEvents returns any. They are set where the event would describe the wrong row.
@@ -53,7 +54,7 @@ func (r row) model() any { return r.value.Addr().Interface() }
 // log returns the model's recorded events, or nil if the model embeds no recorder.
 func (r row) log() *eventLog { return recording.Of[outbox.Event](r.model()) }
 
-// logs returns the logs whose events go with this row. Either may be nil.
+// logs returns the two logs whose events go with this row: the model's own, and otherLog. Either may be nil.
 func (r row) logs() []*eventLog { return []*eventLog{r.log(), r.otherLog} }
 
 // hasEntries reports whether the row has a recorded event that is not yet known to be committed.

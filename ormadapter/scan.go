@@ -24,7 +24,7 @@ type returnedRow struct {
 	row
 	// fields is the model's fields that were read. The others are zero.
 	fields []*schema.Field
-	// updated is true if the database says that an upsert updated the row instead of inserting it.
+	// updated is true if the database says that an upsert (an insert with ON CONFLICT) updated the row instead of inserting it.
 	updated bool
 }
 
@@ -40,7 +40,7 @@ func (w *write) scan(rows *sql.Rows, model *schema.Schema) error {
 	pluginView := &columnView{Rows: rows, names: names, from: boundary + 1, to: len(names)}
 	callerView := &columnView{Rows: rows, names: names, from: 0, to: boundary}
 
-	// A session of its own keeps the plugin's scan from changing the caller's statement.
+	// A separate GORM session keeps the plugin's scan from changing the caller's statement.
 	session := w.db.Session(&gorm.Session{NewDB: true, Initialized: true})
 	callerView.onRow = func() {
 		r := row{value: newModel(model), schema: model, change: w.change}

@@ -15,11 +15,12 @@ type snapshot struct {
 	models []modelSnapshot
 	// fullKeys is true if there are models, and each has every part of its primary key.
 	fullKeys bool
-	// hasOr is true if the condition of an update or a delete may reach rows other than its models'.
+	// hasOr is true if the condition of an update or a delete has an OR that may reach rows other than its models'.
 	hasOr bool
-	// ambiguousKeys is the primary keys that different models share in an insert with DO NOTHING.
+	// ambiguousKeys is the primary keys that different models share in an insert with ON CONFLICT DO
+	// NOTHING. When such a key is returned, it does not say which of those models was inserted.
 	ambiguousKeys map[string]bool
-	// existing is the rows that an upsert will conflict with, if the plugin had to look them up.
+	// existing is the rows that an upsert (an insert with ON CONFLICT) will conflict with, if the plugin had to look them up.
 	existing existingRows
 }
 

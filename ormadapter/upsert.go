@@ -17,8 +17,8 @@ import (
 //
 //	db.Save([]Line{{ID: 7}, {ID: 8}})   // Row 7 exists, and row 8 does not.
 //
-// Line 7 must be told Updated, and line 8 Created. Where the database can say which rows it
-// updated, the statement itself returns that. Elsewhere the plugin first selects the rows that exist.
+// The plugin must pass Updated to the OutboxEvents method of line 7, and Created to that of line 8. Where the database can
+// say which rows it updated, the statement itself returns that. Elsewhere the plugin first selects the rows that exist.
 //
 // GORM also saves associations with an upsert, which sets only the foreign key of a row that
 // exists. Saving an order thus "updates" every one of its lines. The plugin selects their foreign
@@ -40,7 +40,8 @@ func (w *write) conflictsOnKey() bool {
 }
 
 // resolveUpsert returns whether an upsert created or updated a model's row, and gives the model the row's
-// primary key where it needs that. The result changed is false for an association that was already linked.
+// primary key if the model had none, or its row was found by another column. The result changed is false
+// for an association whose row had the same foreign keys already.
 func (w *write) resolveUpsert(model row, passed modelSnapshot, returned returnedRow) (change outbox.Change, changed bool) {
 	ctx := w.db.Statement.Context
 	old, existed := w.before.existing.find(ctx, model)
@@ -48,7 +49,8 @@ func (w *write) resolveUpsert(model row, passed modelSnapshot, returned returned
 	if returned.updated || existed && !w.reportsConflicts() {
 		change = outbox.Updated
 	}
-	// After a conflict on another column the row keeps its own key, and the key that the model brought names no row.
+	// After a conflict on another column the row keeps its own key, so any key that the caller set on the
+	// model is wrong and must be replaced.
 	if passed.key == "" || change == outbox.Updated && !w.conflictsOnKey() {
 		model.copyFrom(ctx, returned)
 	}
@@ -99,7 +101,8 @@ func (w *write) findExisting(models []row) (existingRows, error) {
 	if w.insertsModels() {
 		return w.selectExisting(models, conflict)
 	}
-	// Maps give no models to look rows up by, which matters only if each row is to give events.
+	// An upsert from maps has no models by which to look up the existing rows. That is an error only if
+	// each row must give events, and the database cannot say which rows it updated.
 	if !w.reportsConflicts() && w.chooseReadBack() == readAllColumns {
 		return existingRows{}, fmt.Errorf("outbox: %s does not say which rows an upsert of %s from maps updates; write structs",
 			w.db.Name(), w.emitter.Name)

@@ -33,8 +33,9 @@ func (w *write) warnOnce(model *schema.Schema, message string) {
 	}
 }
 
-// warnOfBulkWrite warns that the statement wrote rows which were not asked for their events.
-// It does nothing unless the table is an emitter's, since only an emitter's rows could have been asked.
+// warnOfBulkWrite warns that the statement wrote rows which gave no events, because the caller passed no
+// model for them. It does nothing unless the table's model is an emitter, which derives its events from a
+// row's state, since no other model could have given events for such rows.
 func (w *write) warnOfBulkWrite() {
 	if w.emitter != nil {
 		w.warnOnce(w.emitter, warnBulkWrite)

@@ -20,12 +20,12 @@ type write struct {
 	change outbox.Change
 	// kind says whether the statement's model records events or derives them from its state, and whether it has hooks.
 	kind modelKind
-	// emitter is the [outbox.Emitter] whose table is written, or nil. It is set even if the
-	// statement names only the table. perRow is true if that model was passed to EmitPerRow.
+	// emitter is the [outbox.Emitter] whose table is written, or nil. It is set even if the statement names only the table.
+	// perRow is true if that model was passed to EmitPerRow, so that even rows for which the caller has no model give events.
 	emitter *schema.Schema
 	perRow  bool
 
-	// isAssociation is true if GORM made this write to save the associations of another.
+	// isAssociation is true if GORM made this write to save the associations of another write, its parent.
 	isAssociation bool
 	// root is the write that enqueues this write's events. That is the write itself, unless it saves
 	// associations within its parent's transaction. With one enqueue for a whole tree of associations,
@@ -38,17 +38,18 @@ type write struct {
 	// before is what was known of the caller's models before the SQL ran.
 	before snapshot
 
-	// ranWrapped is true if the SQL ran through withReadBack. It stays false if a plugin that was
-	// added later has replaced that callback.
+	// ranWrapped is true if the SQL ran through withReadBack, the plugin's wrapper around GORM's callback that can read
+	// the written rows back with RETURNING. It stays false if a plugin that was added later has replaced that callback.
 	ranWrapped bool
-	// readBack is how much of each written row was read back, and returned holds those rows.
+	// readBack is how much of each written row was read back (nothing, its key or all columns), and returned holds those rows.
 	readBack readBack
 	returned []returnedRow
-	// setsKey is true if an update assigns to a column of the primary key. It is worked out only
-	// for an update that has an Or and models with full keys.
+	// setsKey is true if an update assigns to a column of the primary key. It is worked out only where it matters:
+	// for an update whose condition has an Or, and whose models have every part of their primary keys set.
 	setsKey bool
 
-	// written is the rows that this write and its associations wrote, in order. Only a root has any.
+	// written is the rows that this write and its associations wrote, in order. It is filled in only on a
+	// write that is its own root.
 	written []row
 	// unchanged is the models of an update for which GORM ran no SQL, since it had no column to set.
 	unchanged []row
@@ -61,8 +62,8 @@ type write struct {
 // writeCounter gives each write its number.
 var writeCounter atomic.Uint64
 
-// writeKey is the key of a write in its statement's settings. GORM copies those settings to the
-// statements that save associations, which is how these find their parent.
+// writeKey is the key of a write in its statement's settings. GORM copies those settings to the statements
+// that save associations, which is how those statements find their parent write.
 const writeKey = "outbox:write"
 
 func writeOf(db *gorm.DB) (*write, bool) {
@@ -85,8 +86,8 @@ func (w *write) inTransaction() bool {
 	return err == nil
 }
 
-// mayHaveEvents is false only if the write is sure to give no events. A model with a recorder
-// and hooks counts even while its log is empty, since a hook may yet record an event.
+// mayHaveEvents is false only if the write is sure to give no events. It is true for a model that embeds
+// [outbox.Recorder] and has GORM hooks even if the model has recorded nothing, since a hook may yet record an event.
 func (w *write) mayHaveEvents() bool {
 	if w.perRow || w.kind.emits {
 		return true
@@ -138,9 +139,9 @@ func (w *write) appendModel(models []row, value reflect.Value) []row {
 	return append(models, r)
 }
 
-// combine makes one row of the two structs in a statement such as Model(&model).Updates(&dest), which
-// are often the same struct. The row is dest in a Create or if only dest has a primary key, and otherwise
-// model. What the other struct has recorded is sent too.
+// combine makes one row of the two structs in a statement such as Model(&model).Updates(&dest), which are
+// often the same struct. The row is dest in a Create or if only dest has a primary key, and otherwise
+// model. The events that the other struct has recorded are enqueued too.
 func (w *write) combine(model, dest row) row {
 	ctx := w.db.Statement.Context
 	chosen, other := model, dest

@@ -7,8 +7,9 @@ import (
 	"github.com/outbox/outbox"
 )
 
-// noteWritten is the callback just after the statement's SQL. It works out which rows were written,
-// and hands them to the root write, which enqueues their events once all associations are saved.
+// noteWritten is the callback just after the statement's SQL. It works out which rows were written, and
+// hands them to the root write: this statement or, if this one saves associations, the caller's statement
+// that led to it. The root enqueues their events once all associations are saved.
 func (w *write) noteWritten() error {
 	if w.db.RowsAffected == 0 {
 		ranNoSQL := w.db.Statement.SQL.Len() == 0
@@ -47,8 +48,8 @@ func (w *write) writtenRows() ([]row, error) {
 	}
 }
 
-// rowCount is how many rows the statement wrote. It prefers the rows that were read back, because with
-// RETURNING, GORM's RowsAffected counts the models that it filled or skipped, and not the rows.
+// rowCount is how many rows the statement wrote. It prefers the rows that the plugin read back with RETURNING, because
+// for a statement with that clause GORM's RowsAffected counts the models that it filled or skipped, and not the rows.
 func (w *write) rowCount() int {
 	if w.readBack != readNothing {
 		return len(w.returned)

@@ -14,9 +14,9 @@ import (
 	"github.com/outbox/outbox/store"
 )
 
-// OnGORM stands in for PostgreSQL on a test's SQLite database. Call it before
-// ormadapter.New. The plugin and Enqueue then write to a table that OnGORM creates, so
-// rollbacks work as they really do. The store and the inbox still need PostgreSQL.
+// OnGORM stands in for PostgreSQL on a test's SQLite database. Call it before ormadapter.New. The adapter's
+// GORM plugin and its Enqueue method then write to a table that OnGORM creates, so rollbacks work as they
+// really do. The adapter's Store and Inbox methods return a real store and inbox, which still need PostgreSQL.
 func OnGORM(tb testing.TB, db *gorm.DB) *Outbox {
 	tb.Helper()
 	fake := standIn{db}
@@ -31,8 +31,8 @@ func OnGORM(tb testing.TB, db *gorm.DB) *Outbox {
 	return o
 }
 
-// eventRow is an event in the test's database. Draining marks the row instead of deleting it,
-// because Outcome takes a missing row to mean that the event's transaction rolled back.
+// eventRow is an event in the test's database. Draining, by which a test takes events out of the [Outbox], marks the
+// row instead of deleting it, because Outcome takes a missing row to mean that the event's transaction rolled back.
 type eventRow struct {
 	ID      int64 `gorm:"primaryKey"`
 	Receipt string
@@ -54,8 +54,9 @@ func (standIn) EnqueueSQL(ctx context.Context, tx store.SQLTx, events ...outbox.
 	return insert(ctx, tx, "", events)
 }
 
-// EnqueueWithReceipt stores a random receipt with each event. It need not skip events that are
-// pending already: that arises only after an unknown outcome, which Outcome never reports.
+// EnqueueWithReceipt stores the events with a random receipt, a token by which the GORM plugin later asks Outcome
+// whether they were rolled back. It ignores the last argument, which asks it to skip events that are in the table
+// already. The plugin enqueues such events only when a transaction's outcome is unknown, which Outcome never reports.
 func (standIn) EnqueueWithReceipt(ctx context.Context, tx driver.QueryTx, events []outbox.Event, _ bool) (string, error) {
 	receipt := uuid.NewString()
 	return receipt, insert(ctx, tx, receipt, events)
@@ -78,8 +79,8 @@ func insert(ctx context.Context, tx store.SQLTx, receipt string, events []outbox
 	return nil
 }
 
-// Outcome reports RolledBack if no row has the receipt, and otherwise InProgress. The rows may in fact
-// have committed, but the difference does not matter: in neither case are their events enqueued again.
+// Outcome reports RolledBack if no row has the receipt, and otherwise InProgress. The rows may in fact have committed, but
+// the difference does not matter: whether they are committed or in progress, the plugin does not enqueue their events again.
 func (standIn) Outcome(ctx context.Context, tx driver.QueryTx, receipt string) (driver.Outcome, error) {
 	var rows int
 	err := tx.QueryRowContext(ctx, "SELECT count(*) FROM outboxtest_events WHERE receipt = ?", receipt).Scan(&rows)

@@ -19,8 +19,8 @@ import (
 	"github.com/outbox/outbox/store"
 )
 
-// Memory has the enqueue methods of a [store.Store], for code that takes one through an
-// interface. The methods ignore their transaction, which may be nil, so a rollback removes no event.
+// Memory has the enqueue methods of a [store.Store], for code that takes its store through an interface.
+// The methods ignore their transaction, which may be nil, so a rollback removes no event.
 type Memory struct {
 	*Outbox
 	events *eventList
@@ -46,9 +46,8 @@ func (m *Memory) EnqueueSQL(_ context.Context, _ store.SQLTx, events ...outbox.E
 	return nil
 }
 
-// Recorded shows the events that a model has recorded so far and that are not known to be
-// committed. Pass a pointer to a struct that embeds [outbox.Recorder]. An aggregate id that
-// would come from the primary key is empty.
+// Recorded returns an [Outbox] that holds the events that a model has recorded so far and that are not known to be committed.
+// Pass a pointer to a struct that embeds [outbox.Recorder]. An aggregate id that would come from the primary key is empty.
 func Recorded[Model any](tb testing.TB, model *Model) *Outbox {
 	tb.Helper()
 	memory := InMemory(tb)
@@ -73,7 +72,7 @@ func validate(events []outbox.Event) error {
 	return nil
 }
 
-// asStored returns a copy of an event with the defaults that a real store would fill in, but no sequence.
+// asStored returns a copy of an event with the defaults that a real store would fill in, but no sequence number.
 func asStored(e outbox.Event) store.StoredEvent {
 	return store.StoredEvent{
 		ID:            cmp.Or(e.ID, uuid.Must(uuid.NewV7())),
@@ -93,7 +92,7 @@ func asStored(e outbox.Event) store.StoredEvent {
 type eventList struct {
 	mu     sync.Mutex
 	events []store.StoredEvent
-	// sequence is that of the last event added.
+	// sequence is the sequence number of the last event added.
 	sequence int64
 }
 

@@ -20,7 +20,8 @@ import (
 	"github.com/outbox/outbox/transports"
 )
 
-// Outbox is a test's view of the events that are committed and not yet drained.
+// Outbox is a test's view of the events that are committed and not yet drained, that is, taken out by
+// [Outbox.Drain] or [Outbox.DrainTo].
 type Outbox struct {
 	tb      testing.TB
 	storage storage
@@ -30,7 +31,8 @@ type Outbox struct {
 type storage interface {
 	// pending returns the events that have not been drained, in order.
 	pending() ([]store.StoredEvent, error)
-	// markPublished takes events out of pending. It is given one or more consecutive events that pending returned.
+	// markPublished removes events, so that pending does not return them again. It is given one or more
+	// consecutive events that pending returned.
 	markPublished([]store.StoredEvent) error
 }
 
@@ -58,7 +60,7 @@ func (o *Outbox) Events() (events []outbox.Event) {
 	return events
 }
 
-// RequireEnqueued returns the one event that matches, and fails if there is none or more.
+// RequireEnqueued returns the one event that matches want, and fails the test if none or several match.
 //
 // Only the fields that are set in want are compared, and only the headers that it names.
 // JSON payloads may differ in spacing and in the order of their fields.

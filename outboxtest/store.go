@@ -9,8 +9,9 @@ import (
 	"github.com/outbox/outbox/store"
 )
 
-// On returns a view of a real store, on which no forwarder may be running. It migrates the store first.
-// The view shows the first [store.MaxQueryLimit] pending events, and moves drained events to the history.
+// On returns a view of a real store, on which no forwarder may be running, since a forwarder would publish and remove the
+// events before the test saw them. It migrates the store first. The view shows the first [store.MaxQueryLimit] pending
+// events, and moves the events that the test takes out with Drain or DrainTo to the store's history of published events.
 func On(tb testing.TB, events *store.Store) *Outbox {
 	tb.Helper()
 	o := &Outbox{tb: tb, storage: realStore{tb.Context(), events}}
@@ -25,7 +26,7 @@ type realStore struct {
 }
 
 func (s realStore) pending() ([]store.StoredEvent, error) {
-	// A query lists the earliest events only if it has a Since, so give one that every event meets.
+	// A query with no Since lists the latest events. To get the earliest, set Since to a time before every event.
 	earliestFirst := store.Filter{Since: time.Time{}.Add(time.Microsecond)}
 	query := store.Query{Filter: earliestFirst, Status: store.Pending, Limit: store.MaxQueryLimit, WithPayloads: true}
 	return s.store.Events(s.ctx, query)

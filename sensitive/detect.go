@@ -33,24 +33,25 @@ const (
 // wordBoundary matches where a field's name breaks into words: in camelCase, or at punctuation.
 var wordBoundary = regexp.MustCompile(`([a-z])([A-Z])|[^\pL\d]+`)
 
-// These patterns say what a field's name suggests, in English or Korean. They match the result of words.
+// These patterns say what a field's name suggests, in English or Korean. They are matched against the name
+// as the function [words] returns it: in lower case, with spaces between its words.
 var (
 	cardName = regexp.MustCompile(
 		`(\b(pan|cc|ccn|cardno|cardnumber|creditcard|cards?)|카드|카드 ?번호)( (no|num|number|value))?$`)
 	residentName = regexp.MustCompile(
 		`(\b(rrn|ssn|jumin|resident( registration)?|national)|주민(등록)? ?(번호)?)( (id|no|num|number|value))?$`)
-	// documentName is for the number of an order, an invoice or the like, which may have any shape.
+	// documentName matches the name of a field for the number of an order, an invoice or the like, which may have any shape.
 	documentName = regexp.MustCompile(
 		`\b(order|invoice|receipt|tracking|shipment|transaction|txn|ref|reference|sku|serial)s?` +
 			`( (id|ids|no|num|number|code))?$|주문`)
-	// ordinaryName is for ids, amounts and times, which are often long runs of bare digits.
+	// ordinaryName matches the names of fields for ids, amounts and times, which are often long runs of bare digits.
 	ordinaryName = regexp.MustCompile(
 		`\b(ids?|key|amount|total|price|cents|balance|at|time|timestamp|ts|sequence|barcode|ean|imei)$` +
 			`|(시각|시간|일시|금액)$`)
 )
 
-// digitRun captures digits that are written like a card number or a resident registration number.
-// What it demands on either side keeps out digits that are part of a UUID, a decimal or a longer code.
+// digitRun captures digits that are written like a card number or a resident registration number. The characters
+// that it requires before and after the digits rule out digits that are part of a UUID, a decimal or a longer code.
 var digitRun = regexp.MustCompile(`(?:^|[^\w.\-])(` +
 	`\d{4}[ -]\d{4}[ -]\d{4}[ -]\d{4}` + // Most cards.
 	`|\d{4}[ -]\d{6}[ -]\d{4,5}` + // American Express and Diners.

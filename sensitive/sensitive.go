@@ -3,9 +3,8 @@
 //
 //	store.Config{Validators: []outbox.Validator{sensitive.Check}}
 //
-// It catches mistakes, and is no guarantee: it does not see through encodings such as
-// base64, and it gives a run of digits in a field named like an id, an amount or a
-// time the benefit of the doubt.
+// It catches mistakes, and is no guarantee: it does not see through encodings such as base64, and it lets
+// ungrouped digits pass in a field named like an id, an amount or a time.
 package sensitive
 
 import (
@@ -23,7 +22,8 @@ import (
 // Check is an [outbox.Validator]. It looks at the aggregate id, the headers and the
 // payload. Its error names the field and never the value.
 func Check(event outbox.Event) error {
-	// The aggregate id of an "order" is judged like a field named "order_id".
+	// The aggregate id of an "order" is judged like a field named "order_id", since a field's name affects
+	// whether its digits count as a secret.
 	if kind := detect(event.AggregateType+"_id", event.AggregateID); kind != "" {
 		return refusal("AggregateID", kind, "")
 	}

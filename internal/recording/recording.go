@@ -34,7 +34,8 @@ type Log[Event any] struct{ newest *Entry[Event] }
 
 // Entry is one recorded event, and its progress towards being committed.
 type Entry[Event any] struct {
-	// Build makes the event, given a pointer to the model that was written. It may be called on every try.
+	// Build makes the event, given a pointer to the model that was written. It may be called again each
+	// time the write is retried.
 	Build func(model any) (Event, error)
 	// FirstWrite is the number of the first write that saw the entry, or zero if there has been none.
 	FirstWrite uint64
@@ -45,14 +46,15 @@ type Entry[Event any] struct {
 	// Receipt identifies the transaction or savepoint that last enqueued the event, and which may
 	// have rolled back since. It is empty if the event has never been enqueued.
 	Receipt string
-	// LastBuilt is the event as a write last built it, or nil. It is sent in place of a fresh
-	// build when the model's present state may not be the state that the event describes.
+	// LastBuilt is the event as a write last built it, or nil. It is enqueued, in place of a fresh result
+	// of Build, when the model's present state may not be the state that the event describes.
 	LastBuilt *Event
-	// AwaitsRepeat is true if a retry has enqueued the event before reaching the step that records
-	// it. When that step records its repeat, the repeat is dropped.
+	// AwaitsRepeat is true if a retried transaction has enqueued this event, left over from the failed try, before
+	// the caller's code has recorded it again. When the code does record that repeat, the repeat is dropped.
 	AwaitsRepeat bool
-	// SearchPast is true if this entry or an older one awaited a repeat when this entry was enqueued.
-	// A search of the log from its newest entry must then go on past this one, to find those that wait.
+	// SearchPast is true if this entry or an older one awaited a repeat when this entry was enqueued. The
+	// GORM plugin searches the log from its newest entry, and normally stops at the first whose transaction
+	// is still open. SearchPast tells it to go on to the older entries, to find those that await repeats.
 	SearchPast bool
 	// Settled is true once the entry needs no more work: its event is known to be committed, or
 	// has been dropped, as a repeat is.
