@@ -1,8 +1,8 @@
 // Package conformance proves the outbox's promises on a transport and a broker of your
 // choice. Call [Run] from a test.
 //
-// Each scenario runs writers, relays and a consumer in a schema and topics of its own,
-// injects a fault, checks that the fault took effect, and has package history judge the record.
+// Each scenario runs writers, relays and a consumer in a schema and topics of its own, injects a fault, checks
+// that the fault took effect, and has package history judge the record of what was written and delivered.
 package conformance
 
 import (
@@ -39,8 +39,8 @@ type Config struct {
 	Seed uint64
 	// Events is the least number of events that a scenario commits. The default is 500.
 	Events int
-	// Topics is how many topics a scenario spreads its keys over, each with its own subscriber. The
-	// default is 1, and 8 in a soak. More topics help a broker whose subscriber is slow.
+	// Topics is how many topics a scenario spreads its keys over, each with its own subscriber.
+	// The default is 1, and 8 in [Soak]. More topics help a broker whose subscriber is slow.
 	Topics int
 	// Parallel is how many scenarios run at once, each on up to 30 database connections. The
 	// default is 2. A scenario that kills a server runs alone.
@@ -56,8 +56,8 @@ type Status string
 const (
 	Passed Status = "passed"
 	Failed Status = "failed"
-	// NotRun means that the target lacks something that the scenario needs, or that the test's flags
-	// left the scenario out. It proves nothing. The subtest is skipped, and does not fail.
+	// NotRun means that Config.Broker or Config.Faults lacks something that the scenario needs, or that the
+	// test's flags left the scenario out. It proves nothing. The subtest is skipped, and does not fail.
 	NotRun Status = "not run"
 )
 
@@ -68,7 +68,7 @@ type Result struct {
 	// Reason says why the scenario failed or was not run.
 	Reason  string
 	Verdict history.Verdict
-	// Struck counts how often a soak injected each fault, by name. A fault that could not be run has 0.
+	// Struck counts how often [Soak] injected each fault, by name. A fault that could not be run has 0.
 	Struck map[string]int
 }
 
@@ -109,8 +109,8 @@ func Run(t *testing.T, config Config) []Result {
 	return results
 }
 
-// Soak runs one long scenario, as a subtest: Config.Events pass through a random mix of
-// every fault that the target allows, one after another. It logs how often each was injected.
+// Soak runs one long scenario, as a subtest. Config.Events events are written while the given number of faults strike one
+// after another, in a random mix of all that Config.Broker and Config.Faults allow. It logs how often each was injected.
 func Soak(t *testing.T, config Config, faults int) Result {
 	t.Helper()
 	resolved, err := config.resolve()
@@ -122,7 +122,7 @@ func Soak(t *testing.T, config Config, faults int) Result {
 	began := time.Now()
 	result := runSubtest(t, resolved, scenario.Mix(faults, func(name string, notRun error) {
 		if notRun != nil {
-			struck[name] += 0 // This lists the fault, and keeps any count that it has.
+			struck[name] += 0 // This puts the name in the map, and keeps any count that it has.
 			t.Logf("%s: %v", name, notRun)
 			return
 		}

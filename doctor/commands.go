@@ -9,7 +9,8 @@ import (
 
 // This file words the `outbox` commands that findings offer as cures, for an operator to paste into a shell.
 
-// deadLetterCure says how to list, retry and discard the dead letters that some flags select.
+// deadLetterCure says how to list, retry and discard the dead letters that the given command-line
+// flags select. A dead letter is an event that has failed for good and waits for an operator.
 func deadLetterCure(flags string) string {
 	return "see `outbox dead list " + flags + "`; " +
 		"mend the cause and run `outbox dead retry " + flags + "`, " +

@@ -14,8 +14,8 @@ import (
 
 const delivery = examine.Check("delivery")
 
-// checkDelivery reports, from an outbox's status, whatever keeps events from reaching the broker
-// or from being handled by an inbox. An event counts as late once it is older than oldAfter.
+// checkDelivery reports, from an outbox's status, whatever keeps events from reaching the broker or from being
+// handled by a consumer that uses package inbox. An event counts as late once it is older than oldAfter.
 func checkDelivery(status store.Status, config store.Config, oldAfter time.Duration) []finding.Finding {
 	findings := slices.Concat(checkRelaysRunning(status), checkRelayErrors(status.Relays))
 	relaysAreSound := len(findings) == 0
@@ -125,7 +125,7 @@ func checkTopicLate(topic store.TopicStatus, status store.Status, oldAfter time.
 		topic.Topic, topic.Pending, age.Round(time.Second), topic.PerSecond)
 	isMoving := func(topic store.TopicStatus) bool { return topic.PerSecond > 0 }
 	switch {
-	case len(status.Relays) == 0: // Debezium publishes in place of relays.
+	case len(status.Relays) == 0: // With no relay and no finding about that, Debezium is what publishes.
 		const cure = "read the connector's log, and check the slot's name in its heartbeat.action.query"
 		return []finding.Finding{delivery.Fail(cure, "%s", summary)}
 	case !slices.ContainsFunc(status.Topics, isMoving):

@@ -31,7 +31,8 @@ const checkTimeout = 30 * time.Second
 type Options struct {
 	// Broker is checked too, if set.
 	Broker transports.Transport
-	// WAL, if set, is checked for what logical replication needs.
+	// WAL is the store through which relays read the write-ahead log. If it is set, the database
+	// is also checked for what logical replication needs.
 	WAL *wal.Store
 	// TopicPrefix is what the relays put before each topic's name at the broker.
 	TopicPrefix string
@@ -40,7 +41,7 @@ type Options struct {
 	// OldAfter is the age at which a pending event or an open transaction is reported.
 	// The default is [DefaultOldAfter].
 	OldAfter time.Duration
-	// Validator, if set, is applied to the latest stored events.
+	// Validator, if set, is applied to the latest stored events, to find sensitive data. Events that it refuses give warnings.
 	Validator outbox.Validator
 	// SampleSize is how many events Validator is applied to. The default is [DefaultSampleSize].
 	SampleSize int
@@ -106,7 +107,8 @@ func checkBroker(ctx context.Context, options Options, topics []string) []findin
 	case errors.Is(err, errors.ErrUnsupported):
 		findings = append(findings, check.Skip("check the broker by hand", "this transport cannot be pinged"))
 	case err != nil:
-		// The transport's checks still run: the broker may only be full or read-only, or be one of several.
+		// The transport's checks still run: the broker may only be full or read-only, or be one of
+		// several brokers behind the transport.
 		findings = append(findings, check.Fail("check the broker and its URL; events wait in the outbox meanwhile", "%v", err))
 	default:
 		findings = append(findings, check.OK("it takes messages"))

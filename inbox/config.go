@@ -19,22 +19,23 @@ const (
 
 // Config holds an inbox's settings. Only Consumer is required.
 type Config struct {
-	// Consumer names the reader: each name handles an event once. Replicas share one.
-	// It has 1 to 100 letters, digits, '.', '_' and '-'. A new name starts with no records.
+	// Consumer names the reading service. Each event is handled once per name, so replicas of a service share a name. It has 1
+	// to 100 letters, digits, '.', '_' and '-'. A new name has no records of handled events, so it treats every event as new.
 	Consumer string
-	// MaxAttempts is how often a handler may fail on a message before it becomes a dead letter.
+	// MaxAttempts is how often a handler may fail on a message before the message becomes a dead
+	// letter, which is not tried again until an operator retries it.
 	MaxAttempts int
-	// RetryBackoff is the wait after a message's first failure. It doubles with each
-	// one, with jitter, up to MaxRetryBackoff. Other keys flow meanwhile.
+	// RetryBackoff is the wait after a message's first failure. It doubles with each further failure,
+	// with jitter, up to MaxRetryBackoff. Messages of other keys (aggregates) are handled meanwhile.
 	RetryBackoff    time.Duration
 	MaxRetryBackoff time.Duration
-	// LetPass handles a key's later messages past its dead letter, giving up their
-	// order. By default they are parked until it is retried or discarded.
+	// LetPass lets a key's later messages be handled while an earlier one is a dead letter, giving up their order.
+	// By default they are parked (set aside in the database) until the dead letter is retried or discarded.
 	LetPass bool
-	// PollInterval is the pause between looks for parked messages that are due.
+	// PollInterval is the pause between looks for parked messages that are ready to be tried.
 	PollInterval time.Duration
-	// Retention is how long records are kept. A copy that arrives later is handled
-	// again, so it must outlast the producers' history, from which they can replay.
+	// Retention is how long the record of a handled event is kept. A copy of the event that arrives after that is handled
+	// again. So Retention must be longer than producers keep their published events, which they can send again by a replay.
 	Retention time.Duration
 	// Logger gets a few lines per failure, with the handler's error. The default is slog's.
 	Logger *slog.Logger

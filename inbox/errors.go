@@ -6,8 +6,8 @@ import (
 	"github.com/sony/gobreaker"
 )
 
-// Permanent marks a handler's error as one that no retry will mend. The message
-// becomes a dead letter at once. Nil stays nil.
+// Permanent marks a handler's error as one that no retry will mend. The message becomes a dead
+// letter at once: it is set aside until an operator retries or discards it. Permanent(nil) is nil.
 func Permanent(err error) error {
 	if err == nil {
 		return nil
@@ -15,10 +15,9 @@ func Permanent(err error) error {
 	return permanentError{err}
 }
 
-// Outage marks a handler's error as no fault of the message, such as a service that is
-// down. The message uses no attempt and is not parked: it comes again, and the
-// subscription waits for it. The errors of Watermill's circuit breaker count as
-// outages unmarked. Nil stays nil.
+// Outage marks a handler's error as no fault of the message, such as a service that is down. The failure does not count towards
+// Config.MaxAttempts, and the message is not set aside for a later retry: it comes again, and the subscription waits for it.
+// The errors with which Watermill's circuit breaker refuses a call count as outages without this mark. Outage(nil) is nil.
 func Outage(err error) error {
 	if err == nil {
 		return nil

@@ -13,12 +13,13 @@ var (
 	errNoMiddleware = errors.New("outbox: this handler has no transaction; add the inbox's Middleware to it")
 )
 
-// Middleware is Watermill router middleware that does for a handler what
-// [Inbox.Consume] does. The router must subscribe through [Inbox.Subscriber].
+// Middleware is Watermill router middleware that does for a handler what [Inbox.Consume] does: it runs the handler
+// in a transaction, drops duplicates, and retries failures. The router must subscribe through [Inbox.Subscriber].
 //
-// Middleware added after it runs inside the transaction and sees the handler's errors,
-// as a circuit breaker must. Add a throttle before it. Leave out Watermill's Retry,
-// PoisonQueue and InstantAck. A handler that returns messages makes a dead letter.
+// Middleware added after it runs inside the transaction and sees the handler's errors, as a circuit breaker must. Add a throttle
+// before it, so that no transaction is open while a message waits. Leave out Watermill's Retry, PoisonQueue and InstantAck, since
+// the inbox itself decides when a message is retried, given up or acknowledged. A handler must not return messages, which would
+// be published outside its transaction. If it does, the incoming message becomes a dead letter, which waits for an operator.
 func (in *Inbox[Tx]) Middleware(next message.HandlerFunc) message.HandlerFunc {
 	return func(msg *message.Message) ([]*message.Message, error) {
 		return nil, in.process(msg, func(ctx context.Context, tx Tx, msg *message.Message) error {
@@ -39,7 +40,8 @@ func (in *Inbox[Tx]) Tx(ctx context.Context) (Tx, bool) {
 	return tx, found
 }
 
-// HandlerFunc fits a handler to a router, under [Inbox.Middleware].
+// HandlerFunc adapts a [Handler] for a Watermill router, by passing it the transaction from
+// the message's context. The router must use [Inbox.Middleware], which opens that transaction.
 func (in *Inbox[Tx]) HandlerFunc(handle Handler[Tx]) message.NoPublishHandlerFunc {
 	return func(msg *message.Message) error {
 		tx, found := in.Tx(msg.Context())

@@ -28,8 +28,8 @@ type Case[Tx any] struct {
 	handle    Handler[Tx]
 }
 
-// On returns a case that decodes a JSON payload as T, ignoring fields that T lacks. A
-// payload that does not fit makes a dead letter.
+// On returns a case that decodes a JSON payload as T, ignoring fields that T lacks. A message whose payload
+// cannot be decoded as T becomes a dead letter at once: it is set aside until an operator retries or discards it.
 func On[Tx, T any](eventType string, schemaVersion int, handle func(ctx context.Context, tx Tx, event Event[T]) error) Case[Tx] {
 	if handle == nil {
 		return Case[Tx]{eventType: eventType, version: schemaVersion}
@@ -54,10 +54,10 @@ func where(err error) string {
 	return fmt.Sprintf(": a field's own decoder returned a %T", err)
 }
 
-// ByType returns a handler that picks a case by a message's event type and schema
-// version. It skips a type that has no case, since a topic carries many. It fails on a
-// message without a type, and on an unknown version of a type that it knows: that one
-// waits, and then becomes a dead letter, until a newer consumer is deployed.
+// ByType returns a handler that picks a case by a message's event type and schema version. It skips a
+// type that has no case, since a topic carries many types. A message without a type becomes a dead letter
+// at once. A message with a known type and an unknown version fails and is retried, so a newer consumer
+// can still handle it. If none is deployed before its attempts run out, it becomes a dead letter.
 func ByType[Tx any](cases ...Case[Tx]) (Handler[Tx], error) {
 	handlers := map[string]map[string]Handler[Tx]{}
 	for _, c := range cases {

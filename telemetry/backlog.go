@@ -1,6 +1,6 @@
-// Package telemetry holds the OpenTelemetry parts that live outside a forwarder:
-// gauges for the backlog, and the consumer's end of a trace. The rest needs nothing from
-// this package: the store saves the trace context at enqueue, and the forwarder measures and traces each send.
+// Package telemetry holds the OpenTelemetry parts that live outside a forwarder (the relay that publishes
+// events): gauges for the backlog, and the consumer's end of a trace. The rest needs nothing from this
+// package: the store saves the trace context at enqueue, and the forwarder measures and traces each send.
 package telemetry
 
 import (
@@ -17,13 +17,12 @@ import (
 const (
 	// instrumentation names this package to OpenTelemetry, as the scope of its meter and its tracer.
 	instrumentation = "github.com/outbox/outbox/telemetry"
-	// statusTimeout bounds the query that each collection makes.
+	// statusTimeout bounds the query for the outbox's status, which runs each time that the metrics are collected.
 	statusTimeout = 8 * time.Second
 )
 
-// ObserveBacklog reports a store's status as gauges, read from the database at each
-// collection. It needs no forwarder, so it can show that none is running. If the
-// database does not answer, the gauges are absent.
+// ObserveBacklog reports a store's status as gauges, read from the database at each collection. It works without
+// a forwarder, so it can show that none is running. If the database does not answer, the gauges are absent.
 func ObserveBacklog(events *store.Store, provider metric.MeterProvider) (metric.Registration, error) {
 	meter := provider.Meter(instrumentation)
 	g, err := newGauges(meter)

@@ -15,7 +15,7 @@ import (
 // gives B as reordered, since it first arrived before A, and C as lost. The second B is a duplicate. Only
 // first deliveries count for order, so A, B, A, B is in order. An event is settled by its first delivery or its discard.
 
-// Options say what a history's circumstances excuse.
+// Options say what [Check] tolerates in a history.
 type Options struct {
 	// AllowDuplicates is for a history with faults, in which a duplicate is no violation. Duplicates are counted either way.
 	AllowDuplicates bool
@@ -45,7 +45,7 @@ type checker struct {
 	Verdict
 	records []Record
 	events  map[uuid.UUID]*event
-	// outcomes has the position of each transaction's last outcome.
+	// outcomes has, for each transaction, the position of the last record that says how it ended.
 	outcomes map[int64]int
 	// deliveries has, for each transaction, the position of a delivery of one of its events, which shows that it committed.
 	deliveries map[int64]int
@@ -53,7 +53,8 @@ type checker struct {
 
 // Check judges a history that is complete: everything that will be delivered has been.
 //
-// A transaction whose commit is unknown may have gone either way, but as a whole.
+// A transaction whose commit is unknown may have committed or rolled back. If any of its
+// events was delivered, it counts as committed, and all its other events must arrive too.
 func Check(records []Record, options Options) Verdict {
 	c := checker{records: records, events: map[uuid.UUID]*event{}, outcomes: map[int64]int{}, deliveries: map[int64]int{}}
 	for i, r := range records {
@@ -143,8 +144,8 @@ func (c *checker) checkOutcome(e *event) bool {
 	return false
 }
 
-// checkOrder compares an event with earlier, the last to be settled of its key's preceding events, which may be nil.
-// It returns false if the event overtook that one.
+// checkOrder compares e with earlier. Of the events enqueued before e on the same key, earlier is the one
+// that was settled last, or nil if there is none. checkOrder returns false if e was settled before earlier.
 func (c *checker) checkOrder(earlier, e *event) bool {
 	if earlier == nil {
 		return true
@@ -166,8 +167,8 @@ func (c *checker) corrupt(e *event, how string, positions ...int) {
 	c.report(&c.Corrupt, "corrupt: "+how, positions...)
 }
 
-// report adds one to a count of the verdict. For the first few of each count, it also adds
-// a violation with the records at the positions, and the key of the first of them.
+// report adds one to a count of the verdict. Until that count passes examplesPerKind, it also adds a
+// violation, which quotes the records at the given positions and names the key of the record at positions[0].
 func (c *checker) report(count *int, problem string, positions ...int) {
 	if *count++; *count > examplesPerKind {
 		return

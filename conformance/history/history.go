@@ -15,15 +15,17 @@ type Kind string
 // The kinds of record. Committed, RolledBack and CommitUnknown are a transaction's outcomes. If a transaction
 // has several, the last one counts. If it has none, its commit counts as unknown.
 const (
-	// Enqueued must be recorded while the writer holds the lock that orders the key, and
-	// before it commits. A key's Enqueued records are then in the promised order.
+	// Enqueued must be recorded before the writer commits, while it holds the lock that makes the writers of
+	// one [Key] take turns. A key's Enqueued records are then in the order in which its events must arrive.
 	Enqueued      Kind = "enqueued"
 	Committed     Kind = "committed"
 	RolledBack    Kind = "rolled back"
 	CommitUnknown Kind = "commit unknown"
-	// Delivered must be recorded before the message is acknowledged.
+	// Delivered must be recorded before the message is acknowledged, since after that the key's
+	// next message may arrive and be recorded first.
 	Delivered Kind = "delivered"
-	// Discarded is an operator giving an event up. Its key's later events must have waited for that.
+	// Discarded records that an operator gave up on delivering an event. Unless that event had
+	// been delivered, no later event of its key may be delivered before this record.
 	Discarded Kind = "discarded"
 )
 
@@ -37,14 +39,15 @@ type Record struct {
 	Kind Kind
 	// At is the time since the start, for people and for measurements.
 	At time.Duration
-	// Tx numbers the transaction of an enqueue or an outcome.
+	// Tx is the number of the transaction, in a record of an enqueue or of a transaction's outcome.
 	Tx int64
 	// ID is the event's id. A transaction's outcome has none.
 	ID uuid.UUID
 	// Key, Body and Headers are as enqueued or as delivered. Body and Headers are digests.
 	Key           Key
 	Body, Headers uint64
-	// Sequence is the value of a delivered message's sequence header.
+	// Sequence is the value of a delivered message's sequence header: a number that must rise
+	// from each event of a key to the next.
 	Sequence int64
 }
 

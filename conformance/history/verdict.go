@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// Verdict is what [Check] found. Each count is of events, except Duplicates.
+// Verdict is what [Check] found. Duplicates counts deliveries, and the other numbers count events.
 type Verdict struct {
 	Committed int `json:"committed"`
 	Delivered int `json:"delivered"`
@@ -14,11 +14,12 @@ type Verdict struct {
 	Duplicates int `json:"duplicates"`
 	// Lost events were committed and never delivered.
 	Lost int `json:"lost"`
-	// Phantom events were delivered, and rolled back or never enqueued.
+	// Phantom events were delivered although they were rolled back or never enqueued.
 	Phantom int `json:"phantom"`
 	// Reordered events first arrived before an earlier one of their key.
 	Reordered int `json:"reordered"`
-	// Corrupt events arrived with another key, body or headers, or a sequence that does not rise.
+	// Corrupt events arrived with a changed key, body or headers, or with a sequence number that
+	// differs between copies or is not above that of their key's previous event.
 	Corrupt int `json:"corrupt"`
 	// Violations holds the first few violations of each kind. It is empty if every promise was kept.
 	Violations []Violation `json:"-"`

@@ -39,7 +39,7 @@ func (k kafkaTarget) configWith(dial Dial) kafka.Config {
 	return k.config
 }
 
-// withAdmin connects for a single call, past any injected fault.
+// withAdmin calls use with clients that last for that call. They connect directly, so no injected network fault affects them.
 func (k kafkaTarget) withAdmin(use func(sarama.Client, sarama.ClusterAdmin) error) error {
 	settings := *k.config.Sarama
 	settings.Metadata.Full, settings.Metadata.AllowAutoTopicCreation = true, false
@@ -78,8 +78,8 @@ func (k kafkaTarget) delete(_ context.Context, topic string) error {
 		if err := admin.DeleteTopic(topic); err != nil && !errors.Is(err, sarama.ErrUnknownTopicOrPartition) {
 			return err
 		}
-		// Deleting the group fails while it lists a member that a fault has cut off.
-		// Kafka later drops the group by itself, since its offsets have gone with the topic.
+		// The topic's consumer group has the topic's name. Deleting it fails while it lists a member that a
+		// fault has cut off. Kafka later drops the group by itself, since its offsets have gone with the topic.
 		_ = admin.DeleteConsumerGroup(topic)
 		return nil
 	})

@@ -35,7 +35,7 @@ func RabbitMQ(url, queueType string) (Broker, error) {
 			return asInterface[message.Subscriber](rabbitmq.NewSubscriber(r.configWith(dial), consumerOf(topic)))
 		},
 		CreateTopic: r.create, DeleteTopic: r.delete,
-		// RabbitMQ closes the channel unless this header is a list.
+		// RabbitMQ requires the CC header to be a list. It refuses a message that has text there, by closing the channel.
 		Poison: func(event *outbox.Event) { event.Headers = map[string]string{"CC": "someone"} },
 		Durability: func(context.Context, string) (Durability, error) {
 			settings := "durable " + queueType + " queue, persistent messages, publisher confirms"

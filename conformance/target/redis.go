@@ -32,7 +32,7 @@ func redisBroker(url string) (Broker, error) {
 	}, nil
 }
 
-// withClient connects for a single call, past any injected fault.
+// withClient calls use with a client that lasts for that call. It connects directly, so no injected network fault affects it.
 func (r redisTarget) withClient(ctx context.Context, use func(redis.UniversalClient) error) error {
 	deployment := redisconn.Open(r.url, nil)
 	defer deployment.Close()
@@ -54,7 +54,8 @@ func (r redisTarget) delete(ctx context.Context, topic string) error {
 	})
 }
 
-// durability reads the persistence settings of the node that holds the topic, and adds what the URL waits for.
+// durability reads the persistence settings of the node that holds the topic, and adds whether
+// the URL makes each publish wait for the disk (wait_disk) or for replicas (wait_replicas).
 func (r redisTarget) durability(ctx context.Context, topic string) (Durability, error) {
 	var settings map[string]string
 	err := r.withClient(ctx, func(client redis.UniversalClient) (err error) {

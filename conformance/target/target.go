@@ -33,7 +33,7 @@ type Broker struct {
 	DeleteTopic func(ctx context.Context, topic string) error
 	// Poison changes an event so that the broker refuses it for good.
 	Poison func(event *outbox.Event)
-	// Durability says what an acknowledgement for a topic stands for.
+	// Durability reports how safely the broker has stored a message of the topic by the time that it acknowledges the message.
 	Durability func(ctx context.Context, topic string) (Durability, error)
 }
 
@@ -45,20 +45,20 @@ type Durability struct {
 	Settings string `json:"settings"`
 }
 
-// Kill ends a server as a crash would, and returns a function that starts it again with its data.
-// The topic is one of the scenario's, for a fault that must find the node that leads it.
+// Kill ends a server as a crash would, and returns a function that starts it again with its data. The topic is
+// one that the running scenario uses, so that a fault can pick the node of a cluster that leads that topic.
 type Kill func(ctx context.Context, topic string) (restart func(context.Context) error, err error)
 
 // Faults are the faults that only a server's owner can inject. If a field is nil, its scenario is not run.
 type Faults struct {
 	// KillBroker takes the whole broker down.
 	KillBroker Kill
-	// KillLeader takes down the node of a cluster that leads the topic, or a part of it.
+	// KillLeader takes down the node of a cluster that leads the topic, or one of the topic's partitions.
 	KillLeader Kill
 	// KillDatabase takes PostgreSQL down.
 	KillDatabase Kill
-	// SwitchDatabase promotes a standby that has every commit, and leaves the former primary up and
-	// read-only. The function that it returns may retire the former primary. The database's URL must list
-	// both servers. If the field is nil, its scenario is not in the results at all.
+	// SwitchDatabase promotes a standby that has every commit, and leaves the former primary up and read-only.
+	// The function that it returns may retire the former primary. The database's URL must list both servers.
+	// If the field is nil, its scenario is left out of the results, instead of being listed as not run.
 	SwitchDatabase Kill
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/outbox/outbox/transports"
 )
 
-// FromURL returns one of the built-in brokers, for a URL that package brokers takes. It does
-// not connect. The URL's user must be allowed to create and delete topics.
+// FromURL returns one of the built-in brokers, for a Kafka, RabbitMQ or Redis URL such as
+// kafka://localhost:9092. It does not connect. The URL's user must be allowed to create and delete topics.
 func FromURL(url string) (Broker, error) {
 	if err := urls.CheckScheme(url, append([]string{"kafka", "kafkas", "amqp", "amqps"}, redisconn.Schemes...)...); err != nil {
 		return Broker{}, err
@@ -29,13 +29,14 @@ func FromURL(url string) (Broker, error) {
 // synced is the strongest [Durability.Promise]. Brokers that make it must spell it alike, to be compared.
 const synced = "synced to disk"
 
-// consumerOf gives each topic a consumer of its own, so that none waits for another's rebalance.
+// consumerOf returns the settings of a consumer that is named after the topic. With a consumer
+// group for each topic, a rebalance in one topic's group does not hold up the other topics.
 func consumerOf(topic string) transports.SubscriberConfig {
 	return transports.SubscriberConfig{Consumer: topic, Logger: slog.New(slog.DiscardHandler)}
 }
 
-// oversize poisons an event with a payload of 2 MiB. That is past Kafka's default limit,
-// and past Redis's only if proto-max-bulk-len has been lowered.
+// oversize gives an event a payload of 2 MiB, so that the broker refuses it. That is past
+// Kafka's default limit, and past Redis's only if proto-max-bulk-len has been lowered.
 func oversize(event *outbox.Event) {
 	event.Payload, event.ContentType = make([]byte, 2<<20), "application/octet-stream"
 }

@@ -40,8 +40,8 @@ func Connect(url string, options ...nats.Option) (*Client, error) {
 	return &Client{conn: conn, streams: streams}, err
 }
 
-// Traits implements [transports.Transport]. KeepsOrder is off, since JetStream can fail one message and store the next.
-// The forwarder then puts only one message of a key in each batch.
+// Traits implements [transports.Transport]. It leaves Traits.KeepsOrder false, since JetStream can fail one message and store the
+// next. To keep the order, the forwarder, which relays the outbox's events, then puts only one message of a key in each batch.
 func (*Client) Traits() transports.Traits { return transports.Traits{System: "nats"} }
 
 // PublishBatch implements [transports.Transport]. It sends all the messages, and then waits for their acknowledgements.
@@ -74,8 +74,9 @@ func (c *Client) PublishBatch(ctx context.Context, messages []transports.Message
 	return outcomes
 }
 
-// classify wraps an error in the outcome that tells the forwarder what to do. A failure that is not known to be the
-// message's or the topic's counts as an outage, which is always safe.
+// classify wraps an error in the sentinel that tells the forwarder what is at fault: the message
+// (ErrRejected), its topic (ErrTopicRefused) or the broker (ErrUnavailable). An unknown failure is
+// put down to the broker, which is always safe, since the message is then retried and never given up.
 func classify(err error) error {
 	const messageTooLarge = 10054 // JetStream's code for a message over the stream's limit.
 	refusal, fromServer := errors.AsType[*jetstream.APIError](err)

@@ -13,7 +13,7 @@ import (
 	"github.com/outbox/outbox/transports/brokers"
 )
 
-// broker is both ends of the example's broker.
+// broker holds the publisher and the subscriber of the example's message broker.
 type broker struct {
 	transports.Publisher
 	name       string

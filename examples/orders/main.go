@@ -63,7 +63,7 @@ func run(ctx context.Context, out io.Writer, brokerURL string) error {
 	if err := errors.Join(db.Use(box), db.AutoMigrate(&Order{}), box.Store().Migrate(ctx)); err != nil {
 		return err
 	}
-	// A prefix of its own keeps each run apart on a real broker.
+	// Each run has its own topic prefix, so that on a real broker it does not read an earlier run's messages.
 	prefix := fmt.Sprintf("example-%d.", time.Now().UnixMilli())
 	relay, err := forwarder.New(box.Store(), broker, forwarder.Config{TopicPrefix: prefix})
 	if err != nil {
@@ -90,7 +90,7 @@ func run(ctx context.Context, out io.Writer, brokerURL string) error {
 	return group.Wait()
 }
 
-// placeOrders returns the event types that each order's transactions committed.
+// placeOrders creates three orders and tries to pay each. It returns the types of the committed events, by order id.
 func placeOrders(ctx context.Context, out io.Writer, orders *Orders) (map[string][]string, error) {
 	const cardLimit = 100_00
 	charge := func(cents int) error {

@@ -11,7 +11,8 @@ type Order struct {
 	Status string `json:"status"`
 }
 
-// NewOrder returns an order that has yet to be stored. Its event will have the generated id.
+// NewOrder returns an order that has yet to be stored. The event that it records is built
+// when the order is stored, and so has the id that the database generates.
 func NewOrder(item string, cents int) *Order {
 	order := &Order{Item: item, Cents: cents, Status: "created"}
 	order.Record("order", "order.created", order)

@@ -10,7 +10,8 @@ import (
 
 var errCardDeclined = errors.New("the card was declined")
 
-// Orders is the service. It is plain GORM: the plugin enqueues what the model has recorded.
+// Orders is the service. It is plain GORM: when an order is saved, the outbox's GORM plugin
+// enqueues the events that the order has recorded, in the same transaction.
 type Orders struct{ db *gorm.DB }
 
 // Create stores an order and its event, or neither.

@@ -32,7 +32,7 @@ Examples:
 	}
 }
 
-// awaited is the command's result, and its JSON form.
+// awaited is the command's result, and its JSON form. Events is how many events the consumer was found to have received.
 type awaited struct {
 	Consumer string `json:"consumer"`
 	Events   int    `json:"events"`

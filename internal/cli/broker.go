@@ -20,7 +20,7 @@ import (
 	"github.com/outbox/outbox/transports/routing"
 )
 
-// Routes refer to the brokers of --broker-url and --mirror-url by these names.
+// A route, which sends some topics to some brokers, refers to the brokers of --broker-url and --mirror-url by these names.
 const (
 	defaultBroker = "default"
 	mirrorBroker  = "mirror"
@@ -54,7 +54,7 @@ type destination struct {
 	prefix string
 	// opened holds every broker that has been opened, for Close.
 	opened []io.Closer
-	// routing is empty for a single broker.
+	// routing holds the brokers by name, and the routes to them. It is empty for a single broker.
 	routing routing.Config
 }
 
@@ -157,8 +157,9 @@ func (d *destination) openRoutes(urls map[string]string, routes []routeEntry, he
 	return err
 }
 
-// routesOf merges the flags' brokers with the file's brokers and routes. --broker-url gets the topics that no
-// route matches, as does a file's only broker if there are no routes. --mirror-url is added to every route.
+// routesOf merges the flags' brokers with the file's brokers and routes. The broker of
+// --broker-url gets the topics that no route matches. Without that flag, if the file has one
+// broker and no routes, that broker gets every topic. --mirror-url is added to every route.
 func routesOf(command *cli.Command, file configFile) (urls map[string]string, routes []routeEntry, _ error) {
 	urls, routes = map[string]string{}, slices.Clone(file.Routes)
 	maps.Copy(urls, file.Brokers)

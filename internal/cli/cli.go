@@ -67,7 +67,7 @@ Examples:
 		Flags:                           databaseFlags(),
 		EnableShellCompletion:           true,
 		ConfigureShellCompletionCommand: func(completion *cli.Command) { completion.Hidden = false },
-		ExitErrHandler:                  func(context.Context, *cli.Command, error) {}, // Run reports errors.
+		ExitErrHandler:                  func(context.Context, *cli.Command, error) {}, // Our Run prints the errors.
 	}
 	addCommonChecks(root)
 	return root
@@ -81,8 +81,8 @@ func addCommonChecks(command *cli.Command) {
 	}
 	action := command.Action
 	command.Action = func(ctx context.Context, command *cli.Command) error {
-		// While the command line was parsed, standard error went through a writer that hides any password
-		// that the parser's messages quote. The action gets the real one.
+		// While the command line was parsed, standard error went through a writer that hides any
+		// password that the parser's messages quote. The action gets the unfiltered standard error.
 		if parsing, ok := command.Root().ErrWriter.(parseErrorWriter); ok {
 			command.Root().ErrWriter = parsing.stderr
 		}
@@ -93,7 +93,7 @@ func addCommonChecks(command *cli.Command) {
 			closest := cli.SuggestCommand(command.Commands, command.Args().First())
 			return usagef("no such command; the closest is `%s %s`", command.FullName(), closest)
 		case command.NArg() > 0 && command.ArgsUsage == "":
-			// The argument is not quoted, since it is often a URL with a password.
+			// The message does not show the argument, since it is often a URL with a password.
 			return usagef("`%s` takes only flags; see `%[1]s --help`", command.FullName())
 		}
 		if err := refuseMisplacedSecrets(command); err != nil {

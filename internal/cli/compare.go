@@ -67,7 +67,8 @@ func compareBrokers(ctx context.Context, command *cli.Command) error {
 	if err != nil {
 		return err
 	}
-	// The comparison makes its own connections. This one explains a bad URL as every other command does.
+	// The comparison makes its own connections. This pool is opened only so that a bad URL gives
+	// the same error message as in every other command.
 	pool, err := db.Connect(ctx, connectTimeout, "--database-url")
 	if err != nil {
 		return err
@@ -108,7 +109,7 @@ func compareConfig(command *cli.Command) (config compare.Config, err error) {
 }
 
 func compareWorkload(command *cli.Command) compare.Workload {
-	faults := []string{} // The JSON report then has an empty list instead of null.
+	faults := []string{} // It is not nil, so that the JSON report has an empty list instead of null.
 	if list := strings.ToLower(command.String("faults")); list != "none" {
 		faults = strings.Fields(strings.ReplaceAll(list, ",", " "))
 	}
@@ -187,7 +188,8 @@ func checkWritable(command *cli.Command, flag string) error {
 	return os.Remove(path)
 }
 
-// saveReport does nothing if the path is empty. It leaves an existing file unchanged if write fails.
+// saveReport saves what write produces in the file at path, and does nothing if the path is
+// empty. It leaves an existing file unchanged if write fails.
 func saveReport(path string, write func(io.Writer) error) error {
 	if path == "" {
 		return nil

@@ -121,8 +121,8 @@ func parseConfig(text []byte) (config configFile, _ error) {
 
 var errMisplacedURL = errors.New("it has a connection string with a password outside brokers; move it there")
 
-// resolve expands the variables in the file's settings, and checks the results. It leaves the brokers' URLs
-// to be expanded when they are opened, so that the variable of a broker that no route uses need not be set.
+// resolve expands each ${NAME} of an environment variable in the file's settings, and checks the results. It leaves the
+// brokers' URLs to be expanded when they are opened, so that the variable of a broker that no route uses need not be set.
 func (c *configFile) resolve() (err error) {
 	texts := []*string{&c.Retention, &c.TopicPrefix, &c.CloudEventsSource}
 	for i := range c.Routes {
@@ -137,13 +137,13 @@ func (c *configFile) resolve() (err error) {
 		}
 	}
 	if _, err := parseRetention(c.Retention); c.Retention != "" && err != nil {
-		return errors.New(strings.TrimPrefix(err.Error(), "--")) // The setting is not a flag here.
+		return errors.New(strings.TrimPrefix(err.Error(), "--")) // The error names --retention, but this is the file's entry.
 	}
 	for topic, entry := range c.Topics {
 		if urls.IsConnectionString(topic) || urls.IsConnectionString(entry.Weight) {
 			return errMisplacedURL
 		}
-		weight, _ := strconv.Atoi(entry.Weight) // Anything but a whole number is out of range.
+		weight, _ := strconv.Atoi(entry.Weight) // Text that is not a whole number gives 0, which is refused below.
 		if entry.Weight != "" && (weight < 1 || weight > forwarder.MaxWeight) {
 			return fmt.Errorf("the weight of topic %q is %q; use a whole number from 1 to %d",
 				topic, entry.Weight, forwarder.MaxWeight)

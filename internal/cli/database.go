@@ -25,7 +25,8 @@ func storeConfig(command *cli.Command) store.Config {
 	return store.Config{Schema: command.String("schema"), TablePrefix: command.String("table-prefix")}
 }
 
-// takeSchemasFromURLs makes a URL's schema parameter, which Prisma's URLs have, the default of --schema or --inbox-schema.
+// takeSchemasFromURLs makes a URL's schema parameter, which URLs written for the Prisma ORM
+// have, the default of --schema or --inbox-schema.
 func takeSchemasFromURLs(command *cli.Command) error {
 	for urlFlag, schemaFlag := range map[string]string{"database-url": "schema", "inbox-url": "inbox-schema"} {
 		if schema := database.SchemaIn(command.String(urlFlag)); schema != "" && command.String(schemaFlag) == "" {

@@ -54,10 +54,12 @@ type deadChange struct {
 	DryRun bool   `json:"dry_run"`
 }
 
-// deadMethod is a method of a store that changes or counts the dead letters that match, and returns their number.
+// deadMethod is a method of a store that changes or counts the dead letters that match a filter, and
+// returns their number. A dead letter is an event that has failed for good and waits for an operator.
 type deadMethod func(*store.Store, context.Context, store.Filter) (int64, error)
 
-// changeDeadCommand returns the subcommand retry or discard. The word done ends its message, as in "3 dead letters retried".
+// changeDeadCommand returns the subcommand retry or discard. The argument done is the last
+// word of its message, such as "retried" in "3 dead letters retried".
 func changeDeadCommand(name, usage, done string, change deadMethod) *cli.Command {
 	return &cli.Command{
 		Name: name, Usage: usage, ArgsUsage: "[ID...]",
@@ -89,8 +91,9 @@ func changeDeadCommand(name, usage, done string, change deadMethod) *cli.Command
 	}
 }
 
-// mentionConsumersDeadLetters warns if the filter also matches dead letters in consumers' inboxes.
-// `outbox dead list` shows those too, so the user may expect them to have been changed.
+// mentionConsumersDeadLetters warns if the filter also matches dead letters that consumers
+// keep in their own tables. Retry and discard leave those alone without --consumer, but
+// `outbox dead list` shows them, so the user may expect them to have been changed.
 func mentionConsumersDeadLetters(ctx context.Context, command *cli.Command, events *store.Store, filter store.Filter) {
 	filter.Consumer = store.AnyConsumer
 	// The command has already done its work, so a failure to count must not fail it.

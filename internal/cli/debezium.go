@@ -44,7 +44,7 @@ Examples:
 	}
 }
 
-// setDebeziumCommand returns the subcommand enable or disable, which prints done when it has succeeded.
+// setDebeziumCommand returns the subcommand enable or disable, which prints the message done when it has succeeded.
 func setDebeziumCommand(name string, enabled bool, usage, done string) *cli.Command {
 	apply := withStore(func(ctx context.Context, command *cli.Command, events *store.Store) error {
 		if err := events.SetDebezium(ctx, enabled); err != nil {

@@ -25,7 +25,8 @@ func filterFlags() []cli.Flag {
 	}
 }
 
-// filterAndConsumerFlags are for the commands that can also select the messages that a consumer's inbox has parked.
+// filterAndConsumerFlags are for the commands that can also select the messages that a consumer has parked,
+// which means set aside in its database because they, or earlier messages of their keys, have failed.
 func filterAndConsumerFlags() []cli.Flag {
 	return append(filterFlags(),
 		stringFlag("consumer", "", "turn from the outbox's events to those that consumer `NAME` has parked; '*' is any"))
@@ -33,14 +34,15 @@ func filterAndConsumerFlags() []cli.Flag {
 
 // parseFilter reads the flags that select events. The command's arguments are further event ids.
 func parseFilter(command *cli.Command) (filter store.Filter, err error) {
-	// A script's unset variable must not widen a change to more events than were meant.
+	// An empty flag is refused, since it would match every event. In a script, --topic "$TOPIC"
+	// with the variable unset would otherwise change more events than were meant.
 	selectors := []string{"consumer", "topic", "event-type", "aggregate-id", "since", "until", "published-since", "older-than"}
 	for _, name := range selectors {
 		if command.IsSet(name) && command.String(name) == "" {
 			return filter, usagef("--%s is empty; give it a value or leave it out", name)
 		}
 	}
-	// For a list flag, IsSet is false if the variable is empty, so the variable is checked by itself.
+	// The environment variable of --id is checked directly, since for a list flag IsSet is false if the variable is empty.
 	if value, set := os.LookupEnv("OUTBOX_ID"); set && value == "" {
 		return filter, usagef("OUTBOX_ID is empty; give it a value or unset it")
 	}
@@ -78,7 +80,7 @@ func requireSelection(command *cli.Command) (store.Filter, error) {
 	filter, err := parseFilter(command)
 	filter.All = command.Bool("all")
 	narrowed := filter
-	narrowed.Consumer = "" // The consumer says whose events to look at, and selects none of them.
+	narrowed.Consumer = "" // --consumer says whose events to look at, not which of them, so it is not enough alone.
 	if err == nil && narrowed.IsZero() {
 		err = usagef("say which events, by id or with --topic, --event-type, --aggregate-id or a time; or pass --all")
 	}
@@ -113,7 +115,7 @@ func parseTime(command *cli.Command, flag string) (time.Time, error) {
 		return time.Now().Add(-age), nil
 	}
 	for _, layout := range timeLayouts {
-		// A program that prints an unset time gives the year 1, which as a filter would select everything.
+		// A program that prints an unset time gives the year 1, which is refused, since a filter takes it for no limit at all.
 		if at, err := time.Parse(layout, strings.Replace(strings.ToUpper(text), " ", "T", 1)); err == nil && at.Year() > 1 {
 			return at, nil
 		}

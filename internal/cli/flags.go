@@ -41,8 +41,8 @@ func durationFlag(name string, value time.Duration, usage string) cli.Flag {
 	}
 }
 
-// positiveUnlessDefault refuses a negative value, and a zero unless that is the flag's default.
-// In our packages' configs a zero means the default, so it would otherwise be ignored in silence.
+// positiveUnlessDefault refuses a negative value, and a zero unless that is the flag's default. In our packages'
+// configs a zero means the default, so a zero that the user typed would otherwise be replaced in silence.
 func positiveUnlessDefault[T int | time.Duration](byDefault T) func(T) error {
 	return func(value T) error {
 		if value <= 0 && value != byDefault {
@@ -66,7 +66,7 @@ func sizeFlag(name string, value int64, usage string) cli.Flag {
 }
 
 func size(command *cli.Command, flag string) int64 {
-	bytes, _ := units.RAMInBytes(command.String(flag)) // The flag's validator has accepted the text.
+	bytes, _ := units.RAMInBytes(command.String(flag)) // This cannot fail: sizeFlag's validator has parsed the same text.
 	return bytes
 }
 

@@ -54,7 +54,8 @@ func importOptions(command *cli.Command) (store.ImportOptions, error) {
 		OrderBy: command.String("order-by"), OutOfOrder: command.Bool("out-of-order"),
 		TakeOver: command.Bool("take-over"), DryRun: command.Bool("dry-run"),
 	}
-	// Prisma keeps its tables in the schema that its URL names, where the database would not look by itself.
+	// The Prisma ORM keeps its tables in the schema that the URL's schema parameter names.
+	// PostgreSQL would not search that schema, so it is added to a table's name that has none.
 	options.Table = database.QualifyTable(command.String("database-url"), options.Table)
 	var err error
 	if options.PendingIf, err = pendingTests(command); err != nil {
@@ -77,8 +78,9 @@ func importOptions(command *cli.Command) (store.ImportOptions, error) {
 	return options, nil
 }
 
-// pendingTests turns --pending-if and --pending-if-null into [store.ImportOptions.PendingIf]. There a
-// column with no values must be null, and among other values the word "null" stands for null.
+// pendingTests turns --pending-if and --pending-if-null into [store.ImportOptions.PendingIf].
+// That map gives, for each column, the values that mark a row as unpublished. An empty list
+// means that the column must be null, and in a longer list the word "null" stands for null.
 func pendingTests(command *cli.Command) (map[string][]string, error) {
 	tests := map[string][]string{}
 	for _, pair := range command.StringSlice("pending-if") {

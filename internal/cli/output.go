@@ -96,8 +96,8 @@ func count(number int64, noun string) string {
 	return fmt.Sprint(number, " ", noun)
 }
 
-// progressBar draws on standard error from the first call of show, unless --json is set.
-// The caller must call end before it prints anything else, to finish the line of a bar that has stopped short.
+// progressBar returns the functions of a progress bar on standard error, which appears at the first call of show, unless --json
+// is set. The caller must call end before it prints anything else, to finish the line of a bar that has not reached its total.
 func progressBar(command *cli.Command, label string) (show func(done, total int), end func()) {
 	var bar *progressbar.ProgressBar
 	out := command.Root().ErrWriter
@@ -124,7 +124,8 @@ func failedAfter(done string, err error) error {
 	return fmt.Errorf("%s, then: %s", done, strings.TrimPrefix(err.Error(), "outbox: "))
 }
 
-// firstLine shortens an error for a table's cell. The error of a consumer's handler that panicked goes on with its stack.
+// firstLine returns an error's first line for a table's cell, or "-" if that is empty. An error
+// can have many lines: when a consumer's handler panics, its error includes the stack trace.
 func firstLine(text string) string {
 	line, _, _ := strings.Cut(text, "\n")
 	return cmp.Or(line, "-")

@@ -18,7 +18,7 @@ import (
 //
 // makes the whole last word the schema's name. A missing quote can likewise turn part of a URL into an argument.
 
-// hidden stands in a message for text that may hold a password.
+// hidden is what a message shows in place of text that may hold a password.
 const hidden = "(not shown)"
 
 // refuseMisplacedSecrets keeps a connection string from being taken for a name, a file or a topic, which are printed and logged.
@@ -28,7 +28,7 @@ func refuseMisplacedSecrets(command *cli.Command) error {
 	}
 	for _, flag := range slices.Concat(command.Flags, command.Root().Flags) {
 		name := flag.Names()[0]
-		if strings.HasSuffix(name, "-url") || name == "aggregate-id" { // An aggregate's id may be any text.
+		if strings.HasSuffix(name, "-url") || name == "aggregate-id" { // An aggregate's id may be any text, even a URL.
 			continue
 		}
 		if urls.IsConnectionString(command.String(name) + strings.Join(command.StringSlice(name), ",")) {
@@ -38,14 +38,16 @@ func refuseMisplacedSecrets(command *cli.Command) error {
 	return nil
 }
 
-// parseErrorWriter stands in for standard error until a command's action starts. Until then the errors come from the
-// library that parses the command line, which quotes whatever it cannot parse. The writer hides all but plain words.
+// parseErrorWriter stands in for standard error until a command's action starts. Until then the
+// errors come from the library that parses the command line, which quotes whatever it cannot parse.
+// The writer replaces such quoted text with hidden, unless the text consists of plain words.
 type parseErrorWriter struct{ stderr io.Writer }
 
 var (
 	quotedText = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
 	plainText  = regexp.MustCompile(`^"[\w .,+-]*"$`)
-	// unknownWord captures the start of an unknown flag or help topic, and the advice that follows it.
+	// unknownWord matches an error about an unknown flag or help topic. Its groups are the text up to the end of the
+	// name's plain characters, the rest of the name, which may hold a password, and any closing advice to see the help.
 	unknownWord = regexp.MustCompile("(?s)(not defined: [\\w-]*|No help topic for '[\\w-]*'?)(.*?)((?:; see `[\\w -]+`)?\n*)$")
 )
 

@@ -64,7 +64,7 @@ type metrics struct {
 	registry *prometheus.Registry
 }
 
-// newMetrics starts with the metrics of the Go runtime, the process and the outbox's backlog.
+// newMetrics returns a provider that already reports on the Go runtime, the process and the outbox's backlog.
 func newMetrics(events *store.Store) (*metrics, error) {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
@@ -78,7 +78,8 @@ func newMetrics(events *store.Store) (*metrics, error) {
 	return &metrics{provider, registry}, err
 }
 
-// serve answers /metrics, /healthz and /readyz in the background, until stop is called. /readyz fails while ready does.
+// serve answers /metrics, /healthz and /readyz in the background, until stop is called.
+// /readyz answers 503 whenever the function ready returns an error.
 func serve(
 	ctx context.Context, address string, logger *slog.Logger, metrics *metrics, ready func(context.Context) error,
 ) (stop func() error, _ error) {

@@ -42,8 +42,8 @@ Examples:
 	}
 }
 
-// watch prints the given status, and then a fresh one at each interval until ctx ends. It reports a failure
-// to read the status and carries on, since it is most wanted during an outage.
+// watch prints the given status, and then a fresh one at each interval until ctx ends. It reports a
+// failure to read the status and carries on, since an operator needs the watch most during an outage.
 func watch(ctx context.Context, command *cli.Command, events *store.Store, status store.Status) error {
 	for failure := error(nil); ctx.Err() == nil; status, failure = events.Status(ctx) {
 		if failure != nil {

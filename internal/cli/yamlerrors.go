@@ -8,12 +8,14 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// This file rewrites the YAML library's errors about a config file, which name our Go types and quote the file's text:
+// This file rewrites the YAML library's errors about a config file, which name our Go types and
+// quote the file's text. The first line below is the library's, and the second is its rewrite:
 //
 //	line 3: cannot unmarshal !!str `redis:/...` into cli.routeEntry
 //	line 3: cannot make !!str into a route with topic and to
 
-// yamlTerms replaces the library's phrases with ours. Where two phrases match at the same place, the earlier wins.
+// yamlTerms replaces the library's phrases with ours. Where two phrases match at the same
+// place, the one that is listed first wins.
 var yamlTerms = strings.NewReplacer(
 	"not found in type cli.configFile", "is unknown; use brokers, routes, topics, retention, topic_prefix or cloudevents_source",
 	"not found in type cli.routeEntry", "is unknown; a route has topic, to and rename",

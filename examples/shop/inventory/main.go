@@ -1,7 +1,7 @@
 // Command inventory reserves stock for the order service's events, each exactly once. Run
 // as many as you like.
 //
-// It reads INVENTORY_DATABASE_URL and OUTBOX_BROKER_URL, which may name any of the three brokers.
+// It reads INVENTORY_DATABASE_URL and OUTBOX_BROKER_URL, which may name Kafka, RabbitMQ or Redis.
 package main
 
 import (
@@ -62,7 +62,8 @@ func run(ctx context.Context) error {
 		// The throttle comes before the inbox, so that no transaction is open while a message waits.
 		middleware.NewThrottle(2000, time.Second).Middleware,
 		in.Middleware,
-		// The circuit breaker comes after the inbox, to see the handler's errors. While it is open, messages use no attempts.
+		// The circuit breaker comes after the inbox, to see the handler's errors. While the breaker is
+		// open, the inbox does not count its refusals towards a message's limit of failed attempts.
 		middleware.NewCircuitBreaker(gobreaker.Settings{Timeout: 5 * time.Second}).Middleware,
 	)
 	router.AddConsumerHandler(consumer, "order", in.Subscriber(subscriber), in.HandlerFunc(handle))

@@ -27,8 +27,8 @@ type Movement struct {
 	Change   int    `json:"change"`
 }
 
-// reserve books the difference between what an order wants and what it has. It has no
-// check for duplicates or stale events: the inbox sees to both.
+// reserve books the difference between the quantity that an order wants and the quantity already reserved for it. It has no
+// check for duplicates or stale events: the inbox, which calls it, drops duplicates and keeps each order's events in sequence.
 func reserve(_ context.Context, tx *gorm.DB, event inbox.Event[order]) error {
 	wanted := event.Payload
 	var reserved int
@@ -37,7 +37,7 @@ func reserve(_ context.Context, tx *gorm.DB, event inbox.Event[order]) error {
 		return err
 	}
 	movement := &Movement{OrderID: wanted.ID, Revision: wanted.Revision, Item: wanted.Item, Change: wanted.Quantity - reserved}
-	// The follow-up event commits with the movement and the inbox's record.
+	// The follow-up event commits with the movement and with the inbox's record that the incoming event was handled.
 	movement.RecordFunc(func() (outbox.Event, error) {
 		return outbox.NewEvent("reservation", event.AggregateID, "reservation.changed", movement)
 	})

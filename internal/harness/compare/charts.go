@@ -21,7 +21,8 @@ var colours = []string{"#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#
 func colour(broker int) string { return colours[broker%len(colours)] }
 
 type (
-	// chart is one picture. Left and Bottom are the edges of its plot area, Notes name its rows, and Bands shade its faults.
+	// chart is one picture. Left and Bottom are the edges of its plot area, Notes are the
+	// brokers' names beside the bars, and Bands shade the periods in which a fault was injected.
 	chart struct {
 		Title, Caption        string
 		Height, Left, Bottom  float64
@@ -33,7 +34,7 @@ type (
 		X, Y float64
 		Text string
 	}
-	// bar is a box, with a whisker from Low to High.
+	// bar is a rectangle. In a chart of rates it has a whisker, a line from the position Low to High that shows the runs' range.
 	bar struct {
 		X, Y, Width, Height, Low, High float64
 		Colour, Text                   string

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// unknownPromise stands for a broker's durability when its settings cannot be read.
+// unknownPromise is reported in place of a broker's durability, such as "synced to disk", when its settings cannot be read.
 const unknownPromise = "unknown"
 
 var errInterrupted = errors.New("interrupted, so there is no report")

@@ -1,5 +1,5 @@
-// Package compare runs one workload through several brokers, judges each run with the
-// conformance suite's checker, and reports speed beside durability.
+// Package compare runs one workload through several brokers, checks each run for lost, reordered
+// or altered events, and reports each broker's speed beside how safely it stores a message.
 package compare
 
 import (
@@ -33,7 +33,8 @@ type Candidate struct {
 	Name string
 }
 
-// Workload is the same for every broker. Its fields are named as the command's flags are.
+// Workload is the load and the faults that every broker is given. Each field holds the flag of `outbox compare`
+// with the like name, whose help describes it. Seconds and FaultSeconds hold --duration and --fault-duration.
 type Workload struct {
 	Events       int      `json:"events"`
 	PayloadBytes int      `json:"payload_bytes"`

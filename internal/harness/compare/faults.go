@@ -14,7 +14,8 @@ import (
 // faultGap is the undisturbed time before each fault, and after the last recovery.
 const faultGap = time.Second
 
-// measureRecovery is a run's second phase. It writes at the workload's rate throughout, and injects each fault in turn.
+// measureRecovery is the phase of a run that follows the measurement of speed. It writes at
+// the workload's rate throughout, and injects each fault in turn.
 func (r *runner) measureRecovery(ctx context.Context) error {
 	journal := r.rig.Journal
 	r.consumer = r.rig.StartConsumer()
@@ -56,7 +57,8 @@ func (r *runner) measureFault(ctx context.Context, name string, start time.Durat
 	if err := cmp.Or(r.fillUpRelays(), r.rig.AwaitConsumed(ctx)); err != nil {
 		return err
 	}
-	// The schedule says how many events were due by the fault's end. The journal cannot, if the writers have fallen behind.
+	// The events that were due by the fault's end are counted from the rate. The journal, which records each
+	// write and delivery, would miss those that the writers have not yet written because they have fallen behind.
 	due := 1 + int((ended-start).Seconds()*float64(r.Workload.Rate))
 	var recovered time.Duration
 	err = r.rig.AwaitZero(ctx, "recovery from the fault "+name, func() int {
@@ -73,8 +75,8 @@ func (r *runner) measureFault(ctx context.Context, name string, start time.Durat
 	return r.rig.AwaitConsumed(ctx)
 }
 
-// inject keeps a fault up for the workload's fault duration, and returns its start and end on the journal's clock.
-// The caller must replace a relay that it has killed.
+// inject keeps a fault up for the workload's fault duration, and returns its start and end as
+// times since the phase began. If the fault kills a relay, the caller must start a replacement.
 func (r *runner) inject(ctx context.Context, name string) (began, ended time.Duration, _ error) {
 	journal, network := r.rig.Journal, &r.rig.ToBroker
 	if name == killRelay {

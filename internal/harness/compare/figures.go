@@ -10,7 +10,8 @@ import (
 	"github.com/outbox/outbox/conformance/history"
 )
 
-// The figures in this file are worked out from a recorded history, so computing them does not slow down what is measured.
+// The figures in this file are worked out afterwards, from the recorded history of writes
+// and deliveries, so computing them does not slow down what is measured.
 
 // undelivered is the delivery time of an event that has not arrived.
 const undelivered = time.Duration(math.MaxInt64)
@@ -45,7 +46,8 @@ func timingsOf(records []history.Record) (timings []timing) {
 // percentiles are the points of the latency chart.
 var percentiles = []float64{0, 25, 50, 65, 75, 85, 90, 93, 95, 97, 98, 99, 99.5, 99.7, 99.9}
 
-// latencyOf returns milliseconds from due to delivered. It uses the nearest-rank method, so each figure is a real event's.
+// latencyOf returns percentiles of the milliseconds from when an event was due to when it
+// was delivered. It uses the nearest-rank method, so each figure is a real event's.
 func latencyOf(timings []timing) (latency Latency[float64], distribution []Point) {
 	var sorted []float64
 	for _, t := range timings {
@@ -74,8 +76,8 @@ func consumeRate(timings []timing) float64 {
 	return float64(len(timings)-1) / max(last-first, time.Microsecond).Seconds()
 }
 
-// clearedAt counts the delivered events that were due by some time. It also returns when
-// the last of them was delivered, or dueBy if that is later.
+// clearedAt counts the events that were due by the time dueBy and have been delivered. It
+// also returns when the last of them was delivered, or dueBy if that is later.
 func clearedAt(timings []timing, dueBy time.Duration) (cleared time.Duration, count int) {
 	cleared = dueBy
 	for _, t := range timings {
@@ -87,8 +89,8 @@ func clearedAt(timings []timing, dueBy time.Duration) (cleared time.Duration, co
 	return cleared, count
 }
 
-// backlogOf samples how many events were due and not yet delivered, against the seconds since from.
-// Each event adds 1 at the first sample after it was due, and takes 1 away at the first after its delivery.
+// backlogOf samples how many events were due and not yet delivered, between the times from and until. A point's X is the
+// seconds after from. Each event adds 1 at the first sample after it was due, and takes 1 away at the first after its delivery.
 func backlogOf(timings []timing, from, until time.Duration) (curve []Point) {
 	const samples = 400
 	step := max((until-from)/samples, time.Millisecond)

@@ -20,7 +20,7 @@ type Report struct {
 	Brokers  []Result `json:"brokers"`
 }
 
-// Result is one broker's figures. Spreads and counts are over all its runs.
+// Result is one broker's figures. The counts are totals of all its runs, and each [Spread] covers the runs that finished.
 type Result struct {
 	Name       string            `json:"name"`
 	Durability target.Durability `json:"durability"`
@@ -40,14 +40,14 @@ type Result struct {
 	Runs     []Run             `json:"runs"`
 }
 
-// Spread is a figure over several runs.
+// Spread is the median and the range of one figure over several runs.
 type Spread struct {
 	Median float64 `json:"median"`
 	Min    float64 `json:"min"`
 	Max    float64 `json:"max"`
 }
 
-// Latency runs from the moment that a write was due to its event's first delivery.
+// Latency holds percentiles of the time from when an event was scheduled to be written to its first delivery.
 type Latency[T float64 | Spread] struct {
 	P50 T `json:"p50"`
 	P95 T `json:"p95"`
@@ -55,7 +55,8 @@ type Latency[T float64 | Spread] struct {
 	Max T `json:"max"`
 }
 
-// Run is one pass of the workload through one broker.
+// Run is one pass of the workload through one broker. It has a phase without faults, which
+// measures speed, and then a phase with faults, which measures recovery.
 type Run struct {
 	// Finished is false if the phase without faults failed. The run's speeds are then left out of the spreads.
 	Finished bool `json:"finished"`
@@ -64,9 +65,10 @@ type Run struct {
 	Drain       float64          `json:"drain_per_second"`
 	Consume     float64          `json:"consume_per_second"`
 	Latency     Latency[float64] `json:"latency_ms"`
-	// Distribution holds the latency in milliseconds, by percentile.
+	// Distribution is a curve of the latency in milliseconds (Y) against the percentile (X).
 	Distribution []Point `json:"latency_distribution"`
-	// Backlog holds the events that are due and not yet consumed, by seconds into the phase with faults.
+	// Backlog is a curve of how many events were due and not yet consumed (Y), against the
+	// seconds into the phase with faults (X).
 	Backlog       []Point         `json:"backlog"`
 	Faults        []Fault         `json:"faults"`
 	WithoutFaults history.Verdict `json:"without_faults"`
@@ -144,7 +146,7 @@ func (r *Result) add(run Run, problem error) {
 // isBroken reports whether a guarantee was broken. Duplicates break none.
 func isBroken(v history.Verdict) bool { return v.Lost+v.Phantom+v.Reordered+v.Corrupt > 0 }
 
-// judgement is the broker's cell in the table's row on guarantees.
+// judgement says briefly whether the broker kept the guarantees, for the report's table.
 func (r *Result) judgement() string {
 	switch {
 	case slices.ContainsFunc(r.Runs, func(run Run) bool { return isBroken(run.WithoutFaults) || isBroken(run.UnderFaults) }):

@@ -13,12 +13,13 @@ import (
 	"github.com/outbox/outbox/internal/support/retry"
 )
 
-// runner performs one run on one broker. A run has two phases, each on a new rig. The first measures speed,
-// with no proxy and no faults. The second writes at a steady rate through the proxy, and measures recovery from faults.
+// runner performs one run on one broker. A run has two phases, each on a new rig: a test bed with a
+// scratch outbox and topics of its own. The first phase measures speed, with no faults. The second
+// writes at a steady rate through a proxy that injects network faults, and measures recovery from them.
 type runner struct {
 	Config
 	broker Candidate
-	// result is the broker's, over all its runs. The runner sets only its Durability.
+	// result holds the broker's figures over all its runs. The runner sets only its Durability.
 	result *Result
 	// beginStep reports progress.
 	beginStep func(what string)
@@ -30,7 +31,7 @@ type runner struct {
 	// cleanupErr names the schemas and topics that could not be removed.
 	cleanupErr error
 
-	// The rest belongs to the current phase. relayNames has the name of each of the relays.
+	// The fields below belong to the current phase. relayNames[i] is the name of relays[i].
 	rig        *rig.Rig
 	relays     []rig.Relay
 	relayNames []string
@@ -54,7 +55,8 @@ func (r *runner) perform(ctx context.Context) (err error) {
 	return err
 }
 
-// runPhase opens a rig, calls measure, and judges the history even if that has failed. With direct, the rig has no proxy.
+// runPhase opens a rig, calls measure, and then checks the recorded writes and deliveries for
+// broken guarantees, even if measure has failed. If direct is set, connections bypass the proxy.
 func (r *runner) runPhase(ctx context.Context, direct bool, measure func(context.Context) error) (_ history.Verdict, err error) {
 	r.relays, r.relayNames, r.consumer = nil, nil, nil
 	r.rig, err = rig.Open(ctx, rig.Config{
@@ -77,7 +79,7 @@ func (r *runner) runPhase(ctx context.Context, direct bool, measure func(context
 	if unfinished == nil {
 		return verdict, errors.Join(verdict.Err(), measureErr)
 	}
-	// Delivery was given up, so the events that have not arrived may only be late. They do not count as lost.
+	// The rig gave up waiting for delivery, so the events that have not arrived may only be late. They do not count as lost.
 	r.run.Undelivered = verdict.Lost
 	verdict.Lost = 0
 	if isBroken(verdict) {

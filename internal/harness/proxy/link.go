@@ -31,7 +31,8 @@ func (l *link) run() {
 	delete(n.links, l)
 }
 
-// carry copies one direction, applying the network's mode to each chunk, and then closes the destination.
+// carry copies one direction, applying the network's mode (healthy, or one of its faults) to
+// each chunk, and then closes the destination.
 func (l *link) carry(from, to net.Conn) {
 	// The channel stands in for the kernels' socket buffers, which take a sender's bytes during a stall.
 	const chunkBytes, bufferedChunks = 32 << 10, 64
@@ -53,7 +54,8 @@ func (l *link) carry(from, to net.Conn) {
 		}
 	}()
 	for chunk := range chunks {
-		// A write fails only if the destination has gone, which the other direction passes on.
+		// Write errors are ignored. A write fails only if the destination has gone, and the copy in
+		// the other direction then closes the sender's connection.
 		switch l.awaitMode(from == l.server) {
 		case Healthy:
 			_, _ = to.Write(chunk)

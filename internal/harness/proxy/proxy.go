@@ -1,5 +1,5 @@
-// Package proxy stands between clients and their servers, and fails as a network does. It is
-// a dial function and opens no port, so it works under TLS and for every node of a cluster.
+// Package proxy stands between clients and their servers, and fails as a network does. Clients use it
+// as their dial function and it opens no port, so it works under TLS and for every node of a cluster.
 //
 // A [Network] leads to one service, and its faults hit every connection. A [Client] stands for one
 // process on that network, and its faults hit only that process's connections:
@@ -41,7 +41,7 @@ type Network struct {
 	// Hangups counts the connections that a server has ended.
 	Hangups atomic.Int64
 
-	// mu also guards the flags of the network's clients and links.
+	// mu guards the fields below, and also Client.stalled, Client.severed and link.damaged. A link is one proxied connection.
 	mu   sync.Mutex
 	mode Mode
 	// changed is closed to wake the stalled transfers. It is nil while none waits.

@@ -11,11 +11,11 @@ import (
 	"github.com/outbox/outbox/internal/support/retry"
 )
 
-// Each wait in this file polls, and fails once Config.Patience has passed without progress. Its argument
-// "what" completes the sentence "gave up waiting for ...", which is followed by the latest warnings.
+// Each wait in this file polls, and fails once Config.Patience has passed without progress. Its argument "what"
+// completes the error "gave up waiting for ...", which ends with the latest warnings from the run's log.
 
-// AwaitZero waits until left returns zero or less. Each new low counts as progress, so a slow machine may take
-// as long as it needs.
+// AwaitZero waits until left returns zero or less. Each result that is lower than all before
+// it counts as progress, so a slow machine may take as long as it needs.
 func (r *Rig) AwaitZero(ctx context.Context, what string, left func() int) error {
 	lowest := left()
 	lastProgress := time.Now()
@@ -83,7 +83,7 @@ func (r *Rig) AwaitPublished(ctx context.Context) error {
 	})
 }
 
-// AwaitConsumed waits until as many events are settled as were committed at the time of the call.
+// AwaitConsumed waits until as many events have been delivered or discarded as had been committed at the time of the call.
 func (r *Rig) AwaitConsumed(ctx context.Context) error {
 	committed := r.Journal.Counts().Committed
 	return r.AwaitZero(ctx, "the consumer to catch up", func() int { return committed - r.Journal.Counts().Settled })
@@ -105,7 +105,8 @@ func (r *Rig) AwaitNoRelay(ctx context.Context, what string, matches func(sandbo
 	})
 }
 
-// AwaitShards waits until the relay of that name has a share of the work.
+// AwaitShards waits until the relay of that name is live and owns a shard, which is one of
+// the groups of keys that the relays divide among themselves.
 func (r *Rig) AwaitShards(ctx context.Context, name string) error {
 	return r.AwaitAnyRelay(ctx, name+" to own shards", func(relay sandbox.Relay) bool {
 		return relay.Name == name && relay.HasWork()

@@ -15,7 +15,7 @@ import (
 	"github.com/outbox/outbox/internal/support/retry"
 )
 
-// Consumer reads all of a rig's topics into its journal.
+// Consumer reads all the topics of a test run (a [Rig]), and records each delivery in that run's [Journal].
 type Consumer struct {
 	rig     *Rig
 	client  *proxy.Client
@@ -25,7 +25,7 @@ type Consumer struct {
 	interceptor atomic.Pointer[chan *message.Message]
 }
 
-// StartConsumer starts a consumer, which Close stops if nothing else has. It subscribes again after any failure.
+// StartConsumer starts a consumer, which [Rig.Close] stops if nothing else has. It subscribes again after any failure.
 func (r *Rig) StartConsumer() *Consumer {
 	ctx, stop := context.WithCancel(r.lifetime)
 	c := &Consumer{rig: r, client: r.ToBroker.NewClient(), stop: stop}
@@ -74,7 +74,7 @@ func (c *Consumer) handle(topic string, msg *message.Message) {
 		return
 	}
 	if interceptor := c.interceptor.Load(); interceptor != nil {
-		id, _ := uuid.Parse(msg.UUID) // A malformed id is the checker's to report.
+		id, _ := uuid.Parse(msg.UUID) // A malformed id is reported later, when the journal is judged.
 		if !c.rig.Journal.IsSettled(id) && c.interceptor.CompareAndSwap(interceptor, nil) {
 			*interceptor <- msg
 			return

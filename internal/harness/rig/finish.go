@@ -15,10 +15,11 @@ import (
 	"github.com/outbox/outbox/transports"
 )
 
-// A history can be judged only once nothing more will arrive, and counting deliveries cannot tell when that is.
-// With 500 events committed and 500 delivered, a duplicate or a rolled-back event may still be on its way; with
-// 499 delivered, the last may be lost or only late. So after the relays have stopped, the rig publishes closing
-// markers behind the events in every partition. Once the consumer has read them all, it has read everything.
+// A history, the journal's record of every write and delivery, can be judged only once nothing more will
+// arrive, and counting deliveries cannot tell when that is. With 500 events committed and 500 delivered, a
+// duplicate or a rolled-back event may still be on its way; with 499 delivered, the missing event may be
+// lost or only late. So after the relays have stopped, Finish publishes closing markers: extra messages
+// that follow the events in every partition. Once the consumer has read them all, it has read everything.
 
 // markerHeader is set on the closing markers, which a consumer leaves out of the journal.
 const markerHeader = ownHeaderPrefix + "marker"
@@ -65,8 +66,8 @@ func (r *Rig) awaitDeliveries(ctx context.Context) error {
 	if err := r.publishMarkers(ctx); err != nil {
 		return err
 	}
-	// A long run of duplicates may stand before the markers, so any new record counts as progress.
-	// The limit ends the wait for a subscriber that repeats a message for ever.
+	// A long run of duplicates may stand before the markers, so any new record in the journal counts as progress.
+	// That holds only up to recordLimit records, so that the wait ends if a subscriber repeats a message for ever.
 	recordLimit := len(r.Journal.Records()) + 3*r.Journal.Counts().Committed + 1000
 	err := r.AwaitZero(ctx, "the consumer to get all that was published", func() int {
 		counts := r.Journal.Counts()

@@ -16,7 +16,8 @@ import (
 	"github.com/outbox/outbox/conformance/history"
 )
 
-// Journal is a history as it is being recorded. It is safe for concurrent use.
+// Journal records a run's history as it happens: each enqueue, end of a transaction,
+// delivery and discard. It is safe for concurrent use.
 type Journal struct {
 	start time.Time
 
@@ -24,13 +25,14 @@ type Journal struct {
 	records []history.Record
 	counts  Counts
 	settled map[uuid.UUID]bool
-	// unknown maps each transaction whose commit is unknown to the number of its events.
+	// unknown maps each transaction whose commit is unknown, because the commit returned an error, to the number of its events.
 	unknown map[int64]int
 }
 
 // Counts are a journal's running totals of events.
 type Counts struct {
-	// Settled counts each event once, when it is first delivered or discarded.
+	// Committed counts the events of committed transactions. Settled counts each event once,
+	// when it is first delivered or discarded.
 	Committed, Settled int
 }
 
@@ -98,7 +100,7 @@ func (j *Journal) unknownCommits() map[int64]int {
 	return maps.Clone(j.unknown)
 }
 
-// ownHeaderPrefix starts the names of the custom headers that the rig sets, to tell them from any that a broker adds.
+// ownHeaderPrefix starts the names of the custom headers that this package sets, to tell them from any that a broker adds.
 const ownHeaderPrefix = "trial-"
 
 var digestSeed = maphash.MakeSeed()
@@ -131,7 +133,7 @@ func (j *Journal) enqueued(tx int64, at time.Duration, e outbox.Event) {
 		outbox.HeaderAggregateType: e.AggregateType,
 		outbox.HeaderSchemaVersion: strconv.Itoa(e.SchemaVersion),
 		outbox.HeaderContentType:   e.ContentType,
-		outbox.HeaderOccurredAt:    "2000-01-01T00:00:00Z", // Any time has the same digest.
+		outbox.HeaderOccurredAt:    "2000-01-01T00:00:00Z", // digestHeaders treats all well-formed times alike.
 	}
 	maps.Copy(headers, e.Headers)
 	j.add(history.Record{
@@ -140,7 +142,7 @@ func (j *Journal) enqueued(tx int64, at time.Duration, e outbox.Event) {
 	})
 }
 
-// delivered records a message. A malformed id or sequence is recorded as zero, which the checker then finds wrong.
+// delivered records a message. A malformed id or sequence is recorded as zero, which [history.Check] then reports.
 func (j *Journal) delivered(topic string, msg *message.Message) {
 	id, _ := uuid.Parse(msg.UUID)
 	sequence, _ := strconv.ParseInt(msg.Metadata[outbox.HeaderSequence], 10, 64)

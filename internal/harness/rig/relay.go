@@ -24,7 +24,7 @@ type Relay interface {
 	Resume()
 }
 
-// StartRelay starts a relay, which Close stops if nothing else has.
+// StartRelay starts a relay, which [Rig.Close] stops if nothing else has.
 func (r *Rig) StartRelay(name string) (Relay, error) {
 	settings := r.Relay
 	settings.Name = name
@@ -66,8 +66,8 @@ func (r *Rig) startLocalRelay(settings forwarder.Config) (Relay, error) {
 		stop:      stop,
 		stopped:   make(chan struct{}),
 	}
-	context.AfterFunc(ctx, relay.Resume) // A frozen relay could not stop.
-	walConfig := r.WAL                   // A scenario may change the field while the relay starts.
+	context.AfterFunc(ctx, relay.Resume) // A relay that is frozen must be resumed before it can stop.
+	walConfig := r.WAL                   // This is a copy, since the caller may change r.WAL while the relay starts.
 	r.running.Go(func() {
 		defer pool.Close()
 		defer closeTransport(transport)
@@ -79,11 +79,11 @@ func (r *Rig) startLocalRelay(settings forwarder.Config) (Relay, error) {
 	return relay, nil
 }
 
-// RelaysUseProxy reports whether any relay's transport has connected through ToBroker. If none has, that
-// network's faults cannot reach the relays.
+// RelaysUseProxy reports whether any relay's transport has connected through Rig.ToBroker,
+// the proxy that injects network faults. If none has, those faults cannot reach the relays.
 func (r *Rig) RelaysUseProxy() bool { return r.relayHasDialed.Load() }
 
-// forward runs a forwarder until ctx ends. The forwarder reads the table if walConfig is nil.
+// forward runs a forwarder until ctx ends. The forwarder reads the write-ahead log, or the outbox table if walConfig is nil.
 func (r *Rig) forward(
 	ctx context.Context, pool sandbox.Pool, transport transports.Transport, settings forwarder.Config, walConfig *wal.Config,
 ) (err error) {
@@ -117,7 +117,7 @@ type localRelay struct {
 	clients   []*proxy.Client
 	transport *faultyTransport
 	stop      context.CancelFunc
-	// stopped is closed once the forwarder has returned err.
+	// stopped is closed once the forwarder has returned, and err then holds its result.
 	stopped chan struct{}
 	err     error
 }
@@ -138,7 +138,8 @@ func (l *localRelay) Kill() {
 	l.stop()
 }
 
-// Freeze waits for the worst moment: the relay has read a batch, which it will send when it is resumed.
+// Freeze suspends the relay at the worst moment: when it has read a batch and not yet sent it.
+// Once resumed, the relay sends that batch, although another relay may have taken over its keys.
 func (l *localRelay) Freeze(ctx context.Context) error {
 	frozen := &freeze{resumed: make(chan struct{})}
 	l.transport.frozen.Store(frozen)

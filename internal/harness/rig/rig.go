@@ -1,6 +1,6 @@
-// Package rig is the test bed of the conformance suite and of `outbox compare`. A rig is one run: it
-// has a scratch outbox and topics of its own, starts writers, relays and consumers on them, and
-// records what they do in a journal, which package history judges at the end.
+// Package rig is the test bed of the conformance suite and of `outbox compare`. A rig is one run:
+// it has a scratch outbox (its sandbox) and topics of its own, starts writers, relays and consumers
+// on them, and records what they do in a journal, which package history judges at the end.
 //
 //	r, err := rig.Open(ctx, config)
 //	defer r.Close()
@@ -37,8 +37,8 @@ import (
 	"github.com/outbox/outbox/transports"
 )
 
-// spareKeys is how many keys follow Config.Keys. [Rig.Key] never picks them, and each has a connection
-// to spare in the writers' pool, so a scenario can write to them without waiting for the other writers.
+// spareKeys is how many extra keys there are beyond the Config.Keys ordinary ones. [Rig.Key] never picks them, and each
+// has a connection to spare in the writers' pool, so a scenario can write to them without waiting for the other writers.
 const spareKeys = 2
 
 // cleanupTimeout bounds the removal of the sandbox, and of each topic.
@@ -58,19 +58,20 @@ type Config struct {
 	Relay forwarder.Config
 	// WAL, if set, makes relays read the write-ahead log. A change applies to the relays that start after it.
 	WAL *wal.Config
-	// Direct leaves the proxies out, so that they cost nothing in a measurement. No network fault can then be injected.
+	// Direct bypasses the proxies that inject network faults (Rig.ToBroker and Rig.ToDatabase),
+	// so that they cost nothing in a measurement. No network fault can then be injected.
 	Direct bool
 
 	// Forward, if set, runs in the place of our forwarder, so that tests can show that a flawed relay is caught.
 	Forward func(ctx context.Context, pool sandbox.Pool, transport transports.Transport) error
-	// StartExternalRelay, if set, starts each relay in a process of its own, on the sandbox of that name.
+	// StartExternalRelay, if set, starts each relay in a process of its own, on the sandbox that its argument name identifies.
 	StartExternalRelay func(name string, settings forwarder.Config) (Relay, error)
 }
 
 // Rig is one run. The caller must close it.
 type Rig struct {
 	Config
-	// Name is the sandbox's, and starts the name of each topic.
+	// Name is the sandbox's name, and the prefix of each topic's name.
 	Name       string
 	TopicNames []string
 	// Sandbox has connections of its own, which no network fault reaches.
@@ -87,13 +88,15 @@ type Rig struct {
 	recentLog logTail
 	// metrics collects the relays' metrics, but only in a run that reads the WAL.
 	metrics *metric.ManualReader
-	// transactions is the number of the last transaction to begin.
+	// transactions counts the transactions that have begun, and so gives each a number.
 	transactions atomic.Int64
 	// relayHasDialed is set once a relay's transport has called the dial function that it was given.
 	relayHasDialed atomic.Bool
-	// unreadMarkers has the ids of the closing markers that the consumer has yet to read, as its keys.
+	// unreadMarkers has, as its keys, the ids of the closing markers that the consumer has yet to read. These are
+	// the messages that [Rig.Finish] publishes after all events, to learn when the consumer has read everything.
 	unreadMarkers sync.Map
-	// lifetime is the context of the relays and consumers. Close cancels it, and then waits for running.
+	// lifetime is the context of the relays and consumers. Close cancels it, and then waits for
+	// their goroutines, which running counts.
 	lifetime context.Context
 	cancel   context.CancelFunc
 	running  sync.WaitGroup

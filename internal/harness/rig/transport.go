@@ -18,10 +18,12 @@ type Publishing struct {
 	LastAcknowledged atomic.Pointer[time.Time]
 	// Batches counts the batches that have begun, and so gives each a number.
 	Batches atomic.Int64
-	// FailedBatches counts the batches with any failure, and LastFailedBatch is the number of the last to fail.
+	// FailedBatches counts the batches with any failure, and LastFailedBatch is the number that
+	// Batches gave to the batch that failed most recently.
 	FailedBatches, LastFailedBatch atomic.Int64
 
-	// FailPartly, while it is set, fails about a third of the messages of each batch, and the later ones of their keys.
+	// FailPartly, while it is set, fails about a third of the messages of each batch, and every
+	// later message in the batch that has the key of a failed one.
 	FailPartly atomic.Bool
 	// PartlyAccepted counts the batches in which FailPartly has failed some messages and the broker has accepted others.
 	PartlyAccepted atomic.Int64
@@ -45,7 +47,7 @@ func (p *Publishing) record(batch int64, outcomes []error, messages int) {
 	}
 }
 
-// faultyTransport wraps one relay's transport, to count its batches and to inject the faults that a proxy cannot.
+// faultyTransport wraps one relay's transport, to count its batches and to inject the faults that a network proxy cannot.
 type faultyTransport struct {
 	transports.Transport
 	publishing     *Publishing
@@ -88,15 +90,15 @@ func (t *faultyTransport) PublishBatch(ctx context.Context, messages []transport
 	return outcomes
 }
 
-// publishPartly withholds a sixth of the messages, and sends another sixth but reports them as failed. After
-// either, it withholds the rest of that key, since a transport may not store a message behind one that failed.
+// publishPartly withholds a sixth of the messages, and sends another sixth but reports them as failed. In both cases it
+// withholds the batch's later messages with the same key, since a transport must not store a message behind one that failed.
 func (t *faultyTransport) publishPartly(ctx context.Context, messages []transports.Message) []error {
-	const withhold, loseReply = 0, 1 // Two faces of a die.
+	const withhold, loseReply = 0, 1 // Each message rolls a six-sided die, and these two results make it fail.
 	outcomes := make([]error, len(messages))
 	seed := maphash.MakeSeed()
 	failedKeys := map[[2]string]bool{}
 	var sent []transports.Message
-	var positions []int // Of each sent message in the batch.
+	var positions []int // positions[i] is the index of sent[i] in messages.
 	for i, m := range messages {
 		key := [2]string{m.Topic, m.Key}
 		die := maphash.Comparable(seed, i) % 6

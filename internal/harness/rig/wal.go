@@ -6,7 +6,8 @@ import (
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 )
 
-// CountReadFromWAL counts the events that the relays in this process have taken from the WAL.
+// CountReadFromWAL counts the events that the relays in this process have taken from PostgreSQL's
+// write-ahead log, and not from the outbox table. It gets the number from the relays' metrics.
 func (r *Rig) CountReadFromWAL(ctx context.Context) (events int64) {
 	var collected metricdata.ResourceMetrics
 	_ = r.metrics.Collect(ctx, &collected) // A failed collection is empty, which gives 0.

@@ -15,12 +15,12 @@ import (
 type Workload struct {
 	Seed         uint64
 	PayloadBytes int
-	// Skew is the share of events, from 0 to 1, that go to the hot key.
+	// Skew is the share of events, from 0 to 1, that go to the one key [HotKey].
 	Skew float64
 }
 
-// planFunc returns how many events a numbered transaction has, and when it is due on the journal's clock.
-// It may block until then. Returning no events stops the writer that asked.
+// planFunc returns how many events a numbered transaction has, and when it is due, as a time since the run
+// began (see [Journal.Now]). It may block until then. Returning no events stops the writer that asked.
 type planFunc func(ctx context.Context, number int) (events int, due time.Duration)
 
 // writeAll shares count transactions out among Config.Writers goroutines. It stops at the first that fails.
@@ -58,9 +58,10 @@ func (r *Rig) WriteBacklog(ctx context.Context, load Workload, total int) error 
 	})
 }
 
-// Schedule has single events due at a fixed rate, until there have been Count of them or Stop is closed.
+// Schedule says when to write events: one to a transaction, at a fixed rate, until there
+// have been Count of them or Stop is closed.
 type Schedule struct {
-	// Start is when the first event is due, on the journal's clock.
+	// Start is when the first event is due, as a time since the run began.
 	Start            time.Duration
 	PerSecond, Count int
 	Stop             <-chan struct{}
@@ -81,10 +82,10 @@ func (r *Rig) WriteOnSchedule(ctx context.Context, load Workload, s Schedule) er
 	})
 }
 
-// HotKey is the key that skew favours.
+// HotKey is the key that gets the extra share of events that Workload.Skew asks for.
 const HotKey = 0
 
-// Key picks [HotKey] with the probability skew, and otherwise any key but the spare ones.
+// Key picks [HotKey] with the probability skew, and otherwise any of the Config.Keys ordinary keys at random.
 func (r *Rig) Key(random *rand.Rand, skew float64) int {
 	if random.Float64() < skew {
 		return HotKey
@@ -92,5 +93,6 @@ func (r *Rig) Key(random *rand.Rand, skew float64) int {
 	return random.IntN(r.Keys)
 }
 
-// SpareKey returns the first (0) or the second (1) of the keys that [Rig.Key] never picks.
+// SpareKey returns one of the two extra keys that [Rig.Key] never picks, so that no random
+// workload writes to them. The argument is 0 or 1.
 func (r *Rig) SpareKey(which int) int { return r.Keys + which }

@@ -13,18 +13,20 @@ import (
 	"github.com/outbox/outbox/internal/driver/sandbox"
 )
 
-// BeginFunc begins a transaction on [Rig.WriterPool], in one of the ways that a service can write events.
+// BeginFunc begins a transaction on [Rig.WriterPool], in one of the ways that a service can
+// write events, such as with pgx or GORM.
 type BeginFunc func(ctx context.Context) (sandbox.Tx, error)
 
 // Write describes one business transaction.
 type Write struct {
-	// Keys has the key of each event to enqueue.
+	// Keys has the key of each event to enqueue. A key is a small number that stands for one aggregate.
 	Keys []int
 	// Fill, if set, gives each event its payload. It may change anything but the event's id, topic and aggregate id.
 	Fill func(*outbox.Event)
 	// RollBack ends the transaction with a rollback instead of a commit.
 	RollBack bool
-	// Due, if set, is recorded as the time of enqueue, on the journal's clock.
+	// Due, if set, is when the write was scheduled, as a time since the run began. It is recorded
+	// in place of the real time of enqueue, so that a late write counts towards latency.
 	Due time.Duration
 	// BeforeEnd, if set, is called with the events enqueued and the transaction still open.
 	BeforeEnd func()
@@ -39,7 +41,7 @@ type Written struct {
 	Err     error
 }
 
-// Write runs a transaction and records it in the journal. It does not retry.
+// Write runs a transaction and records it in the journal, the run's history of writes and deliveries. It does not retry.
 func (r *Rig) Write(ctx context.Context, begin BeginFunc, w Write) (result Written) {
 	number := r.transactions.Add(1)
 	events := make([]outbox.Event, len(w.Keys))
@@ -86,7 +88,7 @@ func (r *Rig) transact(ctx context.Context, begin BeginFunc, number int64, w Wri
 	return history.Committed, nil
 }
 
-// newEvent returns a key's next event. The aggregate id is not ASCII, in case a transport mangles other text.
+// newEvent returns a key's next event. The aggregate id is not ASCII, to catch a transport that mangles such text.
 func (r *Rig) newEvent(key int) outbox.Event {
 	return outbox.Event{
 		ID:            uuid.Must(uuid.NewV7()),

@@ -19,7 +19,7 @@ func (r *runner) restartConsumer(ctx context.Context) error {
 		} else if err := r.replaceConsumer(); err != nil {
 			return err
 		}
-		id, _ := uuid.Parse(msg.UUID) // The checker reports a malformed id.
+		id, _ := uuid.Parse(msg.UUID) // A malformed id is reported later, when the run's deliveries are judged.
 		if err := r.awaitDelivery(ctx, "a message that was not acknowledged", id); err != nil {
 			return err
 		}

@@ -12,8 +12,8 @@ import (
 	"github.com/outbox/outbox/ormadapter"
 )
 
-// openGORM returns a function that begins GORM transactions on the writers' pool. It is here and not
-// in package rig, which the outbox command imports, so that the command does not link GORM.
+// openGORM returns a function that begins GORM transactions on the connection pool that the run's writers share.
+// It is here and not in package rig, which the outbox command imports, so that the command does not link GORM.
 func openGORM(r *rig.Rig) (rig.BeginFunc, error) {
 	db, err := gormdb.Open(r.WriterPool.DB())
 	if err != nil {

@@ -12,7 +12,8 @@ import (
 	"github.com/outbox/outbox/internal/harness/rig"
 )
 
-// This file has the actions that disturb the connections to the broker or the database, and leave the servers running.
+// This file has the actions (the steps that scenarios perform while events flow) that
+// disturb the connections to the broker or the database, and leave the servers running.
 
 var errOwnDialer = fmt.Errorf("%w: the transport does not connect through the dial function that it is given", ErrNotRun)
 
@@ -21,8 +22,9 @@ func (r *runner) awaitFailedBatches(ctx context.Context, total int64) error {
 	return r.AwaitZero(ctx, "publishing to fail", func() int { return int(total - r.Publishing.FailedBatches.Load()) })
 }
 
-// pastMaxAttempts returns the count of failed batches at which an outage that begins now has failed more often
-// than an event may. A relay that blamed events for the outage could have made a dead letter by then.
+// pastMaxAttempts returns what the count of failed batches will be after MaxAttempts+1 more failures. A
+// relay gives up on an event, making it a dead letter, after MaxAttempts failures that are the event's
+// fault. An outage that lasts until this count can therefore expose a relay that blames events for it.
 func (r *runner) pastMaxAttempts() int64 {
 	return r.Publishing.FailedBatches.Load() + int64(r.Relay.MaxAttempts) + 1
 }
@@ -71,8 +73,8 @@ func (r *runner) writeInOutage(ctx context.Context) error {
 	return r.awaitFailedBatches(ctx, enoughFailures)
 }
 
-// failDatabaseNetwork returns an action that puts the network to the database in a faulty mode just as
-// a writer commits, and keeps it so until every relay's lease has run out.
+// failDatabaseNetwork returns an action that puts the network to the database in a faulty mode just as a writer commits,
+// and keeps it so until every relay's lease, the claim on its work that it must keep renewing in the database, has run out.
 func failDatabaseNetwork(mode proxy.Mode) action {
 	return func(r *runner, ctx context.Context) error {
 		injected := make(chan struct{})

@@ -10,7 +10,8 @@ import (
 	"github.com/outbox/outbox/internal/harness/rig"
 )
 
-// This file has the actions that stop, kill or freeze relays, or fail parts of their batches.
+// This file has the actions (the steps that scenarios perform while events flow) that stop,
+// kill or freeze relays, or fail parts of their batches.
 
 // addRelay starts a relay, and puts it at the end of r.relays.
 func (r *runner) addRelay() error {
@@ -25,8 +26,9 @@ func (r *runner) addRelay() error {
 
 func (r *runner) newestRelay() namedRelay { return r.relays[len(r.relays)-1] }
 
-// awaitWorkingRelay waits until one of r.relays owns shards, and moves the first that does to the front.
-// A fault in a relay that has no work would prove nothing.
+// awaitWorkingRelay waits until one of r.relays owns shards, and moves the first that does to
+// the front. Shards are the groups of keys that relays divide among themselves, and a working
+// relay is one that owns some. A fault in a relay that has no work would prove nothing.
 func (r *runner) awaitWorkingRelay(ctx context.Context) error {
 	return r.AwaitQuery(ctx, "a relay to own shards", func(ctx context.Context) (bool, error) {
 		joined, err := r.Sandbox.Relays(ctx)
@@ -51,8 +53,8 @@ func (r *runner) takeWorkingRelay(ctx context.Context) (namedRelay, error) {
 	return working, nil
 }
 
-// awaitJoined waits until a relay owns shards. Of the relays that read the WAL only one has work,
-// so there it is enough that the relay is live.
+// awaitJoined waits until a relay owns shards. When the relays read the write-ahead log, only
+// one of them owns shards, so it then waits only until the database lists the relay as live.
 func (r *runner) awaitJoined(ctx context.Context, relay namedRelay) error {
 	if r.WAL == nil {
 		return r.AwaitShards(ctx, relay.name)
@@ -60,7 +62,8 @@ func (r *runner) awaitJoined(ctx context.Context, relay namedRelay) error {
 	return r.AwaitAnyRelay(ctx, relay.name+" to join", func(j sandbox.Relay) bool { return j.Name == relay.name && j.Live })
 }
 
-// awaitGone waits until a relay has left, or the others have removed it because its lease has run out.
+// awaitGone waits until a relay has left, or the others have removed it because it has not
+// renewed its lease (its claim on its shards) in time.
 func (r *runner) awaitGone(ctx context.Context, relay namedRelay) error {
 	return r.AwaitNoRelay(ctx, relay.name+" to lose its shards", func(j sandbox.Relay) bool { return j.Name == relay.name })
 }
@@ -85,8 +88,8 @@ func (r *runner) killRelay(ctx context.Context) error {
 	return errors.Join(err, r.awaitGone(ctx, victim))
 }
 
-// freezeRelay suspends a working relay until another has taken over its shards, and has published both its
-// unsent batch and later events of the same keys. The relay must then join again.
+// freezeRelay suspends a working relay until another has taken over its shards, and has published both the frozen
+// relay's unsent batch and later events of the same keys. The frozen relay is resumed, and must then join again.
 func (r *runner) freezeRelay(ctx context.Context) error {
 	if err := r.awaitWorkingRelay(ctx); err != nil {
 		return err
@@ -100,8 +103,8 @@ func (r *runner) freezeRelay(ctx context.Context) error {
 	return r.awaitJoined(ctx, frozen)
 }
 
-// crashBetweenAcknowledgements kills every relay at a moment when the broker has acknowledged
-// some events and the database has not recorded that. Their successors must send those events again.
+// crashBetweenAcknowledgements kills every relay at a moment when the broker has acknowledged some events
+// and the database has not recorded that. The relays that replace them must send those events again.
 func (r *runner) crashBetweenAcknowledgements(ctx context.Context) error {
 	return r.Sandbox.WithAcknowledgementsBlocked(ctx, func() error {
 		err := r.AwaitQuery(ctx, "a relay to record an acknowledgement", func(ctx context.Context) (bool, error) {

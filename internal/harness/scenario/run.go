@@ -17,22 +17,24 @@ import (
 
 // Config is what a scenario is run with.
 type Config struct {
-	// Rig needs its Database, Broker and Patience. The scenario sets Keys, Writers and Relay, and Topics unless that is set.
+	// Rig configures the test bed. The caller must set its Database, Broker and Patience. The
+	// scenario sets Keys, Writers and Relay, and also Topics if that is zero.
 	Rig    rig.Config
 	Faults target.Faults
-	// Seed decides the workload and the order of a mix's faults, but not their timing.
+	// Seed decides the workload and the order of the faults in a [Mix], but not their timing.
 	Seed uint64
 	// Events is the least number of events that the background writers commit.
 	Events int
-	// Relays is how many run at once. The default is 2.
+	// Relays is how many relays run at once. The default is 2.
 	Relays int
 }
 
-// runner is a scenario under way. Its methods are the actions, and the steps that they share.
+// runner is a scenario under way. Its methods are the actions, which are what scenarios do
+// while events flow (usually to inject a fault), and the steps that the actions share.
 type runner struct {
 	*rig.Rig
 	faults target.Faults
-	// replication is set only if the run reads the WAL.
+	// replication inspects and disturbs the database's replication slots. It is set only if the relays read the write-ahead log.
 	replication sandbox.Replication
 	random      *rand.Rand
 	writers     *writers
@@ -41,7 +43,7 @@ type runner struct {
 	relaysStarted int
 	// consumer is nil while none is running.
 	consumer *rig.Consumer
-	// An action that has two variants alternates between them by one of these counts.
+	// These count how often three actions have run. Each of those actions alternates between two variants by its count.
 	relayKills, leaderKills, consumerRestarts int
 }
 
@@ -76,7 +78,7 @@ func Run(ctx context.Context, config Config, scenario Scenario) (verdict history
 		return verdict, err
 	}
 
-	// The history is judged even if the action failed, since a broken promise is often the reason.
+	// The recorded writes and deliveries are judged even if the action failed, since a broken promise is often the reason.
 	r.ensureConsumer()
 	var relays []rig.Relay
 	for _, relay := range r.relays {
@@ -143,7 +145,8 @@ func (r *runner) perform(ctx context.Context, config Config, scenario Scenario) 
 	burst := config.Events / scenario.Times
 	for i := range scenario.Times {
 		if !scenario.idle {
-			// The action comes in the middle of a burst, once events are flowing.
+			// A burst is the share of the events for one performance of the action. The action comes
+			// halfway through it, once events are flowing.
 			writeErr := r.writers.writeUpTo(ctx, burst*(i+1), burst*i+burst/2)
 			if err := errors.Join(writeErr, r.awaitFlow(ctx, 2*burst)); err != nil {
 				return err
@@ -165,8 +168,8 @@ func (r *runner) perform(ctx context.Context, config Config, scenario Scenario) 
 	return errors.Join(r.writers.writeUpTo(ctx, config.Events, config.Events), r.awaitFlow(ctx, 2*config.Events))
 }
 
-// awaitFlow waits until the consumer has received a new event, and all but mostBehind of those that were committed
-// at the time of the call. It returns at once if no consumer is running.
+// awaitFlow waits until the consumer has received a new event, and lacks at most mostBehind of the
+// events that were committed at the time of the call. It returns at once if no consumer is running.
 func (r *runner) awaitFlow(ctx context.Context, mostBehind int) error {
 	if r.consumer == nil {
 		return nil
@@ -177,8 +180,9 @@ func (r *runner) awaitFlow(ctx context.Context, mostBehind int) error {
 	})
 }
 
-// checkAttempts fails if a published event was ever blamed for a failure. The only event that
-// deserves blame in any scenario is the poison event, which is discarded.
+// checkAttempts fails if any published event has a failed attempt on its record. A relay must
+// count an attempt only if the event itself is at fault. That is true only of the poison
+// event, which is made for the broker to refuse, and is discarded instead of published.
 func (r *runner) checkAttempts(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, r.Patience)
 	defer cancel()

@@ -1,4 +1,5 @@
-// Package scenario holds the conformance suite's scenarios, and runs them on a rig.
+// Package scenario holds the conformance suite's scenarios, and runs them on a rig: a test
+// bed with a scratch outbox and topics of its own.
 //
 // A scenario is a background workload and an action. The action usually injects a fault, but some only
 // do what is awkward and legal, such as committing late. [Run] starts writers, relays and a consumer, performs
@@ -15,7 +16,8 @@ import (
 	"github.com/outbox/outbox/internal/harness/proxy"
 )
 
-// ErrNotRun is wrapped by the error of a scenario that cannot be run on its target.
+// ErrNotRun is wrapped by the error of a scenario that cannot be run on its target, which is
+// the broker under test and the faults that the caller can inject.
 var ErrNotRun = errors.New("not run")
 
 // action makes something happen, checks that it has taken effect, and undoes it. The check keeps a scenario
@@ -37,7 +39,8 @@ type Scenario struct {
 	backlog bool
 	// idle leaves out the background writers.
 	idle bool
-	// topics, keys and skew shape the background workload. The defaults are 1 topic, 200 keys and no hot key.
+	// topics, keys and skew shape the background workload. The defaults are 1 topic, 200 keys
+	// and a skew of 0. Skew is the share of events that go to one hot key.
 	topics, keys int
 	skew         float64
 	// needs names an optional part of the target that the action uses, and has reports whether a target has that part.
@@ -108,8 +111,9 @@ func Named(name string) Scenario {
 	panic("there is no scenario " + name)
 }
 
-// Mix returns a scenario that injects a number of faults. It goes through every fault that the target allows in
-// random order, and then starts again. It calls report for each: with nil, or with why the fault was not run.
+// Mix returns a scenario that injects a number of faults. It goes through every fault that
+// the target allows in random order, and then starts again. It calls report with each
+// fault's name, and with nil if the fault was injected or else the reason why it was not.
 func Mix(times int, report func(name string, notRun error)) Scenario {
 	var round []Scenario
 	injectNext := func(r *runner, ctx context.Context) error {
@@ -128,7 +132,7 @@ func Mix(times int, report func(name string, notRun error)) Scenario {
 			}
 			report(next.Name, err)
 			if err == nil {
-				// The faultless actions are in no round, so one of them follows each fault.
+				// A round holds only faults. So that the actions which inject none are run too, one of them follows each fault.
 				faultless := []action{(*runner).commitLate, (*runner).writeToHotKey, (*runner).replaceRelay}
 				return faultless[r.random.IntN(len(faultless))](r, ctx)
 			}

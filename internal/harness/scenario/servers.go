@@ -9,9 +9,10 @@ import (
 	"github.com/outbox/outbox/conformance/target"
 )
 
-// This file has the actions that kill or switch over a server, through the functions in target.Faults.
+// This file has the actions (the steps that scenarios perform while events flow) that kill
+// or switch over a server, through the functions in target.Faults.
 
-// whileKilled kills a server, calls during, and restarts the server even if that fails or ctx has ended.
+// whileKilled kills a server, calls during, and restarts the server even if during fails or ctx has ended.
 func (r *runner) whileKilled(ctx context.Context, kill target.Kill, during func() error) error {
 	restart, err := kill(ctx, r.TopicNames[0])
 	if err != nil {
@@ -42,8 +43,8 @@ func (r *runner) killBroker(ctx context.Context) error {
 	})
 }
 
-// killLeader kills one node of a cluster, alternately with the consumer at work and with unread events.
-// Every key must flow again while the node is still down.
+// killLeader kills one node of a cluster, alternately while the consumer is reading, and while it is
+// stopped and the broker holds unread events. Every key must flow again while the node is still down.
 func (r *runner) killLeader(ctx context.Context) error {
 	fault := func() error {
 		disturbances := func() int64 { return r.Publishing.FailedBatches.Load() + r.ToBroker.Hangups.Load() }
@@ -75,8 +76,9 @@ func (r *runner) killDatabase(ctx context.Context) error {
 	return cmp.Or(err, r.AwaitQuery(ctx, "signs of a crash, which a clean restart does not leave", r.Sandbox.HasCrashed))
 }
 
-// switchDatabase promotes a standby, and needs events to flow again while the former primary is still up. It discards
-// the writers' connections, as a service would, and the sandbox's own. The relays must find the new primary by themselves.
+// switchDatabase promotes a standby, and needs events to flow again while the former primary is still
+// up. It discards the writers' connections, as a service would, and those of r.Sandbox, through which
+// the scenario inspects the database. The relays must find the new primary by themselves.
 func (r *runner) switchDatabase(ctx context.Context) error {
 	former, err := r.Sandbox.PrimaryID(ctx)
 	if err != nil {

@@ -12,13 +12,13 @@ import (
 	"github.com/outbox/outbox/store/wal"
 )
 
-// OfWAL returns the scenarios that the suite adds for relays that read the write-ahead log. A relay that
-// loses its replication slot falls back to the table, so none of these may cause a duplicate.
+// OfWAL returns the scenarios that the suite adds for relays that read the write-ahead log. A relay that loses its replication
+// slot falls back to reading the outbox table without sending anything twice, so a duplicate fails each of these scenarios.
 func OfWAL() []Scenario {
 	return []Scenario{
 		{Name: "slot killed", Times: 2, action: (*runner).killSlot, faultless: true},
 		{Name: "source switched", Times: 1, action: (*runner).switchSource, faultless: true},
-		// The open transaction of these two would also hold up the slots of other scenarios.
+		// These two run alone, since each keeps a transaction open that would also hold up the slots of other scenarios.
 		{Name: "slot dropped for lag", Exclusive: true, Times: 1, action: (*runner).exceedSlotLag, faultless: true},
 		{Name: "slot creation delayed", Exclusive: true, Times: 1, action: (*runner).delaySlot, faultless: true},
 	}
@@ -31,7 +31,7 @@ func (r *runner) awaitReadingWAL(ctx context.Context) error {
 		return nil
 	}
 	err := r.AwaitAnyRelay(ctx, "a relay to read the WAL", func(relay sandbox.Relay) bool { return relay.Live && relay.ReadsWAL })
-	if err != nil || r.StartExternalRelay != nil { // The rig has no metrics from another process.
+	if err != nil || r.StartExternalRelay != nil { // Relays in other processes give no metrics to count reads by.
 		return err
 	}
 	before := r.CountReadFromWAL(ctx)
@@ -43,7 +43,7 @@ func (r *runner) awaitReadingWAL(ctx context.Context) error {
 	return cmp.Or(writeErr, err)
 }
 
-// awaitOffWAL waits until a relay reads the table, and gives a reason for that which contains the text.
+// awaitOffWAL waits until a relay reads the table instead of the WAL, and reports a cause that contains the text reason.
 func (r *runner) awaitOffWAL(ctx context.Context, reason string) error {
 	return r.AwaitAnyRelay(ctx, "the relay to report that "+reason, func(relay sandbox.Relay) bool {
 		return !relay.ReadsWAL && strings.Contains(relay.OffWALBecause, reason)
@@ -58,7 +58,8 @@ func (r *runner) awaitSlots(ctx context.Context, what string, holds func([]sandb
 	})
 }
 
-// killOnlySlot ends the connection that reads the slot. It fails unless there was exactly one.
+// killOnlySlot ends the connection that reads the relays' replication slot, which makes the
+// server drop that temporary slot. It fails unless there was exactly one such connection.
 func (r *runner) killOnlySlot(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, r.Patience)
 	defer cancel()
@@ -96,8 +97,8 @@ func (r *runner) delaySlot(ctx context.Context) error {
 	})
 }
 
-// exceedSlotLag has an open transaction pin the slot while the log grows past the relays' limit.
-// The relay must drop the slot, and carry on from the table.
+// exceedSlotLag keeps a transaction open, so that the slot cannot advance, while the log that the server keeps
+// for the slot grows past the relays' MaxSlotLagBytes. The relay must drop the slot, and carry on from the table.
 func (r *runner) exceedSlotLag(ctx context.Context) error {
 	const limit, pastLimit = 32 << 20, 40_000_000
 	if err := r.redeployRelays(ctx, &wal.Config{MaxSlotLagBytes: limit}); err != nil {

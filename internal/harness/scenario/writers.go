@@ -14,10 +14,11 @@ import (
 )
 
 const (
-	// writerCount gives two background writers to each of the three ways of writing.
+	// writerCount gives two background writers to each of the three ways of writing: the
+	// database's native client, GORM and plain SQL.
 	writerCount = 6
-	// farBehind is the number of undelivered events at which the writers' trickle thins to a tenth.
-	// Without that, a slow broker might never catch up.
+	// farBehind is the number of undelivered events at which writers that have reached their
+	// target skip nine writes in ten. Without that, a slow broker might never catch up.
 	farBehind = 200
 )
 
@@ -96,8 +97,8 @@ func (w *writers) writeOnce(ctx context.Context, random *rand.Rand, way *wayOfWr
 	return written.Err
 }
 
-// writeUpTo sets the target. It returns once the awaited number of events are committed, which may be
-// fewer than the target, and every way of writing has committed some.
+// writeUpTo sets the target, the number of committed events up to which the writers go at full speed. It returns once the
+// awaited number of events are committed, which may be fewer than the target, and every way of writing has committed some.
 func (w *writers) writeUpTo(ctx context.Context, target, awaited int) error {
 	w.target.Store(int64(target))
 	return w.rig.AwaitZero(ctx, "the writers to commit", func() int {
@@ -111,7 +112,8 @@ func (w *writers) writeUpTo(ctx context.Context, target, awaited int) error {
 	})
 }
 
-// stop waits for the writers to end, and returns the last error of any write. Only a faultless scenario reports that.
+// stop waits for the writers to end, and returns the last error of any write. The caller
+// reports that error only if the scenario injects no fault that would excuse it.
 func (w *writers) stop() error {
 	w.stopping.Store(true)
 	w.running.Wait()

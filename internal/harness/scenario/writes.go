@@ -15,16 +15,17 @@ import (
 	"github.com/outbox/outbox/store"
 )
 
-// This file has the actions that consist of writing, and the writes that other actions make.
+// This file has the actions (the steps that scenarios perform while events flow) that
+// consist of writing, and the writes that other actions make.
 
 // ownKey is a key that only actions write to, so an action may lock or block it without holding up the background writers.
 func (r *runner) ownKey() int { return r.SpareKey(0) }
 
-// probeKey is another such key. It is never blocked, so its events show whether the outbox is moving.
+// probeKey is a second key that only actions write to. It is never blocked, so its events show whether the outbox is moving.
 func (r *runner) probeKey() int { return r.SpareKey(1) }
 
-// write runs an action's transaction, in a way of writing chosen at random. It retries a transaction that
-// fails before its commit, since an earlier fault may have left dead connections in the pool.
+// write runs an action's transaction, with a client chosen at random: the database's native one, GORM or plain SQL. It
+// retries a transaction that fails before its commit, since an earlier fault may have left dead connections in the pool.
 func (r *runner) write(ctx context.Context, w rig.Write) (written rig.Written, err error) {
 	way := r.writers.ways[r.random.IntN(len(r.writers.ways))]
 	err = r.Await(ctx, "a write to go through", func() bool {
@@ -50,7 +51,7 @@ func (r *runner) writeToHotKey(ctx context.Context) error {
 	return err
 }
 
-// countUnpublished returns how many of the events are pending, and how many are dead letters.
+// countUnpublished returns how many of the events are pending, and how many are dead letters, which the relays have given up on.
 func (r *runner) countUnpublished(ctx context.Context, ids ...uuid.UUID) (pending, dead int, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, r.Patience)
 	defer cancel()
@@ -67,7 +68,8 @@ func (r *runner) countUnpublished(ctx context.Context, ids ...uuid.UUID) (pendin
 	return pending, dead, err
 }
 
-// probe commits an event of the probe key, and waits until it has been published in spite of some obstacle.
+// probe commits an event of the probe key, and waits until it has been published in spite of
+// an obstacle. The argument describes that obstacle for the error message.
 func (r *runner) probe(ctx context.Context, obstacle string) error {
 	written, err := r.write(ctx, rig.Write{Keys: []int{r.probeKey()}})
 	if err != nil {
@@ -79,8 +81,9 @@ func (r *runner) probe(ctx context.Context, obstacle string) error {
 	})
 }
 
-// commitLate keeps a transaction open until an event with a later sequence has been published. It does so twice,
-// to commit and to roll back. A relay that never looks behind the last sequence that it has seen loses the late event.
+// commitLate keeps a transaction open until another event, with a higher sequence number, has been
+// published. It does so twice: the first transaction then commits, and the second rolls back. A relay that
+// reads only past the highest sequence number that it has seen would lose the event that commits late.
 func (r *runner) commitLate(ctx context.Context) error {
 	keys := []int{r.ownKey()}
 	for _, rollBack := range []bool{false, true} {
@@ -95,8 +98,8 @@ func (r *runner) commitLate(ctx context.Context) error {
 	return err
 }
 
-// writePoison commits five events of one key, of which the broker refuses the second. That one must become a
-// dead letter and hold up the last three, while other keys carry on. The action then discards it.
+// writePoison commits five events of one key, of which the second is poison: the broker refuses it for good. That
+// event must become a dead letter and hold up the last three, while other keys carry on. The action then discards it.
 func (r *runner) writePoison(ctx context.Context) error {
 	const events = 5
 	filled := 0
@@ -124,7 +127,8 @@ func (r *runner) writePoison(ctx context.Context) error {
 	if held := pending + dead; held != len(behind) {
 		return fmt.Errorf("only %d of the %d events behind a dead letter waited for it", held, len(behind))
 	}
-	// If the discard were recorded before the first event's delivery, the checker would find the two reordered.
+	// If the discard were recorded before the first event's delivery, the run's verdict would
+	// count the poison event as having overtaken the first.
 	if err := r.awaitDelivery(ctx, "the event before the dead letter", before); err != nil {
 		return err
 	}

@@ -15,7 +15,7 @@ import (
 
 const clusterSize = 3
 
-// Cluster is three nodes. Each topic is on all of them, and a write needs two.
+// Cluster is three nodes. Each topic is on all of them, and a write succeeds only while two of them are in sync.
 type Cluster []*Server
 
 // StartCluster starts the nodes. Settings are lines of server.properties.

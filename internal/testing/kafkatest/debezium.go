@@ -19,8 +19,8 @@ type Debezium struct {
 	port int
 }
 
-// StartDebezium returns once Kafka Connect is up, which is before the connector streams.
-// Settings are lines of the worker's properties.
+// StartDebezium starts a connector for the outbox in the given schema. It returns once Kafka Connect
+// is up, which is before the connector streams. Settings are lines of the worker's properties.
 func StartDebezium(ctx context.Context, kafka *Server, databaseURL, schema string, settings ...string) (*Debezium, error) {
 	connector, err := debezium.For(store.Config{Schema: schema}, "")
 	if err != nil {

@@ -25,10 +25,11 @@ func Shared(tb testing.TB) *Server {
 	return shared.For(tb)
 }
 
-// URL has [testenv.Main] set KAFKA_URL to the shared server, for the Example function of this name.
+// URL has [testenv.Main] set KAFKA_URL to the shared server, for the Example function that the argument names.
 func URL(example string) testenv.Variable { return testenv.BrokerURL(example, "KAFKA_URL", shared) }
 
-// StockSubscriber is the [stock.Opener] for Kafka. Its subscriber joins no consumer group.
+// StockSubscriber returns Watermill's own ("stock") Kafka subscriber, and is a
+// [stock.Opener]. The subscriber joins no consumer group.
 func StockSubscriber(url string) (message.Subscriber, error) {
 	config, err := kafka.ParseURL(url)
 	if err != nil {

@@ -21,10 +21,11 @@ func Shared(tb testing.TB) *Server {
 	return shared.For(tb)
 }
 
-// URL has [testenv.Main] set RABBITMQ_URL to the shared server, for the Example function of this name.
+// URL has [testenv.Main] set RABBITMQ_URL to the shared server, for the Example function that the argument names.
 func URL(example string) testenv.Variable { return testenv.BrokerURL(example, "RABBITMQ_URL", shared) }
 
-// StockSubscriber is the [stock.Opener] for RabbitMQ. Its subscriber declares and reads the durable queue "<topic>_test".
+// StockSubscriber returns Watermill's own ("stock") RabbitMQ subscriber, and is a
+// [stock.Opener]. The subscriber declares and reads the durable queue "<topic>_test".
 func StockSubscriber(url string) (message.Subscriber, error) {
 	config, err := rabbitmq.ParseURL(url)
 	if err != nil {

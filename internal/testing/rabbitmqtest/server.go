@@ -16,7 +16,7 @@ import (
 	"github.com/outbox/outbox/internal/testing/testenv"
 )
 
-// Server is a private RabbitMQ node, with an Erlang port mapper of its own.
+// Server is a private RabbitMQ node, with a private Erlang port mapper that only the other nodes of its cluster share.
 type Server struct {
 	*servers.Process
 	epmd                      *servers.Process
@@ -29,7 +29,8 @@ func Start(ctx context.Context, settings ...string) (*Server, error) {
 	return startRabbitMQ(ctx, nil, 1, settings)
 }
 
-// startRabbitMQ starts the node with this number. The node uses the port mapper of first, or starts one if first is nil.
+// startRabbitMQ starts the node with this number. The argument first is the first node of its
+// cluster, whose port mapper it shares. If first is nil, the node gets a port mapper of its own.
 func startRabbitMQ(ctx context.Context, first *Server, number int, settings []string) (*Server, error) {
 	if err := testenv.RefuseIfShort(); err != nil {
 		return nil, err
@@ -58,8 +59,8 @@ func startRabbitMQ(ctx context.Context, first *Server, number int, settings []st
 		return nil, errors.Join(err, server.closeMapper())
 	}
 	server.Process = p
-	// The start script forks the runtime, which would outlive it. If this program
-	// dies, the wrapper takes the whole process group down.
+	// RabbitMQ's start script forks the Erlang runtime, which would outlive the script. So a shell
+	// wraps the script: if this program dies, the shell gets SIGTERM and kills the whole process group.
 	p.Args = []string{"sh", "-c", `trap 'kill -KILL 0' TERM; "$0" & wait`, program}
 	p.OrphanSignal = syscall.SIGTERM
 	const erlangFlags = "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} +sbwt none +sbwtdcpu none +sbwtdio none"
@@ -126,7 +127,7 @@ func (s *Server) URL() string {
 	return fmt.Sprintf("amqp://outbox:%s@%s/", servers.Password, s.Address())
 }
 
-// TLSURL is the TLS listener. It has no TLS parameters.
+// TLSURL is the URL of the TLS listener. It has no query parameters, so the caller adds those for the certificate.
 func (s *Server) TLSURL() string {
 	return fmt.Sprintf("amqps://outbox:%s@%s/", servers.Password, servers.Address(s.tlsPort))
 }

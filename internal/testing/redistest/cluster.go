@@ -11,7 +11,7 @@ import (
 	"github.com/outbox/outbox/internal/testing/servers"
 )
 
-// Cluster is three shards with a third of the slots each. The first three nodes start as the primaries.
+// Cluster is a Redis Cluster of three shards, with a third of the hash slots each. The first three nodes start as the primaries.
 type Cluster struct {
 	Group
 	replicas int
@@ -39,7 +39,7 @@ func (c *Cluster) start(ctx context.Context, settings []string) error {
 		node, err := Start(ctx, append([]string{
 			"cluster-enabled yes", fmt.Sprint("cluster-port ", busPorts[i]), "cluster-announce-ip " + servers.Loopback,
 			"cluster-node-timeout 2000", "cluster-replica-validity-factor 0", "cluster-allow-replica-migration no",
-			"repl-ping-replica-period 1", // A replica is listed among the slots only once it has received something.
+			"repl-ping-replica-period 1", // CLUSTER SLOTS lists a replica only once its primary has sent it something.
 		}, settings...)...)
 		if err != nil {
 			return err
@@ -87,7 +87,7 @@ func (c *Cluster) awaitHealthy(ctx context.Context) error {
 	})
 }
 
-// URL names the first node alone.
+// URL names only the first node, from which a client discovers the others.
 func (c *Cluster) URL() string { return c.Group[0].URL() }
 
 // PrimaryOf returns the node that takes a key's writes. All nodes must be running.

@@ -19,7 +19,7 @@ const clusterSize = 3
 // Group is several servers that work together.
 type Group []*Server
 
-// Hosts lists the servers' addresses as a URL does.
+// Hosts returns the servers' addresses joined by commas, for the host part of a URL.
 func (g Group) Hosts() string {
 	var addresses []string
 	for _, server := range g {

@@ -22,13 +22,14 @@ func Shared(tb testing.TB) *Server {
 	return shared.For(tb)
 }
 
-// URL has [testenv.Main] set REDIS_URL to the shared server, for the Example function of this name.
+// URL has [testenv.Main] set REDIS_URL to the shared server, for the Example function that the argument names.
 func URL(example string) testenv.Variable { return testenv.BrokerURL(example, "REDIS_URL", shared) }
 
 // go-redis would log each failed dial, and these tests kill servers on purpose.
 func init() { logging.Disable() }
 
-// StockSubscriber is the [stock.Opener] for Redis. Its subscriber joins no consumer group.
+// StockSubscriber returns Watermill's own ("stock") Redis subscriber, and is a
+// [stock.Opener]. The subscriber joins no consumer group.
 func StockSubscriber(url string) (message.Subscriber, error) {
 	options, _, err := redisstreams.ParseURL(url)
 	if err != nil {

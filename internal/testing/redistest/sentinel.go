@@ -16,10 +16,10 @@ import (
 // SentinelName is the name under which Sentinels monitor their primary.
 const SentinelName = "orders"
 
-// Sentinels is a primary, two replicas and three Sentinels.
-// There are two replicas so that, after a failover, a write still has one to wait for.
+// Sentinels is a primary, two replicas and three Sentinels. There are two replicas so that,
+// after a failover, the new primary still has a replica to confirm its writes.
 type Sentinels struct {
-	// Servers starts with the first primary.
+	// Servers are the three data servers, of which Servers[0] starts as the primary. Sentinels monitor them.
 	Servers, Sentinels Group
 }
 
@@ -67,7 +67,7 @@ func startSentinel(ctx context.Context, port, quorum int, settings ...string) (*
 		"sentinel parallel-syncs "+SentinelName+" 2"))
 }
 
-// StartTLSSentinel starts a lone Sentinel that names this server's TLS port, and shares its certificate.
+// StartTLSSentinel starts a lone Sentinel that monitors this server at its TLS port, and uses this server's certificate.
 func (s *Server) StartTLSSentinel(ctx context.Context, settings ...string) (*Server, error) {
 	return startSentinel(ctx, s.tlsPort, 1, append(settings, "tls-replication yes", fmt.Sprintf("tls-key-file %q", s.KeyFile()),
 		fmt.Sprintf("tls-cert-file %q", s.CertificateFile()), fmt.Sprintf("tls-ca-cert-file %q", s.CertificateFile()))...)

@@ -76,7 +76,8 @@ func (s *Server) Address() string { return servers.Address(s.port) }
 // URL connects with a password and without TLS.
 func (s *Server) URL() string { return fmt.Sprintf("redis://:%s@%s", servers.Password, s.Address()) }
 
-// TLSURL is the TLS listener, which demands a client certificate. It has no TLS parameters.
+// TLSURL is the URL of the TLS listener, which demands a client certificate. It has no query
+// parameters, so the caller adds those for the certificates.
 func (s *Server) TLSURL() string {
 	return fmt.Sprintf("rediss://:%s@%s", servers.Password, servers.Address(s.tlsPort))
 }

@@ -8,8 +8,8 @@ import (
 	"slices"
 )
 
-// CacheDir is where scripts/install-servers.sh puts what it fetches. Root's is
-// outside its home, which the account that PostgreSQL runs under cannot enter.
+// CacheDir is where scripts/install-servers.sh puts what it fetches. For root it is outside the
+// home directory, since PostgreSQL then runs under another account, which cannot enter root's home.
 func CacheDir() (string, error) {
 	if dir := os.Getenv("OUTBOX_SERVERS_DIR"); dir != "" {
 		return dir, nil
@@ -45,7 +45,7 @@ func Locate(patterns ...string) (string, error) {
 	return "", fmt.Errorf("%s is not installed; run `make servers`", filepath.Base(patterns[0]))
 }
 
-// Promtool returns the path of Prometheus's checker.
+// Promtool returns the path of promtool, which checks Prometheus's configuration and rules.
 func Promtool() (string, error) { return Locate("prometheus/usr/bin/promtool", "promtool") }
 
 // Node returns the path of Node.js.

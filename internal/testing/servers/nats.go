@@ -5,7 +5,7 @@ import (
 	"strconv"
 )
 
-// NATS is a private NATS server with JetStream, for the example of a fourth transport.
+// NATS is a private NATS server with JetStream, for the tests of the custom transport in examples/nats.
 type NATS struct {
 	*Process
 	port int

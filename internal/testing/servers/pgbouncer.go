@@ -33,7 +33,7 @@ func StartPgBouncer(ctx context.Context, behind *Postgres) (*PgBouncer, error) {
 		if err := ReservePorts(ctx, &server.port); err != nil {
 			return err
 		}
-		// Round robin makes sure that a client meets a different backend each time.
+		// Round robin makes sure that a client meets a different PostgreSQL connection from one transaction to the next.
 		config := fmt.Sprintf(`
 [databases]
 * = host=%[1]s port=%[2]d

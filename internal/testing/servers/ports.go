@@ -22,8 +22,8 @@ var reservations struct {
 	sockets []net.PacketConn
 }
 
-// ReservePorts fills in free ports from below the ephemeral range, where no
-// outgoing connection can take one during a restart.
+// ReservePorts sets each of ports to a free port. They are from below the ephemeral range,
+// so that no outgoing connection can take a server's port while that server restarts.
 func ReservePorts(ctx context.Context, ports ...*int) error {
 	reservations.Lock()
 	defer reservations.Unlock()

@@ -73,7 +73,8 @@ func (s *Postgres) URL(database string) string { return postgresURL(s.Address(),
 // CreateDatabase creates an empty database. The options, if any, are those of CREATE DATABASE.
 func (s *Postgres) CreateDatabase(ctx context.Context, name, options string) error {
 	return s.withConnection(ctx, func(conn *pgx.Conn) error {
-		// Copying files takes half the CPU of going through the WAL. PostgreSQL 14 always does it, and lacks the option.
+		// Copying the template database's files takes half the CPU of the default, which copies it
+		// through the WAL. PostgreSQL 14 always copies files, and lacks the STRATEGY option.
 		if QuickPostgres && !strings.HasPrefix(conn.PgConn().ParameterStatus("server_version"), "14.") {
 			options += " STRATEGY FILE_COPY"
 		}

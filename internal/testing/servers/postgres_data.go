@@ -75,5 +75,5 @@ func (s *Postgres) saveTemplate(ctx context.Context, template string) error {
 	if err := os.Rename(copied, template); !os.IsExist(err) {
 		return err
 	}
-	return nil // Another binary has saved its own.
+	return nil // Another test binary has saved a template first, which serves as well.
 }

@@ -35,7 +35,7 @@ func StartPostgresPair(ctx context.Context, settings ...string) (*PostgresPair, 
 	return &PostgresPair{Primary: first, Other: second, hosts: first.Address() + "," + second.Address()}, nil
 }
 
-// URL lists both servers, the first primary first, with no parameter to choose between them.
+// URL lists both servers, starting with the one that began as the primary, and has no parameter to choose between them.
 func (p *PostgresPair) URL(database string) string { return postgresURL(p.hosts, database) }
 
 // Close kills both servers and removes their directories.
@@ -78,9 +78,9 @@ func (p *PostgresPair) Promote(ctx context.Context) error {
 	return p.Primary.await(ctx, "SELECT pg_promote()")
 }
 
-// SwitchOver has a new standby take over, and loses no commit. The former primary stays up and
-// read-only, with its connections open, until the returned function shuts it down. It has the
-// signature of the conformance suite's faults.
+// SwitchOver has a new standby take over, and loses no commit. The former primary stays up
+// and read-only, with its connections open, until the returned function kills it. Its unused
+// string argument lets it serve as a target.Kill, a fault for the conformance suite.
 func (p *PostgresPair) SwitchOver(ctx context.Context, _ string) (retire func(context.Context) error, _ error) {
 	if err := p.StartStandby(ctx); err != nil {
 		return nil, err
@@ -109,7 +109,8 @@ func (s *Postgres) MakeReadOnly(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A new connection sees the setting only after the postmaster has signalled the others.
+	// A new connection sees the setting only after PostgreSQL has told the existing connections
+	// to reload theirs, so this waits for that reload.
 	if err := s.await(ctx, "SELECT current_setting('transaction_read_only')::boolean"); err != nil {
 		return err
 	}

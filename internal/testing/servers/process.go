@@ -1,8 +1,9 @@
 // Package servers runs private servers on loopback, for tests, benchmarks and examples. A private server is a child
 // process with ports and a temporary directory of its own, which a test may kill, freeze and restart. It needs Linux or macOS.
 //
-// PostgreSQL, PgBouncer and NATS are here. Packages kafkatest, rabbitmqtest and redistest build the brokers on [Process].
-// Every test that needs a database imports this package, so it links no broker's client: those would reach users' go.sum.
+// PostgreSQL, PgBouncer and NATS are here. Packages kafkatest, rabbitmqtest and redistest build
+// the brokers on [Process]. Every test that needs a database imports this package, so it links no
+// broker's client: such a client would end up in the go.sum of everyone who imports this module.
 package servers
 
 import (
@@ -212,8 +213,8 @@ func (p *Process) LogTail() string {
 	return string(log[max(0, len(log)-4000):])
 }
 
-// Crash kills the server, and returns the function that starts it again. It has the signature of the conformance
-// suite's faults, and ignores the topic that they are given.
+// Crash kills the server, and returns the function that starts it again. Its unused
+// arguments let it serve as a target.Kill, a fault for the conformance suite.
 func (p *Process) Crash(context.Context, string) (restart func(context.Context) error, _ error) {
 	p.Kill()
 	return p.Start, nil

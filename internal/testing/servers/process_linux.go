@@ -16,7 +16,7 @@ func anyThreadRuns(group int) bool {
 	threads, _ := filepath.Glob("/proc/[0-9]*/task/*/stat") // The pattern is valid.
 	for _, thread := range threads {
 		stat, _ := os.ReadFile(thread) //nolint:gosec // A thread that has gone does not run.
-		// After the name come the state, the parent and the group.
+		// In a stat file, the command's name in parentheses is followed by the state, the parent's id and the process group.
 		fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
 		if len(fields) > 2 && fields[2] == strconv.Itoa(group) && strings.ContainsAny(fields[0], "RS") {
 			return true

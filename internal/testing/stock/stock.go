@@ -39,7 +39,8 @@ func (open Opener) Subscribe(tb testing.TB, url, topic string) (next func() *mes
 	}, stop
 }
 
-// CreateTopic makes what a consumer would: the Kafka topic, or the bound RabbitMQ queue.
+// CreateTopic subscribes and stops at once, which creates what a consumer reads from: the
+// Kafka topic, or the bound RabbitMQ queue.
 func (open Opener) CreateTopic(tb testing.TB, url, topic string) {
 	tb.Helper()
 	_, stop := open.Subscribe(tb, url, topic)

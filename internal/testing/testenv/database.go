@@ -137,7 +137,8 @@ func (db *Database) Commit(events ...outbox.Event) {
 	require.NoError(db.tb, db.Open(events...).Commit(db.tb.Context()))
 }
 
-// Fill adds events numbered from 1, spread in turn over keys, each with {"n": number}.
+// Fill inserts the given number of events, numbered from 1. Event n has the payload {"n":
+// n}, and its aggregate id is keyPrefix followed by n modulo keys.
 func (db *Database) Fill(topic, keyPrefix string, keys, events int) {
 	db.tb.Helper()
 	db.Exec(`INSERT INTO outbox_events (topic, aggregate_id, event_type, payload)
@@ -157,7 +158,8 @@ func (db *Database) WaitUntilDrained() {
 	db.WaitForCount(0, "(SELECT FROM outbox_events LIMIT 1) AS pending")
 }
 
-// Role creates a login role with the grants of some duties and no others, and returns its URL.
+// Role creates a login role that has only the grants for the given duties, such as writing
+// or relaying. It returns the role's name, and a URL that connects as the role.
 func (db *Database) Role(duties ...store.Duty) (name, url string) {
 	db.tb.Helper()
 	name = Name()
@@ -179,7 +181,8 @@ func (db *Database) StoreAs(duty store.Duty, config store.Config) *store.Store {
 	return events
 }
 
-// PretendRelay adds the rows of a live relay that owns every shard and has sent this report, which is JSON.
+// PretendRelay adds the rows that make it look as if one live relay is publishing every key. The
+// argument is the JSON in which a relay reports its state, such as its errors, for the outbox's status.
 func (db *Database) PretendRelay(report string) {
 	db.tb.Helper()
 	db.Exec(`WITH relay AS (INSERT INTO outbox_relays (token, name, expires_at, report)

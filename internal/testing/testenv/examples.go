@@ -13,12 +13,13 @@ import (
 	"github.com/outbox/outbox/internal/testing/servers"
 )
 
-// An Example function has no *testing.T, and must show nothing that a user lacks. So it reads its server's URL from the
+// An Example function has no *testing.T, and it appears in the documentation, so it must not
+// call test helpers that users cannot import. So it reads its server's URL from the
 // environment, as a user's program would, and the package's TestMain provides the server:
 //
 //	func TestMain(m *testing.M) { testenv.Main(m, testenv.DatabaseURL("Example")) }
 //
-// The example is named so that `go test -run TestSomethingElse` starts no server for it.
+// The call names the example so that `go test -run TestSomethingElse` starts no server for it.
 
 // Variable is an environment variable that [Main] sets for an Example function.
 type Variable struct {
@@ -27,8 +28,8 @@ type Variable struct {
 	value func() (string, error)
 }
 
-// DatabaseURL has [Main] set DATABASE_URL to a new database with no tables, for the Example function of this name.
-// The database is on the shared server or, if there are settings, on another server that has them.
+// DatabaseURL has [Main] set DATABASE_URL to a new database with no tables, for the Example function that example
+// names. The database is on the shared server or, if there are settings, on another server that has them.
 func DatabaseURL(example string, settings ...string) Variable {
 	postgres := sharedPostgres
 	if len(settings) > 0 {
@@ -50,7 +51,8 @@ type Broker interface {
 	URL() string
 }
 
-// BrokerURL has [Main] set the variable name to the URL of a shared broker, for the Example function of this name.
+// BrokerURL has [Main] set the environment variable called name to the URL of a shared
+// broker, for the Example function that example names.
 func BrokerURL[B Broker](example, name string, broker Shared[B]) Variable {
 	return Variable{example: example, name: name, value: func() (string, error) {
 		server, err := broker()
@@ -64,7 +66,7 @@ func BrokerURL[B Broker](example, name string, broker Shared[B]) Variable {
 // set provides the variable if its example is going to run. An example cannot skip itself, so if -short keeps its server
 // from starting, set adds the example to the flag -skip.
 func (v Variable) set() error {
-	// No example may ever reach a server that the developer's own environment names.
+	// The variable is overwritten first, so that no example can reach a server that the developer's own environment names.
 	if err := os.Setenv(v.name, "not provided by TestMain"); err != nil {
 		return err
 	}

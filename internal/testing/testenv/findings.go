@@ -11,8 +11,8 @@ import (
 	"github.com/outbox/outbox/internal/testing/servers"
 )
 
-// Findings returns the doctor's findings as text, one a line. It requires that each finding has a cure unless its
-// level is OK, and that none shows the servers' password.
+// Findings returns the doctor's findings as text, one a line. It requires that each finding has a
+// cure (its advice on what to do) unless its level is OK, and that none shows the servers' password.
 func Findings(tb testing.TB, findings []finding.Finding) string {
 	tb.Helper()
 	var lines strings.Builder

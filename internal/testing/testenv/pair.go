@@ -13,16 +13,17 @@ import (
 	"github.com/outbox/outbox/store"
 )
 
-// Pair is one test's primary and standby, with a way to make the first primary hang.
+// Pair is one test's PostgreSQL primary and standby, with a way to make the first primary
+// (the server that began in that role) hang.
 type Pair struct {
 	*servers.PostgresPair
 	tb           testing.TB
 	firstAddress string
-	// toFirst carries the connections that Settings makes to the first primary.
+	// toFirst is a proxy that can stall connections. Pools configured by Settings reach the first primary through it.
 	toFirst *proxy.Client
 }
 
-// NewPair starts the primary. A failover is [Slow].
+// NewPair starts the primary. It skips the test under `go test -short`, since a failover is slow.
 func NewPair(tb testing.TB) *Pair {
 	tb.Helper()
 	Slow(tb)

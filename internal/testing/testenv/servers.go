@@ -63,7 +63,8 @@ func Postgres(tb testing.TB) *servers.Postgres {
 	return sharedPostgres.For(tb)
 }
 
-// DurablePostgres is [Postgres] with fsync on even under -short, for tests in which the doctor must find nothing else wrong.
+// DurablePostgres is [Postgres] with fsync on even under -short, for tests of package
+// doctor, which would otherwise report that fsync is off.
 func DurablePostgres(tb testing.TB) *servers.Postgres {
 	tb.Helper()
 	if servers.QuickPostgres {

@@ -20,8 +20,8 @@ import (
 	"github.com/outbox/outbox/internal/testing/servers"
 )
 
-// Patience is how long a test waits for something that should happen. It is never
-// a measure of speed.
+// Patience is how long a test waits for something that should happen. It is generous so that
+// a slow machine passes, and no test uses it to judge speed.
 const Patience = 90 * time.Second
 
 var cleanups struct {
