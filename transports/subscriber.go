@@ -7,12 +7,21 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 )
 
+// MaxConcurrency is the highest [SubscriberConfig.Concurrency].
+const MaxConcurrency = 1000
+
 // SubscriberConfig holds the settings that the subscribers of all brokers have in common.
 type SubscriberConfig struct {
 	// Consumer names the application that reads, as a consumer group does in Kafka. Each name gets every message, and
 	// processes with the same name share the messages. The name is required. It has 1 to 100 letters, digits, '.', '_'
 	// and '-', and starts with a letter or a digit.
 	Consumer string
+	// Concurrency is how many messages of different keys a subscription may have in hand at once, up to
+	// [MaxConcurrency]. Each key's messages still come one at a time and in order, and a message without an aggregate
+	// id is a key of its own. The subscriber then reads ahead, by at most 10,000 messages and 32 MiB.
+	//
+	// With the default of zero, one message is in hand at a time, or on Kafka one for each partition.
+	Concurrency int
 	// Logger gets a few lines per outage. The default is [slog.Default].
 	Logger *slog.Logger
 }
@@ -49,4 +58,12 @@ type Subscriber interface {
 	// Tail shows a topic's new messages without taking them from any consumer. Each message must be acknowledged. A
 	// tail may miss messages if it is slow or loses its connection.
 	Tail(ctx context.Context, topic string, options TailOptions) (<-chan *message.Message, error)
+}
+
+// LagReader is an optional interface of a [Subscriber] or a [Transport] that can tell how far behind a consumer is.
+// Those for Kafka, RabbitMQ and Redis Streams implement it.
+type LagReader interface {
+	// Lag returns how many of a topic's messages the broker still owes to a consumer, as nearly as it can tell. The
+	// topic has the name that the broker knows it by. Lag changes nothing at the broker, and returns soon after ctx ends.
+	Lag(ctx context.Context, consumer, topic string) (int64, error)
 }

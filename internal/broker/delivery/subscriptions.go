@@ -1,19 +1,20 @@
-// Package delivery holds what the subscribers of all brokers share. A subscriber's Subscribe method nests its three
-// parts:
+// Package delivery holds what the subscribers of all brokers share. A subscriber's Subscribe method nests its parts:
 //
-//	return subscriptions.Start(ctx, func(ctx context.Context, out chan<- *message.Message) {
+//	dispatcher := delivery.NewDispatcher(ctx, config.Concurrency)
+//	return subscriptions.Dispatch(ctx, dispatcher, func(ctx context.Context) {
 //		delivery.KeepRunning(ctx, logger, func(markHealthy func()) error {
-//			// Connect, and call markHealthy. Then, for each message from the broker:
-//			if delivery.SendUntilAcked(ctx, out, msg) {
-//				// Acknowledge msg to the broker.
+//			// Connect, and call markHealthy.
+//			feed := dispatcher.NewFeed(ctx)
+//			defer feed.Close()
+//			for feed.Add(nextMessage(), func() { /* The broker may forget this message. */ }) {
 //			}
 //			// Return the error that ends the connection.
 //		})
 //	})
 //
 // [Subscriptions] owns the goroutine and the channel, and ends both on Close. [KeepRunning] starts a new session, which
-// is one connection's worth of reading, whenever the last one ends. [SendUntilAcked] repeats a message until the
-// handler acknowledges it.
+// is one connection's worth of reading, whenever the last one ends. The [Dispatcher] offers each message until a
+// handler acknowledges it, and keeps each key's order.
 package delivery
 
 import (
@@ -52,12 +53,34 @@ func NewSubscriptions() *Subscriptions {
 func (s *Subscriptions) Start(
 	ctx context.Context, run func(context.Context, chan<- *message.Message),
 ) (<-chan *message.Message, error) {
+	return s.start(ctx, make(chan *message.Message), run)
+}
+
+// Dispatch is [Subscriptions.Start] for a subscription whose messages go through a dispatcher. read feeds that
+// until its context ends.
+func (s *Subscriptions) Dispatch(
+	ctx context.Context, dispatcher *Dispatcher, read func(context.Context),
+) (<-chan *message.Message, error) {
+	return s.start(ctx, dispatcher.out, func(ctx context.Context, _ chan<- *message.Message) {
+		var dispatching sync.WaitGroup
+		defer dispatching.Wait()
+		ctx, stop := context.WithCancel(ctx)
+		defer stop()
+		if dispatcher.queue != nil {
+			dispatching.Go(func() { dispatcher.queue.Run(ctx) })
+		}
+		read(ctx)
+	})
+}
+
+func (s *Subscriptions) start(
+	ctx context.Context, out chan *message.Message, run func(context.Context, chan<- *message.Message),
+) (<-chan *message.Message, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.open.Err() != nil {
 		return nil, errors.New("the subscriber is closed")
 	}
-	out := make(chan *message.Message)
 	s.running.Go(func() {
 		defer close(out)
 		ctx, cancel := context.WithCancel(ctx)

@@ -27,3 +27,11 @@ func Consumer(name string) error {
 	}
 	return nil
 }
+
+// Within returns an error if a value is too low or too high.
+func Within(field string, value, least, most int) error {
+	if value < least || value > most {
+		return fmt.Errorf("outbox: %s is %d; use %d to %d", field, value, least, most)
+	}
+	return nil
+}
