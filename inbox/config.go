@@ -32,7 +32,11 @@ type Config struct {
 	// LetPass lets a key's later messages be handled while an earlier one is a dead letter, giving up their order.
 	// By default they are parked (set aside in the database) until the dead letter is retried or discarded.
 	LetPass bool
-	// PollInterval is the pause between looks for parked messages that are ready to be tried.
+	// HandlerTimeout is how long a handler may run on a message, or on a batch. Then its context ends, its
+	// transaction is rolled back, and the message has spent an attempt. By default there is no limit, and
+	// a handler that has run for 30 seconds is logged with its event.
+	HandlerTimeout time.Duration
+	// PollInterval is the pause between looks for parked messages that are due.
 	PollInterval time.Duration
 	// Retention is how long the record of a handled event is kept. A copy of the event that arrives after that is handled
 	// again. So Retention must be longer than producers keep their published events, which they can send again by a replay.
@@ -53,6 +57,7 @@ func (c Config) resolve() (Config, error) {
 		settings.AtLeast("MaxAttempts", c.MaxAttempts, 1),
 		settings.AtLeast("RetryBackoff", c.RetryBackoff, time.Millisecond),
 		settings.AtLeast("MaxRetryBackoff", c.MaxRetryBackoff, c.RetryBackoff),
+		settings.AtLeast("HandlerTimeout", c.HandlerTimeout, 0),
 		settings.AtLeast("PollInterval", c.PollInterval, time.Millisecond),
 		settings.AtLeast("Retention", c.Retention, time.Second),
 	)

@@ -4,15 +4,18 @@
 //
 // A message whose handler fails is parked in the database and tried again later, with
 // the later messages of its key behind it, while other keys flow.
+//
+// [Inbox.Consume] runs a handler for each message, and [Inbox.ConsumeBatches] one for many. A handler that
+// calls another service can do without the transaction: see [NewWithoutTx].
 package inbox
 
 import (
 	"context"
 
 	"github.com/ThreeDotsLabs/watermill/message"
-	"github.com/google/uuid"
 	"golang.org/x/time/rate"
 
+	"github.com/outbox/outbox/internal/broker/delivery"
 	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/support/retry"
 	"github.com/outbox/outbox/store"
@@ -28,17 +31,25 @@ type Handler[Tx any] func(ctx context.Context, tx Tx, msg *message.Message) erro
 
 // Inbox is one consumer's inbox, with transactions of type Tx. It is safe for concurrent use.
 type Inbox[Tx any] struct {
+	*consumer
+	// transact runs the handlers' transactions. It is nil in an inbox from [NewWithoutTx].
+	transact transactor[Tx]
+}
+
+// consumer is the part of an inbox that does not depend on its type of transaction.
+type consumer struct {
 	store  *store.Store
 	config Config
 	// tables has the consumer's records and parked messages.
 	tables driver.Inbox
-	// transact runs the handlers' transactions, on pool. That need not be the store's pool.
-	transact transactor[Tx]
-	pool     driver.HandlerPool
+	// pool is the one on which handlers run their transactions. That need not be the store's.
+	pool driver.HandlerPool
+	// connections has a slot for each transaction that concurrent handlers may have open, or is nil if there is no limit.
+	connections delivery.Slots
 
 	// These keep an outage, or a run of bad messages, from flooding the log.
-	databaseLog, pruneLog   *retry.FailureLog
-	retryLog, deadLetterLog rate.Sometimes
+	databaseLog, pruneLog, upkeepLog *retry.FailureLog
+	retryLog, deadLetterLog          rate.Sometimes
 }
 
 // Once runs handle in a transaction that records the id, and reports whether it did.
@@ -48,9 +59,14 @@ type Inbox[Tx any] struct {
 // It only drops duplicates: the error is the caller's, and so are retries, order,
 // calling [Inbox.Prune], and a deadline on ctx that ends a call to a server that has hung.
 func (in *Inbox[Tx]) Once(ctx context.Context, id string, handle func(Tx) error) (handled bool, err error) {
-	ref := refOf("", id, "")
+	arrivals := []*arrival{{Message: driver.Message{MessageRef: refOf("", id, "")}}}
+	if in.transact == nil {
+		var none Tx
+		reached, err := in.handleWithoutTx(ctx, arrivals, func(context.Context) error { return handle(none) })
+		return reached == finished && err == nil, err
+	}
 	err = in.pool.Explain(in.transact(ctx, func(tx Tx, plain driver.Tx) (err error) {
-		if handled, err = in.tables.Claim(ctx, plain, ref); !handled {
+		if handled, err = in.take(ctx, plain, arrivals); !handled {
 			return err
 		}
 		return handle(tx)
@@ -62,21 +78,4 @@ func (in *Inbox[Tx]) Once(ctx context.Context, id string, handle func(Tx) error)
 // number. A running subscription does that by itself.
 func (in *Inbox[Tx]) Prune(ctx context.Context) (int64, error) {
 	return in.tables.Prune(ctx, in.config.Retention)
-}
-
-// refOf turns a message's id and aggregate id into UUIDs, since another producer may send any bytes or none.
-// A message without an id is never a duplicate, and one without an aggregate id is a key of its own.
-// Stored records and parked messages depend on this mapping, so it must never change.
-func refOf(topic, messageID, aggregateID string) driver.MessageRef {
-	id, err := uuid.Parse(messageID)
-	switch {
-	case messageID == "" || err == nil && id == uuid.Nil:
-		id = uuid.New()
-	case err != nil:
-		id = uuid.NewSHA1(uuid.Nil, []byte(messageID))
-	}
-	if aggregateID == "" {
-		return driver.MessageRef{ID: id, Topic: topic, Key: id}
-	}
-	return driver.MessageRef{ID: id, Topic: topic, Key: uuid.NewSHA1(uuid.Max, []byte(aggregateID))}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/time/rate"
 
+	"github.com/outbox/outbox/internal/broker/delivery"
 	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/postgres"
 	"github.com/outbox/outbox/internal/support/retry"
@@ -76,12 +77,22 @@ func newInbox[Tx any](events *store.Store, pool driver.HandlerPool, transact tra
 	if err != nil {
 		return nil, err
 	}
-	return &Inbox[Tx]{
-		store: events, config: config, tables: driver.Of(events).Inbox(config.Consumer), transact: transact, pool: pool,
+	c := &consumer{
+		store: events, config: config, tables: driver.Of(events).Inbox(config.Consumer), pool: pool,
 		databaseLog: retry.NewFailureLog(config.Logger,
 			"outbox: messages cannot be handled; they stay where they are", "outbox: handling messages again"),
-		pruneLog:      retry.NewFailureLog(config.Logger, "outbox: pruning the inbox failed", "outbox: pruning the inbox again"),
+		pruneLog: retry.NewFailureLog(config.Logger, "outbox: pruning the inbox failed", "outbox: pruning the inbox again"),
+		upkeepLog: retry.NewFailureLog(config.Logger,
+			"outbox: the consumer cannot report its state", "outbox: the consumer reports its state again"),
 		retryLog:      rate.Sometimes{First: 10, Interval: 10 * time.Second},
 		deadLetterLog: rate.Sometimes{First: 10, Interval: 10 * time.Second},
-	}, nil
+	}
+	if size := pool.Size(); size > 0 && transact != nil {
+		c.connections = make(delivery.Slots, max(size-spareConnections, 1))
+	}
+	return &Inbox[Tx]{consumer: c, transact: transact}, nil
 }
+
+// spareConnections is how many of a pool's connections concurrent handlers leave free. Parking and reports then go on
+// while every handler hangs, and a handler that asks the pool for a second connection gets one in the end.
+const spareConnections = 1

@@ -6,7 +6,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/outbox/outbox/internal/driver"
+	"github.com/outbox/outbox/internal/support/retry"
 )
 
 // A broker may drop a message that it has delivered too often. RabbitMQ counts a delivery
@@ -19,20 +19,19 @@ import (
 // them kills the process at every start, what the broker redelivers must be parked before that.
 const redeliveryHeadStart = 500 * time.Millisecond
 
-// parkRedelivery acknowledges the broker's message once it is parked, or known to be a
-// duplicate. After a nack the subscriber offers it again, without going back to the broker.
-func (in *Inbox[Tx]) parkRedelivery(ctx context.Context, msg *message.Message, arrived driver.Message) {
-	lifetime, end := context.WithCancel(msg.Context())
+// parkRedelivery acknowledges the broker's message once it is parked, or known to be a duplicate. It keeps
+// trying until then, or until the message is taken back, so that no later message of its key gets ahead.
+func (s *subscription) parkRedelivery(ctx context.Context, msg *message.Message) {
+	lifetime, end := joinContexts(msg.Context(), ctx)
 	defer end()
-	defer context.AfterFunc(ctx, end)()
-	err := in.park(&arrival{Message: arrived, lifetime: lifetime}, nil)
-	if err == nil {
-		in.databaseLog.Recovered()
-		msg.Ack()
-		return
-	}
-	if lifetime.Err() == nil {
-		in.databaseLog.Failed(err)
+	for failures := 0; retry.Sleep(lifetime, retry.OutageDelay(failures)); failures++ {
+		err := s.park(s.arrivalOf(lifetime, msg), nil)
+		if err == nil {
+			s.noteProgress()
+			msg.Ack()
+			return
+		}
+		s.noteFailure(lifetime, err)
 	}
 	msg.Nack()
 }

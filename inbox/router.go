@@ -22,9 +22,8 @@ var (
 // be published outside its transaction. If it does, the incoming message becomes a dead letter, which waits for an operator.
 func (in *Inbox[Tx]) Middleware(next message.HandlerFunc) message.HandlerFunc {
 	return func(msg *message.Message) ([]*message.Message, error) {
-		return nil, in.process(msg, func(ctx context.Context, tx Tx, msg *message.Message) error {
-			msg.SetContext(context.WithValue(ctx, txKey{&in.config}, tx))
-			defer msg.SetContext(ctx)
+		return nil, in.processMessage(msg, func(ctx context.Context, tx Tx, msg *message.Message) error {
+			msg.SetContext(context.WithValue(ctx, txKey{in.consumer}, tx))
 			produced, err := next(msg)
 			if err == nil && len(produced) > 0 {
 				return Permanent(errProduced)
@@ -36,7 +35,7 @@ func (in *Inbox[Tx]) Middleware(next message.HandlerFunc) message.HandlerFunc {
 
 // Tx returns the transaction that [Inbox.Middleware] has put in a message's context.
 func (in *Inbox[Tx]) Tx(ctx context.Context) (Tx, bool) {
-	tx, found := ctx.Value(txKey{&in.config}).(Tx)
+	tx, found := ctx.Value(txKey{in.consumer}).(Tx)
 	return tx, found
 }
 

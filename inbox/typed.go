@@ -13,7 +13,7 @@ import (
 	"github.com/outbox/outbox"
 )
 
-// Event is a message with its JSON payload decoded.
+// Event is a message with its payload decoded.
 type Event[T any] struct {
 	AggregateID string
 	Payload     T
@@ -21,7 +21,7 @@ type Event[T any] struct {
 	Message *message.Message
 }
 
-// Case is a handler for one event type and schema version. [On] makes one.
+// Case is a handler for one event type and schema version. [On] and [OnDecoded] make one.
 type Case[Tx any] struct {
 	eventType string
 	version   int
@@ -31,15 +31,51 @@ type Case[Tx any] struct {
 // On returns a case that decodes a JSON payload as T, ignoring fields that T lacks. A message whose payload
 // cannot be decoded as T becomes a dead letter at once: it is set aside until an operator retries or discards it.
 func On[Tx, T any](eventType string, schemaVersion int, handle func(ctx context.Context, tx Tx, event Event[T]) error) Case[Tx] {
+	return caseFor(eventType, schemaVersion, handle, func(msg *message.Message) (payload T, _ error) {
+		err := json.Unmarshal(msg.Payload, &payload)
+		if err == nil {
+			return payload, nil
+		}
+		cause := where(err)
+		if contentType := msg.Metadata[outbox.HeaderContentType]; !(outbox.Event{ContentType: contentType}).IsJSON() {
+			cause += fmt.Sprintf("; its content type is %.100q, so give its decoder to inbox.OnDecoded", contentType)
+		}
+		return payload, Permanent(fmt.Errorf("the payload does not fit %T%s", payload, cause))
+	})
+}
+
+// OnDecoded is [On] for a payload in any format, such as Protobuf. An error from decode makes a dead letter, unless
+// it is marked with [Outage], as suits a schema registry that is down. The error is logged and stored, so it
+// should not quote the payload.
+func OnDecoded[Tx, T any](
+	eventType string, schemaVersion int,
+	decode func(payload []byte) (T, error), handle func(ctx context.Context, tx Tx, event Event[T]) error,
+) Case[Tx] {
+	if decode == nil {
+		handle = nil // ByType refuses the case.
+	}
+	return caseFor(eventType, schemaVersion, handle, func(msg *message.Message) (T, error) {
+		payload, err := decode(msg.Payload)
+		if err != nil && !isOutage(err) {
+			err = Permanent(fmt.Errorf("the payload does not fit %T: %w", payload, err))
+		}
+		return payload, err
+	})
+}
+
+func caseFor[Tx, T any](
+	eventType string, schemaVersion int,
+	handle func(context.Context, Tx, Event[T]) error, decode func(*message.Message) (T, error),
+) Case[Tx] {
 	if handle == nil {
 		return Case[Tx]{eventType: eventType, version: schemaVersion}
 	}
 	return Case[Tx]{eventType, schemaVersion, func(ctx context.Context, tx Tx, msg *message.Message) error {
-		event := Event[T]{AggregateID: msg.Metadata[outbox.HeaderAggregateID], Message: msg}
-		if err := json.Unmarshal(msg.Payload, &event.Payload); err != nil {
-			return Permanent(fmt.Errorf("the payload does not fit %T%s", event.Payload, where(err)))
+		payload, err := decode(msg)
+		if err != nil {
+			return err
 		}
-		return handle(ctx, tx, event)
+		return handle(ctx, tx, Event[T]{AggregateID: msg.Metadata[outbox.HeaderAggregateID], Payload: payload, Message: msg})
 	}}
 }
 

@@ -25,6 +25,8 @@ type Status struct {
 	// Consumers lists, by name and topic, the inboxes in this database that have parked messages, which
 	// are those that a consumer has stored to handle later.
 	Consumers []ConsumerStatus `json:"consumers"`
+	// Subscriptions lists, by consumer and topic, the inboxes in this database that are running or have run.
+	Subscriptions []SubscriptionStatus `json:"subscriptions"`
 	// Slots lists, by name, this database's replication slots, whoever made them.
 	Slots []SlotStatus `json:"slots"`
 	// Debezium is true while the outbox is set up for Debezium, and so needs no relay.
@@ -120,6 +122,7 @@ func (s *Store) Status(ctx context.Context) (Status, error) {
 		Relays:        convertEach(overview.Relays, relayStatus),
 		UnownedShards: driver.ShardCount,
 		Consumers:     convertEach(overview.Consumers, func(c driver.ParkedCount) ConsumerStatus { return ConsumerStatus(c) }),
+		Subscriptions: subscriptionStatuses(overview.Subscriptions),
 		Slots:         convertEach(overview.Slots, func(slot driver.Slot) SlotStatus { return SlotStatus(slot) }),
 		Debezium:      overview.Debezium,
 	}

@@ -17,6 +17,9 @@ type Consumers interface {
 	// HandlerPool watches the connection pool on which a consumer's handlers run their transactions. That
 	// pool is db, which must lead to the driver's database, or the driver's own pool if db is nil.
 	HandlerPool(db *sql.DB) HandlerPool
+	// RequestPark asks each of a consumer's live subscriptions to park a message, if it has that in hand.
+	// It replaces any request that they have not yet seen, and reports whether there is such a subscription.
+	RequestPark(ctx context.Context, consumer string, id uuid.UUID) (anyAlive bool, err error)
 }
 
 // Inbox is one consumer's records of the messages that it has received, and the messages that it
@@ -32,8 +35,15 @@ type Inbox interface {
 	// Claim records a message in the handler's transaction. It returns false if the message is recorded
 	// already, or its key is held. If another open transaction has claimed it, Claim waits for that to end.
 	Claim(ctx context.Context, tx Tx, ref MessageRef) (bool, error)
-	// Park records a message and keeps it for later. It returns false, and does neither, if the message is recorded already.
-	// With a nil failure the message is due (ready to be handled) as soon as it is its key's first parked message.
+	// ClaimAll is Claim for several messages of one topic, with one statement. It returns false unless it
+	// has claimed them all, and the caller must then roll back.
+	ClaimAll(ctx context.Context, tx Tx, refs []MessageRef) (bool, error)
+	// Standings says of each of a topic's messages, in their order, what would keep it from being claimed.
+	Standings(ctx context.Context, refs []MessageRef) ([]Standing, error)
+	// RecordHandled records messages that were handled outside any transaction, and removes those that are parked.
+	RecordHandled(ctx context.Context, refs []MessageRef) error
+	// Park records a message and keeps it for later. It returns false, and does neither, if the message
+	// is recorded already. With a nil failure the message is due as soon as it is its key's first.
 	Park(ctx context.Context, msg Message, failure *HandlerFailure) (bool, error)
 
 	// DueKeys lists some of a topic's keys whose first parked message is due, longest overdue first.
@@ -47,10 +57,13 @@ type Inbox interface {
 	// or is a dead letter or discarded.
 	Fail(ctx context.Context, ref MessageRef, failure HandlerFailure) (bool, error)
 
+	// Subscription returns a new subscription to a topic, which starts with its first heartbeat.
+	Subscription(topic string) Subscription
+
 	// Unrecorded returns those of the ids that the consumer has neither handled nor parked.
 	Unrecorded(ctx context.Context, ids []uuid.UUID) ([]uuid.UUID, error)
 	// Prune deletes old records and discarded messages in short steps, and returns how many records
-	// it deleted. The record of a message that is still parked stays.
+	// it deleted. The record of a message that is still parked stays. Old reports and marks go too.
 	Prune(ctx context.Context, olderThan time.Duration) (int64, error)
 }
 
@@ -59,6 +72,16 @@ type MessageRef struct {
 	ID    uuid.UUID
 	Topic string
 	Key   uuid.UUID
+	// FormerID is set for a message whose own id is no UUID, and so counts only within its topic. Consumers of
+	// PostgreSQL's schema 1 record such a message under this id, which leaves the topic out. A record that they
+	// wrote counts as the message's. Recording the message also writes an alias under this id, for them to find.
+	FormerID uuid.UUID
+}
+
+// Standing is what an inbox knows of a message that has arrived.
+type Standing struct {
+	// IsRecorded is true of a duplicate. IsHeld is true if a parked message holds the message's key.
+	IsRecorded, IsHeld bool
 }
 
 // Message is a message as a broker delivered it. Its strings may hold any bytes, and an inbox keeps them all.
@@ -88,6 +111,10 @@ type HandlerFailure struct {
 // ErrFailover matches the error of a call that was given up because another server has become the primary.
 var ErrFailover = errors.New("the database has failed over")
 
+// ErrInterrupted is matched by the cause with which the context of a handler's transaction is cancelled, when the handler
+// is given up. The transaction must then end and free its place in the pool, even if the handler never returns.
+var ErrInterrupted = errors.New("the handler was interrupted")
+
 // HandlerPool keeps a consumer's connection pool on the primary server, and tells the database's
 // failures from a handler's. It is safe for concurrent use.
 type HandlerPool interface {
@@ -101,6 +128,8 @@ type HandlerPool interface {
 	Explain(err error) error
 	// Advise logs, once, any connection settings that the pool lacks and needs to find the new primary after a failover.
 	Advise(ctx context.Context, logger *slog.Logger)
+	// Size returns the most connections that the pool opens, or 0 if it has no limit.
+	Size() int
 
 	// IsAnswer reports whether the result of a statement or a commit, which may be nil, came from the
 	// database over a connection that still works.

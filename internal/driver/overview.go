@@ -14,6 +14,8 @@ type Overview struct {
 	Consumers []ParkedCount
 	Slots     []Slot
 	Debezium  bool
+	// Subscriptions are sorted by consumer, then by topic, and then by the time of their reports.
+	Subscriptions []ReportingSubscription
 }
 
 // Backlog describes the pending events of a topic that has some.

@@ -24,17 +24,21 @@ var grants = map[string][]grant{
 	"relay": {
 		{"SELECT", "schema"}, {"SELECT, UPDATE, DELETE", "events"}, {"SELECT", "sequence"},
 		{readAndWrite, "history"}, {readAndWrite, "holds"},
-		{readAndWrite, "relays"}, {"SELECT, INSERT, DELETE", "leases"}, {"SELECT", "parked"},
+		{readAndWrite, "relays"}, {"SELECT, INSERT, DELETE", "leases"}, {"SELECT", "parked"}, {"SELECT", "subscriptions"},
 	},
 	"operator": {
 		{"SELECT", "schema"}, {readAndWrite, "events"}, {readAndWrite, "history"}, {"SELECT, INSERT, UPDATE", "holds"},
 		{"SELECT", "relays"}, {"SELECT", "leases"}, {"SELECT", "log"}, {"SELECT", "inbox"}, {"SELECT, UPDATE", "parked"},
+		{"SELECT, UPDATE", "subscriptions"},
 	},
 	"debezium": {
 		{"SELECT, DELETE", "events"}, {"SELECT, INSERT, DELETE", "history"},
 		{"SELECT, UPDATE", "holds"}, {"SELECT, INSERT, DELETE", "debezium_mark"},
 	},
-	"consumer": {{"SELECT", "schema"}, {readAndWrite, "inbox"}, {readAndWrite, "parked"}},
+	"consumer": {
+		{"SELECT", "schema"}, {readAndWrite, "inbox"}, {readAndWrite, "parked"},
+		{readAndWrite, "subscriptions"}, {readAndWrite, "in_hand"},
+	},
 }
 
 // GrantSQL returns the statements that let a database role do a duty, and no more.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/internal/driver"
@@ -60,7 +61,10 @@ const unparkSQL = `
 		FOR UPDATE SKIP LOCKED) AND ` + noPolicy
 
 func (in *inbox) Claim(ctx context.Context, tx driver.Tx, ref driver.MessageRef) (bool, error) {
-	return in.take(ctx, tx, in.claimSQL, ref)
+	if claimed, err := in.take(ctx, tx, in.claimSQL, ref); !claimed {
+		return false, err
+	}
+	return in.claimAliases(ctx, tx, []driver.MessageRef{ref})
 }
 
 func (in *inbox) Unpark(ctx context.Context, tx driver.Tx, ref driver.MessageRef) (bool, error) {
@@ -69,29 +73,28 @@ func (in *inbox) Unpark(ctx context.Context, tx driver.Tx, ref driver.MessageRef
 
 // take runs claimSQL or unparkSQL in a handler's transaction, and reports whether that changed a row.
 func (in *inbox) take(ctx context.Context, tx driver.Tx, sql string, ref driver.MessageRef) (bool, error) {
-	taken, err := affectsRows(ctx, tx, sql,
+	taken, err := rowsAffected(ctx, tx, sql,
 		in.consumer, ref.Topic, ref.Key.String(), ref.ID.String(), in.recordsTable, in.parkedTable)
-	if taken || err != nil {
-		return taken, in.db.explain(err)
+	if taken > 0 || err != nil {
+		return taken > 0, in.db.explain(err)
 	}
-	// No row changed. If a row-level security policy was the reason, the caller must get an error, or it
-	// would take the message for a duplicate.
-	hasPolicy, err := affectsRows(ctx, tx, "SELECT WHERE row_security_active($1::text) OR row_security_active($2::text)",
+	// Nothing changed, which must not pass for a duplicate if a policy was the reason.
+	withPolicy, err := rowsAffected(ctx, tx, "SELECT WHERE row_security_active($1::text) OR row_security_active($2::text)",
 		in.recordsTable, in.parkedTable)
-	if hasPolicy {
+	if withPolicy > 0 {
 		return false, fmt.Errorf("%w; %s", errRowSecurity, rowSecurityCure)
 	}
 	return false, err
 }
 
-// affectsRows reports whether a statement changed or selected any row.
-func affectsRows(ctx context.Context, tx driver.Tx, sql string, args ...any) (bool, error) {
+// rowsAffected returns how many rows a statement changed or selected.
+func rowsAffected(ctx context.Context, tx driver.Tx, sql string, args ...any) (int, error) {
 	result, err := tx.ExecContext(ctx, sql, args...)
 	if err != nil {
-		return false, err
+		return 0, err
 	}
 	rows, err := result.RowsAffected()
-	return rows > 0, err
+	return int(rows), err
 }
 
 // failureColumns record a handler's failure on a parked message, and whether and when it is retried.
@@ -108,14 +111,19 @@ func (in *inbox) failureArgs(ref driver.MessageRef, f driver.HandlerFailure) []a
 	return []any{in.consumer, ref.ID.String(), f.Attempts, in.db.fitToEncoding(f.Reason), f.Dead, f.LetPass, f.RetryIn.Seconds()}
 }
 
+// parkSQL parks nothing if the message is recorded already, or if version 1 has recorded its former id, $16.
 const parkSQL = `
 	WITH recorded AS (
-		INSERT INTO public.outbox_inbox (consumer, id) VALUES ($1::text, $2::uuid) ON CONFLICT DO NOTHING RETURNING consumer, id)
+		INSERT INTO public.outbox_inbox (consumer, id) VALUES ($1::text, $2::uuid) ON CONFLICT DO NOTHING RETURNING consumer, id
+	), aliased AS (
+		INSERT INTO public.outbox_inbox AS i (consumer, id, is_alias)
+		SELECT consumer, $16::uuid, true FROM recorded WHERE $16 IS NOT NULL ` + onAliasConflict + ` RETURNING id)
 	INSERT INTO public.outbox_parked (consumer, id, ` + failureColumns + `,
 	    topic, key, aggregate_id, event_type, message_id, header_names, header_values, payload)
 	SELECT consumer, id, ` + failureValues + `,
 	    $8::text, $9::uuid, $10::text, $11::text, $12::bytea, $13::bytea[], $14::bytea[], coalesce($15::bytea, '')
-	FROM recorded ON CONFLICT DO NOTHING RETURNING true`
+	FROM recorded WHERE $16 IS NULL OR EXISTS (SELECT FROM aliased)
+	ON CONFLICT DO NOTHING RETURNING true`
 
 func (in *inbox) Park(ctx context.Context, msg driver.Message, failure *driver.HandlerFailure) (parked bool, err error) {
 	if failure == nil {
@@ -129,7 +137,8 @@ func (in *inbox) Park(ctx context.Context, msg driver.Message, failure *driver.H
 	// Two headers are also stored as text, for an operator to search by.
 	asText := func(header string) string { return in.db.fitToEncoding(retry.Sanitize(msg.Headers[header])) }
 	args := append(in.failureArgs(msg.MessageRef, *failure), msg.Topic, msg.Key.String(),
-		asText(outbox.HeaderAggregateID), asText(outbox.HeaderEventType), []byte(msg.UUID), names, values, msg.Payload)
+		asText(outbox.HeaderAggregateID), asText(outbox.HeaderEventType), []byte(msg.UUID), names, values, msg.Payload,
+		pgtype.UUID{Bytes: msg.FormerID, Valid: msg.FormerID != uuid.Nil})
 	err = in.db.transact(ctx, sqlOf(parkSQL, args...).into(&parked))
 	return parked, err
 }
@@ -224,6 +233,9 @@ func (in *inbox) Prune(ctx context.Context, olderThan time.Duration) (int64, err
 	}
 	cutoff := now.Add(-olderThan)
 	if err := in.db.transact(ctx, sqlOf(pruneDiscardedSQL, in.consumer, cutoff)); err != nil {
+		return 0, err
+	}
+	if err := in.pruneSubscriptions(ctx, cutoff); err != nil {
 		return 0, err
 	}
 	return in.db.deleteInSteps(ctx, func(from time.Time) (statement, error) {

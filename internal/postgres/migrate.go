@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"strings"
 
+	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox/outbox"
@@ -77,7 +78,11 @@ func (d *Driver) migrateInTransaction(ctx context.Context, conn *pgx.Conn) error
 	if err != nil {
 		return err
 	}
-	if err := conn.PgConn().Exec(ctx, script).Close(); err != nil {
+	err = conn.PgConn().Exec(ctx, script).Close()
+	if sqlState(err) == pgerrcode.LockNotAvailable {
+		err = fmt.Errorf("a transaction, such as a handler's, keeps a table in use; let it end, and migrate again: %w", err)
+	}
+	if err != nil {
 		return fmt.Errorf("outbox: migrate from version %d to %d: %w", found.version, migrations.Latest, err)
 	}
 	return nil

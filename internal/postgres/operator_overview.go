@@ -9,7 +9,7 @@ import (
 	"github.com/outbox/outbox/internal/driver"
 )
 
-// Overview runs all its queries in one round trip.
+// Overview reads the consumers' reports apart from the rest, since a role may lack the grant for them.
 func (d *Driver) Overview(ctx context.Context) (driver.Overview, error) {
 	var o driver.Overview
 	err := d.transact(ctx, indexesOnly,
@@ -34,6 +34,10 @@ func (d *Driver) Overview(ctx context.Context) (driver.Overview, error) {
 			o.Relays = append(o.Relays, relay)
 			return err
 		}))
+	if err != nil {
+		return o, err
+	}
+	o.Subscriptions, err = d.reportingSubscriptions(ctx)
 	return o, err
 }
 

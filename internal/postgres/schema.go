@@ -44,16 +44,20 @@ func (d *Driver) requireCurrent(found installation) error {
 var relations = []struct {
 	name   table
 	marker string
+	// since is the version that added it.
+	since int
 }{
-	{"public.outbox_schema", "outbox_version"},
-	{eventsTable, "replay_of"},
-	{historyTable, "payload_binary"},
-	{holdsTable, "due_at"},
-	{"public.outbox_relays", "token"},
-	{"public.outbox_leases", "relay"},
-	{inboxTable, "received_at"},
-	{parkedTable, "holds_key"},
-	{"public.outbox_log", "payload_binary"},
+	{"public.outbox_schema", "outbox_version", 1},
+	{eventsTable, "replay_of", 1},
+	{historyTable, "payload_binary", 1},
+	{holdsTable, "due_at", 1},
+	{"public.outbox_relays", "token", 1},
+	{"public.outbox_leases", "relay", 1},
+	{inboxTable, "received_at", 1},
+	{parkedTable, "holds_key", 1},
+	{"public.outbox_log", "payload_binary", 1},
+	{"public.outbox_subscriptions", "park_id", 2},
+	{"public.outbox_in_hand", "suspicion", 2},
 }
 
 // installation is what a database has of an outbox.
@@ -127,8 +131,8 @@ func (d *Driver) inspect(ctx context.Context, conn *pgx.Conn) (installation, err
 	case len(foreign) > 0:
 		return found, fmt.Errorf("%w: %s was not made by this outbox; %s", outbox.ErrSchemaConflict, foreign[0], conflictCure)
 	}
-	for _, name := range wanted {
-		if !slices.Contains(ours, name) {
+	for i, name := range wanted {
+		if relations[i].since <= found.version && !slices.Contains(ours, name) {
 			return found, fmt.Errorf("%w: %s has been dropped or renamed; restore it, "+
 				"or drop the other outbox tables, views and functions and migrate again", outbox.ErrSchemaMissing, name)
 		}

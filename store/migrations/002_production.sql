@@ -59,3 +59,48 @@ BEGIN
         + coalesce(octet_length(NEW.headers::text), 0) + octet_length(NEW.aggregate_id);
     RETURN NEW;
 END $$;
+
+-- One row for each subscription of an inbox, which its process rewrites every second.
+CREATE TABLE public.outbox_subscriptions (
+    token      uuid PRIMARY KEY,
+    seen_at    timestamptz NOT NULL,
+    expires_at timestamptz NOT NULL,
+    -- An operator's request to park the message with this id.
+    park_id    uuid,
+    consumer   text COLLATE "C" NOT NULL,
+    topic      text COLLATE "C" NOT NULL,
+    report     json NOT NULL
+) WITH (fillfactor = 20, vacuum_truncate = false);
+
+-- Messages that a handler is about to run on. A row that outlives its subscription shows
+-- that a process died with the message in hand. Losing these rows loses no message.
+CREATE UNLOGGED TABLE public.outbox_in_hand (
+    id           uuid NOT NULL,
+    subscription uuid,
+    marked_at    timestamptz NOT NULL,
+    suspicion    text NOT NULL CHECK (suspicion IN ('none', 'suspect', 'alone', 'culprit')),
+    consumer     text COLLATE "C" NOT NULL,
+    PRIMARY KEY (consumer, id)
+) WITH (vacuum_truncate = false);
+
+-- Roles may do with the new tables what they may do with the parked messages, so that an upgrade needs no grants.
+DO $grants$
+DECLARE
+    granted record;
+BEGIN
+    FOR granted IN
+        SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS role, new_table
+        FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner))),
+             (VALUES (pg_typeof(NULL::public.outbox_subscriptions)), (pg_typeof(NULL::public.outbox_in_hand))) AS added(new_table)
+        WHERE reltype = pg_typeof(NULL::public.outbox_parked) AND privilege_type IN ('SELECT', 'INSERT', 'UPDATE', 'DELETE')
+          AND grantee <> (SELECT relowner FROM pg_class WHERE reltype = new_table)
+    LOOP
+        EXECUTE format('GRANT %s ON %s TO %s', granted.privilege_type, granted.new_table, granted.role);
+    END LOOP;
+END $grants$;
+
+-- An alias is a second record of a message whose id is no UUID, in the form that version 1 looks for.
+-- Adding the column rewrites nothing, but consumers would queue behind its wait for a handler that hangs.
+SET LOCAL lock_timeout = '5s';
+ALTER TABLE public.outbox_inbox ADD COLUMN is_alias boolean NOT NULL DEFAULT false;
+SET LOCAL lock_timeout TO DEFAULT;

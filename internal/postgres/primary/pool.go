@@ -9,7 +9,7 @@ package primary
 import (
 	"context"
 	"database/sql"
-	"database/sql/driver"
+	sqldriver "database/sql/driver"
 	"errors"
 	"fmt"
 	"sync"
@@ -20,6 +20,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/outbox/outbox/internal/driver"
 )
 
 // Pool is a user's pgx or database/sql pool. It is safe for concurrent use.
@@ -27,7 +29,8 @@ type Pool struct {
 	acquire func(ctx context.Context, use func(*pgx.Conn) error) error
 	// dropConnections closes the idle connections. A pgx pool also closes the busy ones as they come back.
 	dropConnections func()
-	// pgx is the wrapped pgx pool, or nil if the pool is database/sql's.
+	size            func() int
+	// pgx is nil for database/sql.
 	pgx *pgxpool.Pool
 
 	watch *watch
@@ -40,30 +43,53 @@ type Pool struct {
 
 // OnPgx wraps a pgx pool. It does not touch the database.
 func OnPgx(pool *pgxpool.Pool) *Pool {
-	p := &Pool{pgx: pool, dropConnections: pool.Reset}
-	p.acquire = func(ctx context.Context, use func(*pgx.Conn) error) error {
-		conn, err := pool.Acquire(ctx)
-		if err != nil {
-			return err
-		}
-		defer conn.Release()
-		err = use(conn.Conn())
-		if conn.Conn().IsClosed() && isUnanswered(context.Cause(ctx)) {
-			// The pool would keep this connection's place for 15 s, waiting for the hung server to confirm the close.
-			// Hijack frees the place at once, but skips the pool's BeforeClose hook, so that is called here.
-			if closed, hook := conn.Hijack(), pool.Config().BeforeClose; hook != nil {
-				hook(closed)
-			}
-		}
-		return err
-	}
+	p := &Pool{pgx: pool, dropConnections: pool.Reset, size: func() int { return int(pool.Stat().MaxConns()) }}
+	p.acquire = func(ctx context.Context, use func(*pgx.Conn) error) error { return usePgx(ctx, pool, use) }
 	p.watch = &watch{pool: p}
 	return p
 }
 
+// usePgx runs use on one of a pgx pool's connections. If ctx ends with [driver.ErrInterrupted], it takes that
+// connection out of the pool and cuts it at once, since use may never return. database/sql does much the same by itself.
+func usePgx(ctx context.Context, pool *pgxpool.Pool, use func(*pgx.Conn) error) error {
+	pooled, err := pool.Acquire(ctx)
+	if err != nil {
+		return err
+	}
+	conn := pooled.Conn()
+	var leavesUse sync.Once
+	stopWatching := context.AfterFunc(ctx, func() {
+		if errors.Is(context.Cause(ctx), driver.ErrInterrupted) {
+			leavesUse.Do(func() { cut(ctx, pooled.Hijack().PgConn()) })
+		}
+	})
+	defer stopWatching()
+	defer leavesUse.Do(func() {
+		if !conn.IsClosed() || !isUnanswered(context.Cause(ctx)) {
+			pooled.Release()
+			return
+		}
+		// The pool would keep this connection's place for 15 s, waiting for the server to confirm the close.
+		pooled.Hijack()
+		if hook := pool.Config().BeforeClose; hook != nil {
+			hook(conn)
+		}
+	})
+	return use(conn)
+}
+
+// cut ends a connection that another goroutine may be using, and so its transaction.
+func cut(ctx context.Context, conn *pgconn.PgConn) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	// A server that is running a statement notices a closed socket only when that ends.
+	_ = conn.CancelRequest(ctx)
+	_ = conn.Conn().Close()
+}
+
 // OnSQL wraps a database/sql pool. It does not touch the database. [Pool.Use] needs pgx's driver.
 func OnSQL(db *sql.DB) *Pool {
-	p := &Pool{dropConnections: func() { dropIdleSQL(db) }}
+	p := &Pool{dropConnections: func() { dropIdleSQL(db) }, size: func() int { return db.Stats().MaxOpenConnections }}
 	p.acquire = func(ctx context.Context, use func(*pgx.Conn) error) error {
 		conn, err := db.Conn(ctx)
 		if err != nil {
@@ -97,7 +123,7 @@ func dropIdleSQL(db *sql.DB) {
 					if pgxConn, ok := driverConn.(*stdlib.Conn); ok {
 						_ = pgxConn.Conn().Close(ctx) // If db wraps a pgx pool, that pool would reuse an open connection.
 					}
-					return driver.ErrBadConn
+					return sqldriver.ErrBadConn
 				})
 			}
 		})
@@ -105,8 +131,11 @@ func dropIdleSQL(db *sql.DB) {
 	dropping.Wait()
 }
 
-// Beside makes p share another pool's knowledge of which server is the primary, and returns p. Both pools must lead to
-// the same database. Beside takes no lock, so it must be called before p is used.
+// Size returns the most connections that the pool opens, or 0 if it has no limit.
+func (p *Pool) Size() int { return p.size() }
+
+// Beside makes p share another pool's knowledge of which server is the primary, and returns p. Both
+// must lead to the same database. It must be called before p is used.
 func (p *Pool) Beside(other *Pool) *Pool {
 	p.watch = other.watch
 	return p

@@ -1,0 +1,177 @@
+package inbox
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/driver"
+	"github.com/outbox/outbox/internal/support/retry"
+)
+
+// activity is what one subscription has in hand and has lately done, as its reports tell it. It is safe for concurrent use.
+type activity struct {
+	// stuckAfter is how long a message is in hand before it is reported as stuck.
+	stuckAfter time.Duration
+
+	mu         sync.Mutex
+	inHand     map[uuid.UUID]*inHand
+	progressAt time.Time
+	// failure is the error that last kept a message where it was, unless there has been progress since.
+	failure  string
+	failedAt time.Time
+	// occurredAt is the header of the broker's latest message, which arrived at arrivedAt.
+	occurredAt string
+	arrivedAt  time.Time
+	// lag is nil if it is not known.
+	lag *int64
+}
+
+// inHand is a message from its first try until it is dealt with. So its age goes on rising while it comes again
+// and again, as it does during an outage.
+type inHand struct {
+	arrival *arrival
+	since   time.Time
+	// failedAt is set between tries.
+	failedAt time.Time
+	// interrupt is set while the message's handler runs.
+	interrupt       context.CancelCauseFunc
+	isParkRequested bool
+}
+
+// forgetAfter is longer than any backoff between a message's tries. A failure that has not come again by then is over.
+const forgetAfter = 2 * retry.MaxOutageDelay
+
+func newActivity(stuckAfter time.Duration) *activity {
+	return &activity{stuckAfter: stuckAfter, inHand: map[uuid.UUID]*inHand{}}
+}
+
+func (a *activity) begin(arrivals []*arrival) {
+	now := time.Now()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for i, arrived := range arrivals {
+		if known := a.inHand[arrived.ID]; known != nil {
+			known.failedAt = time.Time{}
+		} else {
+			// The nanoseconds make a batch's first message its oldest.
+			a.inHand[arrived.ID] = &inHand{arrival: arrived, since: now.Add(time.Duration(i))}
+		}
+	}
+}
+
+func (a *activity) end(arrivals []*arrival, comeAgain bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, arrived := range arrivals {
+		if known := a.inHand[arrived.ID]; known != nil && comeAgain {
+			known.failedAt = time.Now()
+		} else {
+			delete(a.inHand, arrived.ID)
+		}
+	}
+}
+
+// whileHandling lets an operator's request interrupt the messages' handler, until done is called.
+func (a *activity) whileHandling(arrivals []*arrival, interrupt context.CancelCauseFunc) (done func()) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	handled := make([]*inHand, 0, len(arrivals))
+	for _, arrived := range arrivals {
+		if known := a.inHand[arrived.ID]; known != nil {
+			known.interrupt = interrupt
+			handled = append(handled, known)
+		}
+	}
+	return func() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		for _, known := range handled {
+			known.interrupt = nil
+		}
+	}
+}
+
+// requestPark has a message parked at its next try, and interrupts its handler. It does nothing if that is not in hand.
+func (a *activity) requestPark(id uuid.UUID) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if known := a.inHand[id]; known != nil {
+		known.isParkRequested = true
+		if known.interrupt != nil {
+			known.interrupt(errParkedByOperator)
+		}
+	}
+}
+
+func (a *activity) isParkRequested(arrivals []*arrival) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.ContainsFunc(arrivals, func(arrived *arrival) bool {
+		known := a.inHand[arrived.ID]
+		return known != nil && known.isParkRequested
+	})
+}
+
+func (a *activity) noteArrival(headers map[string]string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.occurredAt, a.arrivedAt = headers[outbox.HeaderOccurredAt], time.Now()
+}
+
+func (a *activity) noteProgress() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.progressAt, a.failure = time.Now(), ""
+}
+
+func (a *activity) noteFailure(err error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.failure, a.failedAt = retry.Reason(err), time.Now()
+}
+
+func (a *activity) noteLag(lag *int64) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.lag = lag
+}
+
+func (a *activity) report() driver.ConsumerReport {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	maps.DeleteFunc(a.inHand, func(_ uuid.UUID, known *inHand) bool {
+		return !known.failedAt.IsZero() && time.Since(known.failedAt) > forgetAfter
+	})
+	report := driver.ConsumerReport{Process: processName(), Lag: a.lag, InHand: len(a.inHand)}
+	if time.Since(a.failedAt) <= forgetAfter {
+		report.Error = a.failure
+	}
+	if !a.progressAt.IsZero() {
+		report.SinceProgressSeconds = new(time.Since(a.progressAt).Seconds())
+	}
+	if occurredAt, err := time.Parse(time.RFC3339, a.occurredAt); err == nil && time.Since(a.arrivedAt) < time.Minute {
+		report.DelaySeconds = max(a.arrivedAt.Sub(occurredAt).Seconds(), 0)
+	}
+	if len(a.inHand) > 0 {
+		oldest := slices.MinFunc(slices.Collect(maps.Values(a.inHand)), func(x, y *inHand) int { return x.since.Compare(y.since) })
+		age := time.Since(oldest.since)
+		report.Oldest = new(describe(oldest.arrival))
+		report.Oldest.AgeSeconds, report.Oldest.IsStuck = age.Seconds(), age >= a.stuckAfter
+	}
+	return report
+}
+
+// describe names a message, in text that is safe to log and store.
+func describe(a *arrival) driver.MessageInHand {
+	return driver.MessageInHand{
+		ID:          a.ID,
+		Type:        retry.Sanitize(a.Headers[outbox.HeaderEventType]),
+		AggregateID: retry.Sanitize(a.Headers[outbox.HeaderAggregateID]),
+	}
+}
