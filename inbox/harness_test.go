@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"os"
 	"sync"
 	"testing"
 	"time"
@@ -21,7 +22,13 @@ import (
 	"github.com/outbox/outbox/store"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m, testenv.DatabaseURL("Example")) }
+func TestMain(m *testing.M) {
+	if len(os.Args) > 1 && os.Args[1] == crashingRole {
+		runCrashingConsumer(os.Args[2:])
+		return
+	}
+	testenv.Main(m, testenv.DatabaseURL("Example"))
+}
 
 const (
 	topic     = "order"

@@ -11,6 +11,7 @@ package inbox
 
 import (
 	"context"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"golang.org/x/time/rate"
@@ -46,6 +47,8 @@ type consumer struct {
 	pool driver.HandlerPool
 	// connections has a slot for each transaction that concurrent handlers may have open, or is nil if there is no limit.
 	connections delivery.Slots
+	// slowHandler is a field so that tests can shorten it.
+	slowHandler time.Duration
 
 	// These keep an outage, or a run of bad messages, from flooding the log.
 	databaseLog, pruneLog, upkeepLog *retry.FailureLog

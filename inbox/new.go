@@ -79,6 +79,7 @@ func newInbox[Tx any](events *store.Store, pool driver.HandlerPool, transact tra
 	}
 	c := &consumer{
 		store: events, config: config, tables: driver.Of(events).Inbox(config.Consumer), pool: pool,
+		slowHandler: defaultSlowHandler,
 		databaseLog: retry.NewFailureLog(config.Logger,
 			"outbox: messages cannot be handled; they stay where they are", "outbox: handling messages again"),
 		pruneLog: retry.NewFailureLog(config.Logger, "outbox: pruning the inbox failed", "outbox: pruning the inbox again"),

@@ -41,7 +41,7 @@ func (c *consumer) subscribe(ctx context.Context, broker message.Subscriber, top
 	c.pool.Advise(ctx, c.config.Logger)
 	s := &subscription{
 		consumer: c, topic: topic, terms: delivery.Terms{PassThrough: batchSize > 1},
-		stored: c.tables.Subscription(topic), activity: newActivity(max(slowHandler, c.config.HandlerTimeout)),
+		stored: c.tables.Subscription(topic), activity: newActivity(max(c.slowHandler, c.config.HandlerTimeout)),
 	}
 	s.lagReader, _ = broker.(transports.LagReader)
 	ctx, s.unsubscribe = context.WithCancel(ctx)

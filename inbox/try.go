@@ -17,8 +17,8 @@ import (
 // handler that has not returned by then is left behind. It can no longer commit anything, so its message is parked all the same.
 
 const (
-	// slowHandler is how long a handler without a time-out runs before it is logged and reported as stuck.
-	slowHandler = 30 * time.Second
+	// defaultSlowHandler is how long a handler without a time-out runs before it is logged and reported as stuck.
+	defaultSlowHandler = 30 * time.Second
 	// interruptionGrace is how long an interrupted handler has to return.
 	interruptionGrace = 2 * time.Second
 )

@@ -104,7 +104,7 @@ func (s *Store) ParkInHand(ctx context.Context, consumer string, id uuid.UUID) e
 		return err
 	}
 	for began := time.Now(); time.Since(began) < parkPatience; retry.Sleep(ctx, 250*time.Millisecond) {
-		dead, err := s.db.Events(ctx, driver.Lookup{Selection: selection, Status: Dead, Limit: 1})
+		dead, err := s.db.Events(ctx, driver.Lookup{Selection: selection, Status: driver.Dead, Limit: 1})
 		if err != nil || len(dead) > 0 {
 			return err
 		}
