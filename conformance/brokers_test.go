@@ -102,6 +102,7 @@ func TestSuiteOnTheWAL(t *testing.T) {
 			t.Parallel()
 			config := singleNodes[name](t)
 			config.WAL = true
+			config.Broker.OpenConcurrentSubscriber = nil // Consumers cannot tell where the relays read.
 			requireAllRun(t, config)
 		})
 	}

@@ -35,6 +35,9 @@ type Config struct {
 	// WAL has the relays read the write-ahead log, and adds the scenarios about that. Each
 	// scenario then needs a replication slot, and one of them writes 40 MB to the log.
 	WAL bool
+	// SoakAtEffects has [Soak] run concurrent consumers through an inbox, and judge what their handlers commit: each
+	// event's effect must be there exactly once, and in its key's order. It needs Broker.OpenConcurrentSubscriber.
+	SoakAtEffects bool
 	// Seed decides the workload and the order of faults, though not their timing. By default it is random.
 	Seed uint64
 	// Events is the least number of events that a scenario commits. The default is 500.
@@ -42,7 +45,7 @@ type Config struct {
 	// Topics is how many topics a scenario spreads its keys over, each with its own subscriber.
 	// The default is 1, and 8 in [Soak]. More topics help a broker whose subscriber is slow.
 	Topics int
-	// Parallel is how many scenarios run at once, each on up to 30 database connections. The
+	// Parallel is how many scenarios run at once, each on up to 40 database connections. The
 	// default is 2. A scenario that kills a server runs alone.
 	Parallel int
 	// Patience is how long to wait when nothing moves, before failing. The default is a minute.
@@ -83,21 +86,24 @@ func Run(t *testing.T, config Config) []Result {
 	if config.WAL {
 		scenarios = append(scenarios, scenario.OfWAL()...)
 	}
+	scenarios = append(scenarios, scenario.OfConcurrentConsumers(config.Broker, config.Faults)...)
 	results := make([]Result, len(scenarios))
 	var running errgroup.Group
 	running.SetLimit(cmp.Or(config.Parallel, 2))
+	for i, s := range slices.Backward(scenarios) { // The last take longest, so the others run beside them.
+		if !s.Exclusive {
+			running.Go(func() error {
+				results[i] = runSubtest(t, resolved, s)
+				return nil
+			})
+		}
+	}
+	_ = running.Wait() // Failures go to the subtests.
 	for i, s := range scenarios {
 		if s.Exclusive {
-			_ = running.Wait() // Failures go to the subtests.
 			results[i] = runSubtest(t, resolved, s)
-			continue
 		}
-		running.Go(func() error {
-			results[i] = runSubtest(t, resolved, s)
-			return nil
-		})
 	}
-	_ = running.Wait()
 	counts := map[Status]int{}
 	for _, result := range results {
 		counts[result.Status]++
@@ -120,7 +126,7 @@ func Soak(t *testing.T, config Config, faults int) Result {
 	struck := map[string]int{}
 	total := 0
 	began := time.Now()
-	result := runSubtest(t, resolved, scenario.Mix(faults, func(name string, notRun error) {
+	mix := scenario.Mix(faults, func(name string, notRun error) {
 		if notRun != nil {
 			struck[name] += 0 // This puts the name in the map, and keeps any count that it has.
 			t.Logf("%s: %v", name, notRun)
@@ -129,7 +135,9 @@ func Soak(t *testing.T, config Config, faults int) Result {
 		struck[name]++
 		total++
 		t.Logf("%v: fault %d of %d, %s", time.Since(began).Round(time.Second), total, faults, name)
-	}))
+	})
+	mix.AtEffects = config.SoakAtEffects
+	result := runSubtest(t, resolved, mix)
 	result.Struck = struck
 	for _, name := range slices.Sorted(maps.Keys(struck)) {
 		t.Logf("%d times: %s", struck[name], name)
@@ -169,6 +177,9 @@ func (c Config) resolve() (scenario.Config, error) {
 	if c.Broker.Open == nil || c.Broker.OpenSubscriber == nil || c.Broker.CreateTopic == nil {
 		return resolved, errors.New(
 			"conformance: Broker needs Open, OpenSubscriber and CreateTopic; target.FromURL gives a built-in one")
+	}
+	if c.SoakAtEffects && c.Broker.OpenConcurrentSubscriber == nil {
+		return resolved, errors.New("conformance: SoakAtEffects needs Broker.OpenConcurrentSubscriber")
 	}
 	if c.WAL {
 		resolved.Rig.WAL = &wal.Config{}

@@ -31,7 +31,7 @@ func TestAFailureNamesItsSeedAndWhatWasNotRun(t *testing.T) {
 	require.Error(t, err)
 	for _, want := range []string{
 		"seed 42: create a topic: out of topics", "broker killed: not run: it needs Faults.KillBroker",
-		"relay frozen: not run: the test's flags left it out", "0 passed, 1 failed, 18 not run",
+		"relay frozen: not run: the test's flags left it out", "0 passed, 1 failed, 21 not run",
 	} {
 		require.Contains(t, string(output), want)
 	}

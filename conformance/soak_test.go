@@ -21,9 +21,10 @@ import (
 )
 
 var (
-	events = flag.Int("events", 1_000_000, "how many events each single node gets; a cluster gets a twentieth")
-	onWAL  = flag.Bool("wal", false, "have the relays read the WAL")
-	faults = flag.Int("faults", 100, "how many faults each single node gets")
+	events    = flag.Int("events", 1_000_000, "how many events each single node gets; a cluster gets a twentieth")
+	onWAL     = flag.Bool("wal", false, "have the relays read the WAL")
+	atEffects = flag.Bool("effects", false, "judge at the effects of concurrent consumers")
+	faults    = flag.Int("faults", 100, "how many faults each single node gets")
 )
 
 func requireAllStruck(t *testing.T, result conformance.Result, except string) {
@@ -39,8 +40,8 @@ func TestSoak(t *testing.T) {
 	for name, start := range singleNodes {
 		t.Run(name, func(t *testing.T) {
 			config := start(t)
-			config.WAL = *onWAL
-			if config.Events = *events; strings.HasPrefix(name, "rabbitmq") {
+			config.WAL, config.SoakAtEffects = *onWAL, *atEffects
+			if config.Events = *events; strings.HasPrefix(name, "rabbitmq") && !*atEffects {
 				config.Topics = 32 // A queue gives one message per round trip.
 			}
 			requireAllStruck(t, conformance.Soak(t, config, *faults), "leader killed")
@@ -64,6 +65,7 @@ func rabbitMQCluster(t *testing.T) (target.Broker, target.Kill) {
 	broker.OpenSubscriber = func(dial target.Dial, topic string) (message.Subscriber, error) {
 		return openSubscriber(balanced(dial), topic)
 	}
+	broker.OpenConcurrentSubscriber = nil // It would not be balanced over the nodes.
 	return broker, func(ctx context.Context, topic string) (func(context.Context) error, error) {
 		var leader *rabbitmqtest.Server
 		err := testenv.Retry(ctx, func() (err error) {

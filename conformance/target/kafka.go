@@ -24,11 +24,13 @@ func kafkaBroker(url string) (Broker, error) {
 		Open: func(dial Dial) (transports.Transport, error) {
 			return asInterface[transports.Transport](kafka.New(k.configWith(dial)))
 		},
-		OpenSubscriber: func(dial Dial, topic string) (message.Subscriber, error) {
-			return asInterface[message.Subscriber](kafka.NewSubscriber(k.configWith(dial), consumerOf(topic)))
-		},
+		OpenSubscriber: withoutConcurrency(k.openSubscriber), OpenConcurrentSubscriber: k.openSubscriber,
 		CreateTopic: k.create, DeleteTopic: k.delete, Poison: oversize, Durability: k.durability,
 	}, err
+}
+
+func (k kafkaTarget) openSubscriber(dial Dial, topic string, concurrency int) (message.Subscriber, error) {
+	return asInterface[message.Subscriber](kafka.NewSubscriber(k.configWith(dial), consumerOf(topic, concurrency)))
 }
 
 // configWith returns a copy of the settings that connects through dial.

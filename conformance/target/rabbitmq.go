@@ -31,9 +31,7 @@ func RabbitMQ(url, queueType string) (Broker, error) {
 		Open: func(dial Dial) (transports.Transport, error) {
 			return asInterface[transports.Transport](rabbitmq.New(r.configWith(dial)))
 		},
-		OpenSubscriber: func(dial Dial, topic string) (message.Subscriber, error) {
-			return asInterface[message.Subscriber](rabbitmq.NewSubscriber(r.configWith(dial), consumerOf(topic)))
-		},
+		OpenSubscriber: withoutConcurrency(r.openSubscriber), OpenConcurrentSubscriber: r.openSubscriber,
 		CreateTopic: r.create, DeleteTopic: r.delete,
 		// RabbitMQ requires the CC header to be a list. It refuses a message that has text there, by closing the channel.
 		Poison: func(event *outbox.Event) { event.Headers = map[string]string{"CC": "someone"} },
@@ -44,6 +42,10 @@ func RabbitMQ(url, queueType string) (Broker, error) {
 	}, err
 }
 
+func (r rabbitTarget) openSubscriber(dial Dial, topic string, concurrency int) (message.Subscriber, error) {
+	return asInterface[message.Subscriber](rabbitmq.NewSubscriber(r.configWith(dial), consumerOf(topic, concurrency)))
+}
+
 // configWith returns a copy of the settings that connects through dial.
 func (r rabbitTarget) configWith(dial Dial) wmamqp.Config {
 	r.config.Connection.AmqpConfig = &amqp.Config{Dial: dial.Dial, TLSClientConfig: r.config.Connection.TLSConfig}
@@ -52,7 +54,7 @@ func (r rabbitTarget) configWith(dial Dial) wmamqp.Config {
 }
 
 func (r rabbitTarget) create(_ context.Context, topic string) error {
-	subscriber, err := rabbitmq.NewSubscriber(r.config, consumerOf(topic))
+	subscriber, err := rabbitmq.NewSubscriber(r.config, consumerOf(topic, 0))
 	if err != nil {
 		return err
 	}

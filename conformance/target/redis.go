@@ -13,26 +13,31 @@ import (
 	"github.com/outbox/outbox/transports/redisstreams"
 )
 
-type redisTarget struct{ url redisconn.URL }
+type redisTarget struct {
+	rawURL string
+	url    redisconn.URL
+}
 
 func redisBroker(url string) (Broker, error) {
 	parsed, err := redisconn.ParseURL(url)
 	if err != nil {
 		return Broker{}, err
 	}
-	r := redisTarget{parsed}
+	r := redisTarget{url, parsed}
 	return Broker{
 		Open: func(dial Dial) (transports.Transport, error) {
 			return asInterface[transports.Transport](redisstreams.Dialer(dial).Open(url))
 		},
-		OpenSubscriber: func(dial Dial, topic string) (message.Subscriber, error) {
-			return asInterface[message.Subscriber](redisstreams.Dialer(dial).OpenSubscriber(url, consumerOf(topic)))
-		},
+		OpenSubscriber: withoutConcurrency(r.openSubscriber), OpenConcurrentSubscriber: r.openSubscriber,
 		CreateTopic: r.create, DeleteTopic: r.delete, Poison: oversize, Durability: r.durability,
 	}, nil
 }
 
-// withClient calls use with a client that lasts for that call. It connects directly, so no injected network fault affects it.
+func (r redisTarget) openSubscriber(dial Dial, topic string, concurrency int) (message.Subscriber, error) {
+	return asInterface[message.Subscriber](redisstreams.Dialer(dial).OpenSubscriber(r.rawURL, consumerOf(topic, concurrency)))
+}
+
+// withClient connects for a single call, past any injected fault.
 func (r redisTarget) withClient(ctx context.Context, use func(redis.UniversalClient) error) error {
 	deployment := redisconn.Open(r.url, nil)
 	defer deployment.Close()

@@ -29,6 +29,10 @@ type Broker struct {
 
 	// The rest are optional.
 
+	// OpenConcurrentSubscriber is OpenSubscriber for a subscriber that has up to that many messages of different keys in
+	// hand at once. With 0 it is the same as OpenSubscriber, and either may carry on where the other left off. If the
+	// field is nil, the scenarios of concurrent consumers are not in the results at all.
+	OpenConcurrentSubscriber func(dial Dial, topic string, concurrency int) (message.Subscriber, error)
 	// DeleteTopic undoes CreateTopic. It is also called if that failed or was cut short.
 	DeleteTopic func(ctx context.Context, topic string) error
 	// Poison changes an event so that the broker refuses it for good.

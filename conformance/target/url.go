@@ -5,6 +5,8 @@ import (
 	"log/slog"
 	"net"
 
+	"github.com/ThreeDotsLabs/watermill/message"
+
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/internal/broker/redisconn"
 	"github.com/outbox/outbox/internal/support/urls"
@@ -29,10 +31,14 @@ func FromURL(url string) (Broker, error) {
 // synced is the strongest [Durability.Promise]. Brokers that make it must spell it alike, to be compared.
 const synced = "synced to disk"
 
-// consumerOf returns the settings of a consumer that is named after the topic. With a consumer
-// group for each topic, a rebalance in one topic's group does not hold up the other topics.
-func consumerOf(topic string) transports.SubscriberConfig {
-	return transports.SubscriberConfig{Consumer: topic, Logger: slog.New(slog.DiscardHandler)}
+// consumerOf gives each topic a consumer of its own, so that none waits for another's rebalance.
+func consumerOf(topic string, concurrency int) transports.SubscriberConfig {
+	return transports.SubscriberConfig{Consumer: topic, Concurrency: concurrency, Logger: slog.New(slog.DiscardHandler)}
+}
+
+// withoutConcurrency turns a [Broker.OpenConcurrentSubscriber] into a [Broker.OpenSubscriber].
+func withoutConcurrency(open func(Dial, string, int) (message.Subscriber, error)) func(Dial, string) (message.Subscriber, error) {
+	return func(dial Dial, topic string) (message.Subscriber, error) { return open(dial, topic, 0) }
 }
 
 // oversize gives an event a payload of 2 MiB, so that the broker refuses it. That is past

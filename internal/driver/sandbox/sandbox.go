@@ -1,9 +1,10 @@
 // Package sandbox is what the fault harness, which runs writers and relays while it injects failures, needs of a database.
 // The conformance suite and `outbox compare` reach a database only through these interfaces and a store's own methods.
 //
-// A sandbox is a scratch outbox that exists for one run, beside two tables that stand for a service's own.
+// A sandbox is a scratch outbox that exists for one run, beside three tables that stand for a service's own.
 // The keys table has a row for each aggregate, which a writer locks to put that aggregate's events in order.
 // The writes table gets a row from each transaction, which shows afterwards whether the transaction committed.
+// The effects table gets a row from each message that a consumer handles, in the handler's transaction.
 //
 // Everything here is safe for concurrent use, apart from a [Tx].
 package sandbox
@@ -13,7 +14,10 @@ import (
 	"database/sql"
 	"net"
 
+	"github.com/ThreeDotsLabs/watermill/message"
+
 	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/inbox"
 	"github.com/outbox/outbox/store"
 )
 
@@ -58,6 +62,8 @@ type Pool interface {
 	// BeginPlainSQL begins a transaction that enqueues with an INSERT of the documented columns,
 	// as a program in another language would.
 	BeginPlainSQL(ctx context.Context) (Tx, error)
+	// NewInbox returns an inbox whose handlers get transactions of the database's usual Go client.
+	NewInbox(config inbox.Config) (Inbox, error)
 	// DB returns the same connections as a database/sql handle, for an ORM. The pool closes the handle.
 	DB() *sql.DB
 	// Reset discards the open connections, as a service does when its database has moved.
@@ -78,7 +84,24 @@ type Tx interface {
 	Rollback(ctx context.Context) error
 }
 
-// BusinessTables are the keys table and the writes table.
+// Inbox is an [inbox.Inbox] with its type of transaction hidden.
+type Inbox interface {
+	// Consume is [inbox.Inbox.Consume] if batchSize is 1, and otherwise [inbox.Inbox.ConsumeBatches].
+	Consume(ctx context.Context, subscriber message.Subscriber, topic string, batchSize int, handle Handler) error
+}
+
+// Handler handles one or more messages. The function write adds rows to the effects table, in
+// the order given and in the handler's transaction.
+type Handler func(ctx context.Context, messages []*message.Message, write func(effects [][]byte) error) error
+
+// Effect is a row of the effects table.
+type Effect struct {
+	// Number rises with each row that is written, and is never used twice.
+	Number int64
+	Data   []byte
+}
+
+// BusinessTables are the keys table, the writes table and the effects table.
 type BusinessTables interface {
 	// LockKeys adds a transaction's number to the writes table, and then locks the keys' rows until the
 	// transaction ends. The write comes first so that the database gives the transaction its id before it has
@@ -88,6 +111,9 @@ type BusinessTables interface {
 	// Committed returns those of the transaction numbers that have committed. It first waits for every
 	// transaction that has called LockKeys to end, so a number that is left out can never commit.
 	Committed(ctx context.Context, numbers []int64) ([]int64, error)
+	// NextEffects deletes the effects that the caller has seen, and returns all other committed ones, by number.
+	// After an error, the call can be repeated without an effect being missed or returned twice.
+	NextEffects(ctx context.Context, seen []Effect) ([]Effect, error)
 }
 
 // Inspector answers the questions that a store's own methods answer only roughly, or at too high a cost.

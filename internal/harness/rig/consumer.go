@@ -17,30 +17,41 @@ import (
 
 // Consumer reads all the topics of a test run (a [Rig]), and records each delivery in that run's [Journal].
 type Consumer struct {
-	rig     *Rig
-	client  *proxy.Client
-	stop    context.CancelFunc
-	reading sync.WaitGroup
+	rig *Rig
+	// toBroker and toDatabase hold the consumer's connections. Only a consumer with an inbox has any to the database.
+	toBroker, toDatabase *proxy.Client
+	stop                 context.CancelFunc
+	reading              sync.WaitGroup
 	// interceptor, while it is set, gets the next message that is not a duplicate. See [Consumer.Intercept].
 	interceptor atomic.Pointer[chan *message.Message]
 }
 
 // StartConsumer starts a consumer, which [Rig.Close] stops if nothing else has. It subscribes again after any failure.
 func (r *Rig) StartConsumer() *Consumer {
+	c := r.newConsumer()
+	c.start(c.read)
+	return c
+}
+
+func (r *Rig) newConsumer() *Consumer {
+	return &Consumer{rig: r, toBroker: r.ToBroker.NewClient(), toDatabase: r.ToDatabase.NewClient()}
+}
+
+// start calls read for each topic, and again whenever that returns, until the consumer is stopped.
+func (c *Consumer) start(read func(ctx context.Context, dial target.Dial, topic string) error) {
+	r := c.rig
 	ctx, stop := context.WithCancel(r.lifetime)
-	c := &Consumer{rig: r, client: r.ToBroker.NewClient(), stop: stop}
-	dial := r.dialer(c.client)
+	c.stop = stop
 	for _, topic := range r.TopicNames {
 		c.reading.Go(func() {
 			for pause := time.Duration(0); retry.Sleep(ctx, pause); pause = 100 * time.Millisecond {
-				if err := c.read(ctx, dial, topic); ctx.Err() == nil {
+				if err := read(ctx, r.dialer(c.toBroker), topic); ctx.Err() == nil {
 					r.logger.WarnContext(ctx, "subscribing again", "cause", err)
 				}
 			}
 		})
 	}
 	r.running.Go(c.reading.Wait)
-	return c
 }
 
 // read handles one subscription's messages, until that fails or ctx ends.
@@ -80,12 +91,12 @@ func (c *Consumer) handle(topic string, msg *message.Message) {
 			return
 		}
 	}
-	c.rig.Journal.delivered(topic, msg)
+	c.rig.Journal.add(c.rig.Journal.deliveryOf(topic, msg))
 	msg.Ack()
 }
 
 // Intercept returns the next message that is not a duplicate, without recording or acknowledging it.
-// To the broker, the message's handler has not finished.
+// To the broker, the message's handler has not finished. It is not for a consumer with an inbox.
 func (c *Consumer) Intercept(ctx context.Context) (*message.Message, error) {
 	interceptor := make(chan *message.Message, 1)
 	c.interceptor.Store(&interceptor)
@@ -105,6 +116,7 @@ func (c *Consumer) Stop() error {
 
 // Kill ends the consumer at once, as SIGKILL would: it tells the broker nothing.
 func (c *Consumer) Kill() {
-	c.client.Sever()
+	c.toBroker.Sever()
+	c.toDatabase.Sever()
 	c.stop()
 }

@@ -15,11 +15,11 @@ import (
 	"github.com/outbox/outbox/transports"
 )
 
-// A history, the journal's record of every write and delivery, can be judged only once nothing more will
-// arrive, and counting deliveries cannot tell when that is. With 500 events committed and 500 delivered, a
-// duplicate or a rolled-back event may still be on its way; with 499 delivered, the missing event may be
-// lost or only late. So after the relays have stopped, Finish publishes closing markers: extra messages
-// that follow the events in every partition. Once the consumer has read them all, it has read everything.
+// A history can be judged only once nothing more will arrive, and counting deliveries cannot tell when that is.
+// With 500 events committed and 500 delivered, a duplicate or a rolled-back event may still be on its way; with
+// 499 delivered, the last may be lost or only late. So after the relays have stopped, the rig publishes closing
+// markers behind the events in every partition. Once the consumer has read them all, it has read everything.
+// A concurrent consumer keeps only each key's order, so for that one there is a marker behind every key.
 
 // markerHeader is set on the closing markers, which a consumer leaves out of the journal.
 const markerHeader = ownHeaderPrefix + "marker"
@@ -92,8 +92,12 @@ func (r *Rig) countUnreadMarkers() (count int) {
 // publishMarkers sends the closing markers straight to the broker, and retries those that fail.
 func (r *Rig) publishMarkers(ctx context.Context) error {
 	const perTopic = 64 // Enough keys to reach every partition of a topic that has a few.
+	keys := perTopic * r.Topics
+	if r.hasEffects.Load() {
+		keys = r.Keys + spareKeys
+	}
 	var unsent []transports.Message
-	for key := range perTopic * r.Topics {
+	for key := range keys {
 		event := r.newEvent(key)
 		marker := message.NewMessage(uuid.NewString(), []byte("{}"))
 		marker.Metadata = message.Metadata{markerHeader: "true", outbox.HeaderAggregateID: event.AggregateID}

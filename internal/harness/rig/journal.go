@@ -142,14 +142,14 @@ func (j *Journal) enqueued(tx int64, at time.Duration, e outbox.Event) {
 	})
 }
 
-// delivered records a message. A malformed id or sequence is recorded as zero, which [history.Check] then reports.
-func (j *Journal) delivered(topic string, msg *message.Message) {
+// deliveryOf returns the record of a message. A malformed id or sequence is given as zero, which the checker then finds wrong.
+func (j *Journal) deliveryOf(topic string, msg *message.Message) history.Record {
 	id, _ := uuid.Parse(msg.UUID)
 	sequence, _ := strconv.ParseInt(msg.Metadata[outbox.HeaderSequence], 10, 64)
 	// The copy keeps the journal from holding on to any larger buffer that the header's value is a part of.
 	key := history.Key{Topic: topic, AggregateID: strings.Clone(msg.Metadata[outbox.HeaderAggregateID])}
-	j.add(history.Record{
+	return history.Record{
 		Kind: history.Delivered, At: j.Now(), ID: id, Key: key, Sequence: sequence,
 		Body: maphash.Bytes(digestSeed, msg.Payload), Headers: digestHeaders(msg.Metadata),
-	})
+	}
 }

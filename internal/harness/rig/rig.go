@@ -11,7 +11,7 @@
 //	verdict, err := r.Finish(ctx, []rig.Relay{relay}, history.Options{AllowDuplicates: true})
 //
 // A key here is a small number that stands for one aggregate. An event is settled once a consumer has
-// received it or an operator has discarded it.
+// received it, or with an inbox has committed its effect, or once an operator has discarded it.
 package rig
 
 import (
@@ -82,6 +82,8 @@ type Rig struct {
 	ToBroker, ToDatabase proxy.Network
 	Journal              *Journal
 	Publishing           Publishing
+	// Hooks apply to the consumers that have an inbox.
+	Hooks Hooks
 
 	// logger writes warnings to recentLog, which is quoted when a wait fails.
 	logger    *slog.Logger
@@ -92,8 +94,9 @@ type Rig struct {
 	transactions atomic.Int64
 	// relayHasDialed is set once a relay's transport has called the dial function that it was given.
 	relayHasDialed atomic.Bool
-	// unreadMarkers has, as its keys, the ids of the closing markers that the consumer has yet to read. These are
-	// the messages that [Rig.Finish] publishes after all events, to learn when the consumer has read everything.
+	// hasEffects is set once a consumer with an inbox has started.
+	hasEffects atomic.Bool
+	// unreadMarkers has the ids of the closing markers that the consumer has yet to read, as its keys.
 	unreadMarkers sync.Map
 	// lifetime is the context of the relays and consumers. Close cancels it, and then waits for
 	// their goroutines, which running counts.

@@ -19,6 +19,7 @@ import (
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/conformance/history"
 	"github.com/outbox/outbox/conformance/target"
+	"github.com/outbox/outbox/internal/broker/delivery"
 	"github.com/outbox/outbox/internal/broker/wire"
 	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/driver/sandbox"
@@ -130,6 +131,41 @@ func (u *unconfirmed) PublishBatch(ctx context.Context, messages []transports.Me
 	return outcomes
 }
 
+// hasty adds concurrency to a subscriber that has none. It acknowledges each message as soon as it has read it.
+type hasty struct {
+	message.Subscriber
+	concurrency int
+}
+
+func (h hasty) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
+	dispatcher := delivery.NewDispatcher(ctx, h.concurrency)
+	messages, err := h.Subscriber.Subscribe(ctx, topic)
+	if err != nil {
+		return nil, err
+	}
+	return delivery.NewSubscriptions().Dispatch(ctx, dispatcher, func(ctx context.Context) {
+		feed := dispatcher.NewFeed(ctx)
+		defer feed.Close()
+		for msg := range messages {
+			msg.Ack()
+			feed.Add(msg.Copy(), func() {})
+		}
+	})
+}
+
+// keyBlind returns a [hasty] subscriber whose dispatcher sees no aggregate ids, so a key's messages overtake each other.
+func keyBlind(sound message.Subscriber, concurrency int) message.Subscriber {
+	return renameHeader(hasty{renameHeader(sound, outbox.HeaderAggregateID, "hidden"), concurrency}, "hidden", outbox.HeaderAggregateID)
+}
+
+func renameHeader(subscriber message.Subscriber, from, to string) message.Subscriber {
+	renaming, _ := message.MessageTransformSubscriberDecorator(func(msg *message.Message) { // It never fails.
+		msg.Metadata[to] = msg.Metadata[from]
+		delete(msg.Metadata, from)
+	})(subscriber)
+	return renaming
+}
+
 func configFor(t *testing.T, url string) scenario.Config {
 	t.Helper()
 	broker, err := target.FromURL(url)
@@ -200,6 +236,42 @@ func TestTheTextbookRelayPassesWithoutItsFlaws(t *testing.T) {
 			config.Rig.Forward, config.Relays = textbook{}.forward, 1
 			_, err := scenario.Run(t.Context(), config, scenario.Named(name))
 			require.NoError(t, err)
+		})
+	}
+}
+
+func TestEveryBrokenDispatcherIsCaught(t *testing.T) {
+	testenv.Slow(t)
+	t.Parallel()
+	acksEarly := func(sound message.Subscriber, concurrency int) message.Subscriber { return hasty{sound, concurrency} }
+	serial := func(sound message.Subscriber, _ int) message.Subscriber { return sound }
+	for name, c := range map[string]struct {
+		scenario string
+		wrap     func(message.Subscriber, int) message.Subscriber
+		// want matches the scenario's error, and is empty if the flaw does no harm in that scenario.
+		want string
+	}{
+		"a key's messages overtake each other": {"slow key", keyBlind, `0 lost, 0 phantom, [1-9]\d* reordered`},
+		"acks of what is in hand":              {"concurrent consumers killed", acksEarly, `: [1-9]\d* lost`},
+		"the same acks, and no kill":           {"slow key", acksEarly, ""},
+		"one message at a time":                {"failing handlers", serial, "to have 8 keys in hand at once"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			config := configFor(t, redistest.Shared(t).URL())
+			config.Events, config.Rig.Patience = 100, 15*time.Second
+			open := config.Rig.Broker.OpenSubscriber
+			config.Rig.Broker.OpenConcurrentSubscriber = func(dial target.Dial, topic string, n int) (message.Subscriber, error) {
+				sound, err := open(dial, topic)
+				return c.wrap(sound, n), err
+			}
+			_, err := scenario.Run(t.Context(), config, scenario.Named(c.scenario))
+			if c.want == "" {
+				require.NoError(t, err)
+				return
+			}
+			require.Error(t, err)
+			require.Regexp(t, c.want, err.Error())
 		})
 	}
 }

@@ -27,10 +27,16 @@ func (r *runner) restartConsumer(ctx context.Context) error {
 	return nil
 }
 
-func (r *runner) ensureConsumer() {
-	if r.consumer == nil {
+// ensureConsumer starts a consumer of the scenario's kind, unless one is running.
+func (r *runner) ensureConsumer() (err error) {
+	switch {
+	case r.consumer != nil:
+	case r.atEffects:
+		r.consumer, err = r.StartInboxConsumer(r.inboxSettings())
+	default:
 		r.consumer = r.StartConsumer()
 	}
+	return err
 }
 
 // replaceConsumer starts a new consumer and ends the old one, alternately by a clean stop and by a kill.

@@ -43,7 +43,11 @@ type runner struct {
 	relaysStarted int
 	// consumer is nil while none is running.
 	consumer *rig.Consumer
-	// These count how often three actions have run. Each of those actions alternates between two variants by its count.
+	// atEffects is the scenario's AtEffects.
+	atEffects bool
+	// eventTypes counts the types that actions have made up.
+	eventTypes int
+	// An action that has variants takes them in turn by one of these counts.
 	relayKills, leaderKills, consumerRestarts int
 }
 
@@ -78,13 +82,13 @@ func Run(ctx context.Context, config Config, scenario Scenario) (verdict history
 		return verdict, err
 	}
 
-	// The recorded writes and deliveries are judged even if the action failed, since a broken promise is often the reason.
-	r.ensureConsumer()
+	// The history is judged even if the action failed, since a broken promise is often the reason.
+	err = errors.Join(err, r.ensureConsumer())
 	var relays []rig.Relay
 	for _, relay := range r.relays {
 		relays = append(relays, relay)
 	}
-	verdict, unfinished := r.Finish(ctx, relays, history.Options{AllowDuplicates: !scenario.faultless})
+	verdict, unfinished := r.Finish(ctx, relays, history.Options{AllowDuplicates: !scenario.faultless && !scenario.AtEffects})
 	if err = errors.Join(verdict.Err(), err, unfinished); err != nil {
 		return verdict, err
 	}
@@ -113,7 +117,7 @@ func (s Scenario) rigConfig(config rig.Config) rig.Config {
 
 func newRunner(opened *rig.Rig, config Config, scenario Scenario) (r *runner, err error) {
 	random := rand.New(rand.NewPCG(config.Seed, 0)) //nolint:gosec // A run must be repeatable.
-	r = &runner{Rig: opened, faults: config.Faults, random: random}
+	r = &runner{Rig: opened, faults: config.Faults, random: random, atEffects: scenario.AtEffects}
 	if r.WAL != nil {
 		var supported bool
 		if r.replication, supported = r.Sandbox.(sandbox.Replication); !supported {
@@ -134,8 +138,8 @@ func (r *runner) perform(ctx context.Context, config Config, scenario Scenario) 
 		if err := r.writers.writeUpTo(ctx, config.Events, config.Events); err != nil {
 			return err
 		}
-	} else {
-		r.ensureConsumer()
+	} else if err := r.ensureConsumer(); err != nil {
+		return err
 	}
 	for range cmp.Or(config.Relays, 2) {
 		if err := r.addRelay(); err != nil {

@@ -31,6 +31,9 @@ type Scenario struct {
 	Exclusive bool
 	// Times is how often the action is performed.
 	Times int
+	// AtEffects runs concurrent consumers through an inbox, and judges what their handlers commit. No
+	// fault then excuses a duplicate. It needs Broker.OpenConcurrentSubscriber.
+	AtEffects bool
 
 	action action
 	// faultless means that the action gives no excuse for a duplicate or a failed write, so either is a violation.
@@ -54,6 +57,8 @@ func (s Scenario) checkNeeds(broker target.Broker, faults target.Faults) error {
 	}
 	return nil
 }
+
+func canKillBroker(_ target.Broker, faults target.Faults) bool { return faults.KillBroker != nil }
 
 // All returns the scenarios that the suite reports on for every target.
 func All() []Scenario {
@@ -83,7 +88,7 @@ func All() []Scenario {
 		},
 		{
 			Name: "broker killed", Exclusive: true, Times: 1, action: (*runner).killBroker,
-			needs: "Faults.KillBroker", has: func(_ target.Broker, f target.Faults) bool { return f.KillBroker != nil },
+			needs: "Faults.KillBroker", has: canKillBroker,
 		},
 		{
 			Name: "leader killed", Exclusive: true, Times: 3, action: (*runner).killLeader,
@@ -101,9 +106,9 @@ func OfStandby(faults target.Faults) []Scenario {
 	return []Scenario{{Name: "database switched over", Exclusive: true, Times: 1, action: (*runner).switchDatabase}}
 }
 
-// Named returns the scenario of that name from [All] or [OfWAL]. It panics if there is none.
+// Named returns the scenario of that name from [All], [OfWAL] or [OfConcurrentConsumers]. It panics if there is none.
 func Named(name string) Scenario {
-	for _, s := range append(All(), OfWAL()...) {
+	for _, s := range slices.Concat(All(), OfWAL(), concurrentScenarios()) {
 		if s.Name == name {
 			return s
 		}
@@ -145,6 +150,11 @@ func Mix(times int, report func(name string, notRun error)) Scenario {
 func (r *runner) shuffledFaults() []Scenario {
 	round := slices.DeleteFunc(All(), func(s Scenario) bool { return s.faultless || s.idle })
 	round = append(round, OfStandby(r.faults)...)
+	if r.atEffects {
+		// Only a consumer without an inbox can be made to nack.
+		round = slices.DeleteFunc(round, func(s Scenario) bool { return s.Name == "consumer restarts" })
+		round = append(round, OfConcurrentConsumers(r.Broker, r.faults)...)
+	}
 	if r.WAL != nil {
 		round = append(round, Named("slot killed"), Named("slot creation delayed"))
 	}

@@ -23,9 +23,9 @@ func (r *runner) whileKilled(ctx context.Context, kill target.Kill, during func(
 
 // withUnreadEvents stops the consumer, has some events published, and then injects a fault. Those events have
 // left the outbox, so they are lost unless the broker keeps them. A consumer is running again when it returns.
-func (r *runner) withUnreadEvents(ctx context.Context, fault func() error) error {
-	defer r.ensureConsumer()
-	err := cmp.Or(r.consumer.Stop(), r.writeToManyKeys(ctx), r.AwaitPublished(ctx))
+func (r *runner) withUnreadEvents(ctx context.Context, fault func() error) (err error) {
+	defer func() { err = errors.Join(err, r.ensureConsumer()) }()
+	err = cmp.Or(r.consumer.Stop(), r.writeToManyKeys(ctx), r.AwaitPublished(ctx))
 	r.consumer = nil
 	if err != nil {
 		return err
@@ -37,8 +37,7 @@ func (r *runner) withUnreadEvents(ctx context.Context, fault func() error) error
 func (r *runner) killBroker(ctx context.Context) error {
 	return r.withUnreadEvents(ctx, func() error {
 		return r.whileKilled(ctx, r.faults.KillBroker, func() error {
-			r.ensureConsumer()
-			return r.awaitFailedBatches(ctx, r.pastMaxAttempts())
+			return cmp.Or(r.ensureConsumer(), r.awaitFailedBatches(ctx, r.pastMaxAttempts()))
 		})
 	})
 }
@@ -53,8 +52,7 @@ func (r *runner) killLeader(ctx context.Context) error {
 			// While the consumer is stopped, it may be that no client is connected to the node, and so none notices.
 			noticed := func() bool { return r.consumer == nil || disturbances() > before }
 			err := r.Await(ctx, "a client to notice the loss", noticed)
-			r.ensureConsumer()
-			return errors.Join(err, r.writeToManyKeys(ctx), r.AwaitPublished(ctx), r.awaitFlow(ctx, 0))
+			return errors.Join(err, r.ensureConsumer(), r.writeToManyKeys(ctx), r.AwaitPublished(ctx), r.awaitFlow(ctx, 0))
 		})
 	}
 	r.leaderKills++

@@ -35,13 +35,20 @@ func (r *runner) write(ctx context.Context, w rig.Write) (written rig.Written, e
 	return written, cmp.Or(err, written.Err)
 }
 
-// writeToManyKeys commits one event for each of the first 200 keys, which is enough to reach every relay and partition.
-func (r *runner) writeToManyKeys(ctx context.Context) error {
-	keys := make([]int, 200)
+// manyKeys is enough to reach every relay and partition.
+const manyKeys = 200
+
+func firstKeys(count int) []int {
+	keys := make([]int, count)
 	for i := range keys {
 		keys[i] = i
 	}
-	_, err := r.write(ctx, rig.Write{Keys: keys})
+	return keys
+}
+
+// writeToManyKeys commits one event for each of many keys.
+func (r *runner) writeToManyKeys(ctx context.Context) error {
+	_, err := r.write(ctx, rig.Write{Keys: firstKeys(manyKeys)})
 	return err
 }
 
@@ -157,14 +164,15 @@ func (r *runner) awaitDeadLetter(ctx context.Context, id uuid.UUID) error {
 	return fmt.Errorf("%w: the broker took the poison event", ErrNotRun)
 }
 
-// awaitDelivery waits for one event to reach the consumer. The events that were committed
-// before the call may stand in front of it, so their arrival counts as progress.
-func (r *runner) awaitDelivery(ctx context.Context, what string, id uuid.UUID) error {
+// awaitDelivery waits for some events to reach the consumer. The events that were committed
+// before the call may stand in front of them, so their arrival counts as progress.
+func (r *runner) awaitDelivery(ctx context.Context, what string, ids ...uuid.UUID) error {
 	committed := r.Journal.Counts().Committed
 	return r.AwaitZero(ctx, what+" to be delivered", func() int {
-		if r.Journal.IsSettled(id) {
+		left := len(slices.DeleteFunc(slices.Clone(ids), r.Journal.IsSettled))
+		if left == 0 {
 			return 0
 		}
-		return 1 + max(0, committed-r.Journal.Counts().Settled)
+		return left + max(0, committed-r.Journal.Counts().Settled)
 	})
 }

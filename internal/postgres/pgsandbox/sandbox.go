@@ -75,6 +75,7 @@ func (s *Sandbox) Create(ctx context.Context, keys int) error {
 	}
 	return s.exec(ctx, fmt.Sprintf(`
 		CREATE TABLE sandbox.writes (tx bigint PRIMARY KEY);
+		CREATE TABLE sandbox.effects (number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, data bytea NOT NULL);
 		CREATE TABLE sandbox.keys (id integer PRIMARY KEY);
 		INSERT INTO sandbox.keys SELECT generate_series(0, %d);
 		ANALYZE sandbox.keys`, keys-1))
