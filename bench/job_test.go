@@ -23,20 +23,21 @@ import (
 	"github.com/outbox/outbox/internal/testing/testenv"
 )
 
-// Every relay, ours or a peer's, is this program run again as a process of its own.
+// Every relay and every measured consumer, ours or a peer's, is this program run again as a process of its own.
 
 const jobVariable = "BENCH_JOB"
 
-// job is a relay's settings. It is `outbox relay` unless Watermill or Textbook is set.
+// job is such a process's settings. It is `outbox relay` unless Watermill, Textbook or Consumer is set.
 type job struct {
 	DatabaseURL, BrokerURL string
 	Flags                  []string
 	Watermill              *watermillSettings
 	Textbook               bool
+	Consumer               *consumerSettings
 	Profile                string
 }
 
-// usage is what a relay says of itself as it ends.
+// usage is what a job says of itself as it ends.
 type usage struct {
 	Allocations, AllocatedBytes, PeakResidentBytes uint64
 	CPU                                            time.Duration
@@ -71,6 +72,9 @@ func runJob(encoded string) error {
 }
 
 func (j job) run(ctx context.Context) error {
+	if j.Consumer != nil {
+		return j.Consumer.consume(ctx, j.DatabaseURL, j.BrokerURL)
+	}
 	if j.Watermill != nil || j.Textbook {
 		return j.runPeer(ctx)
 	}

@@ -146,11 +146,25 @@ func (l *ledger) counts() (written, delivered int) {
 }
 
 // verdict allows no duplicates, as no trial has a fault.
-func (l *ledger) verdict() history.Verdict {
+func (l *ledger) verdict() history.Verdict { return l.verdictOn(func(int, write) bool { return true }) }
+
+// verdictSoFar is for a consumer that was stopped early. It leaves out the events that follow the last delivered one of their key.
+func (l *ledger) verdictSoFar() history.Verdict {
+	end := map[int]int{}
+	for _, d := range l.deliveries {
+		end[d.key] = max(end[d.key], numberOf(d.id)+1)
+	}
+	return l.verdictOn(func(number int, w write) bool { return number < end[w.key] })
+}
+
+func (l *ledger) verdictOn(isOwed func(number int, w write) bool) history.Verdict {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	records := make([]history.Record, 0, len(l.writes)+1+len(l.deliveries))
 	for number, w := range l.writes {
+		if !isOwed(number, w) {
+			continue
+		}
 		e := l.event(number, w.key)
 		records = append(records, history.Record{
 			Kind: history.Enqueued, At: w.committing, ID: e.ID, Key: history.Key{Topic: e.AggregateType, AggregateID: e.AggregateID},

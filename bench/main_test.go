@@ -14,7 +14,7 @@ var (
 	rounds   = flag.Int("rounds", 3, "how often to take each figure")
 	results  = flag.String("results", "", "a `directory` for the figures and the chart")
 	steady   = flag.Duration("steady", 30*time.Minute, "how long BenchmarkSteady runs")
-	profiles = flag.String("profiles", "", "a `directory` for a CPU profile of each relay")
+	profiles = flag.String("profiles", "", "a `directory` for a CPU profile of each relay and consumer")
 )
 
 func TestMain(m *testing.M) {

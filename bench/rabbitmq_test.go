@@ -24,6 +24,8 @@ func startRabbitMQ(tb testing.TB) broker {
 	return rabbitBroker{testenv.Own(tb, rabbitmqtest.Start, fmt.Sprint("max_message_size = ", largestMessage))}
 }
 
+var quorumQueue = amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum}
+
 // queues are quorum queues, each named as its exchange is.
 type queues struct {
 	*ledger
@@ -36,15 +38,18 @@ func (r rabbitBroker) open(tb testing.TB, l *ledger) topics {
 	q := queues{ledger: l, tb: tb, url: r.URL()}
 	q.channel = q.connect()
 	for _, topic := range l.topicNames {
-		_, err := q.channel.QueueDeclare(topic, true, false, false, false, amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum})
+		_, err := q.channel.QueueDeclare(topic, true, false, false, false, quorumQueue)
 		require.NoError(tb, errors.Join(err,
 			q.channel.ExchangeDeclare(topic, amqp.ExchangeFanout, true, false, false, false, nil), q.channel.QueueBind(topic, "", topic, false, nil)))
-		tb.Cleanup(func() {
-			_, err := q.channel.QueueDelete(topic, false, false, false)
-			require.NoError(tb, err)
-		})
+		tb.Cleanup(func() { q.deleteQueue(topic) })
 	}
 	return q
+}
+
+// deleteQueue does nothing if the queue has gone.
+func (q queues) deleteQueue(name string) {
+	_, err := q.channel.QueueDelete(name, false, false, false)
+	require.NoError(q.tb, err)
 }
 
 func (q queues) connect() *amqp.Channel {

@@ -48,11 +48,18 @@ type trial struct {
 
 // try runs a trial, has it judged, and removes all that it made.
 func (s stage) try(b *testing.B, c contender, load workload, run func(*trial)) {
-	b.Run(c.name, func(b *testing.B) {
+	measure(b, c.name, func(b *testing.B) {
+		t := s.open(b, c, load)
+		run(t)
+		t.judge()
+	})
+}
+
+// measure runs a trial as a benchmark of its own, whose failure ends the one above it.
+func measure(b *testing.B, name string, trial func(*testing.B)) {
+	b.Run(name, func(b *testing.B) {
 		for b.Loop() {
-			t := s.open(b, c, load)
-			run(t)
-			t.judge()
+			trial(b)
 		}
 		b.ReportMetric(0, "ns/op")
 	})
