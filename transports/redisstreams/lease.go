@@ -19,8 +19,8 @@ import (
 // stops, it deletes the key, and B takes over at its next try. If A dies or hangs, B takes over when the key expires.
 //
 // The steps are not atomic, and a process that hangs can wake up believing that it still holds the lease, so for a
-// moment two processes may read. That causes only duplicates, because both read from the head of the same list of
-// pending entries.
+// moment two processes may read. That causes only duplicates, because both read the same list of pending
+// entries, in order.
 
 const (
 	leaseDuration   = 5 * time.Second

@@ -19,28 +19,24 @@ import (
 	"github.com/outbox/outbox/transports"
 )
 
-const (
-	// readCount is the most entries in one read. They are acknowledged together, so it bounds both the memory and the
-	// duplicates after a crash.
-	readCount = 32
-	// readBlock is how long a read waits for new entries. The client cannot cancel a read, so it also bounds the time
-	// that a subscription takes to stop.
-	readBlock = 500 * time.Millisecond
-)
+// readBlock is how long a read waits for new entries. The client cannot cancel a read, so it also bounds the time that a
+// subscription takes to stop.
+const readBlock = 500 * time.Millisecond
 
 // Subscriber is a [transports.Subscriber] for Redis Streams. A consumer is a consumer group of the same name, which
-// starts at the stream's first entry. One of the consumer's processes reads the stream, a message at a time, while the
-// others stand by to take over.
+// starts at the stream's first entry. One of the consumer's processes reads the stream, while the others stand
+// by to take over.
 type Subscriber struct {
 	deployment    *redisconn.Deployment
 	unmarshaller  redisstream.Unmarshaller
 	consumer      string
+	concurrency   int
 	logger        *slog.Logger
 	subscriptions *delivery.Subscriptions
 }
 
 // NewSubscriber returns a subscriber on the caller's client, which Close leaves open. The client's pool needs two
-// connections per subscription. If [Config.Marshaler] is also an Unmarshaller, it decodes the entries.
+// connections per subscription, at any concurrency. If [Config.Marshaler] is also an Unmarshaller, it decodes the entries.
 //
 // If the client's timeouts would keep it on a hung server after a failover, NewSubscriber logs a warning that names the
 // timeout to set.
@@ -48,7 +44,7 @@ func NewSubscriber(client redis.UniversalClient, config Config, subscriber trans
 	if client == nil {
 		return nil, errors.New("redis: the client is nil")
 	}
-	if err := settings.Consumer(subscriber.Consumer); err != nil {
+	if err := checkSubscriber(subscriber); err != nil {
 		return nil, err
 	}
 	s := newSubscriber(redisconn.FromClient(client), config, subscriber)
@@ -58,11 +54,18 @@ func NewSubscriber(client redis.UniversalClient, config Config, subscriber trans
 	return s, nil
 }
 
+func checkSubscriber(subscriber transports.SubscriberConfig) error {
+	return errors.Join(
+		settings.Consumer(subscriber.Consumer),
+		settings.Within("Concurrency", subscriber.Concurrency, 0, transports.MaxConcurrency))
+}
+
 func newSubscriber(deployment *redisconn.Deployment, config Config, subscriber transports.SubscriberConfig) *Subscriber {
 	s := &Subscriber{
 		deployment:    deployment,
 		unmarshaller:  redisstream.DefaultMarshallerUnmarshaller{},
 		consumer:      subscriber.Consumer,
+		concurrency:   subscriber.Concurrency,
 		logger:        cmp.Or(subscriber.Logger, slog.Default()),
 		subscriptions: delivery.NewSubscriptions(),
 	}
@@ -78,14 +81,15 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 	if err := s.createGroup(ctx, topic); err != nil {
 		return nil, err
 	}
-	return s.subscriptions.Start(ctx, func(ctx context.Context, out chan<- *message.Message) {
+	dispatcher := delivery.NewDispatcher(ctx, s.concurrency)
+	return s.subscriptions.Dispatch(ctx, dispatcher, func(ctx context.Context) {
 		token := uuid.NewString()
 		s.keepRunning(ctx, topic, func(client redis.UniversalClient, markHealthy func()) error {
 			readerLease := lease{client: client, key: redisconn.LeaseKey(client, topic, s.consumer), token: token}
-			return readerLease.runWhileHeld(ctx, markHealthy, func(ctx context.Context) error {
-				deliver := func(entry redis.XMessage) bool { return delivery.SendUntilAcked(ctx, out, s.unmarshal(entry)) }
-				return group{client: client, stream: topic, name: s.consumer}.read(ctx, markHealthy, deliver)
-			})
+			return readerLease.runWhileHeld(ctx, markHealthy, reader{
+				group:      group{client: client, stream: topic, name: s.consumer},
+				dispatcher: dispatcher, unmarshal: s.unmarshal, markHealthy: markHealthy,
+			}.run)
 		})
 	})
 }
@@ -153,15 +157,4 @@ func withTimeout[T any](ctx context.Context, command func(context.Context) (T, e
 	ctx, cancel := context.WithTimeout(ctx, delivery.SetupTimeout)
 	defer cancel()
 	return command(ctx)
-}
-
-// entriesOf unpacks the result of reading one stream. A read that found nothing gives no entries and no error.
-func entriesOf(streams []redis.XStream, err error) ([]redis.XMessage, error) {
-	if len(streams) > 0 {
-		return streams[0].Messages, err
-	}
-	if errors.Is(err, redis.Nil) {
-		err = nil
-	}
-	return nil, err
 }

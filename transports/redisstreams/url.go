@@ -9,7 +9,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/outbox/outbox/internal/broker/redisconn"
-	"github.com/outbox/outbox/internal/support/settings"
 	"github.com/outbox/outbox/transports"
 )
 
@@ -47,7 +46,7 @@ func (dial Dialer) Open(url string) (*Publisher, error) {
 func (dial Dialer) OpenSubscriber(url string, subscriber transports.SubscriberConfig) (*Subscriber, error) {
 	parsed, err := redisconn.ParseURL(url)
 	if err == nil {
-		err = settings.Consumer(subscriber.Consumer)
+		err = checkSubscriber(subscriber)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("redis: %w", err)
