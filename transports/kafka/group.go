@@ -1,28 +1,28 @@
 package kafka
 
 import (
+	"bytes"
 	"context"
 
 	"github.com/IBM/sarama"
-	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/outbox/outbox/internal/broker/delivery"
 )
 
-// A subscription is one member of a Kafka consumer group. The group assigns each partition to one member, and a member
-// delivers each of its partitions one record at a time. A record's offset is marked, which tells sarama that it may be
-// committed, only after the handler's ack. Sarama commits the marked offsets in the background, by default every
-// second, and once more when the member gives its partitions up.
+// A subscription is one member of a Kafka consumer group. The group assigns each partition to one member, which feeds
+// its records to the dispatcher in order. After each ack, the member marks the partition's lowest unfinished offset.
+// Sarama commits the marked offsets in the background, by default every second, and once more when the member gives its
+// partitions up.
 //
-// Say that process A has had acks for offsets 5 and 6 of a partition, and its handler is at work on 7, when process B
+// Say that process A has had acks for offsets 5 and 7 of a partition, and a handler is at work on 6, when process B
 // joins:
 //
-//  1. The group rebalances. A's session ends, and with it the context of message 7, which is not marked.
-//  2. A commits 7 as the next offset to read, and joins again.
-//  3. Whichever process is assigned the partition starts at 7.
+//  1. The group rebalances. A's session ends, and with it the context of message 6, whose ack no longer counts.
+//  2. A commits 6 as the next offset to read, and joins again.
+//  3. Whichever process is assigned the partition starts at 6, so 7 comes again.
 //
-// If A crashes instead, the partition's next owner starts at the last commit, so 5 and 6 may come again too. Either way
-// no record is skipped.
+// If A crashes instead, the partition's next owner starts at the last commit, so 5 may come again too. Either way no
+// record is skipped.
 
 // runMember joins the consumer's group and reads the topic, through any number of rebalances, until ctx ends or
 // something fails. It leaves the group, and returns the cause.
@@ -82,8 +82,8 @@ func (c groupClient) RefreshCoordinator(group string) error {
 // groupHandler is the [sarama.ConsumerGroupHandler] that delivers the partitions which the group assigns to this process.
 type groupHandler struct {
 	subscriber *Subscriber
-	out        chan<- *message.Message
-	// markHealthy is called each time the member has joined the group, so that the end of any outage gets logged.
+	dispatcher *delivery.Dispatcher
+	// markHealthy is called each time the member has joined the group.
 	markHealthy func()
 }
 
@@ -96,13 +96,21 @@ func (groupHandler) Cleanup(sarama.ConsumerGroupSession) error { return nil }
 
 // ConsumeClaim delivers one partition's records in order, until the session ends. Sarama runs it once for each partition.
 func (h groupHandler) ConsumeClaim(session sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) error {
+	feed := h.dispatcher.NewFeed(session.Context())
+	defer feed.Close() // Sarama makes its last commit after ConsumeClaim has returned.
+	var unfinished unfinishedOffsets
 	for {
 		select {
 		case record, open := <-claim.Messages():
-			if !open || !delivery.SendUntilAcked(session.Context(), h.out, h.subscriber.unmarshal(record)) {
+			if !open {
 				return nil
 			}
-			session.MarkMessage(record, "")
+			msg := h.subscriber.unmarshal(record)
+			msg.Payload = bytes.Clone(msg.Payload) // A message that waits for long must not keep its whole fetch in memory.
+			place := unfinished.add(record.Offset)
+			if !feed.Add(msg, func() { session.MarkOffset(claim.Topic(), claim.Partition(), unfinished.finish(place), "") }) {
+				return nil
+			}
 		case <-session.Context().Done():
 			return nil
 		}

@@ -18,14 +18,21 @@ import (
 	"github.com/outbox/outbox/transports"
 )
 
+const (
+	// bufferedRecords is how many records of each partition wait between sarama and the dispatcher.
+	bufferedRecords = 8
+	// maxFetchBytes limits a broker's answer to one fetch. A larger record batch still comes, by itself.
+	maxFetchBytes = 4 << 20
+)
+
 // Subscriber is a [transports.Subscriber] for Kafka. A consumer is a consumer group of the same name, which starts at
-// the oldest offset. Each partition has one unacknowledged message at a time, and its offset is committed only after
-// the ack.
+// the oldest offset. A partition's committed offset never passes a message that has not been acknowledged.
 type Subscriber struct {
 	brokers       []string
 	sarama        sarama.Config
 	unmarshaler   wmkafka.Unmarshaler
 	consumer      string
+	concurrency   int
 	logger        *slog.Logger
 	subscriptions *delivery.Subscriptions
 }
@@ -53,6 +60,7 @@ func NewSubscriber(config Config, subscriber transports.SubscriberConfig) (*Subs
 		brokers:       slices.Clone(config.Brokers),
 		sarama:        *clientSettings,
 		consumer:      subscriber.Consumer,
+		concurrency:   subscriber.Concurrency,
 		logger:        cmp.Or(subscriber.Logger, slog.Default()),
 		subscriptions: delivery.NewSubscriptions(),
 	}
@@ -63,10 +71,17 @@ func NewSubscriber(config Config, subscriber transports.SubscriberConfig) (*Subs
 	s.sarama.Consumer.IsolationLevel = sarama.ReadCommitted
 	s.sarama.Consumer.Return.Errors = true
 	s.sarama.Metadata.Retry.Max = max(s.sarama.Metadata.Retry.Max, 3) // A new topic has no leaders at first.
+	// Sarama buffers a number of records for each partition, whatever their size, and each keeps its whole fetch in memory.
+	s.sarama.ChannelBufferSize = min(s.sarama.ChannelBufferSize, bufferedRecords)
+	s.sarama.Consumer.Fetch.MaxBytes = min(s.sarama.Consumer.Fetch.MaxBytes, maxFetchBytes)
+	s.sarama.Consumer.Fetch.Max = 0 // Sarama would skip a record that is larger than this.
 	if err := s.sarama.Validate(); err != nil {
 		return nil, err
 	}
 	if err := settings.Consumer(s.consumer); err != nil {
+		return nil, err
+	}
+	if err := settings.Within("Concurrency", s.concurrency, 0, transports.MaxConcurrency); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -78,11 +93,12 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 	if err != nil {
 		return nil, err
 	}
-	_ = client.Close() // This client only showed that the cluster answers. runMember makes clients of its own.
-	return s.subscriptions.Start(ctx, func(ctx context.Context, out chan<- *message.Message) {
+	_ = client.Close() // This client only showed that the cluster answers. Each session makes its own clients.
+	dispatcher := delivery.NewDispatcher(ctx, s.concurrency)
+	return s.subscriptions.Dispatch(ctx, dispatcher, func(ctx context.Context) {
 		delivery.KeepRunning(ctx, s.logger.With("topic", topic), func(markHealthy func()) error {
-			err := s.runMember(ctx, topic, groupHandler{subscriber: s, out: out, markHealthy: markHealthy})
-			// readError would blame the TLS or SASL settings for a disconnection, but connect has shown that they work.
+			err := s.runMember(ctx, topic, groupHandler{subscriber: s, dispatcher: dispatcher, markHealthy: markHealthy})
+			// readError would blame the TLS or SASL settings for a disconnection, but those have worked above.
 			if isDisconnect(err) {
 				return fmt.Errorf("kafka: %w: %w", delivery.ErrDisconnected, err)
 			}
