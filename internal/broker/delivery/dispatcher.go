@@ -18,6 +18,7 @@ type Dispatcher struct {
 	// queue is nil if the concurrency is zero, or if the inbox has asked for [Terms.PassThrough].
 	queue       *KeyedQueue
 	passThrough bool
+	feedsInbox  bool
 }
 
 // NewDispatcher must be called in Subscribe, with its context, which may carry [Terms].
@@ -26,7 +27,8 @@ func NewDispatcher(ctx context.Context, concurrency int) *Dispatcher {
 	if concurrency > 0 {
 		slots = make(Slots, concurrency)
 	}
-	d := &Dispatcher{out: make(chan *message.Message), passThrough: acceptTerms(ctx, slots)}
+	terms := acceptTerms(ctx, slots)
+	d := &Dispatcher{out: make(chan *message.Message), feedsInbox: terms != nil, passThrough: terms != nil && terms.PassThrough}
 	if slots != nil && !d.passThrough {
 		d.queue = NewKeyedQueue(slots, Batching{}, func(batch []Item) bool {
 			return SendOnce(batch[0].Ctx, d.out, batch[0].Message.Copy())
@@ -70,19 +72,22 @@ func (f *Feed) Add(msg *message.Message, acknowledged func()) bool {
 	return f.add(f.ctx, msg, acknowledged)
 }
 
-// AddRedelivery is [Feed.Add] for a message that gets the mark of [AsRedelivery].
+// AddRedelivery is [Feed.Add] for a message that gets the mark of [AsRedelivery]. Such messages must come before
+// the feed's others.
+//
+// An inbox only parks a redelivery, so it gets one without a slot: handlers that hang may hold them all, and the
+// broker drops a message that stays with it through too many restarts.
 func (f *Feed) AddRedelivery(msg *message.Message, acknowledged func()) bool {
+	if d := f.dispatcher; d.feedsInbox && d.queue != nil {
+		return f.sendAndWait(AsRedelivery(f.ctx), msg, acknowledged)
+	}
 	return f.add(AsRedelivery(f.ctx), msg, acknowledged)
 }
 
 func (f *Feed) add(ctx context.Context, msg *message.Message, acknowledged func()) bool {
 	d := f.dispatcher
 	if !d.ReadsAhead() {
-		if !SendUntilAcked(ctx, d.out, msg) {
-			return false
-		}
-		acknowledged()
-		return true
+		return f.sendAndWait(ctx, msg, acknowledged)
 	}
 	size := sizeOf(msg)
 	if !d.window.reserve(ctx, size, &f.held) {
@@ -111,6 +116,17 @@ func (f *Feed) add(ctx context.Context, msg *message.Message, acknowledged func(
 		finish(false)
 		return false
 	}
+}
+
+// sendAndWait offers a message until it is acknowledged, outside the window and the queue.
+func (f *Feed) sendAndWait(ctx context.Context, msg *message.Message, acknowledged func()) bool {
+	if !SendUntilAcked(ctx, f.dispatcher.out, msg) {
+		return false
+	}
+	f.acknowledging.Lock()
+	defer f.acknowledging.Unlock()
+	acknowledged()
+	return true
 }
 
 // Close takes the feed's unacknowledged messages back from the handlers. Once it returns, no more are reported

@@ -241,3 +241,27 @@ func TestOrderHoldsAndOnlyWhatWasHandledIsAcknowledged(t *testing.T) {
 		})
 	}
 }
+
+func TestAnInboxGetsRedeliveriesWhileItsParkedMessagesTakeEverySlot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var terms Terms
+		var acknowledged atomic.Int64
+		out := subscribe(WithTerms(t.Context(), &terms), t, 1, func(ctx context.Context, dispatcher *Dispatcher) {
+			terms.Slots.Acquire(ctx)
+			feed := dispatcher.NewFeed(ctx)
+			defer feed.Close()
+			for _, id := range []string{"a1", "a2"} {
+				feed.AddRedelivery(keyed("a", id), func() { acknowledged.Add(1) })
+			}
+			<-ctx.Done()
+		})
+		for _, want := range []string{"a1", "a2"} {
+			ids, byID := offered(out)
+			require.Equal(t, []string{want}, ids)
+			require.True(t, IsRedelivery(byID[want].Context()))
+			byID[want].Ack()
+		}
+		synctest.Wait()
+		require.EqualValues(t, 2, acknowledged.Load())
+	})
+}

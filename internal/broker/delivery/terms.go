@@ -24,13 +24,13 @@ func WithTerms(ctx context.Context, terms *Terms) context.Context {
 	return context.WithValue(ctx, termsKey{}, terms)
 }
 
-// acceptTerms fills in the terms that ctx carries, and reports whether they ask for PassThrough. It leaves alone terms
+// acceptTerms fills in the terms that ctx carries, and returns them, or nil if there are none. It leaves alone terms
 // that are accepted already, as when a handler subscribes with its own message's context.
-func acceptTerms(ctx context.Context, slots Slots) (passThrough bool) {
+func acceptTerms(ctx context.Context, slots Slots) *Terms {
 	terms, found := ctx.Value(termsKey{}).(*Terms)
 	if !found || terms.Accepted {
-		return false
+		return nil
 	}
 	terms.Accepted, terms.Slots = true, slots
-	return terms.PassThrough
+	return terms
 }
