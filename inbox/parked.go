@@ -60,7 +60,7 @@ func (s *subscription) offerParked(ctx context.Context, handle func(*arrival) bo
 	var keysInHand sync.Map
 	anyMoved := make(chan struct{}, 1)
 	failures := 0
-	retry.Sleep(ctx, min(s.config.PollInterval, redeliveryHeadStart))
+	s.awaitRedeliveries(ctx)
 	for ctx.Err() == nil {
 		keys, err := withTimeout(ctx, func(ctx context.Context) ([]uuid.UUID, error) { return s.tables.DueKeys(ctx, s.topic) })
 		if err != nil {

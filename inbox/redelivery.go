@@ -19,9 +19,19 @@ import (
 // them kills the process at every start, what the broker redelivers must be parked before that.
 const redeliveryHeadStart = 500 * time.Millisecond
 
+// awaitRedeliveries waits out the head start, and again for as long as redeliveries keep arriving: a subscriber that
+// reads ahead gets thousands back at once.
+func (s *subscription) awaitRedeliveries(ctx context.Context) {
+	pause, seen := min(s.config.PollInterval, redeliveryHeadStart), int64(0)
+	for retry.Sleep(ctx, pause) && s.redeliveries.Load() > seen {
+		pause, seen = redeliveryHeadStart, s.redeliveries.Load()
+	}
+}
+
 // parkRedelivery acknowledges the broker's message once it is parked, or known to be a duplicate. It keeps
 // trying until then, or until the message is taken back, so that no later message of its key gets ahead.
 func (s *subscription) parkRedelivery(ctx context.Context, msg *message.Message) {
+	s.redeliveries.Add(1)
 	lifetime, end := joinContexts(msg.Context(), ctx)
 	defer end()
 	for failures := 0; retry.Sleep(lifetime, retry.OutageDelay(failures)); failures++ {

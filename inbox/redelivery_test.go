@@ -72,10 +72,16 @@ func TestParkedMessagesWaitAtTheStartWhileRedeliveriesAreParked(t *testing.T) {
 	require.NoError(t, err)
 	in, err := inbox.New(events, pool, inbox.Config{Consumer: "inventory", PollInterval: time.Hour})
 	require.NoError(t, err)
-	began := time.Now()
-	consume(t, in, applyThen(func(string) error {
-		assert.GreaterOrEqual(t, time.Since(began), 500*time.Millisecond)
+	var allParked atomic.Bool
+	f, _ = consume(t, in, applyThen(func(string) error {
+		assert.True(t, allParked.Load(), "a handler that kills the process would leave the rest at the broker")
 		return nil
 	}))
-	r.requireEffects("bad")
+	// Redeliveries keep coming for longer than any fixed wait, as those of a wide prefetch do.
+	redelivered := labelled("a", "again")
+	for began := time.Now(); time.Since(began) < time.Second; {
+		require.True(t, f.offerAgain(t, redelivered.Copy()))
+	}
+	allParked.Store(true)
+	r.requireEffects("bad", "again")
 }

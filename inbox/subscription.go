@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -27,6 +28,8 @@ type subscription struct {
 	stored   driver.Subscription
 	activity *activity
 	marks    *marks
+	// redeliveries counts the redelivered messages that have arrived.
+	redeliveries atomic.Int64
 }
 
 // subscribe subscribes at the broker, for handlers that take up to batchSize messages. The caller then
