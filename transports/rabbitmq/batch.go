@@ -32,7 +32,7 @@ import (
 // for their confirmations. A message that no queue takes gets [transports.ErrTopicRefused].
 func (p *Publisher) PublishBatch(ctx context.Context, messages []transports.Message) []error {
 	return outcomes.Collect(ctx, len(messages), transports.ErrUnavailable, func(collector *outcomes.Collector) {
-		conn, err := p.connect(ctx)
+		conn, err := p.conn.get(ctx)
 		if err != nil {
 			for i := range messages {
 				collector.Set(unavailable(err), i)

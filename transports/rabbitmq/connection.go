@@ -22,6 +22,8 @@ type connection struct {
 	*amqp.Connection
 	socket     net.Conn
 	wasAborted atomic.Bool
+	// pauseReading keeps the client from starting another read of the socket for as long as it is locked.
+	pauseReading sync.RWMutex
 	// blockedBy is the broker's reason while a memory or disk alarm keeps it from reading this connection, and
 	// otherwise nil.
 	blockedBy atomic.Pointer[string]
@@ -60,10 +62,11 @@ func dial(ctx context.Context, settings wmamqp.ConnectionConfig) (*connection, e
 	}
 	stopWatching := func() bool { return true }
 	config.Dial = func(network, address string) (_ net.Conn, err error) {
-		if c.socket, err = open(network, address); err == nil {
-			stopWatching = context.AfterFunc(ctx, c.abort)
+		if c.socket, err = open(network, address); err != nil {
+			return nil, err
 		}
-		return c.socket, err
+		stopWatching = context.AfterFunc(ctx, c.abort)
+		return pausableSocket{Conn: c.socket, pause: c.pauseReading.RLocker()}, nil
 	}
 	var err error
 	c.Connection, err = amqp.DialConfig(settings.AmqpURI, config)
@@ -76,6 +79,18 @@ func dial(ctx context.Context, settings wmamqp.ConnectionConfig) (*connection, e
 	}
 	c.trackAlarms()
 	return c, nil
+}
+
+// pausableSocket is a socket whose reads wait while something else holds a lock.
+type pausableSocket struct {
+	net.Conn
+	pause sync.Locker
+}
+
+func (s pausableSocket) Read(buffer []byte) (int, error) {
+	s.pause.Lock()
+	s.pause.Unlock() //nolint:staticcheck // A read can last for minutes, and must not keep the lock meanwhile.
+	return s.Conn.Read(buffer)
 }
 
 // trackAlarms keeps blockedBy up to date in the background, until the connection closes.

@@ -5,6 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
 
 	wmamqp "github.com/ThreeDotsLabs/watermill-amqp/v3/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -13,27 +17,57 @@ import (
 	"github.com/outbox/outbox/internal/broker/delivery"
 )
 
-// Each subscription consumes its queue on a connection of its own, and acknowledges a message to the broker only after
-// the handler's ack. It never sends the broker a nack. When the connection ends, for whatever reason, the broker puts
-// the unacknowledged message back at the head of the queue. The subscription then connects and declares its queue
-// again, and the message is the first to be delivered, to this process or to one that was standing by.
+// Each subscription consumes its queue on a connection of its own, and acknowledges each message to the broker singly,
+// after the handler's ack. It never sends a nack, which would put the message behind later ones. Nor does it cancel its
+// consumer, since a process that stands by would then get later messages while earlier ones are still unacknowledged.
+// It only closes the connection. When that ends, for whatever reason, the broker puts the unacknowledged messages back
+// at the head of the queue, and they are the first to be delivered, to this process or to one that was standing by.
 
-// declareFunc declares and binds the queue from which a topic is read, and returns its name.
-type declareFunc func(conn *connection, topic string) (queue string, err error)
+// startFunc declares what a subscription needs on a new connection, and starts to consume.
+type startFunc func(*connection) (*queueReader, error)
 
 // queueReader is a connection that consumes one queue.
 type queueReader struct {
-	conn       *connection
+	conn     *connection
+	queue    string
+	prefetch int
+	// binding is kept in repair while the reader runs. It is nil for a tail, and for a user who may not declare the queue.
+	binding *binding
+
+	channel    *amqp.Channel
 	closes     <-chan *amqp.Error
 	cancels    <-chan string
 	deliveries <-chan amqp.Delivery
+	// unacknowledged counts the messages that have arrived, and that no handler has acknowledged.
+	unacknowledged atomic.Int64
+}
+
+// consume starts to consume a queue, with at most prefetch unacknowledged messages.
+func consume(conn *connection, queue string, prefetch int, arguments amqp.Table) (*queueReader, error) {
+	ch, err := conn.Channel()
+	if err != nil {
+		return nil, err
+	}
+	r := &queueReader{
+		conn: conn, queue: queue, prefetch: prefetch, channel: ch,
+		closes: ch.NotifyClose(make(chan *amqp.Error, 1)), cancels: ch.NotifyCancel(make(chan string, 1)),
+	}
+	if err := ch.Qos(prefetch, 0, false); err != nil {
+		return nil, err
+	}
+	const autoAck, exclusive, noLocal, noWait = false, false, false, false
+	r.deliveries, err = ch.Consume(queue, "", autoAck, exclusive, noLocal, noWait, arguments)
+	if isChannelError(err, amqp.NotFound) {
+		return nil, fmt.Errorf("queue %q is missing; if this user may not declare it, have an administrator do so: %w", queue, err)
+	}
+	return r, err
 }
 
 var errCancelled = errors.New(
-	"RabbitMQ cancelled the consumer: its queue was deleted, or a message was in hand past the consumer timeout")
+	"RabbitMQ cancelled the consumer: its queue was deleted, or a message was unacknowledged past the consumer timeout")
 
 // awaitEnd waits until the broker stops delivering, and returns the reason.
-func (r queueReader) awaitEnd() error {
+func (r *queueReader) awaitEnd() error {
 	// The client closes r.cancels, with nothing sent on it, when the AMQP channel closes.
 	if _, cancelled := <-r.cancels; cancelled {
 		return errCancelled
@@ -45,27 +79,26 @@ func (r queueReader) awaitEnd() error {
 	return fmt.Errorf("%w: %w", delivery.ErrDisconnected, reason)
 }
 
-// read starts a subscription to the queue that declare returns, with at most prefetch unacknowledged messages. It makes
-// the first connection before it returns, so that the caller gets the error if that fails. Later connections are made
-// in the background.
-func (s *Subscriber) read(ctx context.Context, topic string, prefetch int, declare declareFunc) (<-chan *message.Message, error) {
-	reader, err := s.openReader(ctx, topic, prefetch, declare)
+// read starts a subscription. It makes the first connection before it returns, so that the caller gets the error if
+// that fails. Later connections are made in the background.
+func (s *Subscriber) read(
+	ctx context.Context, topic string, dispatcher *delivery.Dispatcher, start startFunc,
+) (<-chan *message.Message, error) {
+	reader, err := s.openReader(ctx, topic, start)
 	if err != nil {
 		return nil, err
 	}
-	first := reader.conn
-	out, err := s.subscriptions.Start(ctx, func(ctx context.Context, out chan<- *message.Message) {
-		// If ctx has ended already, KeepRunning never calls the function below, which would close this connection.
-		defer first.close()
-		delivery.KeepRunning(ctx, s.logger.With("topic", topic), func(markHealthy func()) (err error) {
-			if reader.conn == nil || !reader.conn.alive() {
-				if reader, err = s.openReader(ctx, topic, prefetch, declare); err != nil {
+	first, logger := reader.conn, s.logger.With("topic", topic)
+	out, err := s.subscriptions.Dispatch(ctx, dispatcher, func(ctx context.Context) {
+		defer first.close() // If ctx has ended already, no session runs that would close this connection.
+		delivery.KeepRunning(ctx, logger, func(markHealthy func()) (err error) {
+			if reader == nil || !reader.conn.alive() {
+				if reader, err = s.openReader(ctx, topic, start); err != nil {
 					return err
 				}
 			}
-			defer reader.conn.close()
 			markHealthy()
-			return s.deliver(ctx, reader, out)
+			return s.deliver(ctx, reader, dispatcher, logger)
 		})
 	})
 	if err != nil {
@@ -74,61 +107,87 @@ func (s *Subscriber) read(ctx context.Context, topic string, prefetch int, decla
 	return out, err
 }
 
-// openReader connects, declares the queue and starts to consume it. After an error the reader's conn is nil.
-func (s *Subscriber) openReader(ctx context.Context, topic string, prefetch int, declare declareFunc) (r queueReader, err error) {
-	r.conn, err = s.setUp(ctx, topic, func(conn *connection) error {
-		queue, err := declare(conn, topic)
-		if err != nil {
-			return err
-		}
-		ch, err := conn.Channel()
-		if err != nil {
-			return err
-		}
-		r.closes = ch.NotifyClose(make(chan *amqp.Error, 1))
-		r.cancels = ch.NotifyCancel(make(chan string, 1))
-		if err := ch.Qos(prefetch, 0, false); err != nil {
-			return err
-		}
-		const autoAck, exclusive, noLocal, noWait = false, false, false, false
-		r.deliveries, err = ch.Consume(queue, "", autoAck, exclusive, noLocal, noWait, nil)
-		if isChannelError(err, amqp.NotFound) {
-			return fmt.Errorf("queue %q is missing; if this user may not declare it, have an administrator do so: %w", queue, err)
-		}
+// openReader connects, and calls start.
+func (s *Subscriber) openReader(ctx context.Context, topic string, start startFunc) (*queueReader, error) {
+	var reader *queueReader
+	_, err := s.setUp(ctx, topic, func(conn *connection) (err error) {
+		reader, err = start(conn)
 		return err
 	})
-	return r, err
+	if err != nil {
+		return nil, err
+	}
+	return reader, nil
 }
 
-// deliver sends the reader's messages to out, one at a time, until ctx ends or the broker stops delivering. Either also
-// ends the context of the message that is being handled. deliver returns the reason.
-func (s *Subscriber) deliver(ctx context.Context, reader queueReader, out chan<- *message.Message) error {
+// deliver feeds the reader's messages to the dispatcher until ctx ends or the broker stops delivering. Either also ends
+// the contexts of the messages in hand. deliver then closes the reader's connection, and returns the reason.
+func (s *Subscriber) deliver(ctx context.Context, r *queueReader, dispatcher *delivery.Dispatcher, logger *slog.Logger) error {
+	s.readers.Store(r, nil)
+	defer s.readers.Delete(r)
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	go func() { fail(reader.awaitEnd()) }()
+
+	waiting := newBacklog(r.prefetch, &r.conn.pauseReading, logger)
+	defer waiting.close()
+	var background sync.WaitGroup
+	defer background.Wait()
+	defer r.conn.close()
+	background.Go(func() { fail(r.awaitEnd()) })
+	background.Go(func() { r.binding.keepMending(ctx, r.conn, logger) })
+	background.Go(func() {
+		for next := range r.deliveries {
+			if ctx.Err() == nil {
+				r.unacknowledged.Add(1)
+				waiting.push(received{message: s.unmarshal(next), tag: next.DeliveryTag, isRedelivered: next.Redelivered})
+			}
+		}
+	})
+	acknowledge, flush := r.startAcknowledging(fail)
+	defer flush()
+	feed := dispatcher.NewFeed(ctx)
+	defer feed.Close()
+
 	for {
-		select {
-		case next, open := <-reader.deliveries:
-			if !open {
-				<-ctx.Done() // awaitEnd is about to supply the reason.
-				return context.Cause(ctx)
-			}
-			messageCtx := ctx
-			if next.Redelivered {
-				// A policy can give the queue a low delivery limit, at which the broker drops the message. So the
-				// context flags a redelivery, and a consumer that uses package inbox saves such a message in its
-				// database before the broker can drop it.
-				messageCtx = delivery.AsRedelivery(ctx)
-			}
-			if !delivery.SendUntilAcked(messageCtx, out, s.unmarshal(next)) {
-				return context.Cause(ctx)
-			}
-			if err := next.Ack(false); err != nil {
-				return err
-			}
-		case <-ctx.Done():
+		next, err := waiting.pop(ctx)
+		if err != nil {
+			return err
+		}
+		add := feed.Add
+		if next.isRedelivered {
+			// A policy can give the queue a low delivery limit, at which the broker drops the message. The mark
+			// tells an inbox to save the message before that happens.
+			add = feed.AddRedelivery
+		}
+		tag := next.tag
+		if !add(next.message, func() { acknowledge(tag) }) {
 			return context.Cause(ctx)
 		}
+	}
+}
+
+// startAcknowledging returns a function that queues an acknowledgement without waiting. flush, which is called once
+// after the last of those, waits until all are sent. If that takes over a second, it aborts the connection.
+func (r *queueReader) startAcknowledging(fail func(error)) (acknowledge func(tag uint64), flush func()) {
+	tags := make(chan uint64, r.prefetch) // The broker leaves no more than this unacknowledged.
+	var sending sync.WaitGroup
+	sending.Go(func() {
+		for tag := range tags {
+			// If the channel has closed, awaitEnd has the reason.
+			if err := r.channel.Ack(tag, false); err != nil && !r.channel.IsClosed() {
+				fail(err)
+			}
+		}
+	})
+	acknowledge = func(tag uint64) {
+		r.unacknowledged.Add(-1)
+		tags <- tag
+	}
+	return acknowledge, func() {
+		close(tags)
+		abortTimer := time.AfterFunc(time.Second, r.conn.abort)
+		defer abortTimer.Stop()
+		sending.Wait()
 	}
 }
 
@@ -137,19 +196,19 @@ func (s *Subscriber) deliver(ctx context.Context, reader queueReader, out chan<-
 //
 // It first converts every header to text, since Watermill's marshaler refuses any other type, such as the count that a
 // quorum queue adds to a redelivery. If the configured marshaler still fails, it falls back on Watermill's default.
-func (s *Subscriber) unmarshal(received amqp.Delivery) *message.Message {
+func (s *Subscriber) unmarshal(raw amqp.Delivery) *message.Message {
 	headers := amqp.Table{}
-	for name, value := range received.Headers {
+	for name, value := range raw.Headers {
 		if bytes, isBinary := value.([]byte); isBinary {
 			value = string(bytes)
 		}
 		headers[name] = fmt.Sprint(value)
 	}
-	received.Headers = headers
-	msg, err := s.config.Marshaler.Unmarshal(received)
+	raw.Headers = headers
+	msg, err := s.config.Marshaler.Unmarshal(raw)
 	if err != nil {
-		msg, _ = wmamqp.DefaultMarshaler{}.Unmarshal(received) // This cannot fail once all headers are text.
+		msg, _ = wmamqp.DefaultMarshaler{}.Unmarshal(raw) // This cannot fail once all headers are text.
 	}
-	msg.UUID = cmp.Or(msg.UUID, received.MessageId)
+	msg.UUID = cmp.Or(msg.UUID, raw.MessageId)
 	return msg
 }

@@ -17,7 +17,7 @@ const check = examine.Check("rabbitmq")
 // as unchecked. Nor can Diagnose see that an exchange has no queue. That shows only in publishing, when the broker
 // returns the messages and the relay pauses the topic.
 func (p *Publisher) Diagnose(ctx context.Context, topics []string) []finding.Finding {
-	conn, err := p.connect(ctx)
+	conn, err := p.conn.get(ctx)
 	if err != nil {
 		return []finding.Finding{check.Skip("mend the connection and run the doctor again", "%v", err)}
 	}

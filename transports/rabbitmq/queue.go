@@ -33,10 +33,10 @@ func (s *Subscriber) queueArguments() amqp.Table {
 	return arguments
 }
 
-// declareQueue declares the consumer's queue, binds it to the topic's exchange, and returns its name. If the user may
-// not declare the queue but it exists, it is used as it is. If the broker will not even say whether it exists, the name
-// comes with an errQueueHidden, since the user may still be allowed to read the queue.
-func (s *Subscriber) declareQueue(conn *connection, topic string) (string, error) {
+// declareQueue declares the consumer's queue, binds it to the topic's exchange, and returns the binding. If the user may
+// not declare the queue but it exists, it is used as it is, and the binding is nil. If the broker will not even say
+// whether it exists, the error is an errQueueHidden, and the user may still be allowed to read the queue.
+func (s *Subscriber) declareQueue(conn *connection, topic string) (*binding, error) {
 	queue := s.config.Queue.GenerateName(topic)
 	err := conn.withChannel(func(ch *channel) error {
 		const durable, autoDelete, exclusive, noWait = true, false, false, false
@@ -45,21 +45,21 @@ func (s *Subscriber) declareQueue(conn *connection, topic string) (string, error
 	})
 	switch reason, refused := channelError(err); {
 	case err == nil:
-		return queue, s.bind(conn, queue, topic)
+		bound := s.newBinding(queue, topic).withHub()
+		return bound, bound.declare(conn)
 	case refused && strings.Contains(reason.Reason, "inequivalent arg"):
-		// The case is told by the reason's text, because the broker uses the same reply code for a limit on the number
-		// of queues.
-		return "", fmt.Errorf("queue %q exists with other settings, which could lose or reorder messages; "+
+		// The reply code would not tell this case apart: a limit on the number of queues has the same one.
+		return nil, fmt.Errorf("queue %q exists with other settings, which could lose or reorder messages; "+
 			"drain and delete it, or use another consumer name: %w", queue, err)
 	case isChannelError(err, amqp.AccessRefused):
 		// An administrator may have declared and bound the queue for this user.
-		if lookup := findQueue(conn, queue); !isChannelError(lookup, amqp.NotFound) {
-			return queue, lookup
+		if _, lookup := findQueue(conn, queue); !isChannelError(lookup, amqp.NotFound) {
+			return nil, lookup
 		}
-		return "", fmt.Errorf("queue %q is missing, and this user may not declare it; have an administrator do so: %w",
+		return nil, fmt.Errorf("queue %q is missing, and this user may not declare it; have an administrator do so: %w",
 			queue, err)
 	}
-	return "", fmt.Errorf("declare queue %q: %w", queue, err)
+	return nil, fmt.Errorf("declare queue %q: %w", queue, err)
 }
 
 // declareTailQueue declares a temporary queue for [Subscriber.Tail], binds it to the topic's exchange, and returns its
@@ -67,7 +67,7 @@ func (s *Subscriber) declareQueue(conn *connection, topic string) (string, error
 // exists. If the temporary queue were the topic's only one, it would take events that should wait in the outbox for a
 // consumer.
 func (s *Subscriber) declareTailQueue(conn *connection, topic, realQueue string) (queue string, _ error) {
-	switch err := findQueue(conn, realQueue); {
+	switch _, err := findQueue(conn, realQueue); {
 	case isChannelError(err, amqp.NotFound):
 		return "", fmt.Errorf("there is no queue %q; name a consumer or a queue of this topic, "+
 			"since a tail with none would take its events", realQueue)
@@ -89,40 +89,19 @@ func (s *Subscriber) declareTailQueue(conn *connection, topic, realQueue string)
 	if err != nil {
 		return "", fmt.Errorf("declare a temporary queue: %w", err)
 	}
-	return queue, s.bind(conn, queue, topic)
+	return queue, s.newBinding(queue, topic).declare(conn)
 }
 
-// findQueue returns nil if a queue exists, the broker's NotFound if it does not, and an errQueueHidden if this user may
-// not ask.
-func findQueue(conn *connection, queue string) error {
+// findQueue returns how many messages a queue has ready for delivery. The error is the broker's NotFound if the queue
+// does not exist, and an errQueueHidden if this user may not ask.
+func findQueue(conn *connection, queue string) (ready int, _ error) {
 	err := conn.withChannel(func(ch *channel) error {
-		_, err := ch.QueueDeclarePassive(queue, true, false, false, false, nil)
+		found, err := ch.QueueDeclarePassive(queue, true, false, false, false, nil)
+		ready = found.Messages
 		return err
 	})
 	if isChannelError(err, amqp.AccessRefused) {
-		return fmt.Errorf("queue %q: %w: %w", queue, errQueueHidden, err)
+		return 0, fmt.Errorf("queue %q: %w: %w", queue, errQueueHidden, err)
 	}
-	return err
-}
-
-// bind declares the topic's exchange and binds a queue to it. The default exchange needs neither step.
-func (s *Subscriber) bind(conn *connection, queue, topic string) error {
-	exchange := s.config.Exchange.GenerateName(topic)
-	if exchange == "" {
-		return nil
-	}
-	var routingKey string
-	if s.config.QueueBind.GenerateRoutingKey != nil {
-		routingKey = s.config.QueueBind.GenerateRoutingKey(topic)
-	}
-	err := declareExchange(conn, exchange, s.config)
-	if err == nil {
-		err = conn.withChannel(func(ch *channel) error {
-			return ch.QueueBind(queue, routingKey, exchange, false, s.config.QueueBind.Arguments)
-		})
-	}
-	if err != nil {
-		return fmt.Errorf("bind queue %q to exchange %q: %w", queue, exchange, err)
-	}
-	return nil
+	return ready, err
 }

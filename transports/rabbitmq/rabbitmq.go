@@ -9,9 +9,7 @@ package rabbitmq
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"sync"
 
 	wmamqp "github.com/ThreeDotsLabs/watermill-amqp/v3/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -25,13 +23,7 @@ import (
 // safe for concurrent use.
 type Publisher struct {
 	config wmamqp.Config
-	// dialing is a lock that lets one caller at a time connect. It is a channel because a wait for a mutex cannot be
-	// cancelled.
-	dialing chan struct{}
-
-	mu     sync.Mutex
-	conn   *connection
-	closed bool
+	conn   *lazyConnection
 }
 
 // New returns a publisher for a watermill-amqp configuration, such as one from NewDurablePubSubConfig. It connects on
@@ -44,7 +36,7 @@ func New(config wmamqp.Config) (*Publisher, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Publisher{config: config, dialing: make(chan struct{}, 1)}, nil
+	return &Publisher{config: config, conn: newLazyConnection(config.Connection)}, nil
 }
 
 // normalizeConfig validates a configuration, cleans its URL, and fills in what this package relies on.
@@ -77,7 +69,7 @@ func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
 // blocks the publisher's connection.
 func (p *Publisher) Ping(ctx context.Context) error {
 	return outcomes.CollectOne(ctx, transports.ErrUnavailable, func() error {
-		conn, err := p.connect(ctx)
+		conn, err := p.conn.get(ctx)
 		if err != nil {
 			return unavailable(err)
 		}
@@ -97,46 +89,6 @@ func (p *Publisher) Ping(ctx context.Context) error {
 // Close closes the connection within a second, even if the broker is not reading.
 // It is safe to repeat.
 func (p *Publisher) Close() error {
-	p.mu.Lock()
-	conn := p.conn
-	p.conn, p.closed = nil, true
-	p.mu.Unlock()
-	if conn != nil {
-		conn.close()
-	}
+	p.conn.close()
 	return nil
-}
-
-var errClosed = errors.New("the publisher is closed")
-
-// connect returns the publisher's connection, and dials a new one if there is none or it has failed. It returns an
-// error while the broker is blocking the connection, and after Close.
-func (p *Publisher) connect(ctx context.Context) (*connection, error) {
-	select {
-	case p.dialing <- struct{}{}:
-		defer func() { <-p.dialing }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-	p.mu.Lock()
-	conn, closed := p.conn, p.closed
-	p.mu.Unlock()
-	if closed {
-		return nil, errClosed
-	}
-	if conn != nil && conn.alive() {
-		return conn, conn.blockedError()
-	}
-	conn, err := dial(ctx, p.config.Connection)
-	if err != nil {
-		return nil, err
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.closed {
-		conn.close()
-		return nil, errClosed
-	}
-	p.conn = conn
-	return conn, nil
 }

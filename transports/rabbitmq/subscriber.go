@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 
 	wmamqp "github.com/ThreeDotsLabs/watermill-amqp/v3/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -16,12 +17,18 @@ import (
 )
 
 // Subscriber is a [transports.Subscriber] for RabbitMQ. A consumer is the quorum queue "<topic>_<consumer>", which gets
-// what is published from its creation on. One of the consumer's processes reads the queue, a message at a time, while
-// the others stand by to take over.
+// what is published from its creation on. One of the consumer's processes reads the queue, while the others stand by to
+// take over.
 type Subscriber struct {
 	config        wmamqp.Config
+	consumer      string
+	concurrency   int
 	logger        *slog.Logger
 	subscriptions *delivery.Subscriptions
+	// readers is the set of each *queueReader that is delivering.
+	readers sync.Map
+	// lagConn is apart from the readers' connections, so that a call of Lag that times out cannot end a subscription.
+	lagConn *lazyConnection
 }
 
 // OpenSubscriber returns a subscriber for a URL that [Open] takes. It does not connect.
@@ -41,6 +48,9 @@ func NewSubscriber(config wmamqp.Config, subscriber transports.SubscriberConfig)
 	if err := settings.Consumer(subscriber.Consumer); err != nil {
 		return nil, err
 	}
+	if err := settings.Within("Concurrency", subscriber.Concurrency, 0, transports.MaxConcurrency); err != nil {
+		return nil, err
+	}
 	if config.Queue.GenerateName == nil {
 		config.Queue.GenerateName = wmamqp.GenerateQueueNameTopicNameWithSuffix(subscriber.Consumer)
 	}
@@ -50,6 +60,9 @@ func NewSubscriber(config wmamqp.Config, subscriber transports.SubscriberConfig)
 	}
 	return &Subscriber{
 		config:        config,
+		consumer:      subscriber.Consumer,
+		concurrency:   subscriber.Concurrency,
+		lagConn:       newLazyConnection(config.Connection),
 		logger:        cmp.Or(subscriber.Logger, slog.Default()),
 		subscriptions: delivery.NewSubscriptions(),
 	}, nil
@@ -58,22 +71,28 @@ func NewSubscriber(config wmamqp.Config, subscriber transports.SubscriberConfig)
 // Subscribe implements Watermill's subscriber. The consumer's queue is declared and bound by the time Subscribe
 // returns.
 func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
-	// With more unacknowledged messages at a time, those that a dead process gives back could be overtaken by later ones.
-	const prefetch = 1
-	return s.read(ctx, topic, prefetch, func(conn *connection, topic string) (string, error) {
-		queue, err := s.declareQueue(conn, topic)
-		if errors.Is(err, errQueueHidden) {
-			return queue, nil // The attempt to consume the queue will show whether it exists.
+	dispatcher := delivery.NewDispatcher(ctx, s.concurrency)
+	return s.read(ctx, topic, dispatcher, func(conn *connection) (*queueReader, error) {
+		bound, err := s.declareQueue(conn, topic)
+		if err != nil && !errors.Is(err, errQueueHidden) { // The attempt to consume a hidden queue shows whether it exists.
+			return nil, err
 		}
-		return queue, err
+		reader, err := consumeInOrder(conn, s.config.Queue.GenerateName(topic), dispatcher.ReadsAhead())
+		if err == nil {
+			reader.binding = bound
+		}
+		return reader, err
 	})
 }
 
-// SubscribeInitialize declares the exchange and the queue, and binds them.
+// SubscribeInitialize declares the exchange and the queue, and binds them. With a Concurrency above zero it also marks
+// the queue as one that is read ahead, which a user without configure permission cannot do for itself.
 func (s *Subscriber) SubscribeInitialize(topic string) error {
 	conn, err := s.setUp(context.Background(), topic, func(conn *connection) error {
-		_, err := s.declareQueue(conn, topic)
-		return err
+		if _, err := s.declareQueue(conn, topic); err != nil || s.concurrency == 0 {
+			return err
+		}
+		return markReadAhead(conn, s.config.Queue.GenerateName(topic))
 	})
 	if err == nil {
 		conn.close()
@@ -90,15 +109,20 @@ func (s *Subscriber) Tail(
 	if options.FromStart {
 		return nil, errors.New("rabbitmq: an exchange keeps no past messages; see `outbox events` for those")
 	}
-	const prefetch = 32
-	return s.read(ctx, topic, prefetch, func(conn *connection, topic string) (string, error) {
-		return s.declareTailQueue(conn, topic, cmp.Or(options.Queue, s.config.Queue.GenerateName(topic)))
+	const prefetch, concurrency = 32, 0
+	return s.read(ctx, topic, delivery.NewDispatcher(ctx, concurrency), func(conn *connection) (*queueReader, error) {
+		queue, err := s.declareTailQueue(conn, topic, cmp.Or(options.Queue, s.config.Queue.GenerateName(topic)))
+		if err != nil {
+			return nil, err
+		}
+		return consume(conn, queue, prefetch, nil)
 	})
 }
 
 // Close ends the subscriptions, and unacknowledged messages go back to their queues. It is safe to repeat.
 func (s *Subscriber) Close() error {
 	s.subscriptions.Close()
+	s.lagConn.close()
 	return nil
 }
 
