@@ -18,6 +18,7 @@ const (
 	toPublish   = "+multi +exec +xadd"
 	toConsume   = "+xgroup +xreadgroup +xack +xautoclaim +get +set +pexpire +del"
 	toTail      = "+xrevrange +xread"
+	toReadLag   = "+xinfo +xrange"
 	onACluster  = "+cluster|shards +cluster|slots +asking"
 	onSentinels = "+sentinel|get-master-addr-by-name +sentinel|sentinels +subscribe +ping allchannels"
 )
