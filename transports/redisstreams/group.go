@@ -2,9 +2,13 @@ package redisstreams
 
 import (
 	"context"
+	"fmt"
+	"math"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/outbox/outbox/internal/broker/delivery"
 )
 
 // sharedMember is the name under which every process reads in a group, so that they all share one pending list.
@@ -23,13 +27,23 @@ type group struct {
 // create makes the stream and the group, which starts at the stream's first entry. A group that exists is left as it
 // is.
 func (g group) create(ctx context.Context) error {
-	_, err := withTimeout(ctx, func(ctx context.Context) (string, error) {
-		return g.client.XGroupCreateMkStream(ctx, g.stream, g.name, "0").Result()
-	})
-	if redis.HasErrorPrefix(err, "BUSYGROUP") {
+	ctx, cancel := context.WithTimeout(ctx, delivery.SetupTimeout)
+	defer cancel()
+	err := despiteMaxmemory(ctx, g.client, g.stream, g.client.XGroupCreateMkStream(ctx, g.stream, g.name, "0"))
+	switch {
+	case redis.HasErrorPrefix(err, "BUSYGROUP"):
 		return nil
+	case !redis.IsOOMError(err):
+		return err
 	}
-	return err
+	// This claims nothing, since no entry has been idle for so long. It fails if the group is missing.
+	probe := &redis.XAutoClaimArgs{
+		Stream: g.stream, Group: g.name, Consumer: sharedMember, Start: beforeFirstID, Count: 1, MinIdle: math.MaxInt64,
+	}
+	if probeErr := g.client.XAutoClaimJustID(ctx, probe).Err(); !redis.HasErrorPrefix(probeErr, "NOGROUP") {
+		return probeErr
+	}
+	return fmt.Errorf("a new consumer starts on a full server only with Redis 7 and the permission +eval: %w", err)
 }
 
 // claimFromOthers moves to sharedMember all the entries that are pending for members of other names. Watermill's own

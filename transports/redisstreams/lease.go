@@ -77,11 +77,24 @@ func (l lease) takeOrExtend(ctx context.Context) (bool, error) {
 	defer cancel()
 	switch holder, err := l.client.Get(ctx, l.key).Result(); {
 	case errors.Is(err, redis.Nil):
-		return l.client.SetNX(ctx, l.key, l.token, leaseDuration).Result()
+		return l.take(ctx)
 	case holder != l.token: // Another process holds the lease, or GET failed.
 		return false, err
 	}
 	return l.client.PExpire(ctx, l.key, leaseDuration).Result()
+}
+
+// take takes the lease unless another process has just done so. A lease that a full server cannot store counts as taken.
+func (l lease) take(ctx context.Context) (bool, error) {
+	set := l.client.SetArgs(ctx, l.key, l.token, redis.SetArgs{Mode: "nx", TTL: leaseDuration})
+	switch err := despiteMaxmemory(ctx, l.client, l.key, set); {
+	case err == nil, redis.IsOOMError(err):
+		return true, nil
+	case errors.Is(err, redis.Nil):
+		return false, nil
+	default:
+		return false, err
+	}
 }
 
 // release deletes the lease if this subscription holds it. That only saves the next reader the wait for its expiry, so
