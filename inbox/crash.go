@@ -35,16 +35,17 @@ var (
 )
 
 // tryWithMarks is [Inbox.try], with the messages marked if they need to be, and a suspect handled alone.
-func (in *Inbox[Tx]) tryWithMarks(ctx context.Context, arrivals []*arrival, handle boundHandler[Tx]) (reached progress, _ error) {
+func (in *Inbox[Tx]) tryWithMarks(ctx context.Context, arrivals []*arrival, handle boundHandler[Tx]) (progress, error) {
 	s := arrivals[0].subscription
 	if s.activity.isParkRequested(arrivals) {
 		return finished, errParkedByOperator
 	}
-	suspicion, handlerRan := driver.Unsuspected, false
+	// suspicion is what the marks say now, and remaining is the most that they should say afterwards.
+	suspicion, remaining := driver.Unsuspected, driver.Culprit
 	if in.transact == nil || arrivals[0].isParked || s.marks.areWanted(arrivals) {
 		ids := idsOf(arrivals)
-		suspicion = s.marks.mark(ctx, ids)
-		defer func() { s.marks.unmark(ctx, ids, suspicion, handlerRan) }()
+		suspicion = s.marks.mark(ctx, ids, !arrivals[0].isParked)
+		defer func() { s.marks.unmark(ctx, ids, suspicion, remaining) }()
 	}
 	switch {
 	case suspicion == driver.Busy:
@@ -52,6 +53,7 @@ func (in *Inbox[Tx]) tryWithMarks(ctx context.Context, arrivals []*arrival, hand
 	case suspicion != driver.Unsuspected && len(arrivals) > 1:
 		return finished, errHasSuspect
 	case suspicion == driver.Culprit:
+		remaining = driver.Suspect
 		return finished, errCrashed
 	}
 
@@ -74,7 +76,9 @@ func (in *Inbox[Tx]) tryWithMarks(ctx context.Context, arrivals []*arrival, hand
 		defer holdBriefly(isolation.RLocker())()
 	}
 	reached, err := in.try(ctx, arrivals, handle)
-	handlerRan = reached != notTaken && ctx.Err() == nil
+	if reached != notTaken && arrivals[0].lifetime.Err() == nil {
+		remaining = driver.Unsuspected
+	}
 	return reached, err
 }
 
@@ -137,10 +141,20 @@ func (m *marks) areWanted(arrivals []*arrival) bool {
 	return m.firstLeft > 0 || len(m.uncleared) > 0 && slices.ContainsFunc(arrivals, func(a *arrival) bool { return m.uncleared[a.ID] })
 }
 
-func (m *marks) mark(ctx context.Context, ids []uuid.UUID) driver.Suspicion {
-	suspicion, err := withTimeout(ctx, func(ctx context.Context) (driver.Suspicion, error) { return m.stored.Mark(ctx, ids) })
-	m.logUnlessEnded(ctx, err)
-	return suspicion
+// mark marks messages, and returns the highest suspicion among them.
+//
+// If it may wait, it gives a busy message a moment first. When two processes get copies of the same messages, the other
+// one is usually done by then, and a nack would make this one back off for much longer.
+func (m *marks) mark(ctx context.Context, ids []uuid.UUID, mayWait bool) driver.Suspicion {
+	const firstPause, longestPause = 5 * time.Millisecond, 160 * time.Millisecond
+	for pause := firstPause; ; pause *= 2 {
+		suspicion, err := withTimeout(ctx, func(ctx context.Context) (driver.Suspicion, error) { return m.stored.Mark(ctx, ids) })
+		m.logUnlessEnded(ctx, err)
+		// Two batches could each hold what the other waits for.
+		if suspicion != driver.Busy || !mayWait || len(ids) > 1 || pause > longestPause || !retry.Sleep(ctx, pause) {
+			return suspicion
+		}
+	}
 }
 
 func (m *marks) markAlone(ctx context.Context, id uuid.UUID) {
@@ -150,14 +164,15 @@ func (m *marks) markAlone(ctx context.Context, id uuid.UUID) {
 }
 
 // unmark gives up marks, even during a shutdown, which must not look like a crash.
-func (m *marks) unmark(ctx context.Context, ids []uuid.UUID, suspicion driver.Suspicion, handlerRan bool) {
+func (m *marks) unmark(ctx context.Context, ids []uuid.UUID, suspicion, remaining driver.Suspicion) {
 	limited, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
 	defer cancel()
-	err := m.stored.Unmark(limited, ids, handlerRan)
+	err := m.stored.Unmark(limited, ids, remaining)
 	m.logUnlessEnded(ctx, err)
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	handlerRan := remaining == driver.Unsuspected
 	if handlerRan && suspicion == driver.Unsuspected {
 		m.firstLeft = max(m.firstLeft-len(ids), 0)
 	}
@@ -181,7 +196,7 @@ func (m *marks) removeLeftBehind(ctx context.Context) error {
 	if len(ids) == 0 {
 		return nil
 	}
-	if err := m.stored.Unmark(ctx, ids, false); err != nil {
+	if err := m.stored.Unmark(ctx, ids, driver.Culprit); err != nil {
 		return err
 	}
 	m.mu.Lock()

@@ -2,6 +2,7 @@ package inbox_test
 
 import (
 	"context"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -52,10 +53,12 @@ func TestARedeliveryThatCannotBeParkedStaysAtTheBroker(t *testing.T) {
 	f, _ := consume(t, r.inbox(inbox.Config{}), apply)
 	r.Exec("ALTER TABLE outbox_parked ADD CONSTRAINT broken CHECK (false)")
 	msg := labelled("a", "a1")
-	require.False(t, f.offerAgain(t, msg))
-	require.Contains(t, r.log.Logged(), "messages cannot be handled")
+	acknowledged := make(chan bool, 1)
+	go func() { acknowledged <- f.offerAgain(t, msg) }()
+	testenv.WaitFor(t, "a warning", func() bool { return strings.Contains(r.log.Logged(), "messages cannot be handled") })
+	require.Empty(t, acknowledged)
 	r.Exec("ALTER TABLE outbox_parked DROP CONSTRAINT broken")
-	require.True(t, f.offerAgain(t, msg))
+	require.True(t, <-acknowledged)
 	r.requireEffects("a1")
 }
 

@@ -49,6 +49,30 @@ func TestVersion1MigratesToWhatANewDatabaseGets(t *testing.T) {
 		"a released migration was edited; add a new one instead")
 }
 
+func TestRolesOfVersion1NeedNoNewGrants(t *testing.T) {
+	script, err := os.ReadFile("testdata/v1.sql")
+	require.NoError(t, err)
+	db, consumer, relay := testenv.EmptyDatabase(t, testenv.Postgres(t)), testenv.Name(), `"Relay `+testenv.Name()+`"`
+	db.Exec(string(script))
+	db.Pool.Reset()
+	db.Exec(fmt.Sprintf(`CREATE ROLE %s; CREATE ROLE %s;
+		GRANT SELECT, INSERT, UPDATE, DELETE ON outbox_parked TO %[1]s; GRANT SELECT ON outbox_parked TO %[2]s`, consumer, relay))
+
+	handler := db.Begin()
+	_, err = handler.Exec(t.Context(), "INSERT INTO outbox_inbox (consumer, id) VALUES ('hung', gen_random_uuid())")
+	require.NoError(t, err)
+	if !testing.Short() {
+		require.ErrorContains(t, db.Store.Migrate(t.Context()), "keeps a table in use", "consumers must not queue behind it for ever")
+	}
+	require.NoError(t, handler.Commit(t.Context()))
+	require.NoError(t, db.Store.Migrate(t.Context()))
+
+	const grantsOn = "SELECT grantee || privilege_type FROM information_schema.table_privileges WHERE table_name = $1 ORDER BY 1"
+	for _, added := range []string{"outbox_subscriptions", "outbox_in_hand"} {
+		require.Equal(t, testenv.Column[string](db, grantsOn, "outbox_parked"), testenv.Column[string](db, grantsOn, added))
+	}
+}
+
 // transcript is a broker that writes each message down, by key.
 type transcript struct {
 	mu   sync.Mutex

@@ -19,8 +19,8 @@ type Subscription interface {
 	// Heartbeat stores a report, and keeps the subscription alive for a lease. It returns the id of a message that an
 	// operator wants parked, once for each [Consumers.RequestPark], and otherwise [uuid.Nil].
 	Heartbeat(ctx context.Context, report ConsumerReport, lease time.Duration) (parkID uuid.UUID, err error)
-	// Leave stores a last report, ends the subscription, and gives up its marks as Unmark does for messages that
-	// are not cleared. The report stays until the consumer has a later one for the topic, or [Inbox.Prune] finds it old.
+	// Leave stores a last report, ends the subscription, and gives up its marks, which keep their suspicion.
+	// The report stays until the consumer has a later one for the topic, or [Inbox.Prune] finds it old.
 	Leave(ctx context.Context, report ConsumerReport) error
 
 	// Mark marks messages, which have different ids, as being in this subscription's hands. It returns the highest
@@ -28,9 +28,9 @@ type Subscription interface {
 	Mark(ctx context.Context, ids []uuid.UUID) (Suspicion, error)
 	// MarkAlone notes that a marked suspect is about to be handled with no other handler running.
 	MarkAlone(ctx context.Context, id uuid.UUID) error
-	// Unmark gives up this subscription's marks on messages. If they are cleared, because their handler has
-	// returned, it forgets any suspicion. Otherwise a suspect or a culprit stays a suspect.
-	Unmark(ctx context.Context, ids []uuid.UUID, cleared bool) error
+	// Unmark gives up this subscription's marks on messages. Each keeps its suspicion for whoever marks it next, but at
+	// most the given one: [Unsuspected] once its handler has returned, and [Suspect] once a culprit has been blamed.
+	Unmark(ctx context.Context, ids []uuid.UUID, atMost Suspicion) error
 }
 
 // Suspicion is what a message's earlier marks say of it.

@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"encoding/json"
+	"strconv"
 	"time"
 
 	"github.com/google/uuid"
@@ -54,7 +55,7 @@ func (s subscription) Leave(ctx context.Context, report driver.ConsumerReport) e
 	if err != nil {
 		return err
 	}
-	return s.db.transact(ctx, append(s.unmark(condition{terms: []string{"true"}}, false), store)...)
+	return s.db.transact(ctx, append(s.unmark(condition{terms: []string{"true"}}, driver.Culprit), store)...)
 }
 
 // markSQL marks the messages $3 for the subscription $2, unless a live one has them. It takes them in the order
@@ -65,7 +66,8 @@ const markSQL = `
 	ON CONFLICT (consumer, id) DO UPDATE SET subscription = excluded.subscription, marked_at = excluded.marked_at,
 	    suspicion = CASE
 	        WHEN mark.subscription = excluded.subscription AND mark.suspicion = 'none' THEN 'none'
-	        WHEN mark.subscription <> excluded.subscription AND mark.suspicion IN ('alone', 'culprit') THEN 'culprit'
+	        WHEN mark.subscription <> excluded.subscription AND mark.suspicion = 'alone' THEN 'culprit'
+	        WHEN mark.suspicion = 'culprit' THEN 'culprit'
 	        ELSE 'suspect' END
 	WHERE NOT EXISTS (
 		SELECT FROM public.outbox_subscriptions other
@@ -94,20 +96,24 @@ func (s subscription) MarkAlone(ctx context.Context, id uuid.UUID) error {
 		WHERE consumer = $1::text AND subscription = $2::uuid AND id = $3::uuid`, s.consumer, s.token, id.String()))
 }
 
-func (s subscription) Unmark(ctx context.Context, ids []uuid.UUID, cleared bool) error {
-	statements := s.unmark(condition{}.and("id = ANY (?::uuid[])", asUUIDs(ids)), cleared)
+func (s subscription) Unmark(ctx context.Context, ids []uuid.UUID, atMost driver.Suspicion) error {
+	statements := s.unmark(condition{}.and("id = ANY (?::uuid[])", asUUIDs(ids)), atMost)
 	return s.db.transact(ctx, append([]statement{indexesOnly}, statements...)...)
 }
 
 // unmark returns the statements that give up those of the subscription's marks that meet a condition.
-func (s subscription) unmark(which condition, cleared bool) []statement {
+func (s subscription) unmark(which condition, atMost driver.Suspicion) []statement {
 	ours := which.and("consumer = ?::text", s.consumer).and("subscription = ?::uuid", s.token)
-	if cleared {
+	if atMost == driver.Unsuspected {
 		return []statement{ours.in(`DELETE FROM public.outbox_in_hand WHERE {where}`)}
 	}
+	staysCulprit := strconv.FormatBool(atMost == driver.Culprit)
 	return []statement{
 		ours.in(`DELETE FROM public.outbox_in_hand WHERE {where} AND suspicion = 'none'`),
-		ours.in(`UPDATE public.outbox_in_hand SET subscription = NULL, suspicion = 'suspect' WHERE {where}`),
+		ours.in(`
+			UPDATE public.outbox_in_hand SET subscription = NULL,
+			    suspicion = CASE WHEN suspicion = 'culprit' AND ` + staysCulprit + ` THEN 'culprit' ELSE 'suspect' END
+			WHERE {where}`),
 	}
 }
 

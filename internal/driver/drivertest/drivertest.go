@@ -34,7 +34,8 @@ type check struct {
 	run  func(*fixture)
 }
 
-var checks = slices.Concat(writerChecks, scanChecks, sessionChecks, holdChecks, operatorChecks, historyChecks, inboxChecks)
+var checks = slices.Concat(
+	writerChecks, scanChecks, sessionChecks, holdChecks, operatorChecks, historyChecks, inboxChecks, subscriptionChecks)
 
 // Run runs each check as a parallel subtest, on a database of its own that open provides.
 func Run(t *testing.T, open func(testing.TB) Database) {

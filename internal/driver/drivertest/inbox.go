@@ -17,6 +17,8 @@ var inboxChecks = []check{
 	{"of racing claims, one wins", checkRacingClaims},
 	{"a parked message holds its key until it is handled", checkParking},
 	{"a consumer's dead letter holds its key until an operator acts", checkParkedDeadLetters},
+	{"a batch is claimed whole, or says what is in its way", checkClaimAll},
+	{"what was handled without a transaction is recorded", checkRecordHandled},
 	{"pruning an inbox spares what is parked", checkInboxPrune},
 	{"a failed statement is told from a lost connection", checkHandlerPool},
 }
@@ -136,6 +138,34 @@ func checkParkedDeadLetters(f *fixture) {
 	f.Len(found, 1)
 	f.Equal(driver.Discarded, found[0].Status)
 	f.Equal(discarded.Payload, found[0].PayloadBinary)
+}
+
+func checkClaimAll(f *fixture) {
+	inbox, key := f.Driver.Inbox("consumer"), uuid.New()
+	first, second, parked := message(key), message(key), message(uuid.New())
+	held, free := message(parked.Key), message(uuid.New())
+	f.park(inbox, parked, nil)
+	tx := f.begin()
+	f.True(must(inbox.ClaimAll(f.ctx, tx, []driver.MessageRef{first.MessageRef, second.MessageRef})).in(f))
+	f.NoError(tx.Commit())
+	for _, inTheWay := range []driver.Message{first, held} {
+		tx := f.begin()
+		f.False(must(inbox.ClaimAll(f.ctx, tx, []driver.MessageRef{free.MessageRef, inTheWay.MessageRef})).in(f))
+		f.NoError(tx.Rollback())
+	}
+	f.Equal([]driver.Standing{{IsHeld: true}, {IsRecorded: true}, {}},
+		must(inbox.Standings(f.ctx, []driver.MessageRef{held.MessageRef, second.MessageRef, free.MessageRef})).in(f))
+}
+
+func checkRecordHandled(f *fixture) {
+	inbox, parked, live := f.Driver.Inbox("consumer"), message(uuid.New()), message(uuid.New())
+	f.park(inbox, parked, nil)
+	for range 2 {
+		f.NoError(inbox.RecordHandled(f.ctx, []driver.MessageRef{parked.MessageRef, live.MessageRef}))
+	}
+	f.Nil(must(inbox.Next(f.ctx, "t", parked.Key)).in(f))
+	f.False(f.commitTaking(inbox.Claim, parked))
+	f.False(f.commitTaking(inbox.Claim, live))
 }
 
 func checkInboxPrune(f *fixture) {

@@ -13,6 +13,8 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 	"gorm.io/driver/postgres"
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
@@ -152,4 +154,69 @@ func requireAtomic[Tx any](r *consumer, in *inbox.Inbox[Tx], write func(context.
 	r.requireEffects("first", "second", "once")
 	require.Equal(t, 3, r.Count("outbox_events"))
 	require.Zero(t, r.Count("outbox_parked"))
+}
+
+// oneMessage is a subscriber that delivers one message until it is acknowledged, and then closes done.
+type oneMessage struct {
+	msg  *message.Message
+	done chan struct{}
+}
+
+func (s oneMessage) Subscribe(ctx context.Context, _ string) (<-chan *message.Message, error) {
+	out := make(chan *message.Message)
+	go func() {
+		defer close(s.done)
+		delivery.SendUntilAcked(ctx, out, s.msg)
+	}()
+	return out, nil
+}
+
+func (oneMessage) Close() error { return nil }
+
+func consumeOne[Tx any](t *testing.T, in *inbox.Inbox[Tx], msg *message.Message, handle inbox.Handler[Tx]) {
+	t.Helper()
+	from := oneMessage{msg, make(chan struct{})}
+	stop := testenv.Background(t, func(ctx context.Context) error { return in.Consume(ctx, from, "order", handle) })
+	<-from.done
+	stop()
+}
+
+func TestAProtobufEventReachesATypedHandler(t *testing.T) {
+	t.Parallel()
+	db := testenv.NewDatabase(t)
+	in, err := inbox.NewWithoutTx(db.Store, consumerConfig)
+	require.NoError(t, err)
+	var cents int64
+	handle, err := inbox.ByType(inbox.OnDecoded("order.paid", 1, func(payload []byte) (*wrapperspb.Int64Value, error) {
+		paid := new(wrapperspb.Int64Value)
+		return paid, proto.Unmarshal(payload, paid)
+	}, func(_ context.Context, _ inbox.NoTx, event inbox.Event[*wrapperspb.Int64Value]) error {
+		cents = event.Payload.GetValue()
+		return nil
+	}))
+	require.NoError(t, err)
+	payload, err := proto.Marshal(wrapperspb.Int64(1999))
+	require.NoError(t, err)
+	msg := message.NewMessage(uuid.NewString(), payload)
+	msg.Metadata[outbox.HeaderEventType] = "order.paid"
+	consumeOne(t, in, msg, handle)
+	require.EqualValues(t, 1999, cents)
+}
+
+// GORM's handle has the transaction's context, and not the one that the handler is given.
+func TestATimeOutEndsAGORMHandlersQuery(t *testing.T) {
+	t.Parallel()
+	db := testenv.NewDatabase(t)
+	orm, err := gorm.Open(postgres.Open(db.URL), &gorm.Config{Logger: logger.Discard})
+	require.NoError(t, err)
+	box, err := ormadapter.New(orm, store.Config{})
+	require.NoError(t, err)
+	config := consumerConfig
+	config.HandlerTimeout, config.MaxAttempts = 100*time.Millisecond, 1
+	in, err := box.Inbox(config)
+	require.NoError(t, err)
+	consumeOne(t, in, message.NewMessage(uuid.NewString(), nil), func(_ context.Context, tx *gorm.DB, _ *message.Message) error {
+		return tx.Exec("SELECT pg_sleep(600)").Error
+	})
+	require.Equal(t, 1, db.Count("outbox_parked WHERE dead_at IS NOT NULL AND last_error LIKE '%time-out%'"))
 }
