@@ -3,6 +3,7 @@ package kafka
 import (
 	"bytes"
 	"context"
+	"log/slog"
 
 	"github.com/IBM/sarama"
 
@@ -24,9 +25,9 @@ import (
 // If A crashes instead, the partition's next owner starts at the last commit, so 5 may come again too. Either way no
 // record is skipped.
 
-// runMember joins the consumer's group and reads the topic, through any number of rebalances, until ctx ends or
-// something fails. It leaves the group, and returns the cause.
-func (s *Subscriber) runMember(ctx context.Context, topic string, handler groupHandler) error {
+// runMember joins the consumer's group and reads the topic, through any number of rebalances, until ctx ends,
+// something fails or the topic changes. It leaves the group, and returns the cause.
+func (s *Subscriber) runMember(ctx context.Context, handler groupHandler) error {
 	config := s.sarama
 	fetching, err := sarama.NewClient(s.brokers, &config)
 	if err != nil {
@@ -38,6 +39,13 @@ func (s *Subscriber) runMember(ctx context.Context, topic string, handler groupH
 		return err
 	}
 	defer coordinating.Close()
+	if err := fetching.RefreshMetadata(handler.topic); err != nil { // This creates the topic, where the cluster does that.
+		return err
+	}
+	handler.coordinating = coordinating
+	if handler.state, err = readTopicState(coordinating, s.consumer, handler.topic); err != nil {
+		return err
+	}
 	group, err := sarama.NewConsumerGroupFromClient(s.consumer, groupClient{Client: fetching, coordinating: coordinating})
 	if err != nil {
 		return err
@@ -45,6 +53,7 @@ func (s *Subscriber) runMember(ctx context.Context, topic string, handler groupH
 	defer group.Close()
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
+	go func() { fail(handler.state.awaitChange(ctx, coordinating, s.consumer, handler.topic)) }()
 	go func() {
 		// Sarama would retry some errors for ever without a word, so an error ends the membership and gets logged by
 		// the caller. The exceptions are the normal signs of a rebalance and of a change of leader.
@@ -56,38 +65,46 @@ func (s *Subscriber) runMember(ctx context.Context, topic string, handler groupH
 	}()
 	for ctx.Err() == nil {
 		// Consume returns at each rebalance, and the next call joins the group again.
-		if err := group.Consume(ctx, []string{topic}, handler); err != nil {
+		if err := group.Consume(ctx, []string{handler.topic}, handler); err != nil {
 			fail(err)
 		}
 	}
 	return context.Cause(ctx)
 }
 
-// groupClient is a sarama client that reaches the group's coordinator through a second client. With one client,
-// heartbeats would share a connection with the fetches from that broker, and a quota's throttle on the fetches would
-// hold the heartbeats up until the member is expelled from the group.
-type groupClient struct {
-	sarama.Client
-	coordinating sarama.Client
-}
-
-func (c groupClient) Coordinator(group string) (*sarama.Broker, error) {
-	return c.coordinating.Coordinator(group)
-}
-
-func (c groupClient) RefreshCoordinator(group string) error {
-	return c.coordinating.RefreshCoordinator(group)
-}
-
 // groupHandler is the [sarama.ConsumerGroupHandler] that delivers the partitions which the group assigns to this process.
 type groupHandler struct {
 	subscriber *Subscriber
+	topic      string
+	logger     *slog.Logger
 	dispatcher *delivery.Dispatcher
 	// markHealthy is called each time the member has joined the group.
 	markHealthy func()
+
+	// runMember sets these two.
+	coordinating sarama.Client
+	state        topicState
 }
 
-func (h groupHandler) Setup(sarama.ConsumerGroupSession) error {
+// Setup sets back the assigned partitions whose committed offsets belong to an earlier topic of the same name.
+func (h groupHandler) Setup(session sarama.ConsumerGroupSession) error {
+	if partitions := session.Claims()[h.topic]; len(partitions) > 0 {
+		committed, err := readCommitted(h.coordinating, h.subscriber.consumer, h.topic, partitions)
+		if err != nil {
+			return err
+		}
+		for partition, commit := range committed {
+			isDisowned := h.state.disowns(commit)
+			if isDisowned {
+				h.logger.Warn("outbox: the committed offset is of a deleted topic of the same name; reading from the oldest record",
+					"partition", partition, "offset", commit.Offset)
+			}
+			// Kafka drops a deleted topic's offsets, and may have done so since sarama read them.
+			if isDisowned || commit.Offset < 0 {
+				session.ResetOffset(h.topic, partition, 0, h.state.commitNote())
+			}
+		}
+	}
 	h.markHealthy()
 	return nil
 }
@@ -99,16 +116,28 @@ func (h groupHandler) ConsumeClaim(session sarama.ConsumerGroupSession, claim sa
 	feed := h.dispatcher.NewFeed(session.Context())
 	defer feed.Close() // Sarama makes its last commit after ConsumeClaim has returned.
 	var unfinished unfinishedOffsets
+	partition, note := claim.Partition(), h.state.commitNote()
+	hasNoOffset := claim.InitialOffset() == sarama.OffsetOldest
+	if hasNoOffset {
+		// Sarama also starts at the oldest record if the committed offset is past the end, but would then ignore every
+		// mark below that offset.
+		session.ResetOffset(h.topic, partition, 0, note)
+	}
 	for {
 		select {
 		case record, open := <-claim.Messages():
 			if !open {
 				return nil
 			}
+			if hasNoOffset {
+				hasNoOffset = false
+				h.logger.Info("outbox: reading a partition from its oldest record", "partition", partition,
+					"cause", "the consumer or the partition is new, the topic was deleted and created again, or the offset has expired")
+			}
 			msg := h.subscriber.unmarshal(record)
 			msg.Payload = bytes.Clone(msg.Payload) // A message that waits for long must not keep its whole fetch in memory.
 			place := unfinished.add(record.Offset)
-			if !feed.Add(msg, func() { session.MarkOffset(claim.Topic(), claim.Partition(), unfinished.finish(place), "") }) {
+			if !feed.Add(msg, func() { session.MarkOffset(h.topic, partition, unfinished.finish(place), note) }) {
 				return nil
 			}
 		case <-session.Context().Done():

@@ -90,6 +90,7 @@ type Publisher struct {
 	capacity int
 	conns    produceConns
 	avoided  avoidedBrokers
+	lag      *lagReader
 	closing  sync.Once
 }
 
@@ -118,6 +119,7 @@ func New(config Config) (*Publisher, error) {
 		}
 		p.client, p.ownsClient = client, true
 	}
+	p.lag = newLagReader(p.lagSeeds, *settings)
 	return p, nil
 }
 
@@ -184,6 +186,7 @@ func (p *Publisher) checkLogin(address string) error {
 func (p *Publisher) Close() (err error) {
 	p.closing.Do(func() {
 		p.conns.close()
+		p.lag.close()
 		if p.ownsClient {
 			err = p.client.Close()
 		}

@@ -35,6 +35,7 @@ type Subscriber struct {
 	concurrency   int
 	logger        *slog.Logger
 	subscriptions *delivery.Subscriptions
+	lag           *lagReader
 }
 
 // OpenSubscriber returns a subscriber for a URL that [Open] takes. It does not connect.
@@ -84,6 +85,7 @@ func NewSubscriber(config Config, subscriber transports.SubscriberConfig) (*Subs
 	if err := settings.Within("Concurrency", s.concurrency, 0, transports.MaxConcurrency); err != nil {
 		return nil, err
 	}
+	s.lag = newLagReader(func() []string { return s.brokers }, s.sarama)
 	return s, nil
 }
 
@@ -96,8 +98,15 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 	_ = client.Close() // This client only showed that the cluster answers. Each session makes its own clients.
 	dispatcher := delivery.NewDispatcher(ctx, s.concurrency)
 	return s.subscriptions.Dispatch(ctx, dispatcher, func(ctx context.Context) {
-		delivery.KeepRunning(ctx, s.logger.With("topic", topic), func(markHealthy func()) error {
-			err := s.runMember(ctx, topic, groupHandler{subscriber: s, dispatcher: dispatcher, markHealthy: markHealthy})
+		logger := s.logger.With("topic", topic)
+		delivery.KeepRunning(ctx, logger, func(markHealthy func()) error {
+			err := s.runMember(ctx, groupHandler{
+				subscriber: s, topic: topic, logger: logger, dispatcher: dispatcher, markHealthy: markHealthy,
+			})
+			if errors.Is(err, errTopicChanged) {
+				logger.WarnContext(ctx, "outbox: joining the consumer group afresh", "cause", err)
+				return nil
+			}
 			// readError would blame the TLS or SASL settings for a disconnection, but those have worked above.
 			if isDisconnect(err) {
 				return fmt.Errorf("kafka: %w: %w", delivery.ErrDisconnected, err)
@@ -131,6 +140,7 @@ func (s *Subscriber) SubscribeInitialize(topic string) error {
 // Close ends the subscriptions, commits their offsets and leaves the group. It is safe to repeat.
 func (s *Subscriber) Close() error {
 	s.subscriptions.Close()
+	s.lag.close()
 	return nil
 }
 

@@ -1,5 +1,5 @@
 // Package transporttest holds the helpers and the checks that the tests of all transports share. [Transport.Basics]
-// checks a broker's publisher, and [Transport.Subscribing] its subscriber.
+// checks a broker's publisher, [Transport.Subscribing] and [Transport.Concurrency] its subscriber, and [Transport.Lag] both.
 package transporttest
 
 import (
