@@ -60,8 +60,8 @@ func newBacklog(prefetch int, pauseReading sync.Locker, logger *slog.Logger) *ba
 	}
 }
 
-// push adds a message. If its payload cannot be written to a file, it stays in memory.
-func (b *backlog) push(next received) {
+// push adds a message, unless ctx ends first. If its payload cannot be written to a file, it stays in memory.
+func (b *backlog) push(ctx context.Context, next received) {
 	next.size = int64(len(next.message.Payload))
 	if held := b.inMemory.Load(); held > 0 && held+next.size > backlogMemory {
 		if err := b.spill(&next); err != nil {
@@ -73,7 +73,10 @@ func (b *backlog) push(next received) {
 	if next.file == nil {
 		b.inMemory.Add(next.size)
 	}
-	b.messages <- next // There is room for the whole prefetch.
+	select {
+	case b.messages <- next: // There is room for the whole prefetch.
+	case <-ctx.Done():
+	}
 }
 
 // spill moves a message's payload to a file.

@@ -139,7 +139,7 @@ func (s *Subscriber) deliver(ctx context.Context, r *queueReader, dispatcher *de
 		for next := range r.deliveries {
 			if ctx.Err() == nil {
 				r.unacknowledged.Add(1)
-				waiting.push(received{message: s.unmarshal(next), tag: next.DeliveryTag, isRedelivered: next.Redelivered})
+				waiting.push(ctx, received{message: s.unmarshal(next), tag: next.DeliveryTag, isRedelivered: next.Redelivered})
 			}
 		}
 	})

@@ -1,6 +1,8 @@
 package rabbitmq_test
 
 import (
+	"context"
+	"net"
 	"strings"
 	"testing"
 
@@ -11,10 +13,32 @@ import (
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
 	tt "github.com/outbox/outbox/transports/internal/transporttest"
+	"github.com/outbox/outbox/transports/rabbitmq"
 )
 
 func TestSubscribing(t *testing.T) {
 	underTest.Subscribing(t, rabbitmqtest.Shared(t).URL(), rabbitmqtest.Shared(t).Process, rabbitmqtest.Shared(t).CheckSaved)
+}
+
+func TestConcurrency(t *testing.T) {
+	server := rabbitmqtest.Shared(t)
+	underTest.Concurrency(t, tt.Broker{
+		URL: server.URL(), Process: server.Process, CheckStored: server.CheckSaved,
+		OpenThrough: func(dial tt.Dial, settings transports.SubscriberConfig) (transports.Subscriber, error) {
+			config, err := rabbitmq.ParseURL(server.URL())
+			if err != nil {
+				return nil, err
+			}
+			config.Connection.AmqpConfig = &amqp.Config{Dial: func(network, address string) (net.Conn, error) {
+				return dial(context.Background(), network, address)
+			}}
+			return rabbitmq.NewSubscriber(config, settings)
+		},
+	})
+}
+
+func TestLag(t *testing.T) {
+	underTest.Lag(t, rabbitmqtest.Shared(t).URL(), rabbitmqtest.Shared(t).Process)
 }
 
 func TestAMessageOutlastsMoreCrashesThanAQuorumQueueAllowsByDefault(t *testing.T) {
