@@ -123,10 +123,12 @@ func (t *trial) timeConsumer(settings consumerSettings, count int) (perSecond fl
 		t.subscribeOurs()
 	}
 	t.publishBacklog(count)
+	databaseCPU := t.databaseCPU()
 	t.startConsumerJob(settings)
 	t.await("the consumer to reach the end", func() int { return count - t.countEffectsBegun() })
 	t.await("the last effects", func() int { return count - t.db.Count("effects") })
 	used := t.stopRelays()
+	databaseCPU = t.databaseCPU() - databaseCPU
 
 	t.readEffects()
 	verdict := t.ledger.verdict()
@@ -137,6 +139,7 @@ func (t *trial) timeConsumer(settings consumerSettings, count int) (perSecond fl
 	}
 	t.record("out-of-order", float64(verdict.Reordered))
 	t.record("consumer-µs/event", float64(used.CPU.Microseconds())/float64(count))
+	t.record("database-µs/event", float64(databaseCPU.Microseconds())/float64(count))
 	seconds := testenv.Value[float64](t.db, "SELECT extract(epoch FROM max(at) - min(at))::float8 FROM effects")
 	return t.record("events/s", float64(count)/(seconds+settings.Delay.Seconds()))
 }
