@@ -155,7 +155,8 @@ func (t *trial) weighConsumers(count int, each time.Duration) {
 		t.await("the consumer to begin", func() int { return before + 1 - t.countEffectsBegun() })
 		time.Sleep(each)
 		t.record(unit, float64(t.stopRelays().PeakResidentBytes)/1e6)
-		require.Equal(t.tb, blockedKey == hot, t.db.Count("effects WHERE aggregate_id = $1", hot) == 0, "whether the hot key has waited")
+		hasWaited := t.db.Count("effects WHERE aggregate_id = $1", hot) == 0
+		require.Equal(t.tb, blockedKey == hot, hasWaited, "the hot key waits only while it is blocked")
 	}
 	weigh("blocked-resident-MB", hot)
 	weigh("resident-MB", "")
@@ -165,7 +166,8 @@ func (t *trial) weighConsumers(count int, each time.Duration) {
 
 // readEffects notes the handlers' rows in the ledger, in the order in which they were written.
 func (t *trial) readEffects() {
-	rows, _ := t.db.Pool.Query(t.tb.Context(), "SELECT id, aggregate_id, event_type, sequence, payload FROM effects ORDER BY number")
+	const query = "SELECT id, aggregate_id, event_type, sequence, payload FROM effects ORDER BY number"
+	rows, _ := t.db.Pool.Query(t.tb.Context(), query)
 	var id, key, eventType, sequence string
 	var payload []byte
 	_, err := pgx.ForEachRow(rows, []any{&id, &key, &eventType, &sequence, &payload}, func() error {

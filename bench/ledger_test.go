@@ -148,7 +148,7 @@ func (l *ledger) counts() (written, delivered int) {
 // verdict allows no duplicates, as no trial has a fault.
 func (l *ledger) verdict() history.Verdict { return l.verdictOn(func(int, write) bool { return true }) }
 
-// verdictSoFar is for a consumer that was stopped early. It leaves out the events that follow the last delivered one of their key.
+// verdictSoFar is for a consumer that was stopped early. It leaves out the events after each key's last delivered one.
 func (l *ledger) verdictSoFar() history.Verdict {
 	end := map[int]int{}
 	for _, d := range l.deliveries {

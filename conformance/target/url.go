@@ -37,7 +37,9 @@ func consumerOf(topic string, concurrency int) transports.SubscriberConfig {
 }
 
 // withoutConcurrency turns a [Broker.OpenConcurrentSubscriber] into a [Broker.OpenSubscriber].
-func withoutConcurrency(open func(Dial, string, int) (message.Subscriber, error)) func(Dial, string) (message.Subscriber, error) {
+func withoutConcurrency(
+	open func(dial Dial, topic string, concurrency int) (message.Subscriber, error),
+) func(Dial, string) (message.Subscriber, error) {
 	return func(dial Dial, topic string) (message.Subscriber, error) { return open(dial, topic, 0) }
 }
 

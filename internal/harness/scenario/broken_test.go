@@ -155,7 +155,8 @@ func (h hasty) Subscribe(ctx context.Context, topic string) (<-chan *message.Mes
 
 // keyBlind returns a [hasty] subscriber whose dispatcher sees no aggregate ids, so a key's messages overtake each other.
 func keyBlind(sound message.Subscriber, concurrency int) message.Subscriber {
-	return renameHeader(hasty{renameHeader(sound, outbox.HeaderAggregateID, "hidden"), concurrency}, "hidden", outbox.HeaderAggregateID)
+	blind := hasty{renameHeader(sound, outbox.HeaderAggregateID, "hidden"), concurrency}
+	return renameHeader(blind, "hidden", outbox.HeaderAggregateID)
 }
 
 func renameHeader(subscriber message.Subscriber, from, to string) message.Subscriber {
@@ -274,6 +275,31 @@ func TestEveryBrokenDispatcherIsCaught(t *testing.T) {
 			require.Regexp(t, c.want, err.Error())
 		})
 	}
+}
+
+// repeating makes sandboxes that show each effect twice, as they would behind an inbox that forgot its records.
+type repeating struct{ sandbox.Provider }
+
+func (r repeating) NewSandbox(name string) (sandbox.Sandbox, error) {
+	sound, err := r.Provider.NewSandbox(name)
+	return repeatingSandbox{sound}, err
+}
+
+type repeatingSandbox struct{ sandbox.Sandbox }
+
+func (r repeatingSandbox) NextEffects(ctx context.Context, seen []sandbox.Effect) ([]sandbox.Effect, error) {
+	effects, err := r.Sandbox.NextEffects(ctx, seen)
+	return slices.Repeat(effects, 2), err
+}
+
+func TestNoFaultExcusesASecondEffect(t *testing.T) {
+	testenv.Slow(t)
+	t.Parallel()
+	config := configFor(t, redistest.Shared(t).URL())
+	config.Events, config.Rig.Database = 20, repeating{config.Rig.Database}
+	verdict, err := scenario.Run(t.Context(), config, scenario.Named("failing handlers"))
+	require.ErrorContains(t, err, "duplicate")
+	require.Equal(t, verdict.Committed, verdict.Duplicates)
 }
 
 func TestAFaultThatDoesNotStrikeIsNeverAPass(t *testing.T) {
