@@ -30,6 +30,8 @@ type activity struct {
 	arrivedAt  time.Time
 	// lag is nil if it is not known.
 	lag *int64
+	// owedSince is when the broker began to report a lag, if it has done so ever since.
+	owedSince time.Time
 }
 
 // inHand is a message from its first try until it is dealt with. So its age goes on rising while it comes again
@@ -140,6 +142,11 @@ func (a *activity) noteLag(lag *int64) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.lag = lag
+	if lag == nil || *lag == 0 {
+		a.owedSince = time.Time{}
+	} else if a.owedSince.IsZero() {
+		a.owedSince = time.Now()
+	}
 }
 
 func (a *activity) report() driver.ConsumerReport {
@@ -151,6 +158,9 @@ func (a *activity) report() driver.ConsumerReport {
 	report := driver.ConsumerReport{Process: processName(), Lag: a.lag, InHand: len(a.inHand)}
 	if time.Since(a.failedAt) <= forgetAfter {
 		report.Error = a.failure
+	}
+	if !a.owedSince.IsZero() {
+		report.OwedSeconds = time.Since(a.owedSince).Seconds()
 	}
 	if !a.progressAt.IsZero() {
 		report.SinceProgressSeconds = new(time.Since(a.progressAt).Seconds())

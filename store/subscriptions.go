@@ -27,6 +27,9 @@ type SubscriptionStatus struct {
 	// Lag is how many messages the broker still owes to the consumer. It is nil if no process is running,
 	// or if the subscriber cannot tell.
 	Lag *int64 `json:"lag"`
+	// OwedSeconds is how long a running process has seen a lag without a break. It tells a consumer that has
+	// stalled from one that was idle until a moment ago.
+	OwedSeconds float64 `json:"owed_seconds"`
 	// DelaySeconds is how long ago the broker's latest event had been enqueued when it arrived. A replayed event
 	// counts from its first enqueue. It is 0 if nothing has arrived for a minute.
 	DelaySeconds float64 `json:"delay_seconds"`
@@ -75,6 +78,7 @@ func (s *SubscriptionStatus) add(reporting driver.ReportingSubscription) {
 	}
 	s.Processes++
 	s.InHand += report.InHand
+	s.OwedSeconds = max(s.OwedSeconds, report.OwedSeconds)
 	s.DelaySeconds = max(s.DelaySeconds, report.DelaySeconds)
 	s.Error = cmp.Or(report.Error, s.Error)
 	// Each process reports the whole consumer's lag, but on RabbitMQ only the one that reads knows all of it.

@@ -56,6 +56,8 @@ type ConsumerReport struct {
 	SinceProgressSeconds *float64 `json:"since_progress_seconds,omitempty"`
 	// Lag is nil unless the broker has lately told it.
 	Lag *int64 `json:"lag,omitempty"`
+	// OwedSeconds is how long every reading of Lag has been above zero.
+	OwedSeconds float64 `json:"owed_seconds,omitempty"`
 	// DelaySeconds is how old the broker's latest message was when it arrived, if that was within the last minute.
 	DelaySeconds float64 `json:"delay_seconds,omitempty"`
 	InHand       int     `json:"in_hand,omitempty"`
