@@ -7,10 +7,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/outbox/outbox/internal/broker/routes"
 	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/source"
 	"github.com/outbox/outbox/internal/support/retry"
 	"github.com/outbox/outbox/transports"
+	"github.com/outbox/outbox/transports/routing"
 )
 
 // stopGrace is how long a relay (a running forwarder) that is stopping has, beyond PublishTimeout, to
@@ -29,8 +31,8 @@ type Forwarder struct {
 	config    Config
 	log       *relayLog
 	telemetry *telemetry
-	// env (goroutines, waits and random delays) and sizes (limits on batches and the buffer) are fields so
-	// that the simulation in the tests can replace them.
+	setup     driver.RelaySetup
+	// env and sizes are fields so that the simulation in the tests can replace them.
 	env   environment
 	sizes sizes
 	// lastRenewed is the session whose lease was renewed last, for Ready to check. It is nil if a session has ended since. A
@@ -53,9 +55,20 @@ func New(store Store, transport transports.Transport, config Config) (*Forwarder
 		return nil, err
 	}
 	return &Forwarder{
-		source: store.Source(), transport: transport, config: config,
+		source: store.Source(), transport: transport, config: config, setup: describeSetup(transport, config),
 		log: newRelayLog(config.Logger), telemetry: telemetry, env: goRuntime{}, sizes: defaultSizes,
 	}, nil
+}
+
+// describeSetup returns what the relay's reports say of its settings.
+func describeSetup(transport transports.Transport, config Config) driver.RelaySetup {
+	setup := driver.RelaySetup{TopicPrefix: config.TopicPrefix, KeepsHistory: config.Retention != KeepNothing}
+	if router, isRouter := transport.(interface{ Routes() []routing.Route }); isRouter {
+		for _, route := range router.Routes() {
+			setup.Routes = append(setup.Routes, routes.Route(route))
+		}
+	}
+	return setup
 }
 
 // Ready returns nil if the forwarder is running, is in touch with the database, and

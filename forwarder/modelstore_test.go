@@ -276,6 +276,7 @@ func (m *modelSession) HandOver(ctx context.Context, shards driver.Shards) error
 }
 
 func (m *modelSession) Report(ctx context.Context, report driver.Report) error {
+	report.Setup = nil // Its address would differ between two runs of a seed.
 	return m.ownerCall(ctx, "Report", func() { m.tracef("  report %v", report) })
 }
 

@@ -24,6 +24,8 @@ type reader struct {
 	renewAt time.Time
 	// loggedShards is the shards that the relay owned when the log last told of them.
 	loggedShards driver.Shards
+	// hasReported is whether the store has a report of this session.
+	hasReported bool
 }
 
 // run returns nil when ctx ends, or else an error that ends the session. After any other error it waits and tries again.
@@ -118,16 +120,19 @@ func (r *reader) renew(ctx context.Context) error {
 	return nil
 }
 
-// report stores a status report if one is due. The report is only for people to read, so a failure is logged and does
-// not hold delivery up.
+// report stores a status report if one is due, or if the session has yet to report its setup. Delivery does not depend
+// on reports, so a failure is only logged.
 func (r *reader) report(ctx context.Context) {
 	report, isDue := r.schedule.takeReport(time.Now())
-	if !isDue {
+	if !isDue && r.hasReported {
 		return
 	}
+	report.Setup = &r.setup
 	if err := call(ctx, func(ctx context.Context) error { return r.session.Report(ctx, report) }); err != nil {
 		r.log.database.Failed(err)
+		return
 	}
+	r.hasReported = true
 }
 
 // writeHolds releases the holds of the keys whose hidden events have all been read, and writes the new

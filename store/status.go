@@ -104,6 +104,19 @@ type RelayStatus struct {
 	DatabaseError string `json:"database_error,omitempty"`
 	// ThrottledBecause gives the reason while events wait because the broker has asked the relay to slow down.
 	ThrottledBecause string `json:"throttled_because,omitempty"`
+	// Mirrors lists its routes that go to several brokers. It is empty if there are none, and nil
+	// if the relay does not say, as one of the first release does not.
+	Mirrors []MirrorStatus `json:"mirrors"`
+}
+
+// MirrorStatus is a relay's route to several brokers.
+type MirrorStatus struct {
+	// Topic is a name, or a prefix followed by "*".
+	Topic string `json:"topic"`
+	// Except lists those of its topics that an earlier route sends to a single broker.
+	Except []string `json:"except,omitempty"`
+	// Brokers has the names that the relay's routes use for them.
+	Brokers []string `json:"brokers"`
 }
 
 // Status reports on the outbox. Its cost grows with the number of topics and dead
@@ -137,8 +150,28 @@ func relayStatus(relay driver.LiveRelay) RelayStatus {
 		Name: relay.Name, StartedAt: relay.StartedAt.UTC(), Shards: relay.Shards,
 		Source: relay.Source, OffWALBecause: relay.OffWALBecause,
 		BrokerError: relay.Report.BrokerError, DatabaseError: relay.Report.DatabaseError,
-		ThrottledBecause: relay.Report.Throttled,
+		ThrottledBecause: relay.Report.Throttled, Mirrors: mirrorStatuses(relay.Report.Setup),
 	}
+}
+
+func mirrorStatuses(setup *driver.RelaySetup) []MirrorStatus {
+	if setup == nil {
+		return nil
+	}
+	mirrors := []MirrorStatus{}
+	for i, route := range setup.Routes {
+		if !route.IsMirror() {
+			continue
+		}
+		mirror := MirrorStatus{Topic: route.Topic, Brokers: route.To}
+		for _, earlier := range setup.Routes[:i] {
+			if !earlier.IsMirror() && route.Matches(earlier.Topic) {
+				mirror.Except = append(mirror.Except, earlier.Topic)
+			}
+		}
+		mirrors = append(mirrors, mirror)
+	}
+	return mirrors
 }
 
 // topicStatuses joins what the tables and the relays' reports say of each topic, and sorts the topics by name.

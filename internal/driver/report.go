@@ -5,6 +5,8 @@ import (
 	"math"
 	"slices"
 	"time"
+
+	"github.com/outbox/outbox/internal/broker/routes"
 )
 
 // Report holds a relay's current errors and its recent publishing delays. It is stored as JSON for
@@ -23,6 +25,23 @@ type Report struct {
 	// published in a recent period. Seconds is that period's length.
 	Lags    map[string]Histogram `json:"lags,omitempty"`
 	Seconds float64              `json:"seconds,omitempty"`
+	// Setup is nil until a relay's first report, and for a relay of the first release.
+	Setup *RelaySetup `json:"setup,omitempty"`
+}
+
+// RelaySetup is those of a relay's settings that a cut-over between brokers depends on.
+type RelaySetup struct {
+	// TopicPrefix is put before a topic's name, ahead of any routing.
+	TopicPrefix string `json:"topic_prefix,omitempty"`
+	// Routes is empty if the relay has a single broker and no router.
+	Routes       routes.Table `json:"routes,omitempty"`
+	KeepsHistory bool         `json:"keeps_history"`
+}
+
+// Destination returns a topic's name at the relay's brokers, and whether there are several of those.
+func (s RelaySetup) Destination(topic string) (brokerTopic string, isMirrored bool) {
+	route, _ := s.Routes.Find(s.TopicPrefix + topic)
+	return route.BrokerTopic(s.TopicPrefix + topic), route.IsMirror()
 }
 
 // Histogram counts durations in buckets that are 9% apart, and maps each bucket's number to its count.

@@ -83,6 +83,11 @@ func (w wrapper) PublishBatch(ctx context.Context, messages []transports.Message
 	return w.Transport.PublishBatch(ctx, copies)
 }
 
+// Lag implements [transports.LagReader], if the wrapped transport does.
+func (w wrapper) Lag(ctx context.Context, consumer, topic string) (int64, error) {
+	return transports.Lag(ctx, w.Transport, consumer, topic)
+}
+
 func (w wrapper) withAttributes(m transports.Message) transports.Message {
 	msg := m.Message.Copy()
 	msg.SetContext(m.Message.Context())

@@ -87,7 +87,7 @@ func (r *Router) split(messages []transports.Message) (byBroker map[string]*subB
 // destinationOf returns where a topic's messages go. It refuses the topic if it has no route, or if any of its brokers
 // is known to be down.
 func (r *Router) destinationOf(topic string) destination {
-	route, found := r.route(topic)
+	route, found := r.routes.Find(topic)
 	if !found {
 		return destination{refusal: fmt.Errorf("%w: no route matches it; add one", transports.ErrTopicRefused)}
 	}
@@ -96,7 +96,7 @@ func (r *Router) destinationOf(topic string) destination {
 			return destination{refusal: err}
 		}
 	}
-	return destination{topic: route.brokerTopic(topic), brokers: route.To}
+	return destination{topic: route.BrokerTopic(topic), brokers: route.To}
 }
 
 // mergeInto copies the sub-batch's failures into the outcomes of the whole batch. A failure that another broker has put

@@ -9,6 +9,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/outbox/outbox/internal/broker/routes"
 	"github.com/outbox/outbox/transports"
 )
 
@@ -35,21 +36,6 @@ type Route struct {
 	Rename string
 }
 
-const placeholder = "{topic}"
-
-func (r Route) matches(topic string) bool {
-	prefix, isPattern := strings.CutSuffix(r.Topic, "*")
-	return topic == r.Topic || isPattern && strings.HasPrefix(topic, prefix)
-}
-
-// brokerTopic returns the name that a topic has at the route's brokers.
-func (r Route) brokerTopic(topic string) string {
-	if r.Rename == "" {
-		return topic
-	}
-	return strings.ReplaceAll(r.Rename, placeholder, topic)
-}
-
 func (c Config) check() error {
 	if len(c.Routes) == 0 {
 		return errors.New(`outbox: there are no routes; add one, such as the topic "*" to a broker`)
@@ -72,13 +58,13 @@ func (c Config) checkRoute(route Route, earlier []Route) error {
 		return errors.New(`has a "*" that is not at its end; only prefixes can be matched`)
 	case !utf8.ValidString(names) || strings.ContainsFunc(names, unicode.IsControl):
 		return errors.New("must be UTF-8 without control characters")
-	case strings.ContainsAny(strings.ReplaceAll(route.Rename, placeholder, ""), "{}*"):
-		return fmt.Errorf("renames to %q; write %s for the old name", route.Rename, placeholder)
+	case strings.ContainsAny(strings.ReplaceAll(route.Rename, routes.Placeholder, ""), "{}*"):
+		return fmt.Errorf("renames to %q; write %s for the old name", route.Rename, routes.Placeholder)
 	case len(route.To) == 0:
 		return errors.New("goes to no broker; name one")
 	}
 	for _, before := range earlier {
-		if before.matches(route.Topic) {
+		if routes.Route(before).Matches(route.Topic) {
 			return fmt.Errorf("would never be used, since %q comes first; move it up or remove it", before.Topic)
 		}
 	}

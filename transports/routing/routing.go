@@ -7,10 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/outbox/outbox/doctor/finding"
+	"github.com/outbox/outbox/internal/broker/routes"
 	"github.com/outbox/outbox/internal/support/examine"
 	"github.com/outbox/outbox/transports"
 )
@@ -19,7 +22,7 @@ import (
 // and the others flow. If one of a mirrored event's brokers fails to store it, the event is sent to all of them again,
 // so the other brokers get a duplicate.
 type Router struct {
-	routes  []Route
+	routes  routes.Table
 	brokers map[string]*broker
 	traits  transports.Traits
 }
@@ -33,7 +36,7 @@ func New(config Config) (*Router, error) {
 	var systems []string
 	for _, route := range config.Routes {
 		route.To = slices.Clone(route.To)
-		r.routes = append(r.routes, route)
+		r.routes = append(r.routes, routes.Route(route))
 		for _, name := range route.To {
 			r.brokers[name] = &broker{name: name, transport: config.Brokers[name]}
 			traits := config.Brokers[name].Traits()
@@ -50,12 +53,40 @@ func New(config Config) (*Router, error) {
 // System joins theirs, as in "kafka+redis".
 func (r *Router) Traits() transports.Traits { return r.traits }
 
-// route returns the first route that matches a topic, and whether there is one.
-func (r *Router) route(topic string) (Route, bool) {
-	if i := slices.IndexFunc(r.routes, func(route Route) bool { return route.matches(topic) }); i >= 0 {
-		return r.routes[i], true
+// Routes returns a copy of the routes. A forwarder reports them, which is how a status report tells which relays
+// mirror. A transport that wraps a router should have this method too, or its relay counts as one that does not mirror.
+func (r *Router) Routes() []Route {
+	copies := make([]Route, len(r.routes))
+	for i, route := range r.routes {
+		copies[i] = Route(route)
+		copies[i].To = slices.Clone(route.To)
 	}
-	return Route{}, false
+	return copies
+}
+
+// Lag implements [transports.LagReader], and takes a topic's name at its brokers, after any renaming. For a mirrored
+// topic it returns the least lag among the brokers that answer, since a consumer needs only one of the copies.
+func (r *Router) Lag(ctx context.Context, consumer, topic string) (int64, error) {
+	route, found := r.routes.FindByBrokerTopic(topic)
+	if !found {
+		return 0, fmt.Errorf("outbox: no route leads to the topic %q: %w", topic, errors.ErrUnsupported)
+	}
+	lags, failures := make([]int64, len(route.To)), make([]error, len(route.To))
+	var asking sync.WaitGroup
+	for i, name := range route.To {
+		asking.Go(func() {
+			lag, err := transports.Lag(ctx, r.brokers[name].transport, consumer, topic)
+			if err != nil {
+				lag = math.MaxInt64
+			}
+			lags[i], failures[i] = lag, r.brokers[name].named(err)
+		})
+	}
+	asking.Wait()
+	if !slices.Contains(failures, nil) {
+		return 0, errors.Join(failures...)
+	}
+	return slices.Min(lags), nil
 }
 
 // Ping implements [transports.Transport]. It pings all brokers at once, and returns the first failure. If none fails
@@ -80,12 +111,12 @@ func (r *Router) Ping(ctx context.Context) (result error) {
 func (r *Router) Diagnose(ctx context.Context, topics []string) (findings []finding.Finding) {
 	byBroker := map[string][]string{}
 	for _, topic := range topics {
-		route, found := r.route(topic)
+		route, found := r.routes.Find(topic)
 		if !found {
 			findings = append(findings, examine.Check("routes").Fail("add a route for it", "topic %q has no route", topic))
 		}
 		for _, name := range route.To {
-			byBroker[name] = append(byBroker[name], route.brokerTopic(topic))
+			byBroker[name] = append(byBroker[name], route.BrokerTopic(topic))
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.brokers)) {
