@@ -25,6 +25,23 @@ groups:
         annotations:
           summary: "{{ $labels.outbox_consumer }} has {{ $value }} dead letters of {{ $labels.outbox_topic }}"
           action: Run `outbox dead list` on the consumer's database, then retry or discard them.
+      - alert: OutboxConsumerStuck
+        expr: max by (outbox_consumer, outbox_topic) (outbox_inbox_stuck) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.outbox_consumer }} is stuck on a message of {{ $labels.outbox_topic }}"
+          action: Run `outbox consumers` on the consumer's database. It names the event, and the command that parks it.
+      # A consumer with no process counts only if the relay or the monitor on its database has its broker's URL.
+      - alert: OutboxConsumerBehind
+        expr: max by (outbox_consumer, outbox_topic) (outbox_inbox_behind) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.outbox_consumer }} is falling behind on {{ $labels.outbox_topic }}"
+          action: Run `outbox consumers --broker-url URL` on the consumer's database.
       - alert: OutboxTopicPaused
         expr: max by (outbox_topic) (outbox_paused) > 0
         for: 2m

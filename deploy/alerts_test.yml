@@ -9,6 +9,10 @@ tests:
       - {series: 'outbox_oldest_age_seconds{outbox_topic="order",instance="b"}', values: "200+60x10"}
       - {series: 'outbox_dead{outbox_topic="order"}', values: "2x10"}
       - {series: 'outbox_inbox_dead{outbox_consumer="inventory",outbox_topic="order"}', values: "1x10"}
+      - {series: 'outbox_inbox_stuck{outbox_consumer="inventory",outbox_topic="order",instance="a"}', values: "1x10"}
+      - {series: 'outbox_inbox_stuck{outbox_consumer="inventory",outbox_topic="order",instance="b"}', values: "1x10"}
+      - {series: 'outbox_inbox_behind{outbox_consumer="inventory",outbox_topic="order",instance="a"}', values: "1x10"}
+      - {series: 'outbox_inbox_behind{outbox_consumer="inventory",outbox_topic="order",instance="b"}', values: "0x10"}
       - {series: 'outbox_paused{outbox_topic="order"}', values: "1x10"}
       - {series: outbox_relays, values: "0x10"}
       - {series: outbox_debezium, values: "0x10"}
@@ -23,6 +27,8 @@ tests:
           - {labels: '{alertname="OutboxBacklogOld"}', value: 1}
           - {labels: '{alertname="OutboxDeadLetters"}', value: 1}
           - {labels: '{alertname="OutboxConsumerDeadLetters"}', value: 1}
+          - {labels: '{alertname="OutboxConsumerStuck"}', value: 1}
+          - {labels: '{alertname="OutboxConsumerBehind"}', value: 1}
           - {labels: '{alertname="OutboxTopicPaused"}', value: 1}
           - {labels: '{alertname="OutboxNoRelay"}', value: 1}
   - name: a healthy outbox with a short pause fires nothing
@@ -31,6 +37,9 @@ tests:
       - {series: 'outbox_oldest_age_seconds{outbox_topic="order"}', values: "299x10"}
       - {series: 'outbox_dead{outbox_topic="order"}', values: "0x10"}
       - {series: 'outbox_paused{outbox_topic="order"}', values: "0 0 0 0 1 1 0"}
+      - {series: 'outbox_inbox_stuck{outbox_consumer="inventory",outbox_topic="order"}', values: "0 1 0 1 0 1 0"}
+      - {series: 'outbox_inbox_behind{outbox_consumer="inventory",outbox_topic="order"}', values: "0 1 1 1 1 1 0"}
+      - {series: 'outbox_inbox_lag{outbox_consumer="inventory",outbox_topic="order"}', values: "50000x10"}
       - {series: outbox_relays, values: "2x10"}
       - {series: outbox_off_wal, values: "1x10"}
       - {series: 'outbox_slot_lag_bytes{outbox_slot="ours"}', values: "1100000000x10"}

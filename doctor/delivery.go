@@ -8,6 +8,7 @@ import (
 
 	"github.com/outbox/outbox/doctor/finding"
 	"github.com/outbox/outbox/internal/driver"
+	"github.com/outbox/outbox/internal/health"
 	"github.com/outbox/outbox/internal/support/examine"
 	"github.com/outbox/outbox/store"
 )
@@ -100,10 +101,10 @@ func checkTopicBlocked(topic store.TopicStatus, config store.Config) (findings [
 			"mend the cause that it names; the topic then resumes by itself within seconds",
 			"topic %q is paused with %d pending: %s", topic.Topic, topic.Pending, topic.PausedBecause))
 	}
-	flags := topicFlags(config, topic.Topic)
+	flags := health.TopicFlags(config, topic.Topic)
 	switch {
 	case topic.Dead > 0:
-		findings = append(findings, delivery.Fail(deadLetterCure(flags),
+		findings = append(findings, delivery.Fail(health.DeadLetterCure(flags),
 			"topic %q has %d dead letters and %d held keys: %s", topic.Topic, topic.Dead, topic.HeldKeys, topic.LastError))
 	case topic.HeldKeys > 0:
 		cure := "mend the cause, and they retry by themselves; " +
@@ -140,9 +141,9 @@ func checkTopicLate(topic store.TopicStatus, status store.Status, oldAfter time.
 // describeConsumer returns the finding for a consumer of an inbox. There always is one, because
 // a status lists only the consumers that have dead letters or waiting messages.
 func describeConsumer(c store.ConsumerStatus, config store.Config) finding.Finding {
-	flags := "--consumer " + shellWord(c.Consumer) + " " + topicFlags(config, c.Topic)
+	flags := health.ConsumerFlags(config, c.Consumer, c.Topic)
 	if c.Dead > 0 {
-		return delivery.Fail(deadLetterCure(flags),
+		return delivery.Fail(health.DeadLetterCure(flags),
 			"consumer %q has %d dead letters of topic %q, and %d messages waiting: %s",
 			c.Consumer, c.Dead, c.Topic, c.Waiting, c.LastError)
 	}

@@ -29,7 +29,7 @@ const checkTimeout = 30 * time.Second
 
 // Options say what [Examine] looks at. The zero value checks the database and delivery.
 type Options struct {
-	// Broker is checked too, if set.
+	// Broker is checked too, if set. If it is a [transports.LagReader], it is asked what it owes to consumers that have stopped.
 	Broker transports.Transport
 	// WAL is the store through which relays read the write-ahead log. If it is set, the database
 	// is also checked for what logical replication needs.
@@ -38,7 +38,7 @@ type Options struct {
 	TopicPrefix string
 	// Topics are checked at the broker, besides the topics that have recent or pending events.
 	Topics []string
-	// OldAfter is the age at which a pending event or an open transaction is reported.
+	// OldAfter is the age at which a pending event, an open transaction or an event that reaches a consumer is reported.
 	// The default is [DefaultOldAfter].
 	OldAfter time.Duration
 	// Validator, if set, is applied to the latest stored events, to find sensitive data. Events that it refuses give warnings.
@@ -65,7 +65,8 @@ func Examine(ctx context.Context, events *store.Store, options Options) []findin
 			return []finding.Finding{delivery.Skip("mend the other findings and run the doctor again", "%v", err)}
 		}
 		topics = append(topics, topicsInUse(ctx, events, status)...)
-		return checkDelivery(status, events.Config(), options.OldAfter)
+		return slices.Concat(checkDelivery(status, events.Config(), options.OldAfter),
+			checkConsumers(ctx, status.Subscriptions, events.Config(), options))
 	})
 	run(func(ctx context.Context) []finding.Finding { return driver.Of(events).Diagnose(ctx, options.OldAfter) })
 	run(func(ctx context.Context) []finding.Finding { return checkBroker(ctx, options, topics) })

@@ -8,10 +8,13 @@ import (
 	"errors"
 	"time"
 
+	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
+	"github.com/outbox/outbox/internal/health"
 	"github.com/outbox/outbox/store"
+	"github.com/outbox/outbox/transports"
 )
 
 const (
@@ -24,6 +27,18 @@ const (
 // ObserveBacklog reports a store's status as gauges, read from the database at each collection. It works without
 // a forwarder, so it can show that none is running. If the database does not answer, the gauges are absent.
 func ObserveBacklog(events *store.Store, provider metric.MeterProvider) (metric.Registration, error) {
+	return ObserveBacklogWith(events, provider, BacklogOptions{})
+}
+
+// BacklogOptions holds the settings of [ObserveBacklogWith].
+type BacklogOptions struct {
+	// Broker, if it is a [transports.LagReader], is asked at each collection what it owes to the consumers that
+	// have stopped. Without it they have no lag, since only a running consumer reports its own.
+	Broker transports.Transport
+}
+
+// ObserveBacklogWith is [ObserveBacklog] with all its settings.
+func ObserveBacklogWith(events *store.Store, provider metric.MeterProvider, options BacklogOptions) (metric.Registration, error) {
 	meter := provider.Meter(instrumentation)
 	g, err := newGauges(meter)
 	if err != nil {
@@ -39,6 +54,10 @@ func ObserveBacklog(events *store.Store, provider metric.MeterProvider) (metric.
 		g.observeRelays(observer, status)
 		g.observeTopics(observer, status.Topics)
 		g.observeConsumers(observer, status.Consumers)
+		if err := health.AskAboutMissed(ctx, options.Broker, status.Subscriptions); err != nil {
+			otel.Handle(err) // Returning it could cost the collection its other gauges.
+		}
+		g.observeSubscriptions(observer, status.Subscriptions)
 		return nil
 	}, g.all...)
 }
@@ -48,6 +67,7 @@ type gauges struct {
 	pending, oldestAge, dead, heldKeys, paused                    metric.Float64ObservableGauge
 	relays, unownedShards, relaySource, offWAL, slotLag, debezium metric.Float64ObservableGauge
 	inboxDead, inboxWaiting                                       metric.Float64ObservableGauge
+	processes, lag, delay, inHandAge, stuck, behind               metric.Float64ObservableGauge
 	// all lists the gauges above, since a callback must be registered with every instrument that it observes.
 	all []metric.Observable
 }
@@ -75,6 +95,14 @@ func newGauges(meter metric.Meter) (*gauges, error) {
 	g.inboxDead = add("outbox.inbox.dead", "{message}", "A consumer's dead letters.")
 	g.inboxWaiting = add("outbox.inbox.waiting", "{message}",
 		"Messages that a consumer has parked for a retry, or behind another.")
+	g.processes = add("outbox.inbox.processes", "{process}", "A consumer's processes that are subscribed to a topic.")
+	g.lag = add("outbox.inbox.lag", "{message}", "Messages that the broker owes to a consumer.")
+	g.delay = add("outbox.inbox.delay", "s", "How old a consumer's latest event was when it arrived.")
+	g.inHandAge = add("outbox.inbox.in_hand_age", "s", "How long a consumer has had its oldest message in hand.")
+	g.stuck = add("outbox.inbox.stuck", "{consumer}",
+		"1 while a consumer has had a message in hand for too long, or can neither handle nor park one.")
+	g.behind = add("outbox.inbox.behind", "{consumer}",
+		"1 while a consumer has a lag, and gets its events late, makes no progress or has no process.")
 	return g, errs
 }
 
@@ -112,13 +140,31 @@ func (g *gauges) observeTopics(observer metric.Observer, topics []store.TopicSta
 
 func (g *gauges) observeConsumers(observer metric.Observer, consumers []store.ConsumerStatus) {
 	for _, consumer := range consumers {
-		labels := metric.WithAttributes(
-			attribute.String("outbox.consumer", consumer.Consumer),
-			attribute.String("outbox.topic", consumer.Topic),
-		)
+		labels := consumerLabels(consumer.Consumer, consumer.Topic)
 		observer.ObserveFloat64(g.inboxDead, float64(consumer.Dead), labels)
 		observer.ObserveFloat64(g.inboxWaiting, float64(consumer.Waiting), labels)
 	}
+}
+
+func (g *gauges) observeSubscriptions(observer metric.Observer, subscriptions []store.SubscriptionStatus) {
+	for _, s := range subscriptions {
+		labels, state, inHandAge := consumerLabels(s.Consumer, s.Topic), health.Judge(s, health.DefaultLateAfter), 0.0
+		if s.Oldest != nil {
+			inHandAge = s.Oldest.AgeSeconds
+		}
+		if s.Lag != nil {
+			observer.ObserveFloat64(g.lag, float64(*s.Lag), labels)
+		}
+		observer.ObserveFloat64(g.processes, float64(s.Processes), labels)
+		observer.ObserveFloat64(g.delay, s.DelaySeconds, labels)
+		observer.ObserveFloat64(g.inHandAge, inHandAge, labels)
+		observer.ObserveFloat64(g.stuck, oneIf(state.IsStuck()), labels)
+		observer.ObserveFloat64(g.behind, oneIf(state.IsBehind()), labels)
+	}
+}
+
+func consumerLabels(consumer, topic string) metric.MeasurementOption {
+	return metric.WithAttributes(attribute.String("outbox.consumer", consumer), attribute.String("outbox.topic", topic))
 }
 
 func oneIf(condition bool) float64 {

@@ -56,6 +56,8 @@ type destination struct {
 	opened []io.Closer
 	// routing holds the brokers by name, and the routes to them. It is empty for a single broker.
 	routing routing.Config
+	// urls has the URLs of the routes' brokers, by name.
+	urls map[string]string
 }
 
 func (d *destination) Close() (err error) {
@@ -134,6 +136,7 @@ func (d *destination) open(command *cli.Command, file configFile) (err error) {
 // openRoutes opens each broker that a route goes to, once, and puts a routing transport in front of them.
 func (d *destination) openRoutes(urls map[string]string, routes []routeEntry, headers cloudevents.Config) (err error) {
 	config := routing.Config{Brokers: map[string]transports.Transport{}}
+	d.urls = map[string]string{}
 	for _, route := range routes {
 		rename := d.prefix + cmp.Or(route.Rename, "{topic}")
 		config.Routes = append(config.Routes, routing.Route{Topic: route.Topic, To: route.To, Rename: rename})
@@ -144,6 +147,7 @@ func (d *destination) openRoutes(urls map[string]string, routes []routeEntry, he
 					route.Topic, name, slices.Sorted(maps.Keys(urls)))
 			}
 			if url, err = expand(url); err == nil && config.Brokers[name] == nil {
+				d.urls[name] = url
 				config.Brokers[name], err = d.openBroker(url, headers)
 			}
 			if err != nil {
@@ -199,4 +203,27 @@ func (d *destination) openBroker(url string, headers cloudevents.Config) (transp
 		return cloudevents.WrapWith(broker, headers)
 	}
 	return broker, nil
+}
+
+// openLagBroker opens the broker of --broker-url, without connecting. The broker is nil if that flag is empty.
+func openLagBroker(command *cli.Command) (_ transports.Transport, closeBroker func(), _ error) {
+	if command.String("broker-url") == "" {
+		return nil, func() {}, nil
+	}
+	silenceRedisClient()
+	broker, err := brokers.Open(command.String("broker-url"))
+	if err != nil {
+		return nil, func() {}, usagef("--broker-url: %w", err)
+	}
+	return broker, func() { _ = broker.Close() }, nil // It has published nothing that a failure could lose.
+}
+
+// openLagBrokerOrWarn is openLagBroker for a command that is of use without a broker. Such a command must not
+// fail because the environment has a broker's URL that is meant for another program.
+func openLagBrokerOrWarn(command *cli.Command) (_ transports.Transport, closeBroker func()) {
+	broker, closeBroker, err := openLagBroker(command)
+	if err != nil {
+		fmt.Fprintln(command.Root().ErrWriter, "outbox: going on without the lag of stopped consumers: "+printable(err.Error()))
+	}
+	return broker, closeBroker
 }

@@ -60,7 +60,7 @@ Examples:
   outbox doctor`,
 		Commands: []*cli.Command{
 			migrateCommand(), grantsCommand(), relayCommand(), monitorCommand(), statusCommand(), doctorCommand(),
-			eventsCommand(), deadCommand(), replayCommand(), pruneCommand(),
+			consumersCommand(), eventsCommand(), deadCommand(), replayCommand(), pruneCommand(),
 			tailCommand(), subscribeCommand(), awaitCommand(),
 			importCommand(), debeziumCommand(), compareCommand(), versionCommand(),
 		},
@@ -89,7 +89,7 @@ func addCommonChecks(command *cli.Command) {
 		switch {
 		case action == nil && command.NArg() == 0:
 			return cli.ShowSubcommandHelp(command)
-		case action == nil:
+		case action == nil || command.NArg() > 0 && len(command.VisibleCommands()) > 0:
 			closest := cli.SuggestCommand(command.Commands, command.Args().First())
 			return usagef("no such command; the closest is `%s %s`", command.FullName(), closest)
 		case command.NArg() > 0 && command.ArgsUsage == "":

@@ -74,6 +74,16 @@ func table[T any](out io.Writer, heading string, rows []T, cells func(T) []any) 
 	return aligned.Flush()
 }
 
+// printNotes prints sentences as a paragraph below a table, if there are any.
+func printNotes(out io.Writer, notes []string) {
+	if len(notes) > 0 {
+		fmt.Fprintln(out)
+	}
+	for _, note := range notes {
+		fmt.Fprintln(out, printable(note))
+	}
+}
+
 // seconds formats a number of seconds for a table, with fewer decimals the longer it is, and zero as "-".
 func seconds(value float64) string {
 	duration := time.Duration(value * float64(time.Second))

@@ -78,7 +78,7 @@ func relay(ctx context.Context, command *cli.Command, events *store.Store) error
 	config.TopicPrefix = broker.prefix
 	var served *metrics
 	if command.String("listen") != "" {
-		if served, err = newMetrics(events); err != nil {
+		if served, err = newMetrics(events, broker.transport); err != nil {
 			return err
 		}
 		config.MeterProvider = served

@@ -18,6 +18,7 @@ import (
 
 	"github.com/outbox/outbox/store"
 	"github.com/outbox/outbox/telemetry"
+	"github.com/outbox/outbox/transports"
 )
 
 func listenFlag() cli.Flag {
@@ -29,10 +30,11 @@ func monitorCommand() *cli.Command {
 		Name:  "monitor",
 		Usage: "serve the backlog's metrics without relaying",
 		Description: `It keeps reporting when every relay has stopped, which is when the numbers matter most.
+With --broker-url it also reports the lag of consumers that have stopped.
 
 Examples:
   outbox monitor --listen :9464`,
-		Flags: append(logFlags(), listenFlag()),
+		Flags: append(logFlags(), listenFlag(), brokerURLFlag()),
 		Action: withStore(func(ctx context.Context, command *cli.Command, events *store.Store) error {
 			if command.String("listen") == "" {
 				return usagef("give --listen an address, such as :9464")
@@ -44,7 +46,9 @@ Examples:
 			if err := events.CheckSchema(ctx); err != nil {
 				return err
 			}
-			metrics, err := newMetrics(events)
+			broker, closeBroker := openLagBrokerOrWarn(command)
+			defer closeBroker()
+			metrics, err := newMetrics(events, broker)
 			if err != nil {
 				return err
 			}
@@ -64,8 +68,9 @@ type metrics struct {
 	registry *prometheus.Registry
 }
 
-// newMetrics returns a provider that already reports on the Go runtime, the process and the outbox's backlog.
-func newMetrics(events *store.Store) (*metrics, error) {
+// newMetrics starts with the metrics of the Go runtime, the process and the outbox's backlog.
+// The broker, which may be nil, tells the lag of consumers that have stopped.
+func newMetrics(events *store.Store, broker transports.Transport) (*metrics, error) {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	exporter, err := otelprometheus.New(
@@ -74,7 +79,7 @@ func newMetrics(events *store.Store) (*metrics, error) {
 		return nil, err
 	}
 	provider := sdkmetric.NewMeterProvider(sdkmetric.WithReader(exporter))
-	_, err = telemetry.ObserveBacklog(events, provider)
+	_, err = telemetry.ObserveBacklogWith(events, provider, telemetry.BacklogOptions{Broker: broker})
 	return &metrics{provider, registry}, err
 }
 

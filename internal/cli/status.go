@@ -2,24 +2,28 @@ package cli
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/docker/go-units"
 	"github.com/urfave/cli/v3"
 	"golang.org/x/term"
 
+	"github.com/outbox/outbox/internal/health"
 	"github.com/outbox/outbox/store"
 )
 
 func statusCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "status",
-		Usage: "show each topic's backlog, rate, lag and troubles, and the live relays",
+		Usage: "show each topic's backlog, rate, lag and troubles, the consumers and the live relays",
 		Description: `A ~ marks a backlog that was sampled, not counted. Rates and lags cover the last minute.
+With --broker-url, the text also has the lag of consumers that have stopped.
 
 Examples:
   outbox status --watch
@@ -27,25 +31,42 @@ Examples:
 		Flags: []cli.Flag{
 			boolFlag("watch", "refresh until stopped; with --json, print a line each time"),
 			durationFlag("interval", 2*time.Second, "pause between refreshes"),
-			jsonFlag(),
+			brokerURLFlag(), jsonFlag(),
 		},
 		Action: withStore(func(ctx context.Context, command *cli.Command, events *store.Store) error {
-			status, err := events.Status(ctx)
+			broker, closeBroker := openLagBrokerOrWarn(command)
+			defer closeBroker()
+			read := func() (view statusView, err error) {
+				view.config = events.Config()
+				if view.Status, err = events.Status(ctx); err == nil && !command.Bool("json") {
+					view.lagError = health.AskAboutMissed(ctx, broker, view.Subscriptions)
+				}
+				return view, err
+			}
+			status, err := read()
 			switch {
 			case err != nil:
 				return err
 			case command.Bool("watch"):
-				return watch(ctx, command, events, status)
+				return watch(ctx, command, read, status)
 			}
 			return report(command, status, printStatus)
 		}),
 	}
 }
 
-// watch prints the given status, and then a fresh one at each interval until ctx ends. It reports a
-// failure to read the status and carries on, since an operator needs the watch most during an outage.
-func watch(ctx context.Context, command *cli.Command, events *store.Store, status store.Status) error {
-	for failure := error(nil); ctx.Err() == nil; status, failure = events.Status(ctx) {
+// statusView is a status, with what else its text needs. Its JSON form is that of the status.
+type statusView struct {
+	store.Status
+	config store.Config
+	// lagError is why the broker did not tell the lag of a consumer that has stopped.
+	lagError error
+}
+
+// watch prints the given status, and then a fresh one at each interval until ctx ends. It reports a failure
+// to read the status and carries on, since it is most wanted during an outage.
+func watch(ctx context.Context, command *cli.Command, read func() (statusView, error), status statusView) error {
+	for failure := error(nil); ctx.Err() == nil; status, failure = read() {
 		if failure != nil {
 			fmt.Fprintln(command.Root().ErrWriter, "outbox: "+printable(failure.Error()))
 		} else if err := printRefresh(command, status); err != nil {
@@ -60,7 +81,7 @@ func watch(ctx context.Context, command *cli.Command, events *store.Store, statu
 }
 
 // printRefresh prints one status of a watch in a single write, so that a terminal does not flicker.
-func printRefresh(command *cli.Command, status store.Status) error {
+func printRefresh(command *cli.Command, status statusView) error {
 	out := command.Root().Writer
 	if command.Bool("json") {
 		return writeJSON(out, status, "")
@@ -79,24 +100,22 @@ func printRefresh(command *cli.Command, status store.Status) error {
 	return err
 }
 
-func printStatus(out io.Writer, status store.Status) error {
+func printStatus(out io.Writer, status statusView) error {
 	if len(status.Topics) == 0 {
 		fmt.Fprintln(out, "Nothing is pending.")
 	} else if err := table(out, topicHeading, status.Topics, topicCells); err != nil {
 		return err
 	}
-	if notes := troubles(status); len(notes) > 0 {
-		fmt.Fprintln(out)
-		for _, note := range notes {
-			fmt.Fprintln(out, printable(note))
-		}
-	}
+	printNotes(out, troubles(status.Status))
 	if len(status.Retries) > 0 {
 		if err := table(out, "\nRETRIED MOST,TOPIC,EVENTS,FAILED ATTEMPTS", status.Retries, func(r store.RetryStatus) []any {
 			return []any{r.Type, r.Topic, r.Events, r.Attempts}
 		}); err != nil {
 			return err
 		}
+	}
+	if err := printSubscriptions(out, status); err != nil {
+		return err
 	}
 	if len(status.Consumers) > 0 {
 		if err := table(out, "\nCONSUMER,TOPIC,DEAD,WAITING,ERROR", status.Consumers, func(c store.ConsumerStatus) []any {
@@ -112,14 +131,32 @@ func printStatus(out io.Writer, status store.Status) error {
 			return err
 		}
 	}
-	return printRelays(out, status)
+	return printRelays(out, status.Status)
+}
+
+func printSubscriptions(out io.Writer, status statusView) error {
+	if len(status.Subscriptions) == 0 {
+		return nil
+	}
+	var notes []string
+	const heading = "\nCONSUMER,TOPIC,STATE,PROCESSES,LAG,LAST PROGRESS"
+	err := table(out, heading, status.Subscriptions, func(s store.SubscriptionStatus) []any {
+		state := health.Judge(s, health.DefaultLateAfter)
+		notes = append(notes, consumerTrouble(s, state, status.config)...)
+		return []any{s.Consumer, s.Topic, state, s.Processes, lagCell(s.Lag), ago(s.LastProgressAt)}
+	})
+	if status.lagError != nil {
+		notes = append(notes, "The broker did not tell the lag of a consumer that has stopped: "+status.lagError.Error())
+	}
+	printNotes(out, notes)
+	return err
 }
 
 func printRelays(out io.Writer, status store.Status) (err error) {
 	switch {
 	case len(status.Relays) > 0:
-		return table(out, "\nRELAY,SHARDS,SOURCE,STARTED,OWNS", status.Relays, func(r store.RelayStatus) []any {
-			return []any{r.Name, len(r.Shards), r.Source, r.StartedAt.Format(time.RFC3339), ranges(r.Shards)}
+		return table(out, "\nRELAY,SHARDS,SOURCE,STARTED,OWNS,MIRRORS", status.Relays, func(r store.RelayStatus) []any {
+			return []any{r.Name, len(r.Shards), r.Source, r.StartedAt.Format(time.RFC3339), ranges(r.Shards), mirrorsCell(r.Mirrors)}
 		})
 	case status.Debezium:
 		_, err = fmt.Fprintln(out, "\nThe outbox is set up for Debezium. Events count as pending until its slot has passed them.")
@@ -127,6 +164,22 @@ func printRelays(out io.Writer, status store.Status) (err error) {
 		_, err = fmt.Fprintln(out, "\nNo relay is running, so nothing is being published. Start one with `outbox relay`.")
 	}
 	return err
+}
+
+// mirrorsCell says what a relay mirrors, as in "order to old+new; * but audit to old+new".
+func mirrorsCell(mirrors []store.MirrorStatus) string {
+	if mirrors == nil {
+		return "?"
+	}
+	var described []string
+	for _, mirror := range mirrors {
+		topics := mirror.Topic
+		if len(mirror.Except) > 0 {
+			topics += " but " + strings.Join(mirror.Except, ", ")
+		}
+		described = append(described, topics+" to "+strings.Join(mirror.Brokers, "+"))
+	}
+	return cmp.Or(strings.Join(described, "; "), "nothing")
 }
 
 const topicHeading = "TOPIC,PENDING,OLDEST,PER SECOND,LAG P50,P95,P99,DEAD,HELD KEYS"

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -9,7 +8,6 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/outbox/outbox/transports"
-	"github.com/outbox/outbox/transports/brokers"
 )
 
 func subscribeCommand() *cli.Command {
@@ -17,46 +15,45 @@ func subscribeCommand() *cli.Command {
 		Name:  "subscribe",
 		Usage: "create what a consumer will read from, before it runs",
 		Description: `That is a bound queue on RabbitMQ, a stream and group on Redis, and a topic with the cluster's defaults
-on Kafka. It is safe to repeat.
+on Kafka. With --config it does so at each broker of the topic's route, under the name there. It is safe to repeat.
 
 Examples:
-  outbox subscribe --broker-url amqp://localhost --consumer inventory --topic order`,
+  outbox subscribe --broker-url amqp://localhost --consumer inventory --topic order
+  outbox subscribe --config outbox.yaml --consumer inventory --topic order`,
 		Flags: []cli.Flag{
-			brokerURLFlag(), topicPrefixFlag(),
+			brokerURLFlag(), routesFlag(), topicPrefixFlag(),
 			stringFlag("consumer", "", "the consumer's `NAME`"),
 			listFlag("topic", "`TOPIC`; repeat it for several"),
 		},
-		Action: func(_ context.Context, command *cli.Command) error {
-			consumer, topics := command.String("consumer"), command.StringSlice("topic")
-			if consumer == "" || len(topics) == 0 {
-				return usagef("name the --consumer and a --topic")
-			}
-			subscriber, err := openSubscriber(command, transports.SubscriberConfig{Consumer: consumer})
-			if err != nil {
-				return err
-			}
-			defer subscriber.Close()
-			for _, topic := range topics {
-				if topic = strings.TrimSpace(topic); topic == "" {
-					return usagef("--topic is empty; give it a value")
-				}
-				topic = command.String("topic-prefix") + topic
-				if err := subscriber.SubscribeInitialize(topic); err != nil {
-					return err
-				}
-				fmt.Fprintf(command.Root().Writer, "%s is ready for %s.\n", printable(topic), consumer)
-			}
-			return nil
-		},
+		Action: subscribe,
 	}
 }
 
-func openSubscriber(command *cli.Command, config transports.SubscriberConfig) (transports.Subscriber, error) {
-	silenceRedisClient()
-	config.Consumer = cmp.Or(config.Consumer, "tail") // A subscriber needs a name, and `outbox tail` may have none.
-	subscriber, err := brokers.OpenSubscriber(command.String("broker-url"), config)
-	if err != nil {
-		return nil, usagef("--broker-url or --consumer: %w", err)
+func subscribe(_ context.Context, command *cli.Command) error {
+	consumer, topics := command.String("consumer"), command.StringSlice("topic")
+	if consumer == "" || len(topics) == 0 {
+		return usagef("name the --consumer and a --topic")
 	}
-	return subscriber, nil
+	for i, topic := range topics {
+		if topics[i] = strings.TrimSpace(topic); topics[i] == "" {
+			return usagef("--topic is empty; give it a value")
+		}
+	}
+	locations, err := locate(command, topics...)
+	if err != nil {
+		return err
+	}
+	for _, at := range locations {
+		subscriber, err := at.openSubscriber(transports.SubscriberConfig{Consumer: consumer})
+		if err != nil {
+			return err
+		}
+		err = subscriber.SubscribeInitialize(at.topic)
+		_ = subscriber.Close() // It has taken no message, so a failure loses nothing.
+		if err != nil {
+			return at.blame(err)
+		}
+		fmt.Fprintf(command.Root().Writer, "%s is ready for %s.\n", at, consumer)
+	}
+	return nil
 }

@@ -22,14 +22,16 @@ func tailCommand() *cli.Command {
 		Usage:     "print a topic's messages as they arrive, without taking them from consumers",
 		ArgsUsage: "[TOPIC]",
 		Description: `It prints payloads. On RabbitMQ it needs the name of one of the topic's consumers or queues: with
-no other queue bound, a tail would take events that should wait in the outbox.
+no other queue bound, a tail would take events that should wait in the outbox. With --config it follows the first
+broker of the topic's route, under the name there.
 
 Examples:
   outbox tail order --broker-url kafka://localhost
   outbox tail order --broker-url redis://localhost --from-start --limit 10 --json
-  outbox tail order --broker-url amqp://localhost --consumer inventory`,
+  outbox tail order --broker-url amqp://localhost --consumer inventory
+  outbox tail order --config outbox.yaml`,
 		Flags: append([]cli.Flag{
-			brokerURLFlag(), topicPrefixFlag(),
+			brokerURLFlag(), routesFlag(), topicPrefixFlag(),
 			exactFlag("topic", "`TOPIC`, if it is not the argument"),
 			stringFlag("consumer", "", "on RabbitMQ, the `NAME` of one of the topic's consumers"),
 			stringFlag("queue", "", "on RabbitMQ, instead, a `QUEUE` that you know to be bound to the topic"),
@@ -43,11 +45,15 @@ Examples:
 
 func tail(ctx context.Context, command *cli.Command) error {
 	topic := cmp.Or(command.Args().First(), command.String("topic"))
-	onRabbitMQ := strings.HasPrefix(urls.Scheme(command.String("broker-url")), "amqp")
-	switch {
-	case topic == "" || command.NArg() > 1 || strings.Contains(topic, "://"):
+	if topic == "" || command.NArg() > 1 || strings.Contains(topic, "://") {
 		return usagef("name one topic, as in `outbox tail order --broker-url URL`")
-	case onRabbitMQ && command.String("consumer")+command.String("queue") == "":
+	}
+	locations, err := locate(command, topic)
+	if err != nil {
+		return err
+	}
+	at := locations[0]
+	if strings.HasPrefix(urls.Scheme(at.url), "amqp") && command.String("consumer")+command.String("queue") == "" {
 		return usagef("on RabbitMQ, name one of the topic's consumers with --consumer, or a queue bound to it with --queue; " +
 			"a tail with none would take its events")
 	}
@@ -55,18 +61,17 @@ func tail(ctx context.Context, command *cli.Command) error {
 	if err != nil {
 		return err
 	}
-	subscriber, err := openSubscriber(command, transports.SubscriberConfig{Consumer: command.String("consumer"), Logger: logger})
+	subscriber, err := at.openSubscriber(transports.SubscriberConfig{Consumer: command.String("consumer"), Logger: logger})
 	if err != nil {
 		return err
 	}
 	defer subscriber.Close()
-	topic = command.String("topic-prefix") + topic
 	options := transports.TailOptions{FromStart: command.Bool("from-start"), Queue: command.String("queue")}
-	messages, err := subscriber.Tail(ctx, topic, options)
+	messages, err := subscriber.Tail(ctx, at.topic, options)
 	if err != nil {
-		return err
+		return at.blame(err)
 	}
-	fmt.Fprintf(command.Root().ErrWriter, "Following %s; Ctrl-C stops.\n", printable(topic))
+	fmt.Fprintf(command.Root().ErrWriter, "Following %s; Ctrl-C stops.\n", at)
 	printed := 0
 	for msg := range messages {
 		if err := printMessage(command, msg); err != nil {

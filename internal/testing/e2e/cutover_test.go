@@ -114,7 +114,7 @@ func (s *shop) cutOver(from, to string) {
 	s.t.Helper()
 	succeed(s.t, s.orders, "subscribe", "--broker-url", s.brokers[to], "--consumer", "inventory", "--topic", "order")
 	s.rollRelays(from + ", " + to)
-	succeed(s.t, s.orders, "await", "--inbox-url", s.inventory.URL, "--consumer", "inventory", "--topic", "order", "--timeout", testenv.Patience.String())
+	succeed(s.t, s.orders, "await", "--require-mirror", "--inbox-url", s.inventory.URL, "--consumer", "inventory", "--topic", "order", "--timeout", testenv.Patience.String())
 	s.killConsumers(from, to)
 	s.consumers[0].terminate()
 	s.restartConsumer(0, to)

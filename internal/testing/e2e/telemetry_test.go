@@ -137,6 +137,9 @@ func TestMetricsAndProbes(t *testing.T) {
 	db.Exec("UPDATE outbox_events SET " + poison("") + " WHERE sequence = 1")
 	db.Fill("refusing", "k", 1, 3)
 	parkDeadLetter(t, db)
+	report := driver.ConsumerReport{Lag: new(int64(7))}
+	_, err := driver.Of(db.Store).Inbox("inventory").Subscription("order").Heartbeat(t.Context(), report, time.Hour)
+	require.NoError(t, err)
 	monitor := exec.CommandContext(t.Context(), raceBuild(t), "monitor", "--database-url", db.URL, "--listen", monitorAddress)
 	require.NoError(t, monitor.Start())
 	t.Cleanup(func() { _ = monitor.Wait() })
@@ -150,6 +153,7 @@ func TestMetricsAndProbes(t *testing.T) {
 		`^outbox_relay_source{outbox_source="wal"} 1$`, `^outbox_off_wal 0$`, `^outbox_slot_lag_bytes{outbox_slot="outbox_\d+_\d+"} [1-9]`,
 		`^outbox_read_total{outbox_source="table"} [1-9]`,
 		`^outbox_inbox_dead{outbox_consumer="inventory",outbox_topic="order"} 1$`,
+		`^outbox_inbox_lag{outbox_consumer="inventory",outbox_topic="order"} 7$`,
 		`^messaging_client_sent_messages_total{messaging_destination_name="order",.*messaging_system="redis"} 8$`,
 		`^messaging_client_sent_messages_total{error_type="rejected",.*} 1$`)
 	for _, file := range []string{"alerts.yml", "grafana-dashboard.json"} {

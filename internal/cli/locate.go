@@ -1,0 +1,104 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/outbox/outbox/internal/broker/routes"
+	"github.com/outbox/outbox/transports"
+	"github.com/outbox/outbox/transports/brokers"
+)
+
+// This file finds where a relay would publish a topic, for the commands that read it there.
+
+// routesFlag is --config for those commands. Its variable yields to --broker-url: a script that names a broker, and a
+// topic as that broker knows it, must not be rerouted because it runs in the relays' environment.
+func routesFlag() cli.Flag {
+	return &cli.StringFlag{
+		Name: "config", OnlyOnce: true, Config: trimmed,
+		Usage: "the relays' YAML `FILE`, for its brokers, routes and prefix; $OUTBOX_CONFIG counts only without --broker-url",
+	}
+}
+
+// location is a topic at one broker.
+type location struct {
+	// broker is the broker's name in the routes, or "" if there are none.
+	broker, url string
+	// topic is the name at the broker.
+	topic string
+}
+
+// String is safe to print.
+func (l location) String() string {
+	if l.broker == "" {
+		return printable(l.topic)
+	}
+	return printable(l.topic + " at " + l.broker)
+}
+
+// blame puts the broker's name, if it has one, in front of an error.
+func (l location) blame(err error) error {
+	if l.broker == "" {
+		return err
+	}
+	return fmt.Errorf("broker %q: %w", l.broker, err)
+}
+
+func (l location) openSubscriber(config transports.SubscriberConfig) (transports.Subscriber, error) {
+	config.Consumer = cmp.Or(config.Consumer, "tail") // A subscriber needs a name, and `outbox tail` may have none.
+	subscriber, err := brokers.OpenSubscriber(l.url, config)
+	if err != nil {
+		return nil, usagef("the broker's URL or --consumer: %w", l.blame(err))
+	}
+	return subscriber, nil
+}
+
+// locate returns at least one location for each topic, in the order of the topics and then of their routes' brokers.
+func locate(command *cli.Command, topics ...string) (locations []location, _ error) {
+	if command.String("config")+command.String("broker-url") == "" {
+		if err := configFromVariable(command); err != nil {
+			return nil, err
+		}
+	}
+	file, err := readConfigFile(command)
+	if err != nil {
+		return nil, err
+	}
+	relays, err := openDestination(command, file)
+	if err != nil {
+		return nil, err
+	}
+	defer relays.Close()
+	var table routes.Table
+	for _, route := range relays.routing.Routes {
+		table = append(table, routes.Route(route))
+	}
+	for _, topic := range topics {
+		route, found := table.Find(topic)
+		if len(table) == 0 {
+			locations = append(locations, location{url: command.String("broker-url"), topic: relays.prefix + topic})
+		} else if !found {
+			return nil, usagef("the topic %q has no route in --config; give its name in the outbox, before any prefix or renaming",
+				topic)
+		}
+		for _, name := range route.To {
+			locations = append(locations, location{broker: name, url: relays.urls[name], topic: route.BrokerTopic(topic)})
+		}
+	}
+	return locations, nil
+}
+
+func configFromVariable(command *cli.Command) error {
+	path := strings.TrimSpace(os.Getenv("OUTBOX_CONFIG"))
+	if path == "" {
+		return nil
+	}
+	if err := command.Set("config", path); err != nil {
+		return usagef("--config is empty, and OUTBOX_CONFIG names a file; leave one of them out")
+	}
+	return refuseMisplacedSecrets(command)
+}
