@@ -11,7 +11,8 @@ import (
 
 // This file words the `outbox` commands that are offered as cures, for an operator to paste into a shell.
 
-// DeadLetterCure says how to list, retry and discard the dead letters that some flags select.
+// DeadLetterCure says how to list, retry and discard the dead letters that the given command-line
+// flags select. A dead letter is an event that has failed for good and waits for an operator.
 func DeadLetterCure(flags string) string {
 	return "see `outbox dead list " + flags + "`; " +
 		"mend the cause and run `outbox dead retry " + flags + "`, " +
