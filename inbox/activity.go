@@ -169,7 +169,8 @@ func (a *activity) report() driver.ConsumerReport {
 		report.DelaySeconds = max(a.arrivedAt.Sub(occurredAt).Seconds(), 0)
 	}
 	if len(a.inHand) > 0 {
-		oldest := slices.MinFunc(slices.Collect(maps.Values(a.inHand)), func(x, y *inHand) int { return x.since.Compare(y.since) })
+		all := slices.Collect(maps.Values(a.inHand))
+		oldest := slices.MinFunc(all, func(x, y *inHand) int { return x.since.Compare(y.since) })
 		age := time.Since(oldest.since)
 		report.Oldest = new(describe(oldest.arrival))
 		report.Oldest.AgeSeconds, report.Oldest.IsStuck = age.Seconds(), age >= a.stuckAfter

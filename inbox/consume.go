@@ -39,10 +39,10 @@ func (in *Inbox[Tx]) Consume(ctx context.Context, subscriber message.Subscriber,
 
 // unlessStopped returns nil if ctx has ended, since being stopped is no failure.
 func unlessStopped(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		return nil
+	if ctx.Err() == nil {
+		return err
 	}
-	return err
+	return nil
 }
 
 // Subscriber wraps a subscriber for a Watermill router that uses [Inbox.Middleware]. To

@@ -138,7 +138,7 @@ func newMarks(stored driver.Subscription, mostInHand int, log *retry.FailureLog)
 func (m *marks) areWanted(arrivals []*arrival) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.firstLeft > 0 || len(m.uncleared) > 0 && slices.ContainsFunc(arrivals, func(a *arrival) bool { return m.uncleared[a.ID] })
+	return m.firstLeft > 0 || slices.ContainsFunc(arrivals, func(a *arrival) bool { return m.uncleared[a.ID] })
 }
 
 // mark marks messages, and returns the highest suspicion among them.

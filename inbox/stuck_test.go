@@ -25,7 +25,7 @@ var hangs = map[string]func(ctx context.Context, t *testing.T, tx pgx.Tx) error{
 		<-ctx.Done()
 		return ctx.Err()
 	},
-	"past its context": func(_ context.Context, t *testing.T, _ pgx.Tx) error {
+	"past its context": func(_ context.Context, t *testing.T, _ pgx.Tx) error { //nolint:unparam // It claims success.
 		<-t.Context().Done()
 		return nil
 	},

@@ -49,7 +49,8 @@ func (in *Inbox[Tx]) try(ctx context.Context, arrivals []*arrival, handle boundH
 	ctx, interrupt := context.WithCancelCause(ctx)
 	defer interrupt(nil)
 	watched := func(ctx context.Context, tx Tx) error {
-		return arrivals[0].subscription.watchHandler(ctx, arrivals, interrupt, func(ctx context.Context) error { return handle(ctx, tx) })
+		inTx := func(ctx context.Context) error { return handle(ctx, tx) }
+		return arrivals[0].subscription.watchHandler(ctx, arrivals, interrupt, inTx)
 	}
 	reached, err := finished, error(interruption{"the handler ended its goroutine"})
 	returned := make(chan struct{})

@@ -24,7 +24,9 @@ func NewWithoutTx(events *store.Store, config Config) (*Inbox[NoTx], error) {
 }
 
 // handleWithoutTx checks that it is the messages' turn, runs their handler, and then records them.
-func (c *consumer) handleWithoutTx(ctx context.Context, arrivals []*arrival, handle func(context.Context) error) (progress, error) {
+func (c *consumer) handleWithoutTx(
+	ctx context.Context, arrivals []*arrival, handle func(context.Context) error,
+) (progress, error) {
 	if isDue, err := withTimeout(ctx, func(ctx context.Context) (bool, error) { return c.areDue(ctx, arrivals) }); !isDue {
 		return notTaken, err
 	}

@@ -68,7 +68,8 @@ func awaitNoLag(ctx context.Context, options AwaitOptions, brokerTopics []string
 		})
 		switch {
 		case len(running) == 0:
-			return errNoPublishedEvents("no running consumer %q reports on the topic %q; check both names with `outbox consumers`",
+			return errNoPublishedEvents(
+				"no running consumer %q reports on the topic %q; check both names with `outbox consumers`",
 				options.Consumer, brokerTopics[0])
 		case !slices.ContainsFunc(running, func(s SubscriptionStatus) bool { return s.Lag == nil || *s.Lag > 0 || s.InHand > 0 }):
 			return nil

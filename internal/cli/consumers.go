@@ -41,7 +41,9 @@ Examples:
 			Description: `The handler is interrupted and its transaction rolled back. Later events of the same key wait behind
 the dead letter, and other keys flow.`,
 			Flags: []cli.Flag{
-				stringFlag("consumer", "", "the consumer's `NAME`"), stringFlag("id", "", "the `ID` of the event in hand"), jsonFlag(),
+				stringFlag("consumer", "", "the consumer's `NAME`"),
+				stringFlag("id", "", "the `ID` of the event in hand"),
+				jsonFlag(),
 			},
 			Action: withStore(park),
 		}},
@@ -89,7 +91,9 @@ func showConsumers(ctx context.Context, command *cli.Command, events *store.Stor
 			row.State = unreported
 		}
 	}
-	return report(command, rows, func(out io.Writer, rows []*consumerRow) error { return printConsumers(out, rows, events.Config()) })
+	return report(command, rows, func(out io.Writer, rows []*consumerRow) error {
+		return printConsumers(out, rows, events.Config())
+	})
 }
 
 // unreported is the state of a consumer that has no reports in this database, and so may be running or not.

@@ -82,8 +82,8 @@ func locate(command *cli.Command, topics ...string) (locations []location, _ err
 		if len(table) == 0 {
 			locations = append(locations, location{url: command.String("broker-url"), topic: relays.prefix + topic})
 		} else if !found {
-			return nil, usagef("the topic %q has no route in --config; give its name in the outbox, before any prefix or renaming",
-				topic)
+			return nil, usagef("the topic %q has no route in --config; "+
+				"give its name in the outbox, before any prefix or renaming", topic)
 		}
 		for _, name := range route.To {
 			locations = append(locations, location{broker: name, url: relays.urls[name], topic: route.BrokerTopic(topic)})

@@ -156,7 +156,8 @@ func printRelays(out io.Writer, status store.Status) (err error) {
 	switch {
 	case len(status.Relays) > 0:
 		return table(out, "\nRELAY,SHARDS,SOURCE,STARTED,OWNS,MIRRORS", status.Relays, func(r store.RelayStatus) []any {
-			return []any{r.Name, len(r.Shards), r.Source, r.StartedAt.Format(time.RFC3339), ranges(r.Shards), mirrorsCell(r.Mirrors)}
+			started := r.StartedAt.Format(time.RFC3339)
+			return []any{r.Name, len(r.Shards), r.Source, started, ranges(r.Shards), mirrorsCell(r.Mirrors)}
 		})
 	case status.Debezium:
 		_, err = fmt.Fprintln(out, "\nThe outbox is set up for Debezium. Events count as pending until its slot has passed them.")

@@ -30,7 +30,8 @@ func formerIDOf(ref driver.MessageRef) uuid.UUID { return ref.FormerID }
 
 // keyIsHeld holds if the key of the message m has a parked message on the topic $2. OFFSET 0 keeps it an index look-up.
 const keyIsHeld = `EXISTS (
-	SELECT FROM public.outbox_parked p WHERE p.consumer = $1::text AND p.topic = $2::text AND p.key = m.key AND p.holds_key OFFSET 0)`
+	SELECT FROM public.outbox_parked p
+	WHERE p.consumer = $1::text AND p.topic = $2::text AND p.key = m.key AND p.holds_key OFFSET 0)`
 
 // claimAllSQL inserts in the order of the ids, so that two batches with the same messages cannot deadlock.
 const claimAllSQL = `
@@ -73,9 +74,11 @@ func (in *inbox) claimAliases(ctx context.Context, tx driver.Tx, refs []driver.M
 
 const standingsSQL = `
 	SELECT EXISTS (SELECT FROM public.outbox_inbox i WHERE i.consumer = $1::text AND i.id = m.id OFFSET 0)
-	       OR EXISTS (SELECT FROM public.outbox_inbox i WHERE i.consumer = $1::text AND i.id = m.former_id AND NOT is_alias OFFSET 0),
+	       OR EXISTS (SELECT FROM public.outbox_inbox i
+	                  WHERE i.consumer = $1::text AND i.id = m.former_id AND NOT is_alias OFFSET 0),
 	       ` + keyIsHeld + `
-	FROM unnest($3::text::uuid[], $4::text::uuid[], $5::text::uuid[]) WITH ORDINALITY AS m(id, key, former_id, place) ORDER BY place`
+	FROM unnest($3::text::uuid[], $4::text::uuid[], $5::text::uuid[]) WITH ORDINALITY AS m(id, key, former_id, place)
+	ORDER BY place`
 
 func (in *inbox) Standings(ctx context.Context, refs []driver.MessageRef) (standings []driver.Standing, err error) {
 	query := sqlOf(standingsSQL,

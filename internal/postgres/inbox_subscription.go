@@ -125,9 +125,11 @@ func (in *inbox) pruneSubscriptions(ctx context.Context, before time.Time) error
 			DELETE FROM public.outbox_subscriptions s
 			WHERE consumer = $1::text AND expires_at < now() AND (seen_at < $2::timestamptz OR EXISTS (
 				SELECT FROM public.outbox_subscriptions later
-				WHERE later.consumer = s.consumer AND later.topic = s.topic AND later.seen_at > s.seen_at + interval '1 minute'))`,
+				WHERE later.consumer = s.consumer AND later.topic = s.topic
+				  AND later.seen_at > s.seen_at + interval '1 minute'))`,
 			in.consumer, before),
-		sqlOf(`DELETE FROM public.outbox_in_hand WHERE consumer = $1::text AND marked_at < $2::timestamptz`, in.consumer, before)))
+		sqlOf(`DELETE FROM public.outbox_in_hand WHERE consumer = $1::text AND marked_at < $2::timestamptz`,
+			in.consumer, before)))
 }
 
 // unlessForbidden drops the error of a role that was given its grants by hand, before these tables existed. Such
@@ -142,7 +144,8 @@ func unlessForbidden(err error) error {
 // RequestPark leaves the request in the row of each live subscription, where its next heartbeat finds it.
 func (d *Driver) RequestPark(ctx context.Context, consumer string, id uuid.UUID) (anyAlive bool, err error) {
 	err = d.transact(ctx, sqlOf(`
-		UPDATE public.outbox_subscriptions SET park_id = $2::uuid WHERE consumer = $1::text AND expires_at > now() RETURNING true`,
+		UPDATE public.outbox_subscriptions SET park_id = $2::uuid
+		WHERE consumer = $1::text AND expires_at > now() RETURNING true`,
 		consumer, id.String()).into(&anyAlive))
 	return anyAlive, err
 }

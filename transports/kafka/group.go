@@ -96,7 +96,7 @@ func (h groupHandler) Setup(session sarama.ConsumerGroupSession) error {
 		for partition, commit := range committed {
 			isDisowned := h.state.disowns(commit)
 			if isDisowned {
-				h.logger.Warn("outbox: the committed offset is of a deleted topic of the same name; reading from the oldest record",
+				h.logger.Warn("outbox: the committed offset is of a deleted topic of this name; reading from the oldest record",
 					"partition", partition, "offset", commit.Offset)
 			}
 			// Kafka drops a deleted topic's offsets, and may have done so since sarama read them.
@@ -132,7 +132,7 @@ func (h groupHandler) ConsumeClaim(session sarama.ConsumerGroupSession, claim sa
 			if hasNoOffset {
 				hasNoOffset = false
 				h.logger.Info("outbox: reading a partition from its oldest record", "partition", partition,
-					"cause", "the consumer or the partition is new, the topic was deleted and created again, or the offset has expired")
+					"cause", "the consumer or the partition is new, the topic was created anew, or the offset has expired")
 			}
 			msg := h.subscriber.unmarshal(record)
 			msg.Payload = bytes.Clone(msg.Payload) // A message that waits for long must not keep its whole fetch in memory.

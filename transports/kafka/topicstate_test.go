@@ -34,7 +34,7 @@ func commit(t *testing.T, group, topic string, offset int64, metadata string) {
 		request := &sarama.OffsetCommitRequest{Version: 2, ConsumerGroup: group, ConsumerGroupGeneration: -1, RetentionTime: -1}
 		request.AddBlock(topic, 0, offset, 0, metadata)
 		response, err := coordinator.CommitOffset(request)
-		return err == nil && response.Errors[topic][0] == sarama.ErrNoError //nolint:errorlint // This is a code, and wraps nothing.
+		return err == nil && response.Errors[topic][0] == sarama.ErrNoError
 	})
 }
 

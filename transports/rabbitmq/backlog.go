@@ -55,7 +55,8 @@ func newBacklog(prefetch int, pauseReading sync.Locker, logger *slog.Logger) *ba
 	return &backlog{
 		messages: make(chan received, prefetch), pauseReading: pauseReading,
 		failureLog: retry.NewFailureLog(logger,
-			"outbox: prefetched messages are kept in memory, without a limit in bytes; set TMPDIR to a writable directory with room",
+			"outbox: prefetched messages are kept in memory, without a limit in bytes; "+
+				"set TMPDIR to a writable directory with room",
 			"outbox: prefetched messages go to temporary files again"),
 	}
 }

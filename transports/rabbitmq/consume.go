@@ -58,7 +58,8 @@ func consume(conn *connection, queue string, prefetch int, arguments amqp.Table)
 	const autoAck, exclusive, noLocal, noWait = false, false, false, false
 	r.deliveries, err = ch.Consume(queue, "", autoAck, exclusive, noLocal, noWait, arguments)
 	if isChannelError(err, amqp.NotFound) {
-		return nil, fmt.Errorf("queue %q is missing; if this user may not declare it, have an administrator do so: %w", queue, err)
+		return nil, fmt.Errorf("queue %q is missing; if this user may not declare it, have an administrator do so: %w",
+			queue, err)
 	}
 	return r, err
 }

@@ -85,7 +85,8 @@ func markReadAhead(conn *connection, queue string) error {
 		if marked, lookup := hasMarker(conn, queue); marked || lookup != nil {
 			return lookup
 		}
-		return fmt.Errorf("to read ahead, queue %q needs the exchange %q as a marker; give this user configure permission on that, "+
+		return fmt.Errorf("to read ahead, queue %q needs the exchange %q as a marker; "+
+			"give this user configure permission on that, "+
 			"or have an administrator declare it as a durable exchange that this user may see: %w", queue, marker, err)
 	}
 	if err != nil {

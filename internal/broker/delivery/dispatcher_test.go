@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -148,11 +149,11 @@ func TestABatchIsTheOldestMessagesOrWhatCameWithinTheWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		batches, began := make(chan string, 10), time.Now()
 		queue := NewKeyedQueue(make(Slots, 1), Batching{Size: 3, Wait: time.Second}, func(batch []Item) bool {
-			text := time.Since(began).String()
+			words := []string{time.Since(began).String()}
 			for _, item := range batch {
-				text += " " + item.Message.UUID
+				words = append(words, item.Message.UUID)
 			}
-			batches <- text
+			batches <- strings.Join(words, " ")
 			return true
 		})
 		for _, id := range []string{"a1", "b1", "a2", "c1", "a3"} {

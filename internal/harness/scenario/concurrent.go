@@ -25,7 +25,10 @@ func concurrentScenarios() []Scenario {
 	return []Scenario{
 		{Name: "slow key", Times: 1, action: (*runner).slowOneKey, AtEffects: true},
 		{Name: "failing handlers", Times: 1, action: (*runner).failHandlers, AtEffects: true},
-		{Name: "concurrent consumers killed", Times: len(inboxRotation) - 1, action: (*runner).killInboxConsumer, AtEffects: true},
+		{
+			Name: "concurrent consumers killed", Times: len(inboxRotation) - 1,
+			action: (*runner).killInboxConsumer, AtEffects: true,
+		},
 		{
 			Name: "broker killed under a concurrent consumer", Exclusive: true, Times: 1, AtEffects: true,
 			action: (*runner).killBrokerWithKeysInHand, needs: "Faults.KillBroker", has: canKillBroker,
