@@ -25,11 +25,22 @@ func TestTwoCopiesAtOnceToEachOfTwoConsumersTakeEffectOncePerConsumer(t *testing
 	release := make(chan struct{})
 	var copies sync.WaitGroup
 	for _, consumer := range []string{"billing", "billing", "inventory", "inventory"} {
-		f, _ := consume(t, r.inbox(inbox.Config{Consumer: consumer}), func(ctx context.Context, tx pgx.Tx, _ *message.Message) error {
-			<-release
+		box := r.inbox(inbox.Config{Consumer: consumer})
+		f, _ := consume(t, box, func(ctx context.Context, tx pgx.Tx, got *message.Message) error {
+			if got.UUID != msg.UUID {
+				return nil
+			}
+			select {
+			case <-release:
+			case <-ctx.Done():
+			}
 			_, err := tx.Exec(ctx, effectSQL, consumer)
 			return err
 		})
+		// A subscription marks its first messages as in hand, which would keep the second copy from reaching the record.
+		for range 20 {
+			f.send(t, labelled("other", ""))
+		}
 		copies.Go(func() { f.send(t, msg, msg) })
 	}
 	r.WaitForCount(2, "pg_stat_activity WHERE datname = current_database() AND wait_event = 'transactionid'")

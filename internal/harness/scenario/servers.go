@@ -34,7 +34,12 @@ func (r *runner) withUnreadEvents(ctx context.Context, fault func() error) (err 
 }
 
 // killBroker kills the whole broker while it holds unread events, and starts a consumer while it is down.
+// The consumer catches up first. Otherwise a broker that keeps nothing could lose nearly every event, if the
+// writers were quick, and its verdict would look like that of a run in which nothing was ever delivered.
 func (r *runner) killBroker(ctx context.Context) error {
+	if err := r.awaitFlow(ctx, 0); err != nil {
+		return err
+	}
 	return r.withUnreadEvents(ctx, func() error {
 		return r.whileKilled(ctx, r.faults.KillBroker, func() error {
 			return cmp.Or(r.ensureConsumer(), r.awaitFailedBatches(ctx, r.pastMaxAttempts()))
