@@ -41,9 +41,17 @@ type inHand struct {
 	since   time.Time
 	// failedAt is set between tries.
 	failedAt time.Time
-	// interrupt is set while the message's handler runs.
-	interrupt       context.CancelCauseFunc
+	// tries counts the try that has its turn, and those that wait for it.
+	tries int
+	// turn is nil while no try is under way.
+	turn            *turn
 	isParkRequested bool
+}
+
+// turn is a try's right to run the handler of some messages.
+type turn struct {
+	stop  *interruption
+	ended chan struct{}
 }
 
 // forgetAfter is longer than any backoff between a message's tries. A failure that has not come again by then is over.
@@ -58,44 +66,70 @@ func (a *activity) begin(arrivals []*arrival) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for i, arrived := range arrivals {
-		if known := a.inHand[arrived.ID]; known != nil {
-			known.failedAt = time.Time{}
-		} else {
-			// The nanoseconds make a batch's first message its oldest.
-			a.inHand[arrived.ID] = &inHand{arrival: arrived, since: now.Add(time.Duration(i))}
-		}
+		// The nanoseconds make a batch's first message its oldest.
+		a.entry(arrived, now.Add(time.Duration(i))).failedAt = time.Time{}
 	}
+}
+
+// entry finds or adds a message. The caller holds the lock.
+func (a *activity) entry(arrived *arrival, since time.Time) *inHand {
+	if a.inHand[arrived.ID] == nil {
+		a.inHand[arrived.ID] = &inHand{arrival: arrived, since: since}
+	}
+	return a.inHand[arrived.ID]
 }
 
 func (a *activity) end(arrivals []*arrival, comeAgain bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, arrived := range arrivals {
-		if known := a.inHand[arrived.ID]; known != nil && comeAgain {
+		switch known := a.inHand[arrived.ID]; {
+		case known == nil || known.tries > 0: // Another copy of the message is still in hand.
+		case comeAgain:
 			known.failedAt = time.Now()
-		} else {
+		default:
 			delete(a.inHand, arrived.ID)
 		}
 	}
 }
 
-// whileHandling lets an operator's request interrupt the messages' handler, until done is called.
-func (a *activity) whileHandling(arrivals []*arrival, interrupt context.CancelCauseFunc) (done func()) {
+// awaitTurn waits until no other try at any of the messages is under way, or ctx ends. A broker that takes a message back
+// may deliver it again while its first handler still runs, and that one must not finish after the key's next message.
+// An operator's request to park interrupts the try that has the turn. The caller calls done in either case.
+func (a *activity) awaitTurn(ctx context.Context, arrivals []*arrival, stop *interruption) (done func()) {
+	ours, entries, now := &turn{stop: stop, ended: make(chan struct{})}, make([]*inHand, len(arrivals)), time.Now()
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	handled := make([]*inHand, 0, len(arrivals))
-	for _, arrived := range arrivals {
-		if known := a.inHand[arrived.ID]; known != nil {
-			known.interrupt = interrupt
-			handled = append(handled, known)
+	for i, arrived := range arrivals {
+		entries[i] = a.entry(arrived, now)
+		entries[i].tries++
+	}
+	for ctx.Err() == nil {
+		taken := slices.IndexFunc(entries, func(known *inHand) bool { return known.turn != nil })
+		if taken < 0 {
+			for _, known := range entries {
+				known.turn = ours
+			}
+			break
 		}
+		ended := entries[taken].turn.ended
+		a.mu.Unlock()
+		select {
+		case <-ended:
+		case <-ctx.Done():
+		}
+		a.mu.Lock()
 	}
 	return func() {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		for _, known := range handled {
-			known.interrupt = nil
+		for _, known := range entries {
+			known.tries--
+			if known.turn == ours {
+				known.turn = nil
+			}
 		}
+		close(ours.ended)
 	}
 }
 
@@ -105,8 +139,8 @@ func (a *activity) requestPark(id uuid.UUID) {
 	defer a.mu.Unlock()
 	if known := a.inHand[id]; known != nil {
 		known.isParkRequested = true
-		if known.interrupt != nil {
-			known.interrupt(errParkedByOperator)
+		if known.turn != nil {
+			known.turn.stop.interrupt(errParkedByOperator)
 		}
 	}
 }

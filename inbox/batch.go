@@ -102,6 +102,9 @@ func (in *Inbox[Tx]) runBatches(ctx context.Context, s *subscription, batching d
 	handling.Go(func() { queue.Run(ctx) })
 	s.run(ctx,
 		func(_ context.Context, msg *message.Message) {
+			if s.terms.Accepted { // Other subscribers give each message a context of its own, and do not read ahead.
+				queue.DropWhenTakenBack(msg.Context())
+			}
 			queue.Add(delivery.Item{Ctx: msg.Context(), Message: msg, Finish: func(handled bool) {
 				if handled {
 					msg.Ack()

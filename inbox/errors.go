@@ -16,7 +16,8 @@ func Permanent(err error) error {
 }
 
 // Outage marks a handler's error as no fault of the message, such as a service that is down. The failure does not count towards
-// Config.MaxAttempts, and the message is not set aside for a later retry: it comes again, and the subscription waits for it.
+// Config.MaxAttempts, and the message is not set aside for a later retry. It comes again, and its key waits, or
+// with no Concurrency all that is behind it.
 // The errors with which Watermill's circuit breaker refuses a call count as outages without this mark. Outage(nil) is nil.
 func Outage(err error) error {
 	if err == nil {

@@ -60,9 +60,9 @@ func labelled(key, label string) *message.Message {
 type rig struct {
 	*testenv.Database
 	t *testing.T
-	// url is that of a role with a consumer's and a writer's grants.
-	url string
-	log testenv.Log
+	// role has a consumer's and a writer's grants, and url logs in as it.
+	role, url string
+	log       testenv.Log
 }
 
 func newRig(t *testing.T) *rig {
@@ -75,7 +75,7 @@ func rigOn(t *testing.T, db *testenv.Database) *rig {
 	t.Helper()
 	role, url := db.Role(store.DutyConsumer, store.DutyWriter)
 	db.Exec("CREATE TABLE effects (n bigint GENERATED ALWAYS AS IDENTITY, label text); GRANT ALL ON effects TO " + role)
-	return &rig{Database: db, t: t, url: url}
+	return &rig{Database: db, t: t, role: role, url: url}
 }
 
 func (r *rig) config(config inbox.Config) inbox.Config {

@@ -57,7 +57,8 @@ type consumer struct {
 
 // Once runs handle in a transaction that records the id, and reports whether it did.
 // It does nothing for an id that is recorded, and waits for a call with the same id
-// that is under way. An empty id is never taken for a duplicate.
+// that is under way. In an inbox from [NewWithoutTx] it does not wait, so both calls
+// run. An empty id is never taken for a duplicate.
 //
 // It only drops duplicates: the error is the caller's, and so are retries, order,
 // calling [Inbox.Prune], and a deadline on ctx that ends a call to a server that has hung.

@@ -138,8 +138,7 @@ func TestAStuckHandlerIsLoggedAndReportedAndAnOperatorCanParkItsEvent(t *testing
 // A role that was given its grants by hand, for the tables of schema 1, loses only the reports.
 func TestAConsumerWorksWithoutGrantsOnItsReports(t *testing.T) {
 	r := newRig(t)
-	role := testenv.Value[string](r.Database, "SELECT max(grantee::text) FROM information_schema.table_privileges WHERE table_name = 'outbox_in_hand' AND grantee <> 'postgres'")
-	r.Exec("REVOKE ALL ON outbox_subscriptions, outbox_in_hand FROM " + role)
+	r.Exec("REVOKE ALL ON outbox_subscriptions, outbox_in_hand FROM " + r.role)
 	in := r.inbox(inbox.Config{})
 	f, _ := consume(t, in, apply)
 	f.send(t, labelled("k", "handled"))

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/outbox/outbox/internal/driver"
@@ -23,36 +25,57 @@ const (
 	interruptionGrace = 2 * time.Second
 )
 
-// progress is how far a try at some messages got, which decides who is blamed for an error.
-type progress int
+// outcome is how far a try at some messages got, which decides who is blamed for an error.
+type outcome int
 
 const (
 	// notTaken means that the handler did not run, or that the database has undone or lost its work.
-	notTaken progress = iota
+	notTaken outcome = iota
 	// finished means that any error is the handler's.
 	finished
 	// disconnected means that the handler ran, and the connection was lost.
 	disconnected
 )
 
-// interruption is why a handler is given up.
-type interruption struct{ reason string }
+var (
+	errParkedByOperator = Permanent(errors.New("an operator has parked it"))
+	errLeftRunning      = errors.New("the handler returned after it had been given up")
+)
 
-func (i interruption) Error() string { return i.reason }
+// interruption ends the context of one try, and remembers why. That context's own cause would not do: it may have ended
+// already, because the broker took the messages back, with a handler that goes on all the same.
+type interruption struct {
+	cancel context.CancelCauseFunc
+	once   sync.Once
+	// happened is closed once cause is set.
+	happened chan struct{}
+	cause    error
+}
 
-func (interruption) Unwrap() error { return driver.ErrInterrupted }
+func newInterruption(cancel context.CancelCauseFunc) *interruption {
+	return &interruption{cancel: cancel, happened: make(chan struct{})}
+}
 
-var errParkedByOperator = Permanent(interruption{"an operator has parked it"})
+func (i *interruption) interrupt(cause error) {
+	i.once.Do(func() {
+		i.cause = cause
+		close(i.happened)
+		i.cancel(cause)
+	})
+}
 
 // try takes some messages of one subscription, and runs their handler.
-func (in *Inbox[Tx]) try(ctx context.Context, arrivals []*arrival, handle boundHandler[Tx]) (progress, error) {
-	ctx, interrupt := context.WithCancelCause(ctx)
-	defer interrupt(nil)
+func (in *Inbox[Tx]) try(ctx context.Context, arrivals []*arrival, handle boundHandler[Tx], stop *interruption) (outcome, error) {
+	var isLeftRunning atomic.Bool
 	watched := func(ctx context.Context, tx Tx) error {
 		inTx := func(ctx context.Context) error { return handle(ctx, tx) }
-		return arrivals[0].subscription.watchHandler(ctx, arrivals, interrupt, inTx)
+		err := arrivals[0].subscription.watchHandler(ctx, arrivals, stop, inTx)
+		if isLeftRunning.Load() {
+			return errLeftRunning // Recording it now would let the key's next message run beside this one's retry.
+		}
+		return err
 	}
-	reached, err := finished, error(interruption{"the handler ended its goroutine"})
+	reached, err := finished, errors.New("the handler ended its goroutine")
 	returned := make(chan struct{})
 	go func() {
 		defer close(returned)
@@ -65,11 +88,11 @@ func (in *Inbox[Tx]) try(ctx context.Context, arrivals []*arrival, handle boundH
 	}()
 	select {
 	case <-returned:
-	case <-ctx.Done():
+	case <-stop.happened:
 	}
-	cause := context.Cause(ctx)
-	if !errors.Is(cause, driver.ErrInterrupted) {
-		<-returned
+	select {
+	case <-stop.happened:
+	default:
 		return reached, err
 	}
 	select {
@@ -78,29 +101,31 @@ func (in *Inbox[Tx]) try(ctx context.Context, arrivals []*arrival, handle boundH
 			return reached, nil
 		}
 	case <-time.After(interruptionGrace):
+		isLeftRunning.Store(true)
 		in.config.Logger.ErrorContext(ctx, "outbox: a handler ignores its context, and is left running without its transaction",
-			"id", arrivals[0].ID, "topic", arrivals[0].Topic, "cause", cause)
+			"id", arrivals[0].ID, "topic", arrivals[0].Topic, "cause", stop.cause)
 	}
-	return finished, cause
+	return finished, stop.cause
 }
 
-// watchHandler calls a handler, and has it interrupted at its time-out or when an operator asks. It turns a panic into an error.
+// watchHandler calls a handler, and has it interrupted at its time-out. It turns a panic into an error.
 func (s *subscription) watchHandler(
-	ctx context.Context, arrivals []*arrival, interrupt context.CancelCauseFunc, handle func(context.Context) error,
+	ctx context.Context, arrivals []*arrival, stop *interruption, handle func(context.Context) error,
 ) (err error) {
-	defer s.activity.whileHandling(arrivals, interrupt)()
 	if limit := s.config.HandlerTimeout; limit > 0 {
-		var cancel context.CancelFunc
-		timedOut := interruption{"the handler did not return within its time-out of " + limit.String()}
-		ctx, cancel = context.WithTimeoutCause(ctx, limit, timedOut)
+		timedOut := fmt.Errorf("the handler did not return within its time-out of %s", limit)
+		limited, cancel := context.WithTimeoutCause(ctx, limit, timedOut)
 		defer cancel()
-		interruptIfLate := func() {
-			if errors.Is(context.Cause(ctx), timedOut) {
-				interrupt(timedOut)
+		ctx = limited
+		defer time.AfterFunc(limit, func() {
+			<-limited.Done() // The handler should see a deadline, and not a cancellation that came just before it.
+			stop.interrupt(timedOut)
+		}).Stop()
+		defer func() {
+			if errors.Is(context.Cause(limited), timedOut) { // The handler may return before the timer above has fired.
+				stop.interrupt(timedOut)
 			}
-		}
-		context.AfterFunc(ctx, interruptIfLate)
-		defer interruptIfLate() // The handler may notice its deadline, and return, before the function above has run.
+		}()
 	} else {
 		defer time.AfterFunc(s.activity.stuckAfter, func() { s.warnOfSlowHandler(ctx, arrivals) }).Stop()
 	}
@@ -124,7 +149,7 @@ func (s *subscription) warnOfSlowHandler(ctx context.Context, arrivals []*arriva
 var errNotAllTaken = errors.New("some messages are duplicates, or their keys are held")
 
 // handleInTx takes messages and runs their handler, in one transaction.
-func (in *Inbox[Tx]) handleInTx(ctx context.Context, arrivals []*arrival, handle boundHandler[Tx]) (progress, error) {
+func (in *Inbox[Tx]) handleInTx(ctx context.Context, arrivals []*arrival, handle boundHandler[Tx]) (outcome, error) {
 	var taken, connectedAfterFailure bool
 	var handlerErr error
 	err := in.pool.Follow(ctx, func(ctx context.Context) error {

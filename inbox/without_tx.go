@@ -26,7 +26,7 @@ func NewWithoutTx(events *store.Store, config Config) (*Inbox[NoTx], error) {
 // handleWithoutTx checks that it is the messages' turn, runs their handler, and then records them.
 func (c *consumer) handleWithoutTx(
 	ctx context.Context, arrivals []*arrival, handle func(context.Context) error,
-) (progress, error) {
+) (outcome, error) {
 	if isDue, err := withTimeout(ctx, func(ctx context.Context) (bool, error) { return c.areDue(ctx, arrivals) }); !isDue {
 		return notTaken, err
 	}

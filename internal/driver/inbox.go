@@ -111,12 +111,11 @@ type HandlerFailure struct {
 // ErrFailover matches the error of a call that was given up because another server has become the primary.
 var ErrFailover = errors.New("the database has failed over")
 
-// ErrInterrupted is matched by the cause with which the context of a handler's transaction is cancelled, when the handler
-// is given up. The transaction must then end and free its place in the pool, even if the handler never returns.
-var ErrInterrupted = errors.New("the handler was interrupted")
-
 // HandlerPool keeps a consumer's connection pool on the primary server, and tells the database's
 // failures from a handler's. It is safe for concurrent use.
+//
+// Soon after the context of a transaction on the pool ends, the transaction must end and free its place in the
+// pool, even if its handler never returns.
 type HandlerPool interface {
 	// Follow calls transact, which runs one transaction on the pool, and returns its error as Explain
 	// would. If transact waits on a server that is no longer the primary, Follow cancels its context,

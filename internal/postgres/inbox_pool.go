@@ -32,7 +32,7 @@ type PgxHandlerPool struct{ handlerPool }
 
 // Transact calls body in a new transaction, which it passes both as a pgx.Tx and as a driver.Tx, and commits if body returns nil.
 func (p PgxHandlerPool) Transact(ctx context.Context, body func(pgx.Tx, driver.Tx) error) error {
-	return p.Use(ctx, func(conn *pgx.Conn) error {
+	return p.Use(primary.MayHang(ctx), func(conn *pgx.Conn) error {
 		return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error { return body(tx, PgxTx(tx)) })
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/IBM/sarama"
+	wmkafka "github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/internal/testing/kafkatest"
@@ -36,6 +37,24 @@ func TestConcurrency(t *testing.T) {
 			return kafka.NewSubscriber(configThrough(server, dial), config)
 		},
 	})
+}
+
+func TestWithConcurrencyARecordsKeyIsKeptWhateverTheUnmarshaler(t *testing.T) {
+	topic, brokers := testenv.Name(), []string{kafkatest.Shared(t).Address()}
+	createTopic(t, topic, 1, "1048588")
+	producer, err := sarama.NewSyncProducer(brokers, nil)
+	require.NoError(t, err)
+	defer producer.Close()
+	_, _, err = producer.SendMessage(&sarama.ProducerMessage{Topic: topic, Key: sarama.StringEncoder("42")})
+	require.NoError(t, err)
+
+	subscriber, err := kafka.NewSubscriber(kafka.Config{Brokers: brokers, Marshaler: wmkafka.DefaultMarshaler{}},
+		transports.SubscriberConfig{Consumer: topic, Concurrency: 2})
+	require.NoError(t, err)
+	defer subscriber.Close()
+	messages, err := subscriber.Subscribe(t.Context(), topic)
+	require.NoError(t, err)
+	require.Equal(t, "42", tt.Next(t, messages).Metadata["aggregate_id"])
 }
 
 func adminOf(t *testing.T, server *kafkatest.Server) sarama.ClusterAdmin {

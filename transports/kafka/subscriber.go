@@ -187,15 +187,22 @@ func readError(err error) error {
 func (s *Subscriber) unmarshal(record *sarama.ConsumerMessage) *message.Message {
 	if s.unmarshaler != nil {
 		if msg, err := s.unmarshaler.Unmarshal(record); err == nil {
+			if s.concurrency > 0 { // The partition no longer keeps records with the same key in order.
+				keyByRecord(msg, record)
+			}
 			return msg
 		}
 	}
 	msg, _ := wmkafka.DefaultMarshaler{}.Unmarshal(record) // The default unmarshaler never fails.
-	// A record from another producer, such as Debezium, may have its id only in the id header, and its aggregate id
-	// only as its key.
+	// A record from another producer, such as Debezium, may have its id only in the id header.
 	msg.UUID = cmp.Or(msg.UUID, msg.Metadata[outbox.HeaderID])
+	keyByRecord(msg, record)
+	return msg
+}
+
+// keyByRecord gives a message that has no aggregate id its record's key as one.
+func keyByRecord(msg *message.Message, record *sarama.ConsumerMessage) {
 	if _, set := msg.Metadata[outbox.HeaderAggregateID]; !set && len(record.Key) > 0 {
 		msg.Metadata[outbox.HeaderAggregateID] = string(record.Key)
 	}
-	return msg
 }

@@ -10,8 +10,8 @@ import (
 // Dispatcher hands one subscription's messages to its handlers, each key's in order. A subscriber only reads from its
 // broker into a [Feed], and acknowledges to the broker what the feed reports as handled.
 //
-// With a concurrency of zero, each feed has one message in hand, and nothing is read ahead. Otherwise the feeds share
-// a bounded window and a [KeyedQueue], and messages of different keys are acknowledged in any order.
+// With a concurrency of zero, each feed has one message in hand, and nothing is read ahead unless an inbox forms batches.
+// Otherwise the feeds share a bounded window and a [KeyedQueue], and messages of different keys are acknowledged in any order.
 type Dispatcher struct {
 	out    chan *message.Message
 	window window

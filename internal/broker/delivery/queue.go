@@ -54,6 +54,8 @@ type KeyedQueue struct {
 	handle func(batch []Item) bool
 	// wake tells Run that a key has become ready, or has more messages.
 	wake chan struct{}
+	// watched has the contexts that were given to DropWhenTakenBack, until they end.
+	watched sync.Map
 
 	mu      sync.Mutex
 	arrived uint64
@@ -140,6 +142,16 @@ func (q *KeyedQueue) DropTakenBack() {
 		if !key.isBusy {
 			q.makeReady(key)
 		}
+	}
+}
+
+// DropWhenTakenBack has [KeyedQueue.DropTakenBack] called once ctx ends, however many messages share that context.
+func (q *KeyedQueue) DropWhenTakenBack(ctx context.Context) {
+	if _, isWatched := q.watched.LoadOrStore(ctx.Done(), true); !isWatched {
+		context.AfterFunc(ctx, func() {
+			q.watched.Delete(ctx.Done())
+			q.DropTakenBack()
+		})
 	}
 }
 

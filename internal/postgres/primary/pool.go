@@ -20,8 +20,6 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/pgx/v5/stdlib"
-
-	"github.com/outbox/outbox/internal/driver"
 )
 
 // Pool is a user's pgx or database/sql pool. It is safe for concurrent use.
@@ -49,8 +47,16 @@ func OnPgx(pool *pgxpool.Pool) *Pool {
 	return p
 }
 
-// usePgx runs use on one of a pgx pool's connections. If ctx ends with [driver.ErrInterrupted], it takes that
-// connection out of the pool and cuts it at once, since use may never return. database/sql does much the same by itself.
+type mayHangKey struct{}
+
+// MayHang returns a context for [Pool.Use] with a function that may never return, such as a user's handler. Soon after
+// that context ends, a pgx pool's connection is taken from the function and cut. database/sql does much the same by itself.
+func MayHang(ctx context.Context) context.Context { return context.WithValue(ctx, mayHangKey{}, true) }
+
+// cutDelay is how long a function that heeds its context has to give its connection back in the usual way.
+const cutDelay = 250 * time.Millisecond
+
+// usePgx runs use on one of a pgx pool's connections.
 func usePgx(ctx context.Context, pool *pgxpool.Pool, use func(*pgx.Conn) error) error {
 	pooled, err := pool.Acquire(ctx)
 	if err != nil {
@@ -58,12 +64,12 @@ func usePgx(ctx context.Context, pool *pgxpool.Pool, use func(*pgx.Conn) error) 
 	}
 	conn := pooled.Conn()
 	var leavesUse sync.Once
-	stopWatching := context.AfterFunc(ctx, func() {
-		if errors.Is(context.Cause(ctx), driver.ErrInterrupted) {
-			leavesUse.Do(func() { cut(ctx, pooled.Hijack().PgConn()) })
-		}
-	})
-	defer stopWatching()
+	if ctx.Value(mayHangKey{}) != nil {
+		stopWatching := context.AfterFunc(ctx, func() {
+			time.AfterFunc(cutDelay, func() { leavesUse.Do(func() { cut(ctx, pooled.Hijack().PgConn()) }) })
+		})
+		defer stopWatching()
+	}
 	defer leavesUse.Do(func() {
 		if !conn.IsClosed() || !isUnanswered(context.Cause(ctx)) {
 			pooled.Release()
