@@ -133,8 +133,8 @@ func TestAThrottledConsumerStaysInItsGroup(t *testing.T) {
 	require.NoError(t, err)
 	config.Sarama.Consumer.Group.Session.Timeout = 6 * time.Second // The least that Kafka allows.
 	var log testenv.Log
-	subscriber, err := kafka.NewSubscriber(config,
-		transports.SubscriberConfig{Consumer: topic, Logger: slog.New(slog.NewTextHandler(&log, nil))})
+	warnings := slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	subscriber, err := kafka.NewSubscriber(config, transports.SubscriberConfig{Consumer: topic, Logger: warnings})
 	require.NoError(t, err)
 	defer subscriber.Close()
 	messages, err := subscriber.Subscribe(t.Context(), topic)

@@ -40,7 +40,14 @@ func commit(t *testing.T, group, topic string, offset int64, metadata string) {
 
 func TestATopicThatIsDeletedAndCreatedAgainIsReadFromItsStart(t *testing.T) {
 	t.Parallel()
-	for name, stops := range map[string]bool{"while the consumer runs": false, "while it is stopped": true} {
+	for name, c := range map[string]struct {
+		stops  bool
+		logged string
+	}{
+		"while the consumer runs": {false, "it was deleted"},
+		// Kafka drops the offsets with the topic, so a consumer that starts later cannot tell it from a new one.
+		"while it is stopped": {true, "from its oldest record"},
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			server, topic := guarded.For(t), testenv.Name()
@@ -50,19 +57,19 @@ func TestATopicThatIsDeletedAndCreatedAgainIsReadFromItsStart(t *testing.T) {
 			tt.PublishNumbers(t, publisher, topic, 2, 1, 100)
 			tt.ExpectNumbers(t, messages, 2, 100)
 			awaitCommit(t, admin, "c"+topic, topic, 200)
-			if stops {
+			if c.stops {
 				require.NoError(t, subscriber.Close())
 			}
 			loggedBefore := len(log.Logged())
 			require.NoError(t, admin.DeleteTopic(topic))
 			awaitCommit(t, admin, "c"+topic, topic, -1)
 			tt.PublishNumbers(t, publisher, topic, 2, 1, 500)
-			if stops {
+			if c.stops {
 				_, messages = underTest.SubscribeWith(t, server.URL(), topic, loggingTo(&log))
 			}
 			tt.ExpectNumbers(t, messages, 2, 500)
 			awaitCommit(t, admin, "c"+topic, topic, 1000)
-			require.Contains(t, log.Logged()[loggedBefore:], "was deleted")
+			require.Contains(t, log.Logged()[loggedBefore:], c.logged)
 		})
 	}
 }
