@@ -50,8 +50,9 @@ type inHand struct {
 
 // turn is a try's right to run the handler of some messages.
 type turn struct {
-	stop  *interruption
-	ended chan struct{}
+	messages int
+	stop     *interruption
+	ended    chan struct{}
 }
 
 // forgetAfter is longer than any backoff between a message's tries. A failure that has not come again by then is over.
@@ -97,7 +98,8 @@ func (a *activity) end(arrivals []*arrival, comeAgain bool) {
 // may deliver it again while its first handler still runs, and that one must not finish after the key's next message.
 // An operator's request to park interrupts the try that has the turn. The caller calls done in either case.
 func (a *activity) awaitTurn(ctx context.Context, arrivals []*arrival, stop *interruption) (done func()) {
-	ours, entries, now := &turn{stop: stop, ended: make(chan struct{})}, make([]*inHand, len(arrivals)), time.Now()
+	ours := &turn{messages: len(arrivals), stop: stop, ended: make(chan struct{})}
+	entries, now := make([]*inHand, len(arrivals)), time.Now()
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for i, arrived := range arrivals {
@@ -208,6 +210,9 @@ func (a *activity) report() driver.ConsumerReport {
 		age := time.Since(oldest.since)
 		report.Oldest = new(describe(oldest.arrival))
 		report.Oldest.AgeSeconds, report.Oldest.IsStuck = age.Seconds(), age >= a.stuckAfter
+		if oldest.turn != nil && oldest.turn.messages > 1 {
+			report.Oldest.Batch = oldest.turn.messages
+		}
 	}
 	return report
 }

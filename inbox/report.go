@@ -1,6 +1,7 @@
 package inbox
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -65,7 +66,7 @@ func (s *subscription) leave(ctx context.Context) {
 func (s *subscription) readLagRegularly(ctx context.Context) {
 	for pause := time.Duration(0); s.lagReader != nil && retry.Sleep(ctx, pause); pause = lagInterval {
 		lag, err := withTimeout(ctx, func(ctx context.Context) (int64, error) {
-			return s.lagReader.Lag(ctx, s.config.Consumer, s.topic)
+			return s.lagReader.Lag(ctx, cmp.Or(s.terms.Consumer, s.config.Consumer), s.topic)
 		})
 		if err != nil {
 			s.activity.noteLag(nil)

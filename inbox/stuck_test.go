@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/inbox"
+	"github.com/outbox/outbox/internal/broker/delivery"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
 )
@@ -133,6 +134,39 @@ func TestAStuckHandlerIsLoggedAndReportedAndAnOperatorCanParkItsEvent(t *testing
 			require.Zero(t, r.Count("outbox_in_hand"))
 		})
 	}
+}
+
+func TestAStuckBatchIsReportedWithItsSize(t *testing.T) {
+	r, from := newRig(t), newStream(0, labelled("a", "sound"), labelled("b", "hung"), labelled("c", "sound"))
+	consumeBatches(t, r.inbox(inbox.Config{}), from, inbox.BatchConfig{Size: 3, Wait: time.Hour},
+		forEach(hangingOn(t, hangs["on its context"])))
+	r.awaitSubscription("the batch", func(s store.SubscriptionStatus) bool { return s.Oldest != nil && s.Oldest.Batch == 3 })
+}
+
+// named is a subscriber with a consumer's name of its own, under which alone it has no lag.
+type named struct {
+	*stream
+	name string
+}
+
+func (s named) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
+	delivery.NameConsumer(ctx, s.name)
+	return s.stream.Subscribe(ctx, topic)
+}
+
+func (s named) Lag(_ context.Context, consumer, _ string) (int64, error) {
+	if consumer == s.name {
+		return 0, nil
+	}
+	return 60, nil
+}
+
+func TestASubscriberWithAnotherNameIsPointedOutAndItsOwnLagReported(t *testing.T) {
+	r := newRig(t)
+	in := r.inbox(inbox.Config{})
+	testenv.Background(t, func(ctx context.Context) error { return in.Consume(ctx, named{newStream(0), "stock"}, topic, apply) })
+	require.Zero(t, *r.awaitSubscription("a lag", func(s store.SubscriptionStatus) bool { return s.Lag != nil }).Lag)
+	require.Contains(t, r.log.Logged(), "subscriber=stock")
 }
 
 // A role that was given its grants by hand, for the tables of schema 1, loses only the reports.

@@ -53,6 +53,10 @@ func (c *consumer) subscribe(ctx context.Context, broker message.Subscriber, top
 		s.unsubscribe()
 		return nil, err
 	}
+	if name := s.terms.Consumer; name != "" && name != c.config.Consumer {
+		c.config.Logger.WarnContext(ctx, "outbox: the subscriber's Consumer is not the inbox's, "+
+			"so commands that ask the broker get a wrong lag", "subscriber", name, "cure", "give both the same name")
+	}
 	s.marks = newMarks(s.stored, s.concurrency()*batchSize, c.upkeepLog)
 	if c.connections != nil && cap(c.connections) < s.concurrency() {
 		c.config.Logger.WarnContext(ctx, "outbox: the connection pool is too small for the subscriber's concurrency",

@@ -88,6 +88,10 @@ func (s *Store) awaitPublished(ctx context.Context, options AwaitOptions, select
 			return 0, fmt.Errorf("outbox: consumer %q has yet to take in %d of %d events, such as %s: %w",
 				options.Consumer, len(missing), total, missing[0], cmp.Or(ctx.Err(), err))
 		}
+		if pause == 0 && len(stillMissing) == total {
+			options.warn("the consumer %q has taken in none of them yet; if it should have, check its name with `outbox consumers`",
+				options.Consumer)
+		}
 		missing = stillMissing
 	}
 	progress(total, total)

@@ -28,7 +28,7 @@ type topicRelays struct {
 	// Each relay is in one of these. An unknown one is of the first release, or has only just started.
 	mirroring, notMirroring, unknown []string
 	withoutHistory                   []string
-	// brokerTopics holds the names that the topic has at the relays' brokers.
+	// brokerTopics holds the names that the topic has at the relays' brokers, and "" for a relay with no route for it.
 	brokerTopics []string
 }
 

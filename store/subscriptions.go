@@ -49,6 +49,8 @@ type InHandStatus struct {
 	AgeSeconds  float64   `json:"age_seconds"`
 	// Stuck is true past 30 seconds, or past the inbox's handler time-out if that is longer.
 	Stuck bool `json:"stuck"`
+	// Batch is the size of the batch that the message leads, or 0. Any message of a batch may be the slow one.
+	Batch int `json:"batch,omitempty"`
 	// Process is the host name and the id of the process that has it.
 	Process string `json:"process"`
 }
@@ -88,7 +90,7 @@ func (s *SubscriptionStatus) add(reporting driver.ReportingSubscription) {
 	if oldest := report.Oldest; oldest != nil && (s.Oldest == nil || oldest.AgeSeconds > s.Oldest.AgeSeconds) {
 		s.Oldest = &InHandStatus{
 			ID: oldest.ID, Type: oldest.Type, AggregateID: oldest.AggregateID,
-			AgeSeconds: oldest.AgeSeconds, Stuck: oldest.IsStuck, Process: report.Process,
+			AgeSeconds: oldest.AgeSeconds, Stuck: oldest.IsStuck, Batch: oldest.Batch, Process: report.Process,
 		}
 	}
 }

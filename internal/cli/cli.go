@@ -89,9 +89,13 @@ func addCommonChecks(command *cli.Command) {
 		switch {
 		case action == nil && command.NArg() == 0:
 			return cli.ShowSubcommandHelp(command)
-		case action == nil || command.NArg() > 0 && len(command.VisibleCommands()) > 0:
+		case action == nil:
 			closest := cli.SuggestCommand(command.Commands, command.Args().First())
 			return usagef("no such command; the closest is `%s %s`", command.FullName(), closest)
+		case command.NArg() > 0 && len(command.VisibleCommands()) > 0:
+			closest := cli.SuggestCommand(command.VisibleCommands(), command.Args().First())
+			return usagef("`%s` takes only flags or a subcommand, of which the closest is `%[1]s %s`; see `%[1]s --help`",
+				command.FullName(), closest)
 		case command.NArg() > 0 && command.ArgsUsage == "":
 			// The message does not show the argument, since it is often a URL with a password.
 			return usagef("`%s` takes only flags; see `%[1]s --help`", command.FullName())

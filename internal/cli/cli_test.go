@@ -145,6 +145,7 @@ func TestAMistakeNamesItsCauseAndHidesPasswords(t *testing.T) {
 		{operate("import", "--from", "old", "--pending-if", "PENDING"), exitUsage, "like status=PENDING"},
 		{operate("import", "--from", "old", "--all-pending", "--map", "body"), exitUsage, "like aggregate_id=order_id"},
 		{operate("import", "--from", "a.b.c.d", "--all-pending"), exitFailure, "cannot find the table"},
+		{operate("consumers", "hang"), exitUsage, "takes only flags"},
 		{operate("consumers", "prak"), exitUsage, "the closest is `outbox consumers park`"},
 		{operate("consumers", "--consumer", "nobody"), exitFailure, "no inbox in this database has such a consumer"},
 		{operate("consumers", "--broker-url", "http://u:"+secret+"@"+nowhere), exitUsage, `scheme "http" is unknown`},

@@ -33,6 +33,7 @@ func TestAwaitAndAConsumersDeadLetters(t *testing.T) {
 	code, _, stderr = run(t.Context(), append(await, "--timeout", "2s")...)
 	require.Equal(t, exitFailure, code)
 	require.Contains(t, stderr, "yet to take in 6 of 6")
+	require.Contains(t, stderr, "check its name")
 
 	quiet := slog.New(slog.DiscardHandler)
 	in, err := inbox.New(consumer.Store, consumer.Pool, inbox.Config{Consumer: "inventory", PollInterval: 10 * time.Millisecond, Logger: quiet})

@@ -22,6 +22,7 @@ const (
 	forgetfulRelay = `{"setup": {"keeps_history": false, "routes": [{"topic": "*", "to": ["old", "new"]}]}}`
 	exceptingRelay = `{"setup": {"keeps_history": true, "routes": [{"topic": "order", "to": ["old"]}, {"topic": "*", "to": ["old", "new"]}]}}`
 	renamingRelay  = `{"setup": {"keeps_history": true, "topic_prefix": "shop.", "routes": [{"topic": "shop.order", "to": ["old", "new"], "rename": "{topic}.v2"}]}}`
+	routedRelay    = `{"setup": {"keeps_history": true, "routes": [{"topic": "order", "rename": "shop.{topic}", "to": ["old"]}]}}`
 	releasedRelay  = `{"lags": {"order": {"80": 5}}}`
 )
 
@@ -106,6 +107,7 @@ func TestAwaitChecksTheRelaysAndPassesOnlyOnATopicThatIsIdle(t *testing.T) {
 		{[]string{mirroringRelay}, "--consumer blind --topic quiet", `^waits: `},
 		{[]string{mirroringRelay}, lately + "--consumer inventroy", `^fails: .*no running consumer "inventroy"`},
 		{[]string{mirroringRelay}, "--consumer caught-up --topic odrer", `^fails: .*on the topic "odrer"`},
+		{[]string{routedRelay}, "--consumer renamed --topic shop.order.v2", `(?s)^fails: .*without any prefix`},
 		{[]string{mirroringRelay}, "--event-type fileld", `^fails: .*may be mistyped`},
 		{[]string{mirroringRelay}, "--published-since 2999-01-01", `^fails: .*in the future`},
 		{[]string{forgetfulRelay}, lately, `^fails: .*keep no history`},

@@ -101,7 +101,7 @@ func errNoSuchEvent(status store.EventStatus) error {
 	if status == "" {
 		return errors.New("no such event: it was never committed, has been pruned, or does not match the other flags")
 	}
-	return fmt.Errorf("no such %s event; `outbox events ID` shows what became of it", status)
+	return fmt.Errorf("no such %s event in this selection; `outbox events ID` shows what became of it", status)
 }
 
 func printInFull(out io.Writer, events []store.StoredEvent) {
@@ -117,8 +117,12 @@ func printInFull(out io.Writer, events []store.StoredEvent) {
 		line("aggregate id", e.AggregateID)
 		line("aggregate type", e.AggregateType)
 		line("event type", fmt.Sprintf("%s, version %d", e.Type, e.SchemaVersion))
-		line("sequence", fmt.Sprint(e.Sequence))
-		line("enqueued", e.CreatedAt.Format(time.RFC3339Nano))
+		if e.Consumer == "" {
+			line("sequence", fmt.Sprint(e.Sequence))
+			line("enqueued", e.CreatedAt.Format(time.RFC3339Nano))
+		} else { // The event's own sequence and time are among the message's headers.
+			line("parked", e.CreatedAt.Format(time.RFC3339Nano))
+		}
 		if !e.FinishedAt.IsZero() {
 			line(string(e.Status), e.FinishedAt.Format(time.RFC3339Nano))
 		}

@@ -15,7 +15,7 @@ import (
 func filterFlags() []cli.Flag {
 	return []cli.Flag{
 		listFlag("id", "event `ID`; repeat it or separate by commas for several"),
-		exactFlag("topic", "`TOPIC`, without the relay's prefix"),
+		exactFlag("topic", "`TOPIC`, without the relay's prefix; for parked messages, as the consumer subscribes to it"),
 		exactFlag("event-type", "event `TYPE`"),
 		exactFlag("aggregate-id", "aggregate `ID`"),
 		stringFlag("since", "", "enqueued at or after `TIME`: 2026-01-31T09:00:00+09:00, a UTC date, or an age such as 90m"),

@@ -39,8 +39,12 @@ type RelaySetup struct {
 }
 
 // Destination returns a topic's name at the relay's brokers, and whether there are several of those.
+// The name is empty if the relay has routes, and none for this topic.
 func (s RelaySetup) Destination(topic string) (brokerTopic string, isMirrored bool) {
-	route, _ := s.Routes.Find(s.TopicPrefix + topic)
+	route, isRouted := s.Routes.Find(s.TopicPrefix + topic)
+	if !isRouted && len(s.Routes) > 0 {
+		return "", false
+	}
 	return route.BrokerTopic(s.TopicPrefix + topic), route.IsMirror()
 }
 

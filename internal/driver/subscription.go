@@ -75,6 +75,8 @@ type MessageInHand struct {
 	AgeSeconds  float64   `json:"age_seconds"`
 	// IsStuck is true if that is longer than the consumer expects.
 	IsStuck bool `json:"stuck"`
+	// Batch is the size of the batch whose handler is running on the message, if that has several.
+	Batch int `json:"batch,omitempty"`
 }
 
 // ReportingSubscription is a subscription's last report.

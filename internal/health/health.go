@@ -99,10 +99,14 @@ func Explain(s store.SubscriptionStatus, state State, config store.Config) (summ
 	look := "`outbox consumers " + ConsumerFlags(config, s.Consumer, s.Topic) + "`"
 	switch state {
 	case Stuck:
-		return fmt.Sprintf("%s is stuck: process %s has had the event %s (%q of %q) in hand for %s", who,
-				s.Oldest.Process, s.Oldest.ID, s.Oldest.Type, s.Oldest.AggregateID, duration(s.Oldest.AgeSeconds)),
-			"free what its handler waits for, or make the event a dead letter with " +
-				"`outbox consumers park " + MessageFlags(config, s.Consumer, s.Oldest.ID) + "`"
+		summary = fmt.Sprintf("%s is stuck: process %s has had the event %s (%q of %q) in hand for %s", who,
+			s.Oldest.Process, s.Oldest.ID, s.Oldest.Type, s.Oldest.AggregateID, duration(s.Oldest.AgeSeconds))
+		if s.Oldest.Batch > 0 { // Parking the event that is shown would most likely make a dead letter of a sound one.
+			return fmt.Sprintf("%s, in a batch of %d", summary, s.Oldest.Batch),
+				"free what its handler waits for, or set the inbox's HandlerTimeout, which finds and parks the slow event"
+		}
+		return summary, "free what its handler waits for, or make the event a dead letter with " +
+			"`outbox consumers park " + MessageFlags(config, s.Consumer, s.Oldest.ID) + "`"
 	case Failing:
 		return who + " can neither handle nor park its messages: " + s.Error,
 			"mend that, and it carries on by itself; " + look + " shows the event in hand"

@@ -47,3 +47,11 @@ func TestOnlyAConsumerThatNeedsAttentionIsReported(t *testing.T) {
 		assert.Equal(t, state.IsStuck() || state.IsBehind(), summary != "" && cure != "", name)
 	}
 }
+
+func TestNobodyIsToldToParkTheFirstEventOfAStuckBatch(t *testing.T) {
+	stuck := store.SubscriptionStatus{Oldest: &store.InHandStatus{Stuck: true, Batch: 20}}
+	summary, cure := health.Explain(stuck, health.Stuck, store.Config{})
+	assert.Contains(t, summary, "in a batch of 20")
+	assert.Contains(t, cure, "HandlerTimeout")
+	assert.NotContains(t, cure, "consumers park")
+}

@@ -96,6 +96,7 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 		return nil, err
 	}
 	_ = client.Close() // This client only showed that the cluster answers. Each session makes its own clients.
+	delivery.NameConsumer(ctx, s.consumer)
 	dispatcher := delivery.NewDispatcher(ctx, s.concurrency)
 	return s.subscriptions.Dispatch(ctx, dispatcher, func(ctx context.Context) {
 		logger := s.logger.With("topic", topic)

@@ -71,6 +71,7 @@ func NewSubscriber(config wmamqp.Config, subscriber transports.SubscriberConfig)
 // Subscribe implements Watermill's subscriber. The consumer's queue is declared and bound by the time Subscribe
 // returns.
 func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
+	delivery.NameConsumer(ctx, s.consumer)
 	dispatcher := delivery.NewDispatcher(ctx, s.concurrency)
 	return s.read(ctx, topic, dispatcher, func(conn *connection) (*queueReader, error) {
 		bound, err := s.declareQueue(conn, topic)

@@ -81,6 +81,7 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 	if err := s.createGroup(ctx, topic); err != nil {
 		return nil, err
 	}
+	delivery.NameConsumer(ctx, s.consumer)
 	dispatcher := delivery.NewDispatcher(ctx, s.concurrency)
 	return s.subscriptions.Dispatch(ctx, dispatcher, func(ctx context.Context) {
 		token := uuid.NewString()

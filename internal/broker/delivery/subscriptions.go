@@ -1,5 +1,6 @@
 // Package delivery holds what the subscribers of all brokers share. A subscriber's Subscribe method nests its parts:
 //
+//	delivery.NameConsumer(ctx, config.Consumer)
 //	dispatcher := delivery.NewDispatcher(ctx, config.Concurrency)
 //	return subscriptions.Dispatch(ctx, dispatcher, func(ctx context.Context) {
 //		delivery.KeepRunning(ctx, logger, func(markHealthy func()) error {

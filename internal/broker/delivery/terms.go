@@ -15,6 +15,8 @@ type Terms struct {
 	// Slots has room for the subscriber's Concurrency, and is nil if that is zero. The inbox takes
 	// slots too, for its parked messages and its batches.
 	Slots Slots
+	// Consumer is the name under which the subscriber reads at its broker.
+	Consumer string
 }
 
 type termsKey struct{}
@@ -22,6 +24,13 @@ type termsKey struct{}
 // WithTerms returns a context for Subscribe.
 func WithTerms(ctx context.Context, terms *Terms) context.Context {
 	return context.WithValue(ctx, termsKey{}, terms)
+}
+
+// NameConsumer fills in [Terms.Consumer], if ctx carries terms. A subscriber calls it before [NewDispatcher].
+func NameConsumer(ctx context.Context, name string) {
+	if terms, found := ctx.Value(termsKey{}).(*Terms); found && !terms.Accepted {
+		terms.Consumer = name
+	}
 }
 
 // acceptTerms fills in the terms that ctx carries, and returns them, or nil if there are none. It leaves alone terms
