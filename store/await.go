@@ -89,7 +89,7 @@ func (s *Store) awaitPublished(ctx context.Context, options AwaitOptions, select
 				options.Consumer, len(missing), total, missing[0], cmp.Or(ctx.Err(), err))
 		}
 		if pause == 0 && len(stillMissing) == total {
-			options.warn("the consumer %q has taken in none of them yet; if it should have, check its name with `outbox consumers`",
+			options.warn("the consumer %q has taken in none of them yet; if that is odd, check its name with `outbox consumers`",
 				options.Consumer)
 		}
 		missing = stillMissing

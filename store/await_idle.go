@@ -42,7 +42,7 @@ func (s *Store) awaitIdle(ctx context.Context, options AwaitOptions, relays topi
 	case len(relays.brokerTopics) == 0:
 		return errNoPublishedEvents("no relay is seen to be running and keeping history; check the topic and the time")
 	case slices.Contains(relays.brokerTopics, ""):
-		return errNoPublishedEvents("a relay has no route for the topic %q; name it without any prefix or renaming", options.Topic)
+		return errNoPublishedEvents("a relay has no route for %q; name the topic without any prefix or renaming", options.Topic)
 	}
 	last, err := s.Events(ctx, Query{Filter: Filter{Topic: options.Topic}, Status: Published, Limit: 1})
 	if err != nil {

@@ -80,7 +80,7 @@ func changeDeadCommand(name, usage, done string, change deadMethod) *cli.Command
 			if filter.Consumer == "" {
 				mentionConsumersDeadLetters(ctx, command, events, filter)
 			} else if result.Events == 0 {
-				fmt.Fprintln(command.Root().ErrWriter, "Nothing matched. `outbox consumers` shows each consumer's name and topics.")
+				fmt.Fprintln(command.Root().ErrWriter, "Nothing matched. `outbox consumers` shows the names and topics.")
 			}
 			if result.Events == 0 && len(filter.IDs) > 0 {
 				return errNoSuchEvent(store.Dead)
