@@ -19,9 +19,8 @@ import (
 )
 
 var (
-	seed       = flag.Uint64("seed", 0, "the seed of a failure to try again; by default a random one")
-	brokers    = flag.String("brokers", "kafka,rabbitmq-quorum,redis", "the brokers that the suite runs on")
-	walBrokers = flag.String("wal-brokers", "redis", "the brokers that the suite runs on with the WAL source")
+	seed    = flag.Uint64("seed", 0, "the seed of a failure to try again; by default a random one")
+	brokers = flag.String("brokers", "kafka,rabbitmq-quorum,redis", "the brokers that the suite runs on")
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
@@ -89,21 +88,6 @@ func TestSuite(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			requireAllRun(t, singleNodes[name](t))
-		})
-	}
-}
-
-// `make soak` runs it on the other brokers.
-func TestSuiteOnTheWAL(t *testing.T) {
-	testenv.Slow(t)
-	t.Parallel()
-	for name := range strings.SplitSeq(*walBrokers, ",") {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			config := singleNodes[name](t)
-			config.WAL = true
-			config.Broker.OpenConcurrentSubscriber = nil // Consumers cannot tell where the relays read.
-			requireAllRun(t, config)
 		})
 	}
 }

@@ -41,6 +41,11 @@ func run(ctx context.Context, customers uint, pause time.Duration) error {
 	if err != nil {
 		return err
 	}
+	pool, err := db.DB()
+	if err != nil {
+		return err
+	}
+	pool.SetMaxIdleConns(32) // With the default of two, customers who shop at once would keep opening new connections.
 	box, err := ormadapter.New(db, store.Config{})
 	if err != nil {
 		return err

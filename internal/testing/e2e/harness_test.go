@@ -47,6 +47,18 @@ func onEachBroker(t *testing.T, test func(t *testing.T, url string)) {
 	t.Run("redis", func(t *testing.T) { test(t, redistest.Shared(t).URL()) })
 }
 
+var everyBroker = flag.Bool("every-broker", false, "run the load tests on Kafka and RabbitMQ too, as `make soak` does")
+
+// onRedisOrEachBroker is for the tests that move many events.
+func onRedisOrEachBroker(t *testing.T, test func(t *testing.T, url string)) {
+	t.Helper()
+	if *everyBroker {
+		onEachBroker(t, test)
+	} else {
+		test(t, redistest.Shared(t).URL())
+	}
+}
+
 // anyStock opens Watermill's own subscriber for whichever broker a URL names.
 var anyStock stock.Opener = func(url string) (message.Subscriber, error) {
 	switch urls.Scheme(url) {

@@ -51,7 +51,7 @@ func waitForDiagnosis(t *testing.T, db *testenv.Database, want string) {
 func TestAPoisonEventHoldsOnlyItsKeyUntilRetriedOrDiscarded(t *testing.T) {
 	t.Parallel()
 	behind, second := *fullLoad, 500
-	onEachBroker(t, func(t *testing.T, url string) {
+	onRedisOrEachBroker(t, func(t *testing.T, url string) {
 		db, topic := testenv.NewDatabase(t), testenv.Name()
 		anyStock.CreateTopic(t, url, topic)
 		db.Fill(topic, "held", 1, 1+behind)

@@ -3,7 +3,6 @@ package e2e
 import (
 	"context"
 	"errors"
-	"flag"
 	"strconv"
 	"syscall"
 	"testing"
@@ -68,10 +67,8 @@ func playOnProcesses(t *testing.T, db *testenv.Database, url, name string, times
 	t.Logf("%d events, %d duplicates", verdict.Delivered, verdict.Duplicates)
 }
 
-var everyBroker = flag.Bool("every-broker", false, "run the relay processes on Kafka and RabbitMQ too, as `make soak` does")
-
 func TestRelayProcesses(t *testing.T) {
-	play := func(t *testing.T, url string) {
+	onRedisOrEachBroker(t, func(t *testing.T, url string) {
 		for name, size := range map[string]struct{ times, events int }{
 			"relays join and leave": {3 + *fullLoad/15_000, *fullLoad}, "relay killed": {2 + *fullLoad/30_000, *fullLoad},
 			"crash between acknowledgements": {1, 500}, "relay frozen": {1, 500},
@@ -81,12 +78,7 @@ func TestRelayProcesses(t *testing.T) {
 				playOnProcesses(t, testenv.NewDatabase(t), url, name, size.times, size.events, nil)
 			})
 		}
-	}
-	if *everyBroker {
-		onEachBroker(t, play)
-	} else {
-		play(t, redistest.Shared(t).URL())
-	}
+	})
 }
 
 func logicalDatabase(t *testing.T) *testenv.Database {

@@ -1,0 +1,36 @@
+package conformance_test
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/outbox/outbox/internal/database"
+	"github.com/outbox/outbox/internal/harness/rig"
+	"github.com/outbox/outbox/internal/harness/scenario"
+	"github.com/outbox/outbox/internal/testing/testenv"
+	"github.com/outbox/outbox/store/wal"
+)
+
+// These are the scenarios in which it matters most where the relays read. `make soak` plays the others too.
+func TestSlotAndDatabaseFaultsOnTheWAL(t *testing.T) {
+	testenv.Slow(t)
+	t.Parallel()
+	config := singleNodes["redis"](t)
+	db, err := database.Parse(config.DatabaseURL)
+	require.NoError(t, err)
+	played := scenario.Config{
+		Rig:    rig.Config{Database: db.Sandboxes(), Broker: config.Broker, Patience: config.Patience, WAL: &wal.Config{}},
+		Faults: config.Faults, Seed: cmp.Or(config.Seed, rand.Uint64()), Events: 500,
+	}
+	common := []scenario.Scenario{scenario.Named("concurrent writers"), scenario.Named("database killed")}
+	for _, s := range slices.Concat(scenario.OfWAL(), common, scenario.OfStandby(config.Faults)) {
+		t.Run(s.Name, func(t *testing.T) {
+			_, err := scenario.Run(t.Context(), played, s)
+			require.NoError(t, err, "with the seed %d", played.Seed)
+		})
+	}
+}
