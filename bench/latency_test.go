@@ -3,8 +3,6 @@ package bench
 import (
 	"testing"
 	"time"
-
-	"github.com/stretchr/testify/require"
 )
 
 // BenchmarkLatency times events from the sending of COMMIT to a consumer, at a thousand a second.
@@ -63,22 +61,17 @@ func BenchmarkQuiet(b *testing.B) {
 		}
 	}
 	writes, busy := make([]func(int) float64, len(trials)), make([]time.Duration, len(trials))
-	cpu := func(t *trial) time.Duration {
-		used, err := cpuOf(t.relays[0].process.Pid)
-		require.NoError(b, err)
-		return used
-	}
 	for i, t := range trials {
 		writes[i] = t.goLive(traffic{writers: 1, eventsEach: 1}, 100)
 	}
 	for i, t := range trials {
-		busy[i] = cpu(t)
+		busy[i] = t.relayCPU()
 	}
 	databaseBusy := trials[0].databaseCPU()
 	time.Sleep(time.Minute)
 	taken.add(label{s.name, "each relay", "database-%-of-a-core"}, 100*(trials[0].databaseCPU()-databaseBusy).Minutes()/float64(len(trials)))
 	for i, t := range trials {
-		t.record("relay-%-of-a-core", 100*(cpu(t)-busy[i]).Minutes())
+		t.record("relay-%-of-a-core", 100*(t.relayCPU()-busy[i]).Minutes())
 	}
 	for i, t := range trials {
 		t.record("first-ms", t.delaysDuring(func() { writes[i](1) }, anyKey).p50())

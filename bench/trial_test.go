@@ -28,8 +28,8 @@ type stage struct {
 }
 
 // newStage leaves PostgreSQL's memory and durability at their defaults, and allows it more WAL.
-func newStage(tb testing.TB, kind brokerKind) stage {
-	postgres := testenv.Own(tb, servers.StartPostgres, "max_wal_size=8GB", "wal_level=logical", "wal_sender_timeout=10min")
+func newStage(tb testing.TB, kind brokerKind, settings ...string) stage {
+	postgres := testenv.Own(tb, servers.StartPostgres, append(settings, "max_wal_size=8GB", "wal_level=logical", "wal_sender_timeout=10min")...)
 	return stage{strings.TrimPrefix(tb.Name(), "Benchmark"), postgres, kind.start(tb)}
 }
 

@@ -4,8 +4,8 @@ package forwarder
 //
 // A published event is acknowledged to the store, which moves its row from the outbox table to the history table. A few
 // goroutines, the acknowledgers, take batches from this queue to do that. While events trickle, a batch leaves at most
-// every ackPause, so 500 events a second cost 100 commits and not 500. A batch leaves at once when a full one is waiting,
-// or when the buffer, which keeps events in memory until they are acknowledged, is too full for more to be read.
+// every ackPause, so 100 events a second cost 4 commits and not 100. A batch leaves at once when a full one is waiting,
+// when the relay stops, or when it is awaited: events stay in memory until they are acknowledged, and may be in the way.
 //
 // A key is a topic and an aggregate id, and a shard is one of 64 groups of keys. A shard is with one
 // acknowledger at a time, so each key's events leave the table oldest first. What a relay sends again after
@@ -25,9 +25,12 @@ const (
 	acknowledgers = 2
 	// evenShards is the set of even-numbered shards. It splits a backlog in halves, one for each acknowledger.
 	evenShards driver.Shards = 0x5555_5555_5555_5555
-	// ackPause is the least time between batches that are not full. It delays no delivery, but the events
+	// ackPause is the wait after a batch before one that is not full. It delays no delivery, but the events
 	// published during the pause are sent again after a crash.
-	ackPause = 10 * time.Millisecond
+	ackPause = 250 * time.Millisecond
+	// After a batch of at least largeAck events the pause is only shortAckPause, so that a backlog's end does not linger.
+	largeAck      = 100
+	shortAckPause = 10 * time.Millisecond
 	// lockedRowPause is the wait before locked rows are tried again.
 	lockedRowPause = time.Second
 )
@@ -51,7 +54,7 @@ func (q *ackQueue) push(events []*event) { q.waiting = append(q.waiting, events.
 
 // take returns a batch to acknowledge. If none may leave, take returns when to ask again, or the zero time if only
 // a call to push or finish can change the answer.
-func (q *ackQueue) take(isBufferFull bool, now time.Time) (refs []driver.Ref, retryAt time.Time) {
+func (q *ackQueue) take(isAwaited bool, now time.Time) (refs []driver.Ref, retryAt time.Time) {
 	if !q.retryLockedAt.IsZero() && !now.Before(q.retryLockedAt) {
 		q.waiting = append(q.locked, q.waiting...)
 		q.locked = nil
@@ -61,7 +64,7 @@ func (q *ackQueue) take(isBufferFull bool, now time.Time) (refs []driver.Ref, re
 	switch hasFullBatch := len(q.waiting) >= q.batchSize; {
 	case len(q.waiting) == 0:
 		return nil, q.retryLockedAt
-	case !hasFullBatch && !isBufferFull && now.Before(q.nextBatchAt):
+	case !hasFullBatch && !isAwaited && !q.isClosing && now.Before(q.nextBatchAt):
 		return nil, q.nextBatchAt
 	case hasFullBatch && q.busy == 0:
 		// A batch of all shards would leave the other acknowledger nothing to take.
@@ -78,7 +81,9 @@ func (q *ackQueue) take(isBufferFull bool, now time.Time) (refs []driver.Ref, re
 		q.busy |= driver.Only(e.Shard)
 		return true
 	})
-	if len(refs) > 0 {
+	if len(refs) >= largeAck {
+		q.nextBatchAt = now.Add(shortAckPause)
+	} else if len(refs) > 0 {
 		q.nextBatchAt = now.Add(ackPause)
 	}
 	return refs, time.Time{}

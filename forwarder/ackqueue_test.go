@@ -82,3 +82,21 @@ func TestALockedRowIsTriedAgainLaterAndOnceMoreAtTheEnd(t *testing.T) {
 	require.Equal(t, []int64{1}, q.takeAt(end))
 	require.False(t, q.retriesLocked())
 }
+
+func TestARelayThatStopsAcknowledgesWithoutAPause(t *testing.T) {
+	q := newTestAckQueue()
+	q.pushShards(0)
+	q.takeAt(0)
+	q.pushShards(1)
+	require.Empty(t, q.takeAt(0))
+	q.close(epoch)
+	require.Equal(t, []int64{2}, q.takeAt(0))
+}
+
+func TestTheEndOfABacklogIsAcknowledgedSoon(t *testing.T) {
+	q := &testAckQueue{ackQueue: ackQueue{batchSize: largeAck}}
+	q.pushShards(make([]int, largeAck+1)...)
+	require.Len(t, q.takeAt(0), largeAck)
+	q.finish(0)
+	require.Len(t, q.takeAt(shortAckPause), 1)
+}

@@ -76,8 +76,9 @@ type Config struct {
 	// TopicPrefix goes before each topic's name at the broker. The default is none.
 	TopicPrefix string
 	// PollInterval is the longest pause between looks at the table. It bounds the delay of an event whose notification is
-	// missed, or of every event where LISTEN cannot work. The default is 250 ms. A relay that is idle makes about two queries
-	// in each interval: one for events and one for keys that were set aside, as after a failure, and are due to be read again.
+	// missed, or of every event where LISTEN cannot work. The default is 250 ms. A relay that is idle makes a query in
+	// each interval. It also looks for keys that were set aside, as after a failure, and are due to be read again: in each
+	// interval while it expects one, otherwise in every fourth, and at least every second.
 	PollInterval time.Duration
 	// PollOnly saves the database connection that LISTEN takes. The cost is that an event may wait for up to PollInterval.
 	// By default the relay listens. Behind a connection pooler it finds out that it cannot, so PollOnly is not needed there.
@@ -125,7 +126,7 @@ type Config struct {
 	// Logger gets a few lines per outage, and never a payload. The default is [slog.Default].
 	Logger *slog.Logger
 
-	// firstPollPause is the pause between polls after any activity, which doubles up to PollInterval. Only tests set it.
+	// firstPollPause is the pause after a poll that no notification is expected to follow. Only tests set it.
 	firstPollPause time.Duration
 }
 
@@ -142,7 +143,7 @@ func (c Config) resolve() (Config, error) {
 	c.MaxAttempts = cmp.Or(c.MaxAttempts, DefaultMaxAttempts)
 	c.RetryBackoff = cmp.Or(c.RetryBackoff, DefaultRetryBackoff)
 	c.MaxRetryBackoff = cmp.Or(c.MaxRetryBackoff, max(DefaultMaxRetryBackoff, c.RetryBackoff))
-	c.firstPollPause = cmp.Or(c.firstPollPause, defaultFirstPollPause)
+	c.firstPollPause = cmp.Or(c.firstPollPause, pollSpacing)
 	c.Retention = cmp.Or(c.Retention, DefaultRetention)
 	c.Topics = maps.Clone(c.Topics)
 	if c.MeterProvider == nil {

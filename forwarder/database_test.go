@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox"
@@ -175,6 +176,20 @@ func TestACutListenerListensAgainAndPollsAtOnce(t *testing.T) {
 	db.WaitForCount(1, listener+" AND pid <> $1", cut)
 	db.Commit(event("t", "k", "notified again"))
 	broker.waitFor(t, "notified again")
+}
+
+func TestACommitThatAnotherSilencedIsFoundWithoutAWaitForThePollInterval(t *testing.T) {
+	db, broker, _ := running(t, forwarder.Config{PollInterval: time.Hour})
+	db.WaitForCount(1, "pg_stat_activity WHERE datname = current_database() AND query = 'LISTEN outbox_events' AND state = 'idle'")
+	notifying, silent := db.Open(event("t", "a", "notifying")), db.Open(event("t", "b", "silent"))
+	for _, tx := range []pgx.Tx{notifying, silent} {
+		_, err := tx.Exec(t.Context(), "SET CONSTRAINTS ALL IMMEDIATE") // This runs the trigger, as the start of COMMIT does.
+		require.NoError(t, err)
+	}
+	require.NoError(t, notifying.Commit(t.Context()))
+	broker.waitFor(t, "notifying")
+	require.NoError(t, silent.Commit(t.Context()))
+	broker.waitFor(t, "silent")
 }
 
 func TestRunNamesASchemaProblem(t *testing.T) {

@@ -106,9 +106,9 @@ func (f *Forwarder) Run(ctx context.Context) error {
 		f.env.sleep(grace, f.config.PublishTimeout+stopGrace)
 		endGrace()
 	})
-	notified := newSignal()
+	listener := newListener()
 	if !f.config.PollOnly {
-		background.Go(func() { f.listen(ctx, notified) })
+		background.Go(func() { f.listen(ctx, listener) })
 	}
 	if f.config.Retention != KeepForever {
 		background.Go(func() { f.prune(ctx) })
@@ -117,7 +117,7 @@ func (f *Forwarder) Run(ctx context.Context) error {
 	defer finishCallbacks()
 
 	for failures := 0; f.env.sleep(ctx, f.env.outageDelay(failures)); failures++ {
-		session, err := f.join(grace, notified)
+		session, err := f.join(grace, listener.notified)
 		if isFatal(err) {
 			return err
 		}
@@ -127,7 +127,7 @@ func (f *Forwarder) Run(ctx context.Context) error {
 		}
 		began := time.Now()
 		// Joining checks the schema, so if a change to the schema ends the session, the next join returns the error.
-		if err := newTerm(f, session, notified, deadLetters).run(ctx, grace); err != nil {
+		if err := newTerm(f, session, listener, deadLetters).run(ctx, grace); err != nil {
 			f.log.restarting(err)
 		}
 		f.lastRenewed.Store(nil)

@@ -33,6 +33,9 @@ const (
 	maxDrainingKeys = 1000
 	// maxListInterval is the longest pause between two listings of the due holds, however long PollInterval is.
 	maxListInterval = time.Second
+	// While no hold is expected to come due, listings are this many times rarer. They then serve only to find
+	// the holds that an operator or another relay has made due.
+	idleListFactor = 4
 )
 
 // heldKeys tracks each held key through the steps at the top of this file, from the writing of its hold to the release.
@@ -52,6 +55,8 @@ type heldKeys struct {
 	listAt time.Time
 	// moreAreDue is whether the last list of due holds reached its limit, so that the store may have more.
 	moreAreDue bool
+	// expectedUntil is when the holds that this relay has written or listed will all have come due.
+	expectedUntil time.Time
 	// reads counts the reads of draining keys.
 	reads int
 }
@@ -73,7 +78,20 @@ func newHeldKeys(sizes sizes, keepsOrder bool, pollInterval time.Duration) heldK
 }
 
 // holdFailed notes a hold for a key whose oldest event has failed.
-func (h *heldKeys) holdFailed(key driver.Key, failure driver.Failure) { h.unwritten[key] = &failure }
+func (h *heldKeys) holdFailed(key driver.Key, failure driver.Failure, now time.Time) {
+	h.unwritten[key] = &failure
+	h.expectHold(now.Add(failure.RetryIn))
+	if soon := now.Add(h.listInterval); soon.Before(h.listAt) {
+		h.listAt = soon
+	}
+}
+
+// expectHold keeps listings frequent until a little after a hold is due, since the store counts from when it writes the hold.
+func (h *heldKeys) expectHold(dueAt time.Time) {
+	if until := dueAt.Add(maxListInterval); until.After(h.expectedUntil) {
+		h.expectedUntil = until
+	}
+}
 
 // holdCrowding notes a hold for a key that had too much of the buffer.
 func (h *heldKeys) holdCrowding(key driver.Key) {
@@ -122,7 +140,13 @@ func (h *heldKeys) postponeList(until time.Time) {
 // startDraining takes in a list of due holds. It passes over the topics that were paused, because the
 // broker refused them, while the list was being read.
 func (h *heldKeys) startDraining(due []driver.HeldKey, isPaused func(topic string) bool, now time.Time) {
+	if len(due) > 0 {
+		h.expectHold(now)
+	}
 	h.listAt = now.Add(h.listInterval)
+	if now.After(h.expectedUntil) {
+		h.listAt = now.Add(min(idleListFactor*h.listInterval, maxListInterval))
+	}
 	h.moreAreDue = len(due) >= maxDrainingKeys
 	for _, held := range due {
 		known := h.draining[held.Key]

@@ -39,7 +39,7 @@ func TestAHoldIsReleasedOnceItsKeyHasCaughtUpUnlessItFailsAgain(t *testing.T) {
 	readKeys(h, driver.Page{Through: []int64{driver.EndOfTable, driver.EndOfTable}})
 	require.True(t, h.hasWrites())
 	failure := driver.Failure{Reason: "no"}
-	h.holdFailed(keyB, failure)
+	h.holdFailed(keyB, failure, epoch)
 	holds, releases := h.takeWrites()
 	require.Equal(t, []driver.Hold{{Key: keyB, Failure: &failure}}, holds)
 	require.Equal(t, []driver.HeldKey{{Key: keyA}}, releases)
@@ -48,7 +48,7 @@ func TestAHoldIsReleasedOnceItsKeyHasCaughtUpUnlessItFailsAgain(t *testing.T) {
 
 func TestAKeyThatFailsDuringItsReadAdmitsNothing(t *testing.T) {
 	h := draining(keyA)
-	h.holdFailed(keyA, driver.Failure{})
+	h.holdFailed(keyA, driver.Failure{}, epoch)
 	require.Empty(t, readKeys(h, driver.Page{Through: []int64{driver.EndOfTable}, Records: []driver.Record{recordOf(keyA, 5, 1)}}))
 	h.takeWrites()
 	require.False(t, h.anyDraining())
@@ -69,4 +69,20 @@ func TestAKeyIsReadFromTheStartWhenItsHoldChanges(t *testing.T) {
 	require.Equal(t, []int64{50}, h.planScan(allRunningLow).Floors)
 	h.startDraining([]driver.HeldKey{{Key: keyA, DueAt: epoch}}, nonePaused, epoch)
 	require.Equal(t, []int64{0}, h.planScan(allRunningLow).Floors)
+}
+
+func TestHoldsAreListedOftenOnlyWhileOneIsExpected(t *testing.T) {
+	const interval = 100 * time.Millisecond
+	h := newHeldKeys(smallSizes, false, interval)
+	pauseAfterListing := func(sinceEpoch time.Duration, due ...driver.HeldKey) time.Duration {
+		h.startDraining(due, nonePaused, epoch.Add(sinceEpoch))
+		return h.listAt.Sub(epoch.Add(sinceEpoch))
+	}
+	require.Equal(t, idleListFactor*interval, pauseAfterListing(0))
+
+	h.holdFailed(keyA, driver.Failure{RetryIn: time.Minute}, epoch)
+	require.True(t, h.wantsList(epoch.Add(interval)))
+	require.Equal(t, interval, pauseAfterListing(time.Minute))
+	require.Equal(t, idleListFactor*interval, pauseAfterListing(2*time.Minute))
+	require.Equal(t, interval, pauseAfterListing(3*time.Minute, driver.HeldKey{Key: keyB}))
 }

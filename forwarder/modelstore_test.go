@@ -186,10 +186,13 @@ func (m modelSource) Prune(ctx context.Context, _ time.Duration) (int64, error) 
 	return 0, m.call(ctx, "Prune", func() error { return nil })
 }
 
-func (m modelSource) Listen(ctx context.Context, wake func()) error {
+func (m modelSource) Listen(ctx context.Context, wake func() time.Duration) error {
 	err := m.call(ctx, "Listen", func() error { return nil })
 	for err == nil && ctx.Err() == nil {
-		wake()
+		if mute := wake(); mute > 0 {
+			m.relay.sleep(ctx, mute)
+			continue
+		}
 		seen := m.store.notifications
 		m.relay.park(func(time.Time) bool { return m.store.notifications != seen || ctx.Err() != nil })
 		if m.chance(20) {
@@ -351,6 +354,7 @@ func (m *modelSession) collect(page *driver.Page, limits driver.Limits, most int
 func (m *modelSession) Scan(ctx context.Context, scan driver.Scan) (driver.Page, error) {
 	m.tracef("%s scans shards %b from %d", m.relay.name, scan.Shards, scan.Floor)
 	return m.read(ctx, "Scan", func(page *driver.Page) {
+		page.WillNotify = m.chance(2) // It is only a hint, so no promise may rest on it.
 		m.collect(page, scan.Limits, scan.Events, func(row *modelRow) bool {
 			if row.Sequence <= scan.Floor || !scan.Shards.Has(row.Shard) || slices.Contains(scan.Topics, row.Topic) == scan.Except {
 				return false

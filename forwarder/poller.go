@@ -2,10 +2,13 @@ package forwarder
 
 // When the table is polled.
 //
-// The database's notifications are only hints: of the transactions that commit together only one notifies, and the others may
-// be a moment behind it. So after a notification, or a scan that found events, the relay polls again soon, and then doubles
-// the pause for as long as it finds nothing. With the default settings the pauses are 1, 2, 4 and so on to 128 ms, and then
-// 250 ms until something happens. A scan that was cut short by its limit on events or bytes is followed by no pause.
+// A notification from the database prompts a poll. Usually that one poll is enough, and the page that it returns says so:
+// the next commit will notify too. The relay then waits for that, or for PollInterval.
+//
+// But of the transactions that commit together only one notifies, and the others may be a moment behind it. And
+// some databases and connections carry no notifications at all. In those cases the relay waits as long as it has been
+// since anything happened. With the default settings it polls 2, 4, 8 and so on to 256 ms after the last event, and then
+// every 250 ms. A scan that was cut short by its limit on events or bytes is followed by no pause.
 
 import (
 	"time"
@@ -13,36 +16,38 @@ import (
 	"github.com/outbox/outbox/internal/driver"
 )
 
-// defaultFirstPollPause is the pause after a notification, or after a scan that found events. A shorter one
-// finds the events that sent no notification sooner, and each halving costs one more scan that finds nothing.
-const defaultFirstPollPause = time.Millisecond
+// pollSpacing is the least pause between polls, unless there is a backlog. Under heavy traffic it gathers several
+// events into each read and each publish, at the price of delaying an event by half of this on average.
+const pollSpacing = 2 * time.Millisecond
 
 // poller decides when the next poll is due. A poll scans every topic once.
 type poller struct {
 	firstPause, longestPause time.Duration
 
-	// pause is the wait before the next poll, which is due at dueAt. A zero dueAt means at once.
-	pause time.Duration
-	dueAt time.Time
+	// The latest scan ended at scannedAt, and the next poll is due at dueAt. A zero dueAt means at once.
+	scannedAt, dueAt time.Time
+	// notifiedAt is the time of the latest notification, and activeAt is that or the time when a scan last found events.
+	notifiedAt, activeAt time.Time
+	// mutedUntil is when notifications start again, if the relay has switched them off because traffic is heavy.
+	mutedUntil time.Time
 }
 
 func newPoller(config Config) poller {
 	return poller{firstPause: config.firstPollPause, longestPause: config.PollInterval}
 }
 
-// begin reports whether a poll is due. If so, the caller must poll, and the next poll is due after a longer pause.
+// begin reports whether a poll is due. If so, the caller must poll, and pass each page to afterScan.
 func (p *poller) begin(now time.Time) bool {
 	if now.Before(p.dueAt) {
 		return false
 	}
-	p.pause = min(max(2*p.pause, p.firstPause), p.longestPause)
-	p.dueAt = now.Add(p.pause)
+	p.dueAt = now.Add(p.longestPause)
 	return true
 }
 
 func (p *poller) nextPoll() time.Time { return p.dueAt }
 
-// pollNow makes a poll due at once, and leaves the pauses after it as long as they were.
+// pollNow makes a poll due at once.
 func (p *poller) pollNow() { p.dueAt = time.Time{} }
 
 // pollBy brings the next poll forward to a deadline, unless the deadline is zero or the poll is due before it anyway.
@@ -52,19 +57,26 @@ func (p *poller) pollBy(deadline time.Time) {
 	}
 }
 
-// hurry makes a poll due at once, and starts the pauses again from the shortest.
-func (p *poller) hurry() {
-	p.pollNow()
-	p.pause = 0
+// noteNotification makes a poll due as soon as pollSpacing allows. No other notification will come before mutedUntil.
+func (p *poller) noteNotification(now, mutedUntil time.Time) {
+	p.notifiedAt, p.activeAt, p.mutedUntil = now, now, mutedUntil
+	p.pollBy(p.scannedAt.Add(pollSpacing))
 }
 
-// afterScan brings the next poll forward if the scan found events or was cut short.
+// afterScan brings the next poll forward, unless a notification can be counted on to do that.
 func (p *poller) afterScan(page driver.Page, now time.Time) {
-	switch soon := now.Add(p.firstPause); {
+	p.scannedAt = now
+	if len(page.Records) > 0 {
+		p.activeAt = now
+	}
+	// The database cannot tell whether its notifications reach this relay, or whether the writers have them switched off.
+	notificationsWork := now.Sub(p.notifiedAt) < p.longestPause
+	switch {
 	case page.More:
-		p.hurry()
-	case len(page.Records) > 0 && p.dueAt.After(soon):
-		p.dueAt = soon
-		p.pause = p.firstPause
+		p.pollNow()
+	case now.Before(p.mutedUntil):
+		p.pollBy(now.Add(pollSpacing))
+	case !page.WillNotify || !notificationsWork:
+		p.pollBy(now.Add(min(max(now.Sub(p.activeAt), p.firstPause), p.longestPause)))
 	}
 }

@@ -9,31 +9,62 @@ import (
 	"github.com/outbox/outbox/internal/driver"
 )
 
-// pauses polls whenever a poll is due, and returns the pauses in milliseconds and the time of the last poll.
-func pauses(t *testing.T, p *poller, now time.Time, count int) (milliseconds []int64, last time.Time) {
+var (
+	oneEvent      = driver.Page{Records: make([]driver.Record, 1)}
+	oneWillNotify = driver.Page{Records: oneEvent.Records, WillNotify: true}
+)
+
+func newTestPoller() *poller {
+	return &poller{firstPause: pollSpacing, longestPause: 20 * time.Millisecond}
+}
+
+// pauses answers each poll with the next page, starting at now, and returns the pause after each in milliseconds.
+func pauses(t *testing.T, p *poller, now time.Time, pages ...driver.Page) (milliseconds []int64) {
 	t.Helper()
-	for range count {
+	for _, page := range pages {
 		require.True(t, p.begin(now))
 		require.False(t, p.begin(now))
-		milliseconds = append(milliseconds, p.nextPoll().Sub(now).Milliseconds())
-		last, now = now, p.nextPoll()
+		p.afterScan(page, now)
+		pause := max(0, p.nextPoll().Sub(now))
+		milliseconds, now = append(milliseconds, pause.Milliseconds()), now.Add(pause)
 	}
-	return milliseconds, last
+	return milliseconds
 }
 
 func TestPollsSlowDownWhileNothingTurnsUpAndSpeedUpWhenSomethingDoes(t *testing.T) {
-	p := poller{firstPause: time.Millisecond, longestPause: 10 * time.Millisecond}
-	idle, now := pauses(t, &p, epoch, 6)
-	require.Equal(t, []int64{1, 2, 4, 8, 10, 10}, idle)
+	var none driver.Page
+	require.Equal(t, []int64{2, 2, 4, 8, 16, 20, 20, 2, 0},
+		pauses(t, newTestPoller(), epoch, oneEvent, none, none, none, none, none, none, oneEvent, driver.Page{More: true}))
+}
 
-	p.afterScan(driver.Page{}, now)
-	require.Equal(t, now.Add(10*time.Millisecond), p.nextPoll())
-	p.afterScan(driver.Page{Records: make([]driver.Record, 1)}, now)
-	require.Equal(t, now.Add(time.Millisecond), p.nextPoll())
+func TestANotificationCostsOnePollUnlessAnotherWriterWasCommitting(t *testing.T) {
+	p := newTestPoller()
+	p.noteNotification(epoch, time.Time{})
+	require.Equal(t, []int64{20}, pauses(t, p, epoch, oneWillNotify))
 
-	p.afterScan(driver.Page{More: true}, now)
-	busy, _ := pauses(t, &p, now, 2)
-	require.Equal(t, []int64{1, 2}, busy)
+	now := epoch.Add(5 * time.Millisecond)
+	p.noteNotification(now, time.Time{})
+	require.Equal(t, []int64{2, 20}, pauses(t, p, now, oneEvent, oneWillNotify))
+}
+
+func TestAPromiseToNotifyCountsForNothingWhileNoNotificationComes(t *testing.T) {
+	p := newTestPoller()
+	p.noteNotification(epoch, time.Time{})
+	require.Equal(t, []int64{20, 2, 2}, pauses(t, p, epoch, oneWillNotify, oneWillNotify, oneWillNotify))
+}
+
+func TestNotificationsInQuickSuccessionShareAPoll(t *testing.T) {
+	p := newTestPoller()
+	p.noteNotification(epoch, time.Time{})
+	pauses(t, p, epoch, oneWillNotify)
+	p.noteNotification(epoch.Add(pollSpacing/2), time.Time{})
+	require.Equal(t, epoch.Add(pollSpacing), p.nextPoll())
+}
+
+func TestPollsStayFrequentWhileNotificationsAreMuted(t *testing.T) {
+	p, none := newTestPoller(), driver.Page{WillNotify: true}
+	p.noteNotification(epoch, epoch.Add(7*time.Millisecond))
+	require.Equal(t, []int64{2, 2, 2, 2, 20}, pauses(t, p, epoch, none, none, none, none, none))
 }
 
 func TestADeadlineOnlyEverBringsAPollForward(t *testing.T) {

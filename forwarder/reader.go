@@ -31,18 +31,17 @@ type reader struct {
 // run returns nil when ctx ends, or else an error that ends the session. After any other error it waits and tries again.
 // Its calls to the store use the context grace, which lasts a while after ctx, so that no call is cut off halfway.
 func (r *reader) run(ctx, grace context.Context) error {
-	failures := 0
+	failures, notified, wasNotified := 0, r.listener.notified, false
 	for ctx.Err() == nil {
-		if r.notified.take() {
-			r.schedule.hurry()
+		if notified.take() || wasNotified {
+			r.schedule.noteNotification(time.Now(), r.listener.mutedUntil())
+			wasNotified = false
 		}
 		idleUntil, err := r.step(grace)
 		if !idleUntil.IsZero() {
 			// A step that read nothing does not show that reading works, so an earlier failure stays in the
 			// status report and in the count of failures.
-			if r.env.await(ctx.Done(), idleUntil, r.notified, r.wakeReader) == r.notified {
-				r.schedule.hurry()
-			}
+			wasNotified = r.env.await(ctx.Done(), idleUntil, notified, r.wakeReader) == notified
 			continue
 		}
 		r.schedule.noteRead(err)
@@ -111,6 +110,9 @@ func (r *reader) renew(ctx context.Context) error {
 	}
 	r.renewAt = time.Now().Add(interval)
 	r.schedule.updateShards(share)
+	if share.Owned.Len() > share.Fair {
+		r.wakeAcknowledger.raise() // A shard cannot be handed over until its published events are acknowledged.
+	}
 	r.extendLease(began)
 	if share.Owned != r.loggedShards {
 		r.loggedShards = share.Owned

@@ -66,7 +66,9 @@ func newSchedule(config Config, sizes sizes, traits transports.Traits, delays de
 func (s *schedule) nextAcks(now time.Time) ([]driver.Ref, time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.ackQueue.take(!s.buffer.hasRoom(), now)
+	// Reads wait for room in the buffer, and other relays for the shards that this one is giving up.
+	isAwaited := !s.buffer.hasRoom() || s.shards.surplus() != 0
+	return s.ackQueue.take(isAwaited, now)
 }
 
 // finishAcks frees the events that the store has acknowledged, and queues those whose rows were locked to be tried again.
@@ -102,6 +104,9 @@ func (s *schedule) noteRead(result error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.statistics.noteRead(result)
+	if result != nil {
+		s.poller.pollNow() // The failed read may have been the one that a notification asked for.
+	}
 }
 
 // takeReport returns a report of the relay's lags and troubles for `outbox status`, or false if none is due.

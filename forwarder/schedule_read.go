@@ -91,12 +91,12 @@ func (s *schedule) startDraining(due []driver.HeldKey, now time.Time) {
 	s.held.startDraining(due, s.lanes.isPaused, now)
 }
 
-// hurry has the table polled at once, and often for a while after that. It is called when the store sends a
-// notification of new events.
-func (s *schedule) hurry() {
+// noteNotification has the table polled soon. It is called when the store sends a notification of new events,
+// with the time before which it will send no other.
+func (s *schedule) noteNotification(now, mutedUntil time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.poller.hurry()
+	s.poller.noteNotification(now, mutedUntil)
 }
 
 // nextRead returns a read, or else when to ask again if nothing changes before then. The zero time stands for never.
@@ -188,7 +188,7 @@ func (s *schedule) finishRead(r *read, page driver.Page, now time.Time) {
 		// A long transaction that the floors had passed has ended, and may have committed events below them.
 		s.lanes.rewind(s.shards.active(), *page.RewindTo)
 		s.held.rewind(*page.RewindTo)
-		s.poller.hurry()
+		s.poller.pollNow()
 	}
 }
 

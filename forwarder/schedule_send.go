@@ -142,7 +142,7 @@ func (s *schedule) handleFailures(failures []failedKey, b *batch, broker health,
 		case bisect:
 			bisected = append(bisected, queue)
 		case holdKey:
-			s.held.holdFailed(queue.key, v.failure)
+			s.held.holdFailed(queue.key, v.failure, now)
 			s.buffer.truncate(queue, 0)
 		}
 		if v.pausesTopic {

@@ -77,3 +77,25 @@ func TestPausesAndResumptionsWaitToBeLoggedInOrder(t *testing.T) {
 	require.Equal(t, []topicChange{{topic: "t", isPaused: true, reason: "topic refused"}, {topic: "t"}}, s.takeTopicChanges())
 	require.Empty(t, s.takeTopicChanges())
 }
+
+func TestAFailedReadIsTriedAgainWithoutAWaitForThePollInterval(t *testing.T) {
+	s := newTestSchedule(t)
+	failed, _ := s.nextRead(epoch)
+	require.NotNil(t, failed)
+	s.noteRead(errStore)
+	answerRead(t, s, driver.Page{})
+}
+
+func TestTheEventsOfShardsThatAreBeingHandedOverAreAcknowledgedAtOnce(t *testing.T) {
+	s := newTestSchedule(t)
+	sendOne(t, s, recordOf(keyA, 1, 1), nil)
+	first, _ := s.nextAcks(epoch)
+	s.finishAcks(first, nil)
+	sendOne(t, s, recordOf(keyA, 2, 1), nil)
+	second, _ := s.nextAcks(epoch)
+	require.Empty(t, second)
+
+	s.updateShards(driver.Share{Owned: driver.Only(0), Fair: 0})
+	second, _ = s.nextAcks(epoch)
+	require.Len(t, second, 1)
+}

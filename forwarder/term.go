@@ -22,8 +22,8 @@ type term struct {
 	// set aside and are due to be read again. The lease is extended only while it is set.
 	isReading atomic.Bool
 
-	// notified is raised when the store hints at new events.
-	notified signal
+	// listener brings the store's hints of new events.
+	listener *listener
 	// The term's goroutines raise these signals when they may have made work for one another.
 	wakeReader, wakeSender, wakeAcknowledger signal
 	// topicLog is held while pauses and resumptions of topics are logged, so that two senders cannot reorder the lines.
@@ -31,10 +31,10 @@ type term struct {
 	deadLetters chan<- DeadLetter
 }
 
-func newTerm(f *Forwarder, session driver.Session, notified signal, deadLetters chan<- DeadLetter) *term {
+func newTerm(f *Forwarder, session driver.Session, listener *listener, deadLetters chan<- DeadLetter) *term {
 	return &term{
 		Forwarder: f, session: session, schedule: newSchedule(f.config, f.sizes, f.transport.Traits(), f.env),
-		notified: notified, wakeReader: newSignal(), wakeSender: newSignal(), wakeAcknowledger: newSignal(),
+		listener: listener, wakeReader: newSignal(), wakeSender: newSignal(), wakeAcknowledger: newSignal(),
 		deadLetters: deadLetters,
 	}
 }

@@ -1,9 +1,7 @@
 package store_test
 
 import (
-	"context"
 	"strconv"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -103,6 +101,58 @@ func TestTheFloorWaitsForOpenWritersOnly(t *testing.T) {
 	require.Equal(t, []string{"1", "2"}, labels(scanAll(t, session)))
 }
 
+func TestTheFloorFollowsUnbrokenNumbersAtOnceWhoeverIsOpen(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	_, err := db.Begin().Exec(t.Context(), "LOCK outbox_events IN ROW EXCLUSIVE MODE") // No sample can settle anything.
+	require.NoError(t, err)
+	session := join(t, db.Store)
+	db.Commit(testenv.Event("t", "k", "1"), testenv.Event("t", "k", "2"))
+	slow := db.Open(testenv.Event("t", "slow", "3"))
+	db.Commit(testenv.Event("t", "k", "4"))
+	require.EqualValues(t, 2, floorsFor(t, session))
+
+	require.NoError(t, slow.Commit(t.Context()))
+	page := scan(t, session, driver.Scan{Limits: driver.Limits{Events: 9, Bytes: 999, Skip: []int64{4}}, Shards: everyShard, Floor: 2, Except: true})
+	require.Equal(t, []string{"3"}, labels(page))
+	require.EqualValues(t, 4, page.Floor)
+}
+
+func TestTheFloorStaysBelowNumbersThatAreYetToBeDrawn(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	db.Exec(`INSERT INTO outbox_events (sequence, aggregate_id, event_type, payload) OVERRIDING SYSTEM VALUE VALUES (1, 'k', 'restored', '{}')`)
+	page := scanAll(t, join(t, db.Store))
+	require.Equal(t, []string{"restored"}, labels(page))
+	require.Zero(t, page.Floor)
+}
+
+func TestAScanTellsOfAGapThatOpenedSinceTheLast(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	session := join(t, db.Store)
+	require.False(t, scanAll(t, session).More)
+	db.Exec("SELECT setval('outbox_sequence', 9000000000)")
+	db.Commit(testenv.Event("t", "k", "beyond"))
+	require.True(t, scanAll(t, session).More)
+}
+
+func TestARowThatIsUpdatedWhileItMovesReachesHistoryAsUpdated(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	db.Commit(testenv.Event("t", "k", "e"))
+	record := scanAll(t, join(t, db.Store)).Records[0]
+	// The trigger stops the move after it has taken its snapshot, for as long as the operator's transaction is open.
+	db.Exec(`CREATE FUNCTION await_operator() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0
+		AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END';
+		CREATE TRIGGER await_operator BEFORE INSERT ON outbox_history EXECUTE FUNCTION await_operator()`)
+	operator := db.Begin()
+	_, err := operator.Exec(t.Context(), "SELECT pg_advisory_xact_lock(1); UPDATE outbox_events SET attempts = 7")
+	require.NoError(t, err)
+	moved := make(chan error)
+	go func() { moved <- db.Store.Source().Acknowledge(t.Context(), []driver.Ref{record.Ref}, true) }()
+	db.WaitForCount(1, "pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'")
+	require.NoError(t, operator.Commit(t.Context()))
+	require.NoError(t, <-moved)
+	require.Equal(t, 1, db.Count("outbox_log WHERE status = 'published' AND attempts = 7"))
+}
+
 func TestScanStepsOverAHugeGapAndALongBacklog(t *testing.T) {
 	testenv.Slow(t)
 	db := testenv.NewDatabase(t)
@@ -200,27 +250,6 @@ func TestASessionEndsWhenTheSequenceIsReset(t *testing.T) {
 	}
 }
 
-func TestAnOpenTransactionSilencesNobody(t *testing.T) {
-	db := testenv.NewDatabase(t)
-	ctx, stop := context.WithCancel(t.Context())
-	var wakes atomic.Int32
-	done := make(chan error)
-	go func() { done <- db.Store.Source().Listen(ctx, func() { wakes.Add(1) }) }()
-	testenv.WaitFor(t, "listening", func() bool { return wakes.Load() == 1 })
-	db.Open(testenv.Event("t", "open", "e"))
-	db.Commit(testenv.Event("t", "k", "e"))
-	testenv.WaitFor(t, "a notification", func() bool { return wakes.Load() == 2 })
-	stop()
-	require.ErrorIs(t, <-done, context.Canceled)
-}
-
-func TestListenKeepsOffAPoolersBackends(t *testing.T) {
-	db := testenv.NewDatabase(t)
-	pooled := newStore(t, testenv.PgBouncer(t, testenv.Postgres(t)).URL(db.Name), store.Config{})
-	require.ErrorIs(t, pooled.Source().Listen(t.Context(), func() { t.Error("woken") }), driver.ErrCannotListen)
-	require.Zero(t, db.Count("pg_stat_activity WHERE datname = current_database() AND query = 'LISTEN outbox_events'"))
-}
-
 func TestASessionWithoutTriggersStrandsNoKey(t *testing.T) {
 	db := testenv.NewDatabase(t)
 	session := join(t, db.Store)
@@ -274,7 +303,7 @@ func TestScansMakeProgressThoughALongWriterEndsDuringEach(t *testing.T) {
 		require.NoError(t, open.Commit(t.Context()))
 		open = next
 		if round == 1 {
-			testenv.WaitFor(t, "the floor to pass the writer", func() bool { return scanAll(t, session).Floor > 0 })
+			testenv.WaitFor(t, "the floor to pass the writer", func() bool { return scanAll(t, session).Floor > 60_000 })
 			continue
 		}
 		page := scan(t, session, selection)

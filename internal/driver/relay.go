@@ -37,7 +37,10 @@ type Source interface {
 	// Listen calls wake once it is listening, and then whenever events may have been committed. The calls
 	// are hints, and may be missed. It returns when ctx ends or it fails. If it returns [ErrCannotListen], as it
 	// does at once on a database without notifications, the relay only polls.
-	Listen(ctx context.Context, wake func()) error
+	//
+	// If wake returns more than zero, the driver may save the cost of notifications for that long. If it
+	// does, it calls wake once it is listening again.
+	Listen(ctx context.Context, wake func() (mute time.Duration)) error
 }
 
 // Member describes the relay that joins.

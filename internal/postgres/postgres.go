@@ -11,6 +11,7 @@ package postgres
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
@@ -33,6 +34,8 @@ type Driver struct {
 	names   names
 	inserts inserts
 	pool    *primary.Pool
+	// prepared maps the SQL of each statement that has been prepared to its namedSQL.
+	prepared sync.Map
 	// encodings holds the server's and the client's text encodings. It is nil until the schema has been
 	// checked, which relays, inboxes and the doctor do first.
 	encodings atomic.Pointer[encodings]

@@ -25,20 +25,22 @@ const (
 	stillPendingSQL = `SELECT sequence FROM public.outbox_events WHERE sequence = ANY (` + givenSequences + `) AND ` + givenPairs
 )
 
-var (
-	acknowledgeSQL         = moveToHistory(givenSequences)
-	acknowledgeUnlockedSQL = moveToHistory(unlocked("$1"))
-)
+const deleteSQL = `DELETE FROM public.outbox_events WHERE sequence = ANY (` + givenSequences + `) AND ` + givenPairs
 
-// moveToHistory returns a statement that deletes the events among an array of sequences, and copies
-// them to the history table if $3 is true.
-func moveToHistory(sequences string) string {
-	return `
-		WITH done AS (
-			DELETE FROM public.outbox_events WHERE sequence = ANY (` + sequences + `) AND ` + givenPairs + `
-			RETURNING ` + historyColumns + `)
-		INSERT INTO public.outbox_history (` + historyColumns + `) SELECT * FROM done WHERE $3::boolean`
-}
+// moveSQL also copies the deleted rows to history. The statement's snapshot still has them, and reading them there
+// by their place, the ctid, is cheaper than passing them through RETURNING. It needs REPEATABLE READ. Otherwise
+// the deletion could follow a concurrent update to a version of the row that the snapshot lacks, and copy nothing.
+const moveSQL = `
+	WITH done AS (` + deleteSQL + ` RETURNING ctid)
+	INSERT INTO public.outbox_history (` + historyColumns + `)
+	SELECT ` + historyColumns + ` FROM public.outbox_events WHERE ctid = ANY (ARRAY(SELECT ctid FROM done))`
+
+// acknowledgeUnlockedSQL deletes those of the events that are not locked, and copies them to history if $3 is true.
+var acknowledgeUnlockedSQL = `
+	WITH done AS (
+		DELETE FROM public.outbox_events WHERE sequence = ANY (` + unlocked("$1") + `) AND ` + givenPairs + `
+		RETURNING ` + historyColumns + `)
+	INSERT INTO public.outbox_history (` + historyColumns + `) SELECT * FROM done WHERE $3::boolean`
 
 // unlocked takes a parameter, such as $1, that is an array of sequences. It returns SQL that locks those
 // events' rows, skipping any that another transaction has locked, and gives the sequences that it locked.
@@ -70,17 +72,21 @@ func (d *Driver) Acknowledge(ctx context.Context, events []driver.Ref, keepHisto
 	return nil
 }
 
-// acknowledgeAtOnce first tries a plain DELETE that waits only briefly for a lock. Only if it meets a locked
-// row does it use SKIP LOCKED, which writes each row twice: once to lock it, and once to delete it.
+// acknowledgeAtOnce first tries a plain DELETE that waits only briefly for a lock. Only if it meets a locked or
+// newly changed row does it use SKIP LOCKED, which writes each row twice: once to lock it, and once to delete it.
 func (d *Driver) acknowledgeAtOnce(ctx context.Context, events []driver.Ref, keepHistory bool) error {
 	sequences, ids := make([]int64, len(events)), make([]pgtype.UUID, len(events))
 	for i, event := range events {
 		sequences[i], ids[i] = event.Sequence, pgtype.UUID{Bytes: event.ID, Valid: true}
 	}
-	err := d.transactPrepared(ctx,
-		sqlOf(`SELECT set_config('lock_timeout', '100ms', true)`),
-		sqlOf(acknowledgeSQL, sequences, ids, keepHistory))
-	if sqlState(err) != pgerrcode.LockNotAvailable {
+	deletion := sqlOf(deleteSQL, sequences, ids)
+	if keepHistory {
+		deletion = sqlOf(moveSQL, sequences, ids)
+	}
+	err := d.inTransaction(ctx, d.sendPrepared, []statement{
+		sqlOf("BEGIN ISOLATION LEVEL REPEATABLE READ"), planOnce, sqlOf("SET LOCAL lock_timeout = '100ms'"), deletion,
+	})
+	if code := sqlState(err); code != pgerrcode.LockNotAvailable && code != pgerrcode.SerializationFailure {
 		return err
 	}
 	var locked driver.LockedError

@@ -1,7 +1,6 @@
 package postgres
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -12,10 +11,13 @@ import (
 // A relay's scans start from a floor, a position in the events' sequence, which must not pass a sequence
 // number that a writer has drawn and not yet committed. This file finds how far the floor may go.
 //
-// A writer locks the events table before it draws a number, and keeps the lock until it
-// ends. So a sample reads the last number drawn, say 500, and then lists the holders of
-// the lock, say A and B. Once later samples show that A and B have ended, no event up to
-// 500 can still appear: 500 is settled.
+// A number is settled when no event can still appear at or below it. If 400 is settled, and a scan finds the events
+// 401 and 402, then so is 402. That is all it takes until there is a gap: a number whose writer is open or has
+// rolled back, or whose event the scan did not select.
+//
+// A writer locks the events table before it draws a number, and keeps the lock until it ends. So to pass a gap, a sample
+// reads the last number drawn, say 500, and then lists the holders of the lock, say A and B. Once later samples show
+// that A and B have ended, 500 is settled.
 //
 // If A stays open for an hour, the unsettled range grows, and every scan would have to go over all of it. So once
 // that range is too long, A becomes a straggler: the horizon, which keeps this account, notes where A's numbers can
@@ -24,8 +26,8 @@ import (
 // off where A's numbers can start, and the relay is told to rewind its floors to there. After a burst of writes, a
 // writer that has only just begun can become a straggler too, which costs a short rewind.
 
-// horizonInterval limits how often a sample is taken, since reading pg_locks briefly stops all locking on
-// the server. The floor lags by about this much, so each scan goes over that much of the recent past again.
+// horizonInterval limits how often a sample is taken, since reading pg_locks briefly stops all locking on the
+// server. After a gap the floor lags by about this much, so each scan goes over that much of the recent past again.
 const horizonInterval = 100 * time.Millisecond
 
 // horizon is what one session knows of the sequences and their writers.
@@ -51,6 +53,8 @@ type horizonSample struct {
 	writers []string
 }
 
+const lastDrawnSQL = `SELECT last_value - (NOT is_called)::integer FROM public.outbox_sequence`
+
 // writersSQL lists the open transactions that hold a writer's lock on the table $1.
 //
 // A transaction's locks outlast its commit by a moment, and one whose events an earlier statement has already seen
@@ -69,21 +73,35 @@ const writersSQL = `
 // the list has every open one that drew a sequence up to lastDrawn.
 func (h *horizonSample) statements(names names) []statement {
 	return []statement{
-		sqlOf(`SELECT last_value - (NOT is_called)::integer FROM public.outbox_sequence`).into(&h.lastDrawn),
+		sqlOf(lastDrawnSQL).into(&h.lastDrawn),
 		sqlOf(writersSQL, names.of(eventsTable)).into(&h.writers),
 	}
 }
 
-// due reports whether the next read must be followed by a sample.
-func (h *horizon) due() bool {
-	return len(h.stragglers) > 0 || time.Since(h.sampledAt) >= horizonInterval
+// due reports whether the next read must be followed by a sample, given the highest sequence that is known to have been drawn.
+func (h *horizon) due(lastDrawn int64) bool {
+	return len(h.stragglers) > 0 || lastDrawn > h.settled && time.Since(h.sampledAt) >= horizonInterval
+}
+
+// settleRun raises a page's floor over the events that follow it without a gap, which are among the page's
+// records and the sequences that its scan skipped. It stops at lastDrawn, since the sequence will yet hand
+// out any higher number, even if a restored row has that number now.
+func (h *horizon) settleRun(page *driver.Page, skipped []int64, lastDrawn int64) {
+	committed := slices.Clone(skipped)
+	for i := range page.Records {
+		committed = append(committed, page.Records[i].Sequence)
+	}
+	slices.Sort(committed)
+	for _, sequence := range committed {
+		if sequence == page.Floor+1 && sequence <= lastDrawn {
+			page.Floor = sequence
+		}
+	}
+	h.settled = max(h.settled, page.Floor)
 }
 
 // advance takes in a sample. Afterwards at most maxUnsettled numbers lie above the settled one.
-func (h *horizon) advance(sample horizonSample, maxUnsettled int64) error {
-	if sample.lastDrawn < h.lastDrawn {
-		return fmt.Errorf("%w: the sequence went back from %d to %d", driver.ErrLeaseLost, h.lastDrawn, sample.lastDrawn)
-	}
+func (h *horizon) advance(sample horizonSample, maxUnsettled int64) {
 	h.lastDrawn, h.sampledAt = sample.lastDrawn, time.Now()
 	hasEnded := func(writer string) bool { return !slices.Contains(sample.writers, writer) }
 	maps.DeleteFunc(h.stragglers, func(writer string, from int64) bool {
@@ -107,9 +125,8 @@ func (h *horizon) advance(sample horizonSample, maxUnsettled int64) error {
 		for _, writer := range awaited {
 			h.stragglers[writer] = h.settled
 		}
-		h.settled, h.waiting = h.waiting.lastDrawn, sample
+		h.settled, h.waiting = max(h.settled, h.waiting.lastDrawn), sample
 	}
-	return nil
 }
 
 // applyRewind rewinds a page if stragglers have ended since the last page.
@@ -122,6 +139,6 @@ func (h *horizon) applyRewind(page *driver.Page) {
 
 // advanceHorizon takes in a sample. It keeps the unsettled sequences well within what one scan
 // examines, so that a scan from the floor reaches the newest events.
-func (s *session) advanceHorizon(sample horizonSample) error {
-	return s.horizon.advance(sample, s.scanSpan.window()/2)
+func (s *session) advanceHorizon(sample horizonSample) {
+	s.horizon.advance(sample, s.scanSpan.window()/2)
 }

@@ -11,12 +11,14 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/outbox/outbox/internal/driver"
+	"github.com/outbox/outbox/internal/support/retry"
 )
 
 // A trigger on the events table sends a notification when a writer commits. Outboxes with the same table
 // prefix share a channel, so the notification's payload is the table's OID.
 
 const (
+	listenSQL     = "LISTEN outbox_events"
 	listenTimeout = 10 * time.Second
 	// probeTimeout is how long a notification may take before LISTEN counts as not working.
 	probeTimeout = 3 * time.Second
@@ -24,9 +26,19 @@ const (
 	listenCheckInterval = 30 * time.Second
 )
 
+// noSilentCommitSQL is true if no writer of the table $1 is committing at this moment, so that the next to commit will notify.
+//
+// Of the writers that commit together only one notifies, and the trigger outbox_notify has each of them hold this
+// lock, shared, until its events are visible. The lock is given back at once, since all writers notify while it is taken.
+const noSilentCommitSQL = `
+	SELECT CASE WHEN pg_try_advisory_lock(1868724347, $1::oid::integer) THEN pg_advisory_unlock(1868724347, $1::oid::integer)
+	            ELSE false END`
+
 // Listen calls wake once it is listening, and then for each notification. It keeps a connection of its own, outside the pool.
-func (d *Driver) Listen(ctx context.Context, wake func()) error {
-	conn, err := d.subscribe(ctx, wake)
+func (d *Driver) Listen(ctx context.Context, wake func() (mute time.Duration)) error {
+	var mute time.Duration
+	notified := func() { mute = max(mute, wake()) }
+	conn, err := d.subscribe(ctx, notified)
 	if err != nil {
 		return err
 	}
@@ -34,20 +46,43 @@ func (d *Driver) Listen(ctx context.Context, wake func()) error {
 	// A former primary that stays up would keep the connection, and never notify again. So ctx ends at a failover.
 	ctx, cancel := d.pool.UntilMoved(ctx)
 	defer cancel()
-	wake()
-	for {
-		quiet, cancel := context.WithTimeout(ctx, listenCheckInterval)
-		err := conn.WaitForNotification(quiet)
-		cancel()
-		if pgconn.Timeout(err) && ctx.Err() == nil {
-			check, cancel := context.WithTimeout(ctx, listenTimeout)
-			err = conn.Ping(check)
-			cancel()
-		}
-		if err != nil {
-			return cmp.Or(context.Cause(ctx), err)
+	notified()
+	for err == nil {
+		err = receiveWhile(ctx, conn, func() bool { return mute == 0 })
+		if err == nil && mute > 0 {
+			if err = d.stopListeningFor(ctx, conn, mute); err == nil {
+				mute = wake()
+			}
 		}
 	}
+	return cmp.Or(context.Cause(ctx), err)
+}
+
+// receiveWhile takes in notifications for as long as a condition holds. After listenCheckInterval it
+// checks that the connection still answers, and returns.
+func receiveWhile(ctx context.Context, conn *pgconn.PgConn, condition func() bool) (err error) {
+	interval, cancel := context.WithTimeout(ctx, listenCheckInterval)
+	defer cancel()
+	for err == nil && condition() {
+		err = conn.WaitForNotification(interval)
+	}
+	if !pgconn.Timeout(err) || ctx.Err() != nil {
+		return err
+	}
+	check, cancel := context.WithTimeout(ctx, listenTimeout)
+	defer cancel()
+	return conn.Ping(check)
+}
+
+// stopListeningFor returns when the connection is listening again.
+func (d *Driver) stopListeningFor(ctx context.Context, conn *pgconn.PgConn, duration time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, duration+listenTimeout)
+	defer cancel()
+	if err := conn.Exec(ctx, "UNLISTEN *").Close(); err != nil {
+		return err
+	}
+	retry.Sleep(ctx, duration)
+	return conn.Exec(ctx, d.names.apply(listenSQL)).Close()
 }
 
 // subscribe opens a connection outside the pool that calls wake for this table's notifications.
@@ -73,7 +108,7 @@ func (d *Driver) subscribe(ctx context.Context, wake func()) (*pgconn.PgConn, er
 		return nil, err
 	}
 	if err = d.probeListen(ctx, conn); err == nil {
-		err = conn.Exec(ctx, d.names.apply("LISTEN outbox_events")).Close()
+		err = conn.Exec(ctx, d.names.apply(listenSQL)).Close()
 	}
 	if err != nil {
 		_ = conn.Close(ctx) // A failure to close would add nothing to err.

@@ -35,21 +35,32 @@ func withinBytes(rows, order string) string {
 }
 
 // isScanned holds for an event e that a scan takes: it is not a dead letter, its key has no hold (a row in outbox_holds
-// that makes the key wait), its sequence is not among $3, it is in one of the shards $4, and it is of one of the topics $5
-// or, if $6 is true, of none of them. OFFSET 0 keeps the hold test a look-up per row, not a read of every hold.
-const isScanned = `dead_at IS NULL
-	AND ($4::bigint >> (hashtext(aggregate_id) & 63)) & 1 = 1
-	AND (topic IN (SELECT unnest($5::text[]))) <> $6::boolean
-	AND sequence NOT IN (SELECT unnest($3::bigint[]))
-	AND (NOT EXISTS (SELECT FROM public.outbox_holds) OR NOT EXISTS (
-	    SELECT FROM public.outbox_holds h WHERE h.aggregate_id = e.aggregate_id AND h.topic = e.topic OFFSET 0))`
+// that makes the key wait), it is in one of the shards $4, and it passes the scan's lists.
+// OFFSET 0 keeps the hold test a look-up per row, not a read of every hold.
+const (
+	isScanned = isOwed + ` AND ` + passesLists
+	isOwed    = `dead_at IS NULL AND ($4::bigint >> (hashtext(aggregate_id) & 63)) & 1 = 1
+		AND (NOT EXISTS (SELECT FROM public.outbox_holds) OR NOT EXISTS (
+		    SELECT FROM public.outbox_holds h WHERE h.aggregate_id = e.aggregate_id AND h.topic = e.topic OFFSET 0))`
+)
 
-// scanSQL reads between the sequences $7 and $8. Those stand in subqueries, so that the planner does not
+// An event passes a scan's lists if its sequence is not among $3, and it is of one of the topics $5 or, if $6 is true, of
+// none of them. The first form hashes the lists. Setting that up would be a fifth of the work of a scan that finds
+// little, so the second form searches them instead, if they have at most shortLists entries together. A list may be null.
+const (
+	passesLists      = `(topic IN (SELECT unnest($5::text[]))) <> $6::boolean AND sequence NOT IN (SELECT unnest($3::bigint[]))`
+	passesShortLists = `(topic = ANY ($5::text[]) IS TRUE) <> $6::boolean AND sequence = ANY ($3::bigint[]) IS NOT TRUE`
+	shortLists       = 16
+)
+
+// inWindow selects between the sequences $7 and $8. Those stand in subqueries, so that the planner does not
 // probe the index's ends for an estimate, where it may have to walk over many dead rows.
-var scanSQL = withinBytes(`
-	SELECT * FROM public.outbox_events e
-	WHERE sequence > (SELECT $7::bigint) AND sequence <= (SELECT $8::bigint) AND `+isScanned,
-	"sequence")
+const inWindow = `SELECT * FROM public.outbox_events e WHERE sequence > (SELECT $7::bigint) AND sequence <= (SELECT $8::bigint)`
+
+var (
+	scanSQL           = withinBytes(inWindow+` AND `+isScanned, "sequence")
+	scanShortListsSQL = withinBytes(inWindow+` AND `+isOwed+` AND `+passesShortLists, "sequence")
+)
 
 // scanKeysSQL reads up to $8 events of each key, between that key's two bounds. It compares the hash with
 // ANY, where equality would do, so that only the index on the hash and the sequence gives the inner order.
@@ -74,25 +85,38 @@ const nextSequenceSQL = `
 		 WHERE sequence > (SELECT $1::bigint) AND sequence <= (SELECT $2::bigint) ORDER BY sequence LIMIT 1),
 		(SELECT $2::bigint + 1 FROM public.outbox_sequence WHERE last_value > $2::bigint))`
 
-// Scan examines one window of sequence numbers, the first part of the span. It also looks for the
-// first event beyond the window, so that the floor can jump a gap of any length.
+// Scan examines one window of sequence numbers, the first part of the span. If numbers have been drawn
+// beyond the window, it also looks for the first event there, so that the floor can jump a gap of any length.
 func (s *session) Scan(ctx context.Context, scan driver.Scan) (driver.Page, error) {
 	windowEnd, spanEnd := scan.Floor+s.scanSpan.window(), scan.Floor+s.scanSpan.numbers
+	page := s.newPage()
+	query := scanSQL
+	if len(scan.Skip)+len(scan.Topics) <= shortLists {
+		query = scanShortListsSQL
+	}
+	statements := []statement{
+		sqlOf(noSilentCommitSQL, s.tableOID).into(&page.WillNotify),
+		fill(&page, scan.Limits, sqlOf(query,
+			scan.Bytes, scan.Events, scan.Skip, shardBits(scan.Shards), scan.Topics, scan.Except, scan.Floor, windowEnd)),
+	}
 	var next pgtype.Int8
-	page, err := s.read(ctx, &s.scanSpan, scan.Limits,
-		sqlOf(scanSQL, scan.Bytes, scan.Events, scan.Skip, shardBits(scan.Shards), scan.Topics, scan.Except,
-			scan.Floor, windowEnd),
-		sqlOf(nextSequenceSQL, windowEnd, spanEnd).into(&next))
-	switch {
-	case err != nil:
+	looksBeyond := s.lastDrawn > windowEnd
+	if looksBeyond {
+		statements = append(statements, sqlOf(nextSequenceSQL, windowEnd, spanEnd).into(&next))
+	}
+	if err := s.runRead(ctx, &s.scanSpan, statements...); err != nil {
 		return driver.Page{}, err
+	}
+	s.horizon.settleRun(&page, scan.Skip, s.lastDrawn)
+	switch {
 	case page.More:
 		page.Floor = min(page.Floor, page.Records[len(page.Records)-1].Sequence)
 	case next.Valid:
 		page.Floor, page.More = min(page.Floor, next.Int64-1), true
+	case !looksBeyond:
+		page.More = s.lastDrawn > windowEnd // The read has brought lastDrawn up to date.
 	}
-	s.horizon.applyRewind(&page)
-	return page, nil
+	return s.finishPage(page), nil
 }
 
 func (s *session) ScanKeys(ctx context.Context, scan driver.KeyScan) (driver.Page, error) {
@@ -106,58 +130,58 @@ func (s *session) ScanKeys(ctx context.Context, scan driver.KeyScan) (driver.Pag
 			through[i] = driver.EndOfTable
 		}
 	}
-	page, err := s.read(ctx, &s.keySpan, scan.Limits,
-		sqlOf(scanKeysSQL, scan.Bytes, scan.Events, scan.Skip, topics, aggregateIDs, scan.Floors, through, scan.PerKey))
-	if err != nil {
+	page := s.newPage()
+	page.Through = through
+	query := sqlOf(scanKeysSQL, scan.Bytes, scan.Events, scan.Skip, topics, aggregateIDs, scan.Floors, through, scan.PerKey)
+	if err := s.runRead(ctx, &s.keySpan, fill(&page, scan.Limits, query)); err != nil {
 		return driver.Page{}, err
 	}
-	page.Through = through
-	s.horizon.applyRewind(&page)
-	return page, nil
+	return s.finishPage(page), nil
 }
 
-// read runs a query for records, and any further statements. The page's floor is what was settled
-// before the query began, so the query has seen every event up to it.
-func (s *session) read(
-	ctx context.Context, reach *span, limits driver.Limits, query statement, also ...statement,
-) (driver.Page, error) {
-	page := driver.Page{Floor: s.horizon.settled}
+// newPage starts a page before its read. Its floor is what is settled now, so the read will see every event up to it.
+func (s *session) newPage() driver.Page { return driver.Page{Floor: s.horizon.settled} }
+
+// finishPage adds what the read has taught the session.
+func (s *session) finishPage(page driver.Page) driver.Page {
+	page.Now = s.lastSeenAt
+	s.horizon.applyRewind(&page)
+	return page
+}
+
+// fill has a query for [recordColumns] add its rows to a page, and set More if they reach a limit.
+func fill(page *driver.Page, limits driver.Limits, query statement) statement {
 	const manyRecords = 64 // A read that finds this many is likely to reach its limit, so room is made for all at once.
 	bytes := 0
 	var scanner recordScanner
 	query.formats = recordFormats
-	statements := append([]statement{query.each(func(row pgx.Row) error {
+	return query.each(func(row pgx.Row) error {
 		record, err := scanner.scan(row)
 		if len(page.Records) == manyRecords {
 			page.Records = slices.Grow(page.Records, limits.Events-manyRecords)
 		}
 		page.Records = append(page.Records, record)
 		bytes += record.Size
+		page.More = len(page.Records) >= limits.Events || bytes >= limits.Bytes
 		return err
-	})}, also...)
-	if err := s.runRead(ctx, reach, statements...); err != nil {
-		return driver.Page{}, err
-	}
-	page.Now = s.lastSeenAt
-	page.More = len(page.Records) >= limits.Events || bytes >= limits.Bytes
-	return page, nil
+	})
 }
 
 // runRead runs statements that read events, and fits the span to the time that they took. If it is
 // time to sample the open writers for the horizon, it does so afterwards, in the same round trip.
 func (s *session) runRead(ctx context.Context, reach *span, statements ...statement) error {
 	var sample horizonSample
-	sampling := s.horizon.due()
+	sampling := s.horizon.due(s.lastDrawn)
 	if sampling {
 		statements = append(statements, sample.statements(s.db.names)...)
 	}
 	began := time.Now()
 	err := s.whileLive(ctx, s.db.transactPrepared, statements)
 	reach.adjust(time.Since(began), err)
-	if err != nil || !sampling {
-		return err
+	if err == nil && sampling {
+		s.advanceHorizon(sample)
 	}
-	return s.advanceHorizon(sample)
+	return err
 }
 
 // recordScanner holds the scan targets, so that they are not allocated for each row.

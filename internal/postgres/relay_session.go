@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
 	"log/slog"
 	"time"
 
 	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/outbox/outbox/internal/driver"
 )
@@ -25,26 +27,41 @@ type session struct {
 	db    *Driver
 	token string
 	lease time.Duration
-	// serverEpoch identifies the server's run and the sequence's file when the session began: see [serverEpochSQL].
-	serverEpoch string
-	horizon     horizon
+	// epoch is the one in which the session began.
+	epoch serverEpoch
+	// tableOID and sequenceOID identify the events table and its sequence.
+	tableOID, sequenceOID uint32
+	horizon               horizon
 	// scanSpan and keySpan limit how many sequence numbers one Scan, and one ScanKeys, may cover.
 	scanSpan, keySpan span
 	// lastSeenAt is the database's time at the latest check that the session has lasted.
 	lastSeenAt time.Time
+	// lastDrawn is the highest sequence that had been drawn then.
+	lastDrawn int64
 }
 
 // sessionIsLive is the condition for a session's write, with the token as $1. Its lock keeps
 // other relays from ending the session until the write has committed.
 const sessionIsLive = `EXISTS (SELECT FROM public.outbox_relays WHERE token = $1::uuid FOR KEY SHARE)`
 
-// serverEpochSQL gives a value that changes whenever the sequence $1 may have gone back, which would
-// put new events below the relay's floors, the sequences after which its scans start. The start time
-// covers restarts and restores, and the sequence's file covers TRUNCATE RESTART IDENTITY.
+// serverEpoch changes whenever the events' sequence may have gone back, which would put new events below
+// the relay's floors, the sequences after which its scans start. The server's start time covers restarts
+// and restores, and the sequence's file covers TRUNCATE RESTART IDENTITY.
 //
 // A crash that the postmaster survives changes neither. It ends the session by emptying outbox_relays, which is
 // unlogged. Aurora keeps unlogged tables, so on Aurora the session ends only if it sees the sequence go back.
-const serverEpochSQL = `extract(epoch FROM pg_postmaster_start_time()) || '/' || pg_relation_filenode($1::text::regclass)`
+type serverEpoch struct {
+	startedAt    time.Time
+	sequenceFile pgtype.Uint32
+}
+
+const identifySQL = `
+	SELECT ` + eventsOID + `, $1::text::regclass::oid, pg_postmaster_start_time(), pg_relation_filenode($1::text::regclass)`
+
+// isLiveSQL gives a row if the session $2 is still there, with the epoch of the sequence $1.
+const isLiveSQL = `
+	SELECT pg_postmaster_start_time(), pg_relation_filenode($1::oid), (` + lastDrawnSQL + `), clock_timestamp()
+	FROM public.outbox_relays WHERE token = $2::uuid`
 
 // Join inserts the session's row.
 func (d *Driver) Join(ctx context.Context, member driver.Member) (driver.Session, error) {
@@ -71,14 +88,16 @@ func (d *Driver) join(ctx context.Context, member driver.Member, wantsWAL bool) 
 	}
 	var sample horizonSample
 	err := d.transact(ctx, append(sample.statements(d.names),
-		sqlOf(`SELECT `+serverEpochSQL, d.names.of(eventSequence)).into(&s.serverEpoch),
+		sqlOf(identifySQL, d.names.of(eventSequence)).into(&s.tableOID, &s.sequenceOID, &s.epoch.startedAt, &s.epoch.sequenceFile),
 		sqlOf(`INSERT INTO public.outbox_relays (token, name, expires_at, wants_wal)
 		       VALUES ($1::uuid, $2::text, clock_timestamp() + $3::float8 * interval '1 second', $4::boolean)`,
 			s.token, member.Name, member.Lease.Seconds(), wantsWAL))...)
 	if err != nil {
 		return nil, err
 	}
-	return s, s.advanceHorizon(sample)
+	s.lastDrawn = sample.lastDrawn
+	s.advanceHorizon(sample)
+	return s, nil
 }
 
 // transact runs statements on the session's behalf. It returns [driver.ErrLeaseLost] if the session is over.
@@ -91,15 +110,18 @@ func (s *session) transact(ctx context.Context, statements ...statement) error {
 func (s *session) whileLive(
 	ctx context.Context, transact func(context.Context, ...statement) error, statements []statement,
 ) error {
-	var serverEpoch string // It stays empty if the token has gone.
-	check := sqlOf(`SELECT `+serverEpochSQL+`, clock_timestamp() FROM public.outbox_relays WHERE token = $2::uuid`,
-		s.db.names.of(eventSequence), s.token)
-	if err := transact(ctx, append(statements, check.into(&serverEpoch, &s.lastSeenAt))...); err != nil {
+	var epoch serverEpoch // It stays empty if the token has gone.
+	var lastDrawn int64
+	check := sqlOf(isLiveSQL, s.sequenceOID, s.token).into(&epoch.startedAt, &epoch.sequenceFile, &lastDrawn, &s.lastSeenAt)
+	switch err := transact(ctx, append(statements, check)...); {
+	case err != nil:
 		return err
-	}
-	if serverEpoch != s.serverEpoch {
+	case !epoch.startedAt.Equal(s.epoch.startedAt) || epoch.sequenceFile != s.epoch.sequenceFile:
 		return driver.ErrLeaseLost
+	case lastDrawn < s.lastDrawn:
+		return fmt.Errorf("%w: the sequence went back from %d to %d", driver.ErrLeaseLost, s.lastDrawn, lastDrawn)
 	}
+	s.lastDrawn = lastDrawn
 	return nil
 }
 

@@ -105,7 +105,8 @@ func (s WALSession) Observe(ctx context.Context, state StreamState) (seen Observ
 		return seen, cmp.Or(s.transact(ctx, storeState), err)
 	}
 	seen.LastDrawn = sample.lastDrawn
-	return seen, s.advanceHorizon(sample)
+	s.advanceHorizon(sample)
+	return seen, nil
 }
 
 // Decoded is what the log has brought for one scan.

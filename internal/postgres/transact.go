@@ -15,26 +15,32 @@ import (
 	"github.com/outbox/outbox/internal/postgres/primary"
 )
 
+var (
+	readCommitted = sqlOf("BEGIN ISOLATION LEVEL READ COMMITTED")
+	// planOnce has the settings of [indexesOnly] and [seeEveryRow] too, since a statement costs more than a setting does.
+	planOnce = sqlOf(pinPlans + `,
+		set_config('plan_cache_mode', 'force_generic_plan', true), set_config('row_security', 'off', true)`)
+)
+
 // transact runs statements as one transaction in one round trip, so a client that
 // freezes leaves no transaction open. Each statement gets a fresh snapshot.
 func (d *Driver) transact(ctx context.Context, statements ...statement) error {
-	return d.inTransaction(ctx, d.send, statements)
+	return d.inTransaction(ctx, d.send, slices.Concat([]statement{readCommitted, seeEveryRow}, statements))
 }
 
 // transactPrepared is transact for the statements that a relay runs for every event, which take longer to plan than to run. Each
 // connection plans them once, under the settings of [indexesOnly], which steer the planner to indexes. The table may be empty at
 // that moment, when any index looks as good as another, so each statement must be written so that only one index can serve it.
 func (d *Driver) transactPrepared(ctx context.Context, statements ...statement) error {
-	onePlan := sqlOf(pinPlans + `, set_config('plan_cache_mode', 'force_generic_plan', true)`)
-	return d.inTransaction(ctx, d.sendPrepared, append([]statement{onePlan}, statements...))
+	return d.inTransaction(ctx, d.sendPrepared, slices.Concat([]statement{readCommitted, planOnce}, statements))
 }
 
 // sendFunc is [Driver.send] or [Driver.sendPrepared].
 type sendFunc func(context.Context, *pgx.Conn, ...statement) error
 
+// inTransaction sends statements of which the first begins a transaction, and ends that transaction.
 func (d *Driver) inTransaction(ctx context.Context, send sendFunc, statements []statement) error {
-	begin := []statement{sqlOf("BEGIN ISOLATION LEVEL READ COMMITTED"), seeEveryRow}
-	all := slices.Concat(begin, statements, []statement{sqlOf("COMMIT")})
+	all := append(statements, sqlOf("COMMIT"))
 	return d.explain(d.withPrimary(ctx, func(ctx context.Context, conn *pgx.Conn) error {
 		err := send(ctx, conn, all...)
 		// After an error the server skips the rest of the pipeline, and so the COMMIT that would end the transaction.
@@ -76,6 +82,20 @@ const keepsStatements = "outbox: keeps statements"
 // nameSeed is for the hashes that name prepared statements.
 var nameSeed = maphash.MakeSeed()
 
+// namedSQL is a statement as it is prepared on a connection.
+type namedSQL struct{ name, sql string }
+
+// toPrepare remembers its results, since putting the outbox's names in a long statement takes longer than sending it.
+func (d *Driver) toPrepare(s statement) namedSQL {
+	if known, isKnown := d.prepared.Load(s.sql); isKnown {
+		return known.(namedSQL)
+	}
+	sql := s.text(d.names)
+	named := namedSQL{name: "outbox_" + strconv.FormatUint(maphash.String(nameSeed, sql), 36), sql: sql}
+	d.prepared.Store(s.sql, named)
+	return named
+}
+
 // sendPrepared is send with prepared statements, if the pool's exec mode prepares statements too and no
 // pooler shares the connection's server process.
 func (d *Driver) sendPrepared(ctx context.Context, conn *pgx.Conn, statements ...statement) error {
@@ -90,8 +110,8 @@ func (d *Driver) sendPrepared(ctx context.Context, conn *pgx.Conn, statements ..
 	var batch pgconn.Batch
 	var params pgx.ExtendedQueryBuilder
 	for _, statement := range statements {
-		sql := statement.text(d.names)
-		description, err := conn.Prepare(ctx, "outbox_"+strconv.FormatUint(maphash.String(nameSeed, sql), 36), sql)
+		prepared := d.toPrepare(statement)
+		description, err := conn.Prepare(ctx, prepared.name, prepared.sql)
 		if err != nil {
 			return err
 		}

@@ -60,6 +60,18 @@ BEGIN
     RETURN NEW;
 END $$;
 
+-- NOTIFY makes commits queue for one global lock, so of the transactions that commit together only one
+-- notifies. Each holds a shared lock meanwhile, by which a relay can tell that none is still to appear.
+CREATE OR REPLACE FUNCTION public.outbox_notify() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF (CASE WHEN lower(current_setting('outbox.notify', true)) IN ('off', 'false', 'no', '0') THEN false
+             WHEN NOT pg_try_advisory_xact_lock_shared(1868724347, TG_RELID::integer) THEN true
+             ELSE pg_try_advisory_xact_lock(1868724344, TG_RELID::integer) END) THEN
+        PERFORM pg_notify(TG_TABLE_NAME, TG_RELID::text);
+    END IF;
+    RETURN NULL;
+END $$;
+
 -- One row for each subscription of an inbox, which its process rewrites every second.
 CREATE TABLE public.outbox_subscriptions (
     token      uuid PRIMARY KEY,

@@ -35,7 +35,8 @@ type check struct {
 }
 
 var checks = slices.Concat(
-	writerChecks, scanChecks, sessionChecks, holdChecks, operatorChecks, historyChecks, inboxChecks, subscriptionChecks)
+	writerChecks, scanChecks, listenChecks, sessionChecks, holdChecks,
+	operatorChecks, historyChecks, inboxChecks, subscriptionChecks)
 
 // Run runs each check as a parallel subtest, on a database of its own that open provides.
 func Run(t *testing.T, open func(testing.TB) Database) {

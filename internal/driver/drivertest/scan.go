@@ -1,9 +1,8 @@
 package drivertest
 
 import (
-	"context"
 	"fmt"
-	"sync/atomic"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -17,7 +16,6 @@ var scanChecks = []check{
 	{"the floor moves though some writer is always open", checkFloorMoves},
 	{"an acknowledgement needs both sequence and id", checkAcknowledge},
 	{"a locked row holds up no other acknowledgement", checkLockedRow},
-	{"a commit wakes a listener", checkListen},
 }
 
 func checkScanSelection(f *fixture) {
@@ -35,6 +33,8 @@ func checkScanSelection(f *fixture) {
 	}{
 		"floor":         {func(s *driver.Scan) { s.Floor = all[1].Sequence }, []string{"3", "4"}, 3},
 		"skip":          {func(s *driver.Scan) { s.Skip = []int64{all[0].Sequence, all[2].Sequence} }, []string{"2", "4"}, 3},
+		"long skip":     {func(s *driver.Scan) { s.Skip = slices.Repeat([]int64{all[1].Sequence}, 100) }, []string{"1", "3", "4"}, 3},
+		"many topics":   {func(s *driver.Scan) { s.Topics = slices.Repeat([]string{"a"}, 100) }, []string{"2"}, 3},
 		"shards":        {func(s *driver.Scan) { s.Shards = driver.Only(all[1].Shard) }, []string{"2", "3"}, 3},
 		"topic":         {func(s *driver.Scan) { s.Topics, s.Except = []string{"b"}, false }, []string{"2"}, 3},
 		"except":        {func(s *driver.Scan) { s.Topics = []string{"b"} }, []string{"1", "3", "4"}, 3},
@@ -120,23 +120,4 @@ func checkLockedRow(f *fixture) {
 	f.Equal(driver.LockedError{Sequences: []int64{records[0].Sequence}}, err)
 	f.NoError(operator.Rollback())
 	f.hasStatuses("locked:pending", "free:published")
-}
-
-func checkListen(f *fixture) {
-	ctx, stop := context.WithCancel(f.ctx)
-	defer stop()
-	var wakes atomic.Int32
-	ended := make(chan error, 1)
-	go func() { ended <- f.Driver.Listen(ctx, func() { wakes.Add(1) }) }()
-	f.waitFor("listening to start, or be refused", func() bool { return wakes.Load() > 0 || len(ended) > 0 })
-	if len(ended) > 0 {
-		f.ErrorIs(<-ended, driver.ErrCannotListen)
-		return
-	}
-	before := wakes.Load()
-	f.enqueue(event("t", "open", "e")) // A transaction that stays open must not keep others from waking the relay.
-	f.commit(event("t", "k", "e"))
-	f.waitFor("a wake-up", func() bool { return wakes.Load() > before })
-	stop()
-	f.ErrorIs(<-ended, context.Canceled)
 }

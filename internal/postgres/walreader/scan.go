@@ -19,6 +19,7 @@ func (s *session) Scan(ctx context.Context, scan driver.Scan) (page driver.Page,
 	}
 	if err == nil && !answered {
 		page, err = s.WALSession.Scan(ctx, scan)
+		page.WillNotify = false // The log can announce a commit a moment before the table shows it.
 	}
 	if scan.Except { // This is the relay's main scan, of all topics but a few.
 		s.caughtUp = err == nil && !page.More

@@ -1,0 +1,88 @@
+package forwarder
+
+// Listening for the database's notifications of new events.
+//
+// A notification costs the database and the relay about as much as a poll of the table does. While notifications come faster
+// than the relay may poll, they tell it nothing new. So the relay then mutes them for a spell, and polls as often as it may.
+// Each spell is as long as the heavy traffic has lasted so far, so that a short burst is followed by few needless polls.
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/outbox/outbox/internal/driver"
+)
+
+const (
+	// cannotListenPause is the wait before listening is tried again where notifications do not arrive. The usual cause,
+	// a connection pooler, is not likely to go away, but a slow server can be mistaken for a pooler.
+	cannotListenPause = 10 * time.Minute
+	// trafficSample is how many notifications are timed to tell whether traffic is heavy.
+	trafficSample = 16
+	longestMute   = time.Second
+)
+
+// listener passes notifications on to the goroutine that polls.
+type listener struct {
+	// notified is raised for each notification.
+	notified signal
+	// muteEnd is when the latest spell without notifications ends, or nil if there has been none.
+	muteEnd atomic.Pointer[time.Time]
+
+	// Only the listening goroutine uses these fields. It has counted sampled notifications since sampleStart.
+	sampled                 int
+	sampleStart, heavySince time.Time
+}
+
+func newListener() *listener { return &listener{notified: newSignal()} }
+
+// hear takes in a notification, and returns for how long to mute the next ones, which is usually not at all.
+func (l *listener) hear(now time.Time) (mute time.Duration) {
+	defer l.notified.raise()
+	if l.sampled++; l.sampled < trafficSample {
+		return 0
+	}
+	if now.Sub(l.sampleStart) > trafficSample*pollSpacing {
+		l.heavySince = now
+	}
+	mute = min(now.Sub(l.heavySince), longestMute)
+	l.sampled, l.sampleStart = 0, now.Add(mute)
+	l.muteEnd.Store(new(now.Add(mute)))
+	return mute
+}
+
+// mutedUntil returns a time before which no notification will come.
+func (l *listener) mutedUntil() time.Time {
+	if end := l.muteEnd.Load(); end != nil {
+		return *end
+	}
+	return time.Time{}
+}
+
+// listen gives the store's notifications to l until ctx ends. After a failure it listens again, and meanwhile
+// polling finds the events.
+func (f *Forwarder) listen(ctx context.Context, l *listener) {
+	for failures := 1; ; failures++ {
+		err := f.source.Listen(ctx, func() time.Duration {
+			failures = 1
+			f.log.listener.Recovered()
+			return l.hear(time.Now())
+		})
+		if ctx.Err() != nil {
+			return
+		}
+		l.notified.raise() // A notification may have been missed.
+		pause := f.env.outageDelay(failures)
+		if errors.Is(err, driver.ErrCannotListen) {
+			f.log.pollingOnly(err, f.config.PollInterval)
+			pause = cannotListenPause
+		} else if !isFatal(err) { // Run is about to return a fatal error itself.
+			f.log.listener.Failed(err)
+		}
+		if !f.env.sleep(ctx, pause) {
+			return
+		}
+	}
+}
