@@ -10,7 +10,7 @@ package forwarder
 // A key is a topic and an aggregate id, and a shard is one of 64 groups of keys. A shard is with one
 // acknowledger at a time, so each key's events leave the table oldest first. What a relay sends again after
 // a crash therefore ends with the key's latest event. The exception is a row that another transaction has
-// locked: it is skipped, and tried again each second, while the rest go on.
+// locked: it is skipped, and tried again about each second, while the rest go on.
 
 import (
 	"slices"

@@ -34,7 +34,7 @@ const (
 	// maxListInterval is the longest pause between two listings of the due holds, however long PollInterval is.
 	maxListInterval = time.Second
 	// While no hold is expected to come due, listings are this many times rarer. They then serve only to find
-	// the holds that an operator or another relay has made due.
+	// the holds that an operator has made due, or that a shard's former owner wrote.
 	idleListFactor = 4
 )
 

@@ -28,37 +28,46 @@ const (
 type listener struct {
 	// notified is raised for each notification.
 	notified signal
-	// muteEnd is when the latest spell without notifications ends, or nil if there has been none.
-	muteEnd atomic.Pointer[time.Time]
+	// outlook is set before notified is raised.
+	outlook atomic.Pointer[outlook]
 
-	// Only the listening goroutine uses these fields. It has counted sampled notifications since sampleStart.
+	// Only the listening goroutine uses these fields. It has counted sampled notifications since sampleStart,
+	// which is also the end of any mute. Every sample since heavySince has shown heavy traffic.
 	sampled                 int
 	sampleStart, heavySince time.Time
 }
 
-func newListener() *listener { return &listener{notified: newSignal()} }
+// outlook says whether more notifications can be expected. The zero value means that they can.
+type outlook struct {
+	// mutedUntil is when the latest spell without notifications ends.
+	mutedUntil time.Time
+	// isDeaf is set while listening has failed.
+	isDeaf bool
+}
+
+func newListener() *listener {
+	l := &listener{notified: newSignal()}
+	l.outlook.Store(&outlook{})
+	return l
+}
+
+func (l *listener) announce(next outlook) {
+	l.outlook.Store(&next)
+	l.notified.raise()
+}
 
 // hear takes in a notification, and returns for how long to mute the next ones, which is usually not at all.
 func (l *listener) hear(now time.Time) (mute time.Duration) {
-	defer l.notified.raise()
-	if l.sampled++; l.sampled < trafficSample {
-		return 0
+	if l.sampled++; l.sampled == trafficSample {
+		if now.Sub(l.sampleStart) > trafficSample*pollSpacing {
+			l.heavySince = now
+		}
+		mute = min(now.Sub(l.heavySince), longestMute)
+		l.sampled, l.sampleStart = 0, now.Add(mute)
 	}
-	if now.Sub(l.sampleStart) > trafficSample*pollSpacing {
-		l.heavySince = now
-	}
-	mute = min(now.Sub(l.heavySince), longestMute)
-	l.sampled, l.sampleStart = 0, now.Add(mute)
-	l.muteEnd.Store(new(now.Add(mute)))
+	// Notifications that were already on their way can arrive during a mute, and do not end it.
+	l.announce(outlook{mutedUntil: l.sampleStart})
 	return mute
-}
-
-// mutedUntil returns a time before which no notification will come.
-func (l *listener) mutedUntil() time.Time {
-	if end := l.muteEnd.Load(); end != nil {
-		return *end
-	}
-	return time.Time{}
 }
 
 // listen gives the store's notifications to l until ctx ends. After a failure it listens again, and meanwhile
@@ -73,7 +82,7 @@ func (f *Forwarder) listen(ctx context.Context, l *listener) {
 		if ctx.Err() != nil {
 			return
 		}
-		l.notified.raise() // A notification may have been missed.
+		l.announce(outlook{isDeaf: true}) // This also prompts a poll, since a notification may have been missed.
 		pause := f.env.outageDelay(failures)
 		if errors.Is(err, driver.ErrCannotListen) {
 			f.log.pollingOnly(err, f.config.PollInterval)

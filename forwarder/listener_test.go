@@ -30,7 +30,7 @@ func TestHeavyTrafficIsMutedForAsLongAsItHasLasted(t *testing.T) {
 	l := newListener()
 	spells, now := mutes(l, epoch, time.Millisecond, 8*trafficSample)
 	require.Equal(t, []int64{16, 48, 112, 240, 496, 1000, 1000}, spells)
-	require.Equal(t, now, l.mutedUntil())
+	require.Equal(t, now, l.outlook.Load().mutedUntil)
 
 	spells, _ = mutes(l, now.Add(time.Second), time.Millisecond, 2*trafficSample)
 	require.Equal(t, []int64{16}, spells, "a lull starts the count again")

@@ -28,8 +28,8 @@ type poller struct {
 	scannedAt, dueAt time.Time
 	// notifiedAt is the time of the latest notification, and activeAt is that or the time when a scan last found events.
 	notifiedAt, activeAt time.Time
-	// mutedUntil is when notifications start again, if the relay has switched them off because traffic is heavy.
-	mutedUntil time.Time
+	// outlook came with the latest notification, and says whether others can follow.
+	outlook outlook
 }
 
 func newPoller(config Config) poller {
@@ -57,9 +57,9 @@ func (p *poller) pollBy(deadline time.Time) {
 	}
 }
 
-// noteNotification makes a poll due as soon as pollSpacing allows. No other notification will come before mutedUntil.
-func (p *poller) noteNotification(now, mutedUntil time.Time) {
-	p.notifiedAt, p.activeAt, p.mutedUntil = now, now, mutedUntil
+// noteNotification makes a poll due as soon as pollSpacing allows.
+func (p *poller) noteNotification(now time.Time, next outlook) {
+	p.notifiedAt, p.activeAt, p.outlook = now, now, next
 	p.pollBy(p.scannedAt.Add(pollSpacing))
 }
 
@@ -70,11 +70,11 @@ func (p *poller) afterScan(page driver.Page, now time.Time) {
 		p.activeAt = now
 	}
 	// The database cannot tell whether its notifications reach this relay, or whether the writers have them switched off.
-	notificationsWork := now.Sub(p.notifiedAt) < p.longestPause
+	notificationsWork := !p.outlook.isDeaf && now.Sub(p.notifiedAt) < p.longestPause
 	switch {
 	case page.More:
 		p.pollNow()
-	case now.Before(p.mutedUntil):
+	case now.Before(p.outlook.mutedUntil):
 		p.pollBy(now.Add(pollSpacing))
 	case !page.WillNotify || !notificationsWork:
 		p.pollBy(now.Add(min(max(now.Sub(p.activeAt), p.firstPause), p.longestPause)))

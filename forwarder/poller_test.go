@@ -39,31 +39,35 @@ func TestPollsSlowDownWhileNothingTurnsUpAndSpeedUpWhenSomethingDoes(t *testing.
 
 func TestANotificationCostsOnePollUnlessAnotherWriterWasCommitting(t *testing.T) {
 	p := newTestPoller()
-	p.noteNotification(epoch, time.Time{})
+	p.noteNotification(epoch, outlook{})
 	require.Equal(t, []int64{20}, pauses(t, p, epoch, oneWillNotify))
 
 	now := epoch.Add(5 * time.Millisecond)
-	p.noteNotification(now, time.Time{})
+	p.noteNotification(now, outlook{})
 	require.Equal(t, []int64{2, 20}, pauses(t, p, now, oneEvent, oneWillNotify))
 }
 
 func TestAPromiseToNotifyCountsForNothingWhileNoNotificationComes(t *testing.T) {
 	p := newTestPoller()
-	p.noteNotification(epoch, time.Time{})
+	p.noteNotification(epoch, outlook{})
 	require.Equal(t, []int64{20, 2, 2}, pauses(t, p, epoch, oneWillNotify, oneWillNotify, oneWillNotify))
+
+	p = newTestPoller()
+	p.noteNotification(epoch, outlook{isDeaf: true})
+	require.Equal(t, []int64{2}, pauses(t, p, epoch, oneWillNotify))
 }
 
 func TestNotificationsInQuickSuccessionShareAPoll(t *testing.T) {
 	p := newTestPoller()
-	p.noteNotification(epoch, time.Time{})
+	p.noteNotification(epoch, outlook{})
 	pauses(t, p, epoch, oneWillNotify)
-	p.noteNotification(epoch.Add(pollSpacing/2), time.Time{})
+	p.noteNotification(epoch.Add(pollSpacing/2), outlook{})
 	require.Equal(t, epoch.Add(pollSpacing), p.nextPoll())
 }
 
 func TestPollsStayFrequentWhileNotificationsAreMuted(t *testing.T) {
 	p, none := newTestPoller(), driver.Page{WillNotify: true}
-	p.noteNotification(epoch, epoch.Add(7*time.Millisecond))
+	p.noteNotification(epoch, outlook{mutedUntil: epoch.Add(7 * time.Millisecond)})
 	require.Equal(t, []int64{2, 2, 2, 2, 20}, pauses(t, p, epoch, none, none, none, none, none))
 }
 

@@ -34,7 +34,7 @@ func (r *reader) run(ctx, grace context.Context) error {
 	failures, notified, wasNotified := 0, r.listener.notified, false
 	for ctx.Err() == nil {
 		if notified.take() || wasNotified {
-			r.schedule.noteNotification(time.Now(), r.listener.mutedUntil())
+			r.schedule.noteNotification(time.Now(), *r.listener.outlook.Load())
 			wasNotified = false
 		}
 		idleUntil, err := r.step(grace)

@@ -91,12 +91,11 @@ func (s *schedule) startDraining(due []driver.HeldKey, now time.Time) {
 	s.held.startDraining(due, s.lanes.isPaused, now)
 }
 
-// noteNotification has the table polled soon. It is called when the store sends a notification of new events,
-// with the time before which it will send no other.
-func (s *schedule) noteNotification(now, mutedUntil time.Time) {
+// noteNotification has the table polled soon. It is called when the store sends a notification of new events.
+func (s *schedule) noteNotification(now time.Time, next outlook) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.poller.noteNotification(now, mutedUntil)
+	s.poller.noteNotification(now, next)
 }
 
 // nextRead returns a read, or else when to ask again if nothing changes before then. The zero time stands for never.
@@ -183,6 +182,9 @@ func (s *schedule) finishRead(r *read, page driver.Page, now time.Time) {
 		s.lanes.finishScan(r.turn.kind, r.scan, page, now)
 		s.round.charge(r.turn, page)
 		s.poller.afterScan(page, now)
+		if r.turn.kind == probeScan {
+			s.poller.pollNow() // A poll finds out when the next probe is due.
+		}
 	}
 	if page.RewindTo != nil {
 		// A long transaction that the floors had passed has ended, and may have committed events below them.

@@ -164,6 +164,7 @@ func (s *schedule) pauseTopics(reasons map[string]string, now time.Time) {
 			s.topicChanges = append(s.topicChanges, topicChange{topic: topic, isPaused: true, reason: reasons[topic]})
 		}
 	}
+	s.poller.pollNow() // A poll finds out when the topics' probes are due.
 	isRefused := func(topic string) bool {
 		_, found := reasons[topic]
 		return found

@@ -2,6 +2,7 @@ package forwarder
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -98,4 +99,17 @@ func TestTheEventsOfShardsThatAreBeingHandedOverAreAcknowledgedAtOnce(t *testing
 	s.updateShards(driver.Share{Owned: driver.Only(0), Fair: 0})
 	second, _ = s.nextAcks(epoch)
 	require.Len(t, second, 1)
+}
+
+func TestARefusedTopicIsProbedOnTimeThoughNoPollIsDue(t *testing.T) {
+	s := newTestSchedule(t)
+	s.poller.longestPause = time.Hour
+	s.noteNotification(epoch, outlook{})
+	quiet, found := driver.Page{WillNotify: true}, driver.Page{Records: []driver.Record{recordOf(keyA, 1, 1)}, WillNotify: true}
+	answerRead(t, s, found)
+	b, _ := s.nextBatch(epoch)
+	s.finishBatch(b, []error{transports.ErrTopicRefused}, healthUnknown, epoch)
+	answerRead(t, s, quiet)
+	_, retryAt := s.nextRead(epoch)
+	require.Equal(t, s.lanes.byTopic[keyA.Topic].probeAt, retryAt)
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/internal/driver"
+	"github.com/outbox/outbox/internal/postgres"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
 )
@@ -151,6 +152,35 @@ func TestARowThatIsUpdatedWhileItMovesReachesHistoryAsUpdated(t *testing.T) {
 	require.NoError(t, operator.Commit(t.Context()))
 	require.NoError(t, <-moved)
 	require.Equal(t, 1, db.Count("outbox_log WHERE status = 'published' AND attempts = 7"))
+}
+
+func TestEventsAreMovedThoughTheTableIsRewrittenMeanwhile(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	relay := newStore(t, db.URL, store.Config{})
+	db.Commit(testenv.Event("t", "k", "prepares the statements"), testenv.Event("t", "k", "e"))
+	records := scanAll(t, join(t, relay)).Records
+	require.NoError(t, relay.Source().Acknowledge(t.Context(), []driver.Ref{records[0].Ref}, true))
+	operator := db.Begin()
+	_, err := operator.Exec(t.Context(), "ALTER TABLE outbox_events ADD noise float8 DEFAULT random()")
+	require.NoError(t, err)
+	moved := make(chan error)
+	go func() { moved <- relay.Source().Acknowledge(t.Context(), []driver.Ref{records[1].Ref}, true) }()
+	db.WaitForCount(1, "pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation'")
+	require.NoError(t, operator.Commit(t.Context()))
+	require.NoError(t, <-moved)
+	require.Equal(t, 2, db.Count("outbox_log WHERE status = 'published'"))
+}
+
+func TestTheTableIsSearchedUpToEveryFloorThatALogsReaderIsGiven(t *testing.T) {
+	db := testenv.NewDatabase(t)
+	session, err := db.Store.Source().(*postgres.Driver).JoinForWAL(t.Context(), driver.Member{Name: t.Name(), Lease: time.Hour})
+	require.NoError(t, err)
+	db.Commit(testenv.Event("t", "k", "not decoded"))
+	require.EqualValues(t, 1, scanAll(t, session).Floor)
+	confirmation, err := session.Confirm(t.Context(), driver.Scan{Limits: roomy, Shards: everyShard, Topics: []string{"t"}},
+		postgres.Decoded{Through: driver.EndOfTable, SearchUnsettled: true})
+	require.NoError(t, err)
+	require.True(t, confirmation.Incomplete)
 }
 
 func TestScanStepsOverAHugeGapAndALongBacklog(t *testing.T) {

@@ -64,8 +64,8 @@ type Page struct {
 	RewindTo *int64
 	// More is true if a limit may have cut the read short.
 	More bool
-	// WillNotify means that, unless writers have switched notifications off, every event which this Scan came too early for
-	// will be followed by one. That only spares the relay some scans, so a driver may leave it false.
+	// WillNotify means that no writer was committing as this Scan began, so that later events can be expected to bring
+	// a notification. It is a hint that only spares the relay some scans, and a driver may leave it false.
 	WillNotify bool
 	// Now is the database's time at the read.
 	Now time.Time

@@ -84,7 +84,11 @@ func (d *Driver) acknowledgeAtOnce(ctx context.Context, events []driver.Ref, kee
 		deletion = sqlOf(moveSQL, sequences, ids)
 	}
 	err := d.inTransaction(ctx, d.sendPrepared, []statement{
-		sqlOf("BEGIN ISOLATION LEVEL REPEATABLE READ"), planOnce, sqlOf("SET LOCAL lock_timeout = '100ms'"), deletion,
+		sqlOf("BEGIN ISOLATION LEVEL REPEATABLE READ"),
+		sqlOf("SET LOCAL lock_timeout = '100ms'"),
+		// The next statement takes the snapshot, in which the table would look empty if it were rewritten afterwards.
+		sqlOf("LOCK public.outbox_events IN ROW EXCLUSIVE MODE"),
+		planOnce, deletion,
 	})
 	if code := sqlState(err); code != pgerrcode.LockNotAvailable && code != pgerrcode.SerializationFailure {
 		return err

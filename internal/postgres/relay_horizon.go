@@ -41,8 +41,7 @@ type horizon struct {
 	// rewindTo is the sequence to which the relay must lower its floors. It is set when a straggler is
 	// seen to have ended, and cleared once the relay has been told.
 	rewindTo *int64
-	// lastDrawn is the highest sequence drawn at the latest sample, and sampledAt is that sample's time.
-	lastDrawn int64
+	// sampledAt is the time of the latest sample.
 	sampledAt time.Time
 }
 
@@ -102,7 +101,7 @@ func (h *horizon) settleRun(page *driver.Page, skipped []int64, lastDrawn int64)
 
 // advance takes in a sample. Afterwards at most maxUnsettled numbers lie above the settled one.
 func (h *horizon) advance(sample horizonSample, maxUnsettled int64) {
-	h.lastDrawn, h.sampledAt = sample.lastDrawn, time.Now()
+	h.sampledAt = time.Now()
 	hasEnded := func(writer string) bool { return !slices.Contains(sample.writers, writer) }
 	maps.DeleteFunc(h.stragglers, func(writer string, from int64) bool {
 		if hasEnded(writer) && (h.rewindTo == nil || from < *h.rewindTo) {
@@ -119,7 +118,7 @@ func (h *horizon) advance(sample horizonSample, maxUnsettled int64) {
 			_, isStraggler := h.stragglers[writer]
 			return isStraggler
 		})
-		if len(awaited) > 0 && h.lastDrawn-h.settled <= maxUnsettled {
+		if len(awaited) > 0 && sample.lastDrawn-h.settled <= maxUnsettled {
 			break
 		}
 		for _, writer := range awaited {

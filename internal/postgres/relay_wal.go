@@ -177,7 +177,7 @@ func (s WALSession) Confirm(ctx context.Context, scan driver.Scan, decoded Decod
 	}
 	searchThrough := c.Floor
 	if decoded.SearchUnsettled {
-		searchThrough = min(decoded.Through, s.horizon.lastDrawn)
+		searchThrough = max(c.Floor, min(decoded.Through, s.lastDrawn))
 	}
 	if searchThrough > scan.Floor {
 		known := slices.Concat(decoded.Sequences, scan.Skip)

@@ -62,6 +62,7 @@ END $$;
 
 -- NOTIFY makes commits queue for one global lock, so of the transactions that commit together only one
 -- notifies. Each holds a shared lock meanwhile, by which a relay can tell that none is still to appear.
+-- A relay does that by taking the lock for an instant, and a writer that is refused it then notifies too.
 CREATE OR REPLACE FUNCTION public.outbox_notify() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     IF (CASE WHEN lower(current_setting('outbox.notify', true)) IN ('off', 'false', 'no', '0') THEN false

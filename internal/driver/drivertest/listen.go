@@ -56,7 +56,7 @@ func checkMute(f *fixture) {
 		return
 	}
 	for _, commit := range []string{"a commit that may have been muted", "a later commit"} {
-		before := max(1, wakes.Load())
+		before := wakes.Load()
 		f.commit(event("t", "k", "e"))
 		f.waitFor("a wake-up after "+commit, func() bool { return wakes.Load() > before })
 	}
