@@ -143,7 +143,7 @@ func (in *Inbox[Tx]) processBatch(arrivals []*arrival, handle BatchHandler[Tx]) 
 	}
 	s.activity.begin(arrivals)
 	defer func() { s.end(lifetime, arrivals, err) }()
-	reached, err := in.tryWithMarks(lifetime, arrivals, bound)
+	reached, err := in.tryInTurn(lifetime, arrivals, bound)
 	switch {
 	case err == nil && reached == notTaken:
 		takeable, err := s.setAsideUntakeable(arrivals)

@@ -31,18 +31,10 @@ var (
 )
 
 // tryWithMarks is [Inbox.try], with the messages marked if they need to be, and a suspect handled alone.
-func (in *Inbox[Tx]) tryWithMarks(ctx context.Context, arrivals []*arrival, handle boundHandler[Tx]) (outcome, error) {
+func (in *Inbox[Tx]) tryWithMarks(
+	ctx context.Context, arrivals []*arrival, handle boundHandler[Tx], stop *interruption,
+) (outcome, error) {
 	s := arrivals[0].subscription
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	stop := newInterruption(cancel)
-	defer s.activity.awaitTurn(ctx, arrivals, stop)()
-	if ctx.Err() != nil {
-		return notTaken, ctx.Err()
-	}
-	if s.activity.isParkRequested(arrivals) {
-		return finished, errParkedByOperator
-	}
 	// suspicion is what the marks say now. Afterwards they say no more than ceiling, whose first value changes nothing.
 	suspicion, ceiling := driver.Unsuspected, driver.Culprit
 	if in.transact == nil || arrivals[0].isParked || s.marks.areWanted(arrivals) {

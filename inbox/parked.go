@@ -97,9 +97,9 @@ func (s *subscription) offerParked(ctx context.Context, handle func(*arrival) bo
 // offerKey has a key's parked messages handled, in order. It stops after a hundred, so that a long queue does not starve
 // other keys. It returns false if a message was not dealt with, or another process has it.
 func (s *subscription) offerKey(ctx context.Context, key uuid.UUID, handle func(*arrival) bool) (moved bool) {
-	const turn = 100
+	const mostAtOnce = 100
 	var last uuid.UUID
-	for range turn {
+	for range mostAtOnce {
 		parked, err := withTimeout(ctx, func(ctx context.Context) (*driver.Message, error) {
 			return s.tables.Next(ctx, s.topic, key)
 		})

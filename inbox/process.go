@@ -47,11 +47,11 @@ func (in *Inbox[Tx]) process(ctx context.Context, a *arrival, handle boundHandle
 	s, arrivals := a.subscription, []*arrival{a}
 	s.activity.begin(arrivals)
 	defer func() { s.end(a.lifetime, arrivals, err) }()
-	reached, err := in.tryWithMarks(ctx, arrivals, handle)
+	reached, err := in.tryInTurn(ctx, arrivals, handle)
 	if reached == disconnected && ctx.Err() == nil {
 		// A connection that is lost once is blamed on the database, and costs no attempt. If it is lost again,
 		// the handler may be the cause, as when it runs into a server's time-out.
-		reached, err = in.tryWithMarks(ctx, arrivals, handle)
+		reached, err = in.tryInTurn(ctx, arrivals, handle)
 	}
 	taken := reached != notTaken
 	switch {

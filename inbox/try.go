@@ -64,6 +64,22 @@ func (i *interruption) interrupt(cause error) {
 	})
 }
 
+// tryInTurn waits until the messages may be handled, and tries them unless an operator has parked one meanwhile.
+func (in *Inbox[Tx]) tryInTurn(ctx context.Context, arrivals []*arrival, handle boundHandler[Tx]) (outcome, error) {
+	s := arrivals[0].subscription
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stop := newInterruption(cancel)
+	defer s.activity.awaitTurn(ctx, arrivals, stop)()
+	if ctx.Err() != nil {
+		return notTaken, ctx.Err()
+	}
+	if s.activity.isParkRequested(arrivals) {
+		return finished, errParkedByOperator
+	}
+	return in.tryWithMarks(ctx, arrivals, handle, stop)
+}
+
 // try takes some messages of one subscription, and runs their handler.
 func (in *Inbox[Tx]) try(ctx context.Context, arrivals []*arrival, handle boundHandler[Tx], stop *interruption) (outcome, error) {
 	var isLeftRunning atomic.Bool
@@ -90,6 +106,7 @@ func (in *Inbox[Tx]) try(ctx context.Context, arrivals []*arrival, handle boundH
 	case <-returned:
 	case <-stop.happened:
 	}
+	// A handler that returns because it was interrupted makes both cases ready, and the interruption must then count.
 	select {
 	case <-stop.happened:
 	default:
