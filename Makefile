@@ -37,7 +37,7 @@ soak: debezium
 	go test -count=1 -timeout 30m -tags soak -run Debezium ./internal/testing/e2e
 	go test -count=1 -timeout 30m -run Interleaving ./forwarder -seeds 2000
 	go test -count=1 -timeout 30m -run 'Backlog|OpenWriter' ./forwarder -backlog 2000000
-	go test -race -count=1 -timeout 30m -run 'RelayProcesses|APoisonEvent' ./internal/testing/e2e -events 100000 -every-broker
+	go test -race -count=1 -timeout 30m -run 'RelayProcesses|APoisonEvent|ACutOver' ./internal/testing/e2e -events 100000 -every-broker
 
 compare: servers
 	@mkdir -p bin

@@ -121,11 +121,12 @@ func (s *shop) cutOver(from, to string) {
 	s.rollRelays(to)
 }
 
-func TestACutOverFromRedisToRabbitMQToKafka(t *testing.T) {
+// The cut-over is from Redis to RabbitMQ, and with -every-broker on to Kafka.
+func TestACutOverBetweenBrokers(t *testing.T) {
 	redis := testenv.Own(t, redistest.Start)
 	s := &shop{
 		t: t, orders: testenv.NewDatabase(t), inventory: testenv.NewDatabase(t), consumerProgram: builder("examples/shop/inventory", "-race")(t),
-		brokers: map[string]string{"redis": redis.URL(), "rabbitmq": rabbitmqtest.Shared(t).URL(), "kafka": kafkatest.Shared(t).URL()},
+		brokers: map[string]string{"redis": redis.URL(), "rabbitmq": rabbitmqtest.Shared(t).URL()},
 	}
 	raceBuild(t)
 	plainBuild(t)
@@ -137,8 +138,12 @@ func TestACutOverFromRedisToRabbitMQToKafka(t *testing.T) {
 
 	s.cutOver("redis", "rabbitmq")
 	redis.Kill()
-	s.cutOver("rabbitmq", "kafka")
-	s.killConsumers("kafka", "kafka")
+	last := "rabbitmq"
+	if *everyBroker {
+		last, s.brokers["kafka"] = "kafka", kafkatest.Shared(t).URL()
+		s.cutOver("rabbitmq", last)
+	}
+	s.killConsumers(last, last)
 
 	stopPacing()
 	service.terminate()
@@ -151,6 +156,6 @@ func TestACutOverFromRedisToRabbitMQToKafka(t *testing.T) {
 		"each order has every revision once, in order, and its quantity reserved")
 	events := s.orders.Count("outbox_history")
 	require.Equal(t, events, s.inventory.Count("outbox_events"), "one follow-up each")
-	require.GreaterOrEqual(t, testenv.Value[int](s.inventory, "SELECT max(id) FROM movements")-events, 3, "each round of kills undid a movement")
+	require.GreaterOrEqual(t, testenv.Value[int](s.inventory, "SELECT max(id) FROM movements")-events, s.kills/len(s.consumers), "each round of kills undid a movement")
 	t.Logf("%d events took effect once, through %d kills", events, s.kills)
 }

@@ -47,7 +47,7 @@ func onEachBroker(t *testing.T, test func(t *testing.T, url string)) {
 	t.Run("redis", func(t *testing.T) { test(t, redistest.Shared(t).URL()) })
 }
 
-var everyBroker = flag.Bool("every-broker", false, "run the load tests on Kafka and RabbitMQ too, as `make soak` does")
+var everyBroker = flag.Bool("every-broker", false, "run the longest tests on every broker, as `make soak` does")
 
 // onRedisOrEachBroker is for the tests that move many events.
 func onRedisOrEachBroker(t *testing.T, test func(t *testing.T, url string)) {
