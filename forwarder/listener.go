@@ -19,9 +19,11 @@ const (
 	// cannotListenPause is the wait before listening is tried again where notifications do not arrive. The usual cause,
 	// a connection pooler, is not likely to go away, but a slow server can be mistaken for a pooler.
 	cannotListenPause = 10 * time.Minute
-	// trafficSample is how many notifications are timed to tell whether traffic is heavy.
-	trafficSample = 16
-	longestMute   = time.Second
+	// Traffic is heavy if trafficSample notifications come less than heavyTrafficGap apart on average, which
+	// is about the time from one poll to the next.
+	heavyTrafficGap = 2 * time.Millisecond
+	trafficSample   = 16
+	longestMute     = time.Second
 )
 
 // listener passes notifications on to the goroutine that polls.
@@ -59,7 +61,7 @@ func (l *listener) announce(next outlook) {
 // hear takes in a notification, and returns for how long to mute the next ones, which is usually not at all.
 func (l *listener) hear(now time.Time) (mute time.Duration) {
 	if l.sampled++; l.sampled == trafficSample {
-		if now.Sub(l.sampleStart) > trafficSample*pollSpacing {
+		if now.Sub(l.sampleStart) > trafficSample*heavyTrafficGap {
 			l.heavySince = now
 		}
 		mute = min(now.Sub(l.heavySince), longestMute)

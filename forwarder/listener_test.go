@@ -21,7 +21,7 @@ func mutes(l *listener, now time.Time, interval time.Duration, count int) (milli
 
 func TestLightTrafficIsNeverMuted(t *testing.T) {
 	l := newListener()
-	spells, _ := mutes(l, epoch, pollSpacing+time.Millisecond, 1000)
+	spells, _ := mutes(l, epoch, heavyTrafficGap+time.Millisecond, 1000)
 	require.Empty(t, spells)
 	require.True(t, l.notified.take())
 }

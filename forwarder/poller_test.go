@@ -15,7 +15,7 @@ var (
 )
 
 func newTestPoller() *poller {
-	return &poller{firstPause: pollSpacing, longestPause: 20 * time.Millisecond}
+	return &poller{firstPause: 2 * time.Millisecond, longestPause: 20 * time.Millisecond}
 }
 
 // pauses answers each poll with the next page, starting at now, and returns the pause after each in milliseconds.
@@ -67,8 +67,9 @@ func TestNotificationsInQuickSuccessionShareAPoll(t *testing.T) {
 
 func TestPollsStayFrequentWhileNotificationsAreMuted(t *testing.T) {
 	p, none := newTestPoller(), driver.Page{WillNotify: true}
-	p.noteNotification(epoch, outlook{mutedUntil: epoch.Add(7 * time.Millisecond)})
-	require.Equal(t, []int64{2, 2, 2, 2, 20}, pauses(t, p, epoch, none, none, none, none, none))
+	p.noteNotification(epoch, outlook{mutedUntil: epoch.Add(pollSpacing * 7 / 2)})
+	spacing := pollSpacing.Milliseconds()
+	require.Equal(t, []int64{spacing, spacing, spacing, spacing, 20}, pauses(t, p, epoch, none, none, none, none, none))
 }
 
 func TestADeadlineOnlyEverBringsAPollForward(t *testing.T) {
