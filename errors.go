@@ -8,7 +8,7 @@ var (
 	// ErrNotTransaction means that enqueue was given a handle that is not an open transaction, so the event
 	// could not have committed together with the caller's own rows.
 	ErrNotTransaction = errors.New("outbox: not an open transaction")
-	// ErrDuplicateID means that an event that is still in the outbox table has the same id. It is the
+	// ErrDuplicateID means that an event that is still pending, or still scheduled, has the same id. It is the
 	// database that detects the duplicate, so the caller's transaction is aborted.
 	ErrDuplicateID = errors.New("outbox: duplicate event id")
 	// ErrSchemaMissing means that the outbox tables are absent or need a migration.

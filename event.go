@@ -41,6 +41,8 @@ type Event struct {
 	// Headers travel beside the payload. Their names may not be those that the outbox
 	// sets itself, such as [HeaderID], in any letter case.
 	Headers map[string]string
+	// Schedule, if set, keeps the event back until it is due.
+	Schedule Schedule `json:",omitzero"`
 }
 
 // NewEvent returns an event with a new id, whose payload is the JSON encoding of payload.

@@ -28,6 +28,9 @@ const (
 	HeaderTraceParent = "traceparent"
 	// HeaderTraceState is the W3C trace state, if the event has one.
 	HeaderTraceState = "tracestate"
+	// HeaderTenant is the schema that the event came from. Only a forwarder of many tenants sets
+	// it, in the place of any header of that name that the event has.
+	HeaderTenant = "tenant_schema"
 )
 
 // reservedHeaders is the names that an event's own headers may not have. The outbox table's

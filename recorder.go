@@ -40,7 +40,7 @@ func (r *Recorder) Record(aggregateType, eventType string, payload any) {
 
 // RecordFunc records an event that build makes after the row is written. An empty
 // AggregateID becomes the row's primary key, and an error from build fails the write.
-// If the write is retried, build is called again.
+// If the write is retried, build is called again. To schedule the event, have build set [Event.Schedule].
 func (r *Recorder) RecordFunc(build func() (Event, error)) {
 	recording.Add(&r.recorded, func(any) (Event, error) { return build() })
 }

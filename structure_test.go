@@ -67,7 +67,7 @@ func importersOf(files map[string]*ast.File, pattern string) (importers []string
 
 func TestPostgreSQLStaysBehindItsDriver(t *testing.T) {
 	files := sourceOutsideTheDriver(t)
-	takePgxTypes := []string{"store/store.go", "store/enqueue.go", "inbox/new.go", "outboxtest/memory.go"}
+	takePgxTypes := []string{"store/store.go", "store/enqueue.go", "store/scheduled.go", "inbox/new.go", "outboxtest/memory.go"}
 	const opensConnections = "internal/database/database.go"
 	assert.ElementsMatch(t, append(takePgxTypes, opensConnections), importersOf(files, `github\.com/jackc/`))
 	assert.Empty(t, importersOf(files, `pgerrcode|pgconn|lib/pq`), "only the driver knows PostgreSQL's errors")

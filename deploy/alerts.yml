@@ -11,6 +11,14 @@ groups:
         annotations:
           summary: Events in {{ $labels.outbox_topic }} have waited for more than 5 minutes
           action: Run `outbox doctor`.
+      - alert: OutboxScheduledOverdue
+        expr: max(outbox_scheduled_overdue_age_seconds) > 300
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: Scheduled events have been due for more than 5 minutes
+          action: Run `outbox doctor`.
       - alert: OutboxDeadLetters
         expr: max by (outbox_topic) (outbox_dead) > 0
         labels:

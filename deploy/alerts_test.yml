@@ -8,6 +8,7 @@ tests:
       - {series: 'outbox_oldest_age_seconds{outbox_topic="order",instance="a"}', values: "200+60x10"}
       - {series: 'outbox_oldest_age_seconds{outbox_topic="order",instance="b"}', values: "200+60x10"}
       - {series: 'outbox_dead{outbox_topic="order"}', values: "2x10"}
+      - {series: outbox_scheduled_overdue_age_seconds, values: "200+60x10"}
       - {series: 'outbox_inbox_dead{outbox_consumer="inventory",outbox_topic="order"}', values: "1x10"}
       - {series: 'outbox_inbox_stuck{outbox_consumer="inventory",outbox_topic="order",instance="a"}', values: "1x10"}
       - {series: 'outbox_inbox_stuck{outbox_consumer="inventory",outbox_topic="order",instance="b"}', values: "1x10"}
@@ -26,6 +27,7 @@ tests:
           - {labels: '{alertname="OutboxSlotLag"}', value: 1}
           - {labels: '{alertname="OutboxBacklogOld"}', value: 1}
           - {labels: '{alertname="OutboxDeadLetters"}', value: 1}
+          - {labels: '{alertname="OutboxScheduledOverdue"}', value: 1}
           - {labels: '{alertname="OutboxConsumerDeadLetters"}', value: 1}
           - {labels: '{alertname="OutboxConsumerStuck"}', value: 1}
           - {labels: '{alertname="OutboxConsumerBehind"}', value: 1}
@@ -36,6 +38,7 @@ tests:
     input_series:
       - {series: 'outbox_oldest_age_seconds{outbox_topic="order"}', values: "299x10"}
       - {series: 'outbox_dead{outbox_topic="order"}', values: "0x10"}
+      - {series: outbox_scheduled_overdue_age_seconds, values: "5x10"}
       - {series: 'outbox_paused{outbox_topic="order"}', values: "0 0 0 0 1 1 0"}
       - {series: 'outbox_inbox_stuck{outbox_consumer="inventory",outbox_topic="order"}', values: "0 1 0 1 0 1 0"}
       - {series: 'outbox_inbox_behind{outbox_consumer="inventory",outbox_topic="order"}', values: "0 1 1 1 1 1 0"}

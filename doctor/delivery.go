@@ -28,6 +28,7 @@ func checkDelivery(status store.Status, config store.Config, oldAfter time.Durat
 			findings = append(findings, checkTopicLate(topic, status, oldAfter)...)
 		}
 	}
+	findings = append(findings, checkOverdue(status, oldAfter)...)
 	findings = append(findings, checkRelaysSlowed(status.Relays)...)
 	for _, consumer := range status.Consumers {
 		findings = append(findings, describeConsumer(consumer, config))
@@ -136,6 +137,21 @@ func checkTopicLate(topic store.TopicStatus, status store.Status, oldAfter time.
 		const cure = "watch it drain with `outbox status --watch`; if it must go first, give it a --weight"
 		return []finding.Finding{delivery.Warn(cure, "%s", summary)}
 	}
+}
+
+// checkOverdue reports if a scheduled event has been due for longer than oldAfter, and has not become pending.
+func checkOverdue(status store.Status, oldAfter time.Duration) []finding.Finding {
+	age := time.Duration(status.Scheduled.OverdueSeconds * float64(time.Second))
+	if age <= oldAfter {
+		return nil
+	}
+	cure := "run a relay of this release and read its log; if only a few are left, " +
+		"look for an open transaction that has changed them, or a pending event or dead letter with the same id"
+	if status.Debezium {
+		cure = "run `outbox debezium enable` again, since the heartbeat of an earlier release does not enqueue them"
+	}
+	return []finding.Finding{delivery.Fail(cure,
+		"scheduled events are overdue: %d, the first by %s", status.Scheduled.Overdue, age.Round(time.Second))}
 }
 
 // describeConsumer returns the finding for a consumer of an inbox. There always is one, because

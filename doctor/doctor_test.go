@@ -77,7 +77,7 @@ func TestItNamesMissingGrantsAndAPooler(t *testing.T) {
 	db := testenv.NewDatabase(t)
 	role, url := db.Role(store.DutyRelay)
 	found := examine(t, url, doctor.Options{})
-	require.Contains(t, found, "can be relay; as writer it lacks INSERT on outbox_events")
+	require.Contains(t, found, "can be relay; as writer it lacks INSERT on outbox_scheduled")
 	require.Contains(t, found, "unchecked transactions")
 	db.Exec("REVOKE SELECT ON outbox_sequence FROM " + role)
 	require.Regexp(t, "problem grants: .*as relay it lacks SELECT on outbox_sequence", examine(t, url, doctor.Options{}))

@@ -18,15 +18,22 @@ const (
 
 // prune deletes old history at intervals, until ctx ends. After a failure it waits for the next interval.
 func (f *Forwarder) prune(ctx context.Context) {
-	age := f.config.historyAge()
-	for f.env.sleep(ctx, min(age/4, maxPruneInterval)) {
-		pruned, err := f.source.Prune(ctx, age)
-		f.telemetry.countPruned(ctx, pruned)
-		if err == nil {
-			f.log.pruner.Recovered()
-		} else if ctx.Err() == nil {
-			f.log.pruner.Failed(err)
-		}
+	for f.env.sleep(ctx, min(f.config.historyAge()/4, maxPruneInterval)) {
+		f.logPruning(ctx, f.pruneOnce(ctx))
+	}
+}
+
+func (f *Forwarder) pruneOnce(ctx context.Context) error {
+	pruned, err := f.source.Prune(ctx, f.config.historyAge())
+	f.telemetry.countPruned(ctx, pruned)
+	return err
+}
+
+func (f *Forwarder) logPruning(ctx context.Context, result error) {
+	if result == nil {
+		f.log.pruner.Recovered()
+	} else if ctx.Err() == nil {
+		f.log.pruner.Failed(result)
 	}
 }
 

@@ -36,6 +36,8 @@ const (
 type buffer struct {
 	sizes    sizes
 	maxBytes int
+	// share is the buffer's part of the memory that many tenants share, or nil if the relay has a single outbox.
+	share *budgetShare
 
 	// events has every event, by its sequence number, and bytes is their total charge against maxBytes.
 	events map[int64]*event
@@ -154,8 +156,11 @@ func (b *buffer) batchBytes() int { return min(b.maxBytes/4, maxBatchBytes) }
 
 // hasRoom reports whether the result of one more read would fit.
 func (b *buffer) hasRoom() bool {
-	return len(b.events)+b.sizes.batch <= b.sizes.buffer && b.bytes+b.batchBytes() <= b.maxBytes
+	return len(b.events)+b.sizes.batch <= b.sizes.buffer && b.bytes+b.batchBytes() <= b.maxBytes && b.share.hasRoom()
 }
+
+// chargeShare must be called at the end of a step that has added or removed events.
+func (b *buffer) chargeShare() { b.share.hold(len(b.events), b.bytes) }
 
 // isBlockedByLocks reports whether the buffer is full, and some of its events are waiting for a locked row.
 func (b *buffer) isBlockedByLocks() bool { return b.placeholders > 0 && !b.hasRoom() }

@@ -66,6 +66,8 @@ type DeadLetter struct {
 	// Attempts counts the failures that the event was to blame for, and LastError is the error text of the latest failure.
 	Attempts  int
 	LastError string
+	// Tenant is the event's schema, if a [TenantForwarder] has given up on it.
+	Tenant string
 }
 
 // Config holds a forwarder's settings. The zero value is ready to use. Give every relay (running forwarder)
@@ -74,6 +76,7 @@ type Config struct {
 	// Name identifies this relay in status reports. The default is host:pid.
 	Name string
 	// TopicPrefix goes before each topic's name at the broker. The default is none.
+	// Under [NewForTenants], "{tenant}" in it stands for the tenant's schema.
 	TopicPrefix string
 	// PollInterval is the longest pause between looks at the table. It bounds the delay of an event whose notification is
 	// missed, or of every event where LISTEN cannot work. The default is 250 ms. A relay that is idle makes a query in

@@ -1,7 +1,7 @@
 // Package forwarder publishes a store's events through a transport, at least once and in order per key.
 //
 // Run a [Forwarder] in every replica of a service, or run `outbox relay`. The running forwarders share the keys evenly
-// and take over from one another.
+// and take over from one another. A [TenantForwarder] serves many outboxes, one in each tenant's schema.
 //
 // # Terms
 //

@@ -117,7 +117,7 @@ func TestAWrappedPublishersOutageIsToldFromABadEvent(t *testing.T) {
 // meteredStore counts the bytes that have been read and not yet acknowledged.
 type meteredStore struct {
 	inner
-	held, peak atomic.Int64
+	held, peak *atomic.Int64
 	eventSize  atomic.Int64
 }
 
@@ -155,7 +155,7 @@ func TestMemoryIsCappedInBytes(t *testing.T) {
 	// These compress to almost nothing in the table.
 	db.Exec(`INSERT INTO outbox_events (aggregate_id, event_type, payload)
 	         SELECT n::text, 'e', to_json(repeat('x', $1)) FROM generate_series(1, 100) n`, payload)
-	metered := &meteredStore{inner: db.Store.Source()}
+	metered := &meteredStore{inner: db.Store.Source(), held: new(atomic.Int64), peak: new(atomic.Int64)}
 	start(t, metered, broker, forwarder.Config{MaxBufferBytes: limit})
 	testenv.WaitFor(t, "the buffer to fill", func() bool { return metered.peak.Load() > limit/2 })
 	broker.setDown(false)

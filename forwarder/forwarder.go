@@ -32,6 +32,9 @@ type Forwarder struct {
 	log       *relayLog
 	telemetry *telemetry
 	setup     driver.RelaySetup
+	// tenant is the schema, and budget the memory that it shares with others, if a [TenantForwarder] has made this forwarder.
+	tenant string
+	budget *budget
 	// env and sizes are fields so that the simulation in the tests can replace them.
 	env   environment
 	sizes sizes
@@ -46,6 +49,15 @@ func New(store Store, transport transports.Transport, config Config) (*Forwarder
 	if store == nil || transport == nil {
 		return nil, errors.New("outbox: a forwarder needs a store and a transport")
 	}
+	f, err := newForwarder(store.Source(), transport, config)
+	if err == nil && f.setup.NamesTenants() {
+		return nil, fmt.Errorf("outbox: %s in a topic's name needs --schemas or NewForTenants; "+
+			"for one outbox, write the name itself", routes.TenantPlaceholder)
+	}
+	return f, err
+}
+
+func newForwarder(source driver.Source, transport transports.Transport, config Config) (*Forwarder, error) {
 	config, err := config.resolve()
 	if err != nil {
 		return nil, err
@@ -55,7 +67,7 @@ func New(store Store, transport transports.Transport, config Config) (*Forwarder
 		return nil, err
 	}
 	return &Forwarder{
-		source: store.Source(), transport: transport, config: config, setup: describeSetup(transport, config),
+		source: source, transport: transport, config: config, setup: describeSetup(transport, config),
 		log: newRelayLog(config.Logger), telemetry: telemetry, env: goRuntime{}, sizes: defaultSizes,
 	}, nil
 }
@@ -78,6 +90,10 @@ func (f *Forwarder) Ready(ctx context.Context) error {
 	if t := f.lastRenewed.Load(); t == nil || t.lease.remaining(time.Now()) == 0 {
 		return errors.New("outbox: the relay holds no lease; it is not running, or cannot use the database")
 	}
+	return f.pingBroker(ctx)
+}
+
+func (f *Forwarder) pingBroker(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, f.config.PublishTimeout)
 	defer cancel()
 	if err := f.transport.Ping(ctx); err != nil && !errors.Is(err, errors.ErrUnsupported) {
@@ -98,24 +114,39 @@ func (f *Forwarder) Run(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 
-	// Calls to the store and the broker run under grace, which outlasts ctx: a call that is cut short has an unknown outcome.
-	grace, endGrace := context.WithCancel(context.WithoutCancel(ctx))
+	grace, endGrace := f.graceAfter(ctx)
 	defer endGrace()
-	background.Go(func() {
-		f.env.await(ctx.Done(), time.Time{}, nil, nil)
-		f.env.sleep(grace, f.config.PublishTimeout+stopGrace)
-		endGrace()
-	})
 	listener := newListener()
-	if !f.config.PollOnly {
-		background.Go(func() { f.listen(ctx, listener) })
-	}
+	background.Go(func() { f.listen(ctx, listener) })
 	if f.config.Retention != KeepForever {
 		background.Go(func() { f.prune(ctx) })
 	}
 	deadLetters, finishCallbacks := f.startCallbacks(grace)
 	defer finishCallbacks()
+	return f.relay(ctx, grace, listener, deadLetters)
+}
 
+// graceAfter returns the context for calls to the store and the broker. It ends a while after ctx does,
+// since a call that is cut short has an unknown outcome. The caller must call end.
+func (f *Forwarder) graceAfter(ctx context.Context) (grace context.Context, end func()) {
+	grace, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	ctx, stop := context.WithCancel(ctx)
+	timer := f.env.newGroup()
+	timer.Go(func() {
+		f.env.await(ctx.Done(), time.Time{}, nil, nil)
+		f.env.sleep(grace, f.config.PublishTimeout+stopGrace)
+		cancel()
+	})
+	return grace, func() {
+		stop()
+		cancel()
+		timer.Wait()
+	}
+}
+
+// relay joins the other relays and forwards events, and joins again whenever its session has ended. It returns
+// nil when ctx ends, or an error that waiting cannot mend.
+func (f *Forwarder) relay(ctx, grace context.Context, listener *listener, deadLetters chan<- DeadLetter) error {
 	for failures := 0; f.env.sleep(ctx, f.env.outageDelay(failures)); failures++ {
 		session, err := f.join(grace, listener.notified)
 		if isFatal(err) {

@@ -28,9 +28,11 @@ const (
 
 // listener passes notifications on to the goroutine that polls.
 type listener struct {
-	// notified is raised for each notification.
+	// notified is raised for each notification of new events.
 	notified signal
-	// outlook is set before notified is raised.
+	// scheduled is raised when an event may have been scheduled that is due soon, and when notifications stop.
+	scheduled signal
+	// outlook is set before either is raised.
 	outlook atomic.Pointer[outlook]
 
 	// Only the listening goroutine uses these fields. It has counted sampled notifications since sampleStart,
@@ -43,12 +45,12 @@ type listener struct {
 type outlook struct {
 	// mutedUntil is when the latest spell without notifications ends.
 	mutedUntil time.Time
-	// isDeaf is set while listening has failed.
+	// isDeaf is set while listening has failed, or is switched off.
 	isDeaf bool
 }
 
 func newListener() *listener {
-	l := &listener{notified: newSignal()}
+	l := &listener{notified: newSignal(), scheduled: newSignal()}
 	l.outlook.Store(&outlook{})
 	return l
 }
@@ -56,6 +58,12 @@ func newListener() *listener {
 func (l *listener) announce(next outlook) {
 	l.outlook.Store(&next)
 	l.notified.raise()
+}
+
+// goDeaf notes that no notifications come. That prompts a look at both tables, since one may have been missed.
+func (l *listener) goDeaf() {
+	l.announce(outlook{isDeaf: true})
+	l.scheduled.raise()
 }
 
 // hear takes in a notification, and returns for how long to mute the next ones, which is usually not at all.
@@ -69,22 +77,38 @@ func (l *listener) hear(now time.Time) (mute time.Duration) {
 	}
 	// Notifications that were already on their way can arrive during a mute, and do not end it.
 	l.announce(outlook{mutedUntil: l.sampleStart})
+	if mute > 0 {
+		l.scheduled.raise()
+	}
 	return mute
 }
 
-// listen gives the store's notifications to l until ctx ends. After a failure it listens again, and meanwhile
-// polling finds the events.
+// listen gives the store's notifications to l until ctx ends.
 func (f *Forwarder) listen(ctx context.Context, l *listener) {
+	f.keepListening(ctx, l.goDeaf, func(works func()) error {
+		return f.source.Listen(ctx, driver.Listener{Scheduled: l.scheduled.raise, Committed: func() time.Duration {
+			works()
+			return l.hear(time.Now())
+		}})
+	})
+}
+
+// keepListening calls listen until ctx ends, with a function for it to call whenever it has heard something.
+// After a failure it calls goDeaf, and listens again after a pause. Meanwhile polling finds the events.
+func (f *Forwarder) keepListening(ctx context.Context, goDeaf func(), listen func(works func()) error) {
+	if f.config.PollOnly {
+		goDeaf()
+		return
+	}
 	for failures := 1; ; failures++ {
-		err := f.source.Listen(ctx, func() time.Duration {
+		err := listen(func() {
 			failures = 1
 			f.log.listener.Recovered()
-			return l.hear(time.Now())
 		})
 		if ctx.Err() != nil {
 			return
 		}
-		l.announce(outlook{isDeaf: true}) // This also prompts a poll, since a notification may have been missed.
+		goDeaf()
 		pause := f.env.outageDelay(failures)
 		if errors.Is(err, driver.ErrCannotListen) {
 			f.log.pollingOnly(err, f.config.PollInterval)

@@ -16,7 +16,7 @@ import (
 type relayLog struct {
 	logger *slog.Logger
 	// Each of these logs that one activity is failing, and then that it works again.
-	database, acknowledging, broker, listener, pruner *retry.FailureLog
+	database, acknowledging, broker, listener, pruner, due, tables *retry.FailureLog
 
 	// Each of these limits how often one kind of line is logged.
 	restarts, pauses, resumes, retries, deadLetters rate.Sometimes
@@ -32,6 +32,8 @@ func newRelayLog(logger *slog.Logger) *relayLog {
 		acknowledging: activity("outbox: published events cannot be recorded; retrying", "outbox: recording again"),
 		broker:        activity("outbox: publishing failed; retrying", "outbox: the broker is back"),
 		pruner:        activity("outbox: pruning failed; delivery goes on", "outbox: pruning again"),
+		due:           activity("outbox: scheduled events cannot be enqueued; retrying", "outbox: enqueueing due events again"),
+		tables:        activity("outbox: a tenant cannot be served; retrying", "outbox: the tenant is served again"),
 		listener:      activity("outbox: not listening for notifications; polling meanwhile", "outbox: listening again"),
 	}
 	// These lines each tell of a different restart, topic or event, so the first few are all worth having.

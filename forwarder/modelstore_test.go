@@ -186,10 +186,17 @@ func (m modelSource) Prune(ctx context.Context, _ time.Duration) (int64, error) 
 	return 0, m.call(ctx, "Prune", func() error { return nil })
 }
 
-func (m modelSource) Listen(ctx context.Context, wake func() time.Duration) error {
+// EnqueueDue finds nothing: to the rest of a relay, a due event is one more that was committed.
+func (m modelSource) EnqueueDue(context.Context) (driver.DueBatch, error) {
+	return driver.DueBatch{NextIn: driver.ScheduleHorizon}, nil
+}
+
+func (m modelSource) IsPending(context.Context, int64) (bool, error) { return false, nil }
+
+func (m modelSource) Listen(ctx context.Context, listener driver.Listener) error {
 	err := m.call(ctx, "Listen", func() error { return nil })
 	for err == nil && ctx.Err() == nil {
-		if mute := wake(); mute > 0 {
+		if mute := listener.Committed(); mute > 0 {
 			m.relay.sleep(ctx, mute)
 			continue
 		}

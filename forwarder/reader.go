@@ -114,7 +114,7 @@ func (r *reader) renew(ctx context.Context) error {
 		r.wakeAcknowledger.raise() // A shard cannot be handed over until its published events are acknowledged.
 	}
 	r.extendLease(began)
-	if share.Owned != r.loggedShards {
+	if share.Owned != r.loggedShards && r.tenant == "" { // A tenant claims its shards each time that it wakes.
 		r.loggedShards = share.Owned
 		r.log.owns(share.Owned)
 	}
@@ -171,7 +171,7 @@ func (r *reader) announceFailures(ctx context.Context, holds []driver.Hold, dead
 		case isDead[failure.Event]:
 			r.announceDeadLetter(ctx, DeadLetter{
 				ID: failure.Event.ID, Topic: hold.Key.Topic, AggregateID: hold.Key.AggregateID, Type: failure.Type,
-				Attempts: failure.Attempts, LastError: failure.Reason,
+				Attempts: failure.Attempts, LastError: failure.Reason, Tenant: r.tenant,
 			})
 		case !failure.Dead:
 			r.log.retrying(hold.Key, failure)

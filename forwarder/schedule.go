@@ -76,6 +76,7 @@ func (s *schedule) nextAcks(now time.Time) ([]driver.Ref, time.Time) {
 func (s *schedule) finishAcks(events []driver.Ref, locked []int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	defer s.buffer.chargeShare()
 	for _, ref := range events {
 		shard := s.buffer.remove(ref.Sequence)
 		s.ackQueue.finish(shard)
@@ -99,11 +100,13 @@ func (s *schedule) noteAck(acknowledger int, result error) {
 	s.statistics.noteAck(acknowledger, result)
 }
 
-// noteRead keeps the result of the reader's latest calls to the store, for the status report.
+// noteRead keeps the result of the reader's latest calls to the store, for the status report, and ends any read.
 func (s *schedule) noteRead(result error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.statistics.noteRead(result)
+	s.buffer.chargeShare()
+	s.buffer.share.endRead()
 	if result != nil {
 		s.poller.pollNow() // The failed read may have been the one that a notification asked for.
 	}

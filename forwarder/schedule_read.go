@@ -44,6 +44,7 @@ func (s *schedule) dropSurplus() {
 			s.buffer.dropUnsent(queue)
 		}
 	}
+	s.buffer.chargeShare()
 	s.held.stopDraining(func(held driver.HeldKey) bool { return surplus.Has(held.Shard) })
 }
 
@@ -130,6 +131,7 @@ func (s *schedule) holdCrowdingKeys() {
 			s.held.holdCrowding(queue.key)
 		}
 	}
+	s.buffer.chargeShare()
 }
 
 // planRound lines up a read of the draining keys and, if a poll is due, a scan of every topic. The caller holds the mutex.
@@ -150,10 +152,12 @@ func (s *schedule) takeTurn(now time.Time) *read {
 		if t.kind == keyScan {
 			if keys := s.held.planScan(s.buffer.isRunningLow); keys != nil {
 				keys.Limits = s.buffer.readLimits(slices.Min(keys.Floors))
+				s.buffer.share.beginRead(&keys.Limits)
 				return &read{turn: t, keys: keys}
 			}
 		} else if scan, ok := s.lanes.beginScan(t, s.shards.active(), now); ok {
 			scan.Limits = s.buffer.readLimits(scan.Floor)
+			s.buffer.share.beginRead(&scan.Limits)
 			if t.kind == probeScan {
 				scan.Events = 1
 			}

@@ -85,6 +85,7 @@ func (s *schedule) finishBatch(b *batch, outcomes []error, broker health, now ti
 	}
 	if len(failures) > 0 {
 		s.handleFailures(failures, b, broker, now)
+		s.buffer.chargeShare()
 	}
 	if s.shards.surplus() != 0 {
 		s.dropSurplus() // Failed events of the shards (groups of keys) being given up are left to their next owner.

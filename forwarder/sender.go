@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/internal/broker/wire"
 	"github.com/outbox/outbox/internal/support/retry"
 	"github.com/outbox/outbox/transports"
@@ -67,6 +68,9 @@ func (s sender) publish(ctx context.Context, b *batch) []error {
 			outcomes[i] = err
 			malformed = e.queue
 			continue
+		}
+		if s.tenant != "" {
+			message.Message.Metadata[outbox.HeaderTenant] = s.tenant
 		}
 		messages = append(messages, message)
 	}

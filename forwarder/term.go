@@ -10,9 +10,9 @@ import (
 
 // term is a relay's work during one session with the store, which lasts from when the relay joins the other
 // relays until it stops or loses its lease, the timed claim on its share of the events. A reader goroutine
-// reads events, senders publish them, acknowledgers record them as published, and one more goroutine
-// extends the lease. One schedule decides what is read, sent and acknowledged next. When the session ends,
-// all that the term knew goes with it, and the next term starts afresh from the table.
+// reads events, senders publish them, acknowledgers record them as published, one goroutine extends the
+// lease, and one enqueues scheduled events. One schedule decides what is read, sent and acknowledged next. When the
+// session ends, all that the term knew goes with it, and the next term starts afresh from the table.
 type term struct {
 	*Forwarder
 	session  driver.Session
@@ -32,16 +32,19 @@ type term struct {
 }
 
 func newTerm(f *Forwarder, session driver.Session, listener *listener, deadLetters chan<- DeadLetter) *term {
-	return &term{
+	t := &term{
 		Forwarder: f, session: session, schedule: newSchedule(f.config, f.sizes, f.transport.Traits(), f.env),
 		listener: listener, wakeReader: newSignal(), wakeSender: newSignal(), wakeAcknowledger: newSignal(),
 		deadLetters: deadLetters,
 	}
+	t.schedule.buffer.share = f.budget.newShare(t.wakeReader)
+	return t
 }
 
 // run returns nil when ctx ends, or else the reason why the session cannot go on. Either way it first waits for the batches
 // in flight, and acknowledges what was published. Calls to the store and the broker run under grace, which outlasts ctx.
 func (t *term) run(ctx, grace context.Context) error {
+	defer t.schedule.buffer.share.close()
 	sending, stopSending := context.WithCancel(ctx)
 	sendersDone := make(chan struct{})
 	senderGroup, acknowledgerGroup := t.env.newGroup(), t.env.newGroup()
@@ -53,6 +56,7 @@ func (t *term) run(ctx, grace context.Context) error {
 	}
 	// The senders need the lease, so it is kept for as long as they may start a batch.
 	senderGroup.Go(func() { t.keepLease(sending) })
+	senderGroup.Go(func() { t.enqueueDue(sending) })
 
 	r := reader{term: t}
 	err := r.run(ctx, grace)

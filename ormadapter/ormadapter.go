@@ -23,6 +23,7 @@ type Outbox struct {
 	receipts driver.Receipts
 	// enqueue is for all other events. It returns no receipt, and so needs no database privilege but INSERT.
 	enqueue func(context.Context, store.SQLTx, ...outbox.Event) error
+	cancel  func(context.Context, store.SQLTx, string) (bool, error)
 	dialect driver.Dialect
 
 	emitters emitters
@@ -32,6 +33,7 @@ type Outbox struct {
 type standIn interface {
 	driver.Receipts
 	EnqueueSQL(ctx context.Context, tx store.SQLTx, events ...outbox.Event) error
+	CancelSQL(ctx context.Context, tx store.SQLTx, name string) (bool, error)
 }
 
 // New returns an outbox that shares db's connection pool. It does not touch the database.
@@ -53,12 +55,13 @@ func New(db *gorm.DB, config store.Config) (*Outbox, error) {
 		return nil, err
 	}
 	if isTest {
-		return &Outbox{db: db, store: events, receipts: fake, enqueue: fake.EnqueueSQL}, nil
+		return &Outbox{db: db, store: events, receipts: fake, enqueue: fake.EnqueueSQL, cancel: fake.CancelSQL}, nil
 	}
 	database := driver.Of(events)
 	rules := driver.Rules{MaxPayloadBytes: events.Config().MaxPayloadBytes, Validators: config.Validators}
 	return &Outbox{
-		db: db, store: events, receipts: rules.Guard(database), dialect: database.Dialect(), enqueue: events.EnqueueSQL,
+		db: db, store: events, receipts: rules.Guard(database), dialect: database.Dialect(),
+		enqueue: events.EnqueueSQL, cancel: events.CancelSQL,
 	}, nil
 }
 
@@ -85,6 +88,21 @@ func (o *Outbox) Inbox(config inbox.Config) (*inbox.Inbox[*gorm.DB], error) {
 // Enqueue does not change the handle, and ignores its clauses, such as Table and Where.
 // In a DryRun session it writes nothing.
 func (o *Outbox) Enqueue(tx *gorm.DB, events ...outbox.Event) error {
+	return inTransactionOf(tx, func(ctx context.Context, tx store.SQLTx) error { return o.enqueue(ctx, tx, events...) })
+}
+
+// Cancel takes back the scheduled event of a name, in the transaction that tx is in. It is otherwise
+// like [store.Store.Cancel], and takes the same handles as [Outbox.Enqueue].
+func (o *Outbox) Cancel(tx *gorm.DB, name string) (inTime bool, err error) {
+	err = inTransactionOf(tx, func(ctx context.Context, tx store.SQLTx) (err error) {
+		inTime, err = o.cancel(ctx, tx, name)
+		return err
+	})
+	return inTime, err
+}
+
+// inTransactionOf calls write with a GORM handle's context and transaction, unless the handle is in a DryRun session.
+func inTransactionOf(tx *gorm.DB, write func(context.Context, store.SQLTx) error) error {
 	if tx == nil || tx.Statement == nil {
 		return fmt.Errorf("%w: the GORM handle is nil", outbox.ErrNotTransaction)
 	}
@@ -93,7 +111,7 @@ func (o *Outbox) Enqueue(tx *gorm.DB, events ...outbox.Event) error {
 	}
 	transaction, err := transactionOf(tx)
 	if err == nil {
-		err = o.enqueue(tx.Statement.Context, transaction, events...)
+		err = write(tx.Statement.Context, transaction)
 	}
 	if err != nil {
 		return errors.Join(err, tx.Error)

@@ -42,14 +42,16 @@ import (
 // fingerprint is what an event has in common with its repeats. It leaves out the id, which is new each time.
 type fingerprint struct {
 	eventType, aggregateID string
-	// content is a digest of the topic, schema version, headers and payload. It is zero in a typeFingerprint.
+	// content is a digest of the topic, schema version, headers, payload and schedule's name. It is zero in a
+	// typeFingerprint. The schedule's time is left out, since a retry may compute it afresh.
 	content [sha256.Size]byte
 }
 
 func fingerprintOf(event outbox.Event) fingerprint {
 	digest := sha256.New()
 	// Writing to a hash cannot fail, and fmt sorts a map's keys.
-	_, _ = fmt.Fprintf(digest, "%q %d %q %s", event.Destination(), event.SchemaVersion, event.Headers, event.Payload)
+	_, _ = fmt.Fprintf(digest, "%q %d %q %q %s",
+		event.Destination(), event.SchemaVersion, event.Headers, event.Schedule.Name, event.Payload)
 	result := typeFingerprint(event)
 	copy(result.content[:], digest.Sum(nil))
 	return result

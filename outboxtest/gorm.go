@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"testing"
+	"time"
 
 	"github.com/google/uuid"
 	"gorm.io/gorm"
@@ -31,12 +32,13 @@ func OnGORM(tb testing.TB, db *gorm.DB) *Outbox {
 	return o
 }
 
-// eventRow is an event in the test's database. Draining, by which a test takes events out of the [Outbox], marks the
+// eventRow is an event in the test's database. Taking it out, as by draining or cancelling it, marks the
 // row instead of deleting it, because Outcome takes a missing row to mean that the event's transaction rolled back.
 type eventRow struct {
 	ID      int64 `gorm:"primaryKey"`
 	Receipt string
 	Event   string // A store.StoredEvent, as JSON.
+	Name    string // The name of its schedule.
 	Drained bool
 }
 
@@ -67,16 +69,40 @@ func insert(ctx context.Context, tx store.SQLTx, receipt string, events []outbox
 		return err
 	}
 	for _, event := range events {
-		encoded, err := json.Marshal(asStored(event))
-		if err != nil {
-			return err
-		}
-		const insertSQL = "INSERT INTO outboxtest_events (receipt, event, drained) VALUES (?, ?, false)"
-		if _, err := tx.ExecContext(ctx, insertSQL, receipt, string(encoded)); err != nil {
+		if err := insertStored(ctx, tx, receipt, asStored(event)); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func insertStored(ctx context.Context, tx driver.Tx, receipt string, event store.StoredEvent) error {
+	encoded, err := json.Marshal(event)
+	if err == nil && event.Name != "" {
+		_, err = cancel(ctx, tx, event.Name)
+	}
+	if err != nil {
+		return err
+	}
+	const insertSQL = "INSERT INTO outboxtest_events (receipt, event, name, drained) VALUES (?, ?, ?, false)"
+	_, err = tx.ExecContext(ctx, insertSQL, receipt, string(encoded), event.Name)
+	return err
+}
+
+func (standIn) CancelSQL(ctx context.Context, tx store.SQLTx, name string) (bool, error) {
+	if err := driver.CheckScheduleName(name); err != nil {
+		return false, err
+	}
+	return cancel(ctx, tx, name)
+}
+
+func cancel(ctx context.Context, tx driver.Tx, name string) (bool, error) {
+	result, err := tx.ExecContext(ctx, "UPDATE outboxtest_events SET drained = true WHERE name = ? AND NOT drained", name)
+	if err != nil {
+		return false, err
+	}
+	rows, err := result.RowsAffected()
+	return rows > 0, err
 }
 
 // Outcome reports RolledBack if no row has the receipt, and otherwise InProgress. The rows may in fact have committed, but
@@ -94,7 +120,29 @@ func (standIn) Outcome(ctx context.Context, tx driver.QueryTx, receipt string) (
 // that fails, but in SQLite a failed statement leaves the transaction usable.
 func (standIn) Abort(context.Context, driver.QueryTx) {}
 
-func (s standIn) pending() (events []store.StoredEvent, _ error) {
+func (s standIn) pending() ([]store.StoredEvent, error) { return s.list(false) }
+
+func (s standIn) scheduled() ([]store.StoredEvent, error) {
+	events, err := s.list(true)
+	return earliestFirst(events), err
+}
+
+// advance writes each scheduled event anew, so that one which has come due goes behind the pending events.
+func (s standIn) advance(by time.Duration) error {
+	waiting, err := s.scheduled()
+	if err != nil || len(waiting) == 0 {
+		return err
+	}
+	now := time.Now()
+	err = s.markPublished(waiting)
+	for _, event := range waiting {
+		err = errors.Join(err, insertStored(s.db.Statement.Context, s.db.ConnPool, "", broughtForward(event, by, now)))
+	}
+	return err
+}
+
+// list returns either the pending or the scheduled events, in the order of writing.
+func (s standIn) list(scheduled bool) (events []store.StoredEvent, _ error) {
 	var rows []eventRow
 	if err := s.db.Where("NOT drained").Order("id").Find(&rows).Error; err != nil {
 		return nil, err
@@ -104,8 +152,10 @@ func (s standIn) pending() (events []store.StoredEvent, _ error) {
 		if err := json.Unmarshal([]byte(row.Event), &event); err != nil {
 			return nil, err
 		}
-		event.Sequence = row.ID
-		events = append(events, event)
+		if (event.Status == store.Scheduled) == scheduled {
+			event.Sequence = row.ID
+			events = append(events, event)
+		}
 	}
 	return events, nil
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"reflect"
 	"strings"
+	"time"
 
 	"github.com/google/uuid"
 
@@ -70,6 +71,13 @@ func describe(events ...outbox.Event) string {
 		}
 		if e.SchemaVersion != 0 {
 			fmt.Fprint(&text, " version ", e.SchemaVersion)
+		}
+		writeIfSet("name", e.Schedule.Name)
+		if !e.Schedule.At.IsZero() {
+			fmt.Fprint(&text, " at ", e.Schedule.At.UTC().Format(time.RFC3339Nano))
+		}
+		if e.Schedule.After != 0 {
+			fmt.Fprint(&text, " after ", e.Schedule.After)
 		}
 		if e.ID != uuid.Nil {
 			fmt.Fprint(&text, " id ", e.ID)

@@ -15,11 +15,12 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/recording"
 	"github.com/outbox/outbox/store"
 )
 
-// Memory has the enqueue methods of a [store.Store], for code that takes its store through an interface.
+// Memory has the enqueue and cancel methods of a [store.Store], for code that takes its store through an interface.
 // The methods ignore their transaction, which may be nil, so a rollback removes no event.
 type Memory struct {
 	*Outbox
@@ -44,6 +45,21 @@ func (m *Memory) EnqueueSQL(_ context.Context, _ store.SQLTx, events ...outbox.E
 	}
 	m.events.add(events...)
 	return nil
+}
+
+// Cancel removes the scheduled event of a name, and reports whether there was one. It is safe for concurrent use.
+func (m *Memory) Cancel(ctx context.Context, _ pgx.Tx, name string) (inTime bool, _ error) {
+	return m.CancelSQL(ctx, nil, name)
+}
+
+// CancelSQL is [Memory.Cancel] for database/sql.
+func (m *Memory) CancelSQL(_ context.Context, _ store.SQLTx, name string) (inTime bool, _ error) {
+	if err := driver.CheckScheduleName(name); err != nil {
+		return false, err
+	}
+	m.events.mu.Lock()
+	defer m.events.mu.Unlock()
+	return m.events.cancel(name), nil
 }
 
 // Recorded returns an [Outbox] that holds the events that a model has recorded so far and that are not known to be committed.
@@ -74,7 +90,7 @@ func validate(events []outbox.Event) error {
 
 // asStored returns a copy of an event with the defaults that a real store would fill in, but no sequence number.
 func asStored(e outbox.Event) store.StoredEvent {
-	return store.StoredEvent{
+	stored := store.StoredEvent{
 		ID:            cmp.Or(e.ID, uuid.Must(uuid.NewV7())),
 		Topic:         e.Destination(),
 		AggregateType: e.AggregateType,
@@ -86,12 +102,21 @@ func asStored(e outbox.Event) store.StoredEvent {
 		Headers:       maps.Clone(e.Headers),
 		PayloadBinary: bytes.Clone(e.Payload),
 	}
+	if !e.Schedule.IsZero() {
+		stored.Status, stored.Name, stored.DeliverAt = store.Scheduled, e.Schedule.Name, e.Schedule.At
+		if stored.DeliverAt.IsZero() {
+			stored.DeliverAt = stored.CreatedAt.Add(e.Schedule.After)
+		}
+	}
+	return stored
 }
 
 // eventList is the storage behind [InMemory]. It is safe for concurrent use.
 type eventList struct {
 	mu     sync.Mutex
 	events []store.StoredEvent
+	// waiting has the scheduled events, earliest first.
+	waiting []store.StoredEvent
 	// sequence is the sequence number of the last event added.
 	sequence int64
 }
@@ -100,11 +125,46 @@ func (l *eventList) add(events ...outbox.Event) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, event := range events {
-		stored := asStored(event)
-		l.sequence++
-		stored.Sequence = l.sequence
-		l.events = append(l.events, stored)
+		l.put(asStored(event))
 	}
+}
+
+// put adds a pending or a scheduled event. The caller holds the mutex.
+func (l *eventList) put(event store.StoredEvent) {
+	if event.Status != store.Scheduled {
+		l.sequence++
+		event.Sequence = l.sequence
+		l.events = append(l.events, event)
+		return
+	}
+	if event.Name != "" {
+		l.cancel(event.Name)
+	}
+	l.waiting = earliestFirst(append(l.waiting, event))
+}
+
+// cancel removes the scheduled event of a name, and reports whether there was one. The caller holds the mutex.
+func (l *eventList) cancel(name string) bool {
+	before := len(l.waiting)
+	l.waiting = slices.DeleteFunc(l.waiting, func(e store.StoredEvent) bool { return e.Name == name })
+	return len(l.waiting) < before
+}
+
+func (l *eventList) scheduled() ([]store.StoredEvent, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.waiting), nil
+}
+
+func (l *eventList) advance(by time.Duration) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	waiting, now := l.waiting, time.Now()
+	l.waiting = nil
+	for _, event := range waiting {
+		l.put(broughtForward(event, by, now))
+	}
+	return nil
 }
 
 func (l *eventList) pending() ([]store.StoredEvent, error) {

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
@@ -21,7 +22,7 @@ import (
 )
 
 // Outbox is a test's view of the events that are committed and not yet drained, that is, taken out by
-// [Outbox.Drain] or [Outbox.DrainTo].
+// [Outbox.Drain] or [Outbox.DrainTo]. Scheduled events are apart from those, until [Outbox.Advance] makes them due.
 type Outbox struct {
 	tb      testing.TB
 	storage storage
@@ -34,6 +35,10 @@ type storage interface {
 	// markPublished removes events, so that pending does not return them again. It is given one or more
 	// consecutive events that pending returned.
 	markPublished([]store.StoredEvent) error
+	// scheduled returns the events that wait until they are due, earliest first.
+	scheduled() ([]store.StoredEvent, error)
+	// advance brings the scheduled events forward, and makes those pending that are then due.
+	advance(by time.Duration) error
 }
 
 // must ends the test if there is an error.

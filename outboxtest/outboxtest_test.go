@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/require"
@@ -107,4 +108,31 @@ func TestRecordedNeedsNoDatabase(t *testing.T) {
 	events := outboxtest.Recorded(t, kettle)
 	events.RequireEnqueued(outbox.Event{Type: "order.placed", Payload: []byte(`{"ID": 0, "Item": "kettle"}`)})
 	require.Equal(t, "order.paid", events.Events()[1].Type)
+}
+
+func TestScheduledEventsWaitInMemoryUntilTimeIsAdvanced(t *testing.T) {
+	s := &spy{TB: t}
+	memory, noon := outboxtest.InMemory(s), time.Now().Add(12*time.Hour)
+	for label, schedule := range map[string]outbox.Schedule{
+		"second": {At: noon}, "first": {After: time.Hour, Name: "a"}, "cancelled": {After: time.Hour, Name: "b"},
+	} {
+		event := testenv.Event("order", "1", label)
+		event.Schedule = schedule
+		require.NoError(t, memory.Enqueue(t.Context(), nil, event))
+	}
+	for _, want := range []bool{true, false} {
+		inTime, err := memory.Cancel(t.Context(), nil, "b")
+		require.NoError(t, err)
+		require.Equal(t, want, inTime)
+	}
+	require.Empty(t, s.failureOf(func() { memory.RequireScheduled(outbox.Event{Type: "second", Schedule: outbox.Schedule{At: noon}}) }))
+	require.Contains(t, s.failureOf(func() { memory.RequireNotScheduled(outbox.Event{Type: "first"}) }), "name `a`")
+	for _, absent := range []outbox.Schedule{{Name: "b"}, {After: 2 * time.Hour}, {At: noon.Add(time.Minute)}} {
+		require.Regexp(t, "(?s)0 scheduled events match.*type `first`", s.failureOf(func() { memory.RequireScheduled(outbox.Event{Schedule: absent}) }))
+	}
+	require.Empty(t, memory.Events())
+	memory.Advance(12 * time.Hour)
+	events := memory.Events()
+	require.Len(t, events, 2)
+	require.Equal(t, []string{"first", "second"}, []string{events[0].Type, events[1].Type})
 }

@@ -40,3 +40,16 @@ func (s realStore) markPublished(events []store.StoredEvent) error {
 	const keepHistory = true
 	return s.store.Source().Acknowledge(s.ctx, refs, keepHistory)
 }
+
+func (s realStore) scheduled() ([]store.StoredEvent, error) {
+	return s.store.Events(s.ctx, store.Query{Status: store.Scheduled, Limit: store.MaxQueryLimit, WithPayloads: true})
+}
+
+func (s realStore) advance(by time.Duration) error {
+	database := driver.Of(s.store)
+	err := database.BringForward(s.ctx, by)
+	for batch := (driver.DueBatch{More: true}); batch.More && err == nil; {
+		batch, err = database.EnqueueDue(s.ctx)
+	}
+	return err
+}

@@ -22,6 +22,7 @@ type SQLTx interface {
 
 // Enqueue adds events to a transaction, in order and in one statement. They are
 // published if the transaction commits. The W3C trace context in ctx goes with them.
+// Those with an [outbox.Schedule] take a statement of their own, and are published when they are due.
 //
 // To keep an aggregate's events in order across transactions, call Enqueue after the statement that
 // writes or locks the aggregate's row, or set [Config.LockKeys].

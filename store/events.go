@@ -24,6 +24,8 @@ const (
 	Discarded EventStatus = "discarded"
 	// Replayed is the status of a published copy that [Store.Replay] made. The original event is listed separately.
 	Replayed EventStatus = "replayed"
+	// Scheduled is the status of an event that waits until it is due. The view does not show such events.
+	Scheduled EventStatus = "scheduled"
 )
 
 // StoredEvent is an event as the tables hold it. Its JSON form is a line of an export by [Store.Prune].
@@ -43,6 +45,11 @@ type StoredEvent struct {
 	CreatedAt     time.Time   `json:"created_at"`
 	// FinishedAt is when it was published, was discarded or became a dead letter.
 	FinishedAt time.Time `json:"finished_at,omitzero"`
+	// DeliverAt and Name are set while the event is [Scheduled]. It then has no Sequence.
+	DeliverAt time.Time `json:"deliver_at,omitzero"`
+	Name      string    `json:"name,omitempty"`
+	// Erased is true if [Store.Erase] has removed the event's payload, headers and error.
+	Erased bool `json:"erased,omitempty"`
 	// Attempts counts the failures that the event itself caused, which a broker's outage is not. An operator's retry resets it.
 	Attempts    int    `json:"attempts"`
 	LastError   string `json:"last_error,omitempty"`
@@ -61,6 +68,7 @@ func storedEvent(e driver.StoredEvent) StoredEvent {
 		Consumer: e.Consumer, ID: e.ID, Sequence: e.Sequence, Status: EventStatus(e.Status),
 		Topic: e.Topic, AggregateType: e.AggregateType, AggregateID: e.AggregateID, Type: e.Type,
 		SchemaVersion: e.SchemaVersion, ContentType: e.ContentType, CreatedAt: e.CreatedAt, FinishedAt: e.FinishedAt,
+		DeliverAt: e.DeliverAt, Name: e.Name, Erased: e.Erased,
 		Attempts: e.Attempts, LastError: e.LastError, TraceParent: e.TraceParent, TraceState: e.TraceState,
 		Headers: e.Headers, Payload: e.Payload, PayloadBinary: e.PayloadBinary,
 	}
@@ -71,6 +79,7 @@ func (e StoredEvent) Event() outbox.Event {
 	event := outbox.Event{
 		ID: e.ID, AggregateType: e.AggregateType, AggregateID: e.AggregateID, Type: e.Type, Topic: e.Topic,
 		Payload: e.PayloadBinary, ContentType: e.ContentType, SchemaVersion: e.SchemaVersion, Headers: e.Headers,
+		Schedule: outbox.Schedule{At: e.DeliverAt, Name: e.Name},
 	}
 	if e.Payload != "" {
 		event.Payload = []byte(e.Payload)
@@ -100,14 +109,16 @@ type Query struct {
 
 // Events looks events up, and returns them in the order of their sequence. Look-ups
 // by id, aggregate id or start time use an index; others may read the whole history.
+//
+// Scheduled events are found only by the status [Scheduled], by id or by name. They come last, earliest due first.
 func (s *Store) Events(ctx context.Context, query Query) ([]StoredEvent, error) {
 	limit := cmp.Or(query.Limit, DefaultQueryLimit)
 	if limit < 0 || limit > MaxQueryLimit {
 		return nil, fmt.Errorf("outbox: the limit is %d; use 1 to %d", limit, MaxQueryLimit)
 	}
-	if !slices.Contains([]EventStatus{"", Pending, Dead, Published, Discarded, Replayed}, query.Status) {
+	if !slices.Contains([]EventStatus{"", Pending, Dead, Published, Discarded, Replayed, Scheduled}, query.Status) {
 		return nil, fmt.Errorf("outbox: the status %q is unknown; "+
-			"use pending, dead, published, discarded or replayed", query.Status)
+			"use pending, dead, published, discarded, replayed or scheduled", query.Status)
 	}
 	selection, err := s.resolve(ctx, query.Filter)
 	if err != nil {
@@ -122,8 +133,8 @@ func (s *Store) Events(ctx context.Context, query Query) ([]StoredEvent, error) 
 	}
 	events := convertEach(found, storedEvent)
 	// A replay has its original's sequence, and comes after it.
-	slices.SortFunc(events, func(a, b StoredEvent) int {
-		return cmp.Or(cmp.Compare(a.Sequence, b.Sequence), a.FinishedAt.Compare(b.FinishedAt))
+	slices.SortStableFunc(events, func(a, b StoredEvent) int {
+		return cmp.Or(a.DeliverAt.Compare(b.DeliverAt), cmp.Compare(a.Sequence, b.Sequence), a.FinishedAt.Compare(b.FinishedAt))
 	})
 	if selection.Since.IsZero() {
 		return events[max(0, len(events)-limit):], nil

@@ -24,6 +24,8 @@ type Filter struct {
 	Topic       string
 	Type        string
 	AggregateID string
+	// Name selects the scheduled event whose [outbox.Schedule] has this name.
+	Name string
 	// Since and Until bound the time of enqueue. Since is inclusive and Until is not.
 	Since, Until time.Time
 	// OlderThan selects events enqueued at least this long ago, by the database's clock.
@@ -39,7 +41,7 @@ const AnyConsumer = "*"
 // IsZero reports whether no field is set.
 func (f Filter) IsZero() bool {
 	return !f.All && f.Consumer == "" && f.IDs == nil && f.Topic == "" && f.Type == "" && f.AggregateID == "" &&
-		f.Since.IsZero() && f.Until.IsZero() && f.OlderThan == 0 && f.PublishedSince.IsZero()
+		f.Name == "" && f.Since.IsZero() && f.Until.IsZero() && f.OlderThan == 0 && f.PublishedSince.IsZero()
 }
 
 // resolveForChange is [Store.resolve] for an operation that changes events. It refuses a filter that selects
@@ -57,7 +59,7 @@ func (s *Store) resolveForChange(ctx context.Context, f Filter) (driver.Selectio
 // a fixed time, so that every step of a long operation selects the same events.
 func (s *Store) resolve(ctx context.Context, f Filter) (driver.Selection, error) {
 	selection := driver.Selection{
-		Consumer: f.Consumer, IDs: f.IDs, Topic: f.Topic, Type: f.Type, AggregateID: f.AggregateID,
+		Consumer: f.Consumer, IDs: f.IDs, Topic: f.Topic, Type: f.Type, AggregateID: f.AggregateID, Name: f.Name,
 		Since: f.Since, Until: f.Until, PublishedSince: f.PublishedSince,
 	}
 	switch {

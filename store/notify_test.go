@@ -19,7 +19,7 @@ func listening(t *testing.T, db *testenv.Database, mute time.Duration) *atomic.I
 	t.Helper()
 	wakes, done := new(atomic.Int32), make(chan error)
 	go func() {
-		done <- db.Store.Source().Listen(t.Context(), func() time.Duration { wakes.Add(1); return mute })
+		done <- db.Store.Source().Listen(t.Context(), driver.Listener{Scheduled: func() {}, Committed: func() time.Duration { wakes.Add(1); return mute }})
 	}()
 	t.Cleanup(func() { require.ErrorIs(t, <-done, context.Canceled) })
 	testenv.WaitFor(t, "listening", func() bool { return wakes.Load() == 1 })
@@ -69,7 +69,7 @@ func TestAMutedListenerStopsListening(t *testing.T) {
 func TestListenKeepsOffAPoolersBackends(t *testing.T) {
 	db := testenv.NewDatabase(t)
 	pooled := newStore(t, testenv.PgBouncer(t, testenv.Postgres(t)).URL(db.Name), store.Config{})
-	err := pooled.Source().Listen(t.Context(), func() time.Duration { t.Error("woken"); return 0 })
+	err := pooled.Source().Listen(t.Context(), driver.Listener{Scheduled: func() {}, Committed: func() time.Duration { t.Error("woken"); return 0 }})
 	require.ErrorIs(t, err, driver.ErrCannotListen)
 	require.Zero(t, db.Count("pg_stat_activity WHERE datname = current_database() AND query = 'LISTEN outbox_events'"))
 }

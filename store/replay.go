@@ -37,6 +37,7 @@ type ReplayResult struct {
 // Replay puts copies of past events back in the outbox, in their original order, for the relays to publish. A
 // copy is the same message, with the same id, time and sequence, so a consumer that drops duplicates will drop
 // it. Copies go behind what is pending, and may be mixed with new events of the same topic and aggregate id.
+// Events that [Store.Erase] has erased do not match.
 //
 // It works in steps. If it is interrupted, the finished steps stay done. It refuses while an earlier replay's copy of a
 // matching event is still unpublished, since the copies of older events would be queued behind it, out of order.

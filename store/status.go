@@ -14,13 +14,15 @@ import (
 type Status struct {
 	// Topics lists, by name, the topics with a backlog, recent traffic or dead letters, which are events that are tried no more.
 	Topics []TopicStatus `json:"topics"`
+	// Scheduled counts the events that have been enqueued for later.
+	Scheduled ScheduledStatus `json:"scheduled"`
 	// Retries lists the ten event types with the most failed attempts, among the
 	// failing events and those that finished in the last day.
 	Retries []RetryStatus `json:"retries"`
 	// Relays lists the live relays, by name.
 	Relays []RelayStatus `json:"relays"`
 	// UnownedShards is how many of the 64 shards no live relay is working on. Events are split into
-	// shards by aggregate id, so that relays can share them out.
+	// shards by aggregate id, so that relays can share them out. It is 0 while every relay is idle.
 	UnownedShards int `json:"unowned_shards"`
 	// Consumers lists, by name and topic, the inboxes in this database that have parked messages, which
 	// are those that a consumer has stored to handle later.
@@ -31,6 +33,17 @@ type Status struct {
 	Slots []SlotStatus `json:"slots"`
 	// Debezium is true while the outbox is set up for Debezium, and so needs no relay.
 	Debezium bool `json:"debezium"`
+}
+
+// ScheduledStatus counts the events with an [outbox.Schedule] that no relay has made pending yet.
+type ScheduledStatus struct {
+	Waiting int64 `json:"waiting"`
+	// Overdue counts those of them whose time has come. With a relay running, each is so for a few milliseconds.
+	Overdue int64 `json:"overdue"`
+	// Estimated is true if there are too many to count quickly, and they were sampled.
+	Estimated bool `json:"estimated"`
+	// OverdueSeconds is how long the first of them has been overdue.
+	OverdueSeconds float64 `json:"overdue_seconds"`
 }
 
 // SlotStatus is a logical replication slot.
@@ -95,6 +108,7 @@ type RelayStatus struct {
 	// Shards lists which of the 64 shards it owns.
 	Shards []int `json:"shards"`
 	// Source is where it gets events: "table", "wal", or "standby" while another relay reads the WAL.
+	// A relay of many tenants is "idle", and owns no shards, while this outbox has no work for it.
 	Source string `json:"source"`
 	// OffWALBecause says why a relay that should read the WAL is reading the table. Otherwise it is empty.
 	OffWALBecause string `json:"off_wal_because,omitempty"`
@@ -131,6 +145,7 @@ func (s *Store) Status(ctx context.Context) (Status, error) {
 	}
 	status := Status{
 		Topics:        topicStatuses(overview),
+		Scheduled:     ScheduledStatus(overview.Scheduled),
 		Retries:       convertEach(overview.Retries, func(r driver.RetryCount) RetryStatus { return RetryStatus(r) }),
 		Relays:        convertEach(overview.Relays, relayStatus),
 		UnownedShards: driver.ShardCount,
@@ -141,6 +156,10 @@ func (s *Store) Status(ctx context.Context) (Status, error) {
 	}
 	for _, relay := range overview.Relays {
 		status.UnownedShards -= len(relay.Shards)
+	}
+	isAtWork := func(relay driver.LiveRelay) bool { return relay.Source != driver.IdleSource }
+	if len(overview.Relays) > 0 && !slices.ContainsFunc(overview.Relays, isAtWork) {
+		status.UnownedShards = 0
 	}
 	return status, nil
 }

@@ -73,6 +73,30 @@ func TestRolesOfVersion1NeedNoNewGrants(t *testing.T) {
 	}
 }
 
+func TestVersion1sWritersRelaysAndOperatorsCanUseWhatIsNew(t *testing.T) {
+	script, err := os.ReadFile("testdata/v1.sql")
+	require.NoError(t, err)
+	for _, hasPolicy := range []bool{false, true} {
+		db, writer, relay, operator := testenv.EmptyDatabase(t, testenv.Postgres(t)), testenv.Name(), testenv.Name(), testenv.Name()
+		db.Exec(string(script))
+		db.Pool.Reset()
+		db.Exec(fmt.Sprintf(`CREATE ROLE %s; CREATE ROLE %s; CREATE ROLE %s;
+			GRANT INSERT ON outbox_events TO %[1]s; GRANT SELECT, UPDATE ON outbox_parked TO %[3]s;
+			GRANT SELECT, UPDATE, DELETE ON outbox_events TO %[2]s; GRANT ALL ON outbox_history, outbox_relays TO %[2]s`, writer, relay, operator))
+		if hasPolicy {
+			db.Exec("ALTER TABLE outbox_events ENABLE ROW LEVEL SECURITY")
+		}
+		require.NoError(t, db.Store.Migrate(t.Context()))
+		may := func(role, privilege, table string) bool {
+			return testenv.Value[bool](db, "SELECT has_table_privilege($1::name, $2::text, $3::text)", role, table, privilege)
+		}
+		require.Equal(t, !hasPolicy, may(writer, "INSERT", "outbox_scheduled"), "a policy must not be escaped by scheduling")
+		require.True(t, may(relay, "INSERT", "outbox_events") && may(relay, "DELETE", "outbox_scheduled") && may(relay, "INSERT", "outbox_watchers"))
+		require.True(t, may(operator, "DELETE", "outbox_parked"))
+		require.False(t, may(writer, "SELECT", "outbox_events") || may(operator, "SELECT", "outbox_scheduled"))
+	}
+}
+
 // transcript is a broker that writes each message down, by key.
 type transcript struct {
 	mu   sync.Mutex

@@ -47,25 +47,34 @@ func ObserveBacklogWith(events *store.Store, provider metric.MeterProvider, opti
 	return meter.RegisterCallback(func(ctx context.Context, observer metric.Observer) error {
 		ctx, cancel := context.WithTimeout(ctx, statusTimeout)
 		defer cancel()
-		status, err := events.Status(ctx)
-		if err != nil {
-			return err
-		}
-		g.observeRelays(observer, status)
-		g.observeTopics(observer, status.Topics)
-		g.observeConsumers(observer, status.Consumers)
-		if err := health.AskAboutMissed(ctx, options.Broker, status.Subscriptions); err != nil {
-			otel.Handle(err) // Returning it could cost the collection its other gauges.
-		}
-		g.observeSubscriptions(observer, status.Subscriptions)
-		return nil
+		return g.observe(ctx, observer, events, options)
 	}, g.all...)
+}
+
+// observe reads one outbox's status, and reports every gauge of it.
+func (g *gauges) observe(ctx context.Context, observer metric.Observer, events *store.Store, options BacklogOptions) error {
+	status, err := events.Status(ctx)
+	if err != nil {
+		return err
+	}
+	g.observeRelays(observer, status)
+	g.observeTopics(observer, status.Topics)
+	observer.ObserveFloat64(g.scheduled, float64(status.Scheduled.Waiting))
+	observer.ObserveFloat64(g.overdue, float64(status.Scheduled.Overdue))
+	observer.ObserveFloat64(g.overdueAge, status.Scheduled.OverdueSeconds)
+	g.observeConsumers(observer, status.Consumers)
+	if err := health.AskAboutMissed(ctx, options.Broker, status.Subscriptions); err != nil {
+		otel.Handle(err) // Returning it could cost the collection its other gauges.
+	}
+	g.observeSubscriptions(observer, status.Subscriptions)
+	return nil
 }
 
 // gauges is the instruments that [ObserveBacklog] reports.
 type gauges struct {
 	pending, oldestAge, dead, heldKeys, paused                    metric.Float64ObservableGauge
 	relays, unownedShards, relaySource, offWAL, slotLag, debezium metric.Float64ObservableGauge
+	scheduled, overdue, overdueAge                                metric.Float64ObservableGauge
 	inboxDead, inboxWaiting                                       metric.Float64ObservableGauge
 	processes, lag, delay, inHandAge, stuck, behind               metric.Float64ObservableGauge
 	// all lists the gauges above, since a callback must be registered with every instrument that it observes.
@@ -86,9 +95,12 @@ func newGauges(meter metric.Meter) (*gauges, error) {
 	g.dead = add("outbox.dead", "{event}", "Dead letters.")
 	g.heldKeys = add("outbox.held_keys", "{key}", "Keys that wait for a retry or behind a dead letter.")
 	g.paused = add("outbox.paused", "{topic}", "1 while the topic refuses events.")
+	g.scheduled = add("outbox.scheduled", "{event}", "Scheduled events that have not become pending yet.")
+	g.overdue = add("outbox.scheduled.overdue", "{event}", "Scheduled events whose time has come.")
+	g.overdueAge = add("outbox.scheduled.overdue_age", "s", "How long the first scheduled event has been overdue.")
 	g.relays = add("outbox.relays", "{relay}", "Relays with a live lease.")
 	g.unownedShards = add("outbox.unowned_shards", "{shard}", "Shards that no live relay works on.")
-	g.relaySource = add("outbox.relay_source", "{relay}", "Relays by where they get events: table, wal or standby.")
+	g.relaySource = add("outbox.relay_source", "{relay}", "Relays by where they get events: table, wal, standby or idle.")
 	g.offWAL = add("outbox.off_wal", "{relay}", "Relays that should read the WAL, and read the table.")
 	g.slotLag = add("outbox.slot.lag", "By", "WAL that the server keeps for a replication slot.")
 	g.debezium = add("outbox.debezium", "{outbox}", "1 while the outbox is set up for Debezium.")

@@ -32,7 +32,7 @@ func brokerURLFlag() cli.Flag {
 }
 
 func topicPrefixFlag() cli.Flag {
-	return stringFlag("topic-prefix", "", "`PREFIX` for each topic's name at the broker")
+	return stringFlag("topic-prefix", "", "`PREFIX` for each topic's name at the broker; {tenant} in it is a tenant's schema")
 }
 
 func destinationFlags() []cli.Flag {

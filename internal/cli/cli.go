@@ -38,8 +38,7 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	if err == nil {
 		return 0
 	}
-	oneLine := strings.Join(strings.Fields(strings.TrimPrefix(err.Error(), "outbox: ")), " ")
-	fmt.Fprintln(root.ErrWriter, "outbox: "+printable(oneLine))
+	fmt.Fprintln(root.ErrWriter, "outbox: "+printable(errorText(err)))
 	if _, misused := errors.AsType[usageError](err); misused {
 		return exitUsage
 	}
@@ -60,7 +59,7 @@ Examples:
   outbox doctor`,
 		Commands: []*cli.Command{
 			migrateCommand(), grantsCommand(), relayCommand(), monitorCommand(), statusCommand(), doctorCommand(),
-			consumersCommand(), eventsCommand(), deadCommand(), replayCommand(), pruneCommand(),
+			consumersCommand(), eventsCommand(), deadCommand(), scheduledCommand(), replayCommand(), pruneCommand(), eraseCommand(),
 			tailCommand(), subscribeCommand(), awaitCommand(),
 			importCommand(), debeziumCommand(), compareCommand(), versionCommand(),
 		},

@@ -26,9 +26,12 @@ func storeConfig(command *cli.Command) store.Config {
 }
 
 // takeSchemasFromURLs makes a URL's schema parameter, which URLs written for the Prisma ORM
-// have, the default of --schema or --inbox-schema.
+// have, the default of --schema or --inbox-schema. --schemas overrides it.
 func takeSchemasFromURLs(command *cli.Command) error {
 	for urlFlag, schemaFlag := range map[string]string{"database-url": "schema", "inbox-url": "inbox-schema"} {
+		if schemaFlag == "schema" && hasTenants(command) {
+			continue
+		}
 		if schema := database.SchemaIn(command.String(urlFlag)); schema != "" && command.String(schemaFlag) == "" {
 			if err := command.Set(schemaFlag, schema); err != nil {
 				return usagef("--%s is empty, and --%s names a schema; leave one of them out", schemaFlag, urlFlag)

@@ -47,8 +47,8 @@ func dryRunFlag() cli.Flag { return boolFlag("dry-run", "only count what would c
 
 func allFlag() cli.Flag { return boolFlag("all", "select everything, when no other flag selects") }
 
-// deadChange is the result of retry or discard, and its JSON form.
-type deadChange struct {
+// changeResult is the result of retry, discard or cancel, and its JSON form.
+type changeResult struct {
 	Action string `json:"action"`
 	Events int64  `json:"events"`
 	DryRun bool   `json:"dry_run"`
@@ -60,7 +60,7 @@ type deadMethod func(*store.Store, context.Context, store.Filter) (int64, error)
 
 // changeDeadCommand returns the subcommand retry or discard. The argument done is the last
 // word of its message, such as "retried" in "3 dead letters retried".
-func changeDeadCommand(name, usage, done string, change deadMethod) *cli.Command {
+func changeDeadCommand(name, usage, done string, method deadMethod) *cli.Command {
 	return &cli.Command{
 		Name: name, Usage: usage, ArgsUsage: "[ID...]",
 		Flags: append(filterAndConsumerFlags(), allFlag(), dryRunFlag(), jsonFlag()),
@@ -69,8 +69,8 @@ func changeDeadCommand(name, usage, done string, change deadMethod) *cli.Command
 			if err != nil {
 				return err
 			}
-			result := deadChange{Action: name, DryRun: command.Bool("dry-run")}
-			apply, verb := change, done
+			result := changeResult{Action: name, DryRun: command.Bool("dry-run")}
+			apply, verb := method, done
 			if result.DryRun {
 				apply, verb = (*store.Store).CountDead, "would be "+done
 			}
@@ -85,7 +85,7 @@ func changeDeadCommand(name, usage, done string, change deadMethod) *cli.Command
 			if result.Events == 0 && len(filter.IDs) > 0 {
 				return errNoSuchEvent(store.Dead)
 			}
-			return report(command, result, func(out io.Writer, result deadChange) error {
+			return report(command, result, func(out io.Writer, result changeResult) error {
 				_, err := fmt.Fprintf(out, "%s %s.\n", count(result.Events, "dead letter"), verb)
 				return err
 			})

@@ -25,6 +25,7 @@ func doctorCommand() *cli.Command {
 Examples:
   outbox doctor --broker-url kafka://localhost:9092
   outbox doctor --source wal
+  outbox doctor --schemas 'tenant_*'
   outbox doctor --sensitive --json`,
 		Flags: append(slices.Concat(destinationFlags(), sourceFlags()),
 			listFlag("topic", "also check `TOPIC` at the broker, though it has no recent events"),
@@ -32,7 +33,7 @@ Examples:
 				"age at which a pending event, an open transaction or a consumer's delay is reported"),
 			boolFlag("sensitive", "look for card numbers, resident registration numbers and tokens in stored events"),
 			intFlag("sample-size", doctor.DefaultSampleSize, "how many of the latest events --sensitive reads"),
-			jsonFlag(),
+			schemasFlag(), jsonFlag(),
 		),
 		Action: withStore(examine),
 	}
@@ -54,15 +55,17 @@ func examine(ctx context.Context, command *cli.Command, events *store.Store) err
 	if err != nil {
 		return err
 	}
+	broker := &destination{}
 	if command.String("broker-url")+command.String("mirror-url") != "" || len(file.Brokers) > 0 {
-		broker, err := openDestination(command, file)
-		if err != nil {
+		if broker, err = openDestination(command, file); err != nil {
 			return err
 		}
 		defer broker.Close()
-		options.Broker, options.TopicPrefix = broker.transport, broker.prefix
 	}
-	findings := doctor.Examine(ctx, events, options)
+	findings, err := examineOutboxes(ctx, command, events, broker, options)
+	if err != nil {
+		return err
+	}
 	if err := report(command, findings, printFindings); err != nil {
 		return err
 	}
@@ -78,9 +81,37 @@ func examine(ctx context.Context, command *cli.Command, events *store.Store) err
 	return nil
 }
 
-func printFindings(out io.Writer, findings []finding.Finding) error {
+// examineOutboxes examines one outbox or, with --schemas, each tenant's.
+func examineOutboxes(
+	ctx context.Context, command *cli.Command, events *store.Store, broker *destination, options doctor.Options,
+) (_ []sharedFinding, err error) {
+	stores := []*store.Store{events}
+	if hasTenants(command) {
+		if stores, err = tenantStores(ctx, command, events); err != nil {
+			return nil, err
+		}
+	}
+	brokers := map[*store.Store]*destination{}
+	for _, tenant := range stores {
+		if brokers[tenant], err = broker.forTenant(tenant.Config().Schema); err != nil {
+			return nil, err
+		}
+	}
+	findings := mergeFindings(stores, forEachTenant(stores, func(tenant *store.Store) []finding.Finding {
+		options := options
+		options.Broker, options.TopicPrefix = brokers[tenant].transport, brokers[tenant].prefix
+		return doctor.Examine(ctx, tenant, options)
+	}))
+	for i := 0; i < len(findings) && !hasTenants(command); i++ {
+		findings[i].Schemas = nil
+	}
+	return findings, nil
+}
+
+func printFindings(out io.Writer, findings []sharedFinding) error {
 	for _, found := range findings {
-		fmt.Fprintf(out, "%-10s%s: %s\n", strings.ToUpper(string(found.Level)), found.Check, printable(found.Summary))
+		check := found.Check + tenantsLabel(found.Schemas)
+		fmt.Fprintf(out, "%-10s%s\n", strings.ToUpper(string(found.Level)), printable(check+": "+found.Summary))
 		if found.Cure != "" {
 			fmt.Fprintf(out, "%-10sTo do: %s\n", "", printable(found.Cure))
 		}

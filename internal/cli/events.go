@@ -16,7 +16,7 @@ import (
 )
 
 func limitFlag() cli.Flag {
-	return intFlag("limit", store.DefaultQueryLimit, "most events to show: the earliest with --since, else the latest")
+	return intFlag("limit", store.DefaultQueryLimit, "most events to show: the earliest with --since or if scheduled, else the latest")
 }
 
 func eventsCommand() *cli.Command {
@@ -29,7 +29,7 @@ func eventsCommand() *cli.Command {
   outbox events --event-type order.paid --since 2h --json
   outbox events --payloads 0198c0de-7a11-7000-8000-5e1ec7ed1d00`,
 		Flags: append(filterAndConsumerFlags(),
-			stringFlag("status", "", "`STATUS`: pending, dead, published, discarded or replayed"),
+			stringFlag("status", "", "`STATUS`: pending, dead, published, discarded, replayed or scheduled"),
 			boolFlag("failing", "only pending events that have failed and hold up their keys"),
 			boolFlag("payloads", "show each event in full, with its headers and payload"), limitFlag(), jsonFlag()),
 		Action: withStore(func(ctx context.Context, command *cli.Command, events *store.Store) error {
@@ -80,6 +80,8 @@ func showEvents(ctx context.Context, command *cli.Command, events *store.Store, 
 		case query.WithPayloads:
 			printInFull(out, found)
 			return nil
+		case query.Status == store.Scheduled:
+			return printScheduled(out, found)
 		}
 		return table(out, "ID,ENQUEUED,STATUS,TOPIC,AGGREGATE ID,EVENT TYPE,ATTEMPTS,LAST ERROR", found, eventCells)
 	})
@@ -94,12 +96,15 @@ func statusOf(e store.StoredEvent) string {
 	if e.Consumer != "" {
 		return fmt.Sprintf("%s at %s", e.Status, e.Consumer)
 	}
+	if e.Erased {
+		return string(e.Status) + ", erased"
+	}
 	return string(e.Status)
 }
 
 func errNoSuchEvent(status store.EventStatus) error {
 	if status == "" {
-		return errors.New("no such event: it was never committed, has been pruned, or does not match the other flags")
+		return errors.New("no such event: it was never committed, has been cancelled or pruned, or does not match the other flags")
 	}
 	return fmt.Errorf("no such %s event in this selection; `outbox events ID` shows what became of it", status)
 }
@@ -117,10 +122,15 @@ func printInFull(out io.Writer, events []store.StoredEvent) {
 		line("aggregate id", e.AggregateID)
 		line("aggregate type", e.AggregateType)
 		line("event type", fmt.Sprintf("%s, version %d", e.Type, e.SchemaVersion))
-		if e.Consumer == "" {
+		switch {
+		case e.Status == store.Scheduled:
+			line("name", e.Name)
+			line("scheduled", e.CreatedAt.Format(time.RFC3339Nano))
+			line("due", e.DeliverAt.Format(time.RFC3339Nano))
+		case e.Consumer == "":
 			line("sequence", fmt.Sprint(e.Sequence))
 			line("enqueued", e.CreatedAt.Format(time.RFC3339Nano))
-		} else { // The event's own sequence and time are among the message's headers.
+		default: // The event's own sequence and time are among the message's headers.
 			line("parked", e.CreatedAt.Format(time.RFC3339Nano))
 		}
 		if !e.FinishedAt.IsZero() {

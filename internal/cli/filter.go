@@ -15,7 +15,7 @@ import (
 func filterFlags() []cli.Flag {
 	return []cli.Flag{
 		listFlag("id", "event `ID`; repeat it or separate by commas for several"),
-		exactFlag("topic", "`TOPIC`, without the relay's prefix; for parked messages, as the consumer subscribes to it"),
+		topicFilterFlag(),
 		exactFlag("event-type", "event `TYPE`"),
 		exactFlag("aggregate-id", "aggregate `ID`"),
 		stringFlag("since", "", "enqueued at or after `TIME`: 2026-01-31T09:00:00+09:00, a UTC date, or an age such as 90m"),
@@ -23,6 +23,21 @@ func filterFlags() []cli.Flag {
 		stringFlag("published-since", "", "published or discarded at or after `TIME`, whenever enqueued"),
 		stringFlag("older-than", "", "enqueued at least `AGE` ago, such as 12h or 7d"),
 	}
+}
+
+func topicFilterFlag() cli.Flag {
+	return exactFlag("topic", "`TOPIC`, without the relay's prefix; for parked messages, as the consumer subscribes to it")
+}
+
+// refuseEmpty refuses a flag that selects events and is set but empty, since it would match every event. In a
+// script, --topic "$TOPIC" with the variable unset would otherwise change more events than were meant.
+func refuseEmpty(command *cli.Command, selectors ...string) error {
+	for _, name := range selectors {
+		if command.IsSet(name) && command.String(name) == "" {
+			return usagef("--%s is empty; give it a value or leave it out", name)
+		}
+	}
+	return nil
 }
 
 // filterAndConsumerFlags are for the commands that can also select the messages that a consumer has parked,
@@ -34,13 +49,10 @@ func filterAndConsumerFlags() []cli.Flag {
 
 // parseFilter reads the flags that select events. The command's arguments are further event ids.
 func parseFilter(command *cli.Command) (filter store.Filter, err error) {
-	// An empty flag is refused, since it would match every event. In a script, --topic "$TOPIC"
-	// with the variable unset would otherwise change more events than were meant.
-	selectors := []string{"consumer", "topic", "event-type", "aggregate-id", "since", "until", "published-since", "older-than"}
-	for _, name := range selectors {
-		if command.IsSet(name) && command.String(name) == "" {
-			return filter, usagef("--%s is empty; give it a value or leave it out", name)
-		}
+	err = refuseEmpty(command,
+		"consumer", "topic", "event-type", "aggregate-id", "name", "since", "until", "published-since", "older-than")
+	if err != nil {
+		return filter, err
 	}
 	// The environment variable of --id is checked directly, since for a list flag IsSet is false if the variable is empty.
 	if value, set := os.LookupEnv("OUTBOX_ID"); set && value == "" {
@@ -51,10 +63,13 @@ func parseFilter(command *cli.Command) (filter store.Filter, err error) {
 		Topic:       command.String("topic"),
 		Type:        command.String("event-type"),
 		AggregateID: command.String("aggregate-id"),
+		Name:        command.String("name"),
 	}
 	for _, text := range append(command.StringSlice("id"), command.Args().Slice()...) {
 		id, err := uuid.Parse(strings.TrimSpace(text))
-		if err != nil {
+		if err != nil && strings.Contains(command.FullName(), " scheduled ") {
+			return filter, usagef("an event's id must be a UUID; to select one by its name, write --name NAME")
+		} else if err != nil {
 			return filter, usagef("an event's id must be a UUID, as `outbox events` shows it: %w", err)
 		}
 		filter.IDs = append(filter.IDs, id)

@@ -73,6 +73,9 @@ func locate(command *cli.Command, topics ...string) (locations []location, _ err
 		return nil, err
 	}
 	defer relays.Close()
+	if relays, err = relays.forTenant(command.String("schema")); err != nil {
+		return nil, err
+	}
 	var table routes.Table
 	for _, route := range relays.routing.Routes {
 		table = append(table, routes.Route(route))

@@ -17,10 +17,12 @@ func migrateCommand() *cli.Command {
 
 Examples:
   outbox migrate --database-url postgres://owner@localhost/shop
+  outbox migrate --schemas 'tenant_*'
   outbox migrate --print --schema billing > V7__outbox.sql`,
 		Flags: []cli.Flag{
 			boolFlag("print", "print the SQL for another migration tool, to run in one transaction"),
 			intFlag("from-version", 0, "with --print, the schema `VERSION` that the database already has"),
+			schemasFlag(),
 		},
 		Action: func(ctx context.Context, command *cli.Command) error {
 			if !command.Bool("print") {
@@ -28,6 +30,9 @@ Examples:
 					return usagef("--from-version goes with --print; without it, the version is read from the database")
 				}
 				return withStore(migrate)(ctx, command)
+			}
+			if hasTenants(command) {
+				return usagef("--print writes the SQL for one schema; name it with --schema instead of --schemas")
 			}
 			script, err := store.MigrationSQL(storeConfig(command), command.Int("from-version"))
 			if err != nil {
@@ -40,6 +45,9 @@ Examples:
 }
 
 func migrate(ctx context.Context, command *cli.Command, events *store.Store) error {
+	if hasTenants(command) {
+		return migrateTenants(ctx, command, events)
+	}
 	if err := events.Migrate(ctx); err != nil {
 		return err
 	}

@@ -39,7 +39,7 @@ func TestDeadLetterCommands(t *testing.T) {
 	require.Regexp(t, `(?s)header +tenant: x.*payload +\{"n" : 1\}`, succeed(t, "dead", "show", strings.ToUpper(id)))
 
 	require.Equal(t, "4 dead letters would be discarded.\n", succeed(t, "dead", "discard", "--all", "--dry-run"))
-	require.Equal(t, deadChange{"retry", 3, true}, decoded[deadChange](t, "dead", "retry", "--topic", "a", "--dry-run"))
+	require.Equal(t, changeResult{"retry", 3, true}, decoded[changeResult](t, "dead", "retry", "--topic", "a", "--dry-run"))
 	require.Len(t, decoded[[]store.StoredEvent](t, "dead", "list"), 4)
 	require.Equal(t, "1 dead letter discarded.\n", succeed(t, "dead", "discard", "--older-than", "30d"))
 	require.Equal(t, "1 dead letter retried.\n", succeed(t, "dead", "retry", "--event-type", "filled", "--aggregate-id", "k2"))

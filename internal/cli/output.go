@@ -131,7 +131,20 @@ func progressBar(command *cli.Command, label string) (show func(done, total int)
 
 // failedAfter starts an error with what the command had done by then, as in "5 rows moved, then: ...".
 func failedAfter(done string, err error) error {
-	return fmt.Errorf("%s, then: %s", done, strings.TrimPrefix(err.Error(), "outbox: "))
+	return fmt.Errorf("%s, then: %s", done, errorText(err))
+}
+
+// errorText returns an error on one line, and without the prefix that the library's errors have.
+func errorText(err error) string {
+	return strings.Join(strings.Fields(strings.TrimPrefix(err.Error(), "outbox: ")), " ")
+}
+
+// countCell formats a count for a table, with a ~ if it was sampled.
+func countCell(number int64, isEstimated bool) string {
+	if isEstimated {
+		return fmt.Sprint("~", number)
+	}
+	return fmt.Sprint(number)
 }
 
 // firstLine returns an error's first line for a table's cell, or "-" if that is empty. An error

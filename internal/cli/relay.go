@@ -14,6 +14,7 @@ import (
 	"github.com/outbox/outbox/forwarder"
 	"github.com/outbox/outbox/store"
 	"github.com/outbox/outbox/store/wal"
+	"github.com/outbox/outbox/transports"
 )
 
 func relayCommand() *cli.Command {
@@ -31,6 +32,7 @@ Examples:
   outbox relay --broker-url redis://localhost --topic-prefix shop.
   outbox relay --broker-url redis://localhost --mirror-url kafka://localhost
   outbox relay --broker-url kafka://localhost --source wal
+  outbox relay --broker-url kafka://localhost --schemas 'tenant_*' --topic-prefix '{tenant}.'
   outbox relay --config outbox.yaml
   outbox relay --weight payment=10 --weight refund=10 --let-pass metrics --retention 30d --listen :9464`,
 		Flags: slices.Concat(destinationFlags(), sourceFlags(), []cli.Flag{
@@ -39,7 +41,7 @@ Examples:
 			listFlag("weight", "`TOPIC=N` gives a topic N batches, from 1 to 100, for each that all unweighted topics get"),
 			listFlag("let-pass", "let a key's later events in `TOPIC` pass its dead letter, giving up their order"),
 			stringFlag("retention", "7d", "how long history is kept: an `AGE`, none or forever"),
-			listenFlag(),
+			schemasFlag(), listenFlag(),
 			stringFlag("otlp-url", "", "send traces to the OpenTelemetry collector at `URL`, such as http://localhost:4318"),
 			stringFlag("name", "", "this relay's `NAME` in status reports (default: host:pid)"),
 			durationFlag("poll-interval", forwarder.DefaultPollInterval, "longest pause between looks at the table"),
@@ -66,7 +68,7 @@ func relay(ctx context.Context, command *cli.Command, events *store.Store) error
 	if err != nil {
 		return err
 	}
-	source, err := relayStore(ctx, command, events)
+	newRelay, err := relayConstructor(ctx, command, events)
 	if err != nil {
 		return err
 	}
@@ -78,7 +80,7 @@ func relay(ctx context.Context, command *cli.Command, events *store.Store) error
 	config.TopicPrefix = broker.prefix
 	var served *metrics
 	if command.String("listen") != "" {
-		if served, err = newMetrics(events, broker.transport); err != nil {
+		if served, err = newMetrics(command, events, broker.transport); err != nil {
 			return err
 		}
 		config.MeterProvider = served
@@ -91,7 +93,7 @@ func relay(ctx context.Context, command *cli.Command, events *store.Store) error
 		defer flush()
 		config.TracerProvider = provider
 	}
-	relay, err := forwarder.New(source, broker.transport, config)
+	relay, err := newRelay(broker.transport, config)
 	if err != nil {
 		return usageError{err}
 	}
@@ -114,13 +116,34 @@ func relay(ctx context.Context, command *cli.Command, events *store.Store) error
 	return nil
 }
 
-// relayStore returns what the relay reads: the table, or the write-ahead log once the server is known to allow that.
-func relayStore(ctx context.Context, command *cli.Command, events *store.Store) (forwarder.Store, error) {
+// runnable is a forwarder, of one outbox or of many tenants.
+type runnable interface {
+	Run(ctx context.Context) error
+	Ready(ctx context.Context) error
+}
+
+// relayConstructor returns what makes the forwarder. That reads the table, the tenants' tables, or the
+// write-ahead log once the server is known to allow that.
+func relayConstructor(
+	ctx context.Context, command *cli.Command, events *store.Store,
+) (func(transports.Transport, forwarder.Config) (runnable, error), error) {
 	log, err := openWAL(command, events, size(command, "max-slot-lag-bytes"))
-	if log == nil {
-		return events, err
+	if err != nil {
+		return nil, err
 	}
-	return log, log.Check(ctx)
+	if hasTenants(command) {
+		tenants, err := openTenants(command, events)
+		return func(broker transports.Transport, config forwarder.Config) (runnable, error) {
+			return forwarder.NewForTenants(tenants, broker, config)
+		}, err
+	}
+	var source forwarder.Store = events
+	if log != nil {
+		source, err = log, log.Check(ctx)
+	}
+	return func(broker transports.Transport, config forwarder.Config) (runnable, error) {
+		return forwarder.New(source, broker, config)
+	}, err
 }
 
 func relayConfig(command *cli.Command, file configFile) (forwarder.Config, error) {

@@ -34,7 +34,7 @@ With --broker-url it also reports the lag of consumers that have stopped.
 
 Examples:
   outbox monitor --listen :9464`,
-		Flags: append(logFlags(), listenFlag(), brokerURLFlag()),
+		Flags: append(logFlags(), listenFlag(), brokerURLFlag(), schemasFlag()),
 		Action: withStore(func(ctx context.Context, command *cli.Command, events *store.Store) error {
 			if command.String("listen") == "" {
 				return usagef("give --listen an address, such as :9464")
@@ -43,16 +43,23 @@ Examples:
 			if err != nil {
 				return err
 			}
-			if err := events.CheckSchema(ctx); err != nil {
+			ready := events.CheckSchema
+			if hasTenants(command) {
+				ready = func(ctx context.Context) error {
+					_, err := tenantStores(ctx, command, events)
+					return err
+				}
+			}
+			if err := ready(ctx); err != nil {
 				return err
 			}
 			broker, closeBroker := openLagBrokerOrWarn(command)
 			defer closeBroker()
-			metrics, err := newMetrics(events, broker)
+			metrics, err := newMetrics(command, events, broker)
 			if err != nil {
 				return err
 			}
-			stop, err := serve(ctx, command.String("listen"), logger, metrics, events.CheckSchema)
+			stop, err := serve(ctx, command.String("listen"), logger, metrics, ready)
 			if err != nil {
 				return err
 			}
@@ -68,9 +75,9 @@ type metrics struct {
 	registry *prometheus.Registry
 }
 
-// newMetrics starts with the metrics of the Go runtime, the process and the outbox's backlog.
+// newMetrics starts with the metrics of the Go runtime, the process and the backlog of the outbox or the tenants.
 // The broker, which may be nil, tells the lag of consumers that have stopped.
-func newMetrics(events *store.Store, broker transports.Transport) (*metrics, error) {
+func newMetrics(command *cli.Command, events *store.Store, broker transports.Transport) (*metrics, error) {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	exporter, err := otelprometheus.New(
@@ -79,7 +86,15 @@ func newMetrics(events *store.Store, broker transports.Transport) (*metrics, err
 		return nil, err
 	}
 	provider := sdkmetric.NewMeterProvider(sdkmetric.WithReader(exporter))
-	_, err = telemetry.ObserveBacklogWith(events, provider, telemetry.BacklogOptions{Broker: broker})
+	options := telemetry.BacklogOptions{Broker: broker}
+	if !hasTenants(command) {
+		_, err = telemetry.ObserveBacklogWith(events, provider, options)
+		return &metrics{provider, registry}, err
+	}
+	tenants, err := openTenants(command, events)
+	if err == nil {
+		_, err = telemetry.ObserveTenants(tenants, provider, options)
+	}
 	return &metrics{provider, registry}, err
 }
 

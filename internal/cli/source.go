@@ -25,6 +25,8 @@ func openWAL(command *cli.Command, events *store.Store, maxSlotLagBytes int64) (
 		return nil, nil //nolint:nilnil // The caller then uses the store that it has.
 	case source != "wal":
 		return nil, usagef("--source must be table or wal")
+	case hasTenants(command):
+		return nil, usagef("--source wal takes a replication slot for each outbox, so it does not go with --schemas")
 	}
 	log, err := wal.New(events, wal.Config{URL: command.String("wal-url"), MaxSlotLagBytes: maxSlotLagBytes})
 	if err != nil {

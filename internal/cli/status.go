@@ -27,30 +27,26 @@ With --broker-url, the text also has the lag of consumers that have stopped.
 
 Examples:
   outbox status --watch
+  outbox status --schemas 'tenant_*'
   outbox status --json | jq '[.topics[].pending] | add'`,
 		Flags: []cli.Flag{
 			boolFlag("watch", "refresh until stopped; with --json, print a line each time"),
 			durationFlag("interval", 2*time.Second, "pause between refreshes"),
-			brokerURLFlag(), jsonFlag(),
+			brokerURLFlag(), schemasFlag(), jsonFlag(),
 		},
 		Action: withStore(func(ctx context.Context, command *cli.Command, events *store.Store) error {
+			if hasTenants(command) {
+				return showTenantsStatus(ctx, command, events)
+			}
 			broker, closeBroker := openLagBrokerOrWarn(command)
 			defer closeBroker()
-			read := func() (view statusView, err error) {
+			return showOrWatch(ctx, command, printStatus, func() (view statusView, err error) {
 				view.config = events.Config()
 				if view.Status, err = events.Status(ctx); err == nil && !command.Bool("json") {
 					view.lagError = health.AskAboutMissed(ctx, broker, view.Subscriptions)
 				}
 				return view, err
-			}
-			status, err := read()
-			switch {
-			case err != nil:
-				return err
-			case command.Bool("watch"):
-				return watch(ctx, command, read, status)
-			}
-			return report(command, status, printStatus)
+			})
 		}),
 	}
 }
@@ -63,13 +59,20 @@ type statusView struct {
 	lagError error
 }
 
-// watch prints the given status, and then a fresh one at each interval until ctx ends. It reports a failure
-// to read the status and carries on, since it is most wanted during an outage.
-func watch(ctx context.Context, command *cli.Command, read func() (statusView, error), status statusView) error {
+// showOrWatch prints a status and, with --watch, a fresh one at each interval until ctx ends. It then reports
+// a failure to read the status and carries on, since a watch is most wanted during an outage.
+func showOrWatch[T any](ctx context.Context, command *cli.Command, asText func(io.Writer, T) error, read func() (T, error)) error {
+	status, err := read()
+	if err != nil {
+		return err
+	}
+	if !command.Bool("watch") {
+		return report(command, status, asText)
+	}
 	for failure := error(nil); ctx.Err() == nil; status, failure = read() {
 		if failure != nil {
 			fmt.Fprintln(command.Root().ErrWriter, "outbox: "+printable(failure.Error()))
-		} else if err := printRefresh(command, status); err != nil {
+		} else if err := printRefresh(command, status, asText); err != nil {
 			return err
 		}
 		select {
@@ -81,7 +84,7 @@ func watch(ctx context.Context, command *cli.Command, read func() (statusView, e
 }
 
 // printRefresh prints one status of a watch in a single write, so that a terminal does not flicker.
-func printRefresh(command *cli.Command, status statusView) error {
+func printRefresh[T any](command *cli.Command, status T, asText func(io.Writer, T) error) error {
 	out := command.Root().Writer
 	if command.Bool("json") {
 		return writeJSON(out, status, "")
@@ -92,7 +95,7 @@ func printRefresh(command *cli.Command, status statusView) error {
 		frame.WriteString(clearScreen)
 	}
 	fmt.Fprintf(&frame, "%s\n\n", time.Now().UTC().Format(time.RFC3339))
-	if err := printStatus(&frame, status); err != nil {
+	if err := asText(&frame, status); err != nil {
 		return err
 	}
 	frame.WriteString("\n")
@@ -106,7 +109,7 @@ func printStatus(out io.Writer, status statusView) error {
 	} else if err := table(out, topicHeading, status.Topics, topicCells); err != nil {
 		return err
 	}
-	printNotes(out, troubles(status.Status))
+	printNotes(out, append(scheduledNotes(status.Scheduled), troubles(status.Status)...))
 	if len(status.Retries) > 0 {
 		if err := table(out, "\nRETRIED MOST,TOPIC,EVENTS,FAILED ATTEMPTS", status.Retries, func(r store.RetryStatus) []any {
 			return []any{r.Type, r.Topic, r.Events, r.Attempts}
@@ -186,12 +189,8 @@ func mirrorsCell(mirrors []store.MirrorStatus) string {
 const topicHeading = "TOPIC,PENDING,OLDEST,PER SECOND,LAG P50,P95,P99,DEAD,HELD KEYS"
 
 func topicCells(t store.TopicStatus) []any {
-	pending := fmt.Sprint(t.Pending)
-	if t.Estimated {
-		pending = "~" + pending
-	}
 	return []any{
-		t.Topic, pending, seconds(t.OldestAgeSeconds), fmt.Sprintf("%.1f", t.PerSecond),
+		t.Topic, countCell(t.Pending, t.Estimated), seconds(t.OldestAgeSeconds), fmt.Sprintf("%.1f", t.PerSecond),
 		seconds(t.LagP50Seconds), seconds(t.LagP95Seconds), seconds(t.LagP99Seconds), t.Dead, t.HeldKeys,
 	}
 }

@@ -16,6 +16,7 @@
 //     says that the floor must go back. A relay's scans start there.
 //   - A hold hides a key from those scans, while the key waits for a retry or behind a dead letter.
 //   - A dead letter is an event that is tried no more, until an operator retries or discards it.
+//   - A scheduled event waits apart from the others until it is due, and only then becomes pending.
 //   - A consumer's inbox records the messages that it has received. A message that cannot be handled
 //     yet is parked: stored in the inbox, so that the broker can go on to other keys.
 package driver
@@ -36,10 +37,12 @@ type Driver interface {
 	Schema
 	Writer
 	Receipts
+	Scheduled
 	Source
 	Inspector
 	DeadLetters
 	History
+	Eraser
 	Consumers
 }
 

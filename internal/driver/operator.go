@@ -17,6 +17,7 @@ type Inspector interface {
 	Now(ctx context.Context) (time.Time, error)
 	// Events finds events in one snapshot, and returns them in any order. If more than the limit match,
 	// it returns at least that many: the earliest if the selection has a Since, and otherwise the latest.
+	// Scheduled events are found only by their status, ids or name, and it returns those that are due first.
 	Events(ctx context.Context, lookup Lookup) ([]StoredEvent, error)
 	// Overview gathers what a status report needs. Its cost must not grow with the backlog or the history.
 	Overview(ctx context.Context) (Overview, error)
@@ -44,7 +45,7 @@ type History interface {
 	// PublishedIDs lists each selected event's id, once for each time that it was published, or returns [ErrTooMany].
 	PublishedIDs(ctx context.Context, selection Selection, limit int) ([]uuid.UUID, error)
 	// IDsToReplay lists the selected events, either published or discarded ones, each once and in their
-	// original order. It may return [ErrTooMany] or [ErrReplayUnderWay].
+	// original order. It leaves out those that have been erased, as Requeue does. It may return [ErrTooMany] or [ErrReplayUnderWay].
 	IDsToReplay(ctx context.Context, selection Selection, discarded bool, limit int) ([]uuid.UUID, error)
 	// Requeue makes a copy of each event pending, in the given order and in one transaction, and returns
 	// how many it found. A copy has a new sequence, but consumers see the original's, which is kept in
@@ -83,6 +84,8 @@ type Selection struct {
 	Topic       string
 	Type        string
 	AggregateID string
+	// Name selects only the scheduled event of this name.
+	Name string
 	// Since and Until bound the time of enqueue, or of parking. Since is inclusive and Until is not.
 	Since, Until time.Time
 	// PublishedSince selects only events that entered history at or after this time.
@@ -112,6 +115,8 @@ const (
 	Discarded EventStatus = "discarded"
 	// Replayed is the status of a replay's copy once that has been published.
 	Replayed EventStatus = "replayed"
+	// Waiting is the status of a scheduled event.
+	Waiting EventStatus = "scheduled"
 )
 
 // StoredEvent has the fields of store.StoredEvent, which describes them. The two
@@ -124,7 +129,9 @@ type StoredEvent struct {
 	Topic, AggregateType, AggregateID, Type string
 	SchemaVersion                           int
 	ContentType                             string
-	CreatedAt, FinishedAt                   time.Time
+	CreatedAt, FinishedAt, DeliverAt        time.Time
+	Name                                    string
+	Erased                                  bool
 	Attempts                                int
 	LastError, TraceParent, TraceState      string
 	Headers                                 map[string]string

@@ -5,8 +5,9 @@ import "time"
 // Overview is what a database knows for a status report. Package store joins its lists by topic, and adds
 // up the relays' reports. A field means the same as the one of its name in store.Status and its parts.
 type Overview struct {
-	Backlogs []Backlog
-	Failures []TopicFailures
+	Backlogs  []Backlog
+	Failures  []TopicFailures
+	Scheduled ScheduledCount
 	// Retries has the ten event types with the most failed attempts, most first.
 	Retries []RetryCount
 	// Relays, Consumers and Slots are sorted by name.

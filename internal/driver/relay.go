@@ -34,13 +34,24 @@ type Source interface {
 	// Prune deletes history older than an age, in short steps that wait for no lock,
 	// and returns how many events it deleted.
 	Prune(ctx context.Context, olderThan time.Duration) (int64, error)
-	// Listen calls wake once it is listening, and then whenever events may have been committed. The calls
+	// EnqueueDue makes a batch of due scheduled events pending, in the order of their times and then of their writing.
+	// It needs no lease. It passes over an event that another transaction has locked, or whose id a pending event has.
+	EnqueueDue(ctx context.Context) (DueBatch, error)
+	// IsPending reports whether an event with this sequence is pending.
+	IsPending(ctx context.Context, sequence int64) (bool, error)
+	// Listen calls both of the listener's functions once it is listening, and then as they describe. The calls
 	// are hints, and may be missed. It returns when ctx ends or it fails. If it returns [ErrCannotListen], as it
 	// does at once on a database without notifications, the relay only polls.
-	//
-	// If wake returns more than zero, the driver may save the cost of notifications for that long. If it
-	// does, it calls wake once it is listening again.
-	Listen(ctx context.Context, wake func() (mute time.Duration)) error
+	Listen(ctx context.Context, listener Listener) error
+}
+
+// Listener takes the notifications of one outbox.
+type Listener struct {
+	// Committed is called when events may have been committed. If it returns more than zero, the driver may save the
+	// cost of all notifications for that long. If it does, it calls Committed once it is listening again.
+	Committed func() (mute time.Duration)
+	// Scheduled is called when an event may have been scheduled that is due within [ScheduleHorizon].
+	Scheduled func()
 }
 
 // Member describes the relay that joins.

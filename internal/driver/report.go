@@ -4,6 +4,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/outbox/outbox/internal/broker/routes"
@@ -36,6 +37,21 @@ type RelaySetup struct {
 	// Routes is empty if the relay has a single broker and no router.
 	Routes       routes.Table `json:"routes,omitempty"`
 	KeepsHistory bool         `json:"keeps_history"`
+}
+
+// ForTenant returns the setup with a tenant's schema put in the topics' names.
+func (s RelaySetup) ForTenant(schema string) RelaySetup {
+	s.TopicPrefix, s.Routes = strings.ReplaceAll(s.TopicPrefix, routes.TenantPlaceholder, schema), slices.Clone(s.Routes)
+	for i, route := range s.Routes {
+		s.Routes[i] = route.ForTenant(schema)
+	}
+	return s
+}
+
+// NamesTenants reports whether the name of any topic at the brokers depends on the tenant.
+func (s RelaySetup) NamesTenants() bool {
+	hasPlaceholder := func(route routes.Route) bool { return strings.Contains(route.Rename, routes.TenantPlaceholder) }
+	return strings.Contains(s.TopicPrefix, routes.TenantPlaceholder) || slices.ContainsFunc(s.Routes, hasPlaceholder)
 }
 
 // Destination returns a topic's name at the relay's brokers, and whether there are several of those.

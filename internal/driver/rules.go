@@ -66,6 +66,14 @@ func (r Rules) checkOne(event outbox.Event, callBytes int, repeatsID bool) error
 	return nil
 }
 
+// CheckScheduleName returns an error that matches [outbox.ErrInvalidEvent] unless a scheduled event could have the name.
+func CheckScheduleName(name string) error {
+	if name == "" {
+		return &outbox.InvalidEventError{Field: "Schedule.Name", Reason: "is required to cancel an event"}
+	}
+	return outbox.Schedule{Name: name}.Validate()
+}
+
 // Guard wraps [Receipts], through which the GORM plugin enqueues, so that the rules are checked before each enqueue.
 func (r Rules) Guard(receipts Receipts) Receipts { return guardedReceipts{receipts, r} }
 
@@ -87,7 +95,7 @@ func (g guardedReceipts) EnqueueWithReceipt(
 func encodedBytes(event outbox.Event) int {
 	const idAndPunctuation = 80
 	size := idAndPunctuation + len(event.Payload) + len(event.AggregateType) + len(event.AggregateID) +
-		len(event.Type) + len(event.Topic) + len(event.ContentType)
+		len(event.Type) + len(event.Topic) + len(event.ContentType) + len(event.Schedule.Name)
 	for name, value := range event.Headers {
 		size += len(name) + len(value)
 	}

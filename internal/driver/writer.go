@@ -16,6 +16,7 @@ type Tx interface {
 type Writer interface {
 	// Enqueue writes one or more events, which have passed [Rules.Check], so that they become pending
 	// if tx commits. They get rising sequences, a new id where they have none, and ctx's trace context.
+	// An event with a schedule becomes a scheduled one instead, and replaces any that has its name.
 	//
 	// The error matches [outbox.ErrDuplicateID] if a pending event has the same id, and
 	// [outbox.ErrNotTransaction] if tx has ended. Once the database has refused the events, tx must be unable to

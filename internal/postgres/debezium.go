@@ -28,7 +28,8 @@ func DebeziumSQL(tables Tables, enabled bool) string {
 	if !enabled {
 		return newNames(tables).apply(disableDebeziumSQL)
 	}
-	return newNames(tables).apply(strings.ReplaceAll(enableDebeziumSQL, "{history}", historyColumns))
+	parts := strings.NewReplacer("{history}", historyColumns, "{enqueue due}", strings.TrimSpace(enqueueDueSQL(100_000, 256<<20)))
+	return newNames(tables).apply(parts.Replace(enableDebeziumSQL))
 }
 
 // SetDebezium runs [DebeziumSQL] as one transaction.

@@ -61,6 +61,9 @@ BEGIN ATOMIC
     FROM pg_replication_slots
     WHERE slot_name = slot AND database = current_database() AND active AND NOT EXISTS (SELECT FROM public.outbox_debezium_mark);
 
+    -- Due scheduled events are enqueued after the mark is made, since they are not committed by its position.
+    {enqueue due};
+
     DELETE FROM public.outbox_history WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM public.outbox_history WHERE finished_at < now() - retention ORDER BY finished_at LIMIT 200000));
 

@@ -125,7 +125,7 @@ func (d *Driver) checkNotifications(ctx context.Context) ([]finding.Finding, err
 		cure := d.names.apply("unless that is meant, run ALTER TABLE public.outbox_events ENABLE TRIGGER outbox_notify")
 		return []finding.Finding{check.Warn(cure, "the notify trigger is off, so events wait for the next poll")}, nil
 	}
-	conn, err := d.subscribe(ctx, func() {})
+	conn, err := d.subscribe(ctx, func(string) {})
 	if errors.Is(err, driver.ErrCannotListen) {
 		return []finding.Finding{check.Warn("for less delay, connect relays to PostgreSQL directly, or lower --poll-interval",
 			"%v, so events wait for the next poll", err)}, nil

@@ -33,6 +33,14 @@ func sqlState(err error) string {
 	return ""
 }
 
+// isStatementRefused reports whether the server failed a statement because of the tables that it names: they
+// are missing, locked or not granted. Trouble with the server or the connection gives false.
+func isStatementRefused(err error) bool {
+	code := sqlState(err)
+	return pgerrcode.IsSyntaxErrororAccessRuleViolation(code) || pgerrcode.IsObjectNotInPrerequisiteState(code) ||
+		pgerrcode.IsInvalidSchemaName(code) || pgerrcode.IsTransactionRollback(code) || pgerrcode.IsInternalError(code)
+}
+
 // explain adds the cause and the cure to the errors that have a known one.
 func (d *Driver) explain(err error) error {
 	if errors.Is(err, pgx.ErrTxClosed) || errors.Is(err, sql.ErrTxDone) {

@@ -17,22 +17,23 @@ const readAndWrite = "SELECT, INSERT, UPDATE, DELETE"
 
 // grants lists what a database role needs for each duty, which is a job that the role does: a value of store.Duty.
 //
-// Pruning needs UPDATE only to lock rows. A writer may read xmin, the id of the transaction that wrote a row, so
+// Pruning, and enqueueing due events, need UPDATE only to lock rows.
+// A writer may read xmin, the id of the transaction that wrote a row, so
 // that the GORM plugin can later ask whether that transaction committed. It shows nothing of an event's content.
 var grants = map[string][]grant{
-	"writer": {{"SELECT", "schema"}, {"INSERT, SELECT (xmin)", "events"}},
+	"writer": {{"SELECT", "schema"}, {"INSERT, SELECT (xmin)", "events"}, {readAndWrite, "scheduled"}},
 	"relay": {
-		{"SELECT", "schema"}, {"SELECT, UPDATE, DELETE", "events"}, {"SELECT", "sequence"},
-		{readAndWrite, "history"}, {readAndWrite, "holds"},
+		{"SELECT", "schema"}, {readAndWrite, "events"}, {"SELECT", "sequence"}, {"SELECT, UPDATE, DELETE", "scheduled"},
+		{readAndWrite, "history"}, {readAndWrite, "holds"}, {readAndWrite, "watchers"},
 		{readAndWrite, "relays"}, {"SELECT, INSERT, DELETE", "leases"}, {"SELECT", "parked"}, {"SELECT", "subscriptions"},
 	},
 	"operator": {
 		{"SELECT", "schema"}, {readAndWrite, "events"}, {readAndWrite, "history"}, {"SELECT, INSERT, UPDATE", "holds"},
-		{"SELECT", "relays"}, {"SELECT", "leases"}, {"SELECT", "log"}, {"SELECT", "inbox"}, {"SELECT, UPDATE", "parked"},
-		{"SELECT, UPDATE", "subscriptions"},
+		{"SELECT", "relays"}, {"SELECT", "leases"}, {"SELECT", "log"}, {"SELECT", "inbox"}, {"SELECT, UPDATE, DELETE", "parked"},
+		{"SELECT, UPDATE", "subscriptions"}, {"SELECT, UPDATE, DELETE", "scheduled"}, {"SELECT", "watchers"},
 	},
 	"debezium": {
-		{"SELECT, DELETE", "events"}, {"SELECT, INSERT, DELETE", "history"},
+		{"SELECT, INSERT, DELETE", "events"}, {"SELECT, INSERT, DELETE", "history"}, {"SELECT, UPDATE, DELETE", "scheduled"},
 		{"SELECT, UPDATE", "holds"}, {"SELECT, INSERT, DELETE", "debezium_mark"},
 	},
 	"consumer": {

@@ -39,12 +39,13 @@ func (n names) of(t table) string { return n.apply(string(t)) }
 type table string
 
 const (
-	eventsTable   table = "public.outbox_events"
-	historyTable  table = "public.outbox_history"
-	holdsTable    table = "public.outbox_holds"
-	inboxTable    table = "public.outbox_inbox"
-	parkedTable   table = "public.outbox_parked"
-	eventSequence table = "public.outbox_sequence"
+	eventsTable    table = "public.outbox_events"
+	historyTable   table = "public.outbox_history"
+	holdsTable     table = "public.outbox_holds"
+	inboxTable     table = "public.outbox_inbox"
+	parkedTable    table = "public.outbox_parked"
+	scheduledTable table = "public.outbox_scheduled"
+	eventSequence  table = "public.outbox_sequence"
 )
 
 // eventsOID is SQL for the OID of the events table. It names the table without a string

@@ -34,6 +34,7 @@ var rowsByStatus = map[driver.EventStatus]rowSet{
 	driver.Published: {historyTable, "NOT discarded AND replay_of IS NULL"},
 	driver.Discarded: {historyTable, "discarded"},
 	driver.Replayed:  {historyTable, "NOT discarded AND replay_of IS NOT NULL"},
+	driver.Waiting:   {scheduledTable, "true"},
 }
 
 // rowsFor returns where to search. Pending events and dead letters are searched apart, since each has its own indexes.
@@ -46,7 +47,11 @@ func rowsFor(lookup driver.Lookup) []rowSet {
 	case lookup.Status != "":
 		return []rowSet{rowsByStatus[lookup.Status]}
 	}
-	return []rowSet{rowsByStatus[driver.Pending], rowsByStatus[driver.Dead], {historyTable, "true"}}
+	rows := []rowSet{rowsByStatus[driver.Pending], rowsByStatus[driver.Dead], {historyTable, "true"}}
+	if len(lookup.IDs) > 0 || lookup.Name != "" {
+		rows = append(rows, rowsByStatus[driver.Waiting])
+	}
+	return rows
 }
 
 // Events returns up to the limit from each set of rows that it searches.
@@ -60,14 +65,17 @@ func (d *Driver) Events(ctx context.Context, lookup driver.Lookup) ([]driver.Sto
 	statements := []statement{sqlOf("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")}
 	for _, rows := range rowsFor(lookup) {
 		order := "e.sequence" + direction
-		if rows.table == historyTable {
-			order = "e.finished_at" + direction + ", " + order
-		}
 		columns := storedColumns(rows.table, lookup.WithPayloads)
 		scan := func(row pgx.Row) (driver.StoredEvent, error) { return scanStored(row) }
-		if rows.table == parkedTable {
+		switch rows.table {
+		case historyTable:
+			order = "e.finished_at" + direction + ", " + order
+		case scheduledTable:
+			order, columns, scan = "e.deliver_at, e.number", scheduledColumns(lookup.WithPayloads), scanScheduled
+		case parkedTable:
 			columns = parkedColumns(lookup.WithPayloads)
 			scan = func(row pgx.Row) (driver.StoredEvent, error) { return scanParked(row, lookup.WithPayloads) }
+		default:
 		}
 		query := fmt.Sprintf("SELECT %s FROM %s e WHERE {where} ORDER BY %s LIMIT %d", columns, rows.table, order, lookup.Limit)
 		matching := selecting(rows.table, rows.state, lookup.Selection)
@@ -89,15 +97,20 @@ func storedColumns(t table, withPayloads bool) string {
 	if t == historyTable {
 		state = "CASE WHEN discarded THEN 'discarded' WHEN replay_of IS NULL THEN 'published' ELSE 'replayed' END, finished_at"
 	}
+	return `id, coalesce(replay_of, sequence), ` + state + `, created_at, attempts, coalesce(last_error, ''), ` +
+		contentColumns(withPayloads)
+}
+
+// contentColumns is the end of what [scanStored] reads, which is the same in every table of events.
+func contentColumns(withPayloads bool) string {
 	content := "NULL::text, '', NULL::bytea"
 	if withPayloads {
 		content = "headers::text, coalesce(payload::text, ''), payload_binary"
 	}
-	return `id, coalesce(replay_of, sequence), ` + state + `,
-		topic, coalesce(aggregate_type, ''), aggregate_id, event_type, schema_version,
+	return `topic, coalesce(aggregate_type, ''), aggregate_id, event_type, schema_version,
 		coalesce(nullif(content_type, ''),
 		         CASE WHEN payload IS NULL THEN '` + driver.BinaryContentType + `' ELSE 'application/json' END),
-		created_at, attempts, coalesce(last_error, ''), coalesce(traceparent, ''), coalesce(tracestate, ''), ` + content
+		coalesce(traceparent, ''), coalesce(tracestate, ''), ` + isErased + `, ` + content
 }
 
 // scanStored reads [storedColumns], and then any further columns.
@@ -106,9 +119,9 @@ func scanStored(row pgx.Row, further ...any) (driver.StoredEvent, error) {
 	var createdAt, finishedAt pgtype.Timestamptz
 	var headers []byte
 	err := row.Scan(append([]any{
-		&e.ID, &e.Sequence, &e.Status, &finishedAt,
+		&e.ID, &e.Sequence, &e.Status, &finishedAt, &createdAt, &e.Attempts, &e.LastError,
 		&e.Topic, &e.AggregateType, &e.AggregateID, &e.Type, &e.SchemaVersion, &e.ContentType,
-		&createdAt, &e.Attempts, &e.LastError, &e.TraceParent, &e.TraceState, &headers, &e.Payload, &e.PayloadBinary,
+		&e.TraceParent, &e.TraceState, &e.Erased, &headers, &e.Payload, &e.PayloadBinary,
 	}, further...)...)
 	e.CreatedAt, e.FinishedAt = createdAt.Time.UTC(), finishedAt.Time.UTC()
 	if year := e.CreatedAt.Year(); year < 1 || year > 9999 {

@@ -19,6 +19,8 @@ func (d *Driver) Overview(ctx context.Context) (driver.Overview, error) {
 		sqlOf(failuresSQL).each(collect(&o.Failures, func(f *driver.TopicFailures) []any {
 			return []any{&f.Topic, &f.Dead, &f.HeldKeys, &f.LastError}
 		})),
+		sqlOf(scheduledCountSQL, d.names.of(scheduledTable)).
+			into(&o.Scheduled.Waiting, &o.Scheduled.Overdue, &o.Scheduled.Estimated, &o.Scheduled.OverdueSeconds),
 		sqlOf(retriesSQL).each(collect(&o.Retries, func(r *driver.RetryCount) []any {
 			return []any{&r.Topic, &r.Type, &r.Events, &r.Attempts}
 		})),
@@ -108,12 +110,17 @@ const retriesSQL = `
 		 WHERE attempts > 0 AND finished_at > now() - interval '1 day' ORDER BY finished_at DESC LIMIT 50000)) AS retried
 	GROUP BY 1, 2 ORDER BY 4 DESC, 1, 2 LIMIT 10`
 
+// relaysSQL also lists, as idle, the relays of many tenants that watch this outbox and have no session in it.
 const relaysSQL = `
 	SELECT name, started_at, ARRAY(SELECT shard FROM public.outbox_leases WHERE relay = token ORDER BY shard),
 	       coalesce(report::text, '{}'),
 	       CASE WHEN ` + isStandbyRelay + ` THEN 'standby' WHEN streaming THEN 'wal' ELSE 'table' END,
 	       CASE WHEN ` + isStandbyRelay + ` THEN '' ELSE off_wal_because END
-	FROM public.outbox_relays WHERE expires_at > clock_timestamp() ORDER BY name, started_at`
+	FROM public.outbox_relays WHERE expires_at > now()
+	UNION ALL
+	SELECT name, started_at, '{}', report::text, '` + driver.IdleSource + `', '' FROM public.outbox_watchers
+	WHERE expires_at > now() AND name NOT IN (SELECT name FROM public.outbox_relays WHERE expires_at > now())
+	ORDER BY name, started_at`
 
 const consumersSQL = `
 	SELECT consumer, topic, count(dead_at), count(due_at), coalesce(max(last_error), '') FROM (

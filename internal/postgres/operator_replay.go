@@ -29,7 +29,7 @@ func (d *Driver) PublishedIDs(ctx context.Context, selection driver.Selection, l
 func (d *Driver) IDsToReplay(ctx context.Context, selection driver.Selection, discarded bool, limit int) ([]uuid.UUID, error) {
 	// A replay queues a copy of a past event. The copies from earlier replays match too, since a copy
 	// may be an event's only publication, as when the original was discarded.
-	matching := selecting(historyTable, "true", selection).and("discarded = ?::boolean", discarded)
+	matching := selecting(historyTable, "NOT "+isErased, selection).and("discarded = ?::boolean", discarded)
 	var count int
 	var anyCopyWaits bool
 	err := d.transact(ctx, matching.in(fmt.Sprintf(`
@@ -62,7 +62,7 @@ const requeueSQL = `
 		SELECT h.*, now() FROM unnest($1::uuid[]) WITH ORDINALITY wanted(id, place), LATERAL (
 		    SELECT id, created_at, aggregate_type, aggregate_id, event_type, topic, schema_version,
 		           content_type, headers, traceparent, tracestate, payload, payload_binary, coalesce(replay_of, sequence)
-		    FROM public.outbox_history WHERE id = wanted.id LIMIT 1) h
+		    FROM public.outbox_history WHERE id = wanted.id AND NOT ` + isErased + ` LIMIT 1) h
 		ORDER BY place RETURNING 1)
 	SELECT count(*) FROM queued`
 

@@ -48,8 +48,19 @@ func selecting(t table, state string, selection driver.Selection) condition {
 		// The index is on the aggregate id's hash, so the hash is compared too.
 		c = c.and("hashtext(aggregate_id) = hashtext(?::text) AND aggregate_id = ?", selection.AggregateID)
 	}
+	enqueuedAt := "created_at"
+	if t == scheduledTable {
+		enqueuedAt = "scheduled_at"
+	}
+	if selection.Name != "" {
+		if t == scheduledTable {
+			c = c.and("name = ?::text", selection.Name)
+		} else {
+			c = c.and("?::boolean", false) // No other table has names.
+		}
+	}
 	if !selection.Since.IsZero() {
-		c = c.and("created_at >= ?::timestamptz", selection.Since)
+		c = c.and(enqueuedAt+" >= ?::timestamptz", selection.Since)
 		if t == historyTable {
 			// An event finishes after it is created, so this term drops no match. It lets the query use the index on finished_at.
 			c = c.and("finished_at >= ?::timestamptz", selection.Since)
@@ -63,7 +74,7 @@ func selecting(t table, state string, selection driver.Selection) condition {
 		}
 	}
 	if !selection.Until.IsZero() {
-		c = c.and("created_at < ?::timestamptz", selection.Until)
+		c = c.and(enqueuedAt+" < ?::timestamptz", selection.Until)
 	}
 	return c
 }

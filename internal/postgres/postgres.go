@@ -34,6 +34,9 @@ type Driver struct {
 	names   names
 	inserts inserts
 	pool    *primary.Pool
+	// sharesPool is set if this outbox is one of many tenants that a relay serves on one pool. Its transactions
+	// then wait only briefly for a lock, and prepare no statement, which every connection would keep for every tenant.
+	sharesPool bool
 	// prepared maps the SQL of each statement that has been prepared to its namedSQL.
 	prepared sync.Map
 	// encodings holds the server's and the client's text encodings. It is nil until the schema has been
@@ -42,9 +45,10 @@ type Driver struct {
 }
 
 var (
-	_ driver.Driver   = (*Driver)(nil)
-	_ driver.Debezium = (*Driver)(nil)
-	_ driver.Importer = (*Driver)(nil)
+	_ driver.Driver      = (*Driver)(nil)
+	_ driver.Debezium    = (*Driver)(nil)
+	_ driver.Importer    = (*Driver)(nil)
+	_ driver.MultiTenant = (*Driver)(nil)
 )
 
 // New returns a driver on the application's pool. It does not touch the database.

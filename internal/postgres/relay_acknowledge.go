@@ -85,7 +85,7 @@ func (d *Driver) acknowledgeAtOnce(ctx context.Context, events []driver.Ref, kee
 	}
 	err := d.inTransaction(ctx, d.sendPrepared, []statement{
 		sqlOf("BEGIN ISOLATION LEVEL REPEATABLE READ"),
-		sqlOf("SET LOCAL lock_timeout = '100ms'"),
+		briefLockWait,
 		// The next statement takes the snapshot, in which the table would look empty if it were rewritten afterwards.
 		sqlOf("LOCK public.outbox_events IN ROW EXCLUSIVE MODE"),
 		planOnce, deletion,

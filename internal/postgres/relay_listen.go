@@ -14,8 +14,8 @@ import (
 	"github.com/outbox/outbox/internal/support/retry"
 )
 
-// A trigger on the events table sends a notification when a writer commits. Outboxes with the same table
-// prefix share a channel, so the notification's payload is the table's OID.
+// Triggers on the events table and on the table of scheduled events send a notification when a writer commits. Both
+// tables, and all outboxes with the same table prefix, share a channel, so the notification's payload is the table's OID.
 
 const (
 	listenSQL     = "LISTEN outbox_events"
@@ -34,10 +34,35 @@ const noSilentCommitSQL = `
 	SELECT CASE WHEN pg_try_advisory_lock(1868724347, $1::oid::integer) THEN pg_advisory_unlock(1868724347, $1::oid::integer)
 	            ELSE false END`
 
-// Listen calls wake once it is listening, and then for each notification. It keeps a connection of its own, outside the pool.
-func (d *Driver) Listen(ctx context.Context, wake func() (mute time.Duration)) error {
+// Listen picks this outbox's notifications out of the channel's.
+func (d *Driver) Listen(ctx context.Context, listener driver.Listener) error {
+	identifying, cancel := context.WithTimeout(ctx, listenTimeout)
+	defer cancel()
+	var events, scheduled string
+	err := d.transact(identifying, sqlOf(`SELECT $1::text::regclass::oid::text, $2::text::regclass::oid::text`,
+		d.names.of(eventsTable), d.names.of(scheduledTable)).into(&events, &scheduled))
+	if err != nil {
+		return err
+	}
+	return d.listenToChannel(ctx, func(tableOID string) (mute time.Duration) {
+		if tableOID == scheduled || tableOID == anyTable {
+			listener.Scheduled()
+		}
+		if tableOID == events || tableOID == anyTable {
+			return listener.Committed()
+		}
+		return 0
+	})
+}
+
+// anyTable stands for a table's OID when listening begins, since any table's notifications may have been missed.
+const anyTable = ""
+
+// listenToChannel calls wake with [anyTable] once it is listening, and then with each notification's payload. If wake
+// returns a duration, it stops listening for that long. It keeps a connection of its own, outside the pool.
+func (d *Driver) listenToChannel(ctx context.Context, wake func(tableOID string) (mute time.Duration)) error {
 	var mute time.Duration
-	notified := func() { mute = max(mute, wake()) }
+	notified := func(tableOID string) { mute = max(mute, wake(tableOID)) }
 	conn, err := d.subscribe(ctx, notified)
 	if err != nil {
 		return err
@@ -46,12 +71,12 @@ func (d *Driver) Listen(ctx context.Context, wake func() (mute time.Duration)) e
 	// A former primary that stays up would keep the connection, and never notify again. So ctx ends at a failover.
 	ctx, cancel := d.pool.UntilMoved(ctx)
 	defer cancel()
-	notified()
+	notified(anyTable)
 	for err == nil {
 		err = receiveWhile(ctx, conn, func() bool { return mute == 0 })
 		if err == nil && mute > 0 {
 			if err = d.stopListeningFor(ctx, conn, mute); err == nil {
-				mute = wake()
+				mute = wake(anyTable)
 			}
 		}
 	}
@@ -85,22 +110,17 @@ func (d *Driver) stopListeningFor(ctx context.Context, conn *pgconn.PgConn, dura
 	return conn.Exec(ctx, d.names.apply(listenSQL)).Close()
 }
 
-// subscribe opens a connection outside the pool that calls wake for this table's notifications.
-func (d *Driver) subscribe(ctx context.Context, wake func()) (*pgconn.PgConn, error) {
+// subscribe opens a connection outside the pool that calls wake with the payload of each notification on the channel.
+func (d *Driver) subscribe(ctx context.Context, wake func(tableOID string)) (*pgconn.PgConn, error) {
 	ctx, cancel := context.WithTimeout(ctx, listenTimeout)
 	defer cancel()
-	var tableOID string
-	err := d.transact(ctx, sqlOf(`SELECT $1::text::regclass::oid::text`, d.names.of(eventsTable)).into(&tableOID))
-	if err != nil {
-		return nil, err
-	}
 	config, err := d.pool.Config(ctx)
 	if err != nil {
 		return nil, err
 	}
 	config.OnNotification = func(_ *pgconn.PgConn, notification *pgconn.Notification) {
-		if notification.Payload == tableOID {
-			wake()
+		if notification.Payload != "" { // The probe's has none.
+			wake(notification.Payload)
 		}
 	}
 	conn, err := pgconn.ConnectConfig(ctx, config)

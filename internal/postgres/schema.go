@@ -58,6 +58,8 @@ var relations = []struct {
 	{"public.outbox_log", "payload_binary", 1},
 	{"public.outbox_subscriptions", "park_id", 2},
 	{"public.outbox_in_hand", "suspicion", 2},
+	{scheduledTable, "checked_size", 2},
+	{"public.outbox_watchers", "token", 2},
 }
 
 // installation is what a database has of an outbox.
@@ -67,7 +69,7 @@ type installation struct {
 	// isCurrent is true at this release's version, and at a later one that it can still use.
 	isCurrent    bool
 	schemaExists bool
-	// elsewhere lists the schemas that have an outbox with this table prefix.
+	// elsewhere lists the schemas that have an outbox with this table prefix. It is set only if version is 0.
 	elsewhere []string
 }
 
@@ -80,8 +82,8 @@ const relationsSQL = `
 	       array_agg(w.name ORDER BY w.place) FILTER (WHERE a.attname IS NULL)
 	FROM unnest($2::text[], $3::text[]) WITH ORDINALITY w(name, marker, place)
 	JOIN pg_class c ON c.relname = substring(w.name FROM '[^.]+$')::name
-	JOIN pg_namespace n ON n.oid = c.relnamespace
-	     AND CASE WHEN $1 = '' THEN pg_table_is_visible(c.oid) ELSE n.nspname = $1 END
+	     AND CASE WHEN $1 = '' THEN pg_table_is_visible(c.oid)
+	              ELSE c.relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = $1) END
 	LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attname = w.marker`
 
 const schemasWithOutboxSQL = `
@@ -101,25 +103,28 @@ func (d *Driver) inspect(ctx context.Context, conn *pgx.Conn) (installation, err
 	}
 	var found installation
 	var ours, foreign []string
-	err := d.send(ctx, conn,
-		sqlOf(relationsSQL, d.config.Tables.Schema, wanted, markers).into(&found.schemaExists, &ours, &foreign),
-		sqlOf(schemasWithOutboxSQL).into(&found.elsewhere))
+	err := d.send(ctx, conn, sqlOf(relationsSQL, d.config.Tables.Schema, wanted, markers).into(&found.schemaExists, &ours, &foreign))
 	if err != nil {
 		return found, err
 	}
 
 	var compatibleFrom int
 	if hasSchemaView := slices.Contains(ours, wanted[0]); hasSchemaView {
-		err := d.send(ctx, conn,
-			sqlOf("SELECT outbox_version, compatible_from FROM public.outbox_schema").into(&found.version, &compatibleFrom))
-		if err != nil {
+		reads := []statement{
+			sqlOf("SELECT outbox_version, compatible_from FROM public.outbox_schema").into(&found.version, &compatibleFrom),
+		}
+		if d.sharesPool { // A migration locks the view. The setting lasts until the end of the round trip.
+			reads = slices.Insert(reads, 0, sqlOf("SELECT set_config('lock_timeout', '100ms', true)"))
+		}
+		if err := d.send(ctx, conn, reads...); err != nil {
 			return found, err
 		}
 	} else {
 		// No migration has run here, so a table is not ours even if it has the marker.
 		foreign = append(foreign, ours...)
 		if len(foreign) == 0 {
-			return found, nil
+			err := d.send(ctx, conn, sqlOf(schemasWithOutboxSQL).into(&found.elsewhere))
+			return found, err
 		}
 	}
 

@@ -72,6 +72,9 @@ const pinPlans = `
 // statistics are wrong most of the time: they may be taken while the table is empty, and used when it is full.
 var indexesOnly = sqlOf(pinPlans)
 
+// briefLockWait makes a transaction's later statements fail instead of queueing for long behind a lock.
+var briefLockWait = sqlOf("SET LOCAL lock_timeout = '100ms'")
+
 // boundLockWait goes before DDL on the events table. While DDL waits for an idle transaction's lock,
 // every writer and relay queues behind it. The limit is shorter than a relay's default lease, so the
 // wait does not make a relay lose its claim to its work.

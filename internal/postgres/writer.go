@@ -13,21 +13,23 @@ import (
 	"github.com/outbox/outbox/internal/driver"
 )
 
-// Enqueue writes all the events with one INSERT. If that fails, PostgreSQL aborts the transaction by itself.
+// Enqueue writes the events with one INSERT, and scheduled ones with another. If either fails,
+// PostgreSQL aborts the transaction by itself.
 func (d *Driver) Enqueue(ctx context.Context, tx driver.Tx, events []outbox.Event) error {
-	insert, args, err := d.inserts.build(ctx, events)
+	statements, err := d.inserts.build(ctx, events, false)
 	if err != nil {
 		return err
 	}
-	_, err = tx.ExecContext(ctx, insert, args...)
-	return d.explainInsert(err)
+	for _, insert := range statements {
+		if _, err := tx.ExecContext(ctx, insert.sql, insert.args...); err != nil {
+			return d.explainInsert(err)
+		}
+	}
+	return nil
 }
 
 func (d *Driver) explainInsert(err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case sqlState(err) == pgerrcode.UniqueViolation:
+	if sqlState(err) == pgerrcode.UniqueViolation {
 		return fmt.Errorf("%w: give each event its own, or leave ID unset: %w", outbox.ErrDuplicateID, err)
 	}
 	return fmt.Errorf("enqueue: %w", d.explain(err))

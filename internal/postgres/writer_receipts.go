@@ -23,22 +23,21 @@ const receiptSQL = ` RETURNING xmin)
 	    'at', clock_timestamp(), 'server', pg_postmaster_start_time())::text
 	FROM added, (SELECT pg_current_xact_id()::text::bigint AS top) AS current LIMIT 1`
 
-// EnqueueWithReceipt takes the receipt in the statement that inserts the events.
+// EnqueueWithReceipt takes the receipt in a statement that inserts events. If there are two, either will do.
 func (d *Driver) EnqueueWithReceipt(
 	ctx context.Context, tx driver.QueryTx, events []outbox.Event, skipPending bool,
 ) (receipt string, _ error) {
-	insert, args, err := d.inserts.build(ctx, events)
+	statements, err := d.inserts.build(ctx, events, skipPending)
 	if err != nil {
 		return "", err
 	}
-	if skipPending {
-		insert += " ON CONFLICT DO NOTHING"
+	for _, insert := range statements {
+		err := tx.QueryRowContext(ctx, "WITH added AS ("+insert.sql+receiptSQL, insert.args...).Scan(&receipt)
+		if err != nil && !errors.Is(err, sql.ErrNoRows) {
+			return "", d.explainInsert(err)
+		}
 	}
-	err = tx.QueryRowContext(ctx, "WITH added AS ("+insert+receiptSQL, args...).Scan(&receipt)
-	if errors.Is(err, sql.ErrNoRows) {
-		return "", nil
-	}
-	return receipt, d.explainInsert(err)
+	return receipt, nil
 }
 
 // outcomeSQL trusts the receipt $1 only if the server has neither restarted nor crashed since. A crash ends every

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/transports"
 )
 
@@ -24,6 +25,9 @@ import (
 //
 // The forwarder, which retries failed events, sends orders 2 again. It goes to both brokers, since the router remembers
 // nothing about messages. The broker new gets a duplicate, and neither broker misses an event.
+
+// origin is what decides where a message goes. The tenant is empty unless the forwarder serves many.
+type origin struct{ topic, tenant string }
 
 // destination is where a batch sends one topic's messages.
 type destination struct {
@@ -62,12 +66,13 @@ func (r *Router) split(messages []transports.Message) (byBroker map[string]*subB
 	byBroker = map[string]*subBatch{}
 	outcomes = make([]error, len(messages))
 	// A topic is looked up once per batch, so that a broker that comes back meanwhile cannot get only a key's later messages.
-	destinations := map[string]destination{}
+	destinations := map[origin]destination{}
 	for i, m := range messages {
-		to, known := destinations[m.Topic]
+		from := origin{m.Topic, m.Message.Metadata[outbox.HeaderTenant]}
+		to, known := destinations[from]
 		if !known {
-			to = r.destinationOf(m.Topic)
-			destinations[m.Topic] = to
+			to = r.destinationOf(from)
+			destinations[from] = to
 		}
 		outcomes[i] = to.refusal
 		m.Topic = to.topic
@@ -86,8 +91,8 @@ func (r *Router) split(messages []transports.Message) (byBroker map[string]*subB
 
 // destinationOf returns where a topic's messages go. It refuses the topic if it has no route, or if any of its brokers
 // is known to be down.
-func (r *Router) destinationOf(topic string) destination {
-	route, found := r.routes.Find(topic)
+func (r *Router) destinationOf(from origin) destination {
+	route, found := r.routes.Find(from.topic)
 	if !found {
 		return destination{refusal: fmt.Errorf("%w: no route matches it; add one", transports.ErrTopicRefused)}
 	}
@@ -96,7 +101,7 @@ func (r *Router) destinationOf(topic string) destination {
 			return destination{refusal: err}
 		}
 	}
-	return destination{topic: route.BrokerTopic(topic), brokers: route.To}
+	return destination{topic: route.ForTenant(from.tenant).BrokerTopic(from.topic), brokers: route.To}
 }
 
 // mergeInto copies the sub-batch's failures into the outcomes of the whole batch. A failure that another broker has put

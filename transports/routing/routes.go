@@ -32,7 +32,7 @@ type Route struct {
 	// all of them have it.
 	To []string
 	// Rename is the topic's name at the brokers, in which "{topic}" stands for the original name. If it is empty, the
-	// name stays as it is.
+	// name stays as it is. Under a forwarder of many tenants, "{tenant}" stands for the tenant's schema.
 	Rename string
 }
 
@@ -58,7 +58,7 @@ func (c Config) checkRoute(route Route, earlier []Route) error {
 		return errors.New(`has a "*" that is not at its end; only prefixes can be matched`)
 	case !utf8.ValidString(names) || strings.ContainsFunc(names, unicode.IsControl):
 		return errors.New("must be UTF-8 without control characters")
-	case strings.ContainsAny(strings.ReplaceAll(route.Rename, routes.Placeholder, ""), "{}*"):
+	case strings.ContainsAny(routes.Route(route).ForTenant("").BrokerTopic(""), "{}*"):
 		return fmt.Errorf("renames to %q; write %s for the old name", route.Rename, routes.Placeholder)
 	case len(route.To) == 0:
 		return errors.New("goes to no broker; name one")

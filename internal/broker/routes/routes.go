@@ -11,6 +11,9 @@ import (
 // Placeholder stands for a topic's original name in [Route.Rename].
 const Placeholder = "{topic}"
 
+// TenantPlaceholder stands for a tenant's schema, in [Route.Rename] and in a relay's topic prefix.
+const TenantPlaceholder = "{tenant}"
+
 // Route has the fields of routing.Route, which describes them, and converts from it.
 // Relays store it as JSON, which programs of other releases read, so fields may be added but not changed.
 type Route struct {
@@ -34,6 +37,12 @@ func (r Route) BrokerTopic(topic string) string {
 		return topic
 	}
 	return strings.ReplaceAll(r.Rename, Placeholder, topic)
+}
+
+// ForTenant returns the route with a tenant's schema put in.
+func (r Route) ForTenant(schema string) Route {
+	r.Rename = strings.ReplaceAll(r.Rename, TenantPlaceholder, schema)
+	return r
 }
 
 // Table is routes in the order in which they are tried.

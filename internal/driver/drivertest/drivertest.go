@@ -36,7 +36,7 @@ type check struct {
 
 var checks = slices.Concat(
 	writerChecks, scanChecks, listenChecks, sessionChecks, holdChecks,
-	operatorChecks, historyChecks, inboxChecks, subscriptionChecks)
+	scheduledChecks, operatorChecks, historyChecks, eraseChecks, inboxChecks, subscriptionChecks)
 
 // Run runs each check as a parallel subtest, on a database of its own that open provides.
 func Run(t *testing.T, open func(testing.TB) Database) {

@@ -90,6 +90,9 @@ func (r *Rig) forward(
 	if r.Forward != nil {
 		return r.Forward(ctx, pool, transport)
 	}
+	if len(r.Neighbours) > 0 {
+		return r.forwardTenants(ctx, pool, transport, settings)
+	}
 	var source forwarder.Store = pool.Store()
 	if walConfig != nil {
 		if source, err = wal.New(pool.Store(), *walConfig); err != nil {
@@ -97,6 +100,21 @@ func (r *Rig) forward(
 		}
 	}
 	relay, err := forwarder.New(source, transport, settings)
+	if err != nil {
+		return err
+	}
+	return relay.Run(ctx)
+}
+
+// forwardTenants runs one forwarder for this rig's outbox and its neighbours', until ctx ends.
+func (r *Rig) forwardTenants(
+	ctx context.Context, pool sandbox.Pool, transport transports.Transport, settings forwarder.Config,
+) error {
+	tenants, err := pool.Store().Tenants(append([]string{r.Name}, r.Neighbours...)...)
+	if err != nil {
+		return err
+	}
+	relay, err := forwarder.NewForTenants(tenants, transport, settings)
 	if err != nil {
 		return err
 	}

@@ -58,6 +58,8 @@ type Config struct {
 	Relay forwarder.Config
 	// WAL, if set, makes relays read the write-ahead log. A change applies to the relays that start after it.
 	WAL *wal.Config
+	// Neighbours, if set, names other rigs on the same database. Each relay then serves their outboxes too, as tenants.
+	Neighbours []string
 	// Direct bypasses the proxies that inject network faults (Rig.ToBroker and Rig.ToDatabase),
 	// so that they cost nothing in a measurement. No network fault can then be injected.
 	Direct bool

@@ -27,6 +27,8 @@ type Config struct {
 	Events int
 	// Relays is how many relays run at once. The default is 2.
 	Relays int
+	// Neighbours is how many further tenants the relays serve. Each has its own writers and consumer, and is judged too.
+	Neighbours int
 }
 
 // runner is a scenario under way. Its methods are the actions, which are what scenarios do
@@ -62,6 +64,12 @@ func Run(ctx context.Context, config Config, scenario Scenario) (verdict history
 	if err := scenario.checkNeeds(config.Rig.Broker, config.Faults); err != nil {
 		return verdict, err
 	}
+	neighbours, err := openNeighbours(ctx, config, scenario)
+	defer func() { err = errors.Join(err, neighbours.close()) }()
+	if err != nil {
+		return verdict, err
+	}
+	config.Rig.Neighbours = neighbours.names()
 	opened, err := rig.Open(ctx, scenario.rigConfig(config.Rig))
 	if err != nil {
 		return verdict, err
@@ -88,8 +96,10 @@ func Run(ctx context.Context, config Config, scenario Scenario) (verdict history
 	for _, relay := range r.relays {
 		relays = append(relays, relay)
 	}
-	verdict, unfinished := r.Finish(ctx, relays, history.Options{AllowDuplicates: !scenario.faultless && !scenario.AtEffects})
-	if err = errors.Join(verdict.Err(), err, unfinished); err != nil {
+	options := history.Options{AllowDuplicates: !scenario.faultless && !scenario.AtEffects}
+	err = errors.Join(err, neighbours.drain(ctx, config.Events))
+	verdict, unfinished := r.Finish(ctx, relays, options)
+	if err = errors.Join(verdict.Err(), err, unfinished, neighbours.judge(ctx, options)); err != nil {
 		return verdict, err
 	}
 	return verdict, r.checkAttempts(ctx)

@@ -81,6 +81,13 @@ func TestDebeziumsHeartbeatMovesOnlyWhatItsSlotHasPassed(t *testing.T) {
 	db.Exec("UPDATE outbox_history SET finished_at = now() - interval '61 minutes' WHERE sequence = 1")
 	requireMoved(1, "the old one is pruned")
 
+	db.Exec(`INSERT INTO outbox_scheduled (deliver_at, aggregate_id, event_type, payload)
+	         VALUES (now(), 'k', 'due', '1'), (now() + interval '1 hour', 'k', 'later', '2')`)
+	reader.confirmAll()
+	requireMoved(1, "this enqueues the due event")
+	require.Equal(t, []string{"due 1"}, testenv.Column[string](db, "SELECT event_type || ' ' || encode(wire_body, 'escape') FROM outbox_events"))
+	require.Zero(t, db.Count("outbox_debezium_mark WHERE sequences <> '{}'"), "the slot may pass that mark before the event's commit")
+
 	db.Exec("ALTER PUBLICATION public_outbox_events DROP TABLE outbox_events")
 	require.ErrorContains(t, beat(), "does not have all of the table's inserts")
 	require.NoError(t, db.Store.SetDebezium(ctx, false))

@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/outbox/outbox/store"
+)
+
+func scheduledCommand() *cli.Command {
+	showCommand := func(name, usage string, inFull bool) *cli.Command {
+		return &cli.Command{
+			Name: name, Usage: usage, ArgsUsage: "[ID...]",
+			Flags: append(scheduledFilterFlags(), limitFlag(), jsonFlag()),
+			Action: withStore(func(ctx context.Context, command *cli.Command, events *store.Store) error {
+				return showEvents(ctx, command, events, store.Query{Status: store.Scheduled, WithPayloads: inFull})
+			}),
+		}
+	}
+	return &cli.Command{
+		Name:  "scheduled",
+		Usage: "list, show or cancel the events that are not due yet",
+		Description: `They are listed by when they are due. --since, --until and --older-than go by when they were scheduled.
+
+Examples:
+  outbox scheduled list --aggregate-id 42
+  outbox scheduled show --name payment-deadline:42
+  outbox scheduled cancel --name payment-deadline:42
+  outbox scheduled cancel --event-type reminder.due --dry-run`,
+		Commands: []*cli.Command{
+			showCommand("list", "list scheduled events", false),
+			showCommand("show", "show scheduled events with their headers and payloads", true),
+			{
+				Name: "cancel", Usage: "cancel scheduled events, which are then never sent", ArgsUsage: "[ID...]",
+				Flags:  append(scheduledFilterFlags(), allFlag(), dryRunFlag(), jsonFlag()),
+				Action: withStore(cancelScheduled),
+			},
+		},
+	}
+}
+
+func scheduledFilterFlags() []cli.Flag {
+	flags := slices.DeleteFunc(filterFlags(), func(flag cli.Flag) bool { return flag.Names()[0] == "published-since" })
+	// It has no variable, since OUTBOX_NAME is a relay's name.
+	return append(flags, &cli.StringFlag{Name: "name", Usage: "the `NAME` that the event was scheduled under", OnlyOnce: true})
+}
+
+var errNotScheduled = errors.New("no such event is scheduled: it has come due or was cancelled, or does not match the flags")
+
+func cancelScheduled(ctx context.Context, command *cli.Command, events *store.Store) error {
+	filter, err := requireSelection(command)
+	if err != nil {
+		return err
+	}
+	result := changeResult{Action: "cancel", DryRun: command.Bool("dry-run")}
+	apply, verb := events.CancelScheduled, "cancelled"
+	if result.DryRun {
+		apply, verb = events.CountScheduled, "would be cancelled"
+	}
+	result.Events, err = apply(ctx, filter)
+	summary := count(result.Events, "scheduled event") + " " + verb
+	switch {
+	case err != nil:
+		return failedAfter(summary, err)
+	case result.Events == 0 && (len(filter.IDs) > 0 || filter.Name != ""):
+		return errNotScheduled
+	}
+	return report(command, result, func(out io.Writer, _ changeResult) error {
+		_, err := fmt.Fprintln(out, summary+".")
+		return err
+	})
+}
+
+func printScheduled(out io.Writer, events []store.StoredEvent) error {
+	return table(out, "ID,DUE,NAME,TOPIC,AGGREGATE ID,EVENT TYPE", events, func(e store.StoredEvent) []any {
+		return []any{e.ID, e.DeliverAt.Format(time.RFC3339), cmp.Or(e.Name, "-"), e.Topic, e.AggregateID, e.Type}
+	})
+}
+
+// scheduledNotes returns the status's sentence on scheduled events, if there are any.
+func scheduledNotes(scheduled store.ScheduledStatus) []string {
+	if scheduled.Waiting == 0 {
+		return nil
+	}
+	note := fmt.Sprintf("Scheduled: %s, of which %d overdue", countCell(scheduled.Waiting, scheduled.Estimated), scheduled.Overdue)
+	if scheduled.OverdueSeconds > 0 {
+		note += ", the first by " + seconds(scheduled.OverdueSeconds)
+	}
+	return []string{note + "."}
+}

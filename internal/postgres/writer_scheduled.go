@@ -1,0 +1,80 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/driver"
+)
+
+// scheduleSQL returns the INSERT for scheduled events. It takes the arguments of the statement that enqueues several
+// events, in which each column is an array, and then three more arrays: names, times, and delays in microseconds.
+//
+// With skipExisting it leaves out an event whose id is scheduled already.
+func scheduleSQL(skipExisting bool) string {
+	columns, elements, arrays := arrayColumns()
+	afterTrace := len(columns) + 3
+	for i := range 3 {
+		arrays = append(arrays, fmt.Sprint("$", afterTrace+i, "::text::text[]"))
+	}
+	inserted := slices.Concat([]string{"traceparent", "tracestate", "name", "deliver_at"}, columns)
+	replaced := append(slices.Clone(inserted), "created_at", "scheduled_at")
+	filter := ""
+	if skipExisting {
+		filter = "WHERE NOT EXISTS (SELECT FROM public.outbox_scheduled s WHERE s.id = e.id::uuid)"
+	}
+	return fmt.Sprintf(`
+		INSERT INTO public.outbox_scheduled (%s)
+		SELECT $%d::text, $%d::text, name,
+		       coalesce(nullif(due_at, '')::timestamptz, statement_timestamp() + delay::bigint * interval '1 microsecond'), %s
+		FROM unnest(%s) WITH ORDINALITY AS e(%s, name, due_at, delay) %s ORDER BY ordinality
+		ON CONFLICT (name) DO UPDATE SET number = DEFAULT, (%s) = (excluded.%s)`,
+		strings.Join(inserted, ", "), len(columns)+1, len(columns)+2, strings.Join(elements, ", "),
+		strings.Join(arrays, ", "), strings.Join(columns, ", "), filter,
+		strings.Join(replaced, ", "), strings.Join(replaced, ", excluded."))
+}
+
+// scheduleArgs returns the arguments of [scheduleSQL].
+func scheduleArgs(ctx context.Context, events []outbox.Event) ([]any, error) {
+	events = lastOfEachName(events)
+	rows, err := newRows(events)
+	if err != nil {
+		return nil, err
+	}
+	names, times, delays := make([]string, len(events)), make([]string, len(events)), make([]string, len(events))
+	for i, event := range events {
+		names[i], delays[i] = event.Schedule.Name, strconv.FormatInt(event.Schedule.After.Microseconds(), 10)
+		if at := event.Schedule.At; !at.IsZero() {
+			times[i] = at.UTC().Truncate(time.Microsecond).Format(time.RFC3339Nano)
+		}
+	}
+	return append(insertArgs(ctx, asArrays(rows)), arrayOf(names), arrayOf(times), arrayOf(delays)), nil
+}
+
+// lastOfEachName drops the events that a later one replaces, since one statement cannot write a row twice.
+func lastOfEachName(events []outbox.Event) (kept []outbox.Event) {
+	last := map[string]int{}
+	for i, event := range events {
+		last[event.Schedule.Name] = i
+	}
+	for i, event := range events {
+		if name := event.Schedule.Name; name == "" || last[name] == i {
+			kept = append(kept, event)
+		}
+	}
+	return kept
+}
+
+// Cancel deletes the event's row. A relay that is enqueueing the event has that row locked, and deletes it first.
+func (d *Driver) Cancel(ctx context.Context, tx driver.Tx, name string) (bool, error) {
+	deleted, err := rowsAffected(ctx, tx, d.names.apply("DELETE FROM public.outbox_scheduled WHERE name = $1::text"), name)
+	if err != nil {
+		return false, fmt.Errorf("cancel: %w", d.explain(err))
+	}
+	return deleted > 0, nil
+}
