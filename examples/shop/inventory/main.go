@@ -50,7 +50,8 @@ func run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	handle, err := inbox.ByType(inbox.On("order.placed", 1, reserve), inbox.On("order.amended", 1, reserve))
+	handle, err := inbox.ByType(
+		inbox.On("order.placed", 1, reserve), inbox.On("order.amended", 1, reserve), inbox.On("order.cancelled", 1, reserve))
 	if err != nil {
 		return err
 	}

@@ -1,5 +1,5 @@
-// Command orders is a shop's order service, with simulated customers who place and amend
-// orders until it is stopped. It never meets a broker: `outbox relay` publishes its events.
+// Command orders is a shop's order service, with simulated customers who place, amend and
+// sometimes pay for orders until it is stopped. It never meets a broker: `outbox relay` publishes its events.
 //
 // It reads OUTBOX_DATABASE_URL.
 package main
@@ -26,9 +26,10 @@ import (
 func main() {
 	customers := flag.Uint("customers", 4, "how many customers shop at once")
 	pause := flag.Duration("pause", time.Second, "how long each thinks between changes")
+	payWithin := flag.Duration("pay-within", time.Minute, "how long an order may stay unpaid")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, *customers, *pause)
+	err := run(ctx, *customers, *pause, *payWithin)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "orders:", err)
@@ -36,7 +37,7 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, customers uint, pause time.Duration) error {
+func run(ctx context.Context, customers uint, pause, payWithin time.Duration) error {
 	db, err := gorm.Open(postgres.Open(os.Getenv("OUTBOX_DATABASE_URL")))
 	if err != nil {
 		return err
@@ -55,30 +56,49 @@ func run(ctx context.Context, customers uint, pause time.Duration) error {
 	}
 	fmt.Println("Taking orders; Ctrl-C stops.")
 	group, ctx := errgroup.WithContext(ctx)
-	for customer := range uint64(customers) {
-		group.Go(func() error { return shop(ctx, db, rand.New(rand.NewPCG(customer, 0)), pause) }) //nolint:gosec // A simulation.
+	for seed := range uint64(customers) {
+		c := customer{db, box, rand.New(rand.NewPCG(seed, 0)), pause, payWithin} //nolint:gosec // A simulation.
+		group.Go(func() (err error) {
+			for err == nil && ctx.Err() == nil {
+				err = c.shop(ctx)
+			}
+			return err
+		})
 	}
 	return group.Wait()
 }
 
-// shop is a customer who changes their mind about twenty times per order.
-func shop(ctx context.Context, db *gorm.DB, random *rand.Rand, pause time.Duration) error {
+type customer struct {
+	db               *gorm.DB
+	box              *ormadapter.Outbox
+	random           *rand.Rand
+	pause, payWithin time.Duration
+}
+
+// shop places an order and amends it about ten times. Then it pays, or one time in three walks away.
+func (c customer) shop(ctx context.Context) error {
 	items := []string{"kettle", "teapot", "cup"}
-	var order *Order
-	for {
-		quantity := 1 + random.IntN(9)
-		if order == nil || random.IntN(20) == 0 {
-			order = Place(items[random.IntN(len(items))], quantity)
-		} else {
-			order.Amend(quantity)
-		}
-		if err := db.Save(order).Error; err != nil {
+	order := Place(items[c.random.IntN(len(items))], 1+c.random.IntN(9), c.payWithin)
+	if err := c.db.Create(order).Error; err != nil {
+		return err
+	}
+	for c.think(ctx) && c.random.IntN(10) > 0 {
+		if isOpen, err := order.Amend(c.db, 1+c.random.IntN(9)); !isOpen {
 			return err
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return nil
-		}
+	}
+	if c.random.IntN(3) == 0 {
+		return nil
+	}
+	return order.Pay(c.db, c.box)
+}
+
+// think returns false if ctx ends first.
+func (c customer) think(ctx context.Context) bool {
+	select {
+	case <-time.After(c.pause):
+		return true
+	case <-ctx.Done():
+		return false
 	}
 }

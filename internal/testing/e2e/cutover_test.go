@@ -132,7 +132,7 @@ func TestACutOverBetweenBrokers(t *testing.T) {
 	plainBuild(t)
 	s.startConsumer(0, "redis")
 	s.startConsumer(1, "redis")
-	service := startProcess(t, builder("examples/shop/orders")(t), []string{"OUTBOX_DATABASE_URL=" + s.orders.URL}, "-customers", "20", "-pause", "200ms")
+	service := startProcess(t, builder("examples/shop/orders")(t), []string{"OUTBOX_DATABASE_URL=" + s.orders.URL}, "-customers", "20", "-pause", "200ms", "-pay-within", "1h")
 	stopPacing := s.pace(service)
 	s.rollRelays("redis")
 

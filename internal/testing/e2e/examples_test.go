@@ -16,7 +16,23 @@ import (
 	"github.com/outbox/outbox/internal/testing/testenv"
 )
 
-// The shop example runs in TestACutOverFromRedisToRabbitMQToKafka.
+// The shop's inventory runs in TestACutOverBetweenBrokers.
+func TestTheShopCancelsUnpaidOrders(t *testing.T) {
+	db, url := testenv.NewDatabase(t), redistest.Shared(t).URL()
+	env := []string{"OUTBOX_DATABASE_URL=" + db.URL, "OUTBOX_BROKER_URL=" + url}
+	startRelay(t, db.URL, url)
+	startProcess(t, builder("examples/shop/deadlines")(t), env)
+	service := startProcess(t, builder("examples/shop/orders")(t), env, "-pause", "20ms", "-pay-within", "500ms")
+	service.waitForLog("Taking orders")
+	db.WaitForCount(2, "(SELECT FROM orders WHERE status <> 'open' GROUP BY status HAVING count(*) >= 5) AS common")
+	service.terminate()
+	db.WaitForCount(0, "orders WHERE status = 'open'")
+	require.Equal(t,
+		testenv.Column[string](db, "SELECT id::text FROM orders WHERE status = 'cancelled' AND quantity = 0 ORDER BY 1"),
+		testenv.Column[string](db, "SELECT aggregate_id FROM outbox_log WHERE event_type = 'payment.overdue' ORDER BY 1"))
+	require.Equal(t, db.Count("orders WHERE status = 'cancelled'"), db.Count("outbox_log WHERE event_type = 'order.cancelled'"))
+	require.Zero(t, db.Count("outbox_scheduled"))
+}
 
 func TestTheOrdersExample(t *testing.T) {
 	program := builder("examples/orders")(t)
