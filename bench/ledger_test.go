@@ -125,6 +125,15 @@ func (l *ledger) committing(events []outbox.Event) {
 	}
 }
 
+// dueOnSchedule has events timed from their schedules' times.
+func (l *ledger) dueOnSchedule(events []outbox.Event) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, event := range events {
+		l.writes[numberOf(event.ID)].committing = event.Schedule.At.Sub(l.start)
+	}
+}
+
 // delivered leaves what is malformed at a value that the checker finds wrong.
 func (l *ledger) delivered(topic int, id string, header func(name string) string, body []byte) {
 	d := delivery{at: time.Since(l.start), topic: topic, body: maphash.Bytes(l.seed, body), headers: maphash.String(l.seed, header(outbox.HeaderEventType))}
