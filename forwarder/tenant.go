@@ -78,7 +78,9 @@ func (r *tenantRelay) awaitNoWork(ctx context.Context, t *tenant) {
 		if t.alarm.take() {
 			continue
 		}
-		busy, err := query(ctx, func(ctx context.Context) ([]string, error) { return r.tenants.WithWork(ctx, []string{t.Schema}) })
+		busy, err := query(ctx, func(ctx context.Context) ([]string, error) {
+			return r.tenants.WithWork(ctx, []string{t.Schema})
+		})
 		if err == nil && len(busy) == 0 {
 			return
 		}

@@ -68,7 +68,8 @@ func (o EraseOptions) check() error {
 		return nil
 	}
 	// A header that the relay adds is not stored, so a search for it would find nothing and pass for a success.
-	sample := outbox.Event{AggregateID: "-", Type: "-", Payload: []byte("{}"), Headers: map[string]string{o.Header: o.HeaderValue}}
+	sample := outbox.Event{AggregateID: "-", Type: "-", Payload: []byte("{}")}
+	sample.Headers = map[string]string{o.Header: o.HeaderValue}
 	if invalid, isInvalid := errors.AsType[*outbox.InvalidEventError](sample.Validate()); isInvalid {
 		return fmt.Errorf("outbox: no event can have that header: it %s", invalid.Reason)
 	}

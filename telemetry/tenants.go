@@ -64,5 +64,6 @@ type tenantObserver struct {
 func (t tenantObserver) ObserveFloat64(gauge metric.Float64Observable, value float64, options ...metric.ObserveOption) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.Observer.ObserveFloat64(gauge, value, append(options, metric.WithAttributes(attribute.String("outbox.tenant", t.schema)))...)
+	tenant := metric.WithAttributes(attribute.String("outbox.tenant", t.schema))
+	t.Observer.ObserveFloat64(gauge, value, append(options, tenant)...)
 }

@@ -59,8 +59,8 @@ Examples:
   outbox doctor`,
 		Commands: []*cli.Command{
 			migrateCommand(), grantsCommand(), relayCommand(), monitorCommand(), statusCommand(), doctorCommand(),
-			consumersCommand(), eventsCommand(), deadCommand(), scheduledCommand(), replayCommand(), pruneCommand(), eraseCommand(),
-			tailCommand(), subscribeCommand(), awaitCommand(),
+			consumersCommand(), eventsCommand(), deadCommand(), scheduledCommand(), replayCommand(),
+			pruneCommand(), eraseCommand(), tailCommand(), subscribeCommand(), awaitCommand(),
 			importCommand(), debeziumCommand(), compareCommand(), versionCommand(),
 		},
 		Flags:                           databaseFlags(),

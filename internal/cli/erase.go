@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -73,7 +72,7 @@ func eraseOptions(command *cli.Command) (store.EraseOptions, error) {
 	case !command.IsSet("aggregate-id") && !command.IsSet("header"):
 		return options, usagef("say whose events to erase, with --aggregate-id or --header")
 	case command.IsSet("header") && (name == "" || value == "" || strings.HasSuffix(name, " ")):
-		return options, usageError{errors.New("--header needs a name, = and a value, with no spaces between, as in customer_id=42")}
+		return options, usagef("--header needs a name, = and a value, with no spaces between, as in customer_id=42")
 	}
 	return options, nil
 }
@@ -112,5 +111,6 @@ func erasureNotes(result store.EraseResult, options store.EraseOptions) (notes [
 	if options.Topic != "" {
 		notes = append(notes, "If the topic has another name at the broker, erase under that name too, for consumers' messages.")
 	}
-	return append(notes, "Out of reach: brokers, exports, backups, and consumers in other databases. Aggregate ids stay in history.")
+	return append(notes,
+		"Out of reach: brokers, exports, backups, and consumers in other databases. Aggregate ids stay in history.")
 }

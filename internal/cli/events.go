@@ -16,7 +16,8 @@ import (
 )
 
 func limitFlag() cli.Flag {
-	return intFlag("limit", store.DefaultQueryLimit, "most events to show: the earliest with --since or if scheduled, else the latest")
+	return intFlag("limit", store.DefaultQueryLimit,
+		"most events to show: the earliest with --since or if scheduled, else the latest")
 }
 
 func eventsCommand() *cli.Command {
@@ -104,7 +105,7 @@ func statusOf(e store.StoredEvent) string {
 
 func errNoSuchEvent(status store.EventStatus) error {
 	if status == "" {
-		return errors.New("no such event: it was never committed, has been cancelled or pruned, or does not match the other flags")
+		return errors.New("no such event: it was never committed, was cancelled or pruned, or does not match the other flags")
 	}
 	return fmt.Errorf("no such %s event in this selection; `outbox events ID` shows what became of it", status)
 }

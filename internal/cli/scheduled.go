@@ -89,7 +89,8 @@ func scheduledNotes(scheduled store.ScheduledStatus) []string {
 	if scheduled.Waiting == 0 {
 		return nil
 	}
-	note := fmt.Sprintf("Scheduled: %s, of which %d overdue", countCell(scheduled.Waiting, scheduled.Estimated), scheduled.Overdue)
+	note := fmt.Sprintf("Scheduled: %s, of which %d overdue",
+		countCell(scheduled.Waiting, scheduled.Estimated), scheduled.Overdue)
 	if scheduled.OverdueSeconds > 0 {
 		note += ", the first by " + seconds(scheduled.OverdueSeconds)
 	}

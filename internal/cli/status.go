@@ -61,7 +61,9 @@ type statusView struct {
 
 // showOrWatch prints a status and, with --watch, a fresh one at each interval until ctx ends. It then reports
 // a failure to read the status and carries on, since a watch is most wanted during an outage.
-func showOrWatch[T any](ctx context.Context, command *cli.Command, asText func(io.Writer, T) error, read func() (T, error)) error {
+func showOrWatch[T any](
+	ctx context.Context, command *cli.Command, asText func(io.Writer, T) error, read func() (T, error),
+) error {
 	status, err := read()
 	if err != nil {
 		return err

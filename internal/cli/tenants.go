@@ -110,7 +110,8 @@ func migrateTenants(ctx context.Context, command *cli.Command, events *store.Sto
 			migrated++
 		}
 	}
-	fmt.Fprintf(command.Root().Writer, "The outbox is at version %d or later in %s.\n", store.SchemaVersion, count(migrated, "schema"))
+	fmt.Fprintf(command.Root().Writer, "The outbox is at version %d or later in %s.\n",
+		store.SchemaVersion, count(migrated, "schema"))
 	if failed := int64(len(stores)) - migrated; failed > 0 {
 		return fmt.Errorf("%s could not be migrated", count(failed, "schema"))
 	}
@@ -185,8 +186,8 @@ func tenantCells(t tenantStatus) []any {
 		parked += consumer.Dead + consumer.Waiting
 	}
 	return []any{
-		t.Schema, countCell(sum.Pending, sum.Estimated), seconds(sum.OldestAgeSeconds), fmt.Sprintf("%.1f", sum.PerSecond), sum.Dead,
-		countCell(t.Scheduled.Waiting, t.Scheduled.Estimated), t.Scheduled.Overdue, parked, len(t.Relays),
+		t.Schema, countCell(sum.Pending, sum.Estimated), seconds(sum.OldestAgeSeconds), fmt.Sprintf("%.1f", sum.PerSecond),
+		sum.Dead, countCell(t.Scheduled.Waiting, t.Scheduled.Estimated), t.Scheduled.Overdue, parked, len(t.Relays),
 	}
 }
 

@@ -45,7 +45,8 @@ type History interface {
 	// PublishedIDs lists each selected event's id, once for each time that it was published, or returns [ErrTooMany].
 	PublishedIDs(ctx context.Context, selection Selection, limit int) ([]uuid.UUID, error)
 	// IDsToReplay lists the selected events, either published or discarded ones, each once and in their
-	// original order. It leaves out those that have been erased, as Requeue does. It may return [ErrTooMany] or [ErrReplayUnderWay].
+	// original order. It leaves out those that have been erased, as Requeue does.
+	// It may return [ErrTooMany] or [ErrReplayUnderWay].
 	IDsToReplay(ctx context.Context, selection Selection, discarded bool, limit int) ([]uuid.UUID, error)
 	// Requeue makes a copy of each event pending, in the given order and in one transaction, and returns
 	// how many it found. A copy has a new sequence, but consumers see the original's, which is kept in

@@ -35,22 +35,22 @@ func withinBytes(rows, order string) string {
 }
 
 // isScanned holds for an event e that a scan takes: it is not a dead letter, its key has no hold (a row in outbox_holds
-// that makes the key wait), it is in one of the shards $4, and it passes the scan's lists.
+// that makes the key wait), it is in one of the shards $4, and it suits the scan's lists.
 // OFFSET 0 keeps the hold test a look-up per row, not a read of every hold.
 const (
-	isScanned = isOwed + ` AND ` + passesLists
+	isScanned = isOwed + ` AND ` + suitsLists
 	isOwed    = `dead_at IS NULL AND ($4::bigint >> (hashtext(aggregate_id) & 63)) & 1 = 1
 		AND (NOT EXISTS (SELECT FROM public.outbox_holds) OR NOT EXISTS (
 		    SELECT FROM public.outbox_holds h WHERE h.aggregate_id = e.aggregate_id AND h.topic = e.topic OFFSET 0))`
 )
 
-// An event passes a scan's lists if its sequence is not among $3, and it is of one of the topics $5 or, if $6 is true, of
+// An event suits a scan's lists if its sequence is not among $3, and it is of one of the topics $5 or, if $6 is true, of
 // none of them. The first form hashes the lists. Setting that up would be a fifth of the work of a scan that finds
 // little, so the second form searches them instead, if they have at most shortLists entries together. A list may be null.
 const (
-	passesLists      = `(topic IN (SELECT unnest($5::text[]))) <> $6::boolean AND sequence NOT IN (SELECT unnest($3::bigint[]))`
-	passesShortLists = `(topic = ANY ($5::text[]) IS TRUE) <> $6::boolean AND sequence = ANY ($3::bigint[]) IS NOT TRUE`
-	shortLists       = 16
+	suitsLists      = `(topic IN (SELECT unnest($5::text[]))) <> $6::boolean AND sequence NOT IN (SELECT unnest($3::bigint[]))`
+	suitsShortLists = `(topic = ANY ($5::text[]) IS TRUE) <> $6::boolean AND sequence = ANY ($3::bigint[]) IS NOT TRUE`
+	shortLists      = 16
 )
 
 // inWindow selects between the sequences $7 and $8. Those stand in subqueries, so that the planner does not
@@ -59,7 +59,7 @@ const inWindow = `SELECT * FROM public.outbox_events e WHERE sequence > (SELECT 
 
 var (
 	scanSQL           = withinBytes(inWindow+` AND `+isScanned, "sequence")
-	scanShortListsSQL = withinBytes(inWindow+` AND `+isOwed+` AND `+passesShortLists, "sequence")
+	scanShortListsSQL = withinBytes(inWindow+` AND `+isOwed+` AND `+suitsShortLists, "sequence")
 )
 
 // scanKeysSQL reads up to $8 events of each key, between that key's two bounds. It compares the hash with

@@ -88,7 +88,8 @@ func (d *Driver) join(ctx context.Context, member driver.Member, wantsWAL bool) 
 	}
 	var sample horizonSample
 	err := d.transact(ctx, append(sample.statements(d.names),
-		sqlOf(identifySQL, d.names.of(eventSequence)).into(&s.tableOID, &s.sequenceOID, &s.epoch.startedAt, &s.epoch.sequenceFile),
+		sqlOf(identifySQL, d.names.of(eventSequence)).
+			into(&s.tableOID, &s.sequenceOID, &s.epoch.startedAt, &s.epoch.sequenceFile),
 		sqlOf(`INSERT INTO public.outbox_relays (token, name, expires_at, wants_wal)
 		       VALUES ($1::uuid, $2::text, clock_timestamp() + $3::float8 * interval '1 second', $4::boolean)`,
 			s.token, member.Name, member.Lease.Seconds(), wantsWAL))...)

@@ -103,7 +103,8 @@ func (d *Driver) inspect(ctx context.Context, conn *pgx.Conn) (installation, err
 	}
 	var found installation
 	var ours, foreign []string
-	err := d.send(ctx, conn, sqlOf(relationsSQL, d.config.Tables.Schema, wanted, markers).into(&found.schemaExists, &ours, &foreign))
+	err := d.send(ctx, conn,
+		sqlOf(relationsSQL, d.config.Tables.Schema, wanted, markers).into(&found.schemaExists, &ours, &foreign))
 	if err != nil {
 		return found, err
 	}

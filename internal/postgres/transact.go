@@ -40,12 +40,12 @@ type sendFunc func(context.Context, *pgx.Conn, ...statement) error
 
 // inTransaction sends statements of which the first begins a transaction, and ends that transaction.
 func (d *Driver) inTransaction(ctx context.Context, send sendFunc, statements []statement) error {
-	all := append(statements, sqlOf("COMMIT"))
+	statements = append(statements, sqlOf("COMMIT"))
 	if d.sharesPool {
-		send, all = d.send, slices.Insert(all, 1, briefLockWait)
+		send, statements = d.send, slices.Insert(statements, 1, briefLockWait)
 	}
 	return d.explain(d.withPrimary(ctx, func(ctx context.Context, conn *pgx.Conn) error {
-		err := send(ctx, conn, all...)
+		err := send(ctx, conn, statements...)
 		// After an error the server skips the rest of the pipeline, and so the COMMIT that would end the transaction.
 		const idle = 'I'
 		if err != nil && !conn.IsClosed() && conn.PgConn().TxStatus() != idle {

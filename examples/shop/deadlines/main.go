@@ -43,7 +43,8 @@ type overdue struct {
 // cancel need not ask whether the order was paid: if it had been, this event would not have been sent.
 func cancel(_ context.Context, tx *gorm.DB, event inbox.Event[overdue]) error {
 	var order Order
-	if err := tx.Clauses(clause.Locking{Strength: clause.LockingStrengthUpdate}).Take(&order, event.Payload.OrderID).Error; err != nil {
+	locking := tx.Clauses(clause.Locking{Strength: clause.LockingStrengthUpdate})
+	if err := locking.Take(&order, event.Payload.OrderID).Error; err != nil {
 		return err
 	}
 	order.Revision++

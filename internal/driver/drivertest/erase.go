@@ -11,7 +11,9 @@ import (
 )
 
 var eraseChecks = []check{
-	{"an erase by aggregate id reaches every table", func(f *fixture) { checkErase(f, driver.EraseOptions{AggregateID: "gone"}) }},
+	{"an erase by aggregate id reaches every table", func(f *fixture) {
+		checkErase(f, driver.EraseOptions{AggregateID: "gone"})
+	}},
 	{"an erase by header reaches every table", func(f *fixture) {
 		checkErase(f, driver.EraseOptions{Header: "person", HeaderValue: "gone"})
 	}},

@@ -23,7 +23,8 @@ func (f *fixture) listen(firstMute time.Duration) *notifications {
 	heard, ended := new(notifications), make(chan error, 1)
 	wakes := &heard.committed
 	go func() {
-		ended <- f.Driver.Listen(ctx, driver.Listener{Scheduled: func() { heard.scheduled.Add(1) }, Committed: func() time.Duration {
+		scheduled := func() { heard.scheduled.Add(1) }
+		ended <- f.Driver.Listen(ctx, driver.Listener{Scheduled: scheduled, Committed: func() time.Duration {
 			if wakes.Add(1) == 1 {
 				return firstMute
 			}

@@ -31,9 +31,11 @@ func checkScanSelection(f *fixture) {
 		// floorAt is the index of the event at which the page's floor, the start of the next scan, should be.
 		floorAt int
 	}{
-		"floor":         {func(s *driver.Scan) { s.Floor = all[1].Sequence }, []string{"3", "4"}, 3},
-		"skip":          {func(s *driver.Scan) { s.Skip = []int64{all[0].Sequence, all[2].Sequence} }, []string{"2", "4"}, 3},
-		"long skip":     {func(s *driver.Scan) { s.Skip = slices.Repeat([]int64{all[1].Sequence}, 100) }, []string{"1", "3", "4"}, 3},
+		"floor": {func(s *driver.Scan) { s.Floor = all[1].Sequence }, []string{"3", "4"}, 3},
+		"skip":  {func(s *driver.Scan) { s.Skip = []int64{all[0].Sequence, all[2].Sequence} }, []string{"2", "4"}, 3},
+		"long skip": {
+			func(s *driver.Scan) { s.Skip = slices.Repeat([]int64{all[1].Sequence}, 100) }, []string{"1", "3", "4"}, 3,
+		},
 		"many topics":   {func(s *driver.Scan) { s.Topics = slices.Repeat([]string{"a"}, 100) }, []string{"2"}, 3},
 		"shards":        {func(s *driver.Scan) { s.Shards = driver.Only(all[1].Shard) }, []string{"2", "3"}, 3},
 		"topic":         {func(s *driver.Scan) { s.Topics, s.Except = []string{"b"}, false }, []string{"2"}, 3},

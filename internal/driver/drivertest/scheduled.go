@@ -151,7 +151,8 @@ func checkScheduledOperator(f *fixture) {
 	f.commit(other, later("next", "a", time.Hour), later("overdue", "b", -time.Hour), event("t", "k", "e"))
 	f.Equal([]string{"overdue:scheduled", "next:scheduled", "other:scheduled"}, f.statuses(driver.Lookup{Status: driver.Waiting}))
 	f.Equal([]string{"other:scheduled"}, f.statuses(driver.Lookup{Selection: driver.Selection{IDs: []uuid.UUID{other.ID}}}))
-	found := must(f.Driver.Events(f.ctx, driver.Lookup{Selection: driver.Selection{Name: "a"}, Limit: 9, WithPayloads: true})).in(f)
+	byName := driver.Lookup{Selection: driver.Selection{Name: "a"}, Limit: 9, WithPayloads: true}
+	found := must(f.Driver.Events(f.ctx, byName)).in(f)
 	f.Len(found, 1)
 	f.Equal([]any{"a", "{}", time.Hour}, []any{found[0].Name, found[0].Payload, found[0].DeliverAt.Sub(found[0].CreatedAt)})
 	counted := must(f.Driver.Overview(f.ctx)).in(f).Scheduled
