@@ -63,3 +63,17 @@ tests:
       - {series: outbox_debezium, values: "1x10"}
     promql_expr_test:
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 5m, exp_samples: []}
+
+  - name: a healthy tenant does not hide the others
+    interval: 1m
+    input_series:
+      - {series: 'outbox_relays{outbox_tenant="healthy"}', values: "1x10"}
+      - {series: 'outbox_tenant_unreadable{outbox_tenant="healthy"}', values: "0x10"}
+      - {series: 'outbox_relays{outbox_tenant="unserved"}', values: "0x10"}
+      - {series: 'outbox_tenant_unreadable{outbox_tenant="broken"}', values: "1x10"}
+    promql_expr_test:
+      - expr: count by (alertname, outbox_tenant) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="OutboxNoRelay",outbox_tenant="unserved"}', value: 1}
+          - {labels: '{alertname="OutboxTenantUnreadable",outbox_tenant="broken"}', value: 1}

@@ -99,6 +99,8 @@ func TestItNamesAPolicyAndTheRolesThatItBlinds(t *testing.T) {
 	db := testenv.NewDatabase(t)
 	db.Role(store.DutyWriter)
 	db.Exec("ALTER TABLE outbox_events ENABLE ROW LEVEL SECURITY; CREATE POLICY tenant ON outbox_events USING (topic = current_user)")
+	require.Regexp(t, "warning row security: .*outbox_scheduled has none", examine(t, db.URL, doctor.Options{}))
+	db.Exec("ALTER TABLE outbox_scheduled ENABLE ROW LEVEL SECURITY; CREATE POLICY tenant ON outbox_scheduled USING (topic = current_user)")
 	require.Contains(t, examine(t, db.URL, doctor.Options{}), "ok row security", "writers may be subject to a policy")
 
 	role, url := db.Role(store.DutyRelay)

@@ -26,9 +26,9 @@ func (a acknowledger) run(grace context.Context) {
 	for {
 		isFinishing := isClosed(a.sendersDone)
 		if isFinishing {
-			a.schedule.closeAcks(time.Now())
+			a.planner.closeAcks(time.Now())
 		}
-		events, retryAt := a.schedule.nextAcks(time.Now())
+		events, retryAt := a.planner.nextAcks(time.Now())
 		switch {
 		case len(events) > 0:
 			a.wakeAcknowledger.raise() // There may be enough for another acknowledger too.
@@ -55,10 +55,10 @@ func (a acknowledger) acknowledge(grace context.Context, events []driver.Ref) {
 			a.log.rowsLocked(locked)
 			err = nil
 		}
-		a.schedule.noteAck(a.number, err)
+		a.planner.noteAck(a.number, err)
 		if err == nil {
 			a.log.acknowledging.Recovered()
-			a.schedule.finishAcks(events, locked.Sequences)
+			a.planner.finishAcks(events, locked.Sequences)
 			a.wakeReader.raise()
 			return
 		}

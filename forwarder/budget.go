@@ -3,15 +3,18 @@ package forwarder
 // How tenants share memory.
 //
 // A relay of many tenants has one budget, MaxBufferBytes, for the events that all of them hold in memory. A tenant may
-// fill up to a quarter of it, but only while half of it is free. The other half is for small reads by the tenants that
-// hold next to nothing, so that their events go out while others work through a backlog, or are stuck with a full buffer.
+// fill up to a quarter of it. What it may read depends on how much is in use, so that a tenant with little to send is never
+// stopped by others that work through a backlog, or are stuck with a full buffer:
 //
-// With the default of 32 MiB, a full read takes up to 2 MiB, and a small one 128 KiB. Either may end with an event
-// of any size, so each sets 2 MiB aside until it has returned, which bounds the number of reads at once.
+//	In use            Who may read                       How much, with the default of 32 MiB
+//	less than half    every tenant                       2 MiB
+//	more than half    one that holds less than 128 KiB   128 KiB
+//	all of it         one that holds nothing             one event
+//
+// A read may end with an event of any size, so it sets a full read's bytes aside until it has returned.
 
 import (
-	"slices"
-	"sync"
+	"sync/atomic"
 
 	"github.com/outbox/outbox/internal/driver"
 )
@@ -27,88 +30,60 @@ const (
 // budget is the memory that the tenants of one relay share. It is safe for concurrent use.
 type budget struct {
 	limit int
-
-	mu   sync.Mutex
-	used int
-	// waiting has the shares that found no room for a small read, in the order in which they are woken.
-	waiting []*budgetShare
+	used  atomic.Int64
 }
 
-// budgetShare is what one tenant's buffer takes of a budget. A nil share always has room, and limits nothing.
+func (b *budget) inUse() int { return int(b.used.Load()) }
+
+// budgetShare is what one tenant's buffer takes of a budget. It is not safe for concurrent use. Without a
+// budget, as in a relay of a single outbox, it always has room and limits nothing.
 type budgetShare struct {
 	budget *budget
-	// wake is raised when there may be room again.
-	wake signal
-	// held is charged for the buffer, and reserved for a read that is under way. The budget's mutex guards both.
+	// held is charged for the buffer, and reserved for a read that is under way.
 	held, reserved int
 }
 
-func (b *budget) newShare(wake signal) *budgetShare {
-	if b == nil {
-		return nil
-	}
-	return &budgetShare{budget: b, wake: wake}
-}
-
-// hasRoom reports whether the tenant may read. If it holds next to nothing and may not, it is woken in its turn. Otherwise
-// it must ask again when some of its own events have left.
+// hasRoom reports whether the tenant may read. If not, it holds some events, and asks again when those have left.
 func (s *budgetShare) hasRoom() bool {
-	if s == nil {
+	if s.budget == nil || s.held == 0 {
 		return true
 	}
-	b := s.budget
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	holdsLittle := s.held < b.limit/smallReadParts
-	if b.used < b.limit/2 || holdsLittle && b.used < b.limit {
-		return true
-	}
-	if holdsLittle && !slices.Contains(b.waiting, s) {
-		b.waiting = append(b.waiting, s)
-	}
-	return false
+	used, limit := s.budget.inUse(), s.budget.limit
+	return used < limit/2 || used < limit && s.held < limit/smallReadParts
 }
 
-// beginRead sets room aside for a read, until endRead. It lowers the read's limits if only a small one is allowed.
+// beginRead lowers a read's limits to what the budget allows, and sets room aside until endRead.
 func (s *budgetShare) beginRead(limits *driver.Limits) {
-	s.change(func(b *budget) {
-		s.reserved = limits.Bytes
-		if b.used >= b.limit/2 {
-			limits.Bytes = max(1, b.limit/smallReadParts)
-			limits.Events = min(limits.Events, 1+limits.Bytes/eventOverhead)
-		}
-	})
+	if s.budget == nil {
+		return
+	}
+	used, limit, fullRead := s.budget.inUse(), s.budget.limit, limits.Bytes
+	switch {
+	case used >= limit:
+		limits.Events = 1
+	case used >= limit/2:
+		limits.Bytes = max(1, limit/smallReadParts)
+		limits.Events = min(limits.Events, 1+limits.Bytes/eventOverhead)
+	}
+	s.charge(s.held, fullRead)
 }
 
-func (s *budgetShare) endRead() { s.change(func(*budget) { s.reserved = 0 }) }
+func (s *budgetShare) endRead() { s.charge(s.held, 0) }
 
 // hold charges the share with what its buffer has now. The event that takes a buffer past its limit is
-// not charged in full, or one huge event that is stuck would stop every other tenant.
+// not charged in full, or one huge event that is stuck would slow every other tenant down.
 func (s *budgetShare) hold(events, bytes int) {
-	s.change(func(b *budget) { s.held = min(bytes+events*eventOverhead, b.limit/tenantBufferParts) })
+	if s.budget != nil {
+		s.charge(min(bytes+events*eventOverhead, s.budget.limit/tenantBufferParts), s.reserved)
+	}
 }
 
 // close gives all of the share back.
-func (s *budgetShare) close() {
-	s.change(func(b *budget) {
-		s.held, s.reserved = 0, 0
-		b.waiting = slices.DeleteFunc(b.waiting, func(other *budgetShare) bool { return other == s })
-	})
-}
+func (s *budgetShare) close() { s.charge(0, 0) }
 
-// change runs a function that may change the share's charges, and wakes a waiting tenant if that has made room.
-func (s *budgetShare) change(apply func(*budget)) {
-	if s == nil {
-		return
-	}
-	b := s.budget
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	before := s.held + s.reserved
-	apply(b)
-	b.used += s.held + s.reserved - before
-	if s.held+s.reserved < before && b.used < b.limit && len(b.waiting) > 0 {
-		b.waiting[0].wake.raise()
-		b.waiting = b.waiting[1:]
+func (s *budgetShare) charge(held, reserved int) {
+	if s.budget != nil {
+		s.budget.used.Add(int64(held + reserved - s.held - s.reserved))
+		s.held, s.reserved = held, reserved
 	}
 }

@@ -36,8 +36,8 @@ const (
 type buffer struct {
 	sizes    sizes
 	maxBytes int
-	// share is the buffer's part of the memory that many tenants share, or nil if the relay has a single outbox.
-	share *budgetShare
+	// share is the buffer's part of the memory that many tenants share, if the relay serves many.
+	share budgetShare
 
 	// events has every event, by its sequence number, and bytes is their total charge against maxBytes.
 	events map[int64]*event

@@ -18,7 +18,8 @@ import (
 const (
 	// dueSpacing is the least pause after a batch that was not full. It gathers events that come due close together.
 	dueSpacing = 10 * time.Millisecond
-	// dueLookInterval is the longest pause between looks, and mutedDueLookInterval that while notifications are muted.
+	// dueLookInterval is the longest pause between looks, and mutedDueLookInterval that while the relay has
+	// stopped listening for a spell because traffic is heavy.
 	dueLookInterval      = time.Second
 	mutedDueLookInterval = 50 * time.Millisecond
 	// dueBatchPatience bounds the wait for a batch to be published, so that due events also enter during an outage.
@@ -29,6 +30,7 @@ const (
 func (t *term) enqueueDue(ctx context.Context) {
 	var previousBatchEnd int64
 	for failures := 0; t.env.sleep(ctx, t.env.outageDelay(failures)); {
+		began := time.Now()
 		batch, err := query(ctx, t.source.EnqueueDue)
 		if err != nil {
 			if failures++; ctx.Err() == nil {
@@ -48,12 +50,14 @@ func (t *term) enqueueDue(ctx context.Context) {
 		}
 		now := time.Now()
 		lookAt := now.Add(min(batch.NextIn, t.dueLookPause(now)))
-		t.env.sleep(ctx, dueSpacing)
+		// A look can be slow, as when an old snapshot keeps the rows of earlier batches. It then gets half of the time at most.
+		t.env.sleep(ctx, max(dueSpacing, now.Sub(began)))
 		t.env.await(ctx.Done(), lookAt, t.listener.scheduled, nil)
 	}
 }
 
-// dueLookPause returns how long a newly scheduled event may go unseen, which is short if it can bring no notification.
+// dueLookPause returns how long a newly scheduled event may go unseen, which is short if it can bring no
+// notification: the relay cannot listen (is deaf), or has stopped for a spell (is muted).
 func (t *term) dueLookPause(now time.Time) time.Duration {
 	switch outlook := t.listener.outlook.Load(); {
 	case outlook.isDeaf:

@@ -35,6 +35,8 @@ type Forwarder struct {
 	// tenant is the schema, and budget the memory that it shares with others, if a [TenantForwarder] has made this forwarder.
 	tenant string
 	budget *budget
+	// joinFailure is why the latest try to join the other relays failed, or nil.
+	joinFailure atomic.Pointer[string]
 	// env and sizes are fields so that the simulation in the tests can replace them.
 	env   environment
 	sizes sizes
@@ -50,11 +52,16 @@ func New(store Store, transport transports.Transport, config Config) (*Forwarder
 		return nil, errors.New("outbox: a forwarder needs a store and a transport")
 	}
 	f, err := newForwarder(store.Source(), transport, config)
-	if err == nil && f.setup.NamesTenants() {
-		return nil, fmt.Errorf("outbox: %s in a topic's name needs --schemas or NewForTenants; "+
+	switch {
+	case err != nil:
+		return nil, err
+	case driver.RelaySetup{Routes: f.setup.Routes}.NamesTenants():
+		return nil, fmt.Errorf("outbox: %s in a route needs --schemas or NewForTenants; "+
 			"for one outbox, write the name itself", routes.TenantPlaceholder)
+	case f.setup.NamesTenants(): // It may be meant as it stands, as a Redis Cluster's hash tag.
+		f.config.Logger.Warn("outbox: {tenant} in the topic prefix is replaced only under --schemas or NewForTenants")
 	}
-	return f, err
+	return f, nil
 }
 
 func newForwarder(source driver.Source, transport transports.Transport, config Config) (*Forwarder, error) {
@@ -149,6 +156,10 @@ func (f *Forwarder) graceAfter(ctx context.Context) (grace context.Context, end 
 func (f *Forwarder) relay(ctx, grace context.Context, listener *listener, deadLetters chan<- DeadLetter) error {
 	for failures := 0; f.env.sleep(ctx, f.env.outageDelay(failures)); failures++ {
 		session, err := f.join(grace, listener.notified)
+		f.joinFailure.Store(nil)
+		if err != nil {
+			f.joinFailure.Store(new(retry.Reason(err)))
+		}
 		if isFatal(err) {
 			return err
 		}

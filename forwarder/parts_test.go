@@ -1,6 +1,6 @@
 package forwarder
 
-// Helpers for the tests of the schedule's parts, none of which needs a server.
+// Helpers for the tests of the planner's parts, none of which needs a server.
 
 import (
 	"time"

@@ -34,7 +34,7 @@ func (r *reader) run(ctx, grace context.Context) error {
 	failures, notified, wasNotified := 0, r.listener.notified, false
 	for ctx.Err() == nil {
 		if notified.take() || wasNotified {
-			r.schedule.noteNotification(time.Now(), *r.listener.outlook.Load())
+			r.planner.noteNotification(time.Now(), *r.listener.outlook.Load())
 			wasNotified = false
 		}
 		idleUntil, err := r.step(grace)
@@ -44,7 +44,7 @@ func (r *reader) run(ctx, grace context.Context) error {
 			wasNotified = r.env.await(ctx.Done(), idleUntil, notified, r.wakeReader) == notified
 			continue
 		}
-		r.schedule.noteRead(err)
+		r.planner.finishStep(err)
 		switch {
 		case err == nil:
 			failures = 0
@@ -68,7 +68,7 @@ func (r *reader) step(ctx context.Context) (idleUntil time.Time, err error) {
 			return time.Time{}, err
 		}
 	}
-	next, retryAt := r.schedule.nextRead(time.Now())
+	next, retryAt := r.planner.nextRead(time.Now())
 	if next == nil {
 		return earliest(retryAt, r.renewAt), nil
 	}
@@ -88,7 +88,7 @@ func (r *reader) read(ctx context.Context, next *read) error {
 		return err
 	}
 	r.telemetry.countRead(ctx, page)
-	r.schedule.finishRead(next, page, time.Now())
+	r.planner.finishRead(next, page, time.Now())
 	r.wakeSender.raise()
 	return nil
 }
@@ -109,7 +109,7 @@ func (r *reader) renew(ctx context.Context) error {
 		interval /= 10 // Other relays are about to hand shards over, whose events wait until this relay claims them.
 	}
 	r.renewAt = time.Now().Add(interval)
-	r.schedule.updateShards(share)
+	r.planner.updateShards(share)
 	if share.Owned.Len() > share.Fair {
 		r.wakeAcknowledger.raise() // A shard cannot be handed over until its published events are acknowledged.
 	}
@@ -125,7 +125,7 @@ func (r *reader) renew(ctx context.Context) error {
 // report stores a status report if one is due, or if the session has yet to report its setup. Delivery does not depend
 // on reports, so a failure is only logged.
 func (r *reader) report(ctx context.Context) {
-	report, isDue := r.schedule.takeReport(time.Now())
+	report, isDue := r.planner.takeReport(time.Now())
 	if !isDue && r.hasReported {
 		return
 	}
@@ -140,7 +140,7 @@ func (r *reader) report(ctx context.Context) {
 // writeHolds releases the holds of the keys whose hidden events have all been read, and writes the new
 // holds. Any error ends the session.
 func (r *reader) writeHolds(ctx context.Context) error {
-	holds, releases := r.schedule.takeHoldWrites()
+	holds, releases := r.planner.takeHoldWrites()
 	if len(releases) > 0 {
 		if err := call(ctx, func(ctx context.Context) error { return r.session.Release(ctx, releases) }); err != nil {
 			return writeFailed(err)
@@ -199,7 +199,7 @@ func (r *reader) announceDeadLetter(ctx context.Context, letter DeadLetter) {
 // handOver frees, for other relays to claim, the shards beyond this relay's fair share that have no work
 // left. Any error ends the session.
 func (r *reader) handOver(ctx context.Context) error {
-	shards := r.schedule.takeSurplus()
+	shards := r.planner.takeSurplus()
 	if shards == 0 {
 		return nil
 	}
@@ -211,7 +211,7 @@ func (r *reader) handOver(ctx context.Context) error {
 
 // listDueKeys asks the store which held keys may be read again, if it is time to ask.
 func (r *reader) listDueKeys(ctx context.Context) error {
-	shards, exceptTopics, wanted := r.schedule.wantsDueKeys(time.Now())
+	shards, exceptTopics, wanted := r.planner.wantsDueKeys(time.Now())
 	if !wanted {
 		return nil
 	}
@@ -223,10 +223,10 @@ func (r *reader) listDueKeys(ctx context.Context) error {
 	if err != nil {
 		// The next listing is put off for longer than the reader waits after a failure. Otherwise a listing that always
 		// fails would come first in every step, and no scan would run.
-		r.schedule.postponeDueKeys(time.Now().Add(2 * retry.MaxOutageDelay))
+		r.planner.postponeDueKeys(time.Now().Add(2 * retry.MaxOutageDelay))
 		return err
 	}
-	r.schedule.startDraining(due, time.Now())
+	r.planner.startDraining(due, time.Now())
 	return nil
 }
 

@@ -12,7 +12,8 @@ import (
 // roster is the tenants (outboxes in schemas of their own) that one relay serves. It passes each of the database's
 // notifications to the tenant that it is for. It is safe for concurrent use.
 type roster struct {
-	// sweepNow is raised when the schemas should be listed, and their tables looked at, without waiting for the next sweep.
+	// sweepNow is raised when the schemas should be listed, and their tables looked at for work, at once.
+	// That is a sweep, which otherwise comes every few seconds.
 	sweepNow signal
 	// isDeaf is set while no notifications come.
 	isDeaf atomic.Bool
@@ -28,9 +29,9 @@ func newRoster() *roster {
 	return &roster{sweepNow: newSignal(), bySchema: map[string]*tenant{}, byID: map[string]*tenant{}}
 }
 
-// update makes the roster match a list of schemas, and returns the tenants that it has added, which come from start.
+// update makes the roster match a list of schemas. It calls start for each new tenant.
 // It leaves out a schema that has no outbox. A schema that has new tables counts as a new tenant.
-func (r *roster) update(found []driver.Tenant, start func(driver.Tenant) *tenant) (added []*tenant) {
+func (r *roster) update(found []driver.Tenant, start func(driver.Tenant) *tenant) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	isFound := map[driver.Tenant]bool{}
@@ -54,9 +55,7 @@ func (r *roster) update(found []driver.Tenant, start func(driver.Tenant) *tenant
 			t.listener.goDeaf()
 		}
 		r.bySchema[t.Schema], r.byID[t.EventsID], r.byID[t.ScheduledID] = t, t, t
-		added = append(added, t)
 	}
-	return added
 }
 
 func (r *roster) all() []*tenant {
@@ -65,11 +64,17 @@ func (r *roster) all() []*tenant {
 	return slices.Collect(maps.Values(r.bySchema))
 }
 
-func (r *roster) sleeping() []*tenant {
-	return slices.DeleteFunc(r.all(), func(t *tenant) bool { return t.isAwake.Load() })
+// sleeping returns the schemas of the tenants that have no relay running.
+func (r *roster) sleeping() (schemas []string) {
+	for _, t := range r.all() {
+		if !t.isAwake.Load() {
+			schemas = append(schemas, t.Schema)
+		}
+	}
+	return schemas
 }
 
-// wake raises the alarms of some of the roster's schemas.
+// wake has a relay run for each of some of the roster's schemas.
 func (r *roster) wake(schemas []string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -17,7 +17,7 @@ import (
 // encoded while the broker stores the other.
 const senders = 2
 
-// sender is a goroutine that takes batches from the schedule, which decides what the relay does next,
+// sender is a goroutine that takes batches from the planner, which decides what the relay does next,
 // publishes them, and brings back each event's outcome: nil or an error.
 type sender struct {
 	*term
@@ -36,7 +36,7 @@ func (s sender) run(ctx, grace context.Context) {
 		outcomes := s.publish(grace, b)
 		s.telemetry.recordLags(grace, b, outcomes)
 		broker := s.brokerHealth(ctx, outcomes)
-		news := s.schedule.finishBatch(b, outcomes, broker, time.Now())
+		news := s.planner.finishBatch(b, outcomes, broker, time.Now())
 		s.logNews(news)
 		s.wakeAcknowledger.raise()
 		s.wakeReader.raise()
@@ -49,7 +49,7 @@ func (s sender) nextBatch(now time.Time) (b *batch, retryAt time.Time) {
 	if s.lease.remaining(now) == 0 {
 		return nil, time.Time{}
 	}
-	return s.schedule.nextBatch(now)
+	return s.planner.nextBatch(now)
 }
 
 // publish returns an outcome for each event of the batch. An event that cannot be made into a message fails without reaching
@@ -140,7 +140,7 @@ func (s sender) logNews(news batchNews) {
 func (s sender) logTopicChanges() {
 	s.topicLog.Lock()
 	defer s.topicLog.Unlock()
-	for _, change := range s.schedule.takeTopicChanges() {
+	for _, change := range s.planner.takeTopicChanges() {
 		if change.isPaused {
 			s.log.paused(change.topic, change.reason)
 		} else {

@@ -200,8 +200,8 @@ func (s *simulation) run() {
 	})
 	for _, relay := range s.relays {
 		if term := relay.forwarder.lastRenewed.Load(); term != nil {
-			require.Zero(s.t, term.schedule.buffer.bytes)
-			require.Empty(s.t, term.schedule.buffer.keys)
+			require.Zero(s.t, term.planner.buffer.bytes)
+			require.Empty(s.t, term.planner.buffer.keys)
 		}
 		relay.stop()
 	}
@@ -213,7 +213,7 @@ func (s *simulation) run() {
 
 func (r *modelRelay) hasEvents() bool {
 	term := r.forwarder.lastRenewed.Load()
-	return term != nil && len(term.schedule.buffer.events) > 0
+	return term != nil && len(term.planner.buffer.events) > 0
 }
 
 func (s *simulation) until(what string, condition func() bool) {
@@ -286,7 +286,7 @@ func (s *simulation) checkBuffer(relay *modelRelay) {
 	if term == nil {
 		return
 	}
-	buffer := &term.schedule.buffer
+	buffer := &term.planner.buffer
 	if len(buffer.events) > relay.forwarder.sizes.buffer || buffer.bytes > s.config.MaxBufferBytes+largestModelEvent {
 		s.failf("the buffer holds %d events and %d bytes", len(buffer.events), buffer.bytes)
 	}

@@ -27,6 +27,8 @@ type tenant struct {
 	isAwake atomic.Bool
 	// retire stops the tenant for good.
 	retire context.CancelFunc
+	// watch is used only by the goroutine that lists the schemas.
+	watch watch
 }
 
 // startTenant starts the goroutine that serves a tenant until ctx ends or the tenant is retired.
@@ -49,14 +51,14 @@ func (r *tenantRelay) serve(ctx context.Context, t *tenant) {
 	failures := 0
 	for t.forwarder.env.await(ctx.Done(), time.Time{}, t.alarm, nil) != nil && ctx.Err() == nil {
 		t.isAwake.Store(true)
-		awake, sleep := context.WithCancel(ctx)
+		awake, fallAsleep := context.WithCancel(ctx)
 		r.running.Go(func() {
 			r.awaitNoWork(awake, t)
-			sleep()
+			fallAsleep()
 		})
 		grace, endGrace := t.forwarder.graceAfter(awake)
 		err := t.forwarder.relay(awake, grace, t.listener, r.deadLetters)
-		sleep()
+		fallAsleep()
 		endGrace()
 		if err == nil {
 			failures = 0
@@ -74,10 +76,12 @@ func (r *tenantRelay) serve(ctx context.Context, t *tenant) {
 // awaitNoWork returns when ctx ends, or once the tenant has had no notification for a while and its tables show no work.
 // An event that is committed after that look raises the alarm, which wakes the tenant again.
 func (r *tenantRelay) awaitNoWork(ctx context.Context, t *tenant) {
-	for retry.Sleep(ctx, tenantLinger) {
+	for pause := tenantLinger; retry.Sleep(ctx, pause); {
 		if t.alarm.take() {
+			pause = tenantLinger
 			continue
 		}
+		pause = min(2*pause, sweepInterval) // A tenant whose events are stuck must not cost a look every second.
 		busy, err := query(ctx, func(ctx context.Context) ([]string, error) {
 			return r.tenants.WithWork(ctx, []string{t.Schema})
 		})
@@ -87,10 +91,10 @@ func (r *tenantRelay) awaitNoWork(ctx context.Context, t *tenant) {
 	}
 }
 
-func schemasOf(tenants []*tenant) []string {
-	schemas := make([]string, len(tenants))
-	for i, t := range tenants {
-		schemas[i] = t.Schema
+// trouble returns why the tenant's relay cannot join, or "".
+func (t *tenant) trouble() string {
+	if failure := t.forwarder.joinFailure.Load(); failure != nil && t.isAwake.Load() {
+		return *failure
 	}
-	return schemas
+	return ""
 }

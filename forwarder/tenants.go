@@ -14,12 +14,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"regexp"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
 
+	"github.com/outbox/outbox/internal/broker/routes"
 	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/support/retry"
 	"github.com/outbox/outbox/transports"
@@ -28,14 +32,14 @@ import (
 const (
 	// sweepInterval is well within [driver.ScheduleHorizon], so that a tenant is awake when its scheduled event comes due.
 	sweepInterval = driver.ScheduleHorizon / 2
-	// sweepRestFactor makes the pause after a sweep at least this many times its length, however many tenants there are.
+	// sweepRestFactor makes the pause after a sweep this many times its length, if that is within sweepInterval.
 	sweepRestFactor = 4
-	// The tenants' tables say for watchLease that this relay is watching them, which it renews every watchInterval.
-	watchLease    = time.Minute
-	watchInterval = 25 * time.Second
 	// maxTenantPruneInterval is the longest pause between two rounds of deleting every tenant's old history.
 	maxTenantPruneInterval = 5 * time.Minute
 )
+
+// likeTenantPlaceholder finds a misspelt {tenant}, which would send all tenants' events to the same topics.
+var likeTenantPlaceholder = regexp.MustCompile(`(?i)\{\s*(tenant|schema)\w*\s*\}|\{\}`)
 
 // Tenants is where the events of many outboxes come from: a *store.Tenants.
 type Tenants interface {
@@ -57,6 +61,10 @@ type TenantForwarder struct {
 func NewForTenants(tenants Tenants, transport transports.Transport, config Config) (*TenantForwarder, error) {
 	if tenants == nil || transport == nil {
 		return nil, errors.New("outbox: a forwarder needs tenants and a transport")
+	}
+	fixedText := strings.ReplaceAll(config.TopicPrefix, routes.TenantPlaceholder, "")
+	if mistyped := likeTenantPlaceholder.FindString(fixedText); mistyped != "" {
+		return nil, fmt.Errorf("outbox: the topic prefix has %q; for the tenant's schema, write {tenant}", mistyped)
 	}
 	common, err := newForwarder(nil, transport, config)
 	if err != nil {
@@ -103,7 +111,7 @@ func (f *TenantForwarder) Run(ctx context.Context) error {
 	stop()
 	r.running.Wait()
 	// If this fails, status reports list the relay until its lease as a watcher ends.
-	_ = f.tenants.Watch(grace, schemasOf(r.roster.all()), r.watcher, 0)
+	_, _ = f.tenants.Watch(grace, watchedOf(r.roster.all()), r.watcher, 0)
 	return err
 }
 
@@ -116,9 +124,8 @@ type tenantRelay struct {
 	deadLetters chan<- DeadLetter
 	running     sync.WaitGroup
 
-	// Only the goroutine that sweeps uses these. listed is the schemas that the log has told of.
-	listed    map[driver.Tenant]bool
-	watchedAt time.Time
+	// listed is the schemas that the log has told of. Only the goroutine that sweeps uses it.
+	listed map[driver.Tenant]bool
 }
 
 // keepSweeping returns nil when ctx ends, or an error that waiting cannot mend.
@@ -154,42 +161,44 @@ func (r *tenantRelay) sweep(lifetime, ctx context.Context) error {
 		return err
 	}
 	r.logChanges(found)
-	added := r.roster.update(found, func(t driver.Tenant) *tenant { return r.startTenant(lifetime, t) })
-	sleeping := r.roster.sleeping()
-	busy, err := r.tenants.WithWork(ctx, schemasOf(sleeping))
+	r.roster.update(found, func(t driver.Tenant) *tenant { return r.startTenant(lifetime, t) })
+	busy, err := r.tenants.WithWork(ctx, r.roster.sleeping())
 	r.roster.wake(busy)
 	if err != nil {
-		r.watchedAt = time.Time{} // The added tenants have yet to be watched.
 		return err
 	}
-	if time.Since(r.watchedAt) >= watchInterval {
-		added, r.watchedAt = r.roster.all(), time.Now()
-	}
-	if err = r.tenants.Watch(ctx, schemasOf(added), r.watcher, watchLease); err != nil {
-		r.watchedAt = time.Time{}
-	}
-	return err
+	return r.renewWatches(ctx)
 }
 
-// logChanges says how many tenants there are whenever that has changed, and names each schema that has no outbox, once.
+// logChanges says how many tenants there are whenever that has changed. It names each schema that has no
+// outbox, once, and after the first list each tenant that comes or goes.
 func (r *tenantRelay) logChanges(found []driver.Tenant) {
 	logger, listed, served := r.common.config.Logger, map[driver.Tenant]bool{}, 0
-	hasChanged := r.listed == nil || len(found) != len(r.listed)
+	isFirst := r.listed == nil
 	for _, t := range found {
-		listed[t], hasChanged = true, hasChanged || !r.listed[t]
-		if t.EventsID != "" {
+		if listed[t] = true; t.EventsID != "" {
 			served++
-		} else if !r.listed[t] {
+		}
+		switch {
+		case r.listed[t]:
+		case t.EventsID == "":
 			logger.Warn("outbox: a schema has no outbox yet; run `outbox migrate --schemas`", "tenant", t.Schema)
+		case !isFirst:
+			logger.Info("outbox: a tenant has come", "tenant", t.Schema)
 		}
 	}
-	r.listed = listed
-	switch {
+	for t := range r.listed {
+		if !listed[t] && t.EventsID != "" {
+			logger.Info("outbox: a tenant's tables have gone or changed", "tenant", t.Schema)
+		}
+	}
+	switch hasChanged := isFirst || !maps.Equal(listed, r.listed); {
 	case hasChanged && len(found) == 0:
 		logger.Warn("outbox: no schema matches yet; in a pattern, letter case matters and only * is special")
 	case hasChanged:
 		logger.Info("outbox: relaying", "tenants", served)
 	}
+	r.listed = listed
 }
 
 // prune deletes each tenant's old history at intervals, until ctx ends.

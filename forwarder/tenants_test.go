@@ -173,6 +173,7 @@ func TestSchemasComeAndGoWhileTheRelayRuns(t *testing.T) {
 	e.Exec("CREATE SCHEMA t_empty")
 	e.waitForLog("tenant=t_empty")
 	e.waitForLog("tenants=0")
+	require.Contains(t, e.Logged(), `have gone or changed" tenant=t_a`)
 }
 
 func TestBrokenTenantsStopNoOther(t *testing.T) {
@@ -188,7 +189,9 @@ func TestBrokenTenantsStopNoOther(t *testing.T) {
 	for _, broken := range []string{"t_locked1", "t_locked2", "t_locked3"} {
 		e.waitForLog("tenant=" + broken + ` cause="ERROR: canceling statement due to lock timeout`)
 	}
-	e.waitForLog("it is at version 1")
+	testenv.WaitFor(t, "the old tenant's watch to say why", func() bool {
+		return e.Count("t_old.outbox_watchers WHERE report ->> 'database_error' LIKE '%it is at version 1%'") == 1
+	})
 	e.commit("t_good", event("t", "k", "good"))
 	e.broker.waitFor(t, "good")
 	require.Equal(t, []string{"good"}, e.broker.labels())
@@ -211,7 +214,14 @@ func (m meteredTenants) Source(schema string) driver.Source {
 }
 
 func TestStuckTenantsShareOneBudgetAndLeaveRoomForAnother(t *testing.T) {
-	const budget, size, each = 1 << 20, 10_000, 40
+	// On their own they would hold twice the budget. With large events, the first of each fills it.
+	t.Run("small events", func(t *testing.T) { testStuckTenants(t, 10_000, 40, 1.1) })
+	t.Run("large events", func(t *testing.T) { testStuckTenants(t, 300_000, 3, 2.3) })
+}
+
+func testStuckTenants(t *testing.T, size, each int, mostBudgets float64) {
+	t.Helper()
+	const budget = 1 << 20
 	stuck := []string{"t_1", "t_2", "t_3", "t_4", "t_5", "t_6", "t_7", "t_8"}
 	e := newEstate(t, append(stuck, "t_quiet")...)
 	locks := e.Begin()
@@ -228,21 +238,46 @@ func TestStuckTenantsShareOneBudgetAndLeaveRoomForAnother(t *testing.T) {
 	}
 	e.commit("t_quiet", event("quiet", "k", "quiet"))
 	e.broker.waitFor(t, "quiet")
-	require.InDelta(t, budget*3/4, metered.peak.Load(), budget*0.3, "on their own they would hold twice the budget")
+	require.Less(t, float64(metered.peak.Load()), mostBudgets*budget)
 	require.NoError(t, locks.Rollback(t.Context()))
 	testenv.WaitFor(t, "every event", func() bool { return len(e.broker.messages()) > len(stuck)*each })
 	e.broker.requireOnceInOrder(t, len(stuck)*each+1)
 }
 
-func TestASleepingTenantsHistoryIsPruned(t *testing.T) {
-	e := newEstate(t, "t_a")
-	e.Exec(`INSERT INTO t_a.outbox_history (sequence, id, created_at, schema_version, attempts, aggregate_id, event_type, topic)
-	        VALUES (1, gen_random_uuid(), now(), 1, 0, 'k', 'e', 't')`)
+func TestASleepingTenantsHistoryIsPrunedUnlessItsSchemaIsAnotherReleases(t *testing.T) {
+	e := newEstate(t, "t_a", "t_old")
+	e.Exec("CREATE OR REPLACE VIEW t_old.outbox_schema AS SELECT 1 AS outbox_version, 1 AS compatible_from")
+	for _, schema := range []string{"t_old", "t_a"} {
+		e.Exec(`INSERT INTO ` + schema + `.outbox_history (sequence, id, created_at, schema_version, attempts, aggregate_id, event_type, topic)
+		        VALUES (1, gen_random_uuid(), now(), 1, 0, 'k', 'e', 't')`)
+	}
 	e.start(e.tenants(), forwarder.Config{Retention: time.Second})
 	e.WaitForCount(0, "t_a.outbox_history")
+	e.waitForLog("pruning failed")
+	require.Equal(t, 1, e.Count("t_old.outbox_history"))
 }
 
-func TestOneOutboxHasNoTenantToPutInATopic(t *testing.T) {
-	_, err := forwarder.New(testenv.NewDatabase(t).Store, &scriptedBroker{}, forwarder.Config{TopicPrefix: "{tenant}."})
-	require.ErrorContains(t, err, "needs --schemas or NewForTenants")
+func TestATenantIsServedAndShownOnceItHasItsGrants(t *testing.T) {
+	e := newEstate(t, "t_a")
+	role, url := e.Role()
+	events, err := store.New(testenv.Pool(t, url), store.Config{})
+	require.NoError(t, err)
+	tenants, err := events.Tenants("t_*")
+	require.NoError(t, err)
+	e.commit("t_a", event("t", "k", "e"))
+	e.start(tenants, forwarder.Config{PollOnly: true})
+	e.waitForLog("permission denied")
+	grants, err := store.GrantSQL(store.Config{Schema: "t_a"}, store.DutyRelay, role)
+	require.NoError(t, err)
+	e.Exec(grants)
+	e.broker.waitFor(t, "e")
+	e.WaitForCount(1, "t_a.outbox_watchers WHERE report ->> 'database_error' IS NULL")
+}
+
+func TestOneOutboxKeepsATenantPlaceholderAsItStandsAndSaysSo(t *testing.T) {
+	db, broker, r := running(t, forwarder.Config{TopicPrefix: "{tenant}."})
+	db.Commit(event("t", "k", "e"))
+	broker.waitFor(t, "e")
+	require.Equal(t, "{tenant}.t", broker.messages()[0].Topic)
+	require.Contains(t, r.Logged(), "replaced only under --schemas")
 }

@@ -11,13 +11,13 @@ import (
 // term is a relay's work during one session with the store, which lasts from when the relay joins the other
 // relays until it stops or loses its lease, the timed claim on its share of the events. A reader goroutine
 // reads events, senders publish them, acknowledgers record them as published, one goroutine extends the
-// lease, and one enqueues scheduled events. One schedule decides what is read, sent and acknowledged next. When the
+// lease, and one enqueues scheduled events. One planner decides what is read, sent and acknowledged next. When the
 // session ends, all that the term knew goes with it, and the next term starts afresh from the table.
 type term struct {
 	*Forwarder
-	session  driver.Session
-	schedule *schedule
-	lease    lease
+	session driver.Session
+	planner *planner
+	lease   lease
 	// isReading is set while the reader waits for the store to return events, or the list of keys that were
 	// set aside and are due to be read again. The lease is extended only while it is set.
 	isReading atomic.Bool
@@ -33,18 +33,18 @@ type term struct {
 
 func newTerm(f *Forwarder, session driver.Session, listener *listener, deadLetters chan<- DeadLetter) *term {
 	t := &term{
-		Forwarder: f, session: session, schedule: newSchedule(f.config, f.sizes, f.transport.Traits(), f.env),
+		Forwarder: f, session: session, planner: newPlanner(f.config, f.sizes, f.transport.Traits(), f.env),
 		listener: listener, wakeReader: newSignal(), wakeSender: newSignal(), wakeAcknowledger: newSignal(),
 		deadLetters: deadLetters,
 	}
-	t.schedule.buffer.share = f.budget.newShare(t.wakeReader)
+	t.planner.buffer.share.budget = f.budget
 	return t
 }
 
 // run returns nil when ctx ends, or else the reason why the session cannot go on. Either way it first waits for the batches
 // in flight, and acknowledges what was published. Calls to the store and the broker run under grace, which outlasts ctx.
 func (t *term) run(ctx, grace context.Context) error {
-	defer t.schedule.buffer.share.close()
+	defer t.planner.buffer.share.close()
 	sending, stopSending := context.WithCancel(ctx)
 	sendersDone := make(chan struct{})
 	senderGroup, acknowledgerGroup := t.env.newGroup(), t.env.newGroup()

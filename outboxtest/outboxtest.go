@@ -73,8 +73,12 @@ func (o *Outbox) RequireEnqueued(want outbox.Event) outbox.Event {
 	o.tb.Helper()
 	all, found := o.matching(want)
 	if len(found) != 1 {
-		o.tb.Fatalf("outboxtest: %d events match, and one should:%s\nThe outbox holds:%s",
-			len(found), describe(want), describe(all...))
+		hint := ""
+		if _, scheduled := o.matchingScheduled(want); len(scheduled) > 0 {
+			hint = "\nThese match, and are scheduled; Advance makes them due:" + describe(scheduled...)
+		}
+		o.tb.Fatalf("outboxtest: %d events match, and one should:%s\nThe outbox holds:%s%s",
+			len(found), describe(want), describe(all...), hint)
 		return outbox.Event{}
 	}
 	return found[0]

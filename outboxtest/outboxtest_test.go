@@ -130,7 +130,7 @@ func TestScheduledEventsWaitInMemoryUntilTimeIsAdvanced(t *testing.T) {
 	for _, absent := range []outbox.Schedule{{Name: "b"}, {After: 2 * time.Hour}, {At: noon.Add(time.Minute)}} {
 		require.Regexp(t, "(?s)0 scheduled events match.*type `first`", s.failureOf(func() { memory.RequireScheduled(outbox.Event{Schedule: absent}) }))
 	}
-	require.Empty(t, memory.Events())
+	require.Contains(t, s.failureOf(func() { memory.RequireEnqueued(outbox.Event{Type: "first"}) }), "Advance makes them due")
 	memory.Advance(12 * time.Hour)
 	events := memory.Events()
 	require.Len(t, events, 2)

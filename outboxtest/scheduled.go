@@ -11,7 +11,8 @@ import (
 // RequireScheduled returns the one scheduled event that matches want, and fails the test if none or several match.
 //
 // It compares as [Outbox.RequireEnqueued] does, and also the fields that are set in want's Schedule. At and After
-// match to within a second, whichever of them the event was given. The result's Schedule has At and Name.
+// match to within a second, whichever of them the event was given. After is the delay that it was scheduled with,
+// which [Outbox.Advance] does not shorten. The result's Schedule has At and Name.
 func (o *Outbox) RequireScheduled(want outbox.Event) outbox.Event {
 	o.tb.Helper()
 	all, found := o.matchingScheduled(want)
@@ -45,7 +46,9 @@ func (o *Outbox) matchingScheduled(want outbox.Event) (all, found []outbox.Event
 	waiting, err := o.storage.scheduled()
 	o.must(err)
 	for _, stored := range waiting {
-		all = append(all, stored.Event())
+		described := stored.Event()
+		described.Schedule.After = stored.DeliverAt.Sub(stored.CreatedAt).Round(time.Second)
+		all = append(all, described)
 		if matches(stored.Event(), want) && hasSchedule(stored, want.Schedule) {
 			found = append(found, stored.Event())
 		}

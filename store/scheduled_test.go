@@ -118,3 +118,21 @@ func TestManyScheduledEventsAreSampled(t *testing.T) {
 	require.InEpsilon(t, 260_000, status.Scheduled.Waiting, 0.1)
 	require.EqualValues(t, 10, status.Scheduled.Overdue)
 }
+
+func TestABulkCancelMissesNothingWhenAnEventIsPostponedMeanwhile(t *testing.T) {
+	t.Parallel()
+	ctx, db := t.Context(), testenv.NewDatabase(t)
+	db.Exec(`INSERT INTO outbox_scheduled (name, deliver_at, aggregate_id, event_type, payload)
+	         SELECT n, now() + n * interval '1 hour', 'k', 'e', '1' FROM generate_series(1, 2500) n`)
+	postponing := db.Begin()
+	_, err := postponing.Exec(ctx, "UPDATE outbox_scheduled SET deliver_at = '2999-01-01' WHERE name = '1'")
+	require.NoError(t, err)
+	cancelled := make(chan int64)
+	go func() {
+		count, _ := db.Store.CancelScheduled(ctx, store.Filter{All: true}) // An error shows in the count.
+		cancelled <- count
+	}()
+	db.WaitForCount(1, "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'")
+	require.NoError(t, postponing.Commit(ctx))
+	require.EqualValues(t, 2500, <-cancelled)
+}

@@ -22,10 +22,16 @@ const (
 )
 
 // ObserveTenants is [ObserveBacklogWith] for every tenant, whose schema is in the attribute outbox.tenant. Each collection
-// reads each tenant's status. If that fails, the tenant's gauges are absent and OpenTelemetry's error handler is told.
+// reads each tenant's status. If that fails, the tenant has only the gauge
+// outbox.tenant.unreadable, at 1, and OpenTelemetry's error handler is told why.
 func ObserveTenants(tenants *store.Tenants, provider metric.MeterProvider, options BacklogOptions) (metric.Registration, error) {
 	meter := provider.Meter(instrumentation)
 	g, err := newGauges(meter)
+	if err != nil {
+		return nil, err
+	}
+	unreadable, err := meter.Float64ObservableGauge("outbox.tenant.unreadable", metric.WithUnit("{tenant}"),
+		metric.WithDescription("1 while a tenant's status cannot be read."))
 	if err != nil {
 		return nil, err
 	}
@@ -40,9 +46,11 @@ func ObserveTenants(tenants *store.Tenants, provider metric.MeterProvider, optio
 			reading.Go(func() error {
 				ctx, cancel := context.WithTimeout(ctx, tenantTimeout)
 				defer cancel()
-				schema := events.Config().Schema
-				if err := g.observe(ctx, tenantObserver{observer, &observing, schema}, events, options); err != nil {
-					return fmt.Errorf("tenant %q: %w", schema, err)
+				tenant := tenantObserver{observer, &observing, events.Config().Schema}
+				err := g.observe(ctx, tenant, events, options)
+				tenant.ObserveFloat64(unreadable, oneIf(err != nil))
+				if err != nil {
+					return fmt.Errorf("tenant %q: %w", tenant.schema, err)
 				}
 				return nil
 			})
@@ -51,7 +59,7 @@ func ObserveTenants(tenants *store.Tenants, provider metric.MeterProvider, optio
 			otel.Handle(err)
 		}
 		return err
-	}, g.all...)
+	}, append(g.all, unreadable)...)
 }
 
 // tenantObserver adds a tenant's attribute to each observation. Several may be in use at once, on one observer.

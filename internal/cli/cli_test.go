@@ -33,6 +33,14 @@ func succeed(t *testing.T, args ...string) string {
 	return stdout
 }
 
+// failure runs a command line that must exit with a code, and returns all that it printed.
+func failure(t *testing.T, wantCode int, args ...string) string {
+	t.Helper()
+	code, stdout, stderr := run(t.Context(), args...)
+	require.Equal(t, wantCode, code, stdout+stderr)
+	return stdout + stderr
+}
+
 func decoded[T any](t *testing.T, args ...string) (result T) {
 	t.Helper()
 	require.NoError(t, json.Unmarshal([]byte(succeed(t, append(args, "--json")...)), &result))

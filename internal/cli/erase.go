@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v3"
@@ -66,9 +67,12 @@ func eraseOptions(command *cli.Command) (store.EraseOptions, error) {
 		AggregateID: command.String("aggregate-id"), Header: name, HeaderValue: value, Topic: command.String("topic"),
 		DropOwed: command.Bool("drop-owed"), DryRun: command.Bool("dry-run"),
 	}
+	isFlag := func(value string) bool { return strings.HasPrefix(value, "--") && command.Value(value[2:]) != nil }
 	switch err := refuseEmpty(command, "aggregate-id", "header", "topic"); {
 	case err != nil:
 		return options, err
+	case slices.ContainsFunc([]string{options.AggregateID, name, options.Topic}, isFlag):
+		return options, usagef("a flag has taken the next flag as its value; is a variable empty?")
 	case !command.IsSet("aggregate-id") && !command.IsSet("header"):
 		return options, usagef("say whose events to erase, with --aggregate-id or --header")
 	case command.IsSet("header") && (name == "" || value == "" || strings.HasSuffix(name, " ")):
@@ -92,14 +96,30 @@ func printErasure(out io.Writer, result store.EraseResult, options store.EraseOp
 	if options.DropOwed {
 		places = append(places, place{"pending events and waiting messages", result.Dropped})
 	}
+	fmt.Fprintf(out, "Events with %s:\n\n", printable(describeSelection(options)))
 	err := table(out, heading, places, func(p place) []any { return []any{p.name, p.events} })
 	printNotes(out, erasureNotes(result, options))
 	return err
 }
 
+// describeSelection shows what was searched for, since a variable that is set for another command can narrow it.
+func describeSelection(options store.EraseOptions) string {
+	var parts []string
+	if options.AggregateID != "" {
+		parts = append(parts, fmt.Sprintf("the aggregate id %q", options.AggregateID))
+	}
+	if options.Header != "" {
+		parts = append(parts, fmt.Sprintf("the header %q = %q", options.Header, options.HeaderValue))
+	}
+	if options.Topic != "" {
+		parts = append(parts, fmt.Sprintf("the topic %q", options.Topic))
+	}
+	return strings.Join(parts, " and ")
+}
+
 func erasureNotes(result store.EraseResult, options store.EraseOptions) (notes []string) {
 	if result == (store.EraseResult{}) {
-		notes = append(notes, "Nothing matched, or it has been erased already. Letter case and spaces matter.")
+		notes = append(notes, "Nothing matched, or it is erased already. A flag takes one value, and letter case and spaces matter.")
 	}
 	if result.Owed > 0 {
 		notes = append(notes, fmt.Sprintf("Left, since still on the way: %s. Erase again once delivered, or add --drop-owed.",
@@ -109,7 +129,8 @@ func erasureNotes(result store.EraseResult, options store.EraseOptions) (notes [
 		notes = append(notes, "A running relay may still send a dropped event that it has read already.")
 	}
 	if options.Topic != "" {
-		notes = append(notes, "If the topic has another name at the broker, erase under that name too, for consumers' messages.")
+		notes = append(notes, "The outbox has a topic without the relay's prefix, and consumers have it with that. "+
+			"If there is one, erase under both names.")
 	}
 	return append(notes,
 		"Out of reach: brokers, exports, backups, and consumers in other databases. Aggregate ids stay in history.")

@@ -69,6 +69,9 @@ func showEvents(ctx context.Context, command *cli.Command, events *store.Store, 
 	if len(found) == 0 && len(filter.IDs) > 0 {
 		return errNoSuchEvent(query.Status)
 	}
+	if len(found) == 0 && filter.Name != "" {
+		return errNotScheduled
+	}
 	if mayBeMore { // The note is deferred so that it comes after the list.
 		defer fmt.Fprintf(command.Root().ErrWriter, "There may be more than these %d; narrow the search or raise --limit.\n",
 			len(found))

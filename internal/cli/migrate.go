@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/urfave/cli/v3"
 
@@ -48,9 +49,36 @@ func migrate(ctx context.Context, command *cli.Command, events *store.Store) err
 	if hasTenants(command) {
 		return migrateTenants(ctx, command, events)
 	}
+	if strings.Contains(events.Config().Schema, "*") && events.CheckSchema(ctx) != nil {
+		return usagef("--schema names one schema, which this would create with a * in its name; for a pattern, write --schemas")
+	}
 	if err := events.Migrate(ctx); err != nil {
 		return err
 	}
 	_, err := fmt.Fprintf(command.Root().Writer, "The outbox schema is at version %d or later.\n", store.SchemaVersion)
 	return err
+}
+
+// migrateTenants goes on past a tenant that fails, so that one does not keep the others on the old version.
+func migrateTenants(ctx context.Context, command *cli.Command, events *store.Store) error {
+	stores, err := tenantStores(ctx, command, events)
+	if err != nil {
+		return err
+	}
+	var migrated int64
+	for _, tenant := range stores {
+		if err := tenant.Migrate(ctx); ctx.Err() != nil {
+			return failedAfter(count(migrated, "schema")+" migrated", ctx.Err())
+		} else if err != nil {
+			fmt.Fprintln(command.Root().ErrWriter, printable(tenant.Config().Schema+": "+errorText(err)))
+		} else {
+			migrated++
+		}
+	}
+	fmt.Fprintf(command.Root().Writer, "The outbox is at version %d or later in %s.\n",
+		store.SchemaVersion, count(migrated, "schema"))
+	if failed := int64(len(stores)) - migrated; failed > 0 {
+		return fmt.Errorf("%s could not be migrated", count(failed, "schema"))
+	}
+	return nil
 }

@@ -55,6 +55,9 @@ func scheduledFilterFlags() []cli.Flag {
 var errNotScheduled = errors.New("no such event is scheduled: it has come due or was cancelled, or does not match the flags")
 
 func cancelScheduled(ctx context.Context, command *cli.Command, events *store.Store) error {
+	if filter, err := parseFilter(command); err == nil && filter.IsZero() && !command.Bool("all") {
+		return usagef("say which events, by id or with --name, --topic, --event-type, --aggregate-id or a time; or pass --all")
+	}
 	filter, err := requireSelection(command)
 	if err != nil {
 		return err

@@ -37,7 +37,7 @@ type Driver interface {
 	Schema
 	Writer
 	Receipts
-	Scheduled
+	Scheduling
 	Source
 	Inspector
 	DeadLetters

@@ -116,8 +116,8 @@ const (
 	Discarded EventStatus = "discarded"
 	// Replayed is the status of a replay's copy once that has been published.
 	Replayed EventStatus = "replayed"
-	// Waiting is the status of a scheduled event.
-	Waiting EventStatus = "scheduled"
+	// Scheduled is the status of an event that waits until it is due.
+	Scheduled EventStatus = "scheduled"
 )
 
 // StoredEvent has the fields of store.StoredEvent, which describes them. The two

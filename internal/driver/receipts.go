@@ -15,7 +15,8 @@ import (
 // receipt's outcome. It forgets the event if that was committed, and enqueues it again if it was rolled back.
 type Receipts interface {
 	// EnqueueWithReceipt is [Writer.Enqueue] that returns a receipt for the events. With skipPending it leaves out
-	// any event whose id is already pending or scheduled. The receipt is empty if that leaves no event.
+	// any event whose id is already pending or, if it has a schedule, already scheduled.
+	// The receipt is empty if that leaves no event.
 	EnqueueWithReceipt(ctx context.Context, tx QueryTx, events []outbox.Event, skipPending bool) (receipt string, err error)
 	// Outcome says what has become of a receipt's events. It may be asked in any transaction. Going
 	// back to a savepoint from before the events counts as rolling them back.

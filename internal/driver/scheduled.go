@@ -9,8 +9,8 @@ import (
 // is due, any relay enqueues it: one transaction removes it there and makes it pending. A cancel removes it too,
 // so only one of the two can succeed.
 
-// Scheduled is the role that changes the events which are not due yet.
-type Scheduled interface {
+// Scheduling is the role that changes the events which are not due yet.
+type Scheduling interface {
 	// Cancel removes the event of a name in the application's transaction, and reports whether there was one. If that
 	// is being enqueued, Cancel waits and returns false. While tx is open, the event is not enqueued.
 	Cancel(ctx context.Context, tx Tx, name string) (bool, error)

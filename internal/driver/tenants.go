@@ -21,17 +21,17 @@ type MultiTenant interface {
 type Tenants interface {
 	// List returns the matching schemas, by name.
 	List(ctx context.Context) ([]Tenant, error)
-	// Driver returns a schema's outbox, on the same connections.
+	// Driver returns a schema's outbox, on the same connections. Its Overview waits only briefly for a lock.
 	Driver(schema string) Driver
-	// Source returns a schema's outbox for a relay. Its calls wait only briefly for a lock, and keep nothing on a
-	// connection, so that no number of tenants can use up the connections that they share, or the server's memory.
+	// Source returns a schema's outbox for a relay. Its calls take only a few of the shared connections at once, wait
+	// only briefly for a lock, and keep nothing on a connection. Its Prune refuses a schema that Join would.
 	Source(schema string) Source
 	// WithWork returns those of the schemas that have a pending event, or a scheduled one that is due within
 	// [ScheduleHorizon]. It also returns those whose tables it cannot read, so that joining them finds out why.
 	WithWork(ctx context.Context, schemas []string) ([]string, error)
 	// Watch records in each schema that a relay is watching it, for a lease. [Inspector.Overview] lists a watcher that has
-	// no session as an idle relay. A lease of 0 ends that. It passes over a schema whose tables it cannot write.
-	Watch(ctx context.Context, schemas []string, watcher Watcher, lease time.Duration) error
+	// no session as an idle relay. A lease of 0 ends that. It reports which of the schemas' tables it could not write.
+	Watch(ctx context.Context, schemas []WatchedTenant, watcher Watcher, lease time.Duration) (refused []bool, _ error)
 	// Listen is [Source.Listen] for all the schemas, and possibly others. It calls notified with "" once it is
 	// listening, and then with a [Tenant.EventsID] or a [Tenant.ScheduledID] for each notification.
 	Listen(ctx context.Context, notified func(id string)) error
@@ -51,6 +51,9 @@ type Watcher struct {
 	Name  string
 	Setup RelaySetup
 }
+
+// WatchedTenant is a schema, with why the relay cannot join its outbox, if it cannot.
+type WatchedTenant struct{ Schema, Trouble string }
 
 // IdleSource is the [LiveRelay.Source] of a watcher that has no session.
 const IdleSource = "idle"

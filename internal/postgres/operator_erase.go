@@ -53,39 +53,62 @@ type erasePass struct {
 	count  *int64
 }
 
-// Erase takes pending events and waiting messages before the dead letters that may be holding them back. Otherwise
-// they could be sent before they were dropped or counted.
+// erasure is one call of [Driver.Erase].
+type erasure struct {
+	db      *Driver
+	options driver.EraseOptions
+	result  driver.EraseResult
+}
+
+// Erase goes through the tables in the order in which an event does.
 func (d *Driver) Erase(ctx context.Context, options driver.EraseOptions) (driver.EraseResult, error) {
-	var result driver.EraseResult
-	owed := func(rows rowSet, drop string) erasePass {
-		if options.DropOwed {
-			return erasePass{rows, drop, &result.Dropped}
-		}
-		return erasePass{rows, "", &result.Owed}
+	e := &erasure{db: d, options: options}
+	err := e.run(ctx, erasePass{rowsByStatus[driver.Scheduled], deleteScheduled, &e.result.Scheduled})
+	if err == nil {
+		err = e.eraseQueue(ctx, rowsByStatus[driver.Pending], erasePass{rowsByStatus[driver.Dead], discardBlank, &e.result.Dead})
 	}
-	for _, pass := range []erasePass{
-		{rowsByStatus[driver.Waiting], deleteScheduled, &result.Scheduled},
-		owed(rowsByStatus[driver.Pending], discardBlank),
-		{rowsByStatus[driver.Dead], discardBlank, &result.Dead},
-		{rowSet{historyTable, "NOT " + isErased}, blankHistory, &result.History},
-		owed(rowSet{parkedTable, "due_at IS NOT NULL"}, deleteParked),
-		{rowSet{parkedTable, "due_at IS NULL"}, deleteParked, &result.Parked},
-	} {
-		err := d.walkMatches(ctx, pass.rows, options, func(ids []pgtype.UUID) error {
-			if pass.change == "" || options.DryRun {
-				*pass.count += int64(len(ids))
-				return nil
-			}
-			erased, locked, err := d.eraseRows(ctx, pass, options, ids)
-			*pass.count += erased
-			result.Locked += locked
-			return err
-		})
-		if err != nil {
-			return result, err
-		}
+	if err == nil {
+		err = e.run(ctx, erasePass{rowSet{historyTable, "NOT " + isErased}, blankHistory, &e.result.History})
 	}
-	return result, nil
+	if err == nil {
+		givenUp := erasePass{rowSet{parkedTable, "due_at IS NULL"}, deleteParked, &e.result.Parked}
+		err = e.eraseQueue(ctx, rowSet{parkedTable, "due_at IS NOT NULL"}, givenUp)
+	}
+	return e.result, err
+}
+
+// eraseQueue works on a table that has rows which are still owed, and rows which were given up on. It takes the owed ones
+// first, since a dead letter may be holding them back, and they could be sent before they were dropped or counted.
+func (e *erasure) eraseQueue(ctx context.Context, owed rowSet, givenUp erasePass) error {
+	first := erasePass{owed, "", &e.result.Owed}
+	if e.options.DropOwed {
+		first = erasePass{owed, givenUp.change, &e.result.Dropped}
+	}
+	leftBefore := e.result.Owed + e.result.Locked
+	if err := e.run(ctx, first); err != nil {
+		return err
+	}
+	if err := e.run(ctx, givenUp); err != nil || e.options.DryRun {
+		return err
+	}
+	// A dead letter that an operator has retried between the two passes was seen by neither.
+	var left int64
+	err := e.run(ctx, erasePass{rowSet{owed.table, "true"}, "", &left})
+	e.result.Owed += max(0, leftBefore+left-e.result.Owed-e.result.Locked)
+	return err
+}
+
+func (e *erasure) run(ctx context.Context, pass erasePass) error {
+	return e.db.walkMatches(ctx, pass.rows, e.options, func(ids []pgtype.UUID) error {
+		if pass.change == "" || e.options.DryRun {
+			*pass.count += int64(len(ids))
+			return nil
+		}
+		erased, locked, err := e.db.eraseRows(ctx, pass, e.options, ids)
+		*pass.count += erased
+		e.result.Locked += locked
+		return err
+	})
 }
 
 // matchingErase returns the condition for the rows of a set that an erase is meant for.
@@ -105,22 +128,23 @@ func matchingErase(rows rowSet, options driver.EraseOptions) condition {
 func (d *Driver) walkMatches(
 	ctx context.Context, rows rowSet, options driver.EraseOptions, found func(ids []pgtype.UUID) error,
 ) error {
-	// The window has the rows that an index can narrow the search to. For an aggregate's history, those are the matches.
-	inWindow := rows.state
+	// A window is the next so many rows of the set, whether or not they match. But history has an index
+	// on the aggregate id, so there the window takes only the matches.
+	matching, inWindow := matchingErase(rows, options), rows.state
 	if rows.table == historyTable && options.AggregateID != "" {
-		inWindow = "{where}"
+		inWindow = matching.sql()
 	}
-	for after := (pgtype.UUID{}); ; {
-		matching := matchingErase(rows, options)
-		window := matching.in(fmt.Sprintf(`
+	// The walk ends at the first window that is not full. Waiting for an empty one would chase new rows for ever.
+	for after, seen := (pgtype.UUID{}), eraseWindow; seen >= eraseWindow; {
+		window := sqlOf(fmt.Sprintf(`
 			WITH seen AS MATERIALIZED (
-				SELECT id, {where} AS matches FROM %s WHERE %s AND ($%d::uuid IS NULL OR id > $%[3]d)
+				SELECT id, %s AS matches FROM %s WHERE %s AND ($%d::uuid IS NULL OR id > $%[4]d)
 				ORDER BY id FETCH FIRST %d ROWS WITH TIES)
-			SELECT ARRAY(SELECT id FROM seen WHERE matches), (SELECT id FROM seen ORDER BY id DESC LIMIT 1)`,
-			rows.table, inWindow, len(matching.args)+1, eraseWindow))
-		window.args = append(window.args, after)
+			SELECT ARRAY(SELECT id FROM seen WHERE matches), (SELECT id FROM seen ORDER BY id DESC LIMIT 1), count(*) FROM seen`,
+			matching.sql(), rows.table, inWindow, len(matching.args)+1, eraseWindow),
+			append(slices.Clip(matching.args), after)...)
 		var ids []pgtype.UUID
-		if err := d.transact(ctx, window.into(&ids, &after)); err != nil || !after.Valid {
+		if err := d.transact(ctx, window.into(&ids, &after, &seen)); err != nil {
 			return err
 		}
 		for step := range slices.Chunk(ids, eraseStep) {
@@ -129,6 +153,7 @@ func (d *Driver) walkMatches(
 			}
 		}
 	}
+	return nil
 }
 
 // eraseRows erases those rows of some ids that still match, and counts those that it could not, because they are locked.

@@ -34,7 +34,7 @@ var rowsByStatus = map[driver.EventStatus]rowSet{
 	driver.Published: {historyTable, "NOT discarded AND replay_of IS NULL"},
 	driver.Discarded: {historyTable, "discarded"},
 	driver.Replayed:  {historyTable, "NOT discarded AND replay_of IS NOT NULL"},
-	driver.Waiting:   {scheduledTable, "true"},
+	driver.Scheduled: {scheduledTable, "true"},
 }
 
 // rowsFor returns where to search. Pending events and dead letters are searched apart, since each has its own indexes.
@@ -49,7 +49,7 @@ func rowsFor(lookup driver.Lookup) []rowSet {
 	}
 	rows := []rowSet{rowsByStatus[driver.Pending], rowsByStatus[driver.Dead], {historyTable, "true"}}
 	if len(lookup.IDs) > 0 || lookup.Name != "" {
-		rows = append(rows, rowsByStatus[driver.Waiting])
+		rows = append(rows, rowsByStatus[driver.Scheduled])
 	}
 	return rows
 }

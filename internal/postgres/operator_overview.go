@@ -12,7 +12,11 @@ import (
 // Overview reads the consumers' reports apart from the rest, since a role may lack the grant for them.
 func (d *Driver) Overview(ctx context.Context) (driver.Overview, error) {
 	var o driver.Overview
-	err := d.transact(ctx, indexesOnly,
+	settings := indexesOnly
+	if d.isTenant { // One whose tables are locked must not hold up a report on them all.
+		settings = sqlOf(pinPlans + ", set_config('lock_timeout', '250ms', true)")
+	}
+	err := d.transact(ctx, settings,
 		sqlOf(backlogSQL, d.names.of(eventsTable)).each(collect(&o.Backlogs, func(b *driver.Backlog) []any {
 			return []any{&b.Topic, &b.Pending, &b.Estimated, &b.OldestAgeSeconds}
 		})),
@@ -83,6 +87,26 @@ const backlogSQL = `
 	       c.pending > most AND share < 1,
 	       CASE WHEN isfinite(queued_at) THEN greatest(extract(epoch FROM clock_timestamp() - queued_at), 0) ELSE 0 END::float8
 	FROM counted c LEFT JOIN sampled s USING (topic), limits`
+
+// scheduledCountSQL counts up to 200,000 events, earliest first. If there are more, it estimates their
+// number from a sample of about 2,000 of the pages of the table $1.
+const scheduledCountSQL = `
+	WITH counted AS MATERIALIZED (
+		SELECT count(*) AS events, count(*) FILTER (WHERE deliver_at <= now()) AS overdue
+		FROM (SELECT deliver_at FROM public.outbox_scheduled ORDER BY deliver_at, number LIMIT 200001) AS earliest
+	), sample AS (
+		SELECT least(1, 2000.0 * 8192 / greatest(pg_relation_size($1::text::regclass), 1)) AS share
+	), sampled AS MATERIALIZED (
+		SELECT (count(*) / (SELECT share FROM sample))::bigint AS events,
+		       (count(*) FILTER (WHERE deliver_at <= now()) / (SELECT share FROM sample))::bigint AS overdue
+		FROM public.outbox_scheduled TABLESAMPLE SYSTEM ((SELECT 100 * share FROM sample))
+		WHERE (SELECT events > 200000 FROM counted)
+	)
+	SELECT greatest(c.events, s.events), CASE WHEN c.overdue > 200000 THEN greatest(c.overdue, s.overdue) ELSE c.overdue END,
+	       c.events > 200000 AND share < 1,
+	       coalesce((SELECT greatest(extract(epoch FROM now() - greatest(deliver_at, scheduled_at)), 0)
+	                 FROM public.outbox_scheduled WHERE deliver_at <= now() ORDER BY deliver_at, number LIMIT 1), 0)::float8
+	FROM counted c, sampled s, sample`
 
 // failingEvents is a subquery for the dead letters, and the events that wait for another try.
 const failingEvents = `(

@@ -19,6 +19,12 @@ const (
 
 // Prune deletes the history (published and discarded events) that is older than an age, by the server's clock.
 func (d *Driver) Prune(ctx context.Context, olderThan time.Duration) (int64, error) {
+	// A relay of one outbox ends if the schema does not suit it. One of many tenants goes on, and must leave this one alone.
+	if d.isTenant {
+		if err := d.CheckSchema(ctx); err != nil {
+			return 0, err
+		}
+	}
 	now, err := d.Now(ctx)
 	if err != nil {
 		return 0, err

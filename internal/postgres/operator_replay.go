@@ -62,12 +62,12 @@ const requeueSQL = `
 		SELECT h.*, now() FROM unnest($1::uuid[]) WITH ORDINALITY wanted(id, place), LATERAL (
 		    SELECT id, created_at, aggregate_type, aggregate_id, event_type, topic, schema_version,
 		           content_type, headers, traceparent, tracestate, payload, payload_binary, coalesce(replay_of, sequence)
-		    FROM public.outbox_history WHERE id = wanted.id AND NOT ` + isErased + ` LIMIT 1) h
+		    FROM public.outbox_history WHERE id = wanted.id LIMIT 1) h
 		ORDER BY place RETURNING 1)
 	SELECT count(*) FROM queued`
 
 // Requeue copies events from history back into the events table. Ids are unique there, so it fails
-// if an earlier copy of one of the events is still unpublished.
+// if an earlier copy of one of the events is still unpublished. The table's trigger drops the copy of an erased event.
 func (d *Driver) Requeue(ctx context.Context, ids []uuid.UUID) (queued int, _ error) {
 	err := d.transact(ctx, indexesOnly, sqlOf(requeueSQL, asUUIDs(ids)).into(&queued))
 	if sqlState(err) == pgerrcode.UniqueViolation {

@@ -23,9 +23,11 @@ func (c condition) and(term string, arg any) condition {
 	return condition{append(slices.Clip(c.terms), strings.ReplaceAll(term, "?", fmt.Sprint("$", len(args)))), args}
 }
 
+func (c condition) sql() string { return strings.Join(c.terms, " AND ") }
+
 // in returns a statement that has the clause in the place of {where}.
 func (c condition) in(sql string) statement {
-	return sqlOf(strings.ReplaceAll(sql, "{where}", strings.Join(c.terms, " AND ")), c.args...)
+	return sqlOf(strings.ReplaceAll(sql, "{where}", c.sql()), c.args...)
 }
 
 // selecting returns the condition for the rows of a table that are in a state, such as

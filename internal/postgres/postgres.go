@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/postgres/primary"
@@ -34,9 +35,11 @@ type Driver struct {
 	names   names
 	inserts inserts
 	pool    *primary.Pool
-	// sharesPool is set if this outbox is one of many tenants that a relay serves on one pool. Its transactions
-	// then wait only briefly for a lock, and prepare no statement, which every connection would keep for every tenant.
-	sharesPool bool
+	// isTenant is set if this outbox was found by a pattern of schemas.
+	isTenant bool
+	// relaySlots is set if a relay serves this outbox among many tenants on one pool, and bounds its transactions at once.
+	// They then wait only briefly for a lock, and prepare no statement, which every connection would keep for every tenant.
+	relaySlots *semaphore.Weighted
 	// prepared maps the SQL of each statement that has been prepared to its namedSQL.
 	prepared sync.Map
 	// encodings holds the server's and the client's text encodings. It is nil until the schema has been

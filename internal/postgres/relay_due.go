@@ -12,6 +12,9 @@ import (
 const carriedColumns = `id, aggregate_type, aggregate_id, event_type, topic, schema_version, content_type, headers,
 	traceparent, tracestate, payload, payload_binary, checked_size`
 
+// tryEnqueueLock takes this outbox's lock on enqueueing due events, if that is free.
+const tryEnqueueLock = `pg_try_advisory_xact_lock(1868724348, ` + eventsOID + `::integer)`
+
 // enqueueDueSQL returns a statement that moves due events from outbox_scheduled to outbox_events, earliest first, up to a
 // number of events and of bytes. It gives the last sequence that it drew, and whether it reached a limit.
 //
@@ -22,7 +25,7 @@ func enqueueDueSQL(mostEvents, mostBytes int) string {
 	return fmt.Sprintf(`
 		WITH due AS MATERIALIZED (
 			SELECT id, deliver_at, number, checked_size FROM public.outbox_scheduled s
-			WHERE deliver_at <= now() AND (SELECT pg_try_advisory_xact_lock(1868724348, `+eventsOID+`::integer))
+			WHERE deliver_at <= now() AND (SELECT `+tryEnqueueLock+`)
 			  AND NOT EXISTS (SELECT FROM public.outbox_events e WHERE e.id = s.id OFFSET 0)
 			ORDER BY deliver_at, number LIMIT %[1]d FOR UPDATE SKIP LOCKED
 		), taken AS (

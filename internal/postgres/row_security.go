@@ -34,12 +34,15 @@ func isRowSecurity(err error) bool {
 }
 
 // securedTablesSQL lists those of the tables $1 that have row-level security on. Of the roles that it
-// applies to, it names the ones that may delete rows, as a relay, an operator and a consumer do.
+// applies to, it names the ones that may delete rows, as a relay, an operator and a consumer do. Writers
+// delete from the table of scheduled events, $2, too. So for that it goes by who may delete from the events table, $3.
 const securedTablesSQL = `
 	SELECT c.oid::regclass::text, row_security_active(c.oid),
 	       ARRAY(SELECT quote_ident(polname) FROM pg_policy WHERE polrelid = c.oid ORDER BY 1),
 	       ARRAY(SELECT quote_ident(rolname) FROM pg_roles r
-	             WHERE rolcanlogin AND NOT rolsuper AND NOT rolbypassrls AND has_table_privilege(r.oid, c.oid, 'DELETE')
+	             WHERE rolcanlogin AND NOT rolsuper AND NOT rolbypassrls
+	               AND has_table_privilege(
+	                   r.oid, CASE c.oid WHEN $2::text::regclass THEN $3::text::regclass ELSE c.oid END, 'DELETE')
 	               AND (relforcerowsecurity OR NOT pg_has_role(r.oid, relowner, 'USAGE')) ORDER BY 1),
 	       quote_ident(current_user)
 	FROM pg_class c WHERE c.oid = ANY ($1::text[]::regclass[]) AND relrowsecurity ORDER BY 1`
@@ -56,7 +59,8 @@ func (d *Driver) checkRowSecurity(ctx context.Context) ([]finding.Finding, error
 		names = append(names, d.names.of(relation.name))
 	}
 	var tables []securedTable
-	err := d.transact(ctx, sqlOf(securedTablesSQL, names).each(collect(&tables, func(t *securedTable) []any {
+	query := sqlOf(securedTablesSQL, names, d.names.of(scheduledTable), d.names.of(eventsTable))
+	err := d.transact(ctx, query.each(collect(&tables, func(t *securedTable) []any {
 		return []any{&t.name, &t.appliesToUs, &t.policies, &t.roles, &t.ownRole}
 	})))
 	var findings []finding.Finding
@@ -77,5 +81,31 @@ func (d *Driver) checkRowSecurity(ctx context.Context) ([]finding.Finding, error
 				"%s can hide rows from the roles %s", secured, summarize(t.roles)))
 		}
 	}
+	if err == nil {
+		var open []finding.Finding
+		open, err = d.checkSchedulingPolicy(ctx, check)
+		findings = append(findings, open...)
+	}
 	return check.OrOK(findings, "no policy hides rows from a role that could relay or consume"), err
+}
+
+// unconfinedSchedulersSQL names the roles that a policy on the events table $1 applies to, and that
+// may insert into the table of scheduled events $2, which has no policy.
+const unconfinedSchedulersSQL = `
+	SELECT ARRAY(
+		SELECT quote_ident(rolname) FROM pg_roles r, pg_class events, pg_class scheduled
+		WHERE events.oid = $1::text::regclass AND scheduled.oid = $2::text::regclass
+		  AND events.relrowsecurity AND NOT scheduled.relrowsecurity
+		  AND rolcanlogin AND NOT rolsuper AND NOT rolbypassrls AND NOT pg_has_role(r.oid, events.relowner, 'USAGE')
+		  AND has_table_privilege(r.oid, scheduled.oid, 'INSERT') ORDER BY 1)`
+
+// checkSchedulingPolicy warns if a writer could get round a policy on the events table by scheduling its events.
+func (d *Driver) checkSchedulingPolicy(ctx context.Context, check examine.Check) ([]finding.Finding, error) {
+	var roles []string
+	events, scheduled := d.names.of(eventsTable), d.names.of(scheduledTable)
+	if err := d.transact(ctx, sqlOf(unconfinedSchedulersSQL, events, scheduled).into(&roles)); err != nil || len(roles) == 0 {
+		return nil, err
+	}
+	return []finding.Finding{check.Warn("give "+scheduled+" the same policy, or revoke their grants on it",
+		"%s has row-level security and %s has none, so the roles %s can get round it", events, scheduled, summarize(roles))}, nil
 }

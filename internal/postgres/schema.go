@@ -28,11 +28,11 @@ func (d *Driver) requireCurrent(found installation) error {
 	case found.version != 0:
 		return fmt.Errorf("%w: it is at version %d and this release needs %d; %s",
 			outbox.ErrSchemaMissing, found.version, d.config.Migrations.Latest, migrateCure)
-	case len(found.elsewhere) > 0:
+	case len(found.elsewhere) > 0 && !d.isTenant:
 		// Migrating would make a second, empty outbox beside the one that has the events.
 		return fmt.Errorf("%w: this connection finds no table %s, but there is one in the schema %s; "+
 			"name that with --schema or Config.Schema, or put it in the search_path, and grant USAGE on it. "+
-			"For a separate outbox, %s",
+			"For many tenants, use --schemas. For a separate outbox, %s",
 			outbox.ErrSchemaMissing, d.names.of(eventsTable), summarize(found.elsewhere), migrateCure)
 	}
 	return fmt.Errorf("%w: there is no table %s; check the table prefix, or %s",
@@ -114,7 +114,7 @@ func (d *Driver) inspect(ctx context.Context, conn *pgx.Conn) (installation, err
 		reads := []statement{
 			sqlOf("SELECT outbox_version, compatible_from FROM public.outbox_schema").into(&found.version, &compatibleFrom),
 		}
-		if d.sharesPool { // A migration locks the view. The setting lasts until the end of the round trip.
+		if d.relaySlots != nil { // A migration locks the view. The setting lasts until the end of the round trip.
 			reads = slices.Insert(reads, 0, sqlOf("SELECT set_config('lock_timeout', '100ms', true)"))
 		}
 		if err := d.send(ctx, conn, reads...); err != nil {

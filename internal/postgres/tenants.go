@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/outbox/outbox/internal/driver"
 )
 
@@ -46,16 +48,21 @@ func (t tenants) List(ctx context.Context) (found []driver.Tenant, err error) {
 
 func (t tenants) Driver(schema string) driver.Driver { return t.open(schema) }
 
+// connectionsPerTenant lets a relay read while it records two batches, and keeps a slow tenant from taking the whole pool.
+const connectionsPerTenant = 3
+
 func (t tenants) Source(schema string) driver.Source {
 	tenant := t.open(schema)
-	tenant.sharesPool = true
+	tenant.relaySlots = semaphore.NewWeighted(connectionsPerTenant)
 	return tenant
 }
 
 func (t tenants) open(schema string) *Driver {
 	config := t.db.config
 	config.Tables.Schema = schema
-	return New(t.db.pool, config)
+	tenant := New(t.db.pool, config)
+	tenant.isTenant = true
+	return tenant
 }
 
 // in returns a statement on one tenant's tables.
@@ -64,7 +71,7 @@ func (t tenants) in(schema, sql string, args ...any) statement {
 	return verbatim(strings.ReplaceAll(sql, "public.outbox_", quoteName(schema)+"."+prefix), args...)
 }
 
-// hasWorkSQL asks for the first row of an index, which stays cheap however many empty pages a table has.
+// hasWorkSQL runs under [indexesOnly], and so stays cheap however many empty pages a table has.
 var hasWorkSQL = fmt.Sprintf(`
 	SELECT EXISTS (SELECT FROM public.outbox_events WHERE dead_at IS NULL)
 	    OR EXISTS (SELECT FROM public.outbox_scheduled WHERE deliver_at < now() + interval '%.0f seconds')`,
@@ -91,19 +98,21 @@ const watchSQL = `
 	WITH expired AS (DELETE FROM public.outbox_watchers WHERE expires_at < now() AND token <> $1::uuid)
 	INSERT INTO public.outbox_watchers (token, name, expires_at, report)
 	VALUES ($1::uuid, $2::text, now() + $3::float8 * interval '1 second', $4::text::json)
-	ON CONFLICT (token) DO UPDATE SET expires_at = excluded.expires_at`
+	ON CONFLICT (token) DO UPDATE SET expires_at = excluded.expires_at, report = excluded.report`
 
-func (t tenants) Watch(ctx context.Context, schemas []string, watcher driver.Watcher, lease time.Duration) error {
+func (t tenants) Watch(
+	ctx context.Context, schemas []driver.WatchedTenant, watcher driver.Watcher, lease time.Duration,
+) (refused []bool, _ error) {
 	writes := make([]statement, len(schemas))
-	for i, schema := range schemas {
-		report, err := json.Marshal(driver.Report{Setup: new(watcher.Setup.ForTenant(schema))})
+	for i, watched := range schemas {
+		setup := watcher.Setup.ForTenant(watched.Schema)
+		report, err := json.Marshal(driver.Report{DatabaseError: watched.Trouble, Setup: &setup})
 		if err != nil {
-			return err
+			return nil, err
 		}
-		writes[i] = t.in(schema, watchSQL, watcher.Token.String(), watcher.Name, lease.Seconds(), string(report))
+		writes[i] = t.in(watched.Schema, watchSQL, watcher.Token.String(), watcher.Name, lease.Seconds(), string(report))
 	}
-	_, err := t.runEach(ctx, writes)
-	return err
+	return t.runEach(ctx, writes)
 }
 
 // tenantsPerTransaction keeps a transaction's locks, several for each tenant, a small part of the server's lock table.
@@ -123,7 +132,8 @@ func (t tenants) runEach(ctx context.Context, statements []statement) (refused [
 	for first := 0; first < len(statements); first += tenantsPerTransaction {
 		group := statements[first:min(first+tenantsPerTransaction, len(statements))]
 		anyRefused, err := run(group...)
-		for i := 0; anyRefused && err == nil && i < len(group); i++ {
+		refused[first] = anyRefused
+		for i := 0; anyRefused && len(group) > 1 && err == nil && i < len(group); i++ {
 			refused[first+i], err = run(group[i])
 		}
 		if err != nil {

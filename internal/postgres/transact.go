@@ -41,7 +41,11 @@ type sendFunc func(context.Context, *pgx.Conn, ...statement) error
 // inTransaction sends statements of which the first begins a transaction, and ends that transaction.
 func (d *Driver) inTransaction(ctx context.Context, send sendFunc, statements []statement) error {
 	statements = append(statements, sqlOf("COMMIT"))
-	if d.sharesPool {
+	if d.relaySlots != nil {
+		if err := d.relaySlots.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		defer d.relaySlots.Release(1)
 		send, statements = d.send, slices.Insert(statements, 1, briefLockWait)
 	}
 	return d.explain(d.withPrimary(ctx, func(ctx context.Context, conn *pgx.Conn) error {

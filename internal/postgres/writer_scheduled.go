@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -71,10 +72,24 @@ func lastOfEachName(events []outbox.Event) (kept []outbox.Event) {
 }
 
 // Cancel deletes the event's row. A relay that is enqueueing the event has that row locked, and deletes it first.
+//
+// The deletion may instead have waited for a transaction that cancelled the event and scheduled another
+// of the same name. Only a new statement can see that one, so it looks again if it has deleted nothing.
 func (d *Driver) Cancel(ctx context.Context, tx driver.Tx, name string) (bool, error) {
-	deleted, err := rowsAffected(ctx, tx, d.names.apply("DELETE FROM public.outbox_scheduled WHERE name = $1::text"), name)
-	if err != nil {
-		return false, fmt.Errorf("cancel: %w", d.explain(err))
+	const mostTries = 100 // A row-level policy could show a row for ever, and never let it be deleted.
+	named := d.names.apply("FROM public.outbox_scheduled WHERE name = $1::text")
+	for range mostTries {
+		deleted, err := rowsAffected(ctx, tx, "DELETE "+named, name)
+		waiting := 0
+		if err == nil && deleted == 0 {
+			waiting, err = rowsAffected(ctx, tx, "SELECT "+named, name)
+		}
+		if err != nil {
+			return false, fmt.Errorf("cancel: %w", d.explain(err))
+		}
+		if waiting == 0 {
+			return deleted > 0, nil
+		}
 	}
-	return deleted > 0, nil
+	return false, errors.New("outbox: the scheduled event is there, and cannot be deleted; check the table's row-level policies")
 }

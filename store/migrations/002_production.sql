@@ -3,12 +3,19 @@ CREATE OR REPLACE VIEW public.outbox_schema AS SELECT 2 AS outbox_version, 1 AS 
 -- A trigger, because a failed constraint would copy the payload into the error and the server's log.
 CREATE OR REPLACE FUNCTION public.outbox_check_event() RETURNS trigger LANGUAGE plpgsql AS $$
 DECLARE
+    -- The trigger on outbox_scheduled passes an argument, and those on outbox_events pass none.
     is_scheduled boolean := TG_NARGS > 0;
     problem text;
 BEGIN
     -- ORMs and JSON encoders write an unset JSON column as JSON's null, not SQL's.
     IF NEW.payload_binary IS NOT NULL AND json_typeof(NEW.payload) = 'null' THEN
         NEW.payload := NULL;
+    END IF;
+    -- A replay passes over an event whose payload has been erased, even one by a program that knows nothing of erasing.
+    IF NOT is_scheduled AND TG_OP = 'INSERT' AND NEW.payload IS NULL AND NEW.payload_binary IS NULL THEN
+        IF NEW.replay_of IS NOT NULL THEN
+            RETURN NULL;
+        END IF;
     END IF;
     problem := CASE
         WHEN coalesce(octet_length(NEW.aggregate_id), 0) NOT BETWEEN 1 AND 1024
@@ -119,7 +126,7 @@ CREATE TRIGGER outbox_check BEFORE INSERT OR UPDATE ON public.outbox_scheduled
     FOR EACH ROW EXECUTE FUNCTION public.outbox_check_event('scheduled');
 ALTER TABLE public.outbox_scheduled ENABLE ALWAYS TRIGGER outbox_check;
 
--- Relays look at the table often enough to find an event that is due in ten seconds or more.
+-- Relays look at the table often enough to find an event that is due in ten seconds or more: driver.ScheduleHorizon.
 CREATE FUNCTION public.outbox_notify_due() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     IF NEW.deliver_at < clock_timestamp() + interval '10 seconds'
@@ -177,6 +184,7 @@ DECLARE
     granted       record;
 BEGIN
     FOR granted IN
+        -- A role that had a privilege on one table gets some on another.
         WITH rule(had, had_on, gets, gets_on) AS (
             SELECT privilege, had_on, privilege, gets_on
             FROM unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) AS privilege,
@@ -194,6 +202,8 @@ BEGIN
         WHERE privilege_type = had AND grantee <> (SELECT relowner FROM pg_class WHERE reltype = gets_on)
           -- A role that a policy confines would escape it through the new table.
           AND NOT (relrowsecurity AND had_on = events)
+          -- That anyone may enqueue does not mean that anyone may read and cancel.
+          AND NOT (grantee = 0 AND had = 'INSERT' AND had_on = events)
     LOOP
         EXECUTE format('GRANT %s ON %s TO %s', granted.gets, granted.gets_on, granted.role);
     END LOOP;

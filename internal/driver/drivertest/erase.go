@@ -50,7 +50,7 @@ func (f *fixture) spreadPerson(session driver.Session, person string) (parked []
 
 // mentions counts the events and messages that still have a person's name in a payload, a header or an error.
 func (f *fixture) mentions(person string) (count int) {
-	for _, lookup := range []driver.Lookup{{}, {Status: driver.Waiting}, {Selection: driver.Selection{Consumer: "consumer"}}} {
+	for _, lookup := range []driver.Lookup{{}, {Status: driver.Scheduled}, {Selection: driver.Selection{Consumer: "consumer"}}} {
 		lookup.Limit, lookup.WithPayloads = 100, true
 		for _, e := range must(f.Driver.Events(f.ctx, lookup)).in(f) {
 			if e.Payload == `"`+person+`"` || e.Headers["person"] == person || e.LastError == person {

@@ -1,11 +1,14 @@
 package drivertest
 
 import (
+	"errors"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/google/uuid"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/internal/driver"
@@ -15,6 +18,8 @@ var scheduledChecks = []check{
 	{"a scheduled event takes its place when it is due, whole", checkComingDue},
 	{"a name replaces and cancels, and tells whether in time", checkCancel},
 	{"an open cancel keeps its event back, and no other", checkOpenCancel},
+	{"a cancel that waits for a replacement cancels that", checkCancelOfReplacement},
+	{"relays that enqueue at once keep a key's due events in order", checkConcurrentlyDue},
 	{"a due event waits while a pending one has its id", checkDueDuplicate},
 	{"due events are enqueued in bounded batches, in order", checkDueBatches},
 	{"a receipt covers scheduled events", checkScheduledReceipt},
@@ -77,7 +82,7 @@ func checkCancel(f *fixture) {
 	f.enqueueDue()
 	f.False(f.cancel("a"))
 	f.hasStatuses("replacement:pending")
-	f.Empty(f.statuses(driver.Lookup{Status: driver.Waiting}))
+	f.Empty(f.statuses(driver.Lookup{Status: driver.Scheduled}))
 }
 
 func checkOpenCancel(f *fixture) {
@@ -91,6 +96,47 @@ func checkOpenCancel(f *fixture) {
 	f.NoError(committed.Commit())
 	f.enqueueDue()
 	f.hasStatuses("other:pending", "kept:pending")
+}
+
+func checkCancelOfReplacement(f *fixture) {
+	const rounds = 20 // The second cancel is not known to be waiting, but in most rounds it is.
+	for range rounds {
+		f.commit(later("first", "a", time.Hour))
+		replacing, cancelling := f.begin(), f.begin()
+		f.True(must(f.Driver.Cancel(f.ctx, replacing, "a")).in(f))
+		var inTime bool
+		var racing errgroup.Group
+		racing.Go(func() (err error) {
+			inTime, err = f.Driver.Cancel(f.ctx, cancelling, "a")
+			return errors.Join(err, cancelling.Commit())
+		})
+		f.NoError(f.Driver.Enqueue(f.ctx, replacing, []outbox.Event{later("replacement", "a", time.Hour)}))
+		f.NoError(errors.Join(replacing.Commit(), racing.Wait()))
+		f.True(inTime)
+	}
+}
+
+func checkConcurrentlyDue(f *fixture) {
+	var events []outbox.Event
+	var want []string
+	for i := range 4000 {
+		events, want = append(events, later(strconv.Itoa(i), "", -time.Second)), append(want, strconv.Itoa(i))
+	}
+	f.commit(events...)
+	f.waitFor("every event to be enqueued", func() bool {
+		var relays errgroup.Group
+		for range 4 {
+			relays.Go(func() error {
+				_, err := f.Driver.EnqueueDue(f.ctx)
+				return err
+			})
+		}
+		f.NoError(relays.Wait())
+		return must(f.Driver.CountScheduled(f.ctx, driver.Selection{})).in(f) == 0
+	})
+	scan := everything()
+	scan.Events = len(want)
+	f.True(slices.Equal(want, labels(must(f.soleRelay().Scan(f.ctx, scan)).in(f).Records)), "they are out of order")
 }
 
 func checkDueDuplicate(f *fixture) {
@@ -149,7 +195,7 @@ func checkScheduledOperator(f *fixture) {
 	other := later("other", "", 3*time.Hour)
 	other.Topic = "other"
 	f.commit(other, later("next", "a", time.Hour), later("overdue", "b", -time.Hour), event("t", "k", "e"))
-	f.Equal([]string{"overdue:scheduled", "next:scheduled", "other:scheduled"}, f.statuses(driver.Lookup{Status: driver.Waiting}))
+	f.Equal([]string{"overdue:scheduled", "next:scheduled", "other:scheduled"}, f.statuses(driver.Lookup{Status: driver.Scheduled}))
 	f.Equal([]string{"other:scheduled"}, f.statuses(driver.Lookup{Selection: driver.Selection{IDs: []uuid.UUID{other.ID}}}))
 	byName := driver.Lookup{Selection: driver.Selection{Name: "a"}, Limit: 9, WithPayloads: true}
 	found := must(f.Driver.Events(f.ctx, byName)).in(f)
@@ -162,7 +208,7 @@ func checkScheduledOperator(f *fixture) {
 	inTopic := driver.Selection{Topic: "t"}
 	f.EqualValues(2, must(f.Driver.CountScheduled(f.ctx, inTopic)).in(f))
 	f.EqualValues(2, must(f.Driver.CancelScheduled(f.ctx, inTopic)).in(f))
-	f.Equal([]string{"other:scheduled"}, f.statuses(driver.Lookup{Status: driver.Waiting}))
+	f.Equal([]string{"other:scheduled"}, f.statuses(driver.Lookup{Status: driver.Scheduled}))
 	f.hasStatuses("e:pending")
 }
 

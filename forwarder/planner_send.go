@@ -1,6 +1,6 @@
 package forwarder
 
-// The schedule decides what a relay does next. This file has the methods that the senders, the goroutines that
+// The planner decides what a relay does next. This file has the methods that the senders, the goroutines that
 // publish, call on it. A sender takes a batch of events, and brings back an outcome for each: nil or an error.
 
 import (
@@ -14,7 +14,7 @@ import (
 	"github.com/outbox/outbox/transports"
 )
 
-// batchNews is what a batch has given the sender to log. The schedule does not log, since a slow log would then stop
+// batchNews is what a batch has given the sender to log. The planner does not log, since a slow log would then stop
 // every goroutine that needs the mutex.
 type batchNews struct {
 	// brokerWorks is set if the batch shows that any outage is over, and outage if it suggests that there is one.
@@ -37,7 +37,7 @@ type topicChange struct {
 // nextBatch returns a batch to publish, or else when to ask again if nothing changes before then. The zero
 // time stands for never. To keep each key (a topic and an aggregate id) in order, the batch's keys go in no
 // other batch until finishBatch is called.
-func (s *schedule) nextBatch(now time.Time) (*batch, time.Time) {
+func (s *planner) nextBatch(now time.Time) (*batch, time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if sendAt := s.backoff.nextSend(); now.Before(sendAt) {
@@ -51,7 +51,7 @@ func (s *schedule) nextBatch(now time.Time) (*batch, time.Time) {
 }
 
 // finishBatch takes in the outcome of each of a batch's events, and the broker's health just after the batch.
-func (s *schedule) finishBatch(b *batch, outcomes []error, broker health, now time.Time) batchNews {
+func (s *planner) finishBatch(b *batch, outcomes []error, broker health, now time.Time) batchNews {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.sendQueue.finish(b)
@@ -106,7 +106,7 @@ func leadingSuccesses(outcomes []error) (count int, failure error) {
 
 // markPublished queues a key's oldest events to be acknowledged, that is, recorded in the store as
 // published. The caller holds the mutex.
-func (s *schedule) markPublished(queue *keyQueue, events []*event, news *batchNews, now time.Time) {
+func (s *planner) markPublished(queue *keyQueue, events []*event, news *batchNews, now time.Time) {
 	s.statistics.notePublished(events, now)
 	s.ackQueue.push(events)
 	s.blame.notePublished(queue, len(events))
@@ -124,7 +124,7 @@ func (s *schedule) markPublished(queue *keyQueue, events []*event, news *batchNe
 
 // handleFailures asks [blame] what to do about each key that failed in a batch, such as to retry it or set
 // it aside, and does that. The caller holds the mutex.
-func (s *schedule) handleFailures(failures []failedKey, b *batch, broker health, now time.Time) {
+func (s *planner) handleFailures(failures []failedKey, b *batch, broker health, now time.Time) {
 	var bisected []*keyQueue
 	refused := map[string]string{}
 	for _, failed := range failures {
@@ -159,7 +159,7 @@ func (s *schedule) handleFailures(failures []failedKey, b *batch, broker health,
 // pauseTopics pauses each topic in reasons, which maps a topic to why it is paused. It drops their unsent
 // events from memory, and lowers their floors, the sequence numbers after which their scans start, so that
 // those events are read again. The caller holds the mutex.
-func (s *schedule) pauseTopics(reasons map[string]string, now time.Time) {
+func (s *planner) pauseTopics(reasons map[string]string, now time.Time) {
 	for _, topic := range slices.Sorted(maps.Keys(reasons)) {
 		if isFirst := s.lanes.pause(topic, reasons[topic], now); isFirst {
 			s.topicChanges = append(s.topicChanges, topicChange{topic: topic, isPaused: true, reason: reasons[topic]})
@@ -184,7 +184,7 @@ func (s *schedule) pauseTopics(reasons map[string]string, now time.Time) {
 }
 
 // takeTopicChanges returns the pauses and resumptions since the last call, oldest first.
-func (s *schedule) takeTopicChanges() []topicChange {
+func (s *planner) takeTopicChanges() []topicChange {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	changes := s.topicChanges

@@ -1,6 +1,6 @@
 package forwarder
 
-// The schedule decides what a relay does next. This file has the methods that the reader calls on it. The
+// The planner decides what a relay does next. This file has the methods that the reader calls on it. The
 // reader is the one goroutine that reads events from the store, so none of these methods overlaps a read.
 // The calls of the senders, the goroutines that publish, do overlap reads, which is why a read's records
 // are checked again before they enter the in-memory buffer.
@@ -21,7 +21,7 @@ type read struct {
 }
 
 // updateShards applies the store's latest word on which shards (groups of keys) the relay owns, and how many it should own.
-func (s *schedule) updateShards(share driver.Share) {
+func (s *planner) updateShards(share driver.Share) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	gained, shed := s.shards.update(share)
@@ -37,7 +37,7 @@ func (s *schedule) updateShards(share driver.Share) {
 
 // dropSurplus drops the unsent events of the shards that are to be handed over, which their next owner will read.
 // The caller holds the mutex.
-func (s *schedule) dropSurplus() {
+func (s *planner) dropSurplus() {
 	surplus := s.shards.surplus()
 	for queue := range s.buffer.queues() {
 		if surplus.Has(queue.shard) {
@@ -50,7 +50,7 @@ func (s *schedule) dropSurplus() {
 
 // takeSurplus returns the shards to hand over: those beyond the relay's fair share that have no event left in the buffer.
 // It returns none while a hold, a row that hides one key from the ordinary scans, is yet to be written or released.
-func (s *schedule) takeSurplus() driver.Shards {
+func (s *planner) takeSurplus() driver.Shards {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.shards.surplus() == 0 || s.held.hasWrites() {
@@ -61,14 +61,14 @@ func (s *schedule) takeSurplus() driver.Shards {
 
 // takeHoldWrites returns the holds to write and the holds to release. The caller must do both before it reads again, or else
 // end the relay's session with the store and start afresh, since a scan against outdated holds could skip or reorder events.
-func (s *schedule) takeHoldWrites() (holds []driver.Hold, releases []driver.HeldKey) {
+func (s *planner) takeHoldWrites() (holds []driver.Hold, releases []driver.HeldKey) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.held.takeWrites()
 }
 
 // wantsDueKeys reports whether to list the holds that have come due, and if so of which shards and without which topics.
-func (s *schedule) wantsDueKeys(now time.Time) (shards driver.Shards, exceptTopics []string, wanted bool) {
+func (s *planner) wantsDueKeys(now time.Time) (shards driver.Shards, exceptTopics []string, wanted bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.shards.active() == 0 || !s.held.wantsList(now) {
@@ -78,7 +78,7 @@ func (s *schedule) wantsDueKeys(now time.Time) (shards driver.Shards, exceptTopi
 }
 
 // postponeDueKeys puts off the next listing of the holds that have come due.
-func (s *schedule) postponeDueKeys(until time.Time) {
+func (s *planner) postponeDueKeys(until time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.held.postponeList(until)
@@ -86,21 +86,21 @@ func (s *schedule) postponeDueKeys(until time.Time) {
 
 // startDraining takes in the keys whose holds have come due. Each is then draining: it is read on its own
 // until it has caught up.
-func (s *schedule) startDraining(due []driver.HeldKey, now time.Time) {
+func (s *planner) startDraining(due []driver.HeldKey, now time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.held.startDraining(due, s.lanes.isPaused, now)
 }
 
 // noteNotification has the table polled soon. It is called when the store sends a notification of new events.
-func (s *schedule) noteNotification(now time.Time, next outlook) {
+func (s *planner) noteNotification(now time.Time, next outlook) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.poller.noteNotification(now, next)
 }
 
 // nextRead returns a read, or else when to ask again if nothing changes before then. The zero time stands for never.
-func (s *schedule) nextRead(now time.Time) (*read, time.Time) {
+func (s *planner) nextRead(now time.Time) (*read, time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.buffer.hasRoom() && !s.keepsOrder {
@@ -125,7 +125,7 @@ func (s *schedule) nextRead(now time.Time) (*read, time.Time) {
 // holdCrowdingKeys makes room in a full buffer, by dropping the newer events of each key that has too many
 // and holding the key. When a key's events go one per round trip to the broker, a key with a long backlog
 // would otherwise fill the buffer and set the pace for all. The caller holds the mutex.
-func (s *schedule) holdCrowdingKeys() {
+func (s *planner) holdCrowdingKeys() {
 	for queue := range s.buffer.queues() {
 		if !s.held.isDraining(queue.key) && s.buffer.trim(queue) {
 			s.held.holdCrowding(queue.key)
@@ -135,7 +135,7 @@ func (s *schedule) holdCrowdingKeys() {
 }
 
 // planRound lines up a read of the draining keys and, if a poll is due, a scan of every topic. The caller holds the mutex.
-func (s *schedule) planRound(now time.Time) {
+func (s *planner) planRound(now time.Time) {
 	s.lanes.merge(s.shards.active(), now)
 	if s.held.anyDraining() {
 		s.round.add(turn{kind: keyScan})
@@ -147,7 +147,7 @@ func (s *schedule) planRound(now time.Time) {
 }
 
 // takeTurn returns the round's next read that is still worth making, or nil if none is left. The caller holds the mutex.
-func (s *schedule) takeTurn(now time.Time) *read {
+func (s *planner) takeTurn(now time.Time) *read {
 	for t, ok := s.round.next(); ok; t, ok = s.round.next() {
 		if t.kind == keyScan {
 			if keys := s.held.planScan(s.buffer.isRunningLow); keys != nil {
@@ -169,7 +169,7 @@ func (s *schedule) takeTurn(now time.Time) *read {
 
 // finishRead takes in the page that a read has returned. A read that failed needs no call: it has moved no
 // floor, the sequence number after which the next scan starts.
-func (s *schedule) finishRead(r *read, page driver.Page, now time.Time) {
+func (s *planner) finishRead(r *read, page driver.Page, now time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	admit := func(record driver.Record) { s.admit(record, now.Add(record.QueuedAt.Sub(page.Now))) }
@@ -200,7 +200,7 @@ func (s *schedule) finishRead(r *read, page driver.Page, now time.Time) {
 
 // admit puts an event in the buffer, and queues its key to be sent unless the key has unpublished events
 // there already. The caller holds the mutex.
-func (s *schedule) admit(record driver.Record, queuedAt time.Time) {
+func (s *planner) admit(record driver.Record, queuedAt time.Time) {
 	queue, isNew := s.buffer.add(record, queuedAt)
 	if !isNew {
 		return

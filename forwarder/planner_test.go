@@ -12,17 +12,17 @@ import (
 
 // These tests cover steps that span several parts, and whose mistakes the simulation seldom or never shows.
 
-func newTestSchedule(t *testing.T) *schedule {
+func newTestSchedule(t *testing.T) *planner {
 	t.Helper()
 	config, err := Config{}.resolve()
 	require.NoError(t, err)
-	s := newSchedule(config, smallSizes, transports.Traits{}, steadyDelays{})
+	s := newPlanner(config, smallSizes, transports.Traits{}, steadyDelays{})
 	s.updateShards(driver.Share{Owned: driver.Only(0), Fair: 1})
 	return s
 }
 
-// answerRead gives a page to the schedule's next read, and returns that read.
-func answerRead(t *testing.T, s *schedule, page driver.Page) *read {
+// answerRead gives a page to the planner's next read, and returns that read.
+func answerRead(t *testing.T, s *planner, page driver.Page) *read {
 	t.Helper()
 	next, _ := s.nextRead(epoch)
 	require.NotNil(t, next)
@@ -31,7 +31,7 @@ func answerRead(t *testing.T, s *schedule, page driver.Page) *read {
 }
 
 // sendOne reads an event and gives it an outcome.
-func sendOne(t *testing.T, s *schedule, record driver.Record, outcome error) batchNews {
+func sendOne(t *testing.T, s *planner, record driver.Record, outcome error) batchNews {
 	t.Helper()
 	answerRead(t, s, driver.Page{Records: []driver.Record{record}, More: true})
 	b, _ := s.nextBatch(epoch)
@@ -83,7 +83,7 @@ func TestAFailedReadIsTriedAgainWithoutAWaitForThePollInterval(t *testing.T) {
 	s := newTestSchedule(t)
 	failed, _ := s.nextRead(epoch)
 	require.NotNil(t, failed)
-	s.noteRead(errStore)
+	s.finishStep(errStore)
 	answerRead(t, s, driver.Page{})
 }
 

@@ -9,19 +9,19 @@ import (
 	"github.com/outbox/outbox/transports"
 )
 
-// schedule decides what a relay next reads from the store, sends to the broker, and acknowledges (records
+// planner decides what a relay next reads from the store, sends to the broker, and acknowledges (records
 // in the store as published). It does no I/O, writes no log, and takes the current time as an argument.
 //
 // The state is in the parts, the fields below the mutex, each of which has a file of its own and takes no lock. The
-// schedule holds the one mutex, and passes the consequences of each step from part to part, through their methods. A step
-// is one call of a method. The steps of the reader, the goroutine that reads events, are in schedule_read.go, and those
-// of the senders, which publish, are in schedule_send.go. The steps of acknowledging and reporting are in this file.
+// planner holds the one mutex, and passes the consequences of each step from part to part, through their methods. A step
+// is one call of a method. The steps of the reader, the goroutine that reads events, are in planner_read.go, and those
+// of the senders, which publish, are in planner_send.go. The steps of acknowledging and reporting are in this file.
 //
 // Between steps two rules hold. First, no event is lost: every pending event of a shard (a group of keys) that the
 // relay reads is either in the in-memory buffer, or above the floor (the sequence number after which its topic is
 // scanned), or behind a hold (a row that sets its key aside to be read later). Second, the events that the buffer
 // has of a key, a topic and an aggregate id, are always that key's oldest, so no event overtakes another.
-type schedule struct {
+type planner struct {
 	// keepsOrder is whether the transport takes many events of a key in one batch.
 	keepsOrder bool
 
@@ -46,9 +46,9 @@ type schedule struct {
 	topicChanges []topicChange
 }
 
-func newSchedule(config Config, sizes sizes, traits transports.Traits, delays delays) *schedule {
+func newPlanner(config Config, sizes sizes, traits transports.Traits, delays delays) *planner {
 	buffer := newBuffer(sizes, config.MaxBufferBytes)
-	return &schedule{
+	return &planner{
 		keepsOrder: traits.KeepsOrder,
 		buffer:     buffer,
 		poller:     newPoller(config),
@@ -63,7 +63,7 @@ func newSchedule(config Config, sizes sizes, traits transports.Traits, delays de
 
 // nextAcks returns published events to acknowledge, or else when to ask again if nothing changes before then.
 // The events stay in the buffer, and so out of every read, until finishAcks is called.
-func (s *schedule) nextAcks(now time.Time) ([]driver.Ref, time.Time) {
+func (s *planner) nextAcks(now time.Time) ([]driver.Ref, time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// Reads wait for room in the buffer, and other relays for the shards that this one is giving up.
@@ -73,7 +73,7 @@ func (s *schedule) nextAcks(now time.Time) ([]driver.Ref, time.Time) {
 
 // finishAcks frees the events that the store has acknowledged, and queues those whose rows were locked to be tried again.
 // If the relay is giving up a locked event's shard, the event is left to the next owner, who sends it again.
-func (s *schedule) finishAcks(events []driver.Ref, locked []int64) {
+func (s *planner) finishAcks(events []driver.Ref, locked []int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	defer s.buffer.chargeShare()
@@ -87,21 +87,22 @@ func (s *schedule) finishAcks(events []driver.Ref, locked []int64) {
 }
 
 // closeAcks gives the events whose rows were locked one last try, as the relay stops or starts afresh. It is safe to repeat.
-func (s *schedule) closeAcks(now time.Time) {
+func (s *planner) closeAcks(now time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.ackQueue.close(now)
 }
 
 // noteAck keeps the result of an acknowledger's latest call to the store, for the status report.
-func (s *schedule) noteAck(acknowledger int, result error) {
+func (s *planner) noteAck(acknowledger int, result error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.statistics.noteAck(acknowledger, result)
 }
 
-// noteRead keeps the result of the reader's latest calls to the store, for the status report, and ends any read.
-func (s *schedule) noteRead(result error) {
+// finishStep keeps the result of the reader's latest calls to the store, for the status report, and gives
+// back the memory that was set aside for a read.
+func (s *planner) finishStep(result error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.statistics.noteRead(result)
@@ -113,7 +114,7 @@ func (s *schedule) noteRead(result error) {
 }
 
 // takeReport returns a report of the relay's lags and troubles for `outbox status`, or false if none is due.
-func (s *schedule) takeReport(now time.Time) (driver.Report, bool) {
+func (s *planner) takeReport(now time.Time) (driver.Report, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.statistics.takeReport(conditions{
