@@ -36,8 +36,8 @@ func TestAfterAnEraseADumpHasNoTraceOfThePerson(t *testing.T) {
 		event := outbox.Event{AggregateID: "42", Type: "json", Payload: []byte(`"` + marker + `"`), Headers: map[string]string{"person": "a=b", "email": marker}}
 		binary, later := event, event
 		binary.Type, binary.ContentType, later.Schedule.After = "binary", "x/y", time.Hour
+		db.Fill("t", "k", 7, 12_000) // The person's later ids are then past the search's first window.
 		db.Commit(event, binary, later, testenv.Event("t", "another", "e"))
-		db.Fill("t", "k", 7, 12_000) // More than one window of the search.
 		db.Exec("UPDATE outbox_events SET tracestate = $1, last_error = $1 WHERE aggregate_id = '42'", marker)
 		db.Exec("UPDATE outbox_events SET dead_at = now()")
 		_, err := db.Store.DiscardDead(ctx, store.Filter{All: true})
