@@ -34,6 +34,7 @@ func BenchmarkTenants(b *testing.B) {
 				}
 			}, anyKey))
 		}
+		var alone []float64
 		for round := range *rounds {
 			time.Sleep(5 * time.Second) // The last round's tenants fall asleep.
 			relay, database := t.relayCPU(), t.databaseCPU()
@@ -41,8 +42,10 @@ func BenchmarkTenants(b *testing.B) {
 			t.record("idle-database-%-of-a-core", 100*(t.databaseCPU()-database).Minutes())
 			t.record("idle-relay-%-of-a-core", 100*(t.relayCPU()-relay).Minutes())
 			t.record("connections", float64(t.db.Count("pg_stat_activity WHERE application_name = 'outbox'")))
-			alone := t.record("slowest-first-event-ms", wake(round*woken))
-
+			alone = append(alone, t.record("slowest-first-event-ms", wake(round*woken)))
+		}
+		// These rounds come last, since vacuuming a backlog's rows would fall into an idle minute.
+		for round := range *rounds {
 			busy := t.beside(standard)
 			backlog := busy.ledger.nextOfAnyKeys(500_000)
 			require.NoError(t.tb, t.relays[0].process.Signal(syscall.SIGSTOP))
@@ -50,7 +53,7 @@ func BenchmarkTenants(b *testing.B) {
 				busy.commitTo(tenants[count-1], some...)
 			}
 			require.NoError(t.tb, t.relays[0].process.Signal(syscall.SIGCONT))
-			t.record("beside-a-backlog/alone", t.record("slowest-beside-a-backlog-ms", wake(round*woken))/alone)
+			t.record("beside-a-backlog/alone", t.record("slowest-beside-a-backlog-ms", wake(round*woken))/alone[round])
 			busy.judge()
 		}
 		t.record("resident-MB", float64(t.stopRelays().PeakResidentBytes)/1e6)

@@ -30,8 +30,8 @@ import (
 )
 
 const (
-	// sweepInterval is well within [driver.ScheduleHorizon], so that a tenant is awake when its scheduled event comes due.
-	sweepInterval = driver.ScheduleHorizon / 2
+	// sweepInterval is within [driver.ScheduleHorizon], so that a tenant is awake when its scheduled event comes due.
+	sweepInterval = driver.ScheduleHorizon - 2*time.Second
 	// sweepRestFactor makes the pause after a sweep this many times its length, if that is within sweepInterval.
 	sweepRestFactor = 4
 	// maxTenantPruneInterval is the longest pause between two rounds of deleting every tenant's old history.
@@ -149,7 +149,7 @@ func (r *tenantRelay) keepSweeping(ctx context.Context) error {
 		if r.roster.isDeaf.Load() {
 			pause = min(r.common.config.PollInterval, pause)
 		}
-		r.common.env.await(ctx.Done(), swept.Add(pause), r.roster.sweepNow, nil)
+		r.common.env.await(ctx.Done(), began.Add(pause), r.roster.sweepNow, nil)
 	}
 	return nil
 }
