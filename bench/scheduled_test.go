@@ -19,6 +19,7 @@ func BenchmarkScheduled(b *testing.B) {
 		live.db.Exec(`INSERT INTO outbox_scheduled (name, deliver_at, aggregate_id, event_type, payload)
 		              SELECT 'later:' || n, now() + interval '1 day' + n * interval '10 ms', n % 10000, 'e', to_json(repeat('x', 254))
 		              FROM generate_series(1, $1::integer) n`, million)
+		live.db.Exec("VACUUM ANALYZE outbox_scheduled") // Or autovacuum's first pass over them would fall into a round.
 		live.db.Exec("CHECKPOINT")
 		write, scheduled := live.goLive(thousandASecond, 1000), live.beside(standard)
 		scheduled.startConsumer()
