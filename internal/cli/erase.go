@@ -119,7 +119,8 @@ func describeSelection(options store.EraseOptions) string {
 
 func erasureNotes(result store.EraseResult, options store.EraseOptions) (notes []string) {
 	if result == (store.EraseResult{}) {
-		notes = append(notes, "Nothing matched, or it is erased already. A flag takes one value, and letter case and spaces matter.")
+		notes = append(notes,
+			"Nothing matched, or it is erased already. A flag takes one value, and letter case and spaces matter.")
 	}
 	if result.Owed > 0 {
 		notes = append(notes, fmt.Sprintf("Left, since still on the way: %s. Erase again once delivered, or add --drop-owed.",

@@ -195,7 +195,8 @@ func checkScheduledOperator(f *fixture) {
 	other := later("other", "", 3*time.Hour)
 	other.Topic = "other"
 	f.commit(other, later("next", "a", time.Hour), later("overdue", "b", -time.Hour), event("t", "k", "e"))
-	f.Equal([]string{"overdue:scheduled", "next:scheduled", "other:scheduled"}, f.statuses(driver.Lookup{Status: driver.Scheduled}))
+	f.Equal([]string{"overdue:scheduled", "next:scheduled", "other:scheduled"},
+		f.statuses(driver.Lookup{Status: driver.Scheduled}))
 	f.Equal([]string{"other:scheduled"}, f.statuses(driver.Lookup{Selection: driver.Selection{IDs: []uuid.UUID{other.ID}}}))
 	byName := driver.Lookup{Selection: driver.Selection{Name: "a"}, Limit: 9, WithPayloads: true}
 	found := must(f.Driver.Events(f.ctx, byName)).in(f)
