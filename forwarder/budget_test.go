@@ -18,9 +18,9 @@ func TestTheFullerTheBudgetTheLessATenantMayRead(t *testing.T) {
 	}
 	busy, light, empty := holding(0, limit/4), holding(1, 10), holding(0, 0)
 	full := driver.Limits{Events: 1000, Bytes: limit / 16}
-	requireReads := func(whoMay []bool, want driver.Limits) {
+	requireReads := func(wantRoom []bool, want driver.Limits) {
 		t.Helper()
-		require.Equal(t, whoMay, []bool{busy.hasRoom(), light.hasRoom(), empty.hasRoom()})
+		require.Equal(t, wantRoom, []bool{busy.hasRoom(), light.hasRoom(), empty.hasRoom()})
 		before, limits := b.inUse(), full
 		empty.beginRead(&limits)
 		require.Equal(t, want, limits)
