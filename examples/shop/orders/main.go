@@ -78,13 +78,16 @@ type customer struct {
 // shop places an order and amends it about ten times. Then it pays, or one time in three walks away.
 func (c customer) shop(ctx context.Context) error {
 	items := []string{"kettle", "teapot", "cup"}
-	order := Place(items[c.random.IntN(len(items))], 1+c.random.IntN(9), c.payWithin)
+	order := Place(items[c.random.IntN(len(items))], 1+c.random.IntN(9))
+	order.SetDeadline(c.payWithin)
 	if err := c.db.Create(order).Error; err != nil {
 		return err
 	}
 	for c.think(ctx) && c.random.IntN(10) > 0 {
-		if isOpen, err := order.Amend(c.db, 1+c.random.IntN(9)); !isOpen {
-			return err
+		order.Amend(1 + c.random.IntN(9))
+		// If the order has been cancelled meanwhile, no row is written, and so no event is sent.
+		if result := c.db.Model(order).Where("status = 'open'").Updates(order); result.RowsAffected == 0 {
+			return result.Error
 		}
 	}
 	if c.random.IntN(3) == 0 {

@@ -21,29 +21,30 @@ type Order struct {
 	Status string `json:"status"`
 }
 
-// Place returns a new order, which is cancelled unless it is paid in time.
-func Place(item string, quantity int, payWithin time.Duration) *Order {
+// Place returns a new order.
+func Place(item string, quantity int) *Order {
 	order := &Order{Revision: 1, Item: item, Quantity: quantity, Status: "open"}
 	order.Record("order", "order.placed", order)
+	return order
+}
+
+// SetDeadline has the order cancelled unless it is paid in time.
+func (o *Order) SetDeadline(payWithin time.Duration) {
 	// The function runs once the row is written, when the order has its id.
-	order.RecordFunc(func() (outbox.Event, error) {
-		deadline, err := outbox.NewEvent("deadline", "", "payment.overdue", map[string]uint{"order_id": order.ID})
-		deadline.Schedule = outbox.Schedule{After: payWithin, Name: order.deadlineName()}
+	o.RecordFunc(func() (outbox.Event, error) {
+		deadline, err := outbox.NewEvent("deadline", "", "payment.overdue", map[string]uint{"order_id": o.ID})
+		deadline.Schedule = outbox.Schedule{After: payWithin, Name: o.deadlineName()}
 		return deadline, err
 	})
-	return order
 }
 
 func (o *Order) deadlineName() string { return fmt.Sprint("payment-deadline:", o.ID) }
 
-// Amend changes how many are wanted. It returns false if the order has been cancelled meanwhile.
-func (o *Order) Amend(db *gorm.DB, quantity int) (isOpen bool, _ error) {
+// Amend changes how many are wanted.
+func (o *Order) Amend(quantity int) {
 	o.Revision++
 	o.Quantity = quantity
 	o.Record("order", "order.amended", o)
-	// If no row is written, no event is sent.
-	result := db.Model(o).Where("status = 'open'").Updates(o)
-	return result.RowsAffected > 0, result.Error
 }
 
 // Pay takes the deadline back, and marks the order as paid if that was in time. Otherwise it is being cancelled.
