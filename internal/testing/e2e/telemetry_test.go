@@ -156,6 +156,12 @@ func TestMetricsAndProbes(t *testing.T) {
 		`^outbox_inbox_lag{outbox_consumer="inventory",outbox_topic="order"} 7$`,
 		`^messaging_client_sent_messages_total{messaging_destination_name="order",.*messaging_system="redis"} 8$`,
 		`^messaging_client_sent_messages_total{error_type="rejected",.*} 1$`)
+	// The alerts also use what is served only for tenants.
+	tenantsAddress := testenv.UnusedAddress(t)
+	ofTenants := exec.CommandContext(t.Context(), raceBuild(t), "monitor", "--database-url", db.URL, "--schemas", "public", "--listen", tenantsAddress)
+	require.NoError(t, ofTenants.Start())
+	t.Cleanup(func() { _ = ofTenants.Wait() })
+	page += waitForPage(t, tenantsAddress, "/metrics", http.StatusOK, `^outbox_tenant_unreadable{outbox_tenant="public"} 0$`)
 	for _, file := range []string{"alerts.yml", "grafana-dashboard.json"} {
 		text, err := os.ReadFile("../../../deploy/" + file)
 		require.NoError(t, err)
