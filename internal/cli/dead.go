@@ -11,15 +11,6 @@ import (
 )
 
 func deadCommand() *cli.Command {
-	showCommand := func(name, usage string, inFull bool) *cli.Command {
-		return &cli.Command{
-			Name: name, Usage: usage, ArgsUsage: "[ID...]",
-			Flags: append(filterAndConsumerFlags(), limitFlag(), jsonFlag()),
-			Action: withStore(func(ctx context.Context, command *cli.Command, events *store.Store) error {
-				return showEvents(ctx, command, events, store.Query{Status: store.Dead, WithPayloads: inFull})
-			}),
-		}
-	}
 	return &cli.Command{
 		Name:  "dead",
 		Usage: "list, show, retry or discard dead letters",
@@ -33,8 +24,9 @@ Examples:
   outbox dead retry --consumer inventory --all
   outbox dead discard --older-than 30d`,
 		Commands: []*cli.Command{
-			showCommand("list", "list dead letters", false),
-			showCommand("show", "show dead letters with their headers and payloads", true),
+			showCommand("list", "list dead letters", filterAndConsumerFlags(), store.Query{Status: store.Dead}),
+			showCommand("show", "show dead letters with their headers and payloads", filterAndConsumerFlags(),
+				store.Query{Status: store.Dead, WithPayloads: true}),
 			changeDeadCommand("retry", "send dead letters again, each before the events held behind it",
 				"retried", (*store.Store).RetryDead),
 			changeDeadCommand("discard", "move dead letters to history, and let the events behind them go",

@@ -102,8 +102,10 @@ func examineOutboxes(
 		options.Broker, options.TopicPrefix = brokers[tenant].transport, brokers[tenant].prefix
 		return doctor.Examine(ctx, tenant, options)
 	}))
-	for i := 0; i < len(findings) && !hasTenants(command); i++ {
-		findings[i].Schemas = nil
+	if !hasTenants(command) {
+		for i := range findings {
+			findings[i].Schemas = nil
+		}
 	}
 	return findings, nil
 }

@@ -43,6 +43,17 @@ func eventsCommand() *cli.Command {
 	}
 }
 
+// showCommand returns a subcommand that prints the events of a query, narrowed by ids and by filter flags.
+func showCommand(name, usage string, filters []cli.Flag, query store.Query) *cli.Command {
+	return &cli.Command{
+		Name: name, Usage: usage, ArgsUsage: "[ID...]",
+		Flags: append(filters, limitFlag(), jsonFlag()),
+		Action: withStore(func(ctx context.Context, command *cli.Command, events *store.Store) error {
+			return showEvents(ctx, command, events, query)
+		}),
+	}
+}
+
 // showEvents adds the command's filter and limit to a query, and prints the result.
 // A query for dead letters that names no consumer shows both the outbox's and every consumer's.
 func showEvents(ctx context.Context, command *cli.Command, events *store.Store, query store.Query) error {

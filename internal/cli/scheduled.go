@@ -15,15 +15,6 @@ import (
 )
 
 func scheduledCommand() *cli.Command {
-	showCommand := func(name, usage string, inFull bool) *cli.Command {
-		return &cli.Command{
-			Name: name, Usage: usage, ArgsUsage: "[ID...]",
-			Flags: append(scheduledFilterFlags(), limitFlag(), jsonFlag()),
-			Action: withStore(func(ctx context.Context, command *cli.Command, events *store.Store) error {
-				return showEvents(ctx, command, events, store.Query{Status: store.Scheduled, WithPayloads: inFull})
-			}),
-		}
-	}
 	return &cli.Command{
 		Name:  "scheduled",
 		Usage: "list, show or cancel the events that are not due yet",
@@ -35,8 +26,9 @@ Examples:
   outbox scheduled cancel --name payment-deadline:42
   outbox scheduled cancel --event-type reminder.due --dry-run`,
 		Commands: []*cli.Command{
-			showCommand("list", "list scheduled events", false),
-			showCommand("show", "show scheduled events with their headers and payloads", true),
+			showCommand("list", "list scheduled events", scheduledFilterFlags(), store.Query{Status: store.Scheduled}),
+			showCommand("show", "show scheduled events with their headers and payloads", scheduledFilterFlags(),
+				store.Query{Status: store.Scheduled, WithPayloads: true}),
 			{
 				Name: "cancel", Usage: "cancel scheduled events, which are then never sent", ArgsUsage: "[ID...]",
 				Flags:  append(scheduledFilterFlags(), allFlag(), dryRunFlag(), jsonFlag()),
