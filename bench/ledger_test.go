@@ -136,7 +136,10 @@ func (l *ledger) dueOnSchedule(events []outbox.Event) {
 
 // delivered leaves what is malformed at a value that the checker finds wrong.
 func (l *ledger) delivered(topic int, id string, header func(name string) string, body []byte) {
-	d := delivery{at: time.Since(l.start), topic: topic, body: maphash.Bytes(l.seed, body), headers: maphash.String(l.seed, header(outbox.HeaderEventType))}
+	d := delivery{
+		at: time.Since(l.start), topic: topic,
+		body: maphash.Bytes(l.seed, body), headers: maphash.String(l.seed, header(outbox.HeaderEventType)),
+	}
 	d.id, _ = uuid.Parse(id)
 	d.sequence, _ = strconv.ParseInt(header(outbox.HeaderSequence), 10, 64)
 	var err error
@@ -183,7 +186,8 @@ func (l *ledger) verdictOn(isOwed func(number int, w write) bool) history.Verdic
 	records = append(records, history.Record{Kind: history.Committed}) // A write that fails ends the trial.
 	for _, d := range l.deliveries {
 		records = append(records, history.Record{
-			Kind: history.Delivered, At: d.at, ID: d.id, Key: history.Key{Topic: l.topicNames[d.topic], AggregateID: keyPrefix + strconv.Itoa(d.key)},
+			Kind: history.Delivered, At: d.at, ID: d.id,
+			Key:  history.Key{Topic: l.topicNames[d.topic], AggregateID: keyPrefix + strconv.Itoa(d.key)},
 			Body: d.body, Headers: d.headers, Sequence: d.sequence,
 		})
 	}

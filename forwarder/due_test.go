@@ -24,14 +24,17 @@ func eventAfter(delay time.Duration, label string) outbox.Event {
 }
 
 func TestAScheduledEventIsSentOnceDueAndHoldsNothingBack(t *testing.T) {
-	for name, config := range map[string]forwarder.Config{"listening": {}, "polling": forwarder.WithoutPolling(forwarder.Config{PollOnly: true})} {
+	for name, config := range map[string]forwarder.Config{
+		"listening": {}, "polling": forwarder.WithoutPolling(forwarder.Config{PollOnly: true}),
+	} {
 		t.Run(name, func(t *testing.T) {
 			db, broker, _ := running(t, config)
 			db.Commit(eventAfter(time.Hour, "later"), eventAfter(300*time.Millisecond, "soon"), event("t", "k", "now"))
 			broker.waitFor(t, "soon")
 			require.Equal(t, []string{"now", "soon"}, broker.labels())
 			db.WaitUntilDrained()
-			require.Equal(t, 1, db.Count("outbox_history h, outbox_scheduled s WHERE h.event_type = 'soon' AND finished_at >= scheduled_at + interval '300 ms'"))
+			require.Equal(t, 1, db.Count(
+				"outbox_history h, outbox_scheduled s WHERE h.event_type = 'soon' AND finished_at >= scheduled_at + interval '300 ms'"))
 		})
 	}
 }

@@ -74,7 +74,8 @@ func TestARefusingTopicHoldsOnlyItself(t *testing.T) {
 func TestARowThatDodgedTheChecksBecomesADeadLetter(t *testing.T) {
 	db, broker, _ := running(t, forwarder.Config{})
 	db.Exec(`INSERT INTO outbox_events (checked_size, topic, aggregate_id, event_type, payload, headers, created_at) VALUES
-		(1, 't', 'a', 'malformed', '{}', '[1]', now()), (1, 't', 'a', 'behind', '{}', NULL, now()), (1, 't', 'b', 'timeless', NULL, NULL, 'infinity')`)
+		(1, 't', 'a', 'malformed', '{}', '[1]', now()), (1, 't', 'a', 'behind', '{}', NULL, now()),
+		(1, 't', 'b', 'timeless', NULL, NULL, 'infinity')`)
 	db.WaitForCount(1, "outbox_log WHERE status = 'dead' AND last_error LIKE '%not a JSON object of strings'")
 	broker.waitFor(t, "timeless")
 	require.Equal(t, []string{"timeless"}, broker.labels())

@@ -88,7 +88,8 @@ func everyFault() []string {
 		"a lease expires", "the database restarts", "a relay crashes", "a relay stops", "a former owner publishes",
 		"a relay publishes while another has lost its lease", "a relay joins again after losing its lease",
 	}
-	for name := range strings.FieldsSeq("Join Acknowledge Prune Listen Renew Extend HandOver Report Leave Scan ScanKeys Hold DueKeys Release") {
+	for name := range strings.FieldsSeq(
+		"Join Acknowledge Prune Listen Renew Extend HandOver Report Leave Scan ScanKeys Hold DueKeys Release") {
 		faults = append(faults, name+" "+string(failsBefore), name+" "+string(failsAfter))
 	}
 	for _, name := range mayLandLate {

@@ -33,7 +33,10 @@ func TestAfterAnEraseADumpHasNoTraceOfThePerson(t *testing.T) {
 		ctx, db := t.Context(), testenv.NewDatabase(t)
 		_, operatorURL := db.Role(store.DutyOperator)
 		erase := append([]string{"erase", "--database-url", operatorURL}, selection...)
-		event := outbox.Event{AggregateID: "42", Type: "json", Payload: []byte(`"` + marker + `"`), Headers: map[string]string{"person": "a=b", "email": marker}}
+		event := outbox.Event{
+			AggregateID: "42", Type: "json", Payload: []byte(`"` + marker + `"`),
+			Headers: map[string]string{"person": "a=b", "email": marker},
+		}
 		binary, later := event, event
 		binary.Type, binary.ContentType, later.Schedule.After = "binary", "x/y", time.Hour
 		db.Fill("t", "k", 7, 12_000) // The person's later ids are then past the search's first window.
