@@ -73,7 +73,7 @@ func (in *Inbox[Tx]) Once(ctx context.Context, id string, handle func(Tx) error)
 		if handled, err = in.take(ctx, plain, arrivals); !handled {
 			return err
 		}
-		return handle(tx)
+		return in.stillInTx(ctx, plain, handle(tx))
 	}))
 	return handled && err == nil, err
 }

@@ -37,7 +37,7 @@ func New(events *store.Store, pool *pgxpool.Pool, config Config) (*Inbox[pgx.Tx]
 	return newInbox(events, handlerPool, handlerPool.Transact, config)
 }
 
-// NewSQL is [New] for database/sql, with the "pgx" driver.
+// NewSQL is [New] for database/sql: on MySQL, on SQLite, or on PostgreSQL with the "pgx" driver.
 func NewSQL(events *store.Store, db *sql.DB, config Config) (*Inbox[*sql.Tx], error) {
 	if events == nil || db == nil {
 		return nil, errNil

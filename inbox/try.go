@@ -174,7 +174,7 @@ func (in *Inbox[Tx]) handleInTx(ctx context.Context, arrivals []*arrival, handle
 			if taken, err = in.take(ctx, plain, arrivals); !taken {
 				return cmp.Or(err, errNotAllTaken)
 			}
-			if handlerErr = handle(ctx, tx); handlerErr != nil && ctx.Err() == nil {
+			if handlerErr = in.stillInTx(ctx, plain, handle(ctx, tx)); handlerErr != nil && ctx.Err() == nil {
 				connectedAfterFailure = in.pool.IsConnected(ctx, plain)
 			}
 			return handlerErr
@@ -189,6 +189,15 @@ func (in *Inbox[Tx]) handleInTx(ctx context.Context, arrivals []*arrival, handle
 		return finished, cmp.Or(handlerErr, err)
 	}
 	return disconnected, cmp.Or(handlerErr, err)
+}
+
+// stillInTx returns a handler's error or, if it had none, any sign that the database has ended its transaction. A handler
+// that ignores a deadlock on MySQL would otherwise have its message acknowledged, with its effects and its record undone.
+func (c *consumer) stillInTx(ctx context.Context, tx driver.Tx, handlerErr error) error {
+	if handlerErr != nil {
+		return handlerErr
+	}
+	return driver.Of(c.store).RequireOpen(ctx, tx)
 }
 
 // take records new messages, or deletes a parked one, in a handler's transaction. A parked message always comes alone.

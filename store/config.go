@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/postgres"
 )
 
@@ -26,6 +27,7 @@ const (
 type Config struct {
 	// Schema holds the tables, and is created if need be. Letter case matters. By
 	// default the connection's search_path decides, which usually means "public".
+	// On MySQL it names a database, by default the connection's. SQLite has none.
 	Schema string
 	// TablePrefix starts the name of every table and function: up to 32 lower-case
 	// letters, digits and underscores. The default is [DefaultTablePrefix].
@@ -38,6 +40,7 @@ type Config struct {
 	// concurrent writers are published in commit order. It is not needed if the writers lock or write the aggregate's
 	// row first. The cost: ids share 1024 locks, so unrelated writers sometimes wait, and transactions that enqueue in
 	// several calls can deadlock. Transactions that enqueue in a single call cannot deadlock on these locks.
+	// SQLite has one writer at a time, and so needs none.
 	LockKeys bool
 	// Validators see each event before it is written. An error from one refuses the whole call and
 	// leaves the transaction usable. Package sensitive provides a validator.
@@ -68,4 +71,15 @@ func (c Config) resolve() (Config, error) {
 
 func (c Config) tables() postgres.Tables {
 	return postgres.Tables{Schema: c.Schema, Prefix: c.TablePrefix}
+}
+
+func (c Config) forDriver() driver.Config {
+	return driver.Config{Schema: c.Schema, TablePrefix: c.TablePrefix, MaxPayloadBytes: c.MaxPayloadBytes, LockKeys: c.LockKeys}
+}
+
+// ForDriver is how the packages mysql and sqlite check the settings. Applications have
+// no use for it, and it is not covered by the compatibility promise.
+func (c Config) ForDriver() (driver.Config, error) {
+	c, err := c.resolve()
+	return c.forDriver(), err
 }

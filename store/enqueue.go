@@ -31,13 +31,17 @@ type SQLTx interface {
 // means that nothing was written, and the transaction is as it was. After any other,
 // roll back. One call may carry 256 MiB.
 func (s *Store) Enqueue(ctx context.Context, tx pgx.Tx, events ...outbox.Event) error {
-	if isNil(tx) {
-		return errNilTx
+	if err := s.checkPgxTx(tx); err != nil {
+		return err
 	}
 	return s.enqueue(ctx, postgres.PgxTx(tx), events)
 }
 
 // EnqueueSQL is [Store.Enqueue] for database/sql.
+//
+// On MySQL and SQLite a transaction could commit after a failed statement, so if the database refuses the events, EnqueueSQL rolls
+// tx back. It does the same, and returns [outbox.ErrNotTransaction], if the database has ended tx already, as after a deadlock.
+// A wrapper must there have the methods QueryContext and Rollback of a [*sql.Tx] too.
 func (s *Store) EnqueueSQL(ctx context.Context, tx SQLTx, events ...outbox.Event) error {
 	if isNil(tx) {
 		return errNilTx
@@ -46,6 +50,13 @@ func (s *Store) EnqueueSQL(ctx context.Context, tx SQLTx, events ...outbox.Event
 }
 
 var errNilTx = fmt.Errorf("%w: the transaction is nil; check the error from Begin", outbox.ErrNotTransaction)
+
+func (s *Store) checkPgxTx(tx pgx.Tx) error {
+	if _, err := driver.As[*postgres.Driver](s.db, "a pgx transaction"); err != nil || !isNil(tx) {
+		return err
+	}
+	return errNilTx
+}
 
 // isNil reports whether tx is nil, or is an interface that holds the nil pointer which a failed Begin returns.
 func isNil[Tx any](tx Tx) bool {

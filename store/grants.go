@@ -22,7 +22,7 @@ const (
 	DutyDebezium Duty = "debezium"
 )
 
-// GrantSQL returns the statements that let a role do a duty, and no more.
+// GrantSQL returns the statements that let a PostgreSQL role do a duty, and no more.
 func GrantSQL(config Config, duty Duty, role string) (string, error) {
 	config, err := config.resolve()
 	if err != nil {

@@ -16,7 +16,7 @@ var migrationFiles embed.FS
 
 var migrations = postgres.Migrations{Files: migrationFiles, Latest: SchemaVersion}
 
-// MigrationSQL returns the SQL that takes the tables from one version to
+// MigrationSQL returns the SQL that takes PostgreSQL's tables from one version to
 // [SchemaVersion], for tools such as goose, Atlas and Flyway. Version 0 is a
 // database without them. Run it in a transaction; it records the version itself.
 func MigrationSQL(config Config, fromVersion int) (string, error) {
@@ -27,9 +27,12 @@ func MigrationSQL(config Config, fromVersion int) (string, error) {
 	return migrations.SQL(config.tables(), fromVersion, fromVersion == 0)
 }
 
-// Migrate creates or upgrades the tables in one transaction. Every replica may call it at start-up: one does the work while the
-// others wait. If there is nothing to do, it takes no lock and needs no DDL rights. It also creates the PostgreSQL publication
-// that package wal needs to read the write-ahead log, if the role owns the tables and has CREATE on the database.
+// Migrate creates or upgrades the tables. Every replica may call it at start-up: one does the work while the
+// others wait. If there is nothing to do, it takes no lock and needs no DDL rights.
+//
+// On PostgreSQL it is one transaction. It also creates the publication that package wal needs to read the write-ahead log, if
+// the role owns the tables and has CREATE on the database. On MySQL it is steps that are safe to repeat, and creates a
+// trigger if the account may. On SQLite it is one transaction, and puts the file in WAL mode.
 //
 // It changes nothing if it returns [outbox.ErrSchemaTooNew] or [outbox.ErrSchemaConflict].
 func (s *Store) Migrate(ctx context.Context) error { return s.db.Migrate(ctx) }

@@ -17,8 +17,8 @@ import (
 // To replace an event and learn whether that was in time, cancel it and then enqueue the new one.
 // Errors leave the transaction as those of [Store.Enqueue] do.
 func (s *Store) Cancel(ctx context.Context, tx pgx.Tx, name string) (inTime bool, _ error) {
-	if isNil(tx) {
-		return false, errNilTx
+	if err := s.checkPgxTx(tx); err != nil {
+		return false, err
 	}
 	return s.cancel(ctx, postgres.PgxTx(tx), name)
 }

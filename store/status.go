@@ -107,7 +107,7 @@ type RelayStatus struct {
 	StartedAt time.Time `json:"started_at"`
 	// Shards lists which of the 64 shards it owns.
 	Shards []int `json:"shards"`
-	// Source is where it gets events: "table", "wal", or "standby" while another relay reads the WAL.
+	// Source is where it gets events: "table", "wal", or "standby" while another relay reads the WAL, or an SQLite database.
 	// A relay of many tenants is "idle", and owns no shards, while this outbox has no work for it.
 	Source string `json:"source"`
 	// OffWALBecause says why a relay that should read the WAL is reading the table. Otherwise it is empty.

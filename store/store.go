@@ -1,7 +1,8 @@
-// Package store keeps outbox events in PostgreSQL 14 or later. It migrates the
+// Package store keeps outbox events in a database. It migrates the
 // tables, enqueues events on the caller's transaction and feeds a forwarder.
 //
-// Everything works in every pgx exec mode and behind a pooler in transaction mode.
+// [New] and [NewSQL] make a store on PostgreSQL 14 or later, where everything works in every pgx exec mode and behind a
+// pooler in transaction mode. The packages mysql and sqlite, below this one, make stores on those databases.
 package store
 
 import (
@@ -19,7 +20,7 @@ import (
 // Store is one outbox. It is safe for concurrent use, and holds no resources of
 // its own: the caller closes the pool.
 //
-// When the database fails over, the store closes the pool's connections, which lead to the
+// When PostgreSQL fails over, the store closes the pool's connections, which lead to the
 // former primary. For new ones to find its successor, give the pool connect_timeout=5 and, if
 // it has several hosts, target_session_attrs=read-write.
 type Store struct {
@@ -36,11 +37,11 @@ func New(pool *pgxpool.Pool, config Config) (*Store, error) {
 	return onPostgres(primary.OnPgx(pool), config)
 }
 
-// NewSQL returns a store on a database/sql pool. It does not touch the database.
+// NewSQL returns a store on a database/sql pool for PostgreSQL. It does not touch the database.
 // [Store.EnqueueSQL] works with any PostgreSQL driver; all else needs pgx's.
 func NewSQL(db *sql.DB, config Config) (*Store, error) {
 	if db == nil {
-		return nil, errors.New("outbox: the database handle is nil")
+		return nil, errNilDB
 	}
 	return onPostgres(primary.OnSQL(db), config)
 }
@@ -52,6 +53,25 @@ func onPostgres(pool *primary.Pool, config Config) (*Store, error) {
 	}
 	db := postgres.New(pool, postgres.Config{Tables: config.tables(), Migrations: migrations, LockKeys: config.LockKeys})
 	return &Store{config: config, db: db}, nil
+}
+
+var errNilDB = errors.New("outbox: the database handle is nil")
+
+// OnDriver is how the packages mysql and sqlite make a store. Applications have no use
+// for it, and it is not covered by the compatibility promise.
+func OnDriver(db *sql.DB, config Config, open func(driver.Config) (driver.Driver, error)) (*Store, error) {
+	if db == nil {
+		return nil, errNilDB
+	}
+	config, err := config.resolve()
+	if err != nil {
+		return nil, err
+	}
+	opened, err := open(config.forDriver())
+	if err != nil {
+		return nil, err
+	}
+	return &Store{config: config, db: opened}, nil
 }
 
 // Config returns the store's settings, with the defaults filled in.

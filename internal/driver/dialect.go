@@ -1,8 +1,8 @@
 package driver
 
-// Dialect is the SQL that the GORM plugin adds to a user's own statements, to learn what they
-// wrote. The plugin adds a RETURNING clause whatever the dialect, and takes its rows to come in the order of
-// insertion, as in PostgreSQL and SQLite. With the zero Dialect it adds nothing else.
+// Dialect is how a database differs from others, as far as the GORM plugin and the test suites must know. The plugin
+// has to learn which rows a user's statement wrote. With the zero Dialect it adds a RETURNING clause
+// for that, and takes the rows to come in the order of insertion, as in PostgreSQL and SQLite.
 type Dialect struct {
 	// Name is GORM's name for the database, such as "postgres".
 	Name string
@@ -13,4 +13,22 @@ type Dialect struct {
 	// ReturningSeesJoins is true if the RETURNING clause of UPDATE ... FROM also sees the joined
 	// tables, so that its columns need the table's name.
 	ReturningSeesJoins bool
+	// WithoutReturning is set for MySQL and MariaDB, where the plugin cannot add that clause.
+	WithoutReturning *WithoutReturning
+	// CommitsAfterFailure is true if a transaction can still commit after one of its statements has failed.
+	CommitsAfterFailure bool
+	// HasOneWriter is true if a transaction that has written keeps all others from writing until it ends.
+	// Only one relay then works at a time, and the others stand by.
+	HasOneWriter bool
+}
+
+// WithoutReturning is SQL by which the GORM plugin learns what an INSERT of one row has done. Column names come quoted.
+type WithoutReturning struct {
+	// Note returns an expression that equals a column, for an upsert to assign to that column. Evaluating it
+	// notes the column's value in a numbered place, along with a number that names the statement.
+	Note func(column string, place int, statement int64) string
+	// Recall returns a query for what a statement has noted, with a column for each place. It has no row if nothing was.
+	Recall func(columns []string, statement int64) string
+	// LastID is an expression for the id that the last INSERT generated, and IDStep a query for the distance between two such ids.
+	LastID, IDStep string
 }

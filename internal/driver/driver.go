@@ -70,8 +70,12 @@ func Of[S Source](store interface{ Source() S }) Driver {
 func As[Able any](database Driver, ability string) (Able, error) {
 	able, isAble := database.(Able)
 	if !isAble {
-		return able, fmt.Errorf("outbox: %s needs PostgreSQL, and this store is on %s: %w",
-			ability, database.Dialect().Name, errors.ErrUnsupported)
+		return able, NeedsPostgreSQL(ability, database.Dialect().Name)
 	}
 	return able, nil
+}
+
+// NeedsPostgreSQL returns the error for an ability that the database of a dialect lacks.
+func NeedsPostgreSQL(ability, dialect string) error {
+	return fmt.Errorf("outbox: %s needs PostgreSQL, and this store is on %s: %w", ability, dialect, errors.ErrUnsupported)
 }

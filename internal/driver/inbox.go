@@ -34,6 +34,7 @@ type Consumers interface {
 type Inbox interface {
 	// Claim records a message in the handler's transaction. It returns false if the message is recorded
 	// already, or its key is held. If another open transaction has claimed it, Claim waits for that to end.
+	// It may fail if several wait, and tx then cannot commit.
 	Claim(ctx context.Context, tx Tx, ref MessageRef) (bool, error)
 	// ClaimAll is Claim for several messages of one topic, with one statement. It returns false unless it
 	// has claimed them all, and the caller must then roll back.
@@ -127,7 +128,7 @@ type HandlerPool interface {
 	Explain(err error) error
 	// Advise logs, once, any connection settings that the pool lacks and needs to find the new primary after a failover.
 	Advise(ctx context.Context, logger *slog.Logger)
-	// Size returns the most connections that the pool opens, or 0 if it has no limit.
+	// Size returns the most connections that the pool opens, or 0 if it has no limit or if Follow makes transactions take turns.
 	Size() int
 
 	// IsAnswer reports whether the result of a statement or a commit, which may be nil, came from the

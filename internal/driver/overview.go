@@ -40,6 +40,13 @@ type RetryCount struct {
 	Events, Attempts int64
 }
 
+// The values of [LiveRelay.Source] that every database has.
+const (
+	TableSource = "table"
+	// StandbySource is that of a relay which owns no shards, because only one may work at a time.
+	StandbySource = "standby"
+)
+
 // LiveRelay is a relay that is running: it has renewed its session in the database in time.
 type LiveRelay struct {
 	Name                  string

@@ -25,6 +25,10 @@ type Writer interface {
 	//
 	// A driver that was made with store.Config.LockKeys first locks the aggregate ids until tx ends.
 	Enqueue(ctx context.Context, tx Tx, events []outbox.Event) error
-	// Dialect returns the database's own SQL that the GORM plugin adds to an application's statements to learn what they wrote.
+	// RequireOpen returns an error that matches [outbox.ErrNotTransaction] if the database has ended tx by itself, and would
+	// commit each further statement at once, as MySQL does after a deadlock. It then rolls tx back, so that those fail.
+	RequireOpen(ctx context.Context, tx Tx) error
+
+	// Dialect says how the database differs from others.
 	Dialect() Dialect
 }

@@ -13,36 +13,20 @@ import (
 	"github.com/outbox/outbox/internal/support/examine"
 )
 
-// Diagnose runs the database checks of `outbox doctor`. It checks the schema first, and stops if
-// that is unusable. A later check that cannot run is reported as unchecked.
+// Diagnose runs the database checks of `outbox doctor`.
 func (d *Driver) Diagnose(ctx context.Context, oldAfter time.Duration) []finding.Finding {
-	const schema = examine.Check("schema")
-	findings := []finding.Finding{schema.OK("version %d", d.config.Migrations.Latest)}
-	if err := d.CheckSchema(ctx); err != nil {
-		const cure = "mend this and run the doctor again; `outbox grants` prints the grants that a role needs"
-		return []finding.Finding{schema.Fail(cure, "%v", err)}
-	}
-	for _, c := range []struct {
-		name examine.Check
-		run  func(context.Context) ([]finding.Finding, error)
-	}{
-		{"grants", d.checkGrants},
-		{"row security", d.checkRowSecurity},
-		{"primary", d.checkPrimary},
-		{"encoding", d.checkEncoding},
-		{"settings", d.checkSettings},
-		{"notifications", d.checkNotifications},
-		{"transactions", func(ctx context.Context) ([]finding.Finding, error) { return d.checkTransactions(ctx, oldAfter) }},
-		{"bloat", d.checkBloat},
-		{"slots", d.checkSlots},
-	} {
-		found, err := c.run(ctx)
-		if err != nil {
-			found = []finding.Finding{c.name.Skip("mend this and run the doctor again", "%v", err)}
-		}
-		findings = append(findings, found...)
-	}
-	return findings
+	checkTransactions := func(ctx context.Context) ([]finding.Finding, error) { return d.checkTransactions(ctx, oldAfter) }
+	return examine.Database(ctx, d.config.Migrations.Latest, d.CheckSchema(ctx), []examine.Step{
+		{Check: "grants", Run: d.checkGrants},
+		{Check: "row security", Run: d.checkRowSecurity},
+		{Check: "primary", Run: d.checkPrimary},
+		{Check: "encoding", Run: d.checkEncoding},
+		{Check: "settings", Run: d.checkSettings},
+		{Check: "notifications", Run: d.checkNotifications},
+		{Check: "transactions", Run: checkTransactions},
+		{Check: "bloat", Run: d.checkBloat},
+		{Check: "slots", Run: d.checkSlots},
+	})
 }
 
 func (d *Driver) checkPrimary(ctx context.Context) ([]finding.Finding, error) {
@@ -89,7 +73,7 @@ func (d *Driver) checkSettings(ctx context.Context) ([]finding.Finding, error) {
 	if len(disabled) > 0 {
 		cure := d.names.apply(
 			"run ALTER TABLE public.outbox_events ENABLE ALWAYS TRIGGER for each, but ENABLE TRIGGER for outbox_retry_key")
-		findings = append(findings, check.Fail(cure, "triggers are disabled: %s", summarize(disabled)))
+		findings = append(findings, check.Fail(cure, "triggers are disabled: %s", examine.Summarize(disabled)))
 	}
 	if !fsync {
 		findings = append(findings, check.Warn("set fsync = on", "fsync is off, so a power cut can lose events"))

@@ -4,7 +4,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/jackc/pgerrcode"
 	"github.com/jackc/pgx/v5"
@@ -61,13 +60,4 @@ func (d *Driver) explain(err error) error {
 			outbox.ErrSchemaConflict, d.names.of(eventsTable), conflictCure, err)
 	}
 	return err
-}
-
-// summarize lists the first few items, for a message.
-func summarize(items []string) string {
-	const shown = 3
-	if len(items) <= shown {
-		return strings.Join(items, ", ")
-	}
-	return fmt.Sprintf("%s and %d more", strings.Join(items[:shown], ", "), len(items)-shown)
 }

@@ -3,7 +3,6 @@ package postgres
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/outbox/outbox/doctor/finding"
@@ -59,36 +58,18 @@ func GrantSQL(tables Tables, duty, role string) (string, error) {
 	return script.String(), nil
 }
 
-// checkGrants reports which duties the connection's role can do. It cannot know which duties the
-// role is meant for, so it fails only if the role can do none.
 func (d *Driver) checkGrants(ctx context.Context) ([]finding.Finding, error) {
-	const check = examine.Check("grants")
 	var role string
-	var able, lacking []string
-	for _, duty := range []string{"writer", "relay", "operator", "consumer"} {
-		var missing []string
-		if err := d.transact(ctx, d.missingPrivileges(duty).into(&role, &missing)); err != nil {
-			return nil, err
-		}
-		if len(missing) == 0 {
-			able = append(able, duty)
-		} else {
-			lacking = append(lacking, fmt.Sprintf("as %s it lacks %s", duty, summarize(missing)))
-		}
+	if err := d.transact(ctx, sqlOf("SELECT current_user::text").into(&role)); err != nil {
+		return nil, err
 	}
-	const cure = "run the SQL from `outbox grants` as the tables' owner"
-	if len(able) == 0 {
-		return []finding.Finding{check.Fail(cure, "role %q: %s", role, strings.Join(lacking, "; "))}, nil
-	}
-	canBe := fmt.Sprintf("role %q can be %s", role, strings.Join(able, ", "))
-	summary := strings.Join(append([]string{canBe}, lacking...), "; ")
-	if !slices.Contains(able, "relay") {
-		return []finding.Finding{check.Warn("if a relay uses this role, "+cure, "%s", summary)}, nil
-	}
-	return []finding.Finding{check.OK("%s", summary)}, nil
+	return examine.Grants(fmt.Sprintf("role %q", role), func(duty string) (missing []string, err error) {
+		err = d.transact(ctx, d.missingPrivileges(duty).into(&missing))
+		return missing, err
+	})
 }
 
-// missingPrivileges returns a query for the connection's role, and what that lacks for a duty.
+// missingPrivileges returns a query for what the connection's role lacks for a duty.
 func (d *Driver) missingPrivileges(duty string) statement {
 	var tables, privileges []string
 	for _, g := range grants[duty] {
@@ -98,7 +79,7 @@ func (d *Driver) missingPrivileges(duty string) statement {
 		}
 	}
 	return sqlOf(`
-		SELECT current_user::text, array_agg(privilege || ' on ' || name) FILTER (WHERE NOT CASE
+		SELECT array_agg(privilege || ' on ' || name) FILTER (WHERE NOT CASE
 		    WHEN privilege = 'SELECT (xmin)' THEN has_column_privilege(name, 'xmin', 'SELECT')
 		    ELSE has_table_privilege(name, privilege) END)
 		FROM unnest($1::text[], $2::text[]) AS needed(name, privilege)`, tables, privileges)

@@ -46,69 +46,39 @@ const (
 		INSERT INTO public.outbox_history (` + keptColumns + `, discarded) SELECT *, true FROM erased)`
 )
 
-// erasePass is the work on one set of rows. With no change, the rows are only counted.
+// erasePass is a set of rows, and the change that erases them.
 type erasePass struct {
 	rows   rowSet
 	change string
-	count  *int64
 }
 
-// erasure is one call of [Driver.Erase].
-type erasure struct {
-	db      *Driver
-	options driver.EraseOptions
-	result  driver.EraseResult
+var erasePasses = map[driver.EraseRows]erasePass{
+	driver.ScheduledRows:     {rowsByStatus[driver.Scheduled], deleteScheduled},
+	driver.PendingRows:       {rowsByStatus[driver.Pending], discardBlank},
+	driver.DeadRows:          {rowsByStatus[driver.Dead], discardBlank},
+	driver.AllEventRows:      {rows: rowSet{eventsTable, "true"}},
+	driver.HistoryRows:       {rowSet{historyTable, "NOT " + isErased}, blankHistory},
+	driver.WaitingParkedRows: {rowSet{parkedTable, "due_at IS NOT NULL"}, deleteParked},
+	driver.GivenUpParkedRows: {rowSet{parkedTable, "due_at IS NULL"}, deleteParked},
+	driver.AllParkedRows:     {rows: rowSet{parkedTable, "true"}},
 }
 
 // Erase goes through the tables in the order in which an event does.
 func (d *Driver) Erase(ctx context.Context, options driver.EraseOptions) (driver.EraseResult, error) {
-	e := &erasure{db: d, options: options}
-	err := e.run(ctx, erasePass{rowsByStatus[driver.Scheduled], deleteScheduled, &e.result.Scheduled})
-	if err == nil {
-		err = e.eraseQueue(ctx, rowsByStatus[driver.Pending], erasePass{rowsByStatus[driver.Dead], discardBlank, &e.result.Dead})
+	run := func(ctx context.Context, rows driver.EraseRows, countOnly bool) (done, locked int64, err error) {
+		pass := erasePasses[rows]
+		err = d.walkMatches(ctx, pass.rows, options, func(ids []pgtype.UUID) error {
+			if countOnly {
+				done += int64(len(ids))
+				return nil
+			}
+			erased, left, err := d.eraseRows(ctx, pass, options, ids)
+			done, locked = done+erased, locked+left
+			return err
+		})
+		return done, locked, err
 	}
-	if err == nil {
-		err = e.run(ctx, erasePass{rowSet{historyTable, "NOT " + isErased}, blankHistory, &e.result.History})
-	}
-	if err == nil {
-		givenUp := erasePass{rowSet{parkedTable, "due_at IS NULL"}, deleteParked, &e.result.Parked}
-		err = e.eraseQueue(ctx, rowSet{parkedTable, "due_at IS NOT NULL"}, givenUp)
-	}
-	return e.result, err
-}
-
-// eraseQueue works on a table that has rows which are still owed, and rows which were given up on. It takes the owed ones
-// first, since a dead letter may be holding them back, and they could be sent before they were dropped or counted.
-func (e *erasure) eraseQueue(ctx context.Context, owed rowSet, givenUp erasePass) error {
-	first := erasePass{owed, "", &e.result.Owed}
-	if e.options.DropOwed {
-		first = erasePass{owed, givenUp.change, &e.result.Dropped}
-	}
-	leftBefore := e.result.Owed + e.result.Locked
-	if err := e.run(ctx, first); err != nil {
-		return err
-	}
-	if err := e.run(ctx, givenUp); err != nil || e.options.DryRun {
-		return err
-	}
-	// A dead letter that an operator has retried between the two passes was seen by neither.
-	var left int64
-	err := e.run(ctx, erasePass{rowSet{owed.table, "true"}, "", &left})
-	e.result.Owed += max(0, leftBefore+left-e.result.Owed-e.result.Locked)
-	return err
-}
-
-func (e *erasure) run(ctx context.Context, pass erasePass) error {
-	return e.db.walkMatches(ctx, pass.rows, e.options, func(ids []pgtype.UUID) error {
-		if pass.change == "" || e.options.DryRun {
-			*pass.count += int64(len(ids))
-			return nil
-		}
-		erased, locked, err := e.db.eraseRows(ctx, pass, e.options, ids)
-		*pass.count += erased
-		e.result.Locked += locked
-		return err
-	})
+	return driver.EraseInOrder(ctx, options, run)
 }
 
 // matchingErase returns the condition for the rows of a set that an erase is meant for.

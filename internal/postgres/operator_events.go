@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"time"
 
@@ -127,9 +126,6 @@ func scanStored(row pgx.Row, further ...any) (driver.StoredEvent, error) {
 	if year := e.CreatedAt.Year(); year < 1 || year > 9999 {
 		e.CreatedAt = time.Time{} // The row got past the table's check, and JSON cannot hold such a time.
 	}
-	// Malformed headers can be why an event is a dead letter, which must still be shown and exported.
-	if headers != nil && json.Unmarshal(headers, &e.Headers) != nil {
-		e.Headers = map[string]string{"malformed": string(headers)}
-	}
+	e.SetHeaders(headers)
 	return e, err
 }

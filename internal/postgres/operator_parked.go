@@ -1,16 +1,12 @@
 package postgres
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"strconv"
-	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/internal/driver"
 )
 
@@ -50,17 +46,7 @@ func scanParked(row pgx.Row, withPayloads bool) (driver.StoredEvent, error) {
 	err := row.Scan(&e.Consumer, &e.ID, &e.Sequence, &e.Status, &e.Topic, &e.AggregateID, &e.Type, &e.CreatedAt, &finishedAt,
 		&e.Attempts, &e.LastError, &names, &values, &e.PayloadBinary)
 	e.CreatedAt, e.FinishedAt = e.CreatedAt.UTC(), finishedAt.Time.UTC()
-	headers := asHeaders(names, values)
-	e.AggregateType, e.ContentType = headers[outbox.HeaderAggregateType], headers[outbox.HeaderContentType]
-	e.TraceParent, e.TraceState = headers[outbox.HeaderTraceParent], headers[outbox.HeaderTraceState]
-	// Another producer may put anything in this header. What is not a number shows as 0.
-	e.SchemaVersion, _ = strconv.Atoi(cmp.Or(headers[outbox.HeaderSchemaVersion], "1"))
-	if withPayloads {
-		e.Headers = headers
-	}
-	if utf8.Valid(e.PayloadBinary) && json.Valid(e.PayloadBinary) {
-		e.Payload, e.PayloadBinary = string(e.PayloadBinary), nil
-	}
+	e.CompleteParked(asHeaders(names, values), withPayloads)
 	return e, err
 }
 

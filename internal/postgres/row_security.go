@@ -78,7 +78,7 @@ func (d *Driver) checkRowSecurity(ctx context.Context) ([]finding.Finding, error
 				"%s can hide rows from the role %s, so a relay or an inbox refuses to work as it", secured, t.ownRole))
 		case len(t.roles) > 0:
 			findings = append(findings, check.Warn("if one of them runs a relay or an inbox, "+cure(t.roles[0]),
-				"%s can hide rows from the roles %s", secured, summarize(t.roles)))
+				"%s can hide rows from the roles %s", secured, examine.Summarize(t.roles)))
 		}
 	}
 	if err == nil {
@@ -107,5 +107,5 @@ func (d *Driver) checkSchedulingPolicy(ctx context.Context, check examine.Check)
 		return nil, err
 	}
 	return []finding.Finding{check.Warn("give "+scheduled+" the same policy, or revoke their grants on it",
-		"%s has row-level security and %s has none, so the roles %s can get round it", events, scheduled, summarize(roles))}, nil
+		"%s has row-level security and %s has none, so the roles %s can get round it", events, scheduled, examine.Summarize(roles))}, nil
 }

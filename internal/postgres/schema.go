@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/support/examine"
 )
 
 // CheckSchema reads the catalog, and the version that the last migration recorded.
@@ -33,7 +34,7 @@ func (d *Driver) requireCurrent(found installation) error {
 		return fmt.Errorf("%w: this connection finds no table %s, but there is one in the schema %s; "+
 			"name that with --schema or Config.Schema, or put it in the search_path, and grant USAGE on it. "+
 			"For many tenants, use --schemas. For a separate outbox, %s",
-			outbox.ErrSchemaMissing, d.names.of(eventsTable), summarize(found.elsewhere), migrateCure)
+			outbox.ErrSchemaMissing, d.names.of(eventsTable), examine.Summarize(found.elsewhere), migrateCure)
 	}
 	return fmt.Errorf("%w: there is no table %s; check the table prefix, or %s",
 		outbox.ErrSchemaMissing, d.names.of(eventsTable), migrateCure)

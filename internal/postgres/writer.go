@@ -28,6 +28,9 @@ func (d *Driver) Enqueue(ctx context.Context, tx driver.Tx, events []outbox.Even
 	return nil
 }
 
+// RequireOpen has nothing to check. PostgreSQL never ends a transaction behind its client's back, and goes on without one.
+func (*Driver) RequireOpen(context.Context, driver.Tx) error { return nil }
+
 func (d *Driver) explainInsert(err error) error {
 	if sqlState(err) == pgerrcode.UniqueViolation {
 		return fmt.Errorf("%w: give each event its own, or leave ID unset: %w", outbox.ErrDuplicateID, err)

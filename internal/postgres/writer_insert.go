@@ -4,15 +4,12 @@ import (
 	"cmp"
 	"context"
 	"encoding/hex"
-	"encoding/json"
 	"fmt"
 	"strconv"
 	"strings"
 
-	"github.com/google/uuid"
-	"go.opentelemetry.io/otel/propagation"
-
 	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/driver"
 )
 
 // Enqueue has two INSERT statements, whatever the number of events. The first takes one event's columns as
@@ -78,14 +75,7 @@ func newInserts(names names, lockKeys bool) inserts {
 // build returns a statement for the events without a schedule, if there are any, and one for the events with a schedule.
 // With skipExisting, each leaves out an event whose id is in its table already.
 func (in inserts) build(ctx context.Context, events []outbox.Event, skipExisting bool) (statements []insert, _ error) {
-	var immediate, scheduled []outbox.Event
-	for _, event := range events {
-		if event.Schedule.IsZero() {
-			immediate = append(immediate, event)
-		} else {
-			scheduled = append(scheduled, event)
-		}
-	}
+	immediate, scheduled := driver.SplitBySchedule(events)
 	if len(immediate) > 0 {
 		rows, err := newRows(immediate)
 		if err != nil {
@@ -113,16 +103,9 @@ func (in inserts) build(ctx context.Context, events []outbox.Event, skipExisting
 
 // insertArgs returns the columns' values, followed by ctx's trace context.
 func insertArgs(ctx context.Context, values row) []any {
-	trace := propagation.MapCarrier{}
-	propagation.TraceContext{}.Inject(ctx, trace)
-	const maxTraceStateBytes = 1024
-	if len(trace[outbox.HeaderTraceState]) > maxTraceStateBytes {
-		// The table would refuse so long a tracestate. It comes from the service's caller, who must not be
-		// able to fail the transaction, and W3C allows dropping it.
-		delete(trace, outbox.HeaderTraceState)
-	}
+	traceParent, traceState := driver.TraceOf(ctx)
 	args := make([]any, len(values)+2)
-	for i, value := range append(values[:], trace[outbox.HeaderTraceParent], trace[outbox.HeaderTraceState]) {
+	for i, value := range append(values[:], traceParent, traceState) {
 		if value != "" {
 			args[i] = value
 		}
@@ -139,17 +122,9 @@ func newRows(events []outbox.Event) (rows []row, err error) {
 }
 
 func newRow(event outbox.Event) (row, error) {
-	var err error
-	if event.ID == uuid.Nil {
-		if event.ID, err = uuid.NewV7(); err != nil {
-			return row{}, fmt.Errorf("outbox: make an event id: %w", err)
-		}
-	}
-	var headers []byte
-	if len(event.Headers) > 0 {
-		if headers, err = json.Marshal(event.Headers); err != nil {
-			return row{}, fmt.Errorf("outbox: encode headers: %w", err)
-		}
+	id, headers, err := driver.IDAndHeaders(event)
+	if err != nil {
+		return row{}, err
 	}
 	var payload, payloadHex string
 	if event.IsJSON() {
@@ -158,7 +133,7 @@ func newRow(event outbox.Event) (row, error) {
 		payloadHex = `\x` + hex.EncodeToString(event.Payload)
 	}
 	return row{
-		event.AggregateID, event.ID.String(), event.AggregateType, event.Type, event.Destination(),
+		event.AggregateID, id.String(), event.AggregateType, event.Type, event.Destination(),
 		strconv.Itoa(cmp.Or(event.SchemaVersion, 1)), event.ContentType, string(headers), payload,
 		payloadHex, strconv.Itoa(len(event.Payload) + len(headers) + len(event.AggregateID)),
 	}, nil

@@ -42,7 +42,6 @@ func scheduleSQL(skipExisting bool) string {
 
 // scheduleArgs returns the arguments of [scheduleSQL].
 func scheduleArgs(ctx context.Context, events []outbox.Event) ([]any, error) {
-	events = lastOfEachName(events)
 	rows, err := newRows(events)
 	if err != nil {
 		return nil, err
@@ -55,20 +54,6 @@ func scheduleArgs(ctx context.Context, events []outbox.Event) ([]any, error) {
 		}
 	}
 	return append(insertArgs(ctx, asArrays(rows)), arrayOf(names), arrayOf(times), arrayOf(delays)), nil
-}
-
-// lastOfEachName drops the events that a later one replaces, since one statement cannot write a row twice.
-func lastOfEachName(events []outbox.Event) (kept []outbox.Event) {
-	last := map[string]int{}
-	for i, event := range events {
-		last[event.Schedule.Name] = i
-	}
-	for i, event := range events {
-		if name := event.Schedule.Name; name == "" || last[name] == i {
-			kept = append(kept, event)
-		}
-	}
-	return kept
 }
 
 // Cancel deletes the event's row. A relay that is enqueueing the event has that row locked, and deletes it first.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/internal/driver"
+	"github.com/outbox/outbox/internal/testing/databases"
 )
 
 // Each broken driver is PostgreSQL's with one mistake that a new driver could well make.
@@ -71,10 +72,11 @@ func TestTheSuiteCatchesBrokenDrivers(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			database := openPostgres(t)
+			database := open(t, databases.PostgreSQL)
 			database.Driver = c.broken(database)
 			database.WithLockKeys = database.Driver
-			run := checks[slices.IndexFunc(checks, func(each check) bool { return each.name == c.check })].run
+			all := slices.Concat(checks, overlapChecks)
+			run := all[slices.IndexFunc(all, func(each check) bool { return each.name == c.check })].run
 			recorder, ended := &failureRecorder{TB: t}, make(chan struct{})
 			f := newFixture(t, database)
 			f.tb, f.Assertions = recorder, require.New(recorder)

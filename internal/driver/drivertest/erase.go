@@ -18,7 +18,6 @@ var eraseChecks = []check{
 		checkErase(f, driver.EraseOptions{Header: "person", HeaderValue: "gone"})
 	}},
 	{"an erase keeps to its topic", checkEraseTopic},
-	{"an erase counts the rows that are locked", checkEraseLocked},
 }
 
 // personal returns an event in which a person's name is the aggregate id, a header and the payload.

@@ -50,7 +50,9 @@ func checkListen(f *fixture) {
 		return
 	}
 	before := heard.committed.Load()
-	f.enqueue(event("t", "open", "e")) // A transaction that stays open must not keep others from waking the relay.
+	if !f.Driver.Dialect().HasOneWriter {
+		f.enqueue(event("t", "open", "e")) // A transaction that stays open must not keep others from waking the relay.
+	}
 	f.commit(event("t", "k", "e"))
 	f.waitFor("a wake-up", func() bool { return heard.committed.Load() > before })
 }

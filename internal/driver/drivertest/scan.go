@@ -12,10 +12,7 @@ import (
 
 var scanChecks = []check{
 	{"a scan selects and stops as it is told", checkScanSelection},
-	{"the floor loses no late commit", checkLateCommit},
-	{"the floor moves though some writer is always open", checkFloorMoves},
 	{"an acknowledgement needs both sequence and id", checkAcknowledge},
-	{"a locked row holds up no other acknowledgement", checkLockedRow},
 }
 
 func checkScanSelection(f *fixture) {
@@ -23,8 +20,15 @@ func checkScanSelection(f *fixture) {
 	session := f.soleRelay()
 	all := f.scanAll(session)
 	f.Equal([]string{"1", "2", "3", "4"}, labels(all))
-	f.NotEqual(all[0].Shard, all[1].Shard)
-	f.waitFor("the floor", func() bool { return must(session.Scan(f.ctx, everything())).in(f).Floor == all[3].Sequence })
+	ofShard := []string{"2", "3"}
+	if f.Driver.Dialect().HasOneWriter {
+		ofShard = labels(all) // Its one relay has no use for shards.
+	}
+	var settled int64
+	f.waitFor("the floor", func() bool {
+		settled = must(session.Scan(f.ctx, everything())).in(f).Floor
+		return settled >= all[3].Sequence || f.HasNoFloor
+	})
 	for name, c := range map[string]struct {
 		narrow func(*driver.Scan)
 		want   []string
@@ -37,7 +41,7 @@ func checkScanSelection(f *fixture) {
 			func(s *driver.Scan) { s.Skip = slices.Repeat([]int64{all[1].Sequence}, 100) }, []string{"1", "3", "4"}, 3,
 		},
 		"many topics":   {func(s *driver.Scan) { s.Topics = slices.Repeat([]string{"a"}, 100) }, []string{"2"}, 3},
-		"shards":        {func(s *driver.Scan) { s.Shards = driver.Only(all[1].Shard) }, []string{"2", "3"}, 3},
+		"shards":        {func(s *driver.Scan) { s.Shards = driver.Only(all[1].Shard) }, ofShard, 3},
 		"topic":         {func(s *driver.Scan) { s.Topics, s.Except = []string{"b"}, false }, []string{"2"}, 3},
 		"except":        {func(s *driver.Scan) { s.Topics = []string{"b"} }, []string{"1", "3", "4"}, 3},
 		"events":        {func(s *driver.Scan) { s.Events = 3 }, []string{"1", "2", "3"}, 2},
@@ -48,7 +52,11 @@ func checkScanSelection(f *fixture) {
 		c.narrow(&scan)
 		page := must(session.Scan(f.ctx, scan)).in(f)
 		f.Equal(c.want, labels(page.Records), name)
-		f.Equal(all[c.floorAt].Sequence, page.Floor, name)
+		if page.More {
+			f.Equal(min(settled, all[c.floorAt].Sequence), page.Floor, name)
+		} else {
+			f.Equal(settled, page.Floor, name)
+		}
 		f.Equal(c.floorAt < 3, page.More, name)
 	}
 }
@@ -84,12 +92,17 @@ func checkLateCommit(f *fixture) {
 	f.NoError(slow.Commit())
 	f.waitFor("the floor to pass both events", func() bool {
 		follow()
-		return scan.Floor >= read[0].Sequence
+		return scan.Floor >= read[0].Sequence || f.HasNoFloor
 	})
 	f.Equal([]string{"prompt", "late"}, labels(read))
 }
 
 func checkFloorMoves(f *fixture) {
+	if f.HasNoFloor {
+		f.commit(event("t", "k", "e"))
+		f.Zero(must(f.soleRelay().Scan(f.ctx, everything())).in(f).Floor)
+		return
+	}
 	open := f.enqueue(event("t", "k", "e"))
 	session := f.soleRelay()
 	f.waitFor("the floor to move", func() bool {

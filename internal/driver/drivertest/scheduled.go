@@ -17,8 +17,6 @@ import (
 var scheduledChecks = []check{
 	{"a scheduled event takes its place when it is due, whole", checkComingDue},
 	{"a name replaces and cancels, and tells whether in time", checkCancel},
-	{"an open cancel keeps its event back, and no other", checkOpenCancel},
-	{"a cancel that waits for a replacement cancels that", checkCancelOfReplacement},
 	{"relays that enqueue at once keep a key's due events in order", checkConcurrentlyDue},
 	{"a due event waits while a pending one has its id", checkDueDuplicate},
 	{"due events are enqueued in bounded batches, in order", checkDueBatches},
@@ -186,7 +184,9 @@ func checkScheduledReceipt(f *fixture) {
 		} else {
 			f.NoError(tx.Rollback())
 		}
-		f.Equal(want, must(f.Driver.Outcome(f.ctx, f.begin(), receipt)).in(f))
+		asking := f.begin()
+		f.Equal(want, must(f.Driver.Outcome(f.ctx, asking, receipt)).in(f))
+		f.NoError(asking.Commit())
 	}
 	f.Empty(must(f.Driver.EnqueueWithReceipt(f.ctx, f.begin(), events, true)).in(f), "both are scheduled already")
 }

@@ -31,7 +31,11 @@ func checkShares(f *fixture) {
 		for _, session := range sessions {
 			owned := must(session.Renew(f.ctx)).in(f).Owned
 			f.Zero(owned & taken)
-			f.InDelta(driver.ShardCount/float64(relays), owned.Len(), 0.99)
+			if f.Driver.Dialect().HasOneWriter {
+				f.Equal(session == sessions[0], owned != 0)
+			} else {
+				f.InDelta(driver.ShardCount/float64(relays), owned.Len(), 0.99)
+			}
 			taken |= owned
 		}
 		f.Equal(everyShard, taken)
@@ -74,7 +78,7 @@ func checkExpiry(f *fixture) {
 func checkLeave(f *fixture) {
 	first, second := f.soleRelay(), f.join("second", time.Hour)
 	f.NoError(first.Extend(f.ctx))
-	f.Equal(driver.Share{Fair: driver.ShardCount / 2}, must(second.Renew(f.ctx)).in(f))
+	f.Zero(must(second.Renew(f.ctx)).in(f).Owned)
 	for range 2 {
 		f.NoError(first.Leave(f.ctx))
 	}

@@ -16,7 +16,6 @@ import (
 var writerChecks = []check{
 	{"events commit and roll back with their transaction", checkAtomicity},
 	{"events keep their order and every byte", checkFidelity},
-	{"with key locks, a key is in the order of its commits", checkKeyLocks},
 	{"a refused enqueue cannot be committed", checkRefusal},
 	{"a receipt tells how its transaction ended", checkReceipts},
 	{"an aborted transaction cannot commit", checkAbort},

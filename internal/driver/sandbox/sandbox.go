@@ -158,7 +158,8 @@ type Faults interface {
 
 	// WatchForCrash starts or restarts the period that HasCrashed covers.
 	WatchForCrash(ctx context.Context) error
-	// HasCrashed reports whether the server has recovered from a crash. A clean restart does not count.
+	// HasCrashed reports whether the server has recovered from a crash. A clean restart does not count,
+	// on a database that lets a client tell the two apart.
 	HasCrashed(ctx context.Context) (bool, error)
 	// PrimaryID identifies the server that the sandbox's own connections reach. It changes with a switchover.
 	PrimaryID(ctx context.Context) (string, error)

@@ -3,7 +3,6 @@ package urls
 import (
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
 	"fmt"
 	"os"
 )
@@ -23,27 +22,40 @@ func (u *URL) TLS(secureScheme string) (*tls.Config, error) {
 		}
 		return nil, nil //nolint:nilnil // A nil config is how clients are told not to use TLS.
 	}
-	config := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: u.Params.Get("server_name_indication")}
-	if file := u.Params.Get("cacertfile"); file != "" {
-		certificates, err := os.ReadFile(file) //nolint:gosec // The user names their own file.
+	file := func(parameter string) File { return File{parameter, u.Params.Get(parameter)} }
+	config, err := LoadTLS(file("cacertfile"), file("certfile"), file("keyfile"))
+	if err != nil {
+		return nil, err
+	}
+	config.ServerName = u.Params.Get("server_name_indication")
+	return config, nil
+}
+
+// File is a file that a URL's parameter names. Its path is empty if the URL lacks the parameter.
+type File struct{ Parameter, Path string }
+
+// LoadTLS returns TLS settings that trust the authorities in a file, or else the system's, and have any client certificate.
+func LoadTLS(authorities, certificate, key File) (*tls.Config, error) {
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if authorities.Path != "" {
+		certificates, err := os.ReadFile(authorities.Path)
 		if err != nil {
-			return nil, fmt.Errorf("read cacertfile: %w", err)
+			return nil, fmt.Errorf("read %s: %w", authorities.Parameter, err)
 		}
 		config.RootCAs = x509.NewCertPool()
 		if !config.RootCAs.AppendCertsFromPEM(certificates) {
-			return nil, fmt.Errorf("cacertfile %q holds no PEM certificate", file)
+			return nil, fmt.Errorf("%s %q holds no PEM certificate", authorities.Parameter, authorities.Path)
 		}
 	}
-	certFile, keyFile := u.Params.Get("certfile"), u.Params.Get("keyfile")
-	if (certFile == "") != (keyFile == "") {
-		return nil, errors.New("a client certificate needs both URL parameters, certfile and keyfile")
+	if (certificate.Path == "") != (key.Path == "") {
+		return nil, fmt.Errorf("a client certificate needs both URL parameters, %s and %s", certificate.Parameter, key.Parameter)
 	}
-	if certFile != "" {
-		certificate, err := tls.LoadX509KeyPair(certFile, keyFile)
+	if certificate.Path != "" {
+		pair, err := tls.LoadX509KeyPair(certificate.Path, key.Path)
 		if err != nil {
-			return nil, fmt.Errorf("load certfile and keyfile: %w", err)
+			return nil, fmt.Errorf("load %s and %s: %w", certificate.Parameter, key.Parameter, err)
 		}
-		config.Certificates = []tls.Certificate{certificate}
+		config.Certificates = []tls.Certificate{pair}
 	}
 	return config, nil
 }
