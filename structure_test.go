@@ -38,10 +38,10 @@ func projectFiles(t *testing.T) (paths []string) {
 	return paths
 }
 
-// sourceOutsideTheDriver parses the code that must work on any database: all but PostgreSQL's driver, tests and examples.
+// sourceOutsideTheDriver parses the code that must work on any database: all but the drivers, tests and examples.
 func sourceOutsideTheDriver(t *testing.T) map[string]*ast.File {
 	t.Helper()
-	exempt := regexp.MustCompile(`^(internal/postgres|internal/testing|examples|bench)/|/(driver|transport)test/|_test\.go$`)
+	exempt := regexp.MustCompile(`^(internal/(postgres|sqlstore|mysql|sqlite)|internal/testing|examples|bench)/|/(driver|transport)test/|_test\.go$`)
 	files := map[string]*ast.File{}
 	for _, file := range projectFiles(t) {
 		if strings.HasSuffix(file, ".go") && !exempt.MatchString(file) {
@@ -65,14 +65,14 @@ func importersOf(files map[string]*ast.File, pattern string) (importers []string
 	return importers
 }
 
-func TestPostgreSQLStaysBehindItsDriver(t *testing.T) {
+func TestEachDatabaseStaysBehindItsDriver(t *testing.T) {
 	files := sourceOutsideTheDriver(t)
 	takePgxTypes := []string{"store/store.go", "store/enqueue.go", "store/scheduled.go", "inbox/new.go", "outboxtest/memory.go"}
-	const opensConnections = "internal/database/database.go"
+	const opensConnections = "internal/database/postgres.go"
 	assert.ElementsMatch(t, append(takePgxTypes, opensConnections), importersOf(files, `github\.com/jackc/`))
 	assert.Empty(t, importersOf(files, `pgerrcode|pgconn|lib/pq`), "only the driver knows PostgreSQL's errors")
-	for _, file := range importersOf(files, `/internal/postgres|gorm\.io/driver/`) {
-		assert.Regexp(t, `^(store/|inbox/new\.go|internal/database/)`, file, "only constructors may name a database")
+	for _, file := range importersOf(files, `/internal/(postgres|sqlstore|mysql|sqlite)|gorm\.io/driver/|go-sql-driver`) {
+		assert.Regexp(t, `^(store/|inbox/new\.go|internal/database/|conformance/(database.go|mysql/|sqlite/)|internal/harness/scenario/gorm.go)`, file, "only constructors may name a database")
 	}
 	assert.Empty(t, importersOf(files, `/internal/testing/`), "what users link must not start servers")
 }

@@ -61,7 +61,7 @@ found "$cache/valkey-server/bin/valkey-server" valkey-server || fetch valkey-ser
 found "$cache/rabbitmq-server/lib/rabbitmq/sbin/rabbitmq-server" /usr/lib/rabbitmq/bin/rabbitmq-server ||
   fetch rabbitmq-server rabbitmq-server
 
-# unpack DIRECTORY PACKAGE... takes the first that Debian has, with the libraries that PgBouncer needs.
+# unpack DIRECTORY CHOICE... takes the first list of packages that Debian has, with the libraries that PgBouncer and MariaDB need.
 # Installing it would need root, and start a server.
 unpack() (
   need_apt "$2"
@@ -73,16 +73,23 @@ unpack() (
   apt=(-qq -o "Dir::State::lists=$lists" -o "Dir::Cache=$work" -o "APT::Sandbox::User=$(id -un)")
   mkdir -p "$lists/partial"
   apt-get "${apt[@]}" update
-  for package in "${@:2}"; do
-    apt-get "${apt[@]}" download "$package" 2>/dev/null && break
+  for choice in "${@:2}"; do
+    read -ra packages <<<"$choice"
+    apt-get "${apt[@]}" download "${packages[@]}" 2>/dev/null && break
   done
-  dpkg -f ./*.deb Depends | { grep -oE 'lib(event|c-?ares)[^ ,]*' || true; } | xargs -r apt-get "${apt[@]}" download
+  for archive in ./*.deb; do dpkg -f "$archive" Depends; done |
+    { grep -oE 'lib(event|c-?ares|uring|aio|numa|pmem)[^ ,]*' || true; } | xargs -r apt-get "${apt[@]}" download
   for archive in ./*.deb; do dpkg -x "$archive" "$cache/$1"; done
 )
 # conda-forge has none of these.
 found "$cache/pgbouncer/usr/sbin/pgbouncer" pgbouncer /usr/sbin/pgbouncer || unpack pgbouncer pgbouncer
 found "$cache/prometheus/usr/bin/promtool" promtool || unpack prometheus promtool prometheus
 found "$cache/nats/usr/sbin/nats-server" nats-server || unpack nats nats-server
+found "$cache/mariadb/usr/sbin/mariadbd" /usr/sbin/mariadbd mariadbd ||
+  unpack mariadb 'mariadb-server-core mariadb-server mariadb-client-core'
+# Debian has no MySQL, and Ubuntu has.
+found "$cache/mysql-server/bin/mysqld" "$cache/mysql-server/usr/sbin/mysqld" "${OUTBOX_MYSQLD:-/nonexistent}" ||
+  if found micromamba; then fetch mysql-server ''; else unpack mysql-server mysql-server-core-8.0 mysql-server-core; fi
 
 java -version 2>&1 | grep -E 'version "(1[7-9]|[2-9][0-9])' >/dev/null || fetch openjdk default-jre-headless
 
