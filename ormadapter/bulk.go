@@ -25,8 +25,8 @@ import (
 
 // EmitPerRow makes bulk writes to these models' tables give events. A bulk write has no
 // model for each row, as in gorm.G[User](db).Where(...).Delete(ctx), a Create from maps,
-// or db.Table("users").Updates(...). The plugin adds RETURNING * to it, holds all of its
-// rows in memory, and asks each for its events.
+// or db.Table("users").Updates(...). The plugin reads its rows back, holds all
+// of them in memory, and asks each for its events.
 //
 // Without EmitPerRow, a bulk write to an emitter's table gives no events, and the first one logs a warning
 // through [slog.Default]. Call EmitPerRow at start-up, with an empty model such as &User{}.

@@ -30,7 +30,7 @@
 //   - A root write is one that the caller made. The writes that save its associations leave their events to it.
 //   - A bulk write has no model for each of its rows, as in an update by condition or an insert from maps.
 //   - A blank model has no primary key. It only names the table, like the User in Model(&User{}).Where(...).
-//   - To read back is to add a RETURNING clause, and so learn which rows a statement wrote.
+//   - To read back is to learn which rows a statement wrote, by adding a RETURNING clause or on MySQL by further statements.
 //   - An entry is one event that a model has recorded, with its progress. A model's entries are its log.
 //   - A receipt identifies the transaction or savepoint that enqueued an entry. Its outcome is whether that committed.
 //   - An event is due if the current write must enqueue it.

@@ -2,6 +2,7 @@ package ormadapter
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 
@@ -11,6 +12,8 @@ import (
 	"github.com/outbox/outbox/inbox"
 	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/store"
+	"github.com/outbox/outbox/store/mysql"
+	"github.com/outbox/outbox/store/sqlite"
 )
 
 // Outbox enqueues events on a service's GORM connection. It is also a GORM plugin, which enqueues the
@@ -36,21 +39,28 @@ type standIn interface {
 	CancelSQL(ctx context.Context, tx store.SQLTx, name string) (bool, error)
 }
 
-// New returns an outbox that shares db's connection pool. It does not touch the database.
+var storeOfDialect = map[string]func(*sql.DB, store.Config) (*store.Store, error){
+	"postgres": store.NewSQL, "mysql": mysql.New, "sqlite": sqlite.New,
+}
+
+// New returns an outbox that shares db's connection pool, on PostgreSQL, MySQL, MariaDB or SQLite. It does not touch the database.
 func New(db *gorm.DB, config store.Config) (*Outbox, error) {
 	if db == nil {
 		return nil, errors.New("outbox: the GORM handle is nil")
 	}
 	fake, isTest := db.Plugins[driver.StandInPlugin].(standIn)
-	if dialect := db.Name(); dialect != "postgres" && !isTest {
-		return nil, fmt.Errorf("outbox: the GORM dialect is %q; only \"postgres\" is supported, and outboxtest.OnGORM for tests",
-			dialect)
+	newStore := storeOfDialect[db.Name()]
+	if isTest {
+		newStore = store.NewSQL // The stand-in plays PostgreSQL, whose settings the test may have.
+	}
+	if newStore == nil {
+		return nil, fmt.Errorf(`outbox: the GORM dialect is %q; use "postgres", "mysql" or "sqlite"`, db.Name())
 	}
 	pool, err := db.DB()
 	if err != nil {
 		return nil, fmt.Errorf("outbox: get GORM's connection pool: %w", err)
 	}
-	events, err := store.NewSQL(pool, config)
+	events, err := newStore(pool, config)
 	if err != nil {
 		return nil, err
 	}

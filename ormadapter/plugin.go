@@ -1,6 +1,7 @@
 package ormadapter
 
 import (
+	"database/sql"
 	"errors"
 	"fmt"
 
@@ -55,7 +56,7 @@ func addCallbacks[P registrar](o *Outbox, chain callbackChain[P], change outbox.
 		chain.Before(names.beforeHooks).Register("outbox:begin", func(db *gorm.DB) { o.begin(db, change) }),
 		chain.Before(names.sql).Register("outbox:look", asCallback((*write).takeSnapshot)),
 		chain.Before(names.afterSQL).Register("outbox:note", asCallback((*write).noteWritten)),
-		chain.Before("gorm:commit_or_rollback_transaction").Register("outbox:enqueue", asCallback((*write).enqueue)),
+		chain.Before("gorm:commit_or_rollback_transaction").Register("outbox:enqueue", enqueue),
 		chain.Register("outbox:finish", finish),
 		chain.Replace(names.sql, withReadBack(chain.Get(names.sql))),
 	)
@@ -110,6 +111,14 @@ func (o *Outbox) begin(db *gorm.DB, change outbox.Change) {
 	}
 }
 
+// enqueue is the plugin's callback just before GORM's commit or rollback.
+func enqueue(db *gorm.DB) {
+	asCallback((*write).enqueue)(db)
+	if w, found := writeOf(db); found {
+		w.errBeforeEnd = db.Error
+	}
+}
+
 // finish is the plugin's last callback. It runs after GORM's own commit or rollback, whether or not the write has
 // failed, and leaves the models' entries (the events that they have recorded) ready for the models' next write.
 func finish(db *gorm.DB) {
@@ -119,6 +128,9 @@ func finish(db *gorm.DB) {
 	}
 	db.Statement.Settings.Delete(writeKey)
 	w.tagNewEntries(byHook) // Marks what hooks recorded. The enqueue step does so too, but a failed write skips it.
+	if db.Error != nil && len(w.written) > 0 && w.plugin.dialect.CommitsAfterFailure {
+		w.abort() // A hook or an association has failed after rows were written, and a caller could commit those.
+	}
 	if db.Error != nil && w.change != outbox.Created {
 		w.buildForRetry()
 	}
@@ -132,6 +144,9 @@ func finish(db *gorm.DB) {
 			db.Rollback()
 		}
 		db.Statement.ConnPool = w.originalPool
+	}
+	if w.errBeforeEnd != nil && errors.Is(db.Error, sql.ErrTxDone) {
+		db.Error = w.errBeforeEnd // The outbox had rolled back already, and GORM's complaint of that would hide the cause from errors.Is.
 	}
 	if db.Error == nil && !w.inTransaction() {
 		// The statement had a transaction to itself, and that has committed. Its entries are settled, or

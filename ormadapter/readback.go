@@ -26,6 +26,8 @@ import (
 //
 // GORM scans the columns before outbox_updated into the caller's models, as it would without
 // the plugin. The plugin scans the columns after it into models of its own.
+//
+// MySQL has no such clause. There the plugin learns the same in other ways, which lockfirst.go and onebyone.go have.
 
 // updatedColumn is the first column that the plugin adds. It is true for a row that an upsert (an insert
 // with ON CONFLICT) updated instead of inserting.
@@ -69,11 +71,16 @@ func (w *write) chooseReadBack() readBack {
 		return readNothing
 	}
 
+	// MySQL does not count a row that an update leaves as it was, and that row's events must go all the same.
+	countsOnlyChanges := w.change == outbox.Updated && w.plugin.dialect.WithoutReturning != nil
 	if !w.before.fullKeys {
 		// The statement goes by a condition or by part of a key, and may write any number of rows.
 		hasSomeKey := slices.ContainsFunc(w.before.models, func(model modelSnapshot) bool { return model.key != "" })
 		if wantsEachRow || hasSomeKey {
 			return readEachRow
+		}
+		if countsOnlyChanges && slices.ContainsFunc(w.models(), row.hasEntries) {
+			return readKeys
 		}
 		return readNothing
 	}
@@ -86,6 +93,8 @@ func (w *write) chooseReadBack() readBack {
 		return readAllColumns // GORM cannot set the new values on a model that was passed by value.
 	case w.before.hasOr:
 		return readKeys // The Or may miss a model's row and write another.
+	case countsOnlyChanges:
+		return readKeys
 	}
 	return readNothing
 }
@@ -95,11 +104,16 @@ func (w *write) chooseReadBack() readBack {
 func withReadBack(gormCallback func(*gorm.DB)) func(*gorm.DB) {
 	return func(db *gorm.DB) {
 		w, found := writeOf(db)
-		if found && db.Error == nil {
-			w.ranWrapped = true
-			w.readBack = w.chooseReadBack()
+		if !found || db.Error != nil {
+			gormCallback(db)
+			return
 		}
-		if !found || w.readBack == readNothing {
+		w.ranWrapped, w.readBack = true, w.chooseReadBack()
+		if w.plugin.dialect.WithoutReturning != nil {
+			w.runWithoutReturning(gormCallback)
+			return
+		}
+		if w.readBack == readNothing {
 			gormCallback(db)
 			return
 		}
@@ -111,6 +125,20 @@ func withReadBack(gormCallback func(*gorm.DB)) func(*gorm.DB) {
 	}
 }
 
+func (w *write) runWithoutReturning(gormCallback func(*gorm.DB)) {
+	if w.change != outbox.Created && w.readBack != readNothing {
+		w.lockThenWrite(gormCallback)
+		return
+	}
+	if isInDoubt, err := w.insertsOneByOne(); err != nil {
+		_ = w.db.AddError(err) // AddError only returns the statement's error.
+	} else if isInDoubt {
+		w.insertOneByOne(gormCallback)
+	} else {
+		gormCallback(w.db)
+	}
+}
+
 // buildSQL has GORM write the statement's SQL without running it. It returns the SQL expression for updatedColumn.
 func (w *write) buildSQL(gormCallback func(*gorm.DB)) (wasUpdated string) {
 	wasUpdated = "false"
@@ -119,17 +147,31 @@ func (w *write) buildSQL(gormCallback func(*gorm.DB)) (wasUpdated string) {
 		defer undo()
 		wasUpdated = w.plugin.dialect.ConflictWasMarked
 	}
-	// Other statements share the configuration, so the dry run gets a copy.
-	shared := w.db.Config
-	dryRun := *shared
-	dryRun.DryRun = true
+	builders := w.db.ClauseBuilders
 	if w.before.fullKeys && w.before.hasOr {
-		dryRun.ClauseBuilders = w.watchAssignments(shared.ClauseBuilders)
+		builders = w.watchAssignments(builders)
 	}
-	w.db.Config = &dryRun
+	w.callGORM(gormCallback, builders, true)
+	return wasUpdated
+}
+
+// callGORM calls GORM's callback with other clause builders. In a dry run that only writes the statement's SQL.
+func (w *write) callGORM(gormCallback func(*gorm.DB), builders map[string]clause.ClauseBuilder, isDryRun bool) {
+	// Other statements share the configuration, so this one gets a copy.
+	shared := w.db.Config
+	own := *shared
+	own.ClauseBuilders, own.DryRun = builders, isDryRun
+	w.db.Config = &own
 	defer func() { w.db.Config = shared }()
 	gormCallback(w.db)
-	return wasUpdated
+}
+
+// builderOf returns what GORM would build a clause with.
+func builderOf(builders map[string]clause.ClauseBuilder, name string) clause.ClauseBuilder {
+	if build, found := builders[name]; found {
+		return build
+	}
+	return clause.Clause.Build
 }
 
 // watchAssignments returns a copy of GORM's clause builders that also notes, in w.setsKey, whether an update
@@ -139,14 +181,11 @@ func (w *write) watchAssignments(builders map[string]clause.ClauseBuilder) map[s
 	maps.Copy(watching, builders)
 	watching["SET"] = func(c clause.Clause, builder clause.Builder) {
 		set, _ := c.Expression.(clause.Set)
+		model := cmp.Or(w.emitter, w.db.Statement.Schema)
 		w.setsKey = slices.ContainsFunc(set, func(assignment clause.Assignment) bool {
-			return slices.Contains(w.db.Statement.Schema.PrimaryFieldDBNames, assignment.Column.Name)
+			return slices.Contains(model.PrimaryFieldDBNames, assignment.Column.Name)
 		})
-		if build, found := builders["SET"]; found {
-			build(c, builder)
-		} else {
-			c.Build(builder)
-		}
+		builderOf(builders, "SET")(c, builder)
 	}
 	return watching
 }

@@ -92,19 +92,23 @@ func (r row) primaryKey(ctx context.Context) string { return r.key(ctx, r.schema
 
 // key returns the values of some fields as text, with ":" between them, or "" if all are zero.
 func (r row) key(ctx context.Context, fields []*schema.Field) string {
+	isSet := func(field *schema.Field) bool { return !field.ReflectValueOf(ctx, r.value).IsZero() }
+	if !slices.ContainsFunc(fields, isSet) {
+		return ""
+	}
+	return strings.Join(r.keyParts(ctx, fields), ":")
+}
+
+// keyParts returns the value of each field as text.
+func (r row) keyParts(ctx context.Context, fields []*schema.Field) []string {
 	texts := make([]string, len(fields))
-	allZero := true
 	for i, field := range fields {
 		value := field.ReflectValueOf(ctx, r.value)
-		allZero = allZero && value.IsZero()
 		if value.Kind() != reflect.Pointer || !value.IsNil() {
 			texts[i] = asText(reflect.Indirect(value).Addr().Interface())
 		}
 	}
-	if allZero {
-		return ""
-	}
-	return strings.Join(texts, ":")
+	return texts
 }
 
 // asText formats one part of a key, given a pointer to its field. Bytes become hex.

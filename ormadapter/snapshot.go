@@ -50,6 +50,9 @@ func (w *write) takeSnapshot() error {
 	if !w.mayHaveEvents() {
 		return nil
 	}
+	if err := w.requireOpen(); err != nil {
+		return err
+	}
 	w.before.hasOr = w.hasOr()
 	w.before.ambiguousKeys = w.findAmbiguousKeys(models)
 	var err error

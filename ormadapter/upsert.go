@@ -18,7 +18,8 @@ import (
 //	db.Save([]Line{{ID: 7}, {ID: 8}})   // Row 7 exists, and row 8 does not.
 //
 // The plugin must pass Updated to the OutboxEvents method of line 7, and Created to that of line 8. Where the database can
-// say which rows it updated, the statement itself returns that. Elsewhere the plugin first selects the rows that exist.
+// say which rows it updated, the statement itself returns that. On SQLite the plugin first selects the rows that
+// exist. MySQL has a way of its own, in onebyone.go.
 //
 // GORM also saves associations with an upsert, which sets only the foreign key of a row that
 // exists. Saving an order thus "updates" every one of its lines. The plugin selects their foreign
@@ -46,12 +47,14 @@ func (w *write) resolveUpsert(model row, passed modelSnapshot, returned returned
 	ctx := w.db.Statement.Context
 	old, existed := w.before.existing.find(ctx, model)
 	change = outbox.Created
-	if returned.updated || existed && !w.reportsConflicts() {
+	// The look-up cannot follow a conflict on an expression, but a row that has another key than the model's was not inserted.
+	metAnotherKey := !w.reportsConflicts() && passed.key != "" && passed.key != returned.primaryKey(ctx)
+	if returned.updated || existed && !w.reportsConflicts() || metAnotherKey {
 		change = outbox.Updated
 	}
 	// After a conflict on another column the row keeps its own key, so any key that the caller set on the
 	// model is wrong and must be replaced.
-	if passed.key == "" || change == outbox.Updated && !w.conflictsOnKey() {
+	if passed.key == "" || metAnotherKey || change == outbox.Updated && !w.conflictsOnKey() {
 		model.copyFrom(ctx, returned)
 	}
 	foreignKeys := w.foreignKeyFields()
@@ -92,7 +95,7 @@ func (e existingRows) find(ctx context.Context, model row) (row, bool) {
 // to compare the foreign keys of associations, or if the database cannot say which rows it updated.
 func (w *write) findExisting(models []row) (existingRows, error) {
 	conflict, isUpsert := w.onConflict()
-	if !isUpsert || conflict.DoNothing {
+	if !isUpsert || conflict.DoNothing || w.plugin.dialect.WithoutReturning != nil {
 		return existingRows{}, nil
 	}
 	if w.reportsConflicts() && len(w.foreignKeyFields()) == 0 {
@@ -125,12 +128,10 @@ func (w *write) selectExisting(models []row, conflict clause.OnConflict) (existi
 		return existingRows{}, nil
 	}
 	column, values := schema.ToQueryValues(clause.CurrentTable, columnNames(fields), keys)
-	query := w.db.Session(&gorm.Session{NewDB: true, SkipHooks: true}).
-		Unscoped(). // A soft-deleted row conflicts too.
+	query := w.queryOfTable().
 		Where(clause.IN{Column: column, Values: values}).
 		Select(columnNames(slices.Concat(fields, w.foreignKeyFields()))).
 		Clauses(conflict.TargetWhere.Exprs...) // The condition of a partial index.
-	query.Statement.Table, query.Statement.TableExpr = statement.Table, statement.TableExpr
 	found := reflect.New(sliceType)
 	if err := query.Find(found.Interface()).Error; err != nil {
 		return existingRows{}, fmt.Errorf("outbox: find which rows of %s exist: %w", statement.Table, err)
@@ -141,6 +142,13 @@ func (w *write) selectExisting(models []row, conflict clause.OnConflict) (existi
 		existing.rows[r.key(statement.Context, fields)] = r
 	}
 	return existing, nil
+}
+
+// queryOfTable starts a query of the statement's table, in its transaction. The query sees soft-deleted rows too, and calls no hook.
+func (w *write) queryOfTable() *gorm.DB {
+	query := w.db.Session(&gorm.Session{NewDB: true, SkipHooks: true}).Unscoped()
+	query.Statement.Table, query.Statement.TableExpr = w.db.Statement.Table, w.db.Statement.TableExpr
+	return query
 }
 
 // conflictFields returns the fields of an upsert's conflict target. It falls back on the primary

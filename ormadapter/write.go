@@ -9,6 +9,7 @@ import (
 	"gorm.io/gorm/schema"
 
 	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/driver"
 )
 
 // write is the state that the plugin's callbacks share during one Create, Update or Delete.
@@ -44,8 +45,11 @@ type write struct {
 	// readBack is how much of each written row was read back (nothing, its key or all columns), and returned holds those rows.
 	readBack readBack
 	returned []returnedRow
+	// wasSplit is true if a Create ran as one statement for each row, as on MySQL. inserted then has the models that were written.
+	wasSplit bool
+	inserted []row
 	// setsKey is true if an update assigns to a column of the primary key. It is worked out only where it matters:
-	// for an update whose condition has an Or, and whose models have every part of their primary keys set.
+	// on MySQL, and for an update whose condition has an Or, and whose models have every part of their primary keys set.
 	setsKey bool
 
 	// written is the rows that this write and its associations wrote, in order. It is filled in only on a
@@ -57,6 +61,8 @@ type write struct {
 	wroteAssociation bool
 	// enqueued is the recorded events that this write has enqueued.
 	enqueued []*entry
+	// errBeforeEnd is the statement's error as it was before any commit or rollback.
+	errBeforeEnd error
 }
 
 // writeCounter gives each write its number.
@@ -76,9 +82,28 @@ func writeOf(db *gorm.DB) (*write, bool) {
 // the error cannot commit a row without its events.
 func (w *write) fail(err error) {
 	_ = w.db.AddError(err) // AddError only returns the statement's error.
+	w.abort()
+}
+
+func (w *write) abort() {
 	if tx, err := transactionOf(w.db); err == nil {
 		w.plugin.receipts.Abort(w.db.Statement.Context, tx)
 	}
+}
+
+// requireOpen fails if the database has ended the transaction behind the caller's back, as MySQL
+// does after a deadlock. The write's row would then commit by itself.
+func (w *write) requireOpen() error {
+	_, gormBegan := w.db.InstanceGet("gorm:started_transaction")
+	isUntouched := (gormBegan || w.originalPool != nil) && !w.kind.hasHooks && len(w.written) == 0 && !w.wroteAssociation
+	if !w.plugin.dialect.CommitsAfterFailure || isUntouched {
+		return nil
+	}
+	tx, err := transactionOf(w.db)
+	if err != nil {
+		return err
+	}
+	return driver.Of(w.plugin.store).RequireOpen(w.db.Statement.Context, tx)
 }
 
 func (w *write) inTransaction() bool {

@@ -11,15 +11,16 @@ import (
 // hands them to the root write: this statement or, if this one saves associations, the caller's statement
 // that led to it. The root enqueues their events once all associations are saved.
 func (w *write) noteWritten() error {
-	if w.db.RowsAffected == 0 {
+	// MySQL does not count an association that stays as it was, where other databases do.
+	if w.isAssociation && (w.db.RowsAffected > 0 || w.plugin.dialect.WithoutReturning != nil) {
+		w.root.wroteAssociation = true
+	}
+	if w.db.RowsAffected == 0 && len(w.returned)+len(w.inserted) == 0 {
 		ranNoSQL := w.db.Statement.SQL.Len() == 0
 		if ranNoSQL && w.mayHaveEvents() {
 			w.unchanged = w.models()
 		}
 		return nil
-	}
-	if w.isAssociation && w.db.RowsAffected > 0 {
-		w.root.wroteAssociation = true
 	}
 	if !w.ranWrapped && w.chooseReadBack() != readNothing {
 		w.warnOnce(cmp.Or(w.emitter, w.db.Statement.Schema), warnCallbackReplaced)
@@ -41,6 +42,8 @@ func (w *write) writtenRows() ([]row, error) {
 		return nil, nil
 	case w.change != outbox.Created:
 		return w.changedRows()
+	case w.insertsModels() && w.wasSplit:
+		return w.inserted, nil
 	case w.insertsModels():
 		return w.insertedModels()
 	default:

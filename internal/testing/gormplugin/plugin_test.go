@@ -1,4 +1,4 @@
-package ormadapter_test
+package gormplugin
 
 import (
 	"errors"
@@ -8,12 +8,11 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/stretchr/testify/require"
-	"gorm.io/driver/postgres"
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/testing/testenv"
+	"github.com/outbox/outbox/internal/testing/databases"
 )
 
 // order records events.
@@ -37,7 +36,7 @@ func (o *order) become(status string) *order {
 type line struct {
 	ID      uint
 	OrderID *uint
-	Item    string `gorm:"unique"`
+	Item    string `gorm:"unique;size:50"`
 }
 
 func (l *line) OutboxEvents(change outbox.Change) ([]outbox.Event, error) {
@@ -51,8 +50,8 @@ func (l *line) OutboxEvents(change outbox.Change) ([]outbox.Event, error) {
 // ticket records in a hook, and has a key that is not a number.
 type ticket struct {
 	outbox.Recorder
-	ID   uuid.UUID `gorm:"type:uuid;default:gen_random_uuid()"`
-	Note string    `gorm:"check:note <> 'illegal'"`
+	ID   uuid.UUID `gorm:"default:(-)"`
+	Note string
 }
 
 func (t *ticket) BeforeSave(*gorm.DB) error {
@@ -60,55 +59,11 @@ func (t *ticket) BeforeSave(*gorm.DB) error {
 	return nil
 }
 
-// shop is a database with the plugin, on a pool of one connection.
-type shop struct {
-	*gorm.DB
-	t        *testing.T
-	database *testenv.Database
-	seen     int
-}
-
-func openShop(t *testing.T, dialect postgres.Config, config gorm.Config) *shop {
-	t.Helper()
-	database, db, box := open(t, dialect, config)
-	require.NoError(t, db.Use(box))
-	require.NoError(t, db.AutoMigrate(&order{}, &line{}, &ticket{}))
-	return &shop{DB: db, t: t, database: database}
-}
-
-// gave checks a write, and the events that have been committed since the last check.
-func (s *shop) gave(err error, want ...string) {
-	s.t.Helper()
-	require.NoError(s.t, err)
-	got := testenv.Column[string](s.database, "SELECT concat_ws(' ', aggregate_type, aggregate_id, event_type) FROM outbox_events ORDER BY sequence OFFSET $1", s.seen)
-	require.Equal(s.t, append([]string{}, want...), got)
-	s.seen += len(got)
-}
-
-func (s *shop) refused(err error, reason string) {
-	s.t.Helper()
-	require.ErrorContains(s.t, err, reason)
-	s.gave(nil)
-}
-
-func inEveryMode(t *testing.T, test func(t *testing.T, s *shop)) {
-	t.Helper()
-	t.Parallel()
-	t.Run("default", func(t *testing.T) { test(t, openShop(t, postgres.Config{}, gorm.Config{})) })
-	if testing.Short() {
-		return // Each mode takes a database of its own.
-	}
-	t.Run("PrepareStmt", func(t *testing.T) { test(t, openShop(t, postgres.Config{}, gorm.Config{PrepareStmt: true})) })
-	t.Run("SkipDefaultTransaction", func(t *testing.T) {
-		test(t, openShop(t, postgres.Config{PreferSimpleProtocol: true}, gorm.Config{SkipDefaultTransaction: true}))
-	})
-}
-
 func TestEachKindOfWriteEnqueuesWhatWasRecordedOnce(t *testing.T) {
-	inEveryMode(t, func(t *testing.T, s *shop) {
+	in(t, everyMode, func(t *testing.T, s *shop) {
 		o := newOrder("placed")
 		s.gave(s.Create(o).Error, "order 1 placed")
-		require.JSONEq(t, `{"id": 1, "status": "placed"}`, testenv.Value[string](s.database, "SELECT payload::text FROM outbox_events"))
+		require.JSONEq(t, `{"id": 1, "status": "placed"}`, s.column("payload")[0])
 		s.gave(s.Save(o).Error)
 		s.gave(s.Save(o.become("paid").become("packed")).Error, "order 1 paid", "order 1 packed")
 		s.gave(s.Model(o.become("a")).Update("status", "a").Error, "order 1 a")
@@ -116,21 +71,25 @@ func TestEachKindOfWriteEnqueuesWhatWasRecordedOnce(t *testing.T) {
 		s.gave(s.Model(o.become("c")).UpdateColumn("status", "c").Error, "order 1 c")
 		s.gave(s.Updates(o.become("d")).Error, "order 1 d")
 		s.gave(s.Model(&order{ID: 1}).Updates(newOrder("e")).Error, "order 1 e")
-		s.gave(s.Model(o.become("f")).Clauses(clause.Returning{}).Update("status", "f").Error, "order 1 f")
+		if s.setup.kind.Name != databases.MariaDB.Name { // GORM sends it a clause that it lacks.
+			s.gave(s.Model(o.become("f")).Clauses(clause.Returning{}).Update("status", "f").Error, "order 1 f")
+		}
 		s.gave(s.Session(&gorm.Session{DryRun: true}).Save(o.become("dry")).Error)
 		s.gave(s.Delete(o.become("hidden")).Error, "order 1 dry", "order 1 hidden")
-		require.Equal(t, 1, s.database.Count("orders WHERE deleted_at IS NOT NULL"))
+		require.Equal(t, 1, s.count("orders WHERE deleted_at IS NOT NULL"))
 		s.gave(s.Unscoped().Delete(o.become("erased")).Error, "order 1 erased")
 
 		preset := newOrder("preset")
 		preset.ID = 77
 		s.gave(s.Save(preset).Error, "order 77 preset")
-		s.gave(s.FirstOrCreate(newOrder("found or made"), 78).Error, "order 2 found or made")
+		made := newOrder("found or made")
+		require.NoError(t, s.FirstOrCreate(made, 99).Error)
+		s.gave(nil, fmt.Sprint("order ", made.ID, " found or made"))
 	})
 }
 
 func TestAnEmitterIsToldWhatChanged(t *testing.T) {
-	inEveryMode(t, func(_ *testing.T, s *shop) {
+	in(t, everyMode, func(_ *testing.T, s *shop) {
 		l := &line{ID: 7, Item: "kettle"}
 		s.gave(s.Save(l).Error, "line 7 created")
 		s.gave(s.Save(l).Error, "line 7 updated")
@@ -140,12 +99,14 @@ func TestAnEmitterIsToldWhatChanged(t *testing.T) {
 		s.gave(s.Model(&line{}).Where("id > 0").Update("order_id", nil).Error)
 		s.gave(s.Delete(l).Error, "line 7 deleted")
 		var gone []line
-		s.gave(s.Clauses(clause.Returning{}).Where("id = 8").Delete(&gone).Error, "line 8 deleted")
+		if !s.isOn("mysql") || s.setup.kind.Name == databases.MariaDB.Name { // On MySQL itself, GORM drops the clause.
+			s.gave(s.Clauses(clause.Returning{}).Where("id = 8").Delete(&gone).Error, "line 8 deleted")
+		}
 	})
 }
 
 func TestSlicesAndBatches(t *testing.T) {
-	inEveryMode(t, func(t *testing.T, s *shop) {
+	in(t, everyMode, func(t *testing.T, s *shop) {
 		s.gave(s.Create([]*order{newOrder("a"), {}, newOrder("c")}).Error, "order 1 a", "order 3 c")
 		var values []order
 		var want []string
@@ -153,43 +114,46 @@ func TestSlicesAndBatches(t *testing.T) {
 			values, want = append(values, *newOrder(strconv.Itoa(id))), append(want, fmt.Sprint("order ", id, " ", id))
 		}
 		s.gave(s.CreateInBatches(&values, 3).Error, want...)
-		require.Equal(t, 9, s.database.Count("outbox_events WHERE payload->>'id' = aggregate_id"), "copies give their own ids")
+		require.Equal(t, 9, s.countPayloadsWith("id", "aggregate_id"), "copies give their own ids")
 		values[1].become("changed")
 		s.gave(s.Save(&values).Error, "order 5 changed")
 		values[0].become("gone")
 		s.gave(s.Delete(values[:2]).Error, "order 4 gone")
 		values[2].become("gone too")
 		s.refused(s.Delete(values[1:3]).Error, "only some of its 2 order models")
-		require.Equal(t, 2, s.database.Count("orders WHERE deleted_at IS NOT NULL"))
+		require.Equal(t, 2, s.count("orders WHERE deleted_at IS NOT NULL"))
 	})
 }
 
 func TestAssociations(t *testing.T) {
-	inEveryMode(t, func(t *testing.T, s *shop) {
+	in(t, everyMode, func(t *testing.T, s *shop) {
 		o := newOrder("placed")
 		o.Lines = []line{{Item: "kettle"}, {Item: "pot"}}
 		s.gave(s.Create(o).Error, "order 1 placed", "line 1 created", "line 2 created")
 		s.gave(s.Save(o.become("paid")).Error, "order 1 paid")
-		s.gave(s.Model(o.become("grown")).Association("Lines").Append(&line{Item: "cup"}), "order 1 grown", "line 3 created")
-		s.gave(s.Session(&gorm.Session{FullSaveAssociations: true}).Save(o).Error, "line 1 updated", "line 2 updated", "line 3 updated")
+		require.NoError(t, s.Model(o.become("grown")).Association("Lines").Append(&line{Item: "cup"}))
+		s.gave(nil, "order 1 grown", s.lineEvent("cup", "created"))
+		s.gave(s.Session(&gorm.Session{FullSaveAssociations: true}).Save(o).Error,
+			"line 1 updated", "line 2 updated", s.lineEvent("cup", "updated"))
 		s.gave(s.Create(&order{Lines: o.Lines[:1]}).Error, "line 1 updated")
 
 		s.refused(s.Create(&order{ID: 9, Lines: []line{{Item: "failing"}}}).Error, "roll back")
-		require.Zero(t, s.database.Count("lines WHERE item = 'failing'"))
+		require.Zero(t, s.count("lines WHERE item = 'failing'"))
 	})
 }
 
 func TestAFailedOrEmptyWriteEnqueuesNothingAndKeepsTheEvents(t *testing.T) {
-	inEveryMode(t, func(t *testing.T, s *shop) {
+	in(t, everyMode, func(t *testing.T, s *shop) {
 		o := newOrder("placed")
 		o.Status = "illegal"
-		s.refused(s.Create(o).Error, "check constraint")
+		s.refused(s.Create(o).Error, "constraint")
 		o.Status = "placed"
-		s.gave(s.Create(o).Error, "order 2 placed")
+		require.NoError(t, s.Create(o).Error)
+		s.gave(nil, fmt.Sprint("order ", o.ID, " placed"))
 		s.gave(s.Model(o.become("paid")).Where("status = 'other'").Update("status", "paid").Error)
 		s.gave(s.Delete(&line{ID: 404}).Error)
 		s.gave(s.Clauses(clause.OnConflict{DoNothing: true}).Create(o).Error)
-		s.gave(s.Save(o).Error, "order 2 paid")
+		s.gave(s.Save(o).Error, fmt.Sprint("order ", o.ID, " paid"))
 
 		s.refused(s.Create(newOrder("")).Error, "Type")
 		unencodable := &order{}
@@ -199,12 +163,12 @@ func TestAFailedOrEmptyWriteEnqueuesNothingAndKeepsTheEvents(t *testing.T) {
 			require.ErrorIs(t, tx.Create(newOrder("")).Error, outbox.ErrInvalidEvent)
 			return nil // The error is ignored.
 		}))
-		require.Equal(t, 1, s.database.Count("orders"))
+		require.Equal(t, 1, s.count("orders"))
 	})
 }
 
 func TestOfThreeNestedTransactionsTheInnerTwoFail(t *testing.T) {
-	inEveryMode(t, func(t *testing.T, s *shop) {
+	in(t, everyMode, func(t *testing.T, s *shop) {
 		middle := newOrder("middle")
 		s.gave(s.Transaction(func(tx *gorm.DB) error {
 			require.NoError(t, tx.Create(newOrder("outer")).Error)
@@ -219,7 +183,7 @@ func TestOfThreeNestedTransactionsTheInnerTwoFail(t *testing.T) {
 }
 
 func TestARetriedTransactionGivesOneEventPerCommittedChange(t *testing.T) {
-	inEveryMode(t, func(t *testing.T, s *shop) {
+	in(t, everyMode, func(t *testing.T, s *shop) {
 		retry := func(db *gorm.DB, write func(tx *gorm.DB) error) error {
 			for range 2 {
 				require.ErrorIs(t, db.Transaction(func(tx *gorm.DB) error { return errors.Join(write(tx), errRollBack) }), errRollBack)
@@ -233,12 +197,12 @@ func TestARetriedTransactionGivesOneEventPerCommittedChange(t *testing.T) {
 		s.gave(retry(s.DB, func(tx *gorm.DB) error {
 			return errors.Join(tx.Save(o.become("first")).Error, tx.Save(o.become("second")).Error)
 		}), "order 1 first", "order 1 second")
-		require.Equal(t, 2, s.database.Count("outbox_events WHERE event_type IN ('first', 'second') AND payload->>'status' = event_type"))
+		require.Equal(t, s.seen, s.countPayloadsWith("status", "event_type"))
 		column := "missing"
 		twoSteps := func(tx *gorm.DB) error {
 			return errors.Join(tx.Save(o.become("sound")).Error, tx.Model(o.become("fragile")).Update(column, "fragile").Error)
 		}
-		s.refused(s.Transaction(twoSteps), "does not exist")
+		s.refused(s.Transaction(twoSteps), "does not exist|unknown column|no such column")
 		column = "status"
 		s.gave(s.Transaction(twoSteps), "order 1 sound", "order 1 fragile")
 		steps := []string{"always", "only at first"}
@@ -259,7 +223,7 @@ func TestARetriedTransactionGivesOneEventPerCommittedChange(t *testing.T) {
 		hooked := &ticket{ID: uuid.Max}
 		s.gave(retry(s.DB, func(tx *gorm.DB) error { return tx.Save(hooked).Error }), "ticket "+uuid.Max.String()+" saved")
 
-		s.database.Exec("DELETE FROM outbox_events") // As a relay does.
+		s.exec("DELETE FROM outbox_events") // As a relay does.
 		s.seen = 0
 		s.gave(s.Save(o).Error)
 		s.gave(s.Save(o.become("in savepoints")).Error, "order 1 in savepoints")
@@ -267,13 +231,17 @@ func TestARetriedTransactionGivesOneEventPerCommittedChange(t *testing.T) {
 }
 
 func TestAHooksEventHasTheGeneratedKeyAndTheLastTrysPayload(t *testing.T) {
-	inEveryMode(t, func(t *testing.T, s *shop) {
+	in(t, everyMode, func(t *testing.T, s *shop) {
 		hooked := &ticket{Note: "illegal"}
-		s.refused(s.Create(hooked).Error, "check constraint")
+		s.refused(s.Create(hooked).Error, "constraint")
 		hooked.Note = "mended"
+		if s.isOn("mysql") && s.setup.kind.Name != databases.MariaDB.Name { // MySQL does not tell GORM such a key.
+			s.refused(s.Create(hooked).Error, "no primary key to use as the aggregate id")
+			hooked.ID = uuid.New()
+		}
 		require.NoError(t, s.Create(hooked).Error)
 		s.gave(nil, "ticket "+hooked.ID.String()+" saved")
-		require.Equal(t, `"mended"`, testenv.Value[string](s.database, "SELECT payload::text FROM outbox_events"))
+		require.Equal(t, `"mended"`, s.column("payload")[0])
 	})
 }
 
@@ -286,7 +254,7 @@ func TestARecorderThatThePluginCannotReachIsRefused(t *testing.T) {
 		ID uint
 		*outbox.Recorder
 	}
-	s := openShop(t, postgres.Config{}, gorm.Config{})
+	s := openShop(t, onPostgres)
 	s.refused(s.Create(&named{}).Error, "named.Events would be lost")
 	s.refused(s.Create(&pointed{}).Error, "pointed.Recorder would be lost")
 }

@@ -1,4 +1,4 @@
-package ormadapter_test
+package gormplugin
 
 import (
 	"errors"
@@ -9,30 +9,15 @@ import (
 	"github.com/stretchr/testify/require"
 	"gorm.io/driver/postgres"
 	"gorm.io/gorm"
-	"gorm.io/gorm/logger"
 
+	"github.com/outbox/outbox/internal/testing/databases"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
-	"github.com/outbox/outbox/ormadapter"
 	"github.com/outbox/outbox/store"
 )
 
-func connectShop(t *testing.T, database *testenv.Database, url string, config gorm.Config) *shop {
-	t.Helper()
-	config.Logger = logger.Discard
-	db, err := gorm.Open(postgres.Open(url), &config)
-	require.NoError(t, err)
-	pool, err := db.DB()
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = pool.Close() }) // Its server may have been killed.
-	box, err := ormadapter.New(db, store.Config{})
-	require.NoError(t, err)
-	require.NoError(t, errors.Join(db.Use(box), box.Store().Migrate(t.Context())))
-	return &shop{DB: db, t: t, database: database}
-}
-
 func TestPrepareStmtOnAPoolOfTwoNeedsNoThirdConnection(t *testing.T) {
-	s := openShop(t, postgres.Config{}, gorm.Config{PrepareStmt: true})
+	s := openShop(t, otherPostgresModes[0])
 	pool, err := s.DB.DB()
 	require.NoError(t, err)
 	pool.SetMaxOpenConns(2)
@@ -49,33 +34,32 @@ func TestPrepareStmtOnAPoolOfTwoNeedsNoThirdConnection(t *testing.T) {
 		})
 	}
 	writers.Wait()
-	require.Equal(t, 6, s.database.Count("outbox_events"))
+	require.Equal(t, 6, s.count("outbox_events"))
 	require.Zero(t, pool.Stats().WaitCount)
 }
 
 func TestEnqueueLeavesAHandleWithClausesAsItIs(t *testing.T) {
-	database, db, box := open(t, postgres.Config{}, gorm.Config{})
-	require.NoError(t, db.Use(box))
-	database.Exec("INSERT INTO notes VALUES (1), (2)")
-	require.NoError(t, db.Transaction(func(tx *gorm.DB) error {
+	s := openShop(t, onPostgres)
+	s.exec("INSERT INTO notes VALUES (1), (2)")
+	require.NoError(t, s.Transaction(func(tx *gorm.DB) error {
 		scoped := tx.Table("notes").Where("id = ?", 2)
-		require.NoError(t, box.Enqueue(scoped, event("scoped")))
+		require.NoError(t, s.box.Enqueue(scoped, event("scoped")))
 		var ids []int
 		require.NoError(t, scoped.Pluck("id", &ids).Error)
 		require.Equal(t, []int{2}, ids)
 		return nil
 	}))
-	require.Equal(t, []string{"scoped"}, enqueued(database))
+	require.Equal(t, []string{"scoped"}, s.column("event_type"))
 }
 
 func TestAWritersGrantsAreEnoughAlsoBehindPgBouncer(t *testing.T) {
-	owner := openShop(t, postgres.Config{}, gorm.Config{})
-	role, url := owner.database.Role(store.DutyWriter)
+	owner := openShop(t, onPostgres)
+	role, url := owner.database.Postgres.Role(store.DutyWriter)
 	owner.database.Exec("GRANT ALL ON orders, orders_id_seq TO " + role)
-	pooled := testenv.PgBouncer(t, testenv.Postgres(t)).URL(owner.database.Name) + "&default_query_exec_mode=simple_protocol"
+	pooled := testenv.PgBouncer(t, testenv.Postgres(t)).URL(owner.database.Postgres.Name) + "&default_query_exec_mode=simple_protocol"
 	for id, url := range []string{url, pooled} {
 		owner.database.Exec("DELETE FROM outbox_events")
-		s, o := connectShop(t, owner.database, url, gorm.Config{}), newOrder("placed")
+		s, o := connectShop(t, setup{kind: databases.PostgreSQL, postgres: postgres.Config{DSN: url}}, owner.database), newOrder("placed")
 		o.ID = uint(id + 1)
 		s.refused(s.Transaction(func(tx *gorm.DB) error { return errors.Join(tx.Create(o).Error, errRollBack) }), "roll back")
 		require.NoError(t, s.Transaction(func(tx *gorm.DB) error { return tx.Create(o).Error }))
@@ -89,8 +73,8 @@ func TestAWritersGrantsAreEnoughAlsoBehindPgBouncer(t *testing.T) {
 func TestAnEventLostInACrashIsSentWithTheRetry(t *testing.T) {
 	t.Parallel()
 	server := testenv.Own(t, servers.StartPostgres)
-	database := testenv.EmptyDatabase(t, server)
-	s := connectShop(t, database, database.URL, gorm.Config{})
+	database := databases.OnPostgres(server).Empty(t)
+	s := connectShop(t, onPostgres, database)
 	require.NoError(t, s.AutoMigrate(&order{}))
 	committed, lost := newOrder("committed"), newOrder("lost")
 	s.gave(s.Transaction(func(tx *gorm.DB) error { return tx.Create(committed).Error }), "order 1 committed")
@@ -100,9 +84,10 @@ func TestAnEventLostInACrashIsSentWithTheRetry(t *testing.T) {
 		return nil
 	}))
 	require.NoError(t, server.Start(t.Context()))
+	database.DB = database.NewPool()
 	for range 5 {
 		database.Exec("UPDATE orders SET status = status")
 	}
-	s = connectShop(t, database, database.URL, gorm.Config{})
+	s = connectShop(t, onPostgres, database)
 	s.gave(errors.Join(s.Save(lost).Error, s.Save(committed).Error), "order 1 committed", "order 2 lost")
 }

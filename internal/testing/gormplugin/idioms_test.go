@@ -1,4 +1,4 @@
-package ormadapter_test
+package gormplugin
 
 import (
 	"testing"
@@ -31,7 +31,7 @@ type bin struct {
 }
 
 func TestAssociationsWithoutEventsOrChanges(t *testing.T) {
-	inEveryMode(t, func(t *testing.T, s *shop) {
+	in(t, everyMode, func(t *testing.T, s *shop) {
 		require.NoError(t, s.AutoMigrate(&shelf{}, &label{}, &bin{}))
 		b := &bin{}
 		parent := &shelf{Bins: []*bin{b}}
@@ -51,37 +51,38 @@ func TestAPayloadThatEmbedsTheModelIsSentWhole(t *testing.T) {
 		*order
 		Cents int
 	}
-	s, o := openShop(t, postgres.Config{}, gorm.Config{}), &order{}
+	s, o := openShop(t, onPostgres), &order{}
 	o.Record("order", "paid", paid{o, 99})
 	s.gave(s.Create(o).Error, "order 1 paid")
-	require.JSONEq(t, `{"id": 1, "status": "", "Cents": 99}`, testenv.Value[string](s.database, "SELECT payload::text FROM outbox_events"))
+	require.JSONEq(t, `{"id": 1, "status": "", "Cents": 99}`, s.column("payload")[0])
 }
 
 func TestBlankModels(t *testing.T) {
-	s := openShop(t, postgres.Config{}, gorm.Config{})
-	s.database.Exec("INSERT INTO tickets (note) VALUES ('a')")
-	s.gave(s.Model(&ticket{}).Where("note = 'a'").Update("note", "b").Error)
-	s.refused(s.Model(&line{}).Create(map[string]any{"item": "kettle"}).Error, "write a struct and not a map")
+	in(t, everyDatabase, func(_ *testing.T, s *shop) {
+		s.exec("INSERT INTO tickets (note) VALUES ('a')")
+		s.gave(s.Model(&ticket{}).Where("note = 'a'").Update("note", "b").Error)
+		s.refused(s.Model(&line{}).Create(map[string]any{"item": "kettle"}).Error, "write a struct and not a map")
+	})
 }
 
 func TestTheLoserOfARaceToInsertGivesNoEvent(t *testing.T) {
-	s := openShop(t, postgres.Config{}, gorm.Config{})
-	winner := s.database.Begin()
+	s := openShop(t, onPostgres)
+	winner := s.database.Postgres.Begin()
 	_, err := winner.Exec(t.Context(), "INSERT INTO lines (id, item) VALUES (80, 'winner')")
 	require.NoError(t, err)
 	loser := make(chan error)
 	go func() {
 		loser <- s.Clauses(clause.OnConflict{DoNothing: true}).Create([]line{{ID: 80, Item: "loser"}, {ID: 81, Item: "cup"}}).Error
 	}()
-	s.database.WaitForCount(1, "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'")
+	s.database.Postgres.WaitForCount(1, "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'")
 	require.NoError(t, winner.Commit(t.Context()))
 	s.gave(<-loser, "line 81 created")
 }
 
 func TestAnEventThatMayHaveCommittedNeverSwallowsANewOne(t *testing.T) {
-	s := openShop(t, postgres.Config{}, gorm.Config{})
-	role, url := s.database.Role(store.DutyWriter)
-	s.database.Exec("GRANT ALL ON orders, orders_id_seq TO " + role)
+	s := openShop(t, onPostgres)
+	role, url := s.database.Postgres.Role(store.DutyWriter)
+	s.exec("GRANT ALL ON orders, orders_id_seq TO " + role)
 	db, err := gorm.Open(postgres.Open(url))
 	require.NoError(t, err)
 	pool, err := db.DB()
@@ -93,21 +94,21 @@ func TestAnEventThatMayHaveCommittedNeverSwallowsANewOne(t *testing.T) {
 	require.NoError(t, db.Use(box))
 	o := &order{}
 	change := func(status string) {
-		s.database.WaitForCount(0, "pg_stat_activity WHERE usename = $1", role)
+		s.database.Postgres.WaitForCount(0, "pg_stat_activity WHERE usename = $1", role)
 		o.Status = status
 		o.Record("order", "changed", o)
 		require.NoError(t, db.Transaction(func(tx *gorm.DB) error { return tx.Save(o).Error }))
 	}
 	relayed := func() []string {
-		return testenv.Column[string](s.database, "WITH gone AS (DELETE FROM outbox_events RETURNING *) SELECT payload->>'status' FROM gone ORDER BY sequence")
+		return testenv.Column[string](s.database.Postgres, "WITH gone AS (DELETE FROM outbox_events RETURNING *) SELECT payload->>'status' FROM gone ORDER BY sequence")
 	}
 	change("one")
 	require.Equal(t, []string{"one"}, relayed())
 	change("two")
 	require.Equal(t, []string{"two"}, relayed(), "new connections alone leave no doubt")
-	before := testenv.Value[string](s.database, "SELECT now()::text")
-	s.database.Exec("SELECT pg_stat_reset_shared('bgwriter')") // As a crash does.
-	s.database.WaitForCount(1, "pg_stat_bgwriter WHERE stats_reset > $1::text::timestamptz", before)
+	before := testenv.Value[string](s.database.Postgres, "SELECT now()::text")
+	s.exec("SELECT pg_stat_reset_shared('bgwriter')") // As a crash does.
+	s.database.Postgres.WaitForCount(1, "pg_stat_bgwriter WHERE stats_reset > $1::text::timestamptz", before)
 	change("three")
 	require.Equal(t, []string{"two", "three"}, relayed())
 }

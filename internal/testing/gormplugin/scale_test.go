@@ -1,4 +1,4 @@
-package ormadapter_test
+package gormplugin
 
 import (
 	"errors"
@@ -7,16 +7,16 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"gorm.io/driver/postgres"
 	"gorm.io/gorm"
 
+	"github.com/outbox/outbox/internal/testing/databases"
 	"github.com/outbox/outbox/internal/testing/testenv"
 )
 
 // It counts allocations, which queries and walks over the model's events both cost, and so cannot be parallel.
 func TestAWriteCostsTheSameHoweverManyCameBeforeItInTheTransaction(t *testing.T) {
 	testenv.Slow(t)
-	s, o := openShop(t, postgres.Config{}, gorm.Config{}), &order{}
+	s, o := openShop(t, onPostgres), &order{}
 	const saves, backlog = 20, 5000
 	s.gave(s.Create(o).Error)
 	allocatedBySaves := func(tx *gorm.DB) uint64 {
@@ -39,42 +39,44 @@ func TestAWriteCostsTheSameHoweverManyCameBeforeItInTheTransaction(t *testing.T)
 		return nil
 	}))
 	require.NoError(t, s.Save(o).Error)
-	require.Equal(t, 3*saves+backlog, s.database.Count("outbox_events"))
+	require.Equal(t, 3*saves+backlog, s.count("outbox_events"))
 }
 
 func TestASavepointLosesOnlyItsOwnOfAModelsManyWrites(t *testing.T) {
-	t.Parallel()
-	s, o := openShop(t, postgres.Config{}, gorm.Config{}), &order{}
-	s.gave(s.Transaction(func(tx *gorm.DB) error {
-		require.NoError(t, errors.Join(tx.Save(o.become("a")).Error, tx.Save(o.become("b")).Error))
-		require.ErrorIs(t, tx.Transaction(func(tx *gorm.DB) error {
-			return errors.Join(tx.Save(o.become("c")).Error, tx.Save(o.become("d")).Error, errRollBack)
-		}), errRollBack)
-		return errors.Join(tx.Save(o.become("e")).Error, tx.Save(o.become("f")).Error)
-	}), "order 1 a", "order 1 b", "order 1 c", "order 1 d", "order 1 e", "order 1 f")
+	in(t, everyDatabase, func(t *testing.T, s *shop) {
+		o := &order{}
+		s.gave(s.Transaction(func(tx *gorm.DB) error {
+			require.NoError(t, errors.Join(tx.Save(o.become("a")).Error, tx.Save(o.become("b")).Error))
+			require.ErrorIs(t, tx.Transaction(func(tx *gorm.DB) error {
+				return errors.Join(tx.Save(o.become("c")).Error, tx.Save(o.become("d")).Error, errRollBack)
+			}), errRollBack)
+			return errors.Join(tx.Save(o.become("e")).Error, tx.Save(o.become("f")).Error)
+		}), "order 1 a", "order 1 b", "order 1 c", "order 1 d", "order 1 e", "order 1 f")
+	})
 }
 
 func TestARetryThatRecordsManyEventsInAnotherOrderSendsEachOnce(t *testing.T) {
-	t.Parallel()
-	s, o := openShop(t, postgres.Config{}, gorm.Config{}), &order{ID: 1}
-	try := func(outcome error, amounts ...int) error {
-		return s.Transaction(func(tx *gorm.DB) error {
-			for _, amount := range amounts {
-				o.Record("order", "charged", amount)
-			}
-			return errors.Join(tx.Save(o).Error, outcome)
-		})
-	}
-	require.ErrorIs(t, try(errRollBack, 1, 2, 2, 3), errRollBack)
-	require.ErrorIs(t, try(errRollBack, 3, 2, 4), errRollBack)
-	require.NoError(t, try(nil, 2, 2, 2, 4, 1))
-	require.Equal(t, []string{"1", "2", "2", "3", "4", "2"},
-		testenv.Column[string](s.database, "SELECT payload::text FROM outbox_events ORDER BY sequence"))
+	in(t, everyDatabase, func(t *testing.T, s *shop) {
+		o := &order{ID: 1}
+		try := func(outcome error, amounts ...int) error {
+			return s.Transaction(func(tx *gorm.DB) error {
+				for _, amount := range amounts {
+					o.Record("order", "charged", amount)
+				}
+				return errors.Join(tx.Save(o).Error, outcome)
+			})
+		}
+		require.ErrorIs(t, try(errRollBack, 1, 2, 2, 3), errRollBack)
+		require.ErrorIs(t, try(errRollBack, 3, 2, 4), errRollBack)
+		require.NoError(t, try(nil, 2, 2, 2, 4, 1))
+		require.Equal(t, []string{"1", "2", "2", "3", "4", "2"},
+			s.column("payload"))
+	})
 }
 
 // The time for an event should not grow with their number. Each operation records them, rolls back, and records them again.
 func BenchmarkManyEventsOnOneModel(b *testing.B) {
-	_, db, box := open(b, postgres.Config{}, gorm.Config{})
+	db, box := connect(b, onPostgres, databases.PostgreSQL.Empty(b))
 	require.NoError(b, errors.Join(db.Use(box), db.AutoMigrate(&order{})))
 	for _, events := range []int{2_500, 10_000, 40_000} {
 		b.Run(fmt.Sprint(events), func(b *testing.B) {

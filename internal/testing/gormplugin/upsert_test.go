@@ -1,4 +1,4 @@
-package ormadapter_test
+package gormplugin
 
 import (
 	"testing"
@@ -9,6 +9,7 @@ import (
 	"gorm.io/gorm/clause"
 
 	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/testing/databases"
 )
 
 // account has a key that the service makes up.
@@ -26,7 +27,7 @@ func (*account) OutboxEvents(change outbox.Change) ([]outbox.Event, error) {
 var setEmail = clause.AssignmentColumns([]string{"email"})
 
 func TestAnUpsertOnAConstraintSaysWhatItDidToEachRow(t *testing.T) {
-	inEveryMode(t, func(t *testing.T, s *shop) {
+	in(t, append([]setup{onPostgres}, otherPostgresModes...), func(t *testing.T, s *shop) {
 		byItem := clause.OnConflict{OnConstraint: "uni_lines_item", UpdateAll: true}
 		s.gave(s.Clauses(byItem).Create(&line{Item: "cup"}).Error, "line 1 created")
 		s.gave(s.Clauses(byItem).Create(&line{Item: "cup"}).Error, "line 1 updated")
@@ -40,7 +41,7 @@ func TestAnUpsertIsUnderstoodWhateverItsConflictTarget(t *testing.T) {
 	t.Parallel()
 	const table = "CREATE TABLE accounts (id text, email text, closed bool)"
 	email := []clause.Column{{Name: "email"}}
-	s := openShop(t, postgres.Config{}, gorm.Config{})
+	s := openShop(t, onPostgres)
 	for name, c := range map[string]struct {
 		schema   string
 		conflict clause.OnConflict
@@ -55,7 +56,7 @@ func TestAnUpsertIsUnderstoodWhateverItsConflictTarget(t *testing.T) {
 			"ALTER TABLE accounts ADD CONSTRAINT one_email UNIQUE (email)", clause.OnConflict{OnConstraint: "one_email"}},
 	} {
 		t.Log(name)
-		s.database.Exec("DROP TABLE IF EXISTS accounts; " + c.schema)
+		s.exec("DROP TABLE IF EXISTS accounts; " + c.schema)
 		c.conflict.DoUpdates = setEmail
 		s.gave(s.Clauses(c.conflict).Create(&account{ID: "first", Email: "a@"}).Error, "account first created")
 		second := &account{ID: "second", Email: "a@"}
@@ -66,8 +67,8 @@ func TestAnUpsertIsUnderstoodWhateverItsConflictTarget(t *testing.T) {
 
 func TestAnUpsertThatSkipsRows(t *testing.T) {
 	t.Parallel()
-	s := openShop(t, postgres.Config{}, gorm.Config{})
-	s.database.Exec("CREATE TABLE accounts (id text PRIMARY KEY, email text, closed bool);" +
+	s := openShop(t, onPostgres)
+	s.exec("CREATE TABLE accounts (id text PRIMARY KEY, email text, closed bool);" +
 		"INSERT INTO accounts VALUES ('shut', '', true), ('open', '', false)")
 	isOpen := gorm.Expr("accounts.closed = ?", false)
 	unlessClosed := clause.OnConflict{UpdateAll: true, Where: clause.Where{Exprs: []clause.Expression{isOpen}}}
@@ -89,21 +90,21 @@ func TestAnUpsertThatSkipsRows(t *testing.T) {
 
 func TestAnUpsertThatLosesARaceToInsertIsAnUpdate(t *testing.T) {
 	t.Parallel()
-	s := openShop(t, postgres.Config{}, gorm.Config{})
-	winner := s.database.Begin()
+	s := openShop(t, onPostgres)
+	winner := s.database.Postgres.Begin()
 	_, err := winner.Exec(t.Context(), "INSERT INTO lines (id, item) VALUES (80, 'winner')")
 	require.NoError(t, err)
 	loser := make(chan error)
 	go func() { loser <- s.Save([]line{{ID: 80, Item: "loser"}, {ID: 81, Item: "cup"}}).Error }()
-	s.database.WaitForCount(1, "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'")
+	s.database.Postgres.WaitForCount(1, "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'")
 	require.NoError(t, winner.Commit(t.Context()))
 	s.gave(<-loser, "line 80 updated", "line 81 created")
 }
 
 func TestAnUpdateThatATriggerCancelsDoesNotMarkTheNextInsert(t *testing.T) {
 	t.Parallel()
-	s := openShop(t, postgres.Config{WithoutReturning: true}, gorm.Config{})
-	s.database.Exec(`INSERT INTO lines (id, item) VALUES (1, 'cup');
+	s := openShop(t, setup{kind: databases.PostgreSQL, postgres: postgres.Config{WithoutReturning: true}})
+	s.exec(`INSERT INTO lines (id, item) VALUES (1, 'cup');
 		CREATE TRIGGER quiet BEFORE UPDATE ON lines FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()`)
 	s.gave(s.Transaction(func(tx *gorm.DB) error {
 		require.NoError(t, tx.Save([]line{{ID: 1, Item: "cup"}}).Error)

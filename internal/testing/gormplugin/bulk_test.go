@@ -1,20 +1,19 @@
-package ormadapter_test
+package gormplugin
 
 import (
 	"errors"
 	"log/slog"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"gorm.io/driver/postgres"
 	"gorm.io/gorm"
 	"gorm.io/gorm/callbacks"
 	"gorm.io/gorm/clause"
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/internal/testing/testenv"
-	"github.com/outbox/outbox/ormadapter"
 )
 
 // user puts its name in its events' type, which shows what model the plugin asked.
@@ -57,13 +56,13 @@ func (*seat) OutboxEvents(change outbox.Change) ([]outbox.Event, error) {
 func (s *shop) addUsers() {
 	s.t.Helper()
 	require.NoError(s.t, s.AutoMigrate(&team{}, &user{}))
-	s.database.Exec("INSERT INTO teams VALUES (1)")
-	s.database.Exec("INSERT INTO users (name, plan, team_id) VALUES ('ann', '', 1), ('bob', '', 1), ('cy', '', 1)")
+	s.exec("INSERT INTO teams VALUES (1)")
+	s.exec("INSERT INTO users (name, plan, team_id) VALUES ('ann', '', 1), ('bob', '', 1), ('cy', '', 1)")
 }
 
 func (s *shop) emitPerRow(models ...outbox.Emitter) {
 	s.t.Helper()
-	require.NoError(s.t, s.Plugins["outbox"].(*ormadapter.Outbox).EmitPerRow(models...))
+	require.NoError(s.t, s.box.EmitPerRow(models...))
 }
 
 func errorOf(_ int, err error) error { return err }
@@ -77,7 +76,7 @@ func captureWarnings(t *testing.T) *testenv.Log {
 }
 
 func TestReturningGivesAnEventForEachRow(t *testing.T) {
-	inEveryMode(t, func(t *testing.T, s *shop) {
+	in(t, withReturning, func(t *testing.T, s *shop) {
 		s.addUsers()
 		all, names := clause.Returning{}, clause.Returning{Columns: []clause.Column{{Name: "name"}}}
 		var first user
@@ -98,23 +97,23 @@ func TestReturningGivesAnEventForEachRow(t *testing.T) {
 }
 
 func TestEventsRecordedOnOneModelAreRefusedForSeveralRows(t *testing.T) {
-	t.Parallel()
-	s := openShop(t, postgres.Config{}, gorm.Config{})
-	s.database.Exec("INSERT INTO tickets (note) VALUES ('a'), ('a'), ('a')")
-	s.refused(s.Model(&ticket{}).Clauses(clause.Returning{}).Where("note = 'a'").Update("note", "b").Error,
-		"does not name the 3 rows")
-	require.Equal(t, 3, s.database.Count("tickets WHERE note = 'a'"))
-	s.database.Exec("INSERT INTO orders (status) VALUES ('a'), ('a'), ('b')")
-	s.refused(s.Model(newOrder("c")).Clauses(clause.Returning{}).Where("status = 'a'").Update("status", "c").Error,
-		"does not name the 2 rows")
-	s.gave(s.Model(newOrder("c")).Clauses(clause.Returning{}).Where("status = 'b'").Update("status", "c").Error, "order 3 c")
+	in(t, withReturning, func(t *testing.T, s *shop) {
+		s.exec("INSERT INTO tickets (note) VALUES ('a'), ('a'), ('a')")
+		s.refused(s.Model(&ticket{}).Clauses(clause.Returning{}).Where("note = 'a'").Update("note", "b").Error,
+			"does not name the 3 rows")
+		require.Equal(t, 3, s.count("tickets WHERE note = 'a'"))
+		s.exec("INSERT INTO orders (status) VALUES ('a'), ('a'), ('b')")
+		s.refused(s.Model(newOrder("c")).Clauses(clause.Returning{}).Where("status = 'a'").Update("status", "c").Error,
+			"does not name the 2 rows")
+		s.gave(s.Model(newOrder("c")).Clauses(clause.Returning{}).Where("status = 'b'").Update("status", "c").Error, "order 3 c")
+	})
 }
 
 func TestReturningKeepsWhatASliceHasRecorded(t *testing.T) {
-	inEveryMode(t, func(t *testing.T, s *shop) {
+	in(t, withReturning, func(t *testing.T, s *shop) {
 		orders := []order{*newOrder("a"), *newOrder("b")}
 		s.gave(s.Clauses(clause.Returning{}).Create(&orders).Error, "order 1 a", "order 2 b")
-		require.Equal(t, 2, s.database.Count("outbox_events WHERE payload->>'id' = aggregate_id"))
+		require.Equal(t, 2, s.countPayloadsWith("id", "aggregate_id"))
 		orders[1].become("c")
 		s.gave(s.Model(&orders).Clauses(clause.Returning{}).Update("status", "c").Error, "order 2 c")
 		mixed := []*order{(&order{ID: 1}).become("skipped"), newOrder("d")}
@@ -192,61 +191,71 @@ var bulkWrites = map[string]struct {
 	}, []string{"user 1 deleted.ann", "user 2 deleted.bob", "user 3 deleted.cy"}},
 }
 
-func TestABulkWriteGivesAnEventPerRowOrOneWarning(t *testing.T) {
-	database := openShop(t, postgres.Config{}, gorm.Config{}).database
-	for name, bulk := range bulkWrites {
-		t.Run(name, func(t *testing.T) {
-			log, s := captureWarnings(t), connectShop(t, database, database.URL, gorm.Config{SkipDefaultTransaction: true})
-			write := func() error {
-				database.Exec("DROP TABLE IF EXISTS users, teams; DELETE FROM outbox_events")
-				s.addUsers()
-				return bulk.write(t, s.DB)
-			}
-			// The plugin must have seen the model, to know a write that names only its table.
-			require.ErrorIs(t, s.Delete(&user{}).Error, gorm.ErrMissingWhereClause)
-			s.gave(errors.Join(write(), write()))
-			require.Equal(t, 1, strings.Count(log.Logged(), "\n"), log.Logged())
-			require.Regexp(t, `WARN.*EmitPerRow.* model=user table=users`, log.Logged())
+// cannotWrite names, for each dialect, the bulk writes that it or GORM's support for it lacks, or that the plugin refuses there.
+var cannotWrite = map[string][]string{"mysql": {"UPDATE FROM"}, "sqlite": {"an upsert from maps"}}
 
-			log, s = captureWarnings(t), connectShop(t, database, database.URL, gorm.Config{SkipDefaultTransaction: true})
-			s.emitPerRow(&user{})
-			s.gave(write(), bulk.want...)
-			require.Empty(t, log.Logged())
-		})
-	}
+func TestABulkWriteGivesAnEventPerRowOrOneWarning(t *testing.T) {
+	inTurn(t, everyDatabase, func(t *testing.T, first *shop) {
+		first.setup.config.SkipDefaultTransaction = true
+		for name, bulk := range bulkWrites {
+			if slices.Contains(cannotWrite[first.Name()], name) {
+				continue
+			}
+			t.Run(name, func(t *testing.T) {
+				log, s := captureWarnings(t), connectShop(t, first.setup, first.database)
+				write := func() error {
+					s.exec("DROP TABLE IF EXISTS users", "DROP TABLE IF EXISTS teams", "DELETE FROM outbox_events")
+					s.addUsers()
+					return bulk.write(t, s.DB)
+				}
+				// The plugin must have seen the model, to know a write that names only its table.
+				require.ErrorIs(t, s.Delete(&user{}).Error, gorm.ErrMissingWhereClause)
+				s.gave(errors.Join(write(), write()))
+				require.Equal(t, 1, strings.Count(log.Logged(), "\n"), log.Logged())
+				require.Regexp(t, `WARN.*EmitPerRow.* model=user table=users`, log.Logged())
+
+				log, s = captureWarnings(t), connectShop(t, first.setup, first.database)
+				s.emitPerRow(&user{})
+				s.gave(write(), bulk.want...)
+				require.Empty(t, log.Logged())
+			})
+		}
+	})
 }
 
 func TestOnlyAWriteThatLeavesOutEventsIsWarnedOf(t *testing.T) {
-	log, s := captureWarnings(t), openShop(t, postgres.Config{}, gorm.Config{})
-	s.addUsers()
-	s.gave(s.Create(&order{}).Error)
-	s.gave(s.Model(&order{}).Where("id = 1").Update("status", "a").Error)
-	s.gave(s.Model(&user{}).Where("id = 404").Update("plan", "a").Error)
-	s.gave(s.Session(&gorm.Session{DryRun: true}).Where("id = 1").Delete(&user{}).Error)
-	s.gave(s.Model(&user{ID: 1}).Where("plan = ''").Update("plan", "a").Error, "user 1 updated.a")
-	require.Empty(t, log.Logged())
+	inTurn(t, everyDatabase, func(t *testing.T, s *shop) {
+		log := captureWarnings(t)
+		s.addUsers()
+		s.gave(s.Create(&order{}).Error)
+		s.gave(s.Model(&order{}).Where("id = 1").Update("status", "a").Error)
+		s.gave(s.Model(&user{}).Where("id = 404").Update("plan", "a").Error)
+		s.gave(s.Session(&gorm.Session{DryRun: true}).Where("id = 1").Delete(&user{}).Error)
+		s.gave(s.Model(&user{ID: 1}).Where("plan = ''").Update("plan", "a").Error, "user 1 updated.a")
+		require.Empty(t, log.Logged())
 
-	s.gave(s.Unscoped().Where("id = 2").Or("plan = 'a'").Model(&user{ID: 1}).Update("plan", "b").Error, "user 1 updated.b")
-	require.Contains(t, log.Logged(), "model=user", "the Or reached a second row")
-	s.database.Exec("INSERT INTO tickets (note) VALUES ('a')")
-	s.gave(s.Model(&ticket{}).Where("note = 'a'").Update("note", "b").Error)
-	require.Regexp(t, "a hook recorded.*model=ticket", log.Logged())
+		s.gave(s.Unscoped().Where("id = 2").Or("plan = 'a'").Model(&user{ID: 1}).Update("plan", "b").Error, "user 1 updated.b")
+		require.Contains(t, log.Logged(), "model=user", "the Or reached a second row")
+		s.exec("INSERT INTO tickets (note) VALUES ('a')")
+		s.gave(s.Model(&ticket{}).Where("note = 'a'").Update("note", "b").Error)
+		require.Regexp(t, "a hook recorded.*model=ticket", log.Logged())
 
-	unwrapped := callbacks.Create(&callbacks.Config{CreateClauses: s.Callback().Create().Clauses})
-	require.NoError(t, s.Callback().Create().Replace("gorm:create", unwrapped))
-	s.gave(s.Save([]user{{ID: 7}}).Error, "user 7 created")
-	require.Regexp(t, "another plugin has replaced.*model=user", log.Logged())
+		unwrapped := callbacks.Create(&callbacks.Config{CreateClauses: s.Callback().Create().Clauses})
+		require.NoError(t, s.Callback().Create().Replace("gorm:create", unwrapped))
+		s.gave(s.Save([]user{{ID: 7}}).Error, "user 7 created")
+		require.Regexp(t, "another plugin has replaced.*model=user", log.Logged())
+	})
 }
 
 func TestEmitPerRowKeepsTheOtherPromises(t *testing.T) {
-	inEveryMode(t, func(t *testing.T, s *shop) {
+	in(t, everyMode, func(t *testing.T, s *shop) {
 		s.addUsers()
 		s.emitPerRow(&user{}, &line{})
 		users := gorm.G[user](s.DB)
 		s.refused(errorOf(users.Where("id > 0").Update(t.Context(), "plan", "failing")), "roll back")
 		s.refused(s.Table("users").Where("id > 0").Update("plan", "failing").Error, "roll back")
-		require.Zero(t, s.database.Count("users WHERE plan = 'failing'"))
-		s.refused(errorOf(users.Where("id > 0").Update(t.Context(), "id", 1)), "duplicate key")
+		require.Zero(t, s.count("users WHERE plan = 'failing'"))
+		s.refused(errorOf(users.Where("id > 0").Update(t.Context(), "id", 1)), "duplicate|unique")
 		require.ErrorIs(t, errorOf(users.Delete(t.Context())), gorm.ErrMissingWhereClause)
 		s.gave(s.Session(&gorm.Session{DryRun: true}).Table("users").Where("id > 0").Update("plan", "dry").Error)
 		s.gave(s.Model(&user{ID: 1, Actor: "root"}).Where("plan = ''").Update("plan", "a").Error, "user 1 updated.a.root")
@@ -262,48 +271,49 @@ func TestEmitPerRowKeepsTheOtherPromises(t *testing.T) {
 }
 
 func TestARowThatCannotBeReadBackCannotCommit(t *testing.T) {
-	t.Parallel()
-	s := openShop(t, postgres.Config{}, gorm.Config{})
-	s.emitPerRow(&seat{})
-	s.database.Exec("CREATE TABLE seats (hall text, number int, taken bool); INSERT INTO seats VALUES ('east', 1, false)")
-	require.Error(t, s.Transaction(func(tx *gorm.DB) error {
-		require.ErrorContains(t, tx.Table("seats").Where("number = 1").Update("taken", true).Error, "read back the rows of seat")
-		return nil // The error is ignored.
-	}))
-	require.Zero(t, s.database.Count("seats WHERE taken"))
-	require.ErrorContains(t, s.Plugins["outbox"].(*ormadapter.Outbox).EmitPerRow(nil), "needs a GORM model")
+	in(t, everyDatabase, func(t *testing.T, s *shop) {
+		s.emitPerRow(&seat{})
+		s.exec("CREATE TABLE seats (hall text, number int, taken bool)", "INSERT INTO seats VALUES ('east', 1, false)")
+		err := s.Transaction(func(tx *gorm.DB) error {
+			require.ErrorContains(t, tx.Table("seats").Where("number = 1").Update("taken", true).Error, "read back the rows of seat")
+			return nil // The error is ignored.
+		})
+		require.Equal(t, s.isOn("mysql"), err == nil, "on MySQL the rows are read before they are written")
+		require.Zero(t, s.count("seats WHERE taken"))
+		require.ErrorContains(t, s.box.EmitPerRow(nil), "needs a GORM model")
+	})
 }
 
 func TestAModelWithPartOfAKeyStandsForEveryRowThatHasThatPart(t *testing.T) {
-	t.Parallel()
-	s := openShop(t, postgres.Config{}, gorm.Config{})
-	require.NoError(t, s.AutoMigrate(&seat{}))
-	s.database.Exec("INSERT INTO seats VALUES (1, 1), (1, 2), (2, 0)")
-	s.gave(s.Model(&seat{Hall: 1}).Update("taken", true).Error, "seat 1:1 updated", "seat 1:2 updated")
-	s.gave(s.Save(&seat{Hall: 3}).Error, "seat 3:0 created")
-	s.gave(s.Delete(&seat{Hall: 2}).Error, "seat 2:0 deleted")
+	in(t, everyDatabase, func(t *testing.T, s *shop) {
+		require.NoError(t, s.AutoMigrate(&seat{}))
+		s.exec("INSERT INTO seats (hall, number) VALUES (1, 1), (1, 2), (2, 0)")
+		s.gave(s.Model(&seat{Hall: 1}).Update("taken", true).Error, "seat 1:1 updated", "seat 1:2 updated")
+		s.gave(s.Save(&seat{Hall: 3}).Error, "seat 3:0 created")
+		s.gave(s.Delete(&seat{Hall: 2}).Error, "seat 2:0 deleted")
+	})
 }
 
 func TestAModelPassedByValueShowsTheNewValues(t *testing.T) {
-	t.Parallel()
-	s := openShop(t, postgres.Config{}, gorm.Config{})
-	s.addUsers()
-	s.gave(s.Model(user{ID: 1, Name: "ann", Plan: "old", Actor: "root"}).Update("plan", "new").Error,
-		"user 1 updated.ann.new.root")
-	s.gave(errorOf(gorm.G[user](s.DB).Updates(t.Context(), user{ID: 2, Plan: "new"})), "user 2 updated.bob.new")
-	s.gave(gorm.G[user](s.DB).Create(t.Context(), &user{Name: "di"}), "user 4 created.di")
-	s.gave(gorm.G[user](s.DB).CreateInBatches(t.Context(), &[]user{{Name: "ed"}, {Name: "flo"}}, 1),
-		"user 5 created.ed", "user 6 created.flo")
-	s.gave(s.Where(user{Name: "ann"}).Assign(user{Plan: "found"}).FirstOrCreate(&user{}).Error, "user 1 updated.ann.found")
-	s.gave(s.Session(&gorm.Session{SkipHooks: true}).Unscoped().Delete(user{ID: 3}).Error, "user 3 deleted")
+	in(t, everyDatabase, func(t *testing.T, s *shop) {
+		s.addUsers()
+		s.gave(s.Model(user{ID: 1, Name: "ann", Plan: "old", Actor: "root"}).Update("plan", "new").Error,
+			"user 1 updated.ann.new.root")
+		s.gave(errorOf(gorm.G[user](s.DB).Updates(t.Context(), user{ID: 2, Plan: "new"})), "user 2 updated.bob.new")
+		s.gave(gorm.G[user](s.DB).Create(t.Context(), &user{Name: "di"}), "user 4 created.di")
+		s.gave(gorm.G[user](s.DB).CreateInBatches(t.Context(), &[]user{{Name: "ed"}, {Name: "flo"}}, 1),
+			"user 5 created.ed", "user 6 created.flo")
+		s.gave(s.Where(user{Name: "ann"}).Assign(user{Plan: "found"}).FirstOrCreate(&user{}).Error, "user 1 updated.ann.found")
+		s.gave(s.Session(&gorm.Session{SkipHooks: true}).Unscoped().Delete(user{ID: 3}).Error, "user 3 deleted")
+	})
 }
 
 func TestDoNothingOnATableWithoutAModel(t *testing.T) {
-	t.Parallel()
-	s := openShop(t, postgres.Config{}, gorm.Config{})
-	s.addUsers()
-	s.emitPerRow(&user{})
-	skip := clause.OnConflict{Columns: []clause.Column{{Name: "id"}}, DoNothing: true}
-	rows := []map[string]any{{"id": 1, "name": "skipped"}, {"id": 9, "name": "di"}}
-	s.gave(s.Table("users").Clauses(skip).Create(&rows).Error, "user 9 created.di")
+	in(t, everyDatabase, func(_ *testing.T, s *shop) {
+		s.addUsers()
+		s.emitPerRow(&user{})
+		skip := clause.OnConflict{Columns: []clause.Column{{Name: "id"}}, DoNothing: true}
+		rows := []map[string]any{{"id": 1, "name": "skipped"}, {"id": 9, "name": "di"}}
+		s.gave(s.Table("users").Clauses(skip).Create(&rows).Error, "user 9 created.di")
+	})
 }
