@@ -1,7 +1,7 @@
 // Package conformance proves the outbox's promises on a transport and a broker of your
 // choice. Call [Run] from a test.
 //
-// Each scenario runs writers, relays and a consumer in a schema and topics of its own, injects a fault, checks
+// Each scenario runs writers, relays and a consumer in tables and topics of its own, injects a fault, checks
 // that the fault took effect, and has package history judge the record of what was written and delivered.
 package conformance
 
@@ -19,19 +19,20 @@ import (
 
 	"github.com/outbox/outbox/conformance/history"
 	"github.com/outbox/outbox/conformance/target"
-	"github.com/outbox/outbox/internal/database"
 	"github.com/outbox/outbox/internal/harness/rig"
 	"github.com/outbox/outbox/internal/harness/scenario"
 	"github.com/outbox/outbox/internal/support/settings"
 	"github.com/outbox/outbox/store/wal"
 )
 
-// Config says what to test. DatabaseURL and Broker are required.
+// Config says what to test. Broker is required, and either DatabaseURL or Database.
 type Config struct {
 	// DatabaseURL is a PostgreSQL database in which the user may create schemas, with no pooler in between.
 	DatabaseURL string
-	Broker      target.Broker
-	Faults      target.Faults
+	// Database is MySQL, MariaDB or SQLite instead.
+	Database *Database
+	Broker   target.Broker
+	Faults   target.Faults
 	// WAL has the relays read the write-ahead log, and adds the scenarios about that. Each
 	// scenario then needs a replication slot, and one of them writes 40 MB to the log.
 	WAL bool
@@ -45,6 +46,8 @@ type Config struct {
 	// Topics is how many topics a scenario spreads its keys over, each with its own subscriber.
 	// The default is 1, and 8 in [Soak]. More topics help a broker whose subscriber is slow.
 	Topics int
+	// Relays is how many relays run at once. The default is 2.
+	Relays int
 	// Parallel is how many scenarios run at once, each on up to 40 database connections. The
 	// default is 2. A scenario that kills a server runs alone.
 	Parallel int
@@ -173,6 +176,7 @@ func (c Config) resolve() (scenario.Config, error) {
 		Faults: c.Faults,
 		Seed:   cmp.Or(c.Seed, rand.Uint64()), //nolint:gosec // The seed is no secret.
 		Events: cmp.Or(c.Events, 500),
+		Relays: cmp.Or(c.Relays, 2),
 	}
 	if c.Broker.Open == nil || c.Broker.OpenSubscriber == nil || c.Broker.CreateTopic == nil {
 		return resolved, errors.New(
@@ -184,13 +188,17 @@ func (c Config) resolve() (scenario.Config, error) {
 	if c.WAL {
 		resolved.Rig.WAL = &wal.Config{}
 	}
-	db, err := database.Parse(c.DatabaseURL)
+	db, err := c.database()
 	if err != nil {
-		return resolved, fmt.Errorf("conformance: DatabaseURL: %w", err)
+		return resolved, err
 	}
-	resolved.Rig.Database = db.Sandboxes()
+	resolved.Rig.Database, resolved.Dialector = db.Sandboxes, db.Dialector
+	if c.Faults.KillDatabase == nil {
+		resolved.Faults.KillDatabase = db.Kill
+	}
 	return resolved, cmp.Or(
 		settings.AtLeast("Events", resolved.Events, 1),
+		settings.AtLeast("Relays", resolved.Relays, 2),
 		settings.AtLeast("Topics", c.Topics, 0),
 		settings.AtLeast("Parallel", c.Parallel, 0),
 		settings.AtLeast("Patience", resolved.Rig.Patience, time.Second),

@@ -8,9 +8,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/outbox/outbox/internal/database"
 	"github.com/outbox/outbox/internal/harness/rig"
 	"github.com/outbox/outbox/internal/harness/scenario"
+	"github.com/outbox/outbox/internal/postgres/pgpool"
+	"github.com/outbox/outbox/internal/postgres/pgsandbox"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store/wal"
 )
@@ -20,10 +21,10 @@ func TestSlotAndDatabaseFaultsOnTheWAL(t *testing.T) {
 	testenv.Slow(t)
 	t.Parallel()
 	config := singleNodes["redis"](t)
-	db, err := database.Parse(config.DatabaseURL)
+	db, err := pgpool.Parse(config.DatabaseURL)
 	require.NoError(t, err)
 	played := scenario.Config{
-		Rig:    rig.Config{Database: db.Sandboxes(), Broker: config.Broker, Patience: config.Patience, WAL: &wal.Config{}},
+		Rig:    rig.Config{Database: pgsandbox.Provider{Config: db}, Broker: config.Broker, Patience: config.Patience, WAL: &wal.Config{}},
 		Faults: config.Faults, Seed: cmp.Or(config.Seed, rand.Uint64()), Events: 500,
 	}
 	common := []scenario.Scenario{scenario.Named("concurrent writers"), scenario.Named("database killed")}

@@ -59,7 +59,7 @@ type Faults struct {
 	KillBroker Kill
 	// KillLeader takes down the node of a cluster that leads the topic, or one of the topic's partitions.
 	KillLeader Kill
-	// KillDatabase takes PostgreSQL down.
+	// KillDatabase takes the database down.
 	KillDatabase Kill
 	// SwitchDatabase promotes a standby that has every commit, and leaves the former primary up and read-only.
 	// The function that it returns may retire the former primary. The database's URL must list both servers.

@@ -25,7 +25,7 @@ Examples:
   outbox await --consumer inventory --topic order --require-mirror --inbox-url postgres://localhost/inventory`,
 		Flags: append(filterFlags(),
 			stringFlag("consumer", "", "the consumer's `NAME`"),
-			stringFlag("inbox-url", "", "PostgreSQL `URL` of the consumer's database, if that is another"),
+			stringFlag("inbox-url", "", "`URL` of the consumer's database, if that is another"),
 			stringFlag("inbox-schema", "", "`SCHEMA` of the consumer's tables, if that is another"),
 			stringFlag("inbox-table-prefix", "", "`PREFIX` of the consumer's tables, if that is another"),
 			boolFlag("require-mirror", "pass only if every live relay says that it mirrors the topic, as a cut-over needs"),

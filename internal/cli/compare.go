@@ -22,7 +22,7 @@ func compareCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "compare",
 		Usage: "run one workload through several brokers, and compare speed, recovery and guarantees",
-		Description: `It works in a schema and topics of its own, which it removes, also on Ctrl-C. Faults strike only its own
+		Description: `It works in tables and topics of its own, which it removes, also on Ctrl-C. Faults strike only its own
 connections, but the load is real: keep it off busy servers. It exits with 1 if a guarantee is broken.
 
 Examples:
@@ -69,11 +69,13 @@ func compareBrokers(ctx context.Context, command *cli.Command) error {
 	}
 	// The comparison makes its own connections. This pool is opened only so that a bad URL gives
 	// the same error message as in every other command.
-	pool, err := db.Connect(ctx, connectTimeout, "--database-url")
-	if err != nil {
-		return err
+	if databaseKind(command).Name() != "sqlite" { // There it uses only the file's folder.
+		pool, err := db.Connect(ctx, connectOptions(command, "database-url"))
+		if err != nil {
+			return err
+		}
+		pool.Close()
 	}
-	pool.Close()
 	config.Database = db.Sandboxes()
 	result, err := compare.Compare(ctx, config)
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/urfave/cli/v3"
+	_ "modernc.org/sqlite" // It needs no C compiler, so the command stays a static binary.
 
 	"github.com/outbox/outbox/internal/database"
 	"github.com/outbox/outbox/store"
@@ -15,7 +16,7 @@ const connectTimeout = 10 * time.Second
 
 func databaseFlags() []cli.Flag {
 	return []cli.Flag{
-		stringFlag("database-url", "", "PostgreSQL `URL`, such as postgres://user:password@host/database"),
+		stringFlag("database-url", "", "database `URL`: postgres:// or mysql:// with user:password@host/database, or sqlite:PATH"),
 		stringFlag("schema", "", "`SCHEMA` of the outbox tables (default: the URL's schema parameter, else by the search_path)"),
 		stringFlag("table-prefix", store.DefaultTablePrefix, "`PREFIX` of the outbox tables' names"),
 	}
@@ -61,7 +62,7 @@ func openStore(
 	if err != nil {
 		return nil, nil, err
 	}
-	pool, err := db.Connect(ctx, connectTimeout, "--"+urlFlag)
+	pool, err := db.Connect(ctx, connectOptions(command, urlFlag))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -71,6 +72,15 @@ func openStore(
 		return nil, nil, usageError{err}
 	}
 	return events, pool.Close, nil
+}
+
+func connectOptions(command *cli.Command, urlFlag string) database.ConnectOptions {
+	return database.ConnectOptions{Timeout: connectTimeout, URLName: "--" + urlFlag, MayCreate: command.Name == "migrate"}
+}
+
+// databaseKind is the kind of database that --database-url names, for a command that prints SQL without connecting.
+func databaseKind(command *cli.Command) database.Kind {
+	return database.KindOf(command.String("database-url"))
 }
 
 func parseDatabase(command *cli.Command, urlFlag string) (database.Database, error) {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -30,7 +31,7 @@ Examples:
 				Flags: []cli.Flag{stringFlag("topic-prefix", "", "`PREFIX` of each topic's name at the broker")},
 				Action: func(_ context.Context, command *cli.Command) error {
 					connector, err := database.DebeziumConnector(storeConfig(command), command.String("topic-prefix"))
-					if err != nil {
+					if err := cmp.Or(database.RequirePostgreSQL(command.String("database-url"), "Debezium"), err); err != nil {
 						return usageError{err}
 					}
 					return writeJSON(command.Root().Writer, connector, "  ")
@@ -61,7 +62,7 @@ func setDebeziumCommand(name string, enabled bool, usage, done string) *cli.Comm
 				return apply(ctx, command)
 			}
 			script, err := store.DebeziumSQL(storeConfig(command), enabled)
-			if err != nil {
+			if err := cmp.Or(database.RequirePostgreSQL(command.String("database-url"), "Debezium"), err); err != nil {
 				return usageError{err}
 			}
 			_, err = fmt.Fprint(command.Root().Writer, script)

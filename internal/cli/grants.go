@@ -16,12 +16,13 @@ func grantsCommand() *cli.Command {
 		Name:  "grants",
 		Usage: "print the SQL that gives roles what they need, without connecting",
 		Description: `Examples:
-  outbox grants --writer-role app --relay-role app --operator-role oncall | psql "$OUTBOX_DATABASE_URL"`,
+  outbox grants --writer-role app --relay-role app --operator-role oncall | psql "$OUTBOX_DATABASE_URL"
+  outbox grants --database-url mysql: --writer-role 'app@10.%' | mysql shop`,
 		Action: func(_ context.Context, command *cli.Command) error {
 			var script strings.Builder
 			for _, duty := range duties {
 				if role := command.String(roleFlag(duty)); role != "" {
-					statements, err := store.GrantSQL(storeConfig(command), duty, role)
+					statements, err := databaseKind(command).GrantSQL(storeConfig(command), duty, role)
 					if err != nil {
 						return usageError{err}
 					}

@@ -19,9 +19,10 @@ func migrateCommand() *cli.Command {
 Examples:
   outbox migrate --database-url postgres://owner@localhost/shop
   outbox migrate --schemas 'tenant_*'
-  outbox migrate --print --schema billing > V7__outbox.sql`,
+  outbox migrate --print --schema billing > V7__outbox.sql
+  outbox migrate --print --database-url mysql: > V7__outbox.sql`,
 		Flags: []cli.Flag{
-			boolFlag("print", "print the SQL for another migration tool, to run in one transaction"),
+			boolFlag("print", "print the SQL for another migration tool, for the kind of database in --database-url"),
 			intFlag("from-version", 0, "with --print, the schema `VERSION` that the database already has"),
 			schemasFlag(),
 		},
@@ -35,7 +36,7 @@ Examples:
 			if hasTenants(command) {
 				return usagef("--print writes the SQL for one schema; name it with --schema instead of --schemas")
 			}
-			script, err := store.MigrationSQL(storeConfig(command), command.Int("from-version"))
+			script, err := databaseKind(command).MigrationSQL(storeConfig(command), command.Int("from-version"))
 			if err != nil {
 				return usageError{err}
 			}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -83,6 +84,9 @@ func (r *runner) killBrokerWithKeysInHand(ctx context.Context) error {
 
 // slowOneKey keeps a handler from returning until many other keys have taken effect. Its key's later events must wait.
 func (r *runner) slowOneKey(ctx context.Context) error {
+	if r.hasOneWriter {
+		return fmt.Errorf("%w: the database runs one handler's transaction at a time", ErrNotRun)
+	}
 	// In a mix, the consumer may be one whose slow handler rightly delays other keys.
 	for r.inboxSettings().Concurrency == 0 || r.inboxSettings().BatchSize > 1 {
 		if err := cmp.Or(r.consumer.Stop(), r.startNextInboxConsumer()); err != nil {

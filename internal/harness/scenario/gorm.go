@@ -2,11 +2,13 @@ package scenario
 
 import (
 	"context"
+	"database/sql"
 
+	"gorm.io/driver/postgres"
 	"gorm.io/gorm"
+	"gorm.io/gorm/logger"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/database/gormdb"
 	"github.com/outbox/outbox/internal/driver/sandbox"
 	"github.com/outbox/outbox/internal/harness/rig"
 	"github.com/outbox/outbox/ormadapter"
@@ -14,8 +16,11 @@ import (
 
 // openGORM returns a function that begins GORM transactions on the connection pool that the run's writers share.
 // It is here and not in package rig, which the outbox command imports, so that the command does not link GORM.
-func openGORM(r *rig.Rig) (rig.BeginFunc, error) {
-	db, err := gormdb.Open(r.WriterPool.DB())
+func openGORM(r *rig.Rig, dialector func(*sql.DB) gorm.Dialector) (rig.BeginFunc, error) {
+	if dialector == nil {
+		dialector = func(db *sql.DB) gorm.Dialector { return postgres.New(postgres.Config{Conn: db}) }
+	}
+	db, err := gorm.Open(dialector(r.WriterPool.DB()), &gorm.Config{Logger: logger.Discard})
 	if err != nil {
 		return nil, err
 	}

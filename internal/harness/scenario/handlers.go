@@ -78,6 +78,9 @@ func (g *gate) keysInHand() int {
 
 // severalKeys is how many keys the consumer must be able to have in hand at once, beside one that is slow.
 func (r *runner) severalKeys() int {
+	if r.hasOneWriter {
+		return 1
+	}
 	return max(1, min(r.inboxSettings().Concurrency, rig.MostHandlers)-1)
 }
 

@@ -20,7 +20,7 @@ func openNeighbours(ctx context.Context, config Config, scenario Scenario) (open
 		if err != nil {
 			return opened, err
 		}
-		w, err := newWriters(tenant, config.Seed+1+i, scenario.skew)
+		w, err := newWriters(tenant, config.Dialector, config.Seed+1+i, scenario.skew)
 		if err != nil {
 			return opened, errors.Join(err, tenant.Close())
 		}

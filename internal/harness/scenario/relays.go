@@ -53,10 +53,10 @@ func (r *runner) takeWorkingRelay(ctx context.Context) (namedRelay, error) {
 	return working, nil
 }
 
-// awaitJoined waits until a relay owns shards. When the relays read the write-ahead log, only
+// awaitJoined waits until a relay owns shards. When the relays read the write-ahead log or SQLite, only
 // one of them owns shards, so it then waits only until the database lists the relay as live.
 func (r *runner) awaitJoined(ctx context.Context, relay namedRelay) error {
-	if r.WAL == nil {
+	if r.WAL == nil && !r.hasOneWriter {
 		return r.AwaitShards(ctx, relay.name)
 	}
 	return r.AwaitAnyRelay(ctx, relay.name+" to join", func(j sandbox.Relay) bool { return j.Name == relay.name && j.Live })

@@ -3,14 +3,18 @@ package scenario
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"time"
 
+	"gorm.io/gorm"
+
 	"github.com/outbox/outbox/conformance/history"
 	"github.com/outbox/outbox/conformance/target"
 	"github.com/outbox/outbox/forwarder"
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/driver/sandbox"
 	"github.com/outbox/outbox/internal/harness/rig"
 )
@@ -19,8 +23,10 @@ import (
 type Config struct {
 	// Rig configures the test bed. The caller must set its Database, Broker and Patience. The
 	// scenario sets Keys, Writers and Relay, and also Topics if that is zero.
-	Rig    rig.Config
-	Faults target.Faults
+	Rig rig.Config
+	// Dialector returns GORM's dialect on a pool of the rig's database. The default is PostgreSQL's.
+	Dialector func(*sql.DB) gorm.Dialector
+	Faults    target.Faults
 	// Seed decides the workload and the order of the faults in a [Mix], but not their timing.
 	Seed uint64
 	// Events is the least number of events that the background writers commit.
@@ -47,6 +53,8 @@ type runner struct {
 	consumer *rig.Consumer
 	// atEffects is the scenario's AtEffects.
 	atEffects bool
+	// hasOneWriter is true if an open transaction keeps all others waiting, as in SQLite. Only one relay then works at a time.
+	hasOneWriter bool
 	// eventTypes counts the types that actions have made up.
 	eventTypes int
 	// An action that has variants takes them in turn by one of these counts.
@@ -128,13 +136,14 @@ func (s Scenario) rigConfig(config rig.Config) rig.Config {
 func newRunner(opened *rig.Rig, config Config, scenario Scenario) (r *runner, err error) {
 	random := rand.New(rand.NewPCG(config.Seed, 0)) //nolint:gosec // A run must be repeatable.
 	r = &runner{Rig: opened, faults: config.Faults, random: random, atEffects: scenario.AtEffects}
+	r.hasOneWriter = driver.Of(r.Sandbox.Store()).Dialect().HasOneWriter
 	if r.WAL != nil {
 		var supported bool
 		if r.replication, supported = r.Sandbox.(sandbox.Replication); !supported {
 			return nil, errors.New("relays cannot read this database's write-ahead log; leave WAL unset")
 		}
 	}
-	r.writers, err = newWriters(opened, config.Seed, scenario.skew)
+	r.writers, err = newWriters(opened, config.Dialector, config.Seed, scenario.skew)
 	return r, err
 }
 

@@ -2,11 +2,14 @@ package scenario
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"gorm.io/gorm"
 
 	"github.com/outbox/outbox/conformance/history"
 	"github.com/outbox/outbox/internal/harness/rig"
@@ -42,8 +45,8 @@ type wayOfWriting struct {
 	hasCommitted atomic.Bool
 }
 
-func newWriters(r *rig.Rig, seed uint64, skew float64) (*writers, error) {
-	beginGORM, err := openGORM(r)
+func newWriters(r *rig.Rig, dialector func(*sql.DB) gorm.Dialector, seed uint64, skew float64) (*writers, error) {
+	beginGORM, err := openGORM(r, dialector)
 	if err != nil {
 		return nil, err
 	}

@@ -91,11 +91,15 @@ func (r *runner) probe(ctx context.Context, obstacle string) error {
 // commitLate keeps a transaction open until another event, with a higher sequence number, has been
 // published. It does so twice: the first transaction then commits, and the second rolls back. A relay that
 // reads only past the highest sequence number that it has seen would lose the event that commits late.
+// With one writer at a time no transaction can be overtaken, so the two only commit and roll back.
 func (r *runner) commitLate(ctx context.Context) error {
 	keys := []int{r.ownKey()}
 	for _, rollBack := range []bool{false, true} {
 		var probeErr error
 		probe := func() { probeErr = r.probe(ctx, "an open transaction") }
+		if r.hasOneWriter {
+			probe = nil
+		}
 		_, err := r.write(ctx, rig.Write{Keys: keys, RollBack: rollBack, BeforeEnd: probe})
 		if err := cmp.Or(probeErr, err); err != nil {
 			return err

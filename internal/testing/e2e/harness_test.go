@@ -28,6 +28,9 @@ import (
 var fullLoad = flag.Int("events", 3000, "how many events the load tests move; `make soak` asks for 100,000")
 
 func TestMain(m *testing.M) {
+	if settings := os.Getenv(writerVariable); settings != "" {
+		panic(writeUntilKilled(context.Background(), settings))
+	}
 	// These tests build programs. That is slow, and Go's test cache cannot tell when the source of one has changed.
 	flag.Parse()
 	if testing.Short() {
