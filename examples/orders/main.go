@@ -1,7 +1,7 @@
-// Command orders is a small GORM service with an outbox. It starts a throw-away
-// PostgreSQL, creates and pays orders, and shows their events arriving.
+// Command orders is a small GORM service with an outbox. It creates and pays orders, and shows their events arriving.
 //
-// It uses an in-process broker, or the one in OUTBOX_BROKER_URL.
+// It uses a throw-away SQLite file, or the database in OUTBOX_DATABASE_URL, and an in-process broker,
+// or the one in OUTBOX_BROKER_URL.
 package main
 
 import (
@@ -17,12 +17,9 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"golang.org/x/sync/errgroup"
-	"gorm.io/driver/postgres"
-	"gorm.io/gorm"
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/forwarder"
-	"github.com/outbox/outbox/internal/testing/pgfetch"
 	"github.com/outbox/outbox/ormadapter"
 	"github.com/outbox/outbox/store"
 )
@@ -30,7 +27,7 @@ import (
 func main() {
 	slog.SetLogLoggerLevel(slog.LevelWarn)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, os.Stdout, os.Getenv("OUTBOX_BROKER_URL"))
+	err := run(ctx, os.Stdout, os.Getenv("OUTBOX_DATABASE_URL"), os.Getenv("OUTBOX_BROKER_URL"))
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "orders:", err)
@@ -38,25 +35,22 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, out io.Writer, brokerURL string) error {
+func run(ctx context.Context, out io.Writer, databaseURL, brokerURL string) error {
 	broker, err := openBroker(ctx, brokerURL)
 	if err != nil {
 		return err
 	}
 	defer broker.Close()
 
-	fmt.Fprintln(out, "Starting a throw-away PostgreSQL (fetched once if it is not installed)...")
-	server, err := pgfetch.Start(ctx)
+	db, closeDatabase, err := openDatabase(ctx, databaseURL)
 	if err != nil {
 		return err
 	}
-	defer server.Close()
-	db, err := gorm.Open(postgres.Open(server.URL("postgres")))
-	if err != nil {
-		return err
-	}
+	defer closeDatabase()
+	fmt.Fprintf(out, "Writing orders to %s:\n", db.Name())
 
-	box, err := ormadapter.New(db, store.Config{})
+	// The example has an outbox of its own, so that its relay does not take the events of a service in the same database.
+	box, err := ormadapter.New(db, store.Config{TablePrefix: "example_outbox_"})
 	if err != nil {
 		return err
 	}
@@ -100,7 +94,6 @@ func placeOrders(ctx context.Context, out io.Writer, orders *Orders) (map[string
 		return nil
 	}
 	committed := map[string][]string{}
-	fmt.Fprintln(out)
 	wishes := []Order{{Item: "kettle", Cents: 39_00}, {Item: "piano", Cents: 4200_00}, {Item: "teapot", Cents: 24_50}}
 	for _, wish := range wishes {
 		order, err := orders.Create(ctx, wish.Item, wish.Cents)
@@ -111,10 +104,10 @@ func placeOrders(ctx context.Context, out io.Writer, orders *Orders) (map[string
 		switch err := orders.Pay(ctx, order.ID, charge); {
 		case err == nil:
 			committed[id] = []string{"order.created", "order.paid"}
-			fmt.Fprintf(out, "Order %s (%s): created and paid\n", id, order.Item)
+			fmt.Fprintf(out, "  order %s (%s): created and paid\n", id, order.Item)
 		case errors.Is(err, errCardDeclined):
 			committed[id] = []string{"order.created"}
-			fmt.Fprintf(out, "Order %s (%s): created; its payment and order.paid event were rolled back, as %v\n",
+			fmt.Fprintf(out, "  order %s (%s): created; its payment and order.paid event were rolled back, as %v\n",
 				id, order.Item, err)
 		default:
 			return nil, err

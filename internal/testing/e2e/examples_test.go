@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/outbox/outbox/internal/testing/databases"
 	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
@@ -36,16 +37,25 @@ func TestTheShopCancelsUnpaidOrders(t *testing.T) {
 
 func TestTheOrdersExample(t *testing.T) {
 	program := builder("examples/orders")(t)
-	run := func(t *testing.T, url string) {
+	run := func(t *testing.T, databaseURL, brokerURL string) string {
 		example := exec.CommandContext(t.Context(), program)
-		example.Env = append(os.Environ(), "OUTBOX_BROKER_URL="+url)
+		example.Env = append(os.Environ(), "OUTBOX_DATABASE_URL="+databaseURL, "OUTBOX_BROKER_URL="+brokerURL)
 		output, err := example.CombinedOutput()
 		require.NoError(t, err, string(output))
 		require.Contains(t, string(output), "All 5 committed events arrived")
 		require.NotContains(t, string(output), "order 2  order.paid")
+		return string(output)
 	}
-	t.Run("in process", func(t *testing.T) { run(t, "") })
-	onEachBroker(t, run)
+	t.Run("in process", func(t *testing.T) { require.Contains(t, run(t, "", ""), "to sqlite") })
+	onEachBroker(t, func(t *testing.T, url string) { run(t, "", url) })
+	for _, kind := range []databases.Kind{databases.PostgreSQL, databases.PlainMySQL, databases.PureGoSQLite} {
+		t.Run(kind.Name, func(t *testing.T) {
+			url := kind.Empty(t).URL
+			for range 2 {
+				require.Contains(t, run(t, url, ""), "to "+kind.Dialect)
+			}
+		})
+	}
 }
 
 func TestThePgxExample(t *testing.T) {
