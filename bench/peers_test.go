@@ -18,6 +18,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/mysql/mysqlpool"
 	"github.com/outbox/outbox/internal/support/retry"
 	"github.com/outbox/outbox/internal/support/urls"
 	"github.com/outbox/outbox/transports/kafka"
@@ -37,18 +38,31 @@ func withFewHeaders(e outbox.Event) *message.Message {
 
 func (j job) runPeer(ctx context.Context) error {
 	debug.SetGCPercent(200) // As `outbox relay` does.
-	pool, err := pgxpool.New(ctx, j.DatabaseURL)
-	if err != nil {
-		return err
-	}
-	defer pool.Close()
 	publisher, err := stockPublisher(j.BrokerURL)
 	if err != nil {
 		return err
 	}
 	defer publisher.Close()
+	if mysqlpool.Recognises(j.DatabaseURL) {
+		config, err := mysqlpool.Parse(j.DatabaseURL)
+		if err != nil {
+			return err
+		}
+		config.InterpolateParams = true // It spares Watermill a round trip for each statement.
+		db, err := mysqlpool.Open(config)
+		if err != nil {
+			return err
+		}
+		defer db.Close()
+		return j.Watermill.forward(ctx, onMySQL(db), publisher)
+	}
+	pool, err := pgxpool.New(ctx, j.DatabaseURL)
+	if err != nil {
+		return err
+	}
+	defer pool.Close()
 	if j.Watermill != nil {
-		return j.Watermill.forward(ctx, pool, publisher)
+		return j.Watermill.forward(ctx, onPostgres(pool), publisher)
 	}
 	for pause := time.Duration(0); retry.Sleep(ctx, pause); {
 		sent, err := textbookRound(context.WithoutCancel(ctx), pool, publisher)

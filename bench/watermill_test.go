@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"testing"
 	"time"
@@ -36,7 +37,7 @@ func (w watermillSettings) contender(name string) contender {
 	return contender{
 		name: name, job: job{Watermill: &w},
 		prepare: func(t *trial) {
-			subscriber, err := w.subscriber(t.db.Pool)
+			subscriber, err := w.subscriber(onPostgres(t.db.Pool))
 			require.NoError(t.tb, err)
 			defer subscriber.Close()
 			require.NoError(t.tb, subscriber.SubscribeInitialize(envelopeTopic))
@@ -45,23 +46,46 @@ func (w watermillSettings) contender(name string) contender {
 	}
 }
 
-func (w watermillSettings) adapters() (wmsql.SchemaAdapter, wmsql.OffsetsAdapter) {
-	if w.Queue {
+// watermillDatabase is a pool as watermill-sql takes it.
+type watermillDatabase struct {
+	pool    wmsql.Beginner
+	isMySQL bool
+}
+
+func onPostgres(pool *pgxpool.Pool) watermillDatabase {
+	return watermillDatabase{pool: wmsql.BeginnerFromPgx(pool)}
+}
+
+func onMySQL(db *sql.DB) watermillDatabase {
+	return watermillDatabase{pool: wmsql.BeginnerFromStdSQL(db), isMySQL: true}
+}
+
+func (w watermillSettings) adapters(db watermillDatabase) (wmsql.SchemaAdapter, wmsql.OffsetsAdapter) {
+	switch {
+	case db.isMySQL && w.Queue:
+		return wmsql.MySQLQueueSchema{SubscribeBatchSize: w.Batch}, wmsql.MySQLQueueOffsetsAdapter{DeleteOnAck: w.DeleteOnAck}
+	case db.isMySQL:
+		return wmsql.DefaultMySQLSchema{SubscribeBatchSize: w.Batch}, wmsql.DefaultMySQLOffsetsAdapter{}
+	case w.Queue:
 		return wmsql.PostgreSQLQueueSchema{SubscribeBatchSize: w.Batch}, wmsql.PostgreSQLQueueOffsetsAdapter{DeleteOnAck: w.DeleteOnAck}
 	}
 	return wmsql.DefaultPostgreSQLSchema{SubscribeBatchSize: w.Batch}, wmsql.DefaultPostgreSQLOffsetsAdapter{}
 }
 
-func (w watermillSettings) subscriber(pool *pgxpool.Pool) (*wmsql.Subscriber, error) {
-	schema, offsets := w.adapters()
-	return wmsql.NewSubscriber(wmsql.BeginnerFromPgx(pool), wmsql.SubscriberConfig{
+func (w watermillSettings) subscriber(db watermillDatabase) (*wmsql.Subscriber, error) {
+	schema, offsets := w.adapters(db)
+	return wmsql.NewSubscriber(db.pool, wmsql.SubscriberConfig{
 		SchemaAdapter: schema, OffsetsAdapter: offsets, PollInterval: peerPoll, AckDeadline: new(time.Duration),
 	}, nil)
 }
 
 func (w watermillSettings) enqueue(_ context.Context, _ *trial, tx pgx.Tx, events []outbox.Event) error {
-	schema, _ := w.adapters()
-	publisher, err := wmsql.NewPublisher(wmsql.TxFromPgx(tx), wmsql.PublisherConfig{SchemaAdapter: schema}, nil)
+	return w.publish(watermillDatabase{}, wmsql.TxFromPgx(tx), events)
+}
+
+func (w watermillSettings) publish(db watermillDatabase, tx wmsql.ContextExecutor, events []outbox.Event) error {
+	schema, _ := w.adapters(db)
+	publisher, err := wmsql.NewPublisher(tx, wmsql.PublisherConfig{SchemaAdapter: schema}, nil)
 	if err != nil {
 		return err
 	}
@@ -72,8 +96,8 @@ func (w watermillSettings) enqueue(_ context.Context, _ *trial, tx pgx.Tx, event
 	return wmforwarder.NewPublisher(publisher, wmforwarder.PublisherConfig{ForwarderTopic: envelopeTopic}).Publish(events[0].AggregateType, messages...)
 }
 
-func (w watermillSettings) forward(ctx context.Context, pool *pgxpool.Pool, publisher message.Publisher) error {
-	subscriber, err := w.subscriber(pool)
+func (w watermillSettings) forward(ctx context.Context, db watermillDatabase, publisher message.Publisher) error {
+	subscriber, err := w.subscriber(db)
 	if err != nil {
 		return err
 	}
