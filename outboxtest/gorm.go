@@ -17,7 +17,7 @@ import (
 
 // OnGORM stands in for PostgreSQL on a test's SQLite database. Call it before ormadapter.New. The adapter's
 // GORM plugin and its Enqueue method then write to a table that OnGORM creates, so rollbacks work as they
-// really do. The adapter's Store and Inbox methods return a real store and inbox, which still need PostgreSQL.
+// really do. The adapter's Store and Inbox methods are then of no use: for a real outbox on SQLite, migrate one and use [On].
 func OnGORM(tb testing.TB, db *gorm.DB) *Outbox {
 	tb.Helper()
 	fake := standIn{db}

@@ -27,7 +27,7 @@ flags() {
   "$apidiff" -m -incompatible "$work/base.api" "$work/head.api" 2>"$work/log" | sed '/store.SchemaVersion: value changed/d' ||
     { cat "$work/log" >&2 && exit 1; }
   comm -23 <(flags "$work/base") <(flags .) | sed 's/.*/- outbox &: removed/'
-  git diff --name-only --no-renames --diff-filter=DM "$base" -- store/migrations 'store/testdata/v*' | sed 's/.*/- &: changed after its release/'
+  git diff --name-only --no-renames --diff-filter=DM "$base" -- store/migrations 'store/*/migrations/*' 'store/testdata/v*' | sed 's/.*/- &: changed after its release/'
 } >"$work/breaks"
 if [ -s "$work/breaks" ]; then
   echo "incompatible with $base:" >&2

@@ -16,7 +16,6 @@ func ExampleDatabase() {
 	if err != nil {
 		panic(err)
 	}
-	_, settings, _ := strings.Cut(description, ", ")
-	fmt.Println(settings)
+	fmt.Println(strings.SplitN(description, ", ", 2)[1]) // The version comes first.
 	// Output: journal_mode WAL, synchronous FULL
 }

@@ -31,6 +31,9 @@ func Recognises(raw string) bool { return scheme.MatchString(urls.Clean(raw)) }
 func Parse(raw string) (string, error) {
 	path, parameters, _ := strings.Cut(scheme.ReplaceAllString(urls.Clean(raw), ""), "?")
 	path = strings.TrimSpace(path)
+	if unescaped, err := url.PathUnescape(path); err == nil { // Otherwise the percent sign is part of the name.
+		path = unescaped
+	}
 	switch {
 	case path == "":
 		return "", errors.New("the URL names no file; write sqlite:PATH")

@@ -61,7 +61,7 @@ func TestTheCommandWorksOnEachDatabase(t *testing.T) {
 		require.Equal(t, "42", next().Metadata[outbox.HeaderAggregateID])
 		testenv.WaitFor(t, "the record of it", func() bool { return db.Count("outbox_history") == 1 })
 		says("published", "events", "--aggregate-id", "42")
-		says("schema +version 2", "doctor")
+		says("schema: version 2", "doctor")
 		_, served := get(t, metrics, "/metrics")
 		require.Regexp(t, `outbox_\w*published\w*{.*} 1`, served)
 		says("1 event", "replay", "--topic", topic)

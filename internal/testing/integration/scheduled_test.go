@@ -29,11 +29,12 @@ func (o *order) remindAfter(delay time.Duration) *order {
 
 func TestAModelSchedulesAlikeOnSQLiteAndPostgreSQL(t *testing.T) {
 	for name, db := range map[string]*gorm.DB{
-		"sqlite": openSingle(t, sqlite.Open(":memory:")), "postgres": openSingle(t, postgres.Open(testenv.NewDatabase(t).URL)),
+		"sqlite": openSingle(t, sqlite.Open(":memory:")), "stand-in": openSingle(t, sqlite.Open(":memory:")),
+		"postgres": openSingle(t, postgres.Open(testenv.NewDatabase(t).URL)),
 	} {
 		t.Run(name, func(t *testing.T) {
 			var events *outboxtest.Outbox
-			if name == "sqlite" {
+			if name == "stand-in" {
 				events = outboxtest.OnGORM(t, db)
 			}
 			box, err := ormadapter.New(db, store.Config{})

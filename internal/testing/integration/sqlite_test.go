@@ -82,16 +82,17 @@ func TestAServiceBehavesAlikeOnSQLiteAndPostgreSQL(t *testing.T) {
 		"postgres":         postgres.Open(testenv.EmptyDatabase(t, testenv.Postgres(t)).URL),
 		"sqlite":           sqlite.Open(filepath.Join(t.TempDir(), "test.db")),
 		"sqlite in memory": sqlite.Open(":memory:"),
+		"stand-in":         sqlite.Open(":memory:"),
 	} {
 		t.Run(name, func(t *testing.T) {
 			db := openSingle(t, dialect)
 			var events *outboxtest.Outbox
-			if name != "postgres" {
+			if name == "stand-in" {
 				events = outboxtest.OnGORM(t, db)
 			}
 			box, err := ormadapter.New(db, store.Config{})
 			require.NoError(t, err)
-			if name == "postgres" {
+			if events == nil {
 				events = outboxtest.On(t, box.Store())
 			}
 			require.NoError(t, errors.Join(db.Use(box), db.AutoMigrate(&order{})))
