@@ -27,8 +27,8 @@ var (
 	oursWithoutTrigger = contender{name: "outbox-no-trigger"}
 	// The fastest of each of Watermill's schemas on MySQL, among batches of 100, 1,000 and 5,000.
 	mysqlPeers = []contender{
-		watermillSettings{Batch: 5000}.contender("watermill-offsets"),
-		watermillSettings{Queue: true, DeleteOnAck: true, Batch: 1000}.contender("watermill-queue"),
+		watermillSettings{Batch: 1000}.contender("watermill-offsets"),
+		watermillSettings{Queue: true, Batch: 5000}.contender("watermill-queue"),
 	}
 )
 
@@ -141,6 +141,20 @@ func BenchmarkDatabaseDrain(b *testing.B) {
 	})
 }
 
+// BenchmarkWatermillSettingsOnMySQL finds the settings of mysqlPeers.
+func BenchmarkWatermillSettingsOnMySQL(b *testing.B) {
+	kind := databases.OnMySQL(testenv.Own(b, mysqltest.StartMySQL), mysqltest.Admin)
+	s := sqlStage{stage{name: "WatermillSettingsOnMySQL", broker: redisInMemory.start(b)}, kind}
+	for range *rounds {
+		for _, c := range everyWatermill() {
+			measure(b, c.name, func(b *testing.B) {
+				t := s.open(b, c)
+				t.record("events/s", t.drain(10_000))
+			})
+		}
+	}
+}
+
 // BenchmarkDatabasePoll times an empty poll before and after many events have passed, while a snapshot keeps their deleted rows.
 func BenchmarkDatabasePoll(b *testing.B) {
 	onEachDatabase(b, func(b *testing.B, s sqlStage) {
@@ -161,9 +175,9 @@ func (t sqlTrial) pollBehindSnapshot() {
 	defer snapshot.Close()
 	_, err = snapshot.ExecContext(ctx, "BEGIN")
 	require.NoError(t.tb, errors.Join(err, snapshot.QueryRowContext(ctx, "SELECT count(*) FROM outbox_events").Scan(new(int))))
-	before := t.record("µs/poll, fresh", t.medianPoll())
+	before := t.record("µs/fresh-poll", t.medianPoll())
 	t.drain(200_000)
-	t.record("behind ÷ fresh", t.record("µs/poll, behind 200,000", t.medianPoll())/before)
+	t.record("behind/fresh", t.record("µs/poll-behind", t.medianPoll())/before)
 	_, err = snapshot.ExecContext(ctx, "ROLLBACK")
 	require.NoError(t.tb, err)
 }

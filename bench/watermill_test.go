@@ -112,10 +112,18 @@ func (w watermillSettings) forward(ctx context.Context, db watermillDatabase, pu
 func BenchmarkWatermillSettings(b *testing.B) {
 	s := newStage(b, redisInMemory)
 	for range *rounds {
-		for name, w := range map[string]watermillSettings{"offsets": {}, "queue-update": {Queue: true}, "queue-delete": {Queue: true, DeleteOnAck: true}} {
-			for _, w.Batch = range []int{100, 1000, 5000} {
-				s.try(b, w.contender(fmt.Sprint(name, "-", w.Batch)), standard, func(t *trial) { t.record("events/s", t.drain(10_000).perSecond) })
-			}
+		for _, c := range everyWatermill() {
+			s.try(b, c, standard, func(t *trial) { t.record("events/s", t.drain(10_000).perSecond) })
 		}
 	}
+}
+
+func everyWatermill() (contenders []contender) {
+	schemas := map[string]watermillSettings{"offsets": {}, "queue-update": {Queue: true}, "queue-delete": {Queue: true, DeleteOnAck: true}}
+	for name, w := range schemas {
+		for _, w.Batch = range []int{100, 1000, 5000} {
+			contenders = append(contenders, w.contender(fmt.Sprint(name, "-", w.Batch)))
+		}
+	}
+	return contenders
 }

@@ -78,7 +78,35 @@ func (w *write) matchByCount(models []row) ([]row, error) {
 	if w.rowCount() > withKey {
 		w.warnOfBulkWrite()
 	}
+	if w.plugin.dialect.WithoutReturning != nil && w.before.fullKeys && !w.setsKey {
+		return models, w.respellKeys(models)
+	}
 	return models, nil
+}
+
+// respellKeys gives a model its row's own spelling of the key. By MySQL's default collations the key "ANN" selects the
+// row "ann", whose events would otherwise have two aggregate ids, and so no order.
+func (w *write) respellKeys(models []row) error {
+	ctx, unpaired := w.db.Statement.Context, map[string]returnedRow{}
+	for _, returned := range w.returned {
+		unpaired[returned.primaryKey(ctx)] = returned
+	}
+	misspelt := slices.DeleteFunc(slices.Clone(models), func(model row) bool {
+		_, isPaired := unpaired[model.primaryKey(ctx)]
+		delete(unpaired, model.primaryKey(ctx))
+		return isPaired
+	})
+	if len(misspelt) > 1 && len(unpaired) > 1 {
+		return fmt.Errorf("outbox: the rows of %s spell their keys otherwise than the models do; load the models and write those",
+			w.db.Statement.Schema.Name)
+	}
+	for _, returned := range unpaired {
+		returned.fields = returned.schema.PrimaryFields
+		for _, model := range misspelt {
+			model.copyFrom(ctx, returned)
+		}
+	}
+	return nil
 }
 
 // matchByKey pairs the returned rows with the caller's models by primary key. It returns the

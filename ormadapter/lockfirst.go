@@ -1,6 +1,7 @@
 package ormadapter
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -24,7 +25,8 @@ import (
 //	UPDATE users SET plan = 'free' WHERE (plan = 'trial') AND id IN (4, 9)
 //	SELECT * FROM users WHERE id IN (4, 9) FOR UPDATE
 //
-// The update of a model by its key needs only the first, and runs unchanged.
+// The update of a model by its key needs only the first, and runs unchanged. A caller's condition is evaluated twice, and with
+// a subquery or NOW() it may hold only the first time. So an update with one also counts the rows that it meets.
 
 // maxLockedKeyValues leaves room for a statement's own arguments, within MySQL's limit of 65,535.
 const maxLockedKeyValues = 60_000
@@ -35,18 +37,27 @@ type condition struct{ start, end, argsEnd int }
 
 // lockThenWrite runs an update or a delete, and fills in w.returned as a RETURNING clause would.
 func (w *write) lockThenWrite(gormCallback func(*gorm.DB)) {
-	where := w.buildAndFindCondition(gormCallback)
-	if w.db.Error != nil || w.db.Statement.SQL.Len() == 0 { // GORM builds no SQL for an update that has no column to set.
-		return
-	}
 	model := w.db.Statement.Schema
 	if w.readBack == readAllColumns {
 		model = w.emitter
+	}
+	builders := w.watchAssignments(w.db.ClauseBuilders)
+	_, hasCondition := w.db.Statement.Clauses["WHERE"]
+	countsRows := hasCondition && w.change == outbox.Updated
+	if countsRows {
+		builders["SET"] = w.countingRows(builders["SET"], model)
+	}
+	where := w.buildAndFindCondition(gormCallback, builders)
+	if w.db.Error != nil || w.db.Statement.SQL.Len() == 0 { // GORM builds no SQL for an update that has no column to set.
+		return
 	}
 	locked, err := w.lockRows(model, w.selectionOfStatement)
 	writesOnlyModels := w.before.fullKeys && !w.before.hasOr
 	if err == nil && (!writesOnlyModels || len(locked) < len(w.before.models)) {
 		err = w.confineTo(where, locked, model)
+	}
+	if err == nil && countsRows {
+		err = w.forgetNotes()
 	}
 	if w.db.AddError(err) != nil {
 		return
@@ -55,10 +66,8 @@ func (w *write) lockThenWrite(gormCallback func(*gorm.DB)) {
 	if w.db.Error != nil {
 		return
 	}
-	w.returned = locked
-	if int(w.db.RowsAffected) > len(locked) {
-		err = fmt.Errorf("outbox: the statement wrote rows of %s that appeared while it ran; run it again", model.Name)
-	} else if w.change == outbox.Updated && len(locked) > 0 {
+	w.returned, err = w.writtenAmong(locked, countsRows)
+	if err == nil && w.change == outbox.Updated && len(w.returned) > 0 {
 		err = w.readUpdated(model, writesOnlyModels)
 	}
 	if err != nil {
@@ -66,10 +75,41 @@ func (w *write) lockThenWrite(gormCallback func(*gorm.DB)) {
 	}
 }
 
+// countingRows adds to an update an assignment that changes nothing, and makes a note for each row that the update meets.
+func (w *write) countingRows(buildSet clause.ClauseBuilder, model *schema.Schema) clause.ClauseBuilder {
+	return func(c clause.Clause, builder clause.Builder) {
+		buildSet(c, builder)
+		name := slices.Concat(model.PrimaryFieldDBNames, model.DBNames)[0]
+		column := w.db.Statement.Quote(clause.Column{Table: clause.CurrentTable, Name: name})
+		w.db.Statement.SQL.WriteString("," + column + "=" + w.plugin.dialect.WithoutReturning.Note(column, 0))
+	}
+}
+
+// writtenAmong returns the locked rows if the statement has met them all, and none if it has met none.
+func (w *write) writtenAmong(locked []returnedRow, wereCounted bool) ([]returnedRow, error) {
+	statement, met := w.db.Statement, int(w.db.RowsAffected)
+	if met < len(locked) && w.change == outbox.Updated { // The rest may have been left as they were.
+		if !wereCounted {
+			return locked, nil
+		}
+		count := statement.ConnPool.QueryRowContext(statement.Context, w.plugin.dialect.WithoutReturning.CountNotes)
+		if err := count.Scan(&met); err != nil {
+			return nil, err
+		}
+	}
+	switch met {
+	case len(locked):
+		return locked, nil
+	case 0:
+		return nil, nil
+	default:
+		return nil, errors.New("outbox: the rows that the statement's condition selects changed while it ran; run it again")
+	}
+}
+
 // buildAndFindCondition has GORM write the statement's SQL without running it.
-func (w *write) buildAndFindCondition(gormCallback func(*gorm.DB)) (where condition) {
+func (w *write) buildAndFindCondition(gormCallback func(*gorm.DB), builders map[string]clause.ClauseBuilder) (where condition) {
 	statement := w.db.Statement
-	builders := w.watchAssignments(w.db.ClauseBuilders)
 	buildWhere := builderOf(builders, "WHERE")
 	builders["WHERE"] = func(c clause.Clause, builder clause.Builder) {
 		if original := c.Expression; builder == statement { // A subquery is built in a statement of its own.
@@ -170,7 +210,9 @@ func (w *write) readUpdated(model *schema.Schema, writesOnlyModels bool) error {
 	if w.db.RowsAffected == 0 && w.before.fullKeys && slices.Equal(statement.Selects, []string{"*"}) {
 		w.db.RowsAffected = int64(len(w.returned))
 	}
-	if writesOnlyModels && !w.models()[0].isCopy || w.readBack != readAllColumns && !w.setsKey {
+	modelsHaveNewValues := writesOnlyModels && !w.models()[0].isCopy // GORM sets them on a model that is passed by pointer.
+	needsOnlyOldKeys := w.readBack != readAllColumns && !w.setsKey
+	if modelsHaveNewValues || needsOnlyOldKeys {
 		return nil
 	}
 	if len(model.PrimaryFields) == 0 {

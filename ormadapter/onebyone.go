@@ -3,7 +3,6 @@ package ormadapter
 import (
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"reflect"
 	"slices"
 
@@ -102,6 +101,9 @@ func (w *write) insertOne(gormCallback func(*gorm.DB), isModel bool) error {
 	if w.readBack == readAllColumns {
 		model = w.emitter
 	}
+	if err := w.forgetNotes(); err != nil {
+		return err
+	}
 	foreignKeys := w.foreignKeyFields()
 	met, skips, err := w.runNotingConflict(gormCallback, model, foreignKeys)
 	if err != nil || w.db.Error != nil || met == nil && w.db.RowsAffected == 0 || met != nil && skips {
@@ -122,6 +124,12 @@ func (w *write) insertOne(gormCallback func(*gorm.DB), isModel bool) error {
 	return nil
 }
 
+// forgetNotes keeps what an earlier statement on the connection has noted or generated from being taken for this one's.
+func (w *write) forgetNotes() error {
+	_, err := w.db.Statement.ConnPool.ExecContext(w.db.Statement.Context, w.plugin.dialect.WithoutReturning.Forget)
+	return err
+}
+
 // runNotingConflict runs the statement. If that is an upsert and has met a row, it returns the row's
 // key and its former foreign keys, and whether the upsert is one that skips such a row.
 func (w *write) runNotingConflict(
@@ -136,12 +144,11 @@ func (w *write) runNotingConflict(
 	if len(keys) == 0 {
 		keys = readableFields(model, model.DBNames[:1]) // Any column serves to show that there was a conflict.
 	}
-	number := rand.Int64() //nolint:gosec // It only tells this statement's notes from those of earlier ones.
 	var columns []string
 	var notes []clause.Assignment
 	for place, field := range slices.Concat(foreignKeys, keys) {
 		columns = append(columns, statement.Quote(field.DBName))
-		note := clause.Expr{SQL: means.Note(columns[place], place, number)}
+		note := clause.Expr{SQL: means.Note(columns[place], place)}
 		notes = append(notes, clause.Assignment{Column: clause.Column{Name: field.DBName}, Value: note})
 	}
 	builders := maps.Clone(w.db.ClauseBuilders)
@@ -157,7 +164,7 @@ func (w *write) runNotingConflict(
 		return nil, false, nil //nolint:nilerr // The statement has that error already.
 	}
 
-	rows, err := statement.ConnPool.QueryContext(statement.Context, means.Recall(columns, number))
+	rows, err := statement.ConnPool.QueryContext(statement.Context, means.Recall(columns))
 	if err != nil {
 		return nil, false, err
 	}

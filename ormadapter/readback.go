@@ -95,9 +95,13 @@ func (w *write) chooseReadBack() readBack {
 		return readKeys // The Or may miss a model's row and write another.
 	case countsOnlyChanges:
 		return readKeys
+	case w.plugin.dialect.WithoutReturning != nil && slices.ContainsFunc(w.db.Statement.Schema.PrimaryFields, isText):
+		return readKeys // The row may spell its key in another case.
 	}
 	return readNothing
 }
+
+func isText(field *schema.Field) bool { return field.GORMDataType == schema.String }
 
 // withReadBack wraps the GORM callback that builds and runs a statement. If nothing is to be
 // read back, that callback runs as it would without the plugin.

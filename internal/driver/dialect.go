@@ -22,13 +22,17 @@ type Dialect struct {
 	HasOneWriter bool
 }
 
-// WithoutReturning is SQL by which the GORM plugin learns what an INSERT of one row has done. Column names come quoted.
+// WithoutReturning is SQL by which the GORM plugin learns what a statement has done. Column names come quoted.
 type WithoutReturning struct {
-	// Note returns an expression that equals a column, for an upsert to assign to that column. Evaluating it
-	// notes the column's value in a numbered place, along with a number that names the statement.
-	Note func(column string, place int, statement int64) string
-	// Recall returns a query for what a statement has noted, with a column for each place. It has no row if nothing was.
-	Recall func(columns []string, statement int64) string
+	// Forget is a statement that clears the connection's notes and its LastID.
+	Forget string
+	// Note returns an expression that equals a column, for an upsert or an update to assign to that
+	// column. Evaluating it notes the column's value in a numbered place, and adds one to a count.
+	Note func(column string, place int) string
+	// Recall returns a query for what has been noted, with a column for each place. It has no row if nothing was.
+	Recall func(columns []string) string
+	// CountNotes is a query for the count.
+	CountNotes string
 	// LastID is an expression for the id that the last INSERT generated, and IDStep a query for the distance between two such ids.
 	LastID, IDStep string
 }

@@ -40,8 +40,8 @@ type Source interface {
 	// IsPending reports whether an event with this sequence is pending.
 	IsPending(ctx context.Context, sequence int64) (bool, error)
 	// Listen calls both of the listener's functions once it is listening, and then as they describe. The calls
-	// are hints, and may be missed. It returns when ctx ends or it fails. If it returns [ErrCannotListen], as it
-	// does at once on a database without notifications, the relay only polls.
+	// are hints, and may be missed. It returns when ctx ends or it fails. If it returns [ErrCannotListen], the relay only
+	// polls. A driver whose database has no notifications passes on what it knows itself, such as its own enqueues.
 	Listen(ctx context.Context, listener Listener) error
 }
 
@@ -89,7 +89,7 @@ type Session interface {
 	// Scan reads pending events of keys that have no hold (see [Hold]), oldest first, in one snapshot.
 	// It does a bounded amount of work, so a page may be empty and still have More set.
 	Scan(ctx context.Context, scan Scan) (Page, error)
-	// ScanKeys reads pending events of the given keys, held or not, in one snapshot. It returns them
+	// ScanKeys reads pending events of the given keys, held or not, each key in one snapshot. It returns them
 	// key after key, and each key's oldest first.
 	ScanKeys(ctx context.Context, scan KeyScan) (Page, error)
 

@@ -18,7 +18,8 @@ type engine struct{ config driver.Config }
 var syntax = sqlstore.Syntax{
 	InsertIgnore: "INSERT IGNORE",
 	ForUpdate:    "FOR UPDATE",
-	SkipLocked:   "FOR UPDATE SKIP LOCKED",
+	// MySQL must be told which table of a join to lock. MariaDB has no OF, and passes over a comment that names MySQL 8.
+	SkipLocked: func(table string) string { return "FOR UPDATE /*!80000 OF " + table + " */ SKIP LOCKED" },
 	// An index's name belongs to its table, so it has no prefix.
 	UseIndex: func(index string) string {
 		return "FORCE INDEX (" + cmp.Or(strings.TrimPrefix(index, "outbox_"), "PRIMARY") + ")"
@@ -50,12 +51,15 @@ func join(list, elementType, table, match string) string {
 		STRAIGHT_JOIN %s ON %s`, list, elementType, table, match)
 }
 
+// secondaryIndexes names the index of each column by which rows are looked up, other than those of a primary key.
+var secondaryIndexes = map[string]string{"outbox_scheduled.number": "scheduled_number", "outbox_parked.id": "parked_id"}
+
+func byIndexOf(table, column string) string {
+	return table + " " + syntax.UseIndex(secondaryIndexes[table+"."+column])
+}
+
 func (engine) InOrder(table, column string, values []int64) string {
-	index := "PRIMARY"
-	if table == "outbox_scheduled" {
-		index = "scheduled_number"
-	}
-	return join(sqlstore.List(values, sqlstore.Number), "BIGINT", table+" "+syntax.UseIndex(index), column+" = listed.element")
+	return join(sqlstore.List(values, sqlstore.Number), "BIGINT", byIndexOf(table, column), column+" = listed.element")
 }
 
 func (e engine) DeleteByNumber(table, column string, values []int64) string {
@@ -63,12 +67,8 @@ func (e engine) DeleteByNumber(table, column string, values []int64) string {
 }
 
 func (engine) DeleteByText(table, column string, values []string) string {
-	index := "PRIMARY"
-	if table == "outbox_parked" {
-		index = "parked_id"
-	}
 	list := sqlstore.List(values, func(value string) string { return `"` + hex.EncodeToString([]byte(value)) + `"` })
-	from := join(list, "VARCHAR(2048) CHARACTER SET ascii", table+" "+syntax.UseIndex(index), column+" = UNHEX(listed.element)")
+	from := join(list, "VARCHAR(2048) CHARACTER SET ascii", byIndexOf(table, column), column+" = UNHEX(listed.element)")
 	return "DELETE " + table + " FROM " + from + " WHERE TRUE"
 }
 

@@ -21,6 +21,7 @@ var failures = map[int]sqlstore.Failure{
 	1213: sqlstore.Deadlock,
 	1049: sqlstore.MissingTable, 1146: sqlstore.MissingTable,
 	1054: sqlstore.MissingColumn,
+	1449: sqlstore.TriggerOwnerGone,
 	1044: sqlstore.Denied, 1142: sqlstore.Denied, 1143: sqlstore.Denied, 1227: sqlstore.Denied,
 	1290: sqlstore.ReadOnly, 1792: sqlstore.ReadOnly, 1836: sqlstore.ReadOnly,
 	// With these the server hangs up: it is shutting down, the packet was too large, or the connection was killed or idle.

@@ -29,7 +29,7 @@ func (engine) LockKeys(ctx context.Context, c sqlstore.Conn, aggregateIDs []stri
 	return lockSlots(ctx, c, slices.Compact(slots)...)
 }
 
-func (engine) LockEnqueueing(ctx context.Context, c sqlstore.Conn) error {
+func (engine) LockDueEvents(ctx context.Context, c sqlstore.Conn) error {
 	return lockSlots(ctx, c, keySlots)
 }
 

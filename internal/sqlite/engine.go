@@ -12,10 +12,7 @@ import (
 )
 
 // engine is SQLite's [sqlstore.Engine], where its methods are described. This file has its SQL dialect.
-type engine struct {
-	db          *sql.DB
-	tablePrefix string
-}
+type engine struct{ db *sql.DB }
 
 func (engine) Dialect() driver.Dialect {
 	return driver.Dialect{Name: "sqlite", CommitsAfterFailure: true, HasOneWriter: true}
@@ -32,6 +29,7 @@ var syntax = sqlstore.Syntax{
 	Shard:        "0", // One relay has all the shards.
 	FromHex:      "CAST(x'%s' AS TEXT)",
 	AsBytes:      func(column string) string { return column },
+	SkipLocked:   func(string) string { return "" },
 	TextArgument: "?",
 	NoName:       "NULL",
 }
@@ -61,7 +59,7 @@ func (engine) InOrder(table, column string, values []int64) string {
 
 func (engine) LockKeys(context.Context, sqlstore.Conn, []string) error  { return nil }
 func (engine) LockNames(context.Context, sqlstore.Conn, []string) error { return nil }
-func (engine) LockEnqueueing(context.Context, sqlstore.Conn) error      { return nil }
+func (engine) LockDueEvents(context.Context, sqlstore.Conn) error       { return nil }
 
 func (engine) Columns(ctx context.Context, c sqlstore.Conn, name string) ([]string, error) {
 	return sqlstore.Column[string](ctx, c, "SELECT name FROM pragma_table_info('outbox_"+name+"')")

@@ -27,7 +27,7 @@ func New(db *sql.DB, config driver.Config, migrations sqlstore.Migrations) (*Dri
 	if err := CheckConfig(config); err != nil {
 		return nil, err
 	}
-	e := engine{db: db, tablePrefix: config.TablePrefix}
+	e := engine{db: db}
 	return &Driver{Driver: sqlstore.New(db, e, config, migrations, ""), engine: e}, nil
 }
 

@@ -17,8 +17,8 @@ type Engine interface {
 	// which touches no other row. Each ends in a condition, to which more may be added with AND.
 	DeleteByNumber(table, column string, values []int64) string
 	DeleteByText(table, column string, values []string) string
-	// InOrder returns a FROM clause for the rows that have one of some values in a column. Its
-	// column listed.place numbers the rows in the order of the values.
+	// InOrder returns a FROM clause for the rows that have one of some values in a column, which touches no other row.
+	// Its column listed.place numbers the rows in the order of the values, of which there is at least one.
 	InOrder(table, column string, values []int64) string
 
 	// Transact runs body in a transaction on the connection, and commits if that returns nil. Each statement sees all that
@@ -31,8 +31,8 @@ type Engine interface {
 	// LockNames keeps others from changing the scheduled events of some names, until the application's transaction ends. For a
 	// name without an event it may insert a row marked as a [Placeholder], which the caller must delete.
 	LockNames(ctx context.Context, c Conn, names []string) error
-	// LockEnqueueing keeps others from enqueueing due events until the transaction ends.
-	LockEnqueueing(ctx context.Context, c Conn) error
+	// LockDueEvents keeps others from enqueueing due events until the transaction ends.
+	LockDueEvents(ctx context.Context, c Conn) error
 	// IsInTransaction reports whether the database still has a transaction open on the connection.
 	IsInTransaction(ctx context.Context, c Conn) (bool, error)
 	// Classify says what kind of failure an error is.
@@ -54,7 +54,8 @@ type Syntax struct {
 	// InsertIgnore starts an INSERT that leaves out, and does not count, a row whose unique key exists.
 	InsertIgnore string
 	// ForUpdate and SkipLocked end a SELECT that locks its rows. They are empty where a transaction locks the whole database.
-	ForUpdate, SkipLocked string
+	ForUpdate  string
+	SkipLocked func(table string) string
 	// UseIndex returns what follows a table's name to make a statement use an index, or with "" the primary key.
 	UseIndex func(index string) string
 	// Shard gives a row's shard from its aggregate_id.
@@ -94,6 +95,8 @@ const (
 	ReadOnly
 	// Busy means that another transaction has kept the database's one write lock for too long.
 	Busy
+	// TriggerOwnerGone means that the account with whose rights a trigger runs has been dropped.
+	TriggerOwnerGone
 )
 
 // Caution is a setting that is worth a warning.

@@ -41,6 +41,9 @@ func (d *Driver) explain(err error) error {
 	case Busy:
 		err = fmt.Errorf("another transaction has the database's one write lock; keep transactions short, "+
 			"and give the pool a busy timeout and _txlock=immediate: %w", err)
+	case TriggerOwnerGone:
+		err = fmt.Errorf("the account that created the trigger %sgate has gone; drop the trigger, and migrate again: %w",
+			d.config.TablePrefix, err)
 	default:
 		return err
 	}

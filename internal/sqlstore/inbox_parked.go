@@ -152,7 +152,7 @@ func (in *inbox) lockParked(ctx context.Context, c Conn, where string) (string, 
 	}
 	byKey := "sequence = " + Number(sequence)
 	found, err = c.One(ctx,
-		"SELECT 1 FROM outbox_parked WHERE "+byKey+" AND due_at <= "+in.db.now()+" "+in.db.syntax.SkipLocked, new(int))
+		"SELECT 1 FROM outbox_parked WHERE "+byKey+" AND due_at <= "+in.db.now()+" "+in.db.syntax.SkipLocked(parkedTable.name), new(int))
 	if err != nil || !found {
 		return "", err
 	}

@@ -12,8 +12,9 @@ import (
 	"github.com/outbox/outbox/internal/driver"
 )
 
-// A subscription is a row in outbox_subscriptions, named by a random token. Its marks are rows in outbox_in_hand
-// that name the token. A mark with no token keeps a suspicion for whoever handles the message next.
+// A subscription is a row in outbox_subscriptions, named by a random token. Before its handler runs on a message, it writes a
+// mark: a row in outbox_in_hand that names the token. A mark that outlives its subscription shows that a process died with the
+// message in hand, and its suspicion says how likely the message is to be the cause. A mark with no token keeps that for the next handler.
 
 func (in *inbox) Subscription(topic string) driver.Subscription {
 	return subscription{inbox: in, topic: topic, token: uuid.New()}

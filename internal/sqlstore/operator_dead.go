@@ -34,7 +34,7 @@ func (d *Driver) RetryDead(ctx context.Context, selection driver.Selection) (int
 
 // DiscardDead moves a relay's dead letters to history, even if the relays are set to keep no history of published events.
 func (d *Driver) DiscardDead(ctx context.Context, selection driver.Selection) (int64, error) {
-	return d.changeDead(ctx, selection, d.discarding(contentColumns), d.discardParked())
+	return d.changeDead(ctx, selection, d.discarding(erasableColumns), d.discardParked())
 }
 
 func (d *Driver) changeDead(ctx context.Context, selection driver.Selection, ofRelays, ofConsumers change) (int64, error) {
@@ -68,7 +68,7 @@ func (d *Driver) retry(ctx context.Context, c Conn, sequences []int64) error {
 	return setting(eventsTable, "dead_at = NULL, attempts = 0")(ctx, c, sequences)
 }
 
-// discarding returns the change that moves events to history as discarded, with contentColumns or with "" for none.
+// discarding returns the change that moves events to history as discarded, with erasableColumns or with "" for none.
 // It frees the keys that were waiting for them.
 func (d *Driver) discarding(content string) change {
 	return func(ctx context.Context, c Conn, sequences []int64) error {

@@ -19,7 +19,7 @@ func (d *Driver) Acknowledge(ctx context.Context, events []driver.Ref, keepHisto
 			return err
 		}
 		if keepHistory {
-			if err := c.Exec(ctx, d.copyToHistory(free, contentColumns, "FALSE")); err != nil {
+			if err := c.Exec(ctx, d.copyToHistory(free, erasableColumns, "FALSE")); err != nil {
 				return err
 			}
 		}
@@ -34,13 +34,19 @@ func (d *Driver) Acknowledge(ctx context.Context, events []driver.Ref, keepHisto
 // lockEvents locks those of the events that it can without waiting, and also lists those that another transaction has locked.
 // An event that has gone is in neither list. It must have the id too, since a database can hand a sequence out again.
 func (d *Driver) lockEvents(ctx context.Context, c Conn, events []driver.Ref) (free, blocked []int64, err error) {
+	if len(events) == 0 {
+		return nil, nil, nil
+	}
 	wanted := make(map[driver.Ref]bool, len(events))
 	for _, event := range events {
 		wanted[event] = true
 	}
 	find := func(events []driver.Ref, locking string) (sequences []int64, _ error) {
-		query := fmt.Sprintf("SELECT sequence, id FROM outbox_events %s WHERE sequence IN (%s) %s",
-			d.syntax.UseIndex(""), List(events, func(event driver.Ref) string { return Number(event.Sequence) }), locking)
+		listed := make([]int64, len(events))
+		for i, event := range events {
+			listed[i] = event.Sequence
+		}
+		query := "SELECT sequence, id FROM " + d.engine.InOrder(eventsTable.name, eventsTable.key, listed) + " " + locking
 		found, err := Rows(ctx, c, query, func(ref *driver.Ref) []any { return []any{&ref.Sequence, &ref.ID} })
 		for _, event := range found {
 			if wanted[event] {
@@ -50,21 +56,21 @@ func (d *Driver) lockEvents(ctx context.Context, c Conn, events []driver.Ref) (f
 		}
 		return sequences, err
 	}
-	if free, err = find(events, d.syntax.SkipLocked); err != nil || len(wanted) == 0 {
+	if free, err = find(events, d.syntax.SkipLocked(eventsTable.name)); err != nil || len(wanted) == 0 {
 		return free, nil, err
 	}
 	blocked, err = find(slices.Collect(maps.Keys(wanted)), "")
 	return free, blocked, err
 }
 
-// An event takes its identityColumns along wherever it moves, and its contentColumns unless it is being erased.
+// An event takes its identityColumns along wherever it moves, and its erasableColumns unless it is being erased.
 const (
 	identityColumns = "id, aggregate_type, aggregate_id, event_type, schema_version, content_type"
 	carriedContent  = "headers, traceparent, tracestate, payload, payload_binary"
-	contentColumns  = ", last_error, " + carriedContent
+	erasableColumns = ", last_error, " + carriedContent
 )
 
-// copyToHistory returns the statement that copies events to history, with contentColumns or with "" for none.
+// copyToHistory returns the statement that copies events to history, with erasableColumns or with "" for none.
 func (d *Driver) copyToHistory(sequences []int64, content, isDiscarded string) string {
 	columns := "sequence, created_at, attempts, replay_of, destination, " + identityColumns + content
 	return fmt.Sprintf(`

@@ -46,29 +46,13 @@ func (d *Driver) nextDue(ctx context.Context, where string) (now, first time.Tim
 // sequences in turns, and so mix up the order of a key's events. It passes over an event whose row is locked, as by
 // a cancel that has not committed, and one whose id a pending event has, which would fail the whole batch.
 func (d *Driver) moveDue(ctx context.Context, c Conn, isDue string) (batch driver.DueBatch, _ error) {
-	if err := d.engine.LockEnqueueing(ctx, c); err != nil {
+	if err := d.engine.LockDueEvents(ctx, c); err != nil {
 		return batch, err
 	}
-	due, err := Rows(ctx, c, fmt.Sprintf(`
-		SELECT number, size FROM outbox_scheduled s %s
-		WHERE %s AND (SELECT 1 FROM outbox_events e WHERE e.id = s.id) IS NULL ORDER BY deliver_at, number LIMIT %d`,
-		d.syntax.UseIndex("outbox_scheduled_due"), isDue, dueLimits.Events), (*candidate).fields)
-	if err != nil {
+	inOrder, isFull, err := d.lockDue(ctx, c, isDue)
+	if err != nil || len(inOrder) == 0 {
 		return batch, err
 	}
-	due, isFull := withinLimits(due, dueLimits)
-	inOrder := make([]int64, len(due))
-	for i, event := range due {
-		inOrder[i] = event.sequence
-	}
-	free, err := d.lockFree(ctx, c, scheduledTable, inOrder, isDue)
-	if err != nil || len(free) == 0 {
-		return batch, err
-	}
-	inOrder = slices.DeleteFunc(inOrder, func(number int64) bool {
-		_, isFree := slices.BinarySearch(free, number)
-		return !isFree
-	})
 	const carried = identityColumns + ", " + carriedContent
 	err = c.Exec(ctx, fmt.Sprintf(`
 		INSERT INTO outbox_events (created_at, topic, checked, %s)
@@ -83,7 +67,40 @@ func (d *Driver) moveDue(ctx context.Context, c Conn, isDue string) (batch drive
 	if err != nil {
 		return batch, err
 	}
-	return batch, d.deleting(scheduledTable)(ctx, c, free)
+	return batch, d.deleting(scheduledTable)(ctx, c, inOrder)
+}
+
+// lockDue locks a batch of due events, and returns their numbers in order. If others have locked a whole batch, it tries the next.
+func (d *Driver) lockDue(ctx context.Context, c Conn, isDue string) (inOrder []int64, isFull bool, _ error) {
+	type dueEvent struct {
+		number    int64
+		size      int
+		deliverAt string
+	}
+	for isUntried := "TRUE"; ; {
+		due, err := Rows(ctx, c, fmt.Sprintf(`
+			SELECT number, size, %s FROM outbox_scheduled s %s
+			WHERE %s AND %s AND (SELECT 1 FROM outbox_events e WHERE e.id = s.id) IS NULL ORDER BY deliver_at, number LIMIT %d`,
+			asText("deliver_at"), d.syntax.UseIndex("outbox_scheduled_due"), isDue, isUntried, dueLimits.Events),
+			func(event *dueEvent) []any { return []any{&event.number, &event.size, &event.deliverAt} })
+		if err != nil {
+			return nil, false, err
+		}
+		due, isFull = withinLimits(due, dueLimits, func(event dueEvent) int { return event.size })
+		for _, event := range due {
+			inOrder = append(inOrder, event.number)
+		}
+		free, err := d.lockFree(ctx, c, scheduledTable, inOrder, isDue)
+		inOrder = slices.DeleteFunc(inOrder, func(number int64) bool {
+			_, isFree := slices.BinarySearch(free, number)
+			return !isFree
+		})
+		if err != nil || len(inOrder) > 0 || !isFull {
+			return inOrder, isFull, err
+		}
+		last := due[len(due)-1]
+		isUntried = fmt.Sprintf("(deliver_at > '%s' OR deliver_at = '%[1]s' AND number > %d)", last.deliverAt, last.number)
+	}
 }
 
 // IsPending looks an event up by its sequence.

@@ -25,7 +25,7 @@ func (s *session) Hold(ctx context.Context, holds []driver.Hold) (deadLetters []
 			failed = append(failed, hold.Failure.Event)
 		}
 	}
-	err := s.transact(ctx, func(c Conn) error {
+	err := s.transactWhileLive(ctx, func(c Conn) error {
 		free, blocked, err := s.db.lockEvents(ctx, c, failed)
 		if err != nil {
 			return err
@@ -131,7 +131,7 @@ func (s *session) freeStrandedKeys(ctx context.Context, shards driver.Shards) er
 		return err
 	}
 	// Only this session can make one of these events a dead letter again, so what it has read still holds.
-	return s.transact(ctx, func(c Conn) error {
+	return s.transactWhileLive(ctx, func(c Conn) error {
 		return c.Exec(ctx, fmt.Sprintf("UPDATE outbox_holds SET due_at = %s WHERE due_at = %s AND sequence IN (%s)",
 			s.db.now(), never, List(holds, func(h deadHold) string { return Number(h.sequence) })))
 	})
@@ -142,7 +142,7 @@ func (s *session) Release(ctx context.Context, held []driver.HeldKey) error {
 	for _, key := range held {
 		versions[key.Key] = key.DueAt
 	}
-	return s.transact(ctx, func(c Conn) error {
+	return s.transactWhileLive(ctx, func(c Conn) error {
 		var unchanged []driver.Key
 		for _, isListed := range s.db.keyConditions(slices.Collect(maps.Keys(versions))) {
 			query := "SELECT " + s.db.heldKeyColumns() + " FROM outbox_holds WHERE " + isListed + " " + s.db.syntax.ForUpdate

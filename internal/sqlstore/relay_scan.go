@@ -29,6 +29,8 @@ type candidate struct {
 
 func (c *candidate) fields() []any { return []any{&c.sequence, &c.size} }
 
+func sizeOfCandidate(c candidate) int { return c.size }
+
 // isNotHeld holds for an event e whose key has no hold, a row in outbox_holds that makes the key wait. With
 // NOT EXISTS, MySQL may join the tables in a way that has to sort every event.
 const isNotHeld = `(SELECT 1 FROM outbox_holds h WHERE h.aggregate_id = e.aggregate_id AND h.destination = e.destination) IS NULL`
@@ -53,7 +55,7 @@ func (s *session) Scan(ctx context.Context, scan driver.Scan) (driver.Page, erro
 		if err != nil {
 			return err
 		}
-		if chosen, page.More = withinLimits(chosen, scan.Limits); page.More {
+		if chosen, page.More = withinLimits(chosen, scan.Limits, sizeOfCandidate); page.More {
 			page.Floor = min(settled, chosen[len(chosen)-1].sequence)
 		} else if through < settled {
 			page.Floor, page.More = through, true
@@ -99,10 +101,10 @@ func (s *session) scanSQL(scan driver.Scan, through int64) string {
 }
 
 // withinLimits returns the first of some events, up to the one that reaches a limit, and whether one did.
-func withinLimits(chosen []candidate, limits driver.Limits) (_ []candidate, isFull bool) {
+func withinLimits[Event any](chosen []Event, limits driver.Limits, sizeOf func(Event) int) (_ []Event, isFull bool) {
 	bytes := 0
 	for i, event := range chosen {
-		if bytes += event.size; i+1 >= limits.Events || bytes >= limits.Bytes {
+		if bytes += sizeOf(event); i+1 >= limits.Events || bytes >= limits.Bytes {
 			return chosen[:i+1], true
 		}
 	}
@@ -121,7 +123,7 @@ func (s *session) ScanKeys(ctx context.Context, scan driver.KeyScan) (driver.Pag
 			if err != nil {
 				return err
 			}
-			chosen, page.More = withinLimits(append(chosen, found...), scan.Limits)
+			chosen, page.More = withinLimits(append(chosen, found...), scan.Limits, sizeOfCandidate)
 		}
 		if page.Records, err = s.db.fetch(ctx, c, chosen); err == nil && len(page.Records) < len(chosen) {
 			// The relay would take a key with too few records to have caught up. An empty page has it read again.

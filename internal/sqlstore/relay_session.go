@@ -85,16 +85,16 @@ func (s *session) whileLive(ctx context.Context, query func(Conn) error) error {
 	})
 }
 
-// inTransaction runs body in a transaction. If this process freezes meanwhile, the server ends that before the lease is up.
-func (s *session) inTransaction(ctx context.Context, body func(Conn) error) error {
+// transact runs body in a transaction. If this process freezes meanwhile, the server ends that before the lease is up.
+func (s *session) transact(ctx context.Context, body func(Conn) error) error {
 	return s.db.useToWrite(ctx, func(c Conn) error {
 		return s.db.engine.Transact(ctx, c, min(s.lease/2, idleLimit), func() error { return body(c) })
 	})
 }
 
-// transact runs body in a transaction that has the session's row locked, so that nobody ends the session before it commits.
-func (s *session) transact(ctx context.Context, body func(Conn) error) error {
-	return s.inTransaction(ctx, func(c Conn) error {
+// transactWhileLive fails if the session has ended. It locks the session's row, so that nobody ends it before the commit.
+func (s *session) transactWhileLive(ctx context.Context, body func(Conn) error) error {
+	return s.transact(ctx, func(c Conn) error {
 		found, err := c.One(ctx, "SELECT 1 FROM outbox_relays WHERE "+s.isOwn+" "+s.db.syntax.ForUpdate, new(int))
 		if err != nil || !found {
 			return cmp.Or(err, driver.ErrLeaseLost)
@@ -154,7 +154,7 @@ func (s *session) Renew(ctx context.Context) (driver.Share, error) {
 
 // claim ends the sessions that have expired, and takes free shards.
 func (s *session) claim(ctx context.Context) (share driver.Share, _ error) {
-	err := s.inTransaction(ctx, func(c Conn) error {
+	err := s.transact(ctx, func(c Conn) error {
 		// Every claim locks every row, so claims take turns. The roster is read by a later statement,
 		// since this one misses a relay that joins and claims while it waits.
 		lockAll := "SELECT token FROM outbox_relays ORDER BY token " + s.db.syntax.ForUpdate
@@ -175,7 +175,7 @@ func (s *session) claim(ctx context.Context) (share driver.Share, _ error) {
 }
 
 func (s *session) HandOver(ctx context.Context, shards driver.Shards) error {
-	return s.transact(ctx, func(c Conn) error {
+	return s.transactWhileLive(ctx, func(c Conn) error {
 		var owned driver.Shards
 		if _, err := c.One(ctx, "SELECT shards FROM outbox_relays WHERE "+s.isOwn, shardsInto(&owned)); err != nil {
 			return err

@@ -63,7 +63,7 @@ func TestTheCommandWorksOnEachDatabase(t *testing.T) {
 		says("published", "events", "--aggregate-id", "42")
 		says("schema: version 2", "doctor")
 		_, served := get(t, metrics, "/metrics")
-		require.Regexp(t, `outbox_\w*published\w*{.*} 1`, served)
+		require.Regexp(t, `(?s)outbox_lag_seconds_count\S+ 1\n.*outbox_relays 1\n`, served)
 		says("1 event", "replay", "--topic", topic)
 		require.Equal(t, "42", next().Metadata[outbox.HeaderAggregateID])
 		relay.terminate()

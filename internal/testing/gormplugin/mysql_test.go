@@ -131,6 +131,61 @@ func TestARowThatAppearsDuringABulkWriteIsNotWrittenWithoutItsEvent(t *testing.T
 	})
 }
 
+// Under REPEATABLE READ a subquery sees the snapshot when the plugin locks the rows, and the present when the statement runs.
+func TestARowThatStopsMatchingAfterItWasLockedGivesNoEvent(t *testing.T) {
+	const hasNoLines = "NOT EXISTS (SELECT 1 FROM `lines` WHERE `lines`.id = users.id)"
+	in(t, onMySQLs, func(t *testing.T, s *shop) {
+		s.addUsers()
+		s.emitPerRow(&user{})
+		whileAnnGainsALine := func(write func(tx *gorm.DB) *gorm.DB) error {
+			s.exec("DELETE FROM lines")
+			return s.Transaction(func(tx *gorm.DB) error {
+				require.NoError(t, tx.Exec("SELECT count(*) FROM `lines`").Error)
+				s.exec("INSERT INTO lines (id, item) VALUES (1, 'late')")
+				return write(tx.Where(hasNoLines)).Error
+			})
+		}
+		s.gave(whileAnnGainsALine(func(tx *gorm.DB) *gorm.DB { return tx.Model(&user{ID: 1}).Update("plan", "x") }))
+		s.gave(whileAnnGainsALine(func(tx *gorm.DB) *gorm.DB { return tx.Delete(&user{ID: 1}) }))
+		s.refused(whileAnnGainsALine(func(tx *gorm.DB) *gorm.DB { return tx.Model(&user{}).Update("plan", "x") }), "run it again")
+		s.refused(whileAnnGainsALine(func(tx *gorm.DB) *gorm.DB { return tx.Unscoped().Delete(&user{}) }), "run it again")
+		require.Equal(t, 3, s.count("users WHERE plan = '' AND deleted_at IS NULL"))
+	})
+}
+
+func TestAnEventHasItsRowsSpellingOfTheKey(t *testing.T) {
+	in(t, onMySQLs, func(t *testing.T, s *shop) {
+		s.exec("CREATE TABLE accounts (id varchar(20) PRIMARY KEY, email varchar(20), closed bool)")
+		s.exec("INSERT INTO accounts (id) VALUES ('ann'), ('bob')")
+		s.gave(s.Model(&account{ID: "ANN"}).Update("closed", true).Error, "account ann updated")
+		s.refused(s.Model([]*account{{ID: "ANN"}, {ID: "BOB"}}).Update("closed", true).Error, "load the models")
+		s.gave(s.Delete([]*account{{ID: "ann"}, {ID: "Bob"}}).Error, "account ann deleted", "account bob deleted")
+	})
+}
+
+func TestARowFromAMapIsNotMistakenForTheLastOneThatHadAGeneratedID(t *testing.T) {
+	in(t, onMySQLs, func(t *testing.T, s *shop) {
+		s.addUsers()
+		s.emitPerRow(&user{})
+		s.exec("ALTER TABLE users MODIFY id bigint unsigned NOT NULL DEFAULT 77")
+		s.refused(s.Transaction(func(tx *gorm.DB) error {
+			return errors.Join(tx.Exec("DO LAST_INSERT_ID(1)").Error, tx.Model(&user{}).Create(map[string]any{"name": "dee", "plan": ""}).Error)
+		}), "write a struct")
+	})
+}
+
+func TestUpsertsShareTheirPreparedStatements(t *testing.T) {
+	in(t, onMySQLs[:2], func(t *testing.T, s *shop) {
+		prepared := s.Session(&gorm.Session{PrepareStmt: true})
+		lines := make([]line, 50)
+		for i := range lines {
+			lines[i].Item = fmt.Sprint(i)
+		}
+		require.NoError(t, prepared.Save(lines).Error)
+		require.Less(t, len(prepared.Statement.ConnPool.(*gorm.PreparedStmtDB).Stmts.Keys()), 10)
+	})
+}
+
 func TestASplitInsertThatFailsHalfwayCannotCommit(t *testing.T) {
 	in(t, onMySQLs, func(t *testing.T, s *shop) {
 		s.refused(s.Transaction(func(tx *gorm.DB) error {

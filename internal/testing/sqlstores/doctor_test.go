@@ -97,3 +97,15 @@ func TestTheDoctorChecksAnSQLitePool(t *testing.T) {
 	db.Begin()
 	require.Contains(t, problems(t, db.Store)["write lock"], "nothing else can be enqueued")
 }
+
+func TestATriggerWhoseAccountHasGoneIsNamedWithItsCure(t *testing.T) {
+	on(t, []databases.Kind{databases.MySQL}, func(t *testing.T, db *databases.Database) {
+		db.Exec("DROP TRIGGER outbox_gate",
+			"CREATE DEFINER = gone TRIGGER outbox_gate BEFORE INSERT ON outbox_events FOR EACH ROW SET @unused = 1")
+		require.ErrorContains(t, db.Store.EnqueueSQL(t.Context(), db.Begin(), testenv.Event("t", "1", "e")), "drop the trigger")
+		db.Exec("DROP TRIGGER outbox_gate")
+		require.NoError(t, db.Store.Migrate(t.Context()))
+		db.Commit(testenv.Event("t", "1", "e"))
+		require.Equal(t, 1, db.Count("information_schema.triggers WHERE trigger_schema = DATABASE()"))
+	})
+}

@@ -66,6 +66,7 @@ func TestABadRowIsRefusedByNameWithoutItsPayload(t *testing.T) {
 			{"event_type", "''", "event_type"}, {"event_type", long(256), "event_type"},
 			{"topic", long(256), "topic"}, {"content_type", long(256), "topic"}, {"tracestate", long(1025), "trace"},
 			{"id", "'42'", "(?i)uuid"}, {"id", "'0190a8b0-0000-7000-8000-00000000000g'", "(?i)uuid|unhex"},
+			{"id", "'0190a8b0-0000-7000-8000-00000000000-'", "(?i)uuid"},
 			{"id", "'0190a8b0-0000-7000-8000-00000000000a-more'", "(?i)uuid|'id'"},
 			{"created_at", "'soon'", "created_at|times"}, {"schema_version", "0", "schema_version"},
 			{"payload", "NULL", "exactly.one"}, {"payload_binary", "x'00'", "exactly.one"}, {"payload", "'{secret'", "(?i)must.be.json"},

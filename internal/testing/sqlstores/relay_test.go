@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/forwarder"
@@ -97,6 +98,43 @@ func TestAnOpenWriterHoldsUpNeitherAcknowledgementsNorOperators(t *testing.T) {
 		_, discardErr := db.Store.DiscardDead(t.Context(), store.Filter{AggregateID: "c"})
 		require.NoError(t, errors.Join(retryErr, discardErr))
 		awaitCount(t, db, 4, "outbox_history")
+	})
+}
+
+// A statement that walked the table would lock the other half's rows, and a relay that was stopping would leave those to be sent again.
+func TestTwoAcknowledgementsAtOnceLockOnlyTheirOwnRows(t *testing.T) {
+	on(t, mysqls, func(t *testing.T, db *databases.Database) {
+		for range 5 {
+			fill(db, "t", 2)
+			refs, err := sqlstore.Rows(t.Context(), sqlstore.ConnOn(db.DB), "SELECT sequence, id FROM outbox_events ORDER BY sequence % 2",
+				func(ref *driver.Ref) []any { return []any{&ref.Sequence, &ref.ID} })
+			require.NoError(t, err)
+			var halves errgroup.Group
+			for half := range slices.Chunk(refs, len(refs)/2) {
+				halves.Go(func() error { return driver.Of(db.Store).Acknowledge(t.Context(), half, true) })
+			}
+			require.NoError(t, halves.Wait())
+			require.Zero(t, db.Count("outbox_events"))
+		}
+	})
+}
+
+func TestDueEventsGoPastAWholeBatchThatIsBeingCancelled(t *testing.T) {
+	on(t, mysqls, func(t *testing.T, db *databases.Database) {
+		events := make([]outbox.Event, 1002)
+		for i := range events {
+			events[i] = testenv.Event("t", "k", "e")
+			events[i].Schedule = outbox.Schedule{At: time.Unix(1, 0), Name: fmt.Sprint(i)}
+		}
+		db.Commit(events...)
+		cancelling := db.Begin()
+		for _, event := range events[:1001] {
+			_, err := db.Store.CancelSQL(t.Context(), cancelling, event.Schedule.Name)
+			require.NoError(t, err)
+		}
+		_, err := driver.Of(db.Store).EnqueueDue(t.Context())
+		require.NoError(t, err)
+		require.Equal(t, 1, db.Count("outbox_events"))
 	})
 }
 

@@ -36,7 +36,7 @@ CREATE TABLE IF NOT EXISTS outbox_events (
     KEY events_topic (dead_at, destination, sequence),
     KEY events_key (aggregate_id, sequence),
     CONSTRAINT outbox_id_must_be_a_uuid CHECK (
-        id LIKE '________-____-____-____-____________' AND LENGTH(UNHEX(REPLACE(id, '-', ''))) <=> 16),
+        id LIKE '________-____-____-____-____________' AND LENGTH(REPLACE(id, '-', '')) = 32 AND UNHEX(REPLACE(id, '-', '')) IS NOT NULL),
     CONSTRAINT outbox_aggregate_id_1_to_1024_bytes CHECK (LENGTH(aggregate_id) BETWEEN 1 AND 1024),
     CONSTRAINT outbox_event_type_1_to_255_bytes CHECK (LENGTH(event_type) BETWEEN 1 AND 255),
     CONSTRAINT outbox_topic_and_types_to_255_bytes CHECK (
@@ -81,13 +81,14 @@ CREATE TABLE IF NOT EXISTS outbox_scheduled (
     scheduled_at   DATETIME(6) NOT NULL DEFAULT (UTC_TIMESTAMP(6)),
     destination    VARBINARY(256) AS (COALESCE(NULLIF(topic, ''), NULLIF(aggregate_type, ''), 'events')) STORED,
     size           INT AS (LENGTH(COALESCE(payload_binary, payload)) + COALESCE(LENGTH(headers), 0) + LENGTH(aggregate_id)) STORED,
+    -- As in outbox_events, or 2 in a row that only locks its name, and is deleted before its transaction commits.
     checked        TINYINT NOT NULL DEFAULT 0,
     UNIQUE KEY scheduled_id (id),
     UNIQUE KEY scheduled_number (number),
     KEY scheduled_due (deliver_at, number),
     CONSTRAINT outbox_s_name_1_to_1024_bytes CHECK (LENGTH(name) BETWEEN 1 AND 1024),
     CONSTRAINT outbox_s_id_must_be_a_uuid CHECK (
-        id LIKE '________-____-____-____-____________' AND LENGTH(UNHEX(REPLACE(id, '-', ''))) <=> 16),
+        id LIKE '________-____-____-____-____________' AND LENGTH(REPLACE(id, '-', '')) = 32 AND UNHEX(REPLACE(id, '-', '')) IS NOT NULL),
     CONSTRAINT outbox_s_aggregate_id_1_to_1024_bytes CHECK (LENGTH(aggregate_id) BETWEEN 1 AND 1024),
     CONSTRAINT outbox_s_event_type_1_to_255_bytes CHECK (LENGTH(event_type) BETWEEN 1 AND 255),
     CONSTRAINT outbox_s_topic_and_types_to_255_bytes CHECK (
