@@ -23,12 +23,14 @@ import (
 
 // The benchmarks of MySQL, MariaDB and SQLite. The servers have their default settings, and SQLite has the command's.
 
+const sqlBacklog = 100_000
+
 var (
 	oursWithoutTrigger = contender{name: "outbox-no-trigger"}
 	// The fastest of each of Watermill's schemas on MySQL, among batches of 100, 1,000 and 5,000.
 	mysqlPeers = []contender{
 		watermillSettings{Batch: 1000}.contender("watermill-offsets"),
-		watermillSettings{Queue: true, Batch: 5000}.contender("watermill-queue"),
+		watermillSettings{Queue: true, DeleteOnAck: true, Batch: 5000}.contender("watermill-queue"),
 	}
 )
 
@@ -126,17 +128,15 @@ func BenchmarkDatabaseDrain(b *testing.B) {
 		for range *rounds {
 			for _, c := range contenders {
 				measure(b, c.name, func(b *testing.B) {
-					t, count := s.open(b, c), 100_000
-					if c.job.Watermill != nil {
-						count = 10_000
-					}
-					t.record("events/s", t.drain(count))
+					t := s.open(b, c)
+					t.record("events/s", t.drain(sqlBacklog))
 					t.judge()
 				})
 			}
 		}
 		for _, peer := range mysqlPeers {
 			s.compare("events/s", ours.name, peer.name)
+			s.compare("events/s", oursWithoutHistory.name, peer.name)
 		}
 	})
 }
@@ -149,7 +149,7 @@ func BenchmarkWatermillSettingsOnMySQL(b *testing.B) {
 		for _, c := range everyWatermill() {
 			measure(b, c.name, func(b *testing.B) {
 				t := s.open(b, c)
-				t.record("events/s", t.drain(10_000))
+				t.record("events/s", t.drain(sqlBacklog))
 			})
 		}
 	}
