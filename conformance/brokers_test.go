@@ -41,7 +41,8 @@ func onOwnDatabase(t *testing.T, broker target.Broker, faults target.Faults) con
 	return conformance.Config{DatabaseURL: database.URL("postgres"), Broker: broker, Faults: faults, Seed: *seed, Patience: testenv.Patience}
 }
 
-func rabbitMQ(queueType string) func(*testing.T) conformance.Config {
+// rabbitMQ sends through the exchange that the URL's parameters name, if there are any.
+func rabbitMQ(queueType, parameters string) func(*testing.T) conformance.Config {
 	return func(t *testing.T) conformance.Config {
 		server := testenv.Own(t, rabbitmqtest.Start)
 		crash := func(ctx context.Context, topic string) (func(context.Context) error, error) {
@@ -52,7 +53,7 @@ func rabbitMQ(queueType string) func(*testing.T) conformance.Config {
 			}
 			return server.Crash(ctx, topic)
 		}
-		config := onOwnDatabase(t, must(t)(target.RabbitMQ(server.URL(), queueType)), target.Faults{KillBroker: crash})
+		config := onOwnDatabase(t, must(t)(target.RabbitMQ(server.URL()+parameters, queueType)), target.Faults{KillBroker: crash})
 		config.Parallel = 4 // Its scenarios mostly wait for the disk.
 		return config
 	}
@@ -64,8 +65,9 @@ var singleNodes = map[string]func(*testing.T) conformance.Config{
 		server := testenv.Own(t, kafkatest.Start, "auto.create.topics.enable=false")
 		return onOwnDatabase(t, must(t)(target.FromURL(server.URL())), target.Faults{KillBroker: server.Crash})
 	},
-	"rabbitmq-quorum":  rabbitMQ("quorum"),
-	"rabbitmq-classic": rabbitMQ("classic"),
+	"rabbitmq-quorum":  rabbitMQ("quorum", ""),
+	"rabbitmq-classic": rabbitMQ("classic", ""),
+	"rabbitmq-topic":   rabbitMQ("quorum", "?exchange=amq.topic&routing_key={topic}.{event_type}"),
 	"redis": func(t *testing.T) conformance.Config {
 		server := testenv.Own(t, redistest.Start, "proto-max-bulk-len 1mb")
 		return onOwnDatabase(t, must(t)(target.FromURL(server.URL())), target.Faults{KillBroker: server.Crash})

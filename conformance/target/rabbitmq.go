@@ -1,15 +1,19 @@
 package target
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	wmamqp "github.com/ThreeDotsLabs/watermill-amqp/v3/pkg/amqp"
 	"github.com/ThreeDotsLabs/watermill/message"
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/outbox/outbox"
+	"github.com/outbox/outbox/internal/support/urls"
 	"github.com/outbox/outbox/transports"
 	"github.com/outbox/outbox/transports/rabbitmq"
 )
@@ -24,6 +28,9 @@ func RabbitMQ(url, queueType string) (Broker, error) {
 		return Broker{}, fmt.Errorf("the queue type %q is unknown; use quorum or classic", queueType)
 	}
 	config, err := rabbitmq.ParseURL(url)
+	if err == nil {
+		err = checkTopicsAreApart(config.Connection.AmqpURI)
+	}
 	config.Queue.GenerateName = wmamqp.GenerateQueueNameTopicName
 	config.Queue.Arguments = amqp.Table{amqp.QueueTypeArg: queueType}
 	r := rabbitTarget{config}
@@ -40,6 +47,20 @@ func RabbitMQ(url, queueType string) (Broker, error) {
 			return Durability{Promise: promise, Settings: settings}, nil
 		},
 	}, err
+}
+
+// checkTopicsAreApart refuses routing under which the trial's queues could get other events than their topic's.
+func checkTopicsAreApart(url string) error {
+	parsed, err := urls.Parse(url, "amqp", "amqps")
+	if err != nil {
+		return err
+	}
+	key := cmp.Or(parsed.Params.Get("routing_key"), "{topic}")
+	if parsed.Params.Has("bind") || !slices.Contains(strings.Split(key, "."), "{topic}") {
+		return errors.New("a trial tells its topics apart by their routing keys; " +
+			"leave bind out, and make {topic} a word of routing_key, as in {topic}.{event_type}")
+	}
+	return nil
 }
 
 func (r rabbitTarget) openSubscriber(dial Dial, topic string, concurrency int) (message.Subscriber, error) {

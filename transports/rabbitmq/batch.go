@@ -29,7 +29,8 @@ import (
 // puts only one message of each key in a batch for RabbitMQ.
 
 // PublishBatch implements [transports.Transport]. It publishes the messages without waiting in between, and then waits
-// for their confirmations. A message that no queue takes gets [transports.ErrTopicRefused].
+// for their confirmations. A message that no queue takes gets [transports.ErrTopicRefused], or with an
+// exchange in the URL, [transports.ErrRejected].
 func (p *Publisher) PublishBatch(ctx context.Context, messages []transports.Message) []error {
 	return outcomes.Collect(ctx, len(messages), transports.ErrUnavailable, func(collector *outcomes.Collector) {
 		conn, err := p.conn.get(ctx)
@@ -177,6 +178,11 @@ func (b *batch) classify(err error) error {
 
 // setOutcome records a message's outcome, and what the outcome shows about whether its topic works.
 func (b *batch) setOutcome(m *outgoing, outcome error) {
+	if routing := b.publisher.routing; routing != nil && errors.Is(outcome, errUnroutable) {
+		b.collector.Set(routing.outcomeOfUnroutable(m.routingKey), m.position)
+		b.conn.confirmedTopics.Store(m.topic, true) // The exchange has taken the message, and left the channel open.
+		return
+	}
 	b.collector.Set(outcome, m.position)
 	if errors.Is(outcome, transports.ErrTopicRefused) {
 		b.refused[m.topic] = outcome

@@ -32,23 +32,30 @@ const (
 
 // binding connects a queue to its topic's exchange.
 type binding struct {
-	config                      wmamqp.Config
-	queue, exchange, routingKey string
+	config          wmamqp.Config
+	queue, exchange string
+	keys            []string
 	// hub is empty if the queue is only bound directly.
 	hub string
 }
 
 func (s *Subscriber) newBinding(queue, topic string) *binding {
-	b := &binding{config: s.config, queue: queue, exchange: s.config.Exchange.GenerateName(topic)}
-	if s.config.QueueBind.GenerateRoutingKey != nil {
-		b.routingKey = s.config.QueueBind.GenerateRoutingKey(topic)
+	return &binding{config: s.config, queue: queue, exchange: s.config.Exchange.GenerateName(topic), keys: s.bindingKeys(topic)}
+}
+
+func (s *Subscriber) bindingKeys(topic string) []string {
+	switch {
+	case s.routing != nil:
+		return s.routing.patternsFor(topic)
+	case s.config.QueueBind.GenerateRoutingKey != nil:
+		return []string{s.config.QueueBind.GenerateRoutingKey(topic)}
 	}
-	return b
+	return []string{""}
 }
 
 // withHub adds the hub, unless the binding may select among the exchange's messages, which a shared hub would undo.
 func (b *binding) withHub() *binding {
-	takesAll := b.config.Exchange.Type == amqp.ExchangeFanout && b.routingKey == "" && len(b.config.QueueBind.Arguments) == 0
+	takesAll := b.config.Exchange.Type == amqp.ExchangeFanout && b.keys[0] == "" && len(b.config.QueueBind.Arguments) == 0
 	if takesAll && len(b.exchange+hubSuffix) <= maxShortString {
 		b.hub = b.exchange + hubSuffix
 	}
@@ -92,7 +99,12 @@ func (b *binding) bindHub(ch *channel) error {
 }
 
 func (b *binding) bindDirectly(ch *channel) error {
-	return ch.QueueBind(b.queue, b.routingKey, b.exchange, false, b.config.QueueBind.Arguments)
+	for _, key := range b.keys {
+		if err := ch.QueueBind(b.queue, key, b.exchange, false, b.config.QueueBind.Arguments); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // keepMending binds the queue again and again until ctx ends, since AMQP cannot ask whether a binding exists. It does

@@ -24,6 +24,10 @@ func (p *Publisher) Diagnose(ctx context.Context, topics []string) []finding.Fin
 	stopWatching := conn.abortOnDeadline(ctx)
 	defer stopWatching()
 	var findings []finding.Finding
+	cure := "start its consumer, or declare the exchange and bind a queue to it"
+	if p.routing != nil { // All topics share the one exchange.
+		topics, cure = []string{"*"}, "correct the URL's exchange, or declare it"
+	}
 	for _, topic := range topics {
 		exchange := p.config.Exchange.GenerateName(topic)
 		if len(exchange) > maxShortString {
@@ -41,11 +45,14 @@ func (p *Publisher) Diagnose(ctx context.Context, topics []string) []finding.Fin
 			findings = append(findings, check.Skip("give this user write permission on the exchange, "+orConfigurePermission,
 				"this user may not see whether topic %q has an exchange: %s", topic, reason.Reason))
 		case refused:
-			findings = append(findings, check.Fail("start its consumer, or declare the exchange and bind a queue to it",
-				"no queue can get topic %q: %s", topic, reason.Reason))
+			findings = append(findings, check.Fail(cure, "no queue can get topic %q: %s", topic, reason.Reason))
 		case err != nil:
 			return append(findings, check.Skip("mend the connection and run the doctor again", "%v", err))
 		}
+	}
+	if p.routing != nil && p.routing.skipsUnroutable {
+		findings = append(findings, check.Warn("declare queues and bindings ahead of traffic, or remove unroutable=skip",
+			"an event that no binding matches counts as published, even if its binding is only missing for a moment"))
 	}
 	return append(findings, invisibleSettings()...)
 }

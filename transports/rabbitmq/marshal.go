@@ -25,6 +25,12 @@ func (p *Publisher) marshal(m transports.Message, frameSize int) (*outgoing, err
 		exchange:   p.config.Exchange.GenerateName(m.Topic),
 		routingKey: p.config.Publish.GenerateRoutingKey(m.Topic),
 	}
+	if p.routing != nil {
+		var err error
+		if out.routingKey, err = p.routing.keyOf(m); err != nil {
+			return nil, err
+		}
+	}
 	if max(len(out.exchange), len(out.routingKey)) > maxShortString {
 		return nil, fmt.Errorf("%w: its name is over %d bytes; %s", transports.ErrTopicRefused, maxShortString, longNameCure)
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 
 	wmamqp "github.com/ThreeDotsLabs/watermill-amqp/v3/pkg/amqp"
@@ -21,6 +22,7 @@ import (
 // take over.
 type Subscriber struct {
 	config        wmamqp.Config
+	routing       *routing
 	consumer      string
 	concurrency   int
 	logger        *slog.Logger
@@ -54,12 +56,13 @@ func NewSubscriber(config wmamqp.Config, subscriber transports.SubscriberConfig)
 	if config.Queue.GenerateName == nil {
 		config.Queue.GenerateName = wmamqp.GenerateQueueNameTopicNameWithSuffix(subscriber.Consumer)
 	}
-	config, err := normalizeConfig(config, wmamqp.Config.ValidateSubscriber)
+	config, routing, err := normalizeConfig(config, wmamqp.Config.ValidateSubscriber)
 	if err != nil {
 		return nil, err
 	}
 	return &Subscriber{
 		config:        config,
+		routing:       routing,
 		consumer:      subscriber.Consumer,
 		concurrency:   subscriber.Concurrency,
 		lagConn:       newLazyConnection(config.Connection),
@@ -133,6 +136,9 @@ func (s *Subscriber) setUp(ctx context.Context, topic string, steps func(*connec
 	if topic == "" ||
 		max(len(s.config.Exchange.GenerateName(topic)), len(s.config.Queue.GenerateName(topic))) > maxShortString {
 		return nil, fmt.Errorf("rabbitmq: a topic needs a name, of up to %d bytes with the consumer's", maxShortString)
+	}
+	if slices.ContainsFunc(s.bindingKeys(topic), func(key string) bool { return len(key) > maxShortString }) {
+		return nil, fmt.Errorf("rabbitmq: a pattern to bind by may have %d bytes, with the topic's name", maxShortString)
 	}
 	ctx, cancel := context.WithTimeout(ctx, delivery.SetupTimeout)
 	defer cancel()

@@ -14,6 +14,12 @@ import (
 //
 //	amqp://[user:password@]host[:5672][/vhost][?heartbeat=SECONDS&auth_mechanism=plain|amqplain|external]
 //	amqps://...[?cacertfile=F&certfile=F&keyfile=F&server_name_indication=NAME]
+//
+// With exchange=NAME, every topic goes to that exchange, which must exist. These parameters then apply:
+//
+//   - routing_key is a template with {topic}, {event_type} and {aggregate_id}. The default is {topic}.
+//   - unroutable says what becomes of an event that no binding matches: dead, the default, or skip.
+//   - bind has a subscriber's patterns, with commas between them. By default it binds every key that routing_key can give.
 func Open(url string) (*Publisher, error) {
 	config, err := ParseURL(url)
 	if err != nil {
@@ -29,7 +35,10 @@ func ParseURL(raw string) (wmamqp.Config, error) {
 		return wmamqp.Config{}, err
 	}
 	_, heartbeatErr := u.Number("heartbeat", math.MaxUint16) // The AMQP client reads the value from the URL itself.
-	if err := errors.Join(u.Allow("heartbeat", "auth_mechanism"), heartbeatErr); err != nil {
+	if err := errors.Join(u.Allow(append([]string{"heartbeat", "auth_mechanism"}, routingParameters...)...), heartbeatErr); err != nil {
+		return wmamqp.Config{}, err
+	}
+	if _, err := parseRouting(u); err != nil { // It stays in the configuration's URL, where New finds it.
 		return wmamqp.Config{}, err
 	}
 	config := wmamqp.NewDurablePubSubConfig(u.String(), nil)
