@@ -47,6 +47,9 @@ type batch struct {
 // On a Cluster each stream has a MULTI of its own, and each primary a round trip, all at the same time. If one primary
 // fails while another works, its topics get [transports.ErrTopicRefused].
 func (p *Publisher) PublishBatch(ctx context.Context, messages []transports.Message) []error {
+	if p.trimmer != nil {
+		defer p.trimmer.watch(messages)
+	}
 	return outcomes.Collect(ctx, len(messages), transports.ErrUnavailable, func(collector *outcomes.Collector) {
 		connected := false
 		err := p.deployment.Use(ctx, func(client redis.UniversalClient) error {

@@ -118,6 +118,8 @@ func (p *Publisher) diagnosePrimary(ctx context.Context, server primary, topics 
 		if kind := server.client.Type(ctx, topic).Val(); kind != "" && kind != "none" && kind != "stream" {
 			findings = append(findings, check.Fail("rename or delete that key, or set a topic prefix",
 				"the key %q holds a %s, not a stream", topic, kind))
+		} else if kind == "stream" {
+			findings = append(findings, p.diagnoseGrowth(ctx, server.client, topic)...)
 		}
 	}
 	findings = append(findings, p.diagnoseSettings(ctx, server)...)
@@ -186,7 +188,7 @@ func (info serverInfo) number(name string) int64 {
 }
 
 func diagnoseMemory(info serverInfo) []finding.Finding {
-	const cure = "raise maxmemory, or trim entries that every consumer has read"
+	const cure = "raise maxmemory, or add trim=acknowledged to the relays' URL"
 	limit := info.number("maxmemory")
 	used := info.number("used_memory") - info.number("mem_not_counted_for_evict")
 	switch {

@@ -28,6 +28,10 @@ type Config struct {
 	// MaxLen trims each stream to about this many entries, even if a consumer has not read them yet. By default nothing
 	// is trimmed.
 	MaxLen int
+	// TrimAcknowledged removes, about each second, the entries that every consumer group of a stream has acknowledged. It
+	// covers the streams that this publisher has sent to, and leaves one without a group alone. A group that is made later
+	// gets only what is left. It runs until Close, and logs failures to [log/slog.Default].
+	TrimAcknowledged bool
 	// WaitReplicas acknowledges a batch only once this many replicas of its primary have it, with the command WAIT.
 	// While fewer replicas answer, events stay in the outbox. By default nothing waits, and a failover can lose
 	// acknowledged events.
@@ -46,6 +50,15 @@ type Publisher struct {
 	deployment *redisconn.Deployment
 	config     Config
 	health     *healthByAddress
+	trimmer    *trimmer
+}
+
+func newPublisher(deployment *redisconn.Deployment, config Config) *Publisher {
+	p := &Publisher{deployment: deployment, config: config, health: new(healthByAddress)}
+	if config.TrimAcknowledged {
+		p.trimmer = startTrimmer(deployment)
+	}
+	return p
 }
 
 // New returns a publisher on the caller's client, which may be a Cluster or Sentinel client. Close leaves the client
@@ -66,7 +79,7 @@ func New(client redis.UniversalClient, config Config) (*Publisher, error) {
 		return nil, fmt.Errorf("redis: WaitReplicas and WaitDisk need a *redis.Client or a *redis.ClusterClient, not a %T",
 			client)
 	}
-	return &Publisher{deployment: redisconn.FromClient(client), config: config, health: new(healthByAddress)}, nil
+	return newPublisher(redisconn.FromClient(client), config), nil
 }
 
 // Traits implements [transports.Transport].
@@ -79,5 +92,10 @@ func (p *Publisher) Publish(topic string, messages ...*message.Message) error {
 	return inorder.Publish(p, topic, messages)
 }
 
-// Close closes the client if [Open] made it. It is safe to repeat.
-func (p *Publisher) Close() error { return p.deployment.Close() }
+// Close ends any trimming, and closes the client if [Open] made it. It is safe to repeat.
+func (p *Publisher) Close() error {
+	if p.trimmer != nil {
+		return p.trimmer.close()
+	}
+	return p.deployment.Close()
+}

@@ -18,7 +18,7 @@ import (
 //	redis+sentinel://[[user]:password@]host[:26379][,host...]/name[/database][?sentinel_username=U&sentinel_password=P]
 //
 // The hosts of the first form are one server, a primary and its replicas in any order, or any
-// nodes of a Cluster. The parameters max_len, wait_replicas and wait_disk set the fields of [Config].
+// nodes of a Cluster. The parameters max_len, trim=acknowledged, wait_replicas and wait_disk set the fields of [Config].
 //
 // With rediss in place of redis, connections use TLS, and the URL takes the parameters cacertfile, certfile, keyfile
 // and server_name_indication. In either form, valkey and valkeys mean the same as redis and rediss.
@@ -39,7 +39,7 @@ func (dial Dialer) Open(url string) (*Publisher, error) {
 	if err != nil {
 		return nil, fmt.Errorf("redis: %w", err)
 	}
-	return &Publisher{deployment: redisconn.Open(parsed, dial), config: configOf(parsed), health: new(healthByAddress)}, nil
+	return newPublisher(redisconn.Open(parsed, dial), configOf(parsed)), nil
 }
 
 // OpenSubscriber is the package's [OpenSubscriber], with every connection made by the dialer.
@@ -68,5 +68,5 @@ func ParseURL(raw string) (*redis.Options, Config, error) {
 }
 
 func configOf(url redisconn.URL) Config {
-	return Config{MaxLen: url.MaxLen, WaitReplicas: url.WaitReplicas, WaitDisk: url.WaitDisk}
+	return Config{MaxLen: url.MaxLen, TrimAcknowledged: url.TrimAcknowledged, WaitReplicas: url.WaitReplicas, WaitDisk: url.WaitDisk}
 }

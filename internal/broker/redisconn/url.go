@@ -36,10 +36,10 @@ type URL struct {
 	SentinelUsername, SentinelPassword string
 
 	// MaxLen is about how many entries a stream is trimmed to, and WaitReplicas how many replicas must confirm a write.
-	// WaitDisk makes a write wait for a sync to disk. They become the fields of redisstreams.Config with the same
-	// names.
-	MaxLen, WaitReplicas int
-	WaitDisk             bool
+	// WaitDisk makes a write wait for a sync to disk. They, and TrimAcknowledged, become the fields of
+	// redisstreams.Config with the same names.
+	MaxLen, WaitReplicas       int
+	WaitDisk, TrimAcknowledged bool
 }
 
 // ParseURL parses a URL with one of the [Schemes]. Its errors never quote a password.
@@ -49,7 +49,7 @@ func ParseURL(raw string) (URL, error) {
 		return URL{}, err
 	}
 	parsed := URL{Addresses: u.Addresses(6379)}
-	known := []string{"max_len", "wait_replicas", "wait_disk"}
+	known := []string{"max_len", "trim", "wait_replicas", "wait_disk"}
 	database := strings.Trim(u.Path, "/")
 	if strings.HasSuffix(u.Scheme, sentinelSuffix) {
 		known = append(known, "sentinel_username", "sentinel_password")
@@ -81,6 +81,10 @@ func (parsed *URL) readParameters(u *urls.URL, known []string) (err error) {
 		if parsed.WaitDisk, err = strconv.ParseBool(u.Params.Get("wait_disk")); err != nil {
 			return errors.New(`the URL parameter "wait_disk" must be true or false`)
 		}
+	}
+	parsed.TrimAcknowledged = u.Params.Has("trim")
+	if parsed.TrimAcknowledged && !strings.EqualFold(u.Params.Get("trim"), "acknowledged") {
+		return errors.New("the URL's trim has one form, trim=acknowledged; for a number of entries, use max_len")
 	}
 	if parsed.MaxLen, err = u.Number("max_len", math.MaxInt32); err != nil {
 		return err
