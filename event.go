@@ -14,6 +14,9 @@ const (
 	DefaultTopic = "events"
 	// ContentTypeJSON is the content type of an event that names none.
 	ContentTypeJSON = "application/json"
+	// ContentTypeTombstone marks an event that deletes its key from a compacted Kafka topic. It has no payload. On
+	// Kafka its value is null, and elsewhere its body is empty.
+	ContentTypeTombstone = "application/x-tombstone"
 )
 
 // Event is a fact to publish once the transaction that enqueues it commits.

@@ -63,6 +63,7 @@ func TestValidateRefuses(t *testing.T) {
 		{"Headers", "limit is 16384", func(e *outbox.Event) { e.Headers = manyHeaders(17, 1000) }},
 		{"Payload", "required", func(e *outbox.Event) { e.Payload = nil }},
 		{"Payload", "at byte 6", func(e *outbox.Event) { e.Payload = []byte(`{"a":` + secret + `}`) }},
+		{"Payload", "tombstone", func(e *outbox.Event) { e.ContentType = outbox.ContentTypeTombstone }},
 		{"Payload", "UTF-8", func(e *outbox.Event) { e.Payload = []byte("\"\xff\"") }},
 		{"Payload", "not valid JSON", func(e *outbox.Event) { e.ContentType, e.Payload = "Application/LD+JSON; v=1", []byte(secret) }},
 		{"Payload", "send a reference", func(e *outbox.Event) { e.Payload = make([]byte, outbox.MaxPayloadBytes+1) }},

@@ -109,6 +109,8 @@ func (e Event) payloadProblem() string {
 	case len(e.Payload) > MaxPayloadBytes:
 		return fmt.Sprintf("is %d bytes long; the limit is %d, so store the data elsewhere and send a reference",
 			len(e.Payload), MaxPayloadBytes)
+	case e.ContentType == ContentTypeTombstone && len(e.Payload) > 0:
+		return "must be empty in a tombstone; send the data in an event before it"
 	case !e.IsJSON():
 		return ""
 	case len(e.Payload) == 0:

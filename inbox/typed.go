@@ -16,7 +16,8 @@ import (
 // Event is a message with its payload decoded.
 type Event[T any] struct {
 	AggregateID string
-	Payload     T
+	// Payload is the zero value for a tombstone, an event with [outbox.ContentTypeTombstone].
+	Payload T
 	// Message has the id and all the headers.
 	Message *message.Message
 }
@@ -70,12 +71,14 @@ func caseFor[Tx, T any](
 	if handle == nil {
 		return Case[Tx]{eventType: eventType, version: schemaVersion}
 	}
-	return Case[Tx]{eventType, schemaVersion, func(ctx context.Context, tx Tx, msg *message.Message) error {
-		payload, err := decode(msg)
-		if err != nil {
-			return err
+	return Case[Tx]{eventType, schemaVersion, func(ctx context.Context, tx Tx, msg *message.Message) (err error) {
+		event := Event[T]{AggregateID: msg.Metadata[outbox.HeaderAggregateID], Message: msg}
+		if msg.Metadata[outbox.HeaderContentType] != outbox.ContentTypeTombstone {
+			if event.Payload, err = decode(msg); err != nil {
+				return err
+			}
 		}
-		return handle(ctx, tx, Event[T]{AggregateID: msg.Metadata[outbox.HeaderAggregateID], Payload: payload, Message: msg})
+		return handle(ctx, tx, event)
 	}}
 }
 

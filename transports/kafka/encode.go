@@ -1,11 +1,13 @@
 package kafka
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/IBM/sarama"
 	wmkafka "github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
 
+	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/transports"
 )
 
@@ -41,7 +43,12 @@ func (e *encoder) encode(m transports.Message) (*record, error) {
 	if m.Key != "" {
 		r.key = e.bytesOf(m.Key)
 	}
-	if r.value == nil {
+	switch isTombstone := m.Message.Metadata[outbox.HeaderContentType] == outbox.ContentTypeTombstone; {
+	case isTombstone && len(m.Message.Payload) > 0: // Only a writer of plain SQL gets this far.
+		return nil, errors.New("a tombstone has no payload; empty it, or change the content type")
+	case isTombstone:
+		r.value = nil
+	case r.value == nil:
 		r.value = []byte{} // A null value would be a tombstone.
 	}
 	const recordOverhead, headerOverhead = 32, 8

@@ -10,6 +10,7 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/stretchr/testify/require"
 
+	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/internal/testing/kafkatest"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
@@ -106,6 +107,24 @@ func TestKeysGoWhereTheJavaClientPutsThem(t *testing.T) {
 		}
 	}
 	require.Equal(t, want, got)
+}
+
+func TestOnlyATombstoneHasANullValue(t *testing.T) {
+	topic := newTopic(t, 1)
+	tombstone := func(key, payload string) transports.Message {
+		m := tt.Message(topic, key, payload)
+		m.Message.Metadata[outbox.HeaderContentType] = outbox.ContentTypeTombstone
+		return m
+	}
+	outcomes := tt.Send(t, underTest.Open(t, kafkatest.Shared(t).URL()), tt.Message(topic, "a", ""), tombstone("a", ""), tombstone("b", "{}"))
+	tt.RequireOutcomes(t, outcomes, nil, nil, transports.ErrRejected)
+	stored := records(t, topic, 0)
+	require.Len(t, stored, 2)
+	require.Equal(t, [][]byte{{}, nil, []byte("a")}, [][]byte{stored[0].Value, stored[1].Value, stored[1].Key})
+
+	_, messages := underTest.Subscribe(t, kafkatest.Shared(t).URL(), "c", topic)
+	tt.Expect(t, messages, "")
+	require.Equal(t, outbox.ContentTypeTombstone, tt.Next(t, messages).Metadata[outbox.HeaderContentType])
 }
 
 func TestAnOversizedRecordFailsAloneAndHoldsBackItsKey(t *testing.T) {
