@@ -72,7 +72,8 @@ func TestEachDatabaseStaysBehindItsDriver(t *testing.T) {
 	assert.ElementsMatch(t, append(takePgxTypes, opensConnections), importersOf(files, `github\.com/jackc/`))
 	assert.Empty(t, importersOf(files, `pgerrcode|pgconn|lib/pq`), "only the driver knows PostgreSQL's errors")
 	for _, file := range importersOf(files, `/internal/(postgres|sqlstore|mysql|sqlite)|gorm\.io/driver/|go-sql-driver`) {
-		assert.Regexp(t, `^(store/|inbox/new\.go|internal/database/|conformance/(database.go|mysql/|sqlite/)|internal/harness/scenario/gorm.go)`, file, "only constructors may name a database")
+		assert.Regexp(t, `^(store/|inbox/new\.go|internal/database/|conformance/(database.go|mysql/|sqlite/)|internal/harness/scenario/gorm.go)`,
+			file, "only constructors may name a database")
 	}
 	assert.Empty(t, importersOf(files, `/internal/testing/`), "what users link must not start servers")
 }

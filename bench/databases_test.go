@@ -223,7 +223,8 @@ func BenchmarkDatabaseWriters(b *testing.B) {
 func (t sqlTrial) write(writers, transactions int) (perSecond float64) {
 	key := map[string]string{"mysql": "BIGINT AUTO_INCREMENT", "sqlite": "INTEGER"}[t.database.Dialect]
 	t.database.Exec("CREATE TABLE orders (id INTEGER PRIMARY KEY, version INTEGER NOT NULL DEFAULT 0)",
-		"INSERT INTO orders (id) WITH RECURSIVE d (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM d WHERE n < 99) SELECT a.n * 100 + b.n FROM d a, d b",
+		"INSERT INTO orders (id) WITH RECURSIVE d (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM d WHERE n < 99) "+
+			"SELECT a.n * 100 + b.n FROM d a, d b",
 		"CREATE TABLE textbook (number "+key+" PRIMARY KEY, id CHAR(36), aggregate_type TEXT, aggregate_id TEXT, event_type TEXT, payload TEXT)")
 	began := time.Now()
 	group, ctx := errgroup.WithContext(t.tb.Context())

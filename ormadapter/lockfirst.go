@@ -160,7 +160,8 @@ func (w *write) lockRows(model *schema.Schema, selecting func(*gorm.DB) *gorm.DB
 	seen := map[string]bool{} // A join can select a row many times.
 	for i := range found.Elem().Len() {
 		r := returnedRow{row: row{value: found.Elem().Index(i), schema: model, change: w.change}, fields: fields}
-		if key := fmt.Sprintf("%q", r.keyParts(w.db.Statement.Context, model.PrimaryFields)); !seen[key] || len(model.PrimaryFields) == 0 {
+		key := fmt.Sprintf("%q", r.keyParts(w.db.Statement.Context, model.PrimaryFields))
+		if !seen[key] || len(model.PrimaryFields) == 0 {
 			rows, seen[key] = append(rows, r), true
 		}
 	}
@@ -198,7 +199,8 @@ func (w *write) confineTo(where condition, locked []returnedRow, model *schema.S
 	w.hasKeyOf(locked, model).Build(keys)
 	sql := statement.SQL.String()
 	statement.SQL.Reset()
-	statement.SQL.WriteString(sql[:where.start] + "(" + sql[where.start:where.end] + ") AND " + keys.SQL.String() + sql[where.end:])
+	confined := "(" + sql[where.start:where.end] + ") AND " + keys.SQL.String()
+	statement.SQL.WriteString(sql[:where.start] + confined + sql[where.end:])
 	statement.Vars = slices.Insert(statement.Vars, where.argsEnd, keys.Vars...)
 	return nil
 }
@@ -216,7 +218,8 @@ func (w *write) readUpdated(model *schema.Schema, writesOnlyModels bool) error {
 		return nil
 	}
 	if len(model.PrimaryFields) == 0 {
-		return fmt.Errorf("outbox: on MySQL, the updated rows of %s can be read back only by a primary key; give it one", model.Name)
+		return fmt.Errorf("outbox: on MySQL, the updated rows of %s can be read back only by a primary key; give it one",
+			model.Name)
 	}
 	updated, err := w.lockRows(model, func(query *gorm.DB) *gorm.DB { return query.Where(w.hasKeyOf(w.returned, model)) })
 	if err == nil && len(updated) != len(w.returned) {

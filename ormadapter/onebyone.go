@@ -13,12 +13,13 @@ import (
 	"github.com/outbox/outbox"
 )
 
-// This file learns which rows a Create writes on MySQL. That tells a client only a count, and the first id that a statement has
-// generated. GORM guesses the other ids from it, wrongly if the statement skips or updates a row, or if some models bring their own.
-// An event would then name another aggregate. So where there is doubt, the plugin has GORM insert one row at a time.
+// This file learns which rows a Create writes on MySQL. That tells a client only a count, and the first id that a statement
+// has generated. GORM guesses the other ids from it, wrongly if the statement skips or updates a row, or if some models
+// bring their own. An event would then name another aggregate. So where there is doubt, the plugin has GORM insert one row
+// at a time.
 //
-// An upsert (a Create with ON CONFLICT) gets further assignments that change nothing, and that note the key of the row which it has
-// met, on whichever unique index. If they have noted nothing, the row was inserted.
+// An upsert (a Create with ON CONFLICT) gets further assignments that change nothing, and that note the key of the row which
+// it has met, on whichever unique index. If they have noted nothing, the row was inserted.
 
 // insertsOneByOne reports whether a Create must be split.
 func (w *write) insertsOneByOne() (bool, error) {
@@ -37,7 +38,8 @@ func (w *write) insertsOneByOne() (bool, error) {
 	if asksForIDs || generated == nil || !generated.HasDefaultValue || len(models) < 2 {
 		return false, nil
 	}
-	keyless := len(slices.DeleteFunc(models, func(r row) bool { return !generated.ReflectValueOf(statement.Context, r.value).IsZero() }))
+	hasKey := func(r row) bool { return !generated.ReflectValueOf(statement.Context, r.value).IsZero() }
+	keyless := len(slices.DeleteFunc(models, hasKey))
 	if keyless < len(w.before.models) {
 		return keyless > 0, nil
 	}
@@ -95,7 +97,8 @@ func (w *write) elements() (elements []reflect.Value) {
 	return elements
 }
 
-// insertOne inserts the one element that the statement now has. GORM's own errors go to the statement, and it returns the plugin's.
+// insertOne inserts the one element that the statement now has. GORM's own errors go to the
+// statement, and it returns the plugin's.
 func (w *write) insertOne(gormCallback func(*gorm.DB), isModel bool) error {
 	ctx, model := w.db.Statement.Context, w.db.Statement.Schema
 	if w.readBack == readAllColumns {
@@ -161,7 +164,7 @@ func (w *write) runNotingConflict(
 		buildConflict(c, builder)
 	}
 	if w.callGORM(gormCallback, builders, false); w.db.Error != nil {
-		return nil, false, nil //nolint:nilerr // The statement has that error already.
+		return nil, false, nil // The statement has that error already.
 	}
 
 	rows, err := statement.ConnPool.QueryContext(statement.Context, means.Recall(columns))

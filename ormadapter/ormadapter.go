@@ -43,7 +43,8 @@ var storeOfDialect = map[string]func(*sql.DB, store.Config) (*store.Store, error
 	"postgres": store.NewSQL, "mysql": mysql.New, "sqlite": sqlite.New,
 }
 
-// New returns an outbox that shares db's connection pool, on PostgreSQL, MySQL, MariaDB or SQLite. It does not touch the database.
+// New returns an outbox that shares db's connection pool, on PostgreSQL, MySQL, MariaDB or SQLite.
+// It does not touch the database.
 func New(db *gorm.DB, config store.Config) (*Outbox, error) {
 	if db == nil {
 		return nil, errors.New("outbox: the GORM handle is nil")

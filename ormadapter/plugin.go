@@ -146,7 +146,8 @@ func finish(db *gorm.DB) {
 		db.Statement.ConnPool = w.originalPool
 	}
 	if w.errBeforeEnd != nil && errors.Is(db.Error, sql.ErrTxDone) {
-		db.Error = w.errBeforeEnd // The outbox had rolled back already, and GORM's complaint of that would hide the cause from errors.Is.
+		// The outbox had rolled back already, and GORM's complaint of that would hide the cause from errors.Is.
+		db.Error = w.errBeforeEnd
 	}
 	if db.Error == nil && !w.inTransaction() {
 		// The statement had a transaction to itself, and that has committed. Its entries are settled, or

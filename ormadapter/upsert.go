@@ -144,7 +144,8 @@ func (w *write) selectExisting(models []row, conflict clause.OnConflict) (existi
 	return existing, nil
 }
 
-// queryOfTable starts a query of the statement's table, in its transaction. The query sees soft-deleted rows too, and calls no hook.
+// queryOfTable starts a query of the statement's table, in its transaction. The query sees
+// soft-deleted rows too, and calls no hook.
 func (w *write) queryOfTable() *gorm.DB {
 	query := w.db.Session(&gorm.Session{NewDB: true, SkipHooks: true}).Unscoped()
 	query.Statement.Table, query.Statement.TableExpr = w.db.Statement.Table, w.db.Statement.TableExpr

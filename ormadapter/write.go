@@ -45,7 +45,8 @@ type write struct {
 	// readBack is how much of each written row was read back (nothing, its key or all columns), and returned holds those rows.
 	readBack readBack
 	returned []returnedRow
-	// wasSplit is true if a Create ran as one statement for each row, as on MySQL. inserted then has the models that were written.
+	// wasSplit is true if a Create ran as one statement for each row, as on MySQL. inserted then
+	// has the models that were written.
 	wasSplit bool
 	inserted []row
 	// setsKey is true if an update assigns to a column of the primary key. It is worked out only where it matters:

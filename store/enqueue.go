@@ -39,9 +39,9 @@ func (s *Store) Enqueue(ctx context.Context, tx pgx.Tx, events ...outbox.Event) 
 
 // EnqueueSQL is [Store.Enqueue] for database/sql.
 //
-// On MySQL and SQLite a transaction could commit after a failed statement, so if the database refuses the events, EnqueueSQL rolls
-// tx back. It does the same, and returns [outbox.ErrNotTransaction], if the database has ended tx already, as after a deadlock.
-// A wrapper must there have the methods QueryContext and Rollback of a [*sql.Tx] too.
+// On MySQL and SQLite a transaction could commit after a failed statement, so if the database refuses the events, EnqueueSQL
+// rolls tx back. It does the same, and returns [outbox.ErrNotTransaction], if the database has ended tx already, as after a
+// deadlock. A wrapper must there have the methods QueryContext and Rollback of a [*sql.Tx] too.
 func (s *Store) EnqueueSQL(ctx context.Context, tx SQLTx, events ...outbox.Event) error {
 	if isNil(tx) {
 		return errNilTx

@@ -119,6 +119,7 @@ func TestAMistakeNamesItsCauseAndHidesPasswords(t *testing.T) {
 		{[]string{"migrate", "--from-version", "1"}, exitUsage, "goes with --print"},
 		{[]string{"migrate", "--print", "--table-prefix", "My-"}, exitUsage, "lower-case letters"},
 		{status("oracle://u:" + secret + "@" + nowhere), exitUsage, `scheme "oracle" is unknown`},
+		{status("shop.db"), exitUsage, "postgresql://, mysql://, sqlite:PATH"},
 		{status("mysql://u:" + secret + "@" + nowhere), exitUsage, "names no database"},
 		{status("r2dbc:" + db.URL), exitUsage, "start it with one of postgres://"},
 		{status("postgres://u:" + secret + "/x@" + nowhere + "/db"), exitUsage, "percent-encode"},

@@ -16,7 +16,8 @@ const connectTimeout = 10 * time.Second
 
 func databaseFlags() []cli.Flag {
 	return []cli.Flag{
-		stringFlag("database-url", "", "database `URL`: postgres:// or mysql:// with user:password@host/database, or sqlite:PATH"),
+		stringFlag("database-url", "",
+			"database `URL`: postgres:// or mysql:// with user:password@host/database, or sqlite:PATH"),
 		stringFlag("schema", "", "`SCHEMA` of the outbox tables (default: the URL's schema parameter, else by the search_path)"),
 		stringFlag("table-prefix", store.DefaultTablePrefix, "`PREFIX` of the outbox tables' names"),
 	}

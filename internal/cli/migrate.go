@@ -4,9 +4,11 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/store"
 )
 
@@ -56,8 +58,20 @@ func migrate(ctx context.Context, command *cli.Command, events *store.Store) err
 	if err := events.Migrate(ctx); err != nil {
 		return err
 	}
+	if databaseKind(command).Name() == "mysql" {
+		warnOfMissingTrigger(ctx, command, events)
+	}
 	_, err := fmt.Fprintf(command.Root().Writer, "The outbox schema is at version %d or later.\n", store.SchemaVersion)
 	return err
+}
+
+// warnOfMissingTrigger shows what the doctor would, since a migration on MySQL succeeds even if its trigger is refused.
+func warnOfMissingTrigger(ctx context.Context, command *cli.Command, events *store.Store) {
+	for _, found := range driver.Of(events).Diagnose(ctx, time.Hour) {
+		if found.Check == "trigger" && found.Cure != "" {
+			fmt.Fprintf(command.Root().ErrWriter, "outbox: %s.\nTo do: %s.\n", printable(found.Summary), printable(found.Cure))
+		}
+	}
 }
 
 // migrateTenants goes on past a tenant that fails, so that one does not keep the others on the old version.

@@ -2,6 +2,8 @@ package database
 
 import (
 	"context"
+	"errors"
+	"fmt"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/pgx/v5/stdlib"
@@ -12,6 +14,7 @@ import (
 	"github.com/outbox/outbox/internal/postgres/pgpool"
 	"github.com/outbox/outbox/internal/postgres/pgsandbox"
 	"github.com/outbox/outbox/internal/postgres/pgurl"
+	"github.com/outbox/outbox/internal/support/urls"
 	"github.com/outbox/outbox/store"
 )
 
@@ -21,6 +24,9 @@ func (postgresKind) Name() string { return "postgres" }
 
 func (postgresKind) Parse(url string) (Database, error) {
 	config, err := pgpool.Parse(url)
+	if errors.As(err, new(urls.SchemeError)) { // Every URL that no other kind recognises comes here.
+		err = fmt.Errorf("%w, mysql://, sqlite:PATH", err)
+	}
 	return postgresDatabase{config}, err
 }
 

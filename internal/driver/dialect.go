@@ -33,6 +33,7 @@ type WithoutReturning struct {
 	Recall func(columns []string) string
 	// CountNotes is a query for the count.
 	CountNotes string
-	// LastID is an expression for the id that the last INSERT generated, and IDStep a query for the distance between two such ids.
+	// LastID is an expression for the id that the last INSERT generated, and IDStep a query for the
+	// distance between two such ids.
 	LastID, IDStep string
 }

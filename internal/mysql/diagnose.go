@@ -79,6 +79,12 @@ func (d *Driver) checkEngines(ctx context.Context, c sqlstore.Conn) ([]finding.F
 
 func (d *Driver) checkTrigger(ctx context.Context, c sqlstore.Conn) ([]finding.Finding, error) {
 	const check = examine.Check("trigger")
+	// The trigger runs before the table's checks, which always refuse this row.
+	refusal := c.Exec(ctx, "INSERT INTO outbox_events (aggregate_id, event_type) VALUES ('', '')")
+	if d.engine.Classify(refusal) == sqlstore.TriggerOwnerGone {
+		return []finding.Finding{check.Fail("run DROP TRIGGER "+d.engine.config.TablePrefix+"gate, and migrate again",
+			"the account that created the trigger has gone, so every enqueue fails")}, nil
+	}
 	cautions, err := d.engine.Cautions(ctx, c)
 	return check.OrOK(sqlstore.Warnings(check, cautions), "polls start where the last ones ended"), err
 }

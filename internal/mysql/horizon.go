@@ -10,13 +10,15 @@ import (
 	"github.com/outbox/outbox/internal/sqlstore"
 )
 
-// A relay's scans start from a floor, a position in the events' sequence, which must not pass a number that a writer has drawn
-// and not yet committed. This file finds how far the floor may go. A number is settled when no event can still appear at or below it.
+// A relay's scans start from a floor, a position in the events' sequence, which must not pass a number that a writer has
+// drawn and not yet committed. This file finds how far the floor may go. A number is settled when no event can still appear
+// at or below it.
 //
-// An ordinary account cannot list the open writers, so the writers show themselves. Before one draws a number, a trigger gives it
-// a shared lock on a gate: one of 240 rows, chosen by the clock. The lock lasts until its transaction ends. So the horizon notes
-// the last number drawn, say 500, and from then on tries the gates without waiting. Once it has seen each gate free, every writer
-// that was open at the start has ended, and 500 is settled. New writers move on to other gates, so they never keep one shut for long.
+// An ordinary account cannot list the open writers, so the writers show themselves. Before one draws a number, a trigger
+// gives it a shared lock on a gate: one of 240 rows, chosen by the clock. The lock lasts until its transaction ends. So the
+// horizon notes the last number drawn, say 500, and from then on tries the gates without waiting. Once it has seen each gate
+// free, every writer that was open at the start has ended, and 500 is settled. New writers move on to other gates, so they
+// never keep one shut for long.
 //
 // Without the trigger nothing is ever settled, and every scan starts at the head of the table. That is slower, and as safe.
 // A writer that stays open likewise keeps the floor where it is.

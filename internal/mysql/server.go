@@ -45,7 +45,8 @@ func readVariables(ctx context.Context, c sqlstore.Conn, names ...string) (map[s
 	return variables, err
 }
 
-// CheckConnection refuses the settings under which a relay would publish an uncommitted event, or skip or never see a committed one.
+// CheckConnection refuses the settings under which a relay would publish an uncommitted event, or
+// skip or never see a committed one.
 func (engine) CheckConnection(ctx context.Context, c sqlstore.Conn) error {
 	found, err := readServer(ctx, c)
 	if err != nil {
@@ -82,7 +83,8 @@ func (e engine) Cautions(ctx context.Context, c sqlstore.Conn) ([]sqlstore.Cauti
 	return []sqlstore.Caution{{
 		Summary: "the trigger " + e.config.TablePrefix + "gate is missing, or hidden from this account. No event is lost or " +
 			"reordered, but each poll starts at the head of the table, and slows down behind an old snapshot or many held events",
-		Cure: "grant TRIGGER on the events table, set log_bin_trust_function_creators = ON, and migrate again; " +
-			"or migrate once as an administrator",
+		Cure: "set log_bin_trust_function_creators = ON and migrate again, " +
+			"or migrate as an administrator whose account will stay; " +
+			"to create or to see the trigger, an account needs TRIGGER on the events table",
 	}}, nil
 }

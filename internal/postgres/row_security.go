@@ -107,5 +107,6 @@ func (d *Driver) checkSchedulingPolicy(ctx context.Context, check examine.Check)
 		return nil, err
 	}
 	return []finding.Finding{check.Warn("give "+scheduled+" the same policy, or revoke their grants on it",
-		"%s has row-level security and %s has none, so the roles %s can get round it", events, scheduled, examine.Summarize(roles))}, nil
+		"%s has row-level security and %s has none, so the roles %s can get round it", events, scheduled,
+		examine.Summarize(roles))}, nil
 }

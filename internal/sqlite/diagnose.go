@@ -24,8 +24,9 @@ func (d *Driver) checkSettings(ctx context.Context, c sqlstore.Conn) ([]finding.
 	findings := sqlstore.Warnings(check, cautions)
 	s, err := readSettings(ctx, c)
 	if !s.isInMemory() && s.synchronous < full {
-		findings = append(findings, check.Warn("add _synchronous=FULL to the DSN, or for a pure-Go client _pragma=synchronous(FULL)",
-			"synchronous is below FULL, so a power cut can undo a transaction whose event was published"))
+		findings = append(findings,
+			check.Warn("add _synchronous=FULL to the DSN, or for a pure-Go client _pragma=synchronous(FULL)",
+				"synchronous is below FULL, so a power cut can undo a transaction whose event was published"))
 	}
 	return check.OrOK(findings, "WAL mode; this pool commits durably, and waits for the write lock"), err
 }

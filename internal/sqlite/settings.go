@@ -40,7 +40,8 @@ func (e engine) CheckConnection(ctx context.Context, c sqlstore.Conn) error {
 	case s.encoding != "UTF-8":
 		problem = fmt.Sprintf("the database's encoding is %s; use one in UTF-8", s.encoding)
 	case s.isInMemory() && e.db.Stats().MaxOpenConnections != 1:
-		problem = "connections to a database in memory cannot work side by side; call SetMaxOpenConns(1) on the pool, or use a file"
+		problem = "connections to a database in memory cannot work side by side; " +
+			"call SetMaxOpenConns(1) on the pool, or use a file"
 	default:
 		return nil
 	}

@@ -71,8 +71,8 @@ func (in *inbox) ClaimAll(ctx context.Context, tx driver.Tx, refs []driver.Messa
 }
 
 // claim records messages and, if all are new, looks for a parked message that holds any of their keys. That takes a
-// statement of its own: as a part of the INSERT, MySQL would lock the parked table against inserts for as long as the handler runs.
-// It comes second because the INSERT may wait, and the transaction's snapshot should not be older than that.
+// statement of its own: as a part of the INSERT, MySQL would lock the parked table against inserts for as long as the
+// handler runs. It comes second because the INSERT may wait, and the transaction's snapshot should not be older than that.
 func (in *inbox) claim(ctx context.Context, c Conn, refs []driver.MessageRef) (allNew, anyHeld bool, _ error) {
 	recorded, err := in.record(ctx, c, idsOf(refs)...)
 	if err != nil || recorded < int64(len(refs)) {
@@ -164,7 +164,8 @@ func (in *inbox) pruneRecords(ctx context.Context, before time.Time) (total int6
 		if err != nil || len(old) == 0 {
 			return total, err
 		}
-		deletion := in.db.engine.DeleteByText("outbox_inbox", "id", old) + " AND " + in.isOwn + " AND received_at < " + TimeLiteral(before)
+		deletion := in.db.engine.DeleteByText("outbox_inbox", "id", old) + " AND " + in.isOwn + " AND received_at < " +
+			TimeLiteral(before)
 		var deleted int64
 		err = in.db.Transact(ctx, func(c Conn) (err error) {
 			deleted, err = c.Change(ctx, deletion)

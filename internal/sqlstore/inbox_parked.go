@@ -51,7 +51,8 @@ func (d *Driver) failureValues(failure driver.HandlerFailure) (dueAt, deadAt str
 
 func (in *inbox) Park(ctx context.Context, msg driver.Message, failure *driver.HandlerFailure) (parked bool, _ error) {
 	if len(msg.Topic) > maxParkedTopicBytes {
-		return false, fmt.Errorf("outbox: an inbox on this database takes topics of up to %d bytes; use a shorter one", maxParkedTopicBytes)
+		return false, fmt.Errorf("outbox: an inbox on this database takes topics of up to %d bytes; use a shorter one",
+			maxParkedTopicBytes)
 	}
 	if failure == nil {
 		failure = &driver.HandlerFailure{}
@@ -91,7 +92,8 @@ func (in *inbox) Fail(ctx context.Context, ref driver.MessageRef, failure driver
 		}
 		dueAt, deadAt, holdsKey := in.db.failureValues(failure)
 		_, err = c.Change(ctx, fmt.Sprintf(
-			"UPDATE outbox_parked SET due_at = %s, dead_at = %s, holds_key = %t, attempts = %d, last_error = ? WHERE sequence = %d",
+			"UPDATE outbox_parked SET due_at = %s, dead_at = %s, holds_key = %t, attempts = %d, last_error = ? "+
+				"WHERE sequence = %d",
 			dueAt, deadAt, holdsKey, failure.Attempts, sequence), orNull(failure.Reason))
 		return err
 	})
@@ -143,7 +145,8 @@ func (in *inbox) Unpark(ctx context.Context, tx driver.Tx, ref driver.MessageRef
 	return deleted > 0, err
 }
 
-// lockParked locks the due message that meets a condition. It returns a condition on its primary key, or "" if it has locked none.
+// lockParked locks the due message that meets a condition. It returns a condition on its primary
+// key, or "" if it has locked none.
 func (in *inbox) lockParked(ctx context.Context, c Conn, where string) (string, error) {
 	var sequence int64
 	found, err := c.One(ctx, "SELECT sequence FROM outbox_parked WHERE "+where, &sequence)
@@ -152,7 +155,8 @@ func (in *inbox) lockParked(ctx context.Context, c Conn, where string) (string, 
 	}
 	byKey := "sequence = " + Number(sequence)
 	found, err = c.One(ctx,
-		"SELECT 1 FROM outbox_parked WHERE "+byKey+" AND due_at <= "+in.db.now()+" "+in.db.syntax.SkipLocked(parkedTable.name), new(int))
+		"SELECT 1 FROM outbox_parked WHERE "+byKey+" AND due_at <= "+in.db.now()+" "+
+			in.db.syntax.SkipLocked(parkedTable.name), new(int))
 	if err != nil || !found {
 		return "", err
 	}

@@ -12,9 +12,10 @@ import (
 	"github.com/outbox/outbox/internal/driver"
 )
 
-// A subscription is a row in outbox_subscriptions, named by a random token. Before its handler runs on a message, it writes a
-// mark: a row in outbox_in_hand that names the token. A mark that outlives its subscription shows that a process died with the
-// message in hand, and its suspicion says how likely the message is to be the cause. A mark with no token keeps that for the next handler.
+// A subscription is a row in outbox_subscriptions, named by a random token. Before its handler runs on a message, it writes
+// a mark: a row in outbox_in_hand that names the token. A mark that outlives its subscription shows that a process died with
+// the message in hand, and its suspicion says how likely the message is to be the cause. A mark with no token keeps that for
+// the next handler.
 
 func (in *inbox) Subscription(topic string) driver.Subscription {
 	return subscription{inbox: in, topic: topic, token: uuid.New()}
@@ -35,16 +36,20 @@ func (s subscription) storeReport(
 		return uuid.Nil, err
 	}
 	token, clock := idLiteral(s.token), s.db.engine.Clock()
-	if _, err := c.One(ctx, "SELECT park_id FROM outbox_subscriptions WHERE token = "+token+" "+s.db.syntax.ForUpdate, &parkID); err != nil {
+	lockRequest := "SELECT park_id FROM outbox_subscriptions WHERE token = " + token + " " + s.db.syntax.ForUpdate
+	if _, err := c.One(ctx, lockRequest, &parkID); err != nil {
 		return uuid.Nil, err
 	}
 	_, err = c.Change(ctx, fmt.Sprintf(
-		"REPLACE INTO outbox_subscriptions (token, consumer, destination, seen_at, expires_at, report) VALUES (%s, %s, %s, %s, %s, ?)",
+		"REPLACE INTO outbox_subscriptions (token, consumer, destination, seen_at, expires_at, report) "+
+			"VALUES (%s, %s, %s, %s, %s, ?)",
 		token, s.consumer, s.db.syntax.Text(s.topic), clock(0), clock(lease)), string(encoded))
 	return parkID, err
 }
 
-func (s subscription) Heartbeat(ctx context.Context, report driver.ConsumerReport, lease time.Duration) (parkID uuid.UUID, _ error) {
+func (s subscription) Heartbeat(
+	ctx context.Context, report driver.ConsumerReport, lease time.Duration,
+) (parkID uuid.UUID, _ error) {
 	err := s.db.Transact(ctx, func(c Conn) (err error) {
 		parkID, err = s.storeReport(ctx, c, report, lease)
 		return err
@@ -95,7 +100,8 @@ func (s subscription) takeOverMarks(ctx context.Context, c Conn, ids []uuid.UUID
 	if err != nil || len(marks) < len(ids) { // A mark that was in the way a moment ago has gone.
 		return driver.Busy, err
 	}
-	alive, err := Column[uuid.UUID](ctx, c, "SELECT token FROM outbox_subscriptions WHERE "+s.isOwn+" AND expires_at > "+s.db.now())
+	alive, err := Column[uuid.UUID](ctx, c,
+		"SELECT token FROM outbox_subscriptions WHERE "+s.isOwn+" AND expires_at > "+s.db.now())
 	for i := 0; i < len(marks) && err == nil; i++ {
 		suspicion, stored := driver.Suspect, "suspect"
 		switch m, isOwn := marks[i], marks[i].holder == s.token; {
@@ -108,7 +114,8 @@ func (s subscription) takeOverMarks(ctx context.Context, c Conn, ids []uuid.UUID
 			suspicion, stored = driver.Culprit, "culprit"
 		}
 		highest = max(highest, suspicion)
-		err = c.Exec(ctx, fmt.Sprintf("UPDATE outbox_in_hand SET subscription = %s, marked_at = %s, suspicion = '%s' WHERE %s AND id = %s",
+		err = c.Exec(ctx, fmt.Sprintf(
+			"UPDATE outbox_in_hand SET subscription = %s, marked_at = %s, suspicion = '%s' WHERE %s AND id = %s",
 			idLiteral(s.token), s.db.now(), stored, s.isOwn, idLiteral(marks[i].id)))
 	}
 	return highest, err
@@ -128,7 +135,8 @@ func (s subscription) Unmark(ctx context.Context, ids []uuid.UUID, atMost driver
 	return s.db.Transact(ctx, func(c Conn) error { return s.keepSuspicions(ctx, c, where, atMost) })
 }
 
-// keepSuspicions gives up the marks that meet a condition. It deletes those without a suspicion, and leaves the others without a holder.
+// keepSuspicions gives up the marks that meet a condition. It deletes those without a suspicion,
+// and leaves the others without a holder.
 func (subscription) keepSuspicions(ctx context.Context, c Conn, where string, atMost driver.Suspicion) error {
 	return c.Exec(ctx,
 		"DELETE FROM outbox_in_hand WHERE "+where+" AND suspicion = 'none'",

@@ -20,7 +20,8 @@ type erasePass struct {
 }
 
 func (d *Driver) erasePasses() map[driver.EraseRows]erasePass {
-	const blank = "payload = NULL, payload_binary = NULL, headers = NULL, traceparent = NULL, tracestate = NULL, last_error = NULL"
+	const blank = "payload = NULL, payload_binary = NULL, headers = NULL, " +
+		"traceparent = NULL, tracestate = NULL, last_error = NULL"
 	return map[driver.EraseRows]erasePass{
 		driver.ScheduledRows: {scheduledRows, d.deleting(scheduledTable)},
 		driver.PendingRows:   {pendingRows, d.discarding("")},

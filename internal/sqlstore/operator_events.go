@@ -67,7 +67,9 @@ func (d *Driver) search(ctx context.Context, c Conn, rows rowSet, lookup driver.
 	if !lookup.Since.IsZero() {
 		direction = ""
 	}
-	order := map[table]string{historyTable: "finished_at" + direction + ", number" + direction, scheduledTable: "deliver_at, number"}[t]
+	order := map[table]string{
+		historyTable: "finished_at" + direction + ", number" + direction, scheduledTable: "deliver_at, number",
+	}[t]
 	keys, err := Column[int64](ctx, c, fmt.Sprintf("SELECT %s FROM %s WHERE %s ORDER BY %s LIMIT %d",
 		t.key, t.name, d.matching(rows, lookup.Selection), cmp.Or(order, t.key+direction), lookup.Limit))
 	if err != nil {
@@ -117,7 +119,8 @@ func (d *Driver) storedColumns(t table, withPayloads bool) string {
 	if withPayloads {
 		content = d.contentColumns()
 	}
-	return strings.Join([]string{progressColumns[t], "destination", identityColumns, "traceparent, tracestate", isErased, content}, ", ")
+	columns := []string{progressColumns[t], "destination", identityColumns, "traceparent, tracestate", isErased, content}
+	return strings.Join(columns, ", ")
 }
 
 func scanStored(rows *sql.Rows, withPayloads bool) (e driver.StoredEvent, _ error) {

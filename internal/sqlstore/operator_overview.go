@@ -48,7 +48,8 @@ func (r overviewReader) backlogs(ctx context.Context) error {
 	from := "FROM outbox_events " + r.db.syntax.UseIndex("outbox_events_topic") + " WHERE dead_at IS NULL AND destination"
 	for topic := ""; ; {
 		var queuedAt time.Time
-		found, err := r.conn.One(ctx, fmt.Sprintf("SELECT destination, %s %s > %s ORDER BY dead_at, destination, sequence LIMIT 1",
+		found, err := r.conn.One(ctx, fmt.Sprintf(
+			"SELECT destination, %s %s > %s ORDER BY dead_at, destination, sequence LIMIT 1",
 			asText("COALESCE(replayed_at, created_at)"), from, r.db.syntax.Text(topic)), &topic, timeInto(&queuedAt))
 		if err != nil {
 			return err
@@ -61,7 +62,8 @@ func (r overviewReader) backlogs(ctx context.Context) error {
 	for i := range r.into.Backlogs {
 		backlog, most := &r.into.Backlogs[i], max(mostCounted/len(r.into.Backlogs), 200)
 		var err error
-		backlog.Pending, backlog.Estimated, err = r.countOrEstimate(ctx, "sequence", from+" = "+r.db.syntax.Text(backlog.Topic), most)
+		backlog.Pending, backlog.Estimated, err = r.countOrEstimate(ctx, "sequence",
+			from+" = "+r.db.syntax.Text(backlog.Topic), most)
 		if err != nil {
 			return err
 		}
@@ -74,7 +76,8 @@ func (r overviewReader) backlogs(ctx context.Context) error {
 func (r overviewReader) countOrEstimate(ctx context.Context, key, from string, most int) (count int64, isEstimate bool, _ error) {
 	var first, reached int64
 	_, err := r.conn.One(ctx, fmt.Sprintf(`
-		SELECT count(*), COALESCE(min(%s), 0), COALESCE(max(%[1]s), 0) FROM (SELECT %[1]s %s ORDER BY %[1]s LIMIT %[3]d) AS earliest`,
+		SELECT count(*), COALESCE(min(%s), 0), COALESCE(max(%[1]s), 0)
+		FROM (SELECT %[1]s %s ORDER BY %[1]s LIMIT %[3]d) AS earliest`,
 		key, from, most+1), &count, &first, &reached)
 	if err != nil || count <= int64(most) {
 		return count, false, err
@@ -107,7 +110,8 @@ func (r overviewReader) failures(ctx context.Context) (err error) {
 
 func (r overviewReader) scheduled(ctx context.Context) (err error) {
 	counted := &r.into.Scheduled
-	if counted.Waiting, counted.Estimated, err = r.countOrEstimate(ctx, "number", "FROM outbox_scheduled", mostCounted); err != nil {
+	counted.Waiting, counted.Estimated, err = r.countOrEstimate(ctx, "number", "FROM outbox_scheduled", mostCounted)
+	if err != nil {
 		return err
 	}
 	overdue := "FROM outbox_scheduled WHERE deliver_at <= " + TimeLiteral(r.now)
@@ -117,7 +121,8 @@ func (r overviewReader) scheduled(ctx context.Context) (err error) {
 		return err
 	}
 	deliverAt, scheduledAt := r.now, r.now
-	_, err = r.conn.One(ctx, "SELECT "+asText("deliver_at")+", "+asText("scheduled_at")+" "+overdue+" ORDER BY deliver_at LIMIT 1",
+	_, err = r.conn.One(ctx,
+		"SELECT "+asText("deliver_at")+", "+asText("scheduled_at")+" "+overdue+" ORDER BY deliver_at LIMIT 1",
 		timeInto(&deliverAt), timeInto(&scheduledAt))
 	counted.OverdueSeconds = max(min(r.now.Sub(deliverAt), r.now.Sub(scheduledAt)).Seconds(), 0)
 	return err
@@ -152,7 +157,8 @@ func (r overviewReader) parked(ctx context.Context) (err error) {
 }
 
 func (r overviewReader) relays(ctx context.Context) error {
-	query := "SELECT name, " + asText("started_at") + ", shards, report FROM outbox_relays WHERE expires_at > " + TimeLiteral(r.now)
+	query := "SELECT name, " + asText("started_at") + ", shards, report FROM outbox_relays WHERE expires_at > " +
+		TimeLiteral(r.now)
 	err := r.conn.Each(ctx, query+oldestFirst, func(rows *sql.Rows) error {
 		relay := driver.LiveRelay{Source: driver.TableSource}
 		var shards driver.Shards
@@ -173,7 +179,8 @@ func (r overviewReader) relays(ctx context.Context) error {
 }
 
 func (r overviewReader) subscriptions(ctx context.Context) error {
-	query := fmt.Sprintf("SELECT consumer, destination, expires_at > %s, %s, report FROM outbox_subscriptions ORDER BY 1, 2, seen_at",
+	query := fmt.Sprintf(
+		"SELECT consumer, destination, expires_at > %s, %s, report FROM outbox_subscriptions ORDER BY 1, 2, seen_at",
 		TimeLiteral(r.now), asText("seen_at"))
 	return r.conn.Each(ctx, query, func(rows *sql.Rows) error {
 		var s driver.ReportingSubscription

@@ -12,7 +12,8 @@ import (
 
 // parkedStates has no entry for a message that has been handled, which leaves the table.
 var parkedStates = map[driver.EventStatus]string{
-	"": "TRUE", driver.Pending: "due_at IS NOT NULL", driver.Dead: "dead_at IS NOT NULL", driver.Discarded: "discarded_at IS NOT NULL",
+	"": "TRUE", driver.Pending: "due_at IS NOT NULL", driver.Dead: "dead_at IS NOT NULL",
+	driver.Discarded: "discarded_at IS NOT NULL",
 }
 
 func parkedRowsFor(lookup driver.Lookup) rowSet {

@@ -18,7 +18,9 @@ var (
 	deadRows      = rowSet{eventsTable, "dead_at IS NOT NULL"}
 	scheduledRows = rowSet{scheduledTable, "TRUE"}
 	// failingRows have failed and are not yet dead letters, and the later events of their keys are waiting for their retry.
-	failingRows = rowSet{eventsTable, "dead_at IS NULL AND last_error IS NOT NULL AND sequence IN (SELECT sequence FROM outbox_holds)"}
+	failingRows = rowSet{
+		eventsTable, "dead_at IS NULL AND last_error IS NOT NULL AND sequence IN (SELECT sequence FROM outbox_holds)",
+	}
 )
 
 // isErased holds for a row of history that has been erased. Every other event has a payload of one kind or the other.

@@ -56,21 +56,24 @@ func (d *Driver) moveDue(ctx context.Context, c Conn, isDue string) (batch drive
 	const carried = identityColumns + ", " + carriedContent
 	err = c.Exec(ctx, fmt.Sprintf(`
 		INSERT INTO outbox_events (created_at, topic, checked, %s)
-		SELECT COALESCE(created_at, CASE WHEN deliver_at > scheduled_at THEN deliver_at ELSE scheduled_at END), destination, 1, %[1]s
+		SELECT COALESCE(created_at, CASE WHEN deliver_at > scheduled_at THEN deliver_at ELSE scheduled_at END),
+		       destination, 1, %[1]s
 		FROM %s ORDER BY listed.place`, carried, d.engine.InOrder(scheduledTable.name, scheduledTable.key, inOrder)))
 	if err != nil {
 		return batch, err
 	}
 	batch.More = isFull
 	batch.Last, err = Value[int64](ctx, c, fmt.Sprintf(
-		"SELECT sequence FROM outbox_events WHERE id = (SELECT id FROM outbox_scheduled WHERE number = %d)", inOrder[len(inOrder)-1]))
+		"SELECT sequence FROM outbox_events WHERE id = (SELECT id FROM outbox_scheduled WHERE number = %d)",
+		inOrder[len(inOrder)-1]))
 	if err != nil {
 		return batch, err
 	}
 	return batch, d.deleting(scheduledTable)(ctx, c, inOrder)
 }
 
-// lockDue locks a batch of due events, and returns their numbers in order. If others have locked a whole batch, it tries the next.
+// lockDue locks a batch of due events, and returns their numbers in order. If others have locked a
+// whole batch, it tries the next.
 func (d *Driver) lockDue(ctx context.Context, c Conn, isDue string) (inOrder []int64, isFull bool, _ error) {
 	type dueEvent struct {
 		number    int64

@@ -15,8 +15,8 @@ import (
 // relay should read that key's events again: after a backoff or, behind a dead letter, never. An operator's retry moves
 // due_at to the present. The relay deletes the row once it has caught up with the key's events.
 
-// Hold holds a key even if its failure could not be stored, since the relay has dropped the key's later events from memory. If the
-// event has gone, because a relay that used to own the key published it, the hold is due at once. If another
+// Hold holds a key even if its failure could not be stored, since the relay has dropped the key's later events from memory.
+// If the event has gone, because a relay that used to own the key published it, the hold is due at once. If another
 // transaction has locked the event, the hold is due in a second, since waiting for the lock would stall every other key.
 func (s *session) Hold(ctx context.Context, holds []driver.Hold) (deadLetters []driver.Ref, _ error) {
 	var failed []driver.Ref
@@ -61,7 +61,8 @@ func (s *session) Hold(ctx context.Context, holds []driver.Hold) (deadLetters []
 
 func insertHolds(ctx context.Context, c Conn, verb string, rows []string) error {
 	for some := range slices.Chunk(rows, step) {
-		err := c.Exec(ctx, verb+" INTO outbox_holds (aggregate_id, destination, sequence, due_at) VALUES "+strings.Join(some, ","))
+		err := c.Exec(ctx, verb+" INTO outbox_holds (aggregate_id, destination, sequence, due_at) VALUES "+
+			strings.Join(some, ","))
 		if err != nil {
 			return err
 		}

@@ -176,7 +176,8 @@ func (s *session) keySQL(scan driver.KeyScan, i int, skip []int64) string {
 
 // contentColumns reads a row's headers, which of the two payloads it has, and that one.
 func (d *Driver) contentColumns() string {
-	return d.syntax.AsBytes("headers") + ", payload_binary IS NOT NULL, COALESCE(payload_binary, " + d.syntax.AsBytes("payload") + ")"
+	return d.syntax.AsBytes("headers") + ", payload_binary IS NOT NULL, COALESCE(payload_binary, " +
+		d.syntax.AsBytes("payload") + ")"
 }
 
 // fetch reads the chosen events, and returns them in the same order. It leaves out any that has gone meanwhile.

@@ -80,7 +80,8 @@ func (d *Driver) insertScheduled(ctx context.Context, in *insertion, events []ou
 	})
 }
 
-// makeWayFor deletes the scheduled events that new ones replace by their names. With keepSame it spares one that has a new one's id.
+// makeWayFor deletes the scheduled events that new ones replace by their names. With keepSame it
+// spares one that has a new one's id.
 func (d *Driver) makeWayFor(ctx context.Context, c Conn, events []outbox.Event, keepSame bool) error {
 	named := slices.DeleteFunc(slices.Clone(events), func(event outbox.Event) bool { return event.Schedule.Name == "" })
 	// Two writers that lock in the same order cannot deadlock.
@@ -153,7 +154,8 @@ func (in *insertion) add(event outbox.Event, leading string) error {
 	} else {
 		payloads, in.args = "NULL, "+bytesArgument, append(in.args, event.Payload)
 	}
-	in.rows = append(in.rows, fmt.Sprintf("(%s, ?, ?, ?, ?, ?, ?, ?, ?, ?, %s, %s, 1)", leading, in.syntax.TextArgument, payloads))
+	in.rows = append(in.rows,
+		fmt.Sprintf("(%s, ?, ?, ?, ?, ?, ?, ?, ?, ?, %s, %s, 1)", leading, in.syntax.TextArgument, payloads))
 	in.bytes += len(event.Payload) + len(headers) + len(event.AggregateID)
 	return nil
 }

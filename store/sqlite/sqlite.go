@@ -30,7 +30,9 @@ var migrations = sqlstore.Migrations{Files: migrationFiles, Latest: store.Schema
 // Give the pool a busy timeout and _txlock=immediate, or the application's transactions fail when
 // they meet the relay's. For a database in memory, call db.SetMaxOpenConns(1) instead.
 func New(db *sql.DB, config store.Config) (*store.Store, error) {
-	return store.OnDriver(db, config, func(config driver.Config) (driver.Driver, error) { return sqlite.New(db, config, migrations) })
+	return store.OnDriver(db, config, func(config driver.Config) (driver.Driver, error) {
+		return sqlite.New(db, config, migrations)
+	})
 }
 
 // MigrationSQL is [store.MigrationSQL] for SQLite. Run PRAGMA journal_mode = WAL too, outside the transaction.

@@ -1,6 +1,6 @@
-// Package rabbitmq publishes to and reads from RabbitMQ, in the format of watermill-amqp. Each topic is a durable
-// fanout exchange, unless [Open]'s URL names an exchange that exists. Messages are persistent, mandatory and confirmed, so an event stays in the outbox until a queue has
-// taken it.
+// Package rabbitmq publishes to and reads from RabbitMQ, in the format of watermill-amqp. Each topic is a durable fanout
+// exchange, unless [Open]'s URL names an exchange that exists. Messages are persistent, mandatory and confirmed, so an event
+// stays in the outbox until a queue has taken it.
 //
 // Bind quorum queues to the exchanges, because classic queues confirm a message before they have synced it to disk. A
 // queue with a length limit needs the overflow policy "reject-publish", because by default a full queue confirms the

@@ -52,7 +52,7 @@ func parseRouting(u *urls.URL) (*routing, error) {
 		if slices.ContainsFunc(routingParameters, u.Params.Has) {
 			return nil, errors.New("the URL's routing_key, unroutable and bind need an exchange's name; add exchange=NAME")
 		}
-		return nil, nil
+		return nil, nil //nolint:nilnil // The default topology has no routing.
 	}
 	if u.Params.Has("routing_key") {
 		r.key = strings.TrimSpace(u.Params.Get("routing_key"))
@@ -69,7 +69,8 @@ func parseRouting(u *urls.URL) (*routing, error) {
 	case !hasOnly(r.key, topicPlaceholder, typePlaceholder, aggregatePlaceholder):
 		return nil, errors.New("the URL's routing_key has an unknown placeholder; use {topic}, {event_type} or {aggregate_id}")
 	case !hasOnly(strings.Join(r.patterns, ","), topicPlaceholder):
-		return nil, errors.New("the URL's bind may have only the placeholder {topic}; write * for any word, and %23 for any words")
+		return nil, errors.New("the URL's bind may have only the placeholder {topic}; " +
+			"write * for any word, and %23 for any words")
 	case unroutable != "dead" && !r.skipsUnroutable:
 		return nil, errors.New("the URL's unroutable must be dead or skip")
 	}
@@ -100,7 +101,8 @@ func (r *routing) applyTo(config *wmamqp.Config) {
 	config.TopologyBuilder = existingExchange{config.TopologyBuilder}
 }
 
-// existingExchange declares no exchange. If a missing one were declared as a fanout, its owner could not declare it as it should be.
+// existingExchange declares no exchange. If a missing one were declared as a fanout, its owner
+// could not declare it as it should be.
 type existingExchange struct{ wmamqp.TopologyBuilder }
 
 func (existingExchange) ExchangeDeclare(*amqp.Channel, string, wmamqp.Config) error { return nil }

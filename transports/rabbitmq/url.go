@@ -35,7 +35,8 @@ func ParseURL(raw string) (wmamqp.Config, error) {
 		return wmamqp.Config{}, err
 	}
 	_, heartbeatErr := u.Number("heartbeat", math.MaxUint16) // The AMQP client reads the value from the URL itself.
-	if err := errors.Join(u.Allow(append([]string{"heartbeat", "auth_mechanism"}, routingParameters...)...), heartbeatErr); err != nil {
+	known := append([]string{"heartbeat", "auth_mechanism"}, routingParameters...)
+	if err := errors.Join(u.Allow(known...), heartbeatErr); err != nil {
 		return wmamqp.Config{}, err
 	}
 	if _, err := parseRouting(u); err != nil { // It stays in the configuration's URL, where New finds it.

@@ -38,7 +38,8 @@ func (p *Publisher) diagnoseGrowth(ctx context.Context, client redis.UniversalCl
 			"stream %q has %d entries, with some that every group has acknowledged and that are not trimmed yet", stream, length)}
 	}
 	cure := fmt.Sprintf("start that consumer or speed it up; if it is gone for good, run XGROUP DESTROY %q %q", stream, slowest)
-	return []finding.Finding{check.Warn(cure, "stream %q has %d entries, and the group %q holds back its trimming", stream, length, slowest)}
+	return []finding.Finding{check.Warn(cure, "stream %q has %d entries, and the group %q holds back its trimming",
+		stream, length, slowest)}
 }
 
 // slowestGroup returns the group that needs the oldest entry, and that entry's id. The name is empty if there is no group.

@@ -17,7 +17,7 @@ import (
 const (
 	toPublish   = "+multi +exec +xadd"
 	toConsume   = "+xgroup +xreadgroup +xack +xautoclaim +get +set +pexpire +del"
-	toTrim      = "+eval +evalsha +type +xinfo +xpending +xtrim +xlen"
+	toTrim      = "+eval +evalsha +type +xinfo +xpending +xrange +xtrim +xlen"
 	toTail      = "+xrevrange +xread"
 	toReadLag   = "+xinfo +xrange"
 	onACluster  = "+cluster|shards +cluster|slots +asking"

@@ -24,7 +24,7 @@ const (
 )
 
 // trimScript removes the entries before the oldest that any group still needs, and returns how many are left. A group needs its
-// pending entries, and all from the last that it was given. Redis's own XTRIM ACKED would empty a stream that has no group.
+// pending entries, and all that it has not been given. Redis's own XTRIM ACKED would empty a stream that has no group.
 var trimScript = redis.NewScript(`
 	if redis.call('TYPE', KEYS[1]).ok ~= 'stream' then return 0 end
 	-- An id has two numbers that are too large for Lua's, so they are compared as padded text.
@@ -35,13 +35,19 @@ var trimScript = redis.NewScript(`
 	local function keepFrom(id)
 		if id and (not oldest or padded(id) < padded(oldest)) then oldest = id end
 	end
-	for _, fields in ipairs(redis.call('XINFO', 'GROUPS', KEYS[1])) do
+	local groups = redis.call('XINFO', 'GROUPS', KEYS[1])
+	for _, fields in ipairs(groups) do
 		local group = {}
 		for i = 1, #fields, 2 do group[fields[i]] = fields[i + 1] end
-		keepFrom(group['last-delivered-id'])
+		local unread = redis.call('XRANGE', KEYS[1], '(' .. group['last-delivered-id'], '+', 'COUNT', 1)[1]
+		keepFrom(unread and unread[1])
 		keepFrom(redis.call('XPENDING', KEYS[1], group.name)[2])
 	end
-	if oldest then redis.call('XTRIM', KEYS[1], 'MINID', oldest) end
+	if oldest then
+		redis.call('XTRIM', KEYS[1], 'MINID', oldest)
+	elseif #groups > 0 then
+		redis.call('XTRIM', KEYS[1], 'MAXLEN', 0)
+	end
 	return redis.call('XLEN', KEYS[1])`)
 
 // trimmer trims streams in the background.
@@ -90,7 +96,7 @@ func (t *trimmer) trimAll(ctx context.Context) (failure error) {
 		if err != nil {
 			failure = cmp.Or(failure, fmt.Errorf("stream %q: %w", stream, redisconn.Explain(err)))
 		}
-		if err != nil || left > 1 { // The entry that was delivered last always stays.
+		if err != nil || left > 0 {
 			t.streams.Store(stream, true)
 		}
 	}

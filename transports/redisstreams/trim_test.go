@@ -1,6 +1,7 @@
 package redisstreams_test
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -58,9 +59,9 @@ func TestOnlyWhatEveryGroupHasAcknowledgedIsTrimmed(t *testing.T) {
 			client.XAck(ctx, "s", "slow", slices.Delete(slices.Clone(inHand), 2, 3)...)
 			awaitFrom(2)
 			client.XAck(ctx, "s", "slow", inHand[2])
-			awaitFrom(5)
+			awaitFrom(6)
 			client.XGroupDestroy(ctx, "s", "slow")
-			awaitFrom(10)
+			awaitFrom(11)
 			require.Equal(t, all, payloads(t, client, "unread"), "a stream with no group keeps everything")
 		})
 	}
@@ -77,8 +78,12 @@ func TestTrimmingFreesAFullServerOnceItsConsumerHasCaughtUp(t *testing.T) {
 	}
 	_, messages := underTest.Subscribe(t, server.URL(), "c", "s")
 	tt.Expect(t, messages, slices.Repeat([]string{payload}, stored)...)
-	testenv.WaitFor(t, "room", func() bool { return connect(t, server).XLen(t.Context(), "s").Val() == 1 })
-	require.NoError(t, send())
+	client := connect(t, server)
+	testenv.WaitFor(t, "room", func() bool { return client.XLen(t.Context(), "s").Val() == 0 })
+	lag, err := transports.Lag(t.Context(), publisher, "c", "s")
+	require.NoError(t, errors.Join(err, send()))
+	require.Zero(t, lag)
+	tt.Expect(t, messages, payload)
 }
 
 func TestTheDoctorSaysWhyAStreamIsLong(t *testing.T) {

@@ -68,5 +68,7 @@ func ParseURL(raw string) (*redis.Options, Config, error) {
 }
 
 func configOf(url redisconn.URL) Config {
-	return Config{MaxLen: url.MaxLen, TrimAcknowledged: url.TrimAcknowledged, WaitReplicas: url.WaitReplicas, WaitDisk: url.WaitDisk}
+	return Config{
+		MaxLen: url.MaxLen, TrimAcknowledged: url.TrimAcknowledged, WaitReplicas: url.WaitReplicas, WaitDisk: url.WaitDisk,
+	}
 }

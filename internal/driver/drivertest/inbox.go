@@ -2,6 +2,7 @@ package drivertest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -73,13 +74,11 @@ func checkRacingClaims(f *fixture) {
 			if won {
 				wins.Add(1)
 			}
-			commitErr := tx.Commit()
-			if err != nil && commitErr == nil { // On MySQL, the losers may be ended as a deadlock.
-				return fmt.Errorf("a transaction committed after its claim had failed: %w", err)
-			} else if err != nil {
-				return nil
+			// On MySQL, the losers may be ended as a deadlock.
+			if commitErr := tx.Commit(); (err == nil) != (commitErr == nil) {
+				return fmt.Errorf("only one of a claim and its commit has failed: %w", errors.Join(err, commitErr))
 			}
-			return commitErr
+			return nil
 		})
 	}
 	f.waitFor("the racers", func() bool { return started.Load() == count })

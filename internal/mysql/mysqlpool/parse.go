@@ -31,7 +31,8 @@ func Recognises(raw string) bool {
 func Parse(raw string) (config *mysql.Config, err error) {
 	raw = urls.Clean(raw)
 	rest := scheme.ReplaceAllString(raw, "")
-	if rest == raw || strings.Contains(rest, "@tcp(") || strings.Contains(rest, "@unix(") { // golang-migrate puts mysql:// before a DSN.
+	// golang-migrate puts mysql:// before a DSN.
+	if rest == raw || strings.Contains(rest, "@tcp(") || strings.Contains(rest, "@unix(") {
 		config, err = parseDSN(rest)
 	} else {
 		config, err = parseURL("mysql://" + rest)
@@ -52,8 +53,10 @@ func Parse(raw string) (config *mysql.Config, err error) {
 func parseDSN(dsn string) (*mysql.Config, error) {
 	config, err := mysql.ParseDSN(dsn)
 	// The client's errors can quote a part of the password, and so can a network or a database that it has found in one.
-	if err != nil || !slices.Contains([]string{"tcp", "tcp4", "tcp6", "unix"}, config.Net) || strings.Contains(config.DBName, "@") {
-		return nil, errors.New("the DSN is malformed, or has a bad parameter; write user:password@tcp(host:3306)/database?tls=true, " +
+	networks := []string{"tcp", "tcp4", "tcp6", "unix"}
+	if err != nil || !slices.Contains(networks, config.Net) || strings.Contains(config.DBName, "@") {
+		return nil, errors.New("the DSN is malformed, or has a bad parameter; " +
+			"write user:password@tcp(host:3306)/database?tls=true, " +
 			"or for a certificate authority of your own a URL: mysql://user:password@host/database?ssl-ca=FILE")
 	}
 	return config, nil

@@ -7,6 +7,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/go-sql-driver/mysql"
@@ -42,6 +43,9 @@ func Connect(ctx context.Context, config *mysql.Config, timeout time.Duration, u
 
 // cure tells the user what to check after a connection has failed.
 func cure(err error, urlName string) string {
+	if strings.Contains(err.Error(), "x509: ") {
+		return "give the server's authority as ssl-ca in " + urlName + ", or encrypt without checking, with ssl-mode=REQUIRED"
+	}
 	refusal, answered := errors.AsType[*mysql.MySQLError](err)
 	if !answered {
 		return "check the host, port and ssl-mode in " + urlName + ", and that MySQL is running"

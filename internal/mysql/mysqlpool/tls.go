@@ -48,7 +48,8 @@ func configureTLS(config *mysql.Config, host string, given map[string]string) (e
 	return nil
 }
 
-// verifyChain checks who signed a server's certificate, and not the name in it. The certificates that MySQL makes itself name no host.
+// verifyChain checks who signed a server's certificate, and not the name in it. The certificates
+// that MySQL makes itself name no host.
 func verifyChain(authorities *x509.CertPool) func(tls.ConnectionState) error {
 	return func(state tls.ConnectionState) error {
 		options := x509.VerifyOptions{Roots: authorities, Intermediates: x509.NewCertPool()}

@@ -30,7 +30,8 @@ func (p Provider) Describe(ctx context.Context) (string, error) {
 	defer db.Close()
 	var version, flush, binaryLog string
 	err = db.QueryRowContext(ctx, `
-		SELECT VERSION(), @@innodb_flush_log_at_trx_commit, IF(@@log_bin, CONCAT('sync_binlog ', @@sync_binlog), 'no binary log')`).
+		SELECT VERSION(), @@innodb_flush_log_at_trx_commit,
+		       IF(@@log_bin, CONCAT('sync_binlog ', @@sync_binlog), 'no binary log')`).
 		Scan(&version, &flush, &binaryLog)
 	product := "MySQL"
 	if strings.Contains(version, "MariaDB") {

@@ -48,7 +48,8 @@ func Parse(raw string) (string, error) {
 // DSN returns what opens a file with the settings that an outbox needs. It has them both as mattn's driver and as the pure-Go
 // drivers spell them, and each ignores the other's.
 func DSN(path string, busyMilliseconds int) string {
-	return fmt.Sprintf("file:%s?_txlock=immediate&_busy_timeout=%d&_synchronous=FULL&_pragma=busy_timeout(%[2]d)&_pragma=synchronous(FULL)",
+	return fmt.Sprintf("file:%s?_txlock=immediate&_busy_timeout=%d&_synchronous=FULL"+
+		"&_pragma=busy_timeout(%[2]d)&_pragma=synchronous(FULL)",
 		(&url.URL{Path: path}).EscapedPath(), busyMilliseconds)
 }
 
@@ -64,7 +65,8 @@ func Connect(ctx context.Context, path string, mayCreate bool, urlName string) (
 		return nil, err
 	}
 	if _, err := db.ExecContext(ctx, "SELECT count(*) FROM sqlite_master"); err != nil {
-		err = fmt.Errorf("cannot use %s; check the path in %s, and that its folder exists and is writable: %w", path, urlName, err)
+		err = fmt.Errorf("cannot use %s; check the path in %s, and that its folder exists and is writable: %w", path,
+			urlName, err)
 		return nil, errors.Join(err, db.Close())
 	}
 	const enoughForRelayAndScrapes = 8

@@ -12,9 +12,10 @@ import (
 	"github.com/outbox/outbox/internal/sqlite/sqlitepool"
 )
 
-// The harness kills and freezes a process, and cuts it off from its database, by acting on its network connections. So each SQLite
-// connection here has a socket too, and sends a byte there and back before each transaction and after an application's commit.
-// It does not within a transaction: a process that froze there would stop all others, which the docs state and no test need show.
+// The harness kills and freezes a process, and cuts it off from its database, by acting on its network connections. So each
+// SQLite connection here has a socket too, and sends a byte there and back before each transaction and after an
+// application's commit. It does not within a transaction: a process that froze there would stop all others, which the docs
+// state and no test need show.
 
 var (
 	errCutOff  = errors.New("an injected fault has cut the connection")
@@ -106,7 +107,9 @@ func (c *connection) QueryContext(ctx context.Context, query string, args []driv
 	return c.sqliteConn.QueryContext(ctx, query, args)
 }
 
-func (c *connection) ExecContext(ctx context.Context, statement string, args []driver.NamedValue) (result driver.Result, _ error) {
+func (c *connection) ExecContext(
+	ctx context.Context, statement string, args []driver.NamedValue,
+) (result driver.Result, _ error) {
 	if err := c.roundTrip(ctx); err != nil {
 		return nil, err
 	}

@@ -136,9 +136,9 @@ func (s *Sandbox) crash() (restart func(context.Context) error, _ error) {
 	s.life.Lock()
 	defer s.life.Unlock()
 	for _, suffix := range []string{"", "-wal"} {
-		content, err := os.ReadFile(s.path(s.crashes) + suffix)
+		content, err := os.ReadFile(s.path(s.crashes) + suffix) //nolint:gosec // The path is the sandbox's own.
 		if err == nil {
-			err = os.WriteFile(s.path(s.crashes+1)+suffix, content, 0o600)
+			err = os.WriteFile(s.path(s.crashes+1)+suffix, content, 0o600) //nolint:gosec // So is this one.
 		}
 		if err != nil {
 			return nil, err

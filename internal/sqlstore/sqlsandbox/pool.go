@@ -100,7 +100,8 @@ func (p plainSQLTx) Enqueue(ctx context.Context, events []outbox.Event) error {
 		if err != nil {
 			return err
 		}
-		args = append(args, e.ID, e.Topic, e.AggregateType, e.AggregateID, e.Type, e.SchemaVersion, e.ContentType, string(headers))
+		args = append(args, e.ID, e.Topic, e.AggregateType, e.AggregateID, e.Type, e.SchemaVersion, e.ContentType,
+			string(headers))
 		if e.IsJSON() {
 			rows, args = append(rows, "(?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)"), append(args, string(e.Payload))
 		} else {

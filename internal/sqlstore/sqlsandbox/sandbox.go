@@ -1,6 +1,6 @@
-// Package sqlsandbox is what the sandboxes of MySQL and SQLite share. A sandbox is a scratch outbox for one run of the harness that
-// injects faults, and package sandbox documents its methods. Here all of a sandbox's tables have its name as their prefix,
-// which the SQL writes as "sandbox_".
+// Package sqlsandbox is what the sandboxes of MySQL and SQLite share. A sandbox is a scratch outbox for one run of the
+// harness that injects faults, and package sandbox documents its methods. Here all of a sandbox's tables have its name as
+// their prefix, which the SQL writes as "sandbox_".
 package sqlsandbox
 
 import (
@@ -110,7 +110,8 @@ func (s *Sandbox) LockKeys(ctx context.Context, tx sandbox.Tx, number int64, key
 	if err != nil || s.database.ForUpdate == "" {
 		return err
 	}
-	rows := sqlstore.List(slices.Compact(slices.Sorted(slices.Values(keys))), func(key int) string { return fmt.Sprintf("(%d)", key) })
+	distinct := slices.Compact(slices.Sorted(slices.Values(keys)))
+	rows := sqlstore.List(distinct, func(key int) string { return fmt.Sprintf("(%d)", key) })
 	return tx.Exec(ctx, s.Qualify("INSERT INTO sandbox_keys VALUES "+rows+" ON DUPLICATE KEY UPDATE id = id"))
 }
 
@@ -142,7 +143,9 @@ func (s *Sandbox) NextEffects(ctx context.Context, seen []sandbox.Effect) ([]san
 
 // SequenceRange implements [sandbox.Inspector].
 func (s *Sandbox) SequenceRange(ctx context.Context) (lowest, highest int64, err error) {
-	const query = `SELECT COALESCE((SELECT min(sequence) FROM sandbox_events), 0), COALESCE((SELECT max(sequence) FROM sandbox_events), 0)`
+	const query = `
+		SELECT COALESCE((SELECT min(sequence) FROM sandbox_events), 0),
+		       COALESCE((SELECT max(sequence) FROM sandbox_events), 0)`
 	err = s.Own.db.QueryRowContext(ctx, s.Qualify(query)).Scan(&lowest, &highest)
 	return lowest, highest, err
 }

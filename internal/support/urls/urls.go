@@ -47,16 +47,21 @@ func Scheme(raw string) string {
 	return ""
 }
 
-// CheckScheme returns an error unless the URL has one of the schemes.
+// SchemeError says that a URL has none of the wanted schemes. Its text ends in the list of those.
+type SchemeError string
+
+func (e SchemeError) Error() string { return string(e) }
+
+// CheckScheme returns a [SchemeError] unless the URL has one of the schemes.
 func CheckScheme(raw string, schemes ...string) error {
 	wanted := strings.Join(schemes, "://, ") + "://"
 	switch scheme := Scheme(raw); {
 	case Clean(raw) == "":
-		return fmt.Errorf("the URL is empty; give one that starts with one of %s", wanted)
+		return SchemeError("the URL is empty; give one that starts with one of " + wanted)
 	case scheme == "":
-		return fmt.Errorf("the URL has no scheme; start it with one of %s", wanted)
+		return SchemeError("the URL has no scheme; start it with one of " + wanted)
 	case !slices.Contains(schemes, scheme):
-		return fmt.Errorf("the URL's scheme %q is unknown; use one of %s", scheme, wanted)
+		return SchemeError(fmt.Sprintf("the URL's scheme %q is unknown; use one of %s", scheme, wanted))
 	}
 	return nil
 }

@@ -44,7 +44,8 @@ var (
 		d.usePostgres(testenv.EmptyDatabase(d.tb, testenv.Postgres(d.tb)))
 	}}
 	MySQL = onMySQL("MySQL", mysqltest.MySQL, mysqltest.Admin, "")
-	// PlainMySQL has an account that may not create triggers, the character set that older DSNs name, and the other count of rows.
+	// PlainMySQL has an account that may not create triggers, the character set that older DSNs
+	// name, and the other count of rows.
 	PlainMySQL   = onMySQL("MySQL without triggers", mysqltest.MySQL, mysqltest.Plain, "&charset=utf8&clientFoundRows=true")
 	OddMySQL     = onMySQL("MySQL with odd settings", mysqltest.MySQL, mysqltest.Admin, oddSettings)
 	MariaDB      = onMySQL("MariaDB", mysqltest.MariaDB, mysqltest.Plain, "")
@@ -203,7 +204,8 @@ func (d *Database) deadlock(exec func(statement string) error) {
 	rival := d.Begin()
 	// The server ends the transaction that has changed fewer rows.
 	require.NoError(d.tb, sqlstore.ConnOn(rival).Exec(d.tb.Context(), "UPDATE contested SET n = 1 WHERE id = 2",
-		"INSERT INTO contested WITH RECURSIVE d (n) AS (SELECT 3 UNION ALL SELECT n + 1 FROM d WHERE n < 500) SELECT n, 0 FROM d"))
+		"INSERT INTO contested WITH RECURSIVE d (n) AS (SELECT 3 UNION ALL SELECT n + 1 FROM d WHERE n < 500) "+
+			"SELECT n, 0 FROM d"))
 	require.NoError(d.tb, exec("UPDATE contested SET n = 1 WHERE id = 1"))
 	var waiting errgroup.Group
 	waiting.Go(func() error {

@@ -51,7 +51,11 @@ func TestTheCommandWorksOnEachDatabase(t *testing.T) {
 		}
 		refuses("`outbox migrate`", "status")
 		says("CREATE TABLE .*outbox_receipts", "migrate", "--print")
-		says("at version 2", "migrate")
+		if kind.Name == databases.PlainMySQL.Name {
+			says(`(?s)trigger outbox_gate is missing.*at version 2`, "migrate")
+		} else {
+			says("^The outbox schema is at version 2", "migrate")
+		}
 		db.Commit(testenv.Event(topic, "42", "paid"))
 		says(topic+" +1 ", "status")
 

@@ -100,7 +100,8 @@ func TestAnEventThatMayHaveCommittedNeverSwallowsANewOne(t *testing.T) {
 		require.NoError(t, db.Transaction(func(tx *gorm.DB) error { return tx.Save(o).Error }))
 	}
 	relayed := func() []string {
-		return testenv.Column[string](s.database.Postgres, "WITH gone AS (DELETE FROM outbox_events RETURNING *) SELECT payload->>'status' FROM gone ORDER BY sequence")
+		return testenv.Column[string](s.database.Postgres,
+			"WITH gone AS (DELETE FROM outbox_events RETURNING *) SELECT payload->>'status' FROM gone ORDER BY sequence")
 	}
 	change("one")
 	require.Equal(t, []string{"one"}, relayed())

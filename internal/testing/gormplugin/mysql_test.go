@@ -154,7 +154,7 @@ func TestARowThatStopsMatchingAfterItWasLockedGivesNoEvent(t *testing.T) {
 }
 
 func TestAnEventHasItsRowsSpellingOfTheKey(t *testing.T) {
-	in(t, onMySQLs, func(t *testing.T, s *shop) {
+	in(t, onMySQLs, func(_ *testing.T, s *shop) {
 		s.exec("CREATE TABLE accounts (id varchar(20) PRIMARY KEY, email varchar(20), closed bool)")
 		s.exec("INSERT INTO accounts (id) VALUES ('ann'), ('bob')")
 		s.gave(s.Model(&account{ID: "ANN"}).Update("closed", true).Error, "account ann updated")
@@ -164,7 +164,7 @@ func TestAnEventHasItsRowsSpellingOfTheKey(t *testing.T) {
 }
 
 func TestARowFromAMapIsNotMistakenForTheLastOneThatHadAGeneratedID(t *testing.T) {
-	in(t, onMySQLs, func(t *testing.T, s *shop) {
+	in(t, onMySQLs, func(_ *testing.T, s *shop) {
 		s.addUsers()
 		s.emitPerRow(&user{})
 		s.exec("ALTER TABLE users MODIFY id bigint unsigned NOT NULL DEFAULT 77")

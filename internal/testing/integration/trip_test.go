@@ -22,6 +22,14 @@ import (
 	"github.com/outbox/outbox/transports"
 )
 
+// subscribed is a subscriber whose subscription exists already.
+type subscribed <-chan *message.Message
+
+func (s subscribed) Subscribe(context.Context, string) (<-chan *message.Message, error) {
+	return s, nil
+}
+func (subscribed) Close() error { return nil }
+
 // This is the set-up that docs/testing-your-service.md shows.
 func TestTheWholeTripNeedsNoServer(t *testing.T) {
 	db, _ := openGORM(t, sqlite.Open(filepath.Join(t.TempDir(), "test.db")+"?_txlock=immediate"), gorm.Config{})
@@ -29,7 +37,7 @@ func TestTheWholeTripNeedsNoServer(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, errors.Join(db.Use(box), box.Store().Migrate(t.Context()), db.AutoMigrate(&order{}, &member{})))
 
-	broker := gochannel.NewGoChannel(gochannel.Config{Persistent: true, BlockPublishUntilSubscriberAck: true}, nil)
+	broker := gochannel.NewGoChannel(gochannel.Config{BlockPublishUntilSubscriberAck: true}, nil)
 	relay, err := forwarder.New(box.Store(), transports.Wrap(broker), forwarder.Config{})
 	require.NoError(t, err)
 	in, err := box.Inbox(inbox.Config{Consumer: "test"})
@@ -37,10 +45,12 @@ func TestTheWholeTripNeedsNoServer(t *testing.T) {
 	handle := func(_ context.Context, tx *gorm.DB, msg *message.Message) error {
 		return tx.Create(&member{Email: string(msg.Payload)}).Error
 	}
+	messages, err := broker.Subscribe(t.Context(), "order")
+	require.NoError(t, err)
 	var running sync.WaitGroup
 	t.Cleanup(running.Wait)
 	running.Go(func() { assert.NoError(t, relay.Run(t.Context())) })
-	running.Go(func() { assert.NoError(t, in.Consume(t.Context(), broker, "order", handle)) })
+	running.Go(func() { assert.NoError(t, in.Consume(t.Context(), subscribed(messages), "order", handle)) })
 
 	kettle := &order{}
 	kettle.Record("order", "order.placed", "ada")

@@ -48,7 +48,7 @@ func StartMySQL(ctx context.Context, settings ...string) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	return start(ctx, "mysql", program, append([]string{"--mysqlx=OFF"}, settings...), func(p *servers.Process) []string {
+	return start(ctx, "mysql", program, append([]string{"--mysqlx=OFF"}, settings...), func(*servers.Process) []string {
 		return []string{program, "--no-defaults", "--initialize-insecure", "--innodb-flush-method=nosync"}
 	})
 }
@@ -64,7 +64,8 @@ func StartMariaDB(ctx context.Context, settings ...string) (*Server, error) {
 		libraries, _ := filepath.Glob(filepath.Join(usr, "lib", "*-linux-gnu")) // The pattern is valid.
 		p.Env = []string{"LD_LIBRARY_PATH=" + strings.Join(libraries, ":")}
 		return []string{
-			filepath.Join(usr, "bin", "mariadb-install-db"), "--no-defaults", "--basedir=" + usr, "--skip-name-resolve", "--skip-test-db",
+			filepath.Join(usr, "bin", "mariadb-install-db"), "--no-defaults", "--basedir=" + usr, "--skip-name-resolve",
+			"--skip-test-db",
 		}
 	})
 }
@@ -92,7 +93,8 @@ func start(
 		}
 		p.Args = slices.Concat([]string{
 			program, "--no-defaults", "--bind-address=" + servers.Loopback, "--port=" + strconv.Itoa(server.port),
-			"--socket=" + p.Path("socket"), "--skip-name-resolve", "--max-connections=500", "--init-file=" + p.Path("accounts.sql"),
+			"--socket=" + p.Path("socket"), "--skip-name-resolve", "--max-connections=500",
+			"--init-file=" + p.Path("accounts.sql"),
 			"--ssl-cert=" + p.CertificateFile(), "--ssl-key=" + p.KeyFile(), "--ssl-ca=" + p.CertificateFile(),
 		}, common, settings)
 		p.Ready = func(ctx context.Context) error { return server.Exec(ctx, "DO 1") }

@@ -26,7 +26,8 @@ func findings(t *testing.T, events *store.Store, oldAfter time.Duration) map[str
 	for _, f := range driver.Of(events).Diagnose(t.Context(), oldAfter) {
 		if f.Level == finding.Problem || f.Level == finding.Warning {
 			found[f.Check] += f.Summary + ": " + f.Cure + "\n"
-		} else if f.Level == finding.Unchecked {
+		}
+		if f.Level == finding.Unchecked {
 			require.Contains(t, f.Cure, "PROCESS", f.Summary)
 		}
 	}
@@ -62,7 +63,8 @@ func TestTheDoctorChecksTheSettingsThatThePromisesRestOn(t *testing.T) {
 		return events
 	}
 	events := connect("time_zone=%27%2B09:00%27")
-	testenv.WaitFor(t, "the old transaction", func() bool { return findings(t, events, time.Second)["transactions"] != "" })
+	// InnoDB refreshes its list of transactions only after nobody has read that for 100 ms.
+	require.Eventually(t, func() bool { return findings(t, events, time.Second)["transactions"] != "" }, testenv.Patience, time.Second)
 	found := problems(t, events)
 	require.Len(t, found, 2)
 	require.Regexp(t, "(?s)innodb_flush_log_at_trx_commit is 2.*sync_binlog is 0.*max_allowed_packet is 1048576", found["settings"])
@@ -103,6 +105,7 @@ func TestATriggerWhoseAccountHasGoneIsNamedWithItsCure(t *testing.T) {
 		db.Exec("DROP TRIGGER outbox_gate",
 			"CREATE DEFINER = gone TRIGGER outbox_gate BEFORE INSERT ON outbox_events FOR EACH ROW SET @unused = 1")
 		require.ErrorContains(t, db.Store.EnqueueSQL(t.Context(), db.Begin(), testenv.Event("t", "1", "e")), "drop the trigger")
+		require.Contains(t, findings(t, db.Store, time.Hour)["trigger"], "every enqueue fails")
 		db.Exec("DROP TRIGGER outbox_gate")
 		require.NoError(t, db.Store.Migrate(t.Context()))
 		db.Commit(testenv.Event("t", "1", "e"))

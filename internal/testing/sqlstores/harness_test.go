@@ -98,17 +98,17 @@ func (b *broker) relay(t *testing.T, events *store.Store, config forwarder.Confi
 }
 
 // join starts a session that owns every shard.
-func join(t *testing.T, events *store.Store, lease time.Duration) driver.Session {
+func join(t *testing.T, events *store.Store) driver.Session {
 	t.Helper()
-	session, err := driver.Of(events).Join(t.Context(), driver.Member{Name: "r", Lease: lease, Logger: slog.New(slog.DiscardHandler)})
+	session, err := driver.Of(events).Join(t.Context(), driver.Member{Name: "r", Lease: time.Hour, Logger: slog.New(slog.DiscardHandler)})
 	require.NoError(t, err)
 	_, err = session.Renew(t.Context())
 	require.NoError(t, err)
 	return session
 }
 
-func scanFrom(floor int64) driver.Scan {
-	return driver.Scan{Limits: driver.Limits{Events: 100, Bytes: 64 << 20}, Shards: ^driver.Shards(0), Except: true, Floor: floor}
+func scanFromHead() driver.Scan {
+	return driver.Scan{Limits: driver.Limits{Events: 100, Bytes: 64 << 20}, Shards: ^driver.Shards(0), Except: true}
 }
 
 // fill inserts thousands of events of a topic, each of a key of its own.

@@ -101,7 +101,8 @@ func TestAnOpenWriterHoldsUpNeitherAcknowledgementsNorOperators(t *testing.T) {
 	})
 }
 
-// A statement that walked the table would lock the other half's rows, and a relay that was stopping would leave those to be sent again.
+// A statement that walked the table would lock the other half's rows, and a relay that was stopping
+// would leave those to be sent again.
 func TestTwoAcknowledgementsAtOnceLockOnlyTheirOwnRows(t *testing.T) {
 	on(t, mysqls, func(t *testing.T, db *databases.Database) {
 		for range 5 {
@@ -146,7 +147,7 @@ func TestAScanIsBoundedAndJumpsAGapAndAHugeBacklogIsEstimated(t *testing.T) {
 			"DELETE FROM outbox_events")
 		fill(db, "paused", thousands)
 		db.Commit(testenv.Event("t", "k", "wanted"))
-		session, scan := join(t, db.Store, time.Hour), scanFrom(0)
+		session, scan := join(t, db.Store), scanFromHead()
 		scan.Topics = []string{"paused"}
 		var found []int
 		for more := true; more; {
@@ -167,7 +168,7 @@ func TestAScanIsBoundedAndJumpsAGapAndAHugeBacklogIsEstimated(t *testing.T) {
 func awaitFloor(t *testing.T, session driver.Session, sequence int64) {
 	t.Helper()
 	testenv.WaitFor(t, "the floor", func() bool {
-		page, err := session.Scan(t.Context(), scanFrom(0))
+		page, err := session.Scan(t.Context(), scanFromHead())
 		require.NoError(t, err)
 		return page.Floor >= sequence
 	})
@@ -177,7 +178,7 @@ func TestTheFloorStopsWhenTheTriggerGoesAndSurvivesTheLossOfTheGates(t *testing.
 	on(t, mysqls, func(t *testing.T, db *databases.Database) {
 		db.Exec("TRUNCATE outbox_gates")
 		db.Commit(testenv.Event("t", "k", "1"))
-		session := join(t, db.Store, time.Hour)
+		session := join(t, db.Store)
 		awaitFloor(t, session, 1)
 
 		db.Exec("DROP TRIGGER outbox_gate")
@@ -186,7 +187,7 @@ func TestTheFloorStopsWhenTheTriggerGoesAndSurvivesTheLossOfTheGates(t *testing.
 		db.Commit(testenv.Event("t", "k", "3"))
 		// Nothing can be awaited to prove that the floor stays, so it is given time to move.
 		for began := time.Now(); time.Since(began) < 500*time.Millisecond; {
-			page, err := session.Scan(t.Context(), scanFrom(0))
+			page, err := session.Scan(t.Context(), scanFromHead())
 			require.NoError(t, err)
 			require.EqualValues(t, 1, page.Floor)
 		}
@@ -198,7 +199,7 @@ func TestTheFloorStopsWhenTheTriggerGoesAndSurvivesTheLossOfTheGates(t *testing.
 func awaitLeaseLost(t *testing.T, session driver.Session) {
 	t.Helper()
 	testenv.WaitFor(t, "the session to end", func() bool {
-		_, err := session.Scan(t.Context(), scanFrom(0))
+		_, err := session.Scan(t.Context(), scanFromHead())
 		return errors.Is(err, driver.ErrLeaseLost)
 	})
 }
@@ -206,7 +207,7 @@ func awaitLeaseLost(t *testing.T, session driver.Session) {
 func TestASessionEndsWhenSequencesStartAgain(t *testing.T) {
 	on(t, all, func(t *testing.T, db *databases.Database) {
 		db.Commit(testenv.Event("t", "k", "1"), testenv.Event("t", "k", "2"))
-		session := join(t, db.Store, time.Hour)
+		session := join(t, db.Store)
 		awaitFloor(t, session, 2)
 		db.Exec(map[string]string{"mysql": "TRUNCATE outbox_events", "sqlite": "DELETE FROM sqlite_sequence"}[db.Dialect])
 		awaitLeaseLost(t, session)
@@ -217,7 +218,7 @@ func TestASessionEndsWithItsServerAndARelayOutlastsAReadOnlySpell(t *testing.T) 
 	t.Parallel()
 	server := testenv.Own(t, mysqltest.StartMariaDB)
 	db := databases.OnMySQL(server, mysqltest.Plain).New(t)
-	session := join(t, db.Store, time.Hour)
+	session := join(t, db.Store)
 	testenv.WaitFor(t, "a second of uptime", func() bool { // Its start is known to the second.
 		return db.Count("information_schema.global_status WHERE variable_name = 'UPTIME' AND variable_value > 1") == 1
 	})
@@ -252,7 +253,7 @@ func TestAFrozenTransactionLosesItsLocksAndOthersLeaveTheirConnectionAsItCame(t 
 
 		db.DB.SetMaxOpenConns(1)
 		db.Exec("SET SESSION wait_timeout = 1234")
-		awaitFloor(t, join(t, db.Store, time.Hour), 0)
+		awaitFloor(t, join(t, db.Store), 0)
 		require.Equal(t, []string{"1234"}, db.Strings("SELECT @@wait_timeout"))
 	})
 }

@@ -44,13 +44,13 @@ func TestPrintedMigrationsMakeAnOutboxUnderAnyName(t *testing.T) {
 	t.Parallel()
 	databases.Each(t, []databases.Kind{databases.MySQL, databases.MattnSQLite}, func(t *testing.T, kind databases.Kind) {
 		db, config := kind.New(t), store.Config{TablePrefix: "my_outbox_" + strings.Repeat("x", 22)}
-		print, runner := sqlite.MigrationSQL, db.DB
+		migrationSQL, runner := sqlite.MigrationSQL, db.DB
 		if db.Dialect == "mysql" {
 			config.Schema = "outbox_`" + testenv.Name()
-			print = mysql.MigrationSQL
+			migrationSQL = mysql.MigrationSQL
 			runner = mysqltest.Open(t, mysqltest.MySQL.For(t).DSN(mysqltest.Admin, db.Schema)+"?multiStatements=true")
 		}
-		script, err := print(config, 0)
+		script, err := migrationSQL(config, 0)
 		require.NoError(t, err)
 		_, err = runner.ExecContext(t.Context(), script)
 		require.NoError(t, err)
@@ -59,10 +59,10 @@ func TestPrintedMigrationsMakeAnOutboxUnderAnyName(t *testing.T) {
 		requireDelivery(t, db, events)
 		require.Zero(t, db.Count("outbox_log"))
 
-		script, err = print(config, store.SchemaVersion)
+		script, err = migrationSQL(config, store.SchemaVersion)
 		require.NoError(t, err)
 		require.Empty(t, script)
-		_, err = print(config, 1)
+		_, err = migrationSQL(config, 1)
 		require.ErrorContains(t, err, "no schema version 1")
 	})
 }
