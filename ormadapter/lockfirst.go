@@ -57,7 +57,7 @@ func (w *write) lockThenWrite(gormCallback func(*gorm.DB)) {
 		err = w.confineTo(where, locked, model)
 	}
 	if err == nil && countsRows {
-		err = w.forgetNotes()
+		err = w.exec(w.plugin.dialect.WithoutReturning.ForgetNotes)
 	}
 	if w.db.AddError(err) != nil {
 		return

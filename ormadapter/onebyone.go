@@ -104,8 +104,10 @@ func (w *write) insertOne(gormCallback func(*gorm.DB), isModel bool) error {
 	if w.readBack == readAllColumns {
 		model = w.emitter
 	}
-	if err := w.forgetNotes(); err != nil {
-		return err
+	if !isModel { // Its row may have to be found by the id that it generates.
+		if err := w.exec(w.plugin.dialect.WithoutReturning.ForgetLastID); err != nil {
+			return err
+		}
 	}
 	foreignKeys := w.foreignKeyFields()
 	met, skips, err := w.runNotingConflict(gormCallback, model, foreignKeys)
@@ -127,9 +129,9 @@ func (w *write) insertOne(gormCallback func(*gorm.DB), isModel bool) error {
 	return nil
 }
 
-// forgetNotes keeps what an earlier statement on the connection has noted or generated from being taken for this one's.
-func (w *write) forgetNotes() error {
-	_, err := w.db.Statement.ConnPool.ExecContext(w.db.Statement.Context, w.plugin.dialect.WithoutReturning.Forget)
+// exec runs a statement of the plugin's own on the write's connection.
+func (w *write) exec(sql string) error {
+	_, err := w.db.Statement.ConnPool.ExecContext(w.db.Statement.Context, sql)
 	return err
 }
 
@@ -142,6 +144,9 @@ func (w *write) runNotingConflict(
 	if _, isUpsert := w.onConflict(); !isUpsert {
 		gormCallback(w.db)
 		return nil, false, nil
+	}
+	if err := w.exec(means.ForgetNotes); err != nil {
+		return nil, false, err
 	}
 	keys := model.PrimaryFields
 	if len(keys) == 0 {

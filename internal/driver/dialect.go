@@ -24,8 +24,8 @@ type Dialect struct {
 
 // WithoutReturning is SQL by which the GORM plugin learns what a statement has done. Column names come quoted.
 type WithoutReturning struct {
-	// Forget is a statement that clears the connection's notes and its LastID.
-	Forget string
+	// ForgetNotes and ForgetLastID are statements that clear what earlier statements have left on the connection.
+	ForgetNotes, ForgetLastID string
 	// Note returns an expression that equals a column, for an upsert or an update to assign to that
 	// column. Evaluating it notes the column's value in a numbered place, and adds one to a count.
 	Note func(column string, place int) string

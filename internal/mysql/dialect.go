@@ -11,7 +11,7 @@ import (
 // would not do, since an unchanged row counts as 0 or 1 by the client's settings. Nor would reading the row beforehand:
 // any unique index can cause the conflict, and a locking read of a missing row makes concurrent upserts deadlock.
 var withoutReturning = &driver.WithoutReturning{
-	Forget: "SET @outbox_notes = LAST_INSERT_ID(0)",
+	ForgetNotes: "SET @outbox_notes = 0",
 	Note: func(column string, place int) string {
 		// The count must seem to depend on the row. MariaDB assigns a constant beforehand, whether or not there is a row.
 		count := fmt.Sprintf("@outbox_notes := @outbox_notes + IF(LENGTH(%s), 1, 1)", column)
@@ -24,9 +24,10 @@ var withoutReturning = &driver.WithoutReturning{
 		}
 		return "SELECT " + strings.Join(noted, ", ") + " FROM DUAL WHERE @outbox_notes > 0"
 	},
-	CountNotes: "SELECT CAST(@outbox_notes AS SIGNED)",
-	LastID:     "LAST_INSERT_ID()",
-	IDStep:     "SELECT @@auto_increment_increment",
+	CountNotes:   "SELECT CAST(@outbox_notes AS SIGNED)",
+	ForgetLastID: "DO LAST_INSERT_ID(0)",
+	LastID:       "LAST_INSERT_ID()",
+	IDStep:       "SELECT @@auto_increment_increment",
 }
 
 func (engine) Dialect() driver.Dialect {

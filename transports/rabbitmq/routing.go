@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	wmamqp "github.com/ThreeDotsLabs/watermill-amqp/v3/pkg/amqp"
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -42,7 +43,10 @@ type routing struct {
 	// key is the template of routing keys, and patterns are the templates of a subscriber's bindings.
 	key             string
 	patterns        []string
+	hasOwnPatterns  bool
 	skipsUnroutable bool
+	// onlyTopic is the one topic that a subscriber may read, if its patterns do not tell topics apart.
+	onlyTopic atomic.Pointer[string]
 }
 
 // parseRouting returns nil for a URL that names no exchange.
@@ -60,7 +64,7 @@ func parseRouting(u *urls.URL) (*routing, error) {
 	unroutable := cmp.Or(strings.ToLower(u.Params.Get("unroutable")), "dead")
 	r.skipsUnroutable = unroutable == "skip"
 	r.patterns = []string{patternOf(r.key)}
-	if u.Params.Has("bind") {
+	if r.hasOwnPatterns = u.Params.Has("bind"); r.hasOwnPatterns {
 		r.patterns = strings.Split(u.Params.Get("bind"), ",")
 	}
 	switch {
@@ -141,4 +145,18 @@ func (r *routing) patternsFor(topic string) (patterns []string) {
 		patterns = append(patterns, strings.ReplaceAll(strings.TrimSpace(pattern), topicPlaceholder, topic))
 	}
 	return patterns
+}
+
+// admit refuses a subscription to a second topic, if a pattern is the same for all topics. Both queues would get an event,
+// and an inbox would drop the copy that came second, although only that one's handler may know the event's type.
+func (r *routing) admit(topic string) error {
+	isShared := func(pattern string) bool { return !strings.Contains(pattern, topicPlaceholder) }
+	if !slices.ContainsFunc(r.patterns, isShared) {
+		return nil
+	}
+	if r.onlyTopic.CompareAndSwap(nil, &topic); *r.onlyTopic.Load() == topic {
+		return nil
+	}
+	return fmt.Errorf("rabbitmq: the topics %q and %q would get the same events; "+
+		"open a subscriber for each, with a bind of its own in the URL", *r.onlyTopic.Load(), topic)
 }

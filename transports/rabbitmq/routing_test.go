@@ -89,6 +89,24 @@ func TestSubscribersBindByPatternsAndGetAKeysEventsInOrder(t *testing.T) {
 	tt.Expect(t, some, "order.paid", "refund.asked.again", "order.paid")
 }
 
+func TestTwoTopicsWithTheSamePatternsAndATailOfEverythingAreRefused(t *testing.T) {
+	_, url := existingExchange(t, admin(t), "topic")
+	first, second := testenv.Name(), testenv.Name()
+	apart, _ := underTest.Subscribe(t, url, "apart", first)
+	require.NoError(t, apart.SubscribeInitialize(second))
+
+	url += "&routing_key={event_type}"
+	shared, _ := underTest.Subscribe(t, url, "shared", first)
+	_, err := shared.Subscribe(t.Context(), second)
+	require.ErrorContains(t, err, "would get the same events")
+	_, err = shared.Tail(t.Context(), first, transports.TailOptions{})
+	require.ErrorContains(t, err, "add the consumer's bind")
+	tail, err := underTest.OpenSubscriber(t, url+"&bind=paid", "shared").Tail(t.Context(), first, transports.TailOptions{})
+	require.NoError(t, err)
+	tt.RequireOutcomes(t, tt.Send(t, underTest.Open(t, url), ofType(first, "1", "seen"), ofType(first, "2", "paid")), nil, nil)
+	tt.Expect(t, tail, "paid")
+}
+
 func TestAMistakeInRoutingIsNamed(t *testing.T) {
 	for parameters, says := range map[string]string{
 		"routing_key=a": "add exchange=NAME", "exchange=": "add exchange=NAME", "exchange={topic}": "no placeholder",

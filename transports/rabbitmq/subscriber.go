@@ -113,6 +113,10 @@ func (s *Subscriber) Tail(
 	if options.FromStart {
 		return nil, errors.New("rabbitmq: an exchange keeps no past messages; see `outbox events` for those")
 	}
+	if s.routing != nil && !s.routing.hasOwnPatterns && !s.routing.skipsUnroutable {
+		return nil, errors.New("rabbitmq: a tail would take the events that no consumer binds; " +
+			"add the consumer's bind to the URL")
+	}
 	const prefetch, concurrency = 32, 0
 	return s.read(ctx, topic, delivery.NewDispatcher(ctx, concurrency), func(conn *connection) (*queueReader, error) {
 		queue, err := s.declareTailQueue(conn, topic, cmp.Or(options.Queue, s.config.Queue.GenerateName(topic)))
@@ -139,6 +143,11 @@ func (s *Subscriber) setUp(ctx context.Context, topic string, steps func(*connec
 	}
 	if slices.ContainsFunc(s.bindingKeys(topic), func(key string) bool { return len(key) > maxShortString }) {
 		return nil, fmt.Errorf("rabbitmq: a pattern to bind by may have %d bytes, with the topic's name", maxShortString)
+	}
+	if s.routing != nil {
+		if err := s.routing.admit(topic); err != nil {
+			return nil, err
+		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, delivery.SetupTimeout)
 	defer cancel()

@@ -33,13 +33,19 @@ func (p *Publisher) diagnoseGrowth(ctx context.Context, client redis.UniversalCl
 		return []finding.Finding{check.Warn("start its consumer",
 			"stream %q has %d entries and no consumer group, so none is trimmed", stream, length)}
 	}
-	if handled := client.XRangeN(ctx, stream, "-", "("+needs, 1).Val(); len(handled) > 0 && needs != beforeFirstID {
+	if info, err := client.XInfoStream(ctx, stream).Result(); err == nil && isInNewerHalf(needs, info) {
 		return []finding.Finding{check.Warn("publish an event to it, and see that the relays' URL has trim=acknowledged too",
-			"stream %q has %d entries, with some that every group has acknowledged and that are not trimmed yet", stream, length)}
+			"stream %q has %d entries, most of which every group has acknowledged, and is not trimmed yet", stream, length)}
 	}
 	cure := fmt.Sprintf("start that consumer or speed it up; if it is gone for good, run XGROUP DESTROY %q %q", stream, slowest)
 	return []finding.Finding{check.Warn(cure, "stream %q has %d entries, and the group %q holds back its trimming",
 		stream, length, slowest)}
+}
+
+// isInNewerHalf reports whether an entry came in the second half of the time that a stream covers.
+func isInNewerHalf(id string, stream *redis.XInfoStream) bool {
+	first, last := parseID(stream.FirstEntry.ID).milliseconds, parseID(stream.LastEntry.ID).milliseconds
+	return parseID(id).milliseconds > first+(last-first)/2
 }
 
 // slowestGroup returns the group that needs the oldest entry, and that entry's id. The name is empty if there is no group.

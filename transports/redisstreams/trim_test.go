@@ -93,12 +93,13 @@ func TestTheDoctorSaysWhyAStreamIsLong(t *testing.T) {
 	says := func(parameters string) string {
 		return fmt.Sprint(transports.Diagnose(ctx, underTest.Open(t, server.URL()+parameters), []string{"s", "missing"}))
 	}
-	fill := func(count int) {
-		require.NoError(t, client.Eval(ctx, "for i = 1, ARGV[1] do redis.call('XADD', 's', '*', 'a', 'b') end return 1", nil, count).Err())
+	fill := func(from, to int) {
+		const script = "for i = tonumber(ARGV[1]), tonumber(ARGV[2]) do redis.call('XADD', 's', i .. '-0', 'a', 'b') end return 1"
+		require.NoError(t, client.Eval(ctx, script, nil, from, to).Err())
 	}
-	fill(99_999)
+	fill(1, 99_999)
 	require.NotContains(t, says(""), "entries")
-	fill(1)
+	fill(100_000, 100_000)
 	require.Contains(t, says(""), `stream "s" has 100000 entries, and only grows`)
 	require.Contains(t, says(trimming), "no consumer group")
 	for _, group := range []string{"billing", "forgotten", "shipping"} {
@@ -107,7 +108,7 @@ func TestTheDoctorSaysWhyAStreamIsLong(t *testing.T) {
 	require.Contains(t, says(trimming), "not trimmed yet")
 	require.NoError(t, client.XGroupSetID(ctx, "s", "forgotten", "0").Err())
 	require.Contains(t, says(trimming), `the group "forgotten" holds back`)
-	read(t, client, "s", "forgotten", 10)
+	client.XAck(ctx, "s", "forgotten", read(t, client, "s", "forgotten", 10)[:5]...)
 	require.Contains(t, says(trimming), `the group "forgotten" holds back`)
 
 	_, err := redisstreams.Open(server.URL() + "?trim=true")
