@@ -6,9 +6,17 @@ import (
 	"github.com/outbox/outbox/internal/support/retry"
 )
 
-// brokerBackoff delays all sending while the broker seems to be down.
+// singleFailuresOfAnOutage is how many events that go one by one must fail in a row, with errors of no known kind, to
+// suggest an outage. So long a run is rare even if a third of all events are bad.
+const singleFailuresOfAnOutage = 10
+
+// brokerBackoff delays all sending to a broker while it seems to be down.
 type brokerBackoff struct {
 	delays delays
+	// sendsSingly is whether each batch has one event. If so, singleFailures counts the errors of no known kind since
+	// an event was last published.
+	sendsSingly    bool
+	singleFailures int
 	// outages counts the batches in a row that have met an outage, and reason is the error of the latest such batch.
 	outages int
 	reason  string
@@ -27,7 +35,7 @@ func (b *brokerBackoff) outageReason() string { return b.reason }
 // notePublished starts the delays again from the shortest, and reports whether the log may say that the broker works.
 // After a failure, only the topic that failed can show that, since another topic may go to another broker.
 func (b *brokerBackoff) notePublished(topic string) (brokerWorks bool) {
-	b.outages = 0
+	b.outages, b.singleFailures = 0, 0
 	b.reason = ""
 	if b.failedTopic == topic {
 		b.failedTopic = ""
@@ -47,13 +55,17 @@ func (b *brokerBackoff) noteFailedBatch(failures []failedKey, broker health, now
 			b.failedTopic = failed.queue.key.Topic
 		}
 	}
+	if b.sendsSingly {
+		b.singleFailures += counts[unclassified]
+	}
 	isDown := broker == brokerDown && cause != nil
 	// With no ping to show the broker's health, errors of no known kind suggest an outage only if they hit
 	// more than one key (topic and aggregate id), since a single failure may be the fault of one bad event.
-	seemsDown := broker == healthUnknown && (counts[unavailable] > 0 || counts[unclassified] > 1)
+	areManyFailing := counts[unclassified] > 1 || counts[unclassified] > 0 && b.singleFailures >= singleFailuresOfAnOutage
+	seemsDown := broker == healthUnknown && (counts[unavailable] > 0 || areManyFailing)
 	switch {
 	case now.Before(b.until):
-		// Two goroutines, the senders, publish batches at once. The other sender has just met the same
+		// Several goroutines, the senders, publish batches at once. Another sender has just met the same
 		// outage, which must not count twice.
 	case isDown || seemsDown:
 		b.outages++

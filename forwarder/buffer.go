@@ -65,15 +65,15 @@ func newBuffer(sizes sizes, maxBytes int) buffer {
 }
 
 // add appends an event to its key's queue. It returns the queue, and whether the event is the first in it.
-func (b *buffer) add(record driver.Record, queuedAt time.Time) (queue *keyQueue, isNew bool) {
+func (b *buffer) add(record driver.Record, queuedAt time.Time, to *outlet) (queue *keyQueue, isNew bool) {
 	queue = b.keys[record.Key]
 	if isNew = queue == nil; isNew {
-		queue = &keyQueue{key: record.Key, shard: record.Shard}
+		queue = &keyQueue{key: record.Key, shard: record.Shard, outlet: to}
 		b.keys[record.Key] = queue
 	}
 	e := &event{Record: record, queue: queue, queuedAt: queuedAt, copyBytes: clientCopies * max(0, record.Size-hugeEventBytes)}
 	queue.events = append(queue.events, e)
-	queue.bytes += e.Size
+	queue.charge(1, e.Size)
 	b.events[e.Sequence] = e
 	b.bytes += e.Size + e.copyBytes
 	return queue, isNew
@@ -91,7 +91,7 @@ func (b *buffer) addPlaceholder(ref driver.Ref, shard int) *event {
 // markPublished takes a key's oldest events out of its queue. They stay in the buffer until remove is called.
 func (b *buffer) markPublished(queue *keyQueue, count int) {
 	for _, e := range queue.events[:count] {
-		queue.bytes -= e.Size
+		queue.charge(-1, -e.Size)
 	}
 	clear(queue.events[:count])
 	queue.events = queue.events[count:]
@@ -115,7 +115,7 @@ func (b *buffer) remove(sequence int64) (shard int) {
 // truncate drops all but a key's oldest events. The caller must see to it that the dropped events are read again.
 func (b *buffer) truncate(queue *keyQueue, keep int) {
 	for _, e := range queue.events[keep:] {
-		queue.bytes -= e.Size
+		queue.charge(-1, -e.Size)
 		b.remove(e.Sequence)
 	}
 	queue.events = slices.Delete(queue.events, keep, len(queue.events))
@@ -201,6 +201,7 @@ func (b *buffer) readLimits(floor int64) driver.Limits {
 type keyQueue struct {
 	key    driver.Key
 	shard  int
+	outlet *outlet
 	events []*event
 	bytes  int
 	// inFlight is how many of the oldest events a sender is publishing.
@@ -208,6 +209,12 @@ type keyQueue struct {
 	// suspicion is the record of the oldest event's failures, by which [blame] decides whether the event is
 	// at fault. It is kept here, and not in blame, to spare a map look-up for each key of each batch.
 	suspicion suspicion
+}
+
+// charge counts events that enter the queue, or with negative numbers leave it.
+func (q *keyQueue) charge(events, bytes int) {
+	q.bytes += bytes
+	q.outlet.allowance.charge(events, bytes)
 }
 
 func (q *keyQueue) isEmpty() bool { return len(q.events) == 0 }

@@ -10,7 +10,7 @@ import (
 
 func addAll(b *buffer, records ...driver.Record) (queue *keyQueue) {
 	for _, record := range records {
-		queue, _ = b.add(record, epoch)
+		queue, _ = b.add(record, epoch, &outlet{})
 	}
 	return queue
 }
@@ -28,7 +28,7 @@ func TestAPublishedEventIsSkippedByReadsUntilItIsRemoved(t *testing.T) {
 	b.remove(2)
 	require.Empty(t, b.readLimits(0).Skip)
 	require.Zero(t, b.bytes)
-	_, isNew := b.add(recordOf(keyA, 3, 10), epoch)
+	_, isNew := b.add(recordOf(keyA, 3, 10), epoch, &outlet{})
 	require.True(t, isNew, "or else nobody would put the key in line again")
 }
 
@@ -36,14 +36,14 @@ func TestTheBufferKeepsRoomForAWholeRead(t *testing.T) {
 	byCount := newBuffer(smallSizes, 1000)
 	for sequence := range int64(5) {
 		require.True(t, byCount.hasRoom())
-		byCount.add(recordOf(keyA, sequence, 1), epoch)
+		byCount.add(recordOf(keyA, sequence, 1), epoch, &outlet{})
 	}
 	require.False(t, byCount.hasRoom())
 
 	byBytes := newBuffer(smallSizes, 1000)
-	byBytes.add(recordOf(keyA, 1, 750), epoch)
+	byBytes.add(recordOf(keyA, 1, 750), epoch, &outlet{})
 	require.True(t, byBytes.hasRoom())
-	byBytes.add(recordOf(keyA, 2, 1), epoch)
+	byBytes.add(recordOf(keyA, 2, 1), epoch, &outlet{})
 	require.False(t, byBytes.hasRoom())
 }
 
@@ -70,7 +70,7 @@ func TestTrimmingKeepsAKeysOldestEvents(t *testing.T) {
 		b := newBuffer(smallSizes, 1000)
 		var queue *keyQueue
 		for i, size := range test.sizes {
-			queue, _ = b.add(recordOf(keyA, int64(i), size), epoch)
+			queue, _ = b.add(recordOf(keyA, int64(i), size), epoch, &outlet{})
 		}
 		require.Equal(t, len(test.kept) < len(test.sizes), b.trim(queue), name)
 		require.Equal(t, test.kept, sequencesOf(queue.events), name)
@@ -81,7 +81,7 @@ func TestOnlyAFullBufferWithAPlaceholderIsBlockedByLocks(t *testing.T) {
 	b := newBuffer(smallSizes, 1000)
 	b.addPlaceholder(driver.Ref{Sequence: 1}, 0)
 	require.False(t, b.isBlockedByLocks())
-	b.add(recordOf(keyA, 2, 900), epoch)
+	b.add(recordOf(keyA, 2, 900), epoch, &outlet{})
 	require.True(t, b.isBlockedByLocks())
 	b.remove(1)
 	require.False(t, b.isBlockedByLocks())

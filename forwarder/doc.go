@@ -13,5 +13,7 @@
 //     which takes it out of the table.
 //   - A floor is the sequence number after which a scan of the table starts.
 //   - A hold hides one key from those scans, for instance while its oldest event waits to be tried again.
-//   - A lane is a topic that is scanned apart from the others, because it has a weight or the broker has refused it.
+//   - A lane is a topic that is scanned apart from the others, because it has a weight, the broker has refused it, or its
+//     outlet is behind.
+//   - An outlet is a transport with its own senders and backoff. There is one, and behind a router another for each webhook.
 package forwarder

@@ -28,6 +28,7 @@ type Store interface {
 type Forwarder struct {
 	source    driver.Source
 	transport transports.Transport
+	parts     transportParts
 	config    Config
 	log       *relayLog
 	telemetry *telemetry
@@ -73,9 +74,10 @@ func newForwarder(source driver.Source, transport transports.Transport, config C
 	if err != nil {
 		return nil, err
 	}
+	parts := partsOf(transport)
 	return &Forwarder{
-		source: source, transport: transport, config: config, setup: describeSetup(transport, config),
-		log: newRelayLog(config.Logger), telemetry: telemetry, env: goRuntime{}, sizes: defaultSizes,
+		source: source, transport: transport, parts: parts, config: config, setup: describeSetup(transport, config),
+		log: newRelayLog(config.Logger, len(parts.all)), telemetry: telemetry, env: goRuntime{}, sizes: defaultSizes,
 	}, nil
 }
 

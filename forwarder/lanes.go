@@ -6,6 +6,7 @@ package forwarder
 // which rises as events are read. A lane is a topic that the main scan leaves out, and that is read apart, from floors of
 // its own. A topic with a weight, a configured share of the relay's throughput, always has a lane. Any other topic gets one
 // when the broker refuses it, so that its backlog neither fills the relay's in-memory buffer nor keeps the main floor down.
+// So does a topic whose slow destination has used up its allowance in the buffer, as outlet.go describes.
 //
 // For example, the main floor is at 500 when the broker refuses event 480 of the topic "mail":
 //
@@ -39,7 +40,7 @@ type lanes struct {
 
 type lane struct {
 	floors floors
-	// weight is the topic's [TopicConfig.Weight], or 0 if the lane exists only because of a refusal.
+	// weight is the topic's [TopicConfig.Weight], or 0 if the lane exists only for a while.
 	weight int
 	// A paused lane is read only to probe it with one event, and not before probeAt.
 	isPaused bool
@@ -62,15 +63,20 @@ func newLanes(topics map[string]TopicConfig, delays delays) lanes {
 	return lanes{delays: delays, byTopic: byTopic}
 }
 
+// setApart returns a topic's lane, and gives it one at the main floors if it has none. A main scan that is under way
+// then counts for nothing on this topic.
+func (ls *lanes) setApart(topic string) *lane {
+	if ls.byTopic[topic] == nil {
+		ls.byTopic[topic] = &lane{floors: ls.main}
+	}
+	return ls.byTopic[topic]
+}
+
 // pause stops reading a topic that the broker has refused, apart from probes. It reports whether this is
 // the first refusal since the topic last took an event. The caller must call rewindTopic for each event
 // that it drops from the buffer, so that the event is read again.
 func (ls *lanes) pause(topic, reason string, now time.Time) (isFirst bool) {
-	l := ls.byTopic[topic]
-	if l == nil {
-		l = &lane{floors: ls.main}
-		ls.byTopic[topic] = l
-	}
+	l := ls.setApart(topic)
 	l.refusals++
 	l.reason = reason
 	l.isPaused = true
@@ -130,11 +136,11 @@ func (ls *lanes) rewindTopic(topic string, shards driver.Shards, to int64) {
 	ls.byTopic[topic].floors.rewind(shards, to)
 }
 
-// merge returns to the main scan the topics that have resumed and caught up with it.
-func (ls *lanes) merge(shards driver.Shards, now time.Time) {
+// merge returns to the main scan the topics that have resumed and caught up with it, if there is room for their events.
+func (ls *lanes) merge(shards driver.Shards, hasRoom func(topic string) bool, now time.Time) {
 	for topic, l := range ls.byTopic {
 		keepsBackoff := l.refusals > 0 && now.Sub(l.probeAt) <= refusalMemory
-		if l.weight == 0 && !l.isPaused && !keepsBackoff && l.floors.hasReached(&ls.main, shards) {
+		if l.weight == 0 && !l.isPaused && !keepsBackoff && l.floors.hasReached(&ls.main, shards) && hasRoom(topic) {
 			delete(ls.byTopic, topic)
 		}
 	}

@@ -43,11 +43,11 @@ func TestARefusedTopicIsProbedAndRejoinsTheMainScanOnceItHasCaughtUp(t *testing.
 	require.Equal(t, driver.Scan{Shards: allShards, Floor: 479, Topics: []string{"mail"}}, scan)
 
 	require.True(t, ls.resume("mail"))
-	ls.merge(allShards, later)
+	ls.merge(allShards, alwaysRoom, later)
 	turns = plan(&ls, later)
 	require.Len(t, turns, 2, "the lane is behind")
 	ls.finishScan(laneScan, mustBeginScan(t, &ls, turns[1], later), driver.Page{Floor: 9000}, later)
-	ls.merge(allShards, later)
+	ls.merge(allShards, alwaysRoom, later)
 	require.Empty(t, mustBeginScan(t, &ls, plan(&ls, later)[0], later).Topics)
 }
 
@@ -72,7 +72,9 @@ func TestATopicWithNothingToProbeKeepsItsBackoffForAWhile(t *testing.T) {
 	later := epoch.Add(time.Second)
 	ls.finishScan(probeScan, mustBeginScan(t, &ls, plan(&ls, later)[0], later), driver.Page{}, later)
 	require.False(t, ls.isPaused("mail"))
-	ls.merge(allShards, later)
+	ls.merge(allShards, alwaysRoom, later)
 	require.False(t, ls.pause("mail", "no", later), "this is the second refusal")
 	require.Equal(t, later.Add(2*time.Second), ls.planRound(&round{}, allShards, later))
 }
+
+func alwaysRoom(string) bool { return true }

@@ -53,7 +53,7 @@ func (l *lease) remaining(now time.Time) time.Duration {
 func (t *term) extendLease(began time.Time) {
 	t.lease.extend(began.Add(t.config.LeaseDuration))
 	t.lastRenewed.Store(t)
-	t.wakeSender.raise()
+	t.planner.outlets.wakeSenders()
 }
 
 // keepLease extends the lease whenever a third of it has gone and the reader is waiting for a read, until ctx ends.

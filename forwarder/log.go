@@ -16,7 +16,9 @@ import (
 type relayLog struct {
 	logger *slog.Logger
 	// Each of these logs that one activity is failing, and then that it works again.
-	database, acknowledging, broker, listener, pruner, due, tables *retry.FailureLog
+	database, acknowledging, listener, pruner, due, tables *retry.FailureLog
+	// outlets has one for each transport that is driven by itself, so that one's success does not end another's outage.
+	outlets []*retry.FailureLog
 
 	// Each of these limits how often one kind of line is logged.
 	restarts, pauses, resumes, retries, deadLetters rate.Sometimes
@@ -24,17 +26,19 @@ type relayLog struct {
 	polling                                         sync.Once
 }
 
-func newRelayLog(logger *slog.Logger) *relayLog {
+func newRelayLog(logger *slog.Logger, outlets int) *relayLog {
 	activity := func(failure, success string) *retry.FailureLog { return retry.NewFailureLog(logger, failure, success) }
 	l := &relayLog{
 		logger:        logger,
 		database:      activity("outbox: a database call failed; retrying", "outbox: database calls succeed again"),
 		acknowledging: activity("outbox: published events cannot be recorded; retrying", "outbox: recording again"),
-		broker:        activity("outbox: publishing failed; retrying", "outbox: the broker is back"),
 		pruner:        activity("outbox: pruning failed; delivery goes on", "outbox: pruning again"),
 		due:           activity("outbox: scheduled events cannot be enqueued; retrying", "outbox: enqueueing due events again"),
 		tables:        activity("outbox: a tenant cannot be served; retrying", "outbox: the tenant is served again"),
 		listener:      activity("outbox: not listening for notifications; polling meanwhile", "outbox: listening again"),
+	}
+	for range outlets {
+		l.outlets = append(l.outlets, activity("outbox: publishing failed; retrying", "outbox: the broker is back"))
 	}
 	// These lines each tell of a different restart, topic or event, so the first few are all worth having.
 	for _, kind := range []*rate.Sometimes{&l.restarts, &l.pauses, &l.resumes, &l.retries, &l.deadLetters} {

@@ -45,10 +45,12 @@ func (b *modelBroker) exempt(row *modelRow) {
 type modelTransport struct {
 	*simulation
 	relay *modelRelay
+	// concurrency is that of a destination which takes events one by one, or 0.
+	concurrency int
 }
 
 func (m modelTransport) Traits() transports.Traits {
-	return transports.Traits{KeepsOrder: m.broker.keepsOrder}
+	return transports.Traits{KeepsOrder: m.broker.keepsOrder, Concurrency: m.concurrency}
 }
 
 func (m modelTransport) Ping(context.Context) error {
@@ -65,6 +67,9 @@ func (m modelTransport) Ping(context.Context) error {
 func (m modelTransport) PublishBatch(ctx context.Context, messages []transports.Message) []error {
 	if !time.Now().Before(m.relay.session.expiresAt) {
 		m.failf("%s began a batch after its lease had run out", m.relay.name)
+	}
+	if m.concurrency > 0 && len(messages) != 1 {
+		m.failf("%s sent %d events at once to a destination that takes them one by one", m.relay.name, len(messages))
 	}
 	rows := make([]*modelRow, len(messages))
 	for i, message := range messages {

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/outbox/outbox/internal/driver"
-	"github.com/outbox/outbox/transports"
 )
 
 // planner decides what a relay next reads from the store, sends to the broker, and acknowledges (records
@@ -22,9 +21,6 @@ import (
 // scanned), or behind a hold (a row that sets its key aside to be read later). Second, the events that the buffer
 // has of a key, a topic and an aggregate id, are always that key's oldest, so no event overtakes another.
 type planner struct {
-	// keepsOrder is whether the transport takes many events of a key in one batch.
-	keepsOrder bool
-
 	mu     sync.Mutex
 	shards ownership
 	buffer buffer
@@ -34,11 +30,11 @@ type planner struct {
 	round  round
 	lanes  lanes
 	held   heldKeys
+	// mayBeCrowded is set if events were read since the buffer was last searched for keys that have too many.
+	mayBeCrowded bool
 
-	// These parts decide what to send.
-	sendQueue sendQueue
-	backoff   brokerBackoff
-	blame     blame
+	// The outlets decide what to send.
+	outlets outlets
 
 	ackQueue   ackQueue
 	statistics statistics
@@ -46,18 +42,16 @@ type planner struct {
 	topicChanges []topicChange
 }
 
-func newPlanner(config Config, sizes sizes, traits transports.Traits, delays delays) *planner {
+func newPlanner(config Config, sizes sizes, parts transportParts, delays delays) *planner {
 	buffer := newBuffer(sizes, config.MaxBufferBytes)
+	outlets := newOutlets(parts, config, &buffer, delays)
 	return &planner{
-		keepsOrder: traits.KeepsOrder,
-		buffer:     buffer,
-		poller:     newPoller(config),
-		lanes:      newLanes(config.Topics, delays),
-		held:       newHeldKeys(sizes, traits.KeepsOrder, config.PollInterval),
-		sendQueue:  newSendQueue(config.Topics, sizes.batch, buffer.batchBytes(), traits.KeepsOrder),
-		backoff:    brokerBackoff{delays: delays},
-		blame:      newBlame(config, delays),
-		ackQueue:   ackQueue{batchSize: sizes.batch},
+		buffer:   buffer,
+		poller:   newPoller(config),
+		lanes:    newLanes(config.Topics, delays),
+		held:     newHeldKeys(sizes, outlets.keepOrder(), config.PollInterval),
+		outlets:  outlets,
+		ackQueue: ackQueue{batchSize: sizes.batch},
 	}
 }
 
@@ -119,7 +113,7 @@ func (s *planner) takeReport(now time.Time) (driver.Report, bool) {
 	defer s.mu.Unlock()
 	return s.statistics.takeReport(conditions{
 		hasUnpublished:   s.buffer.hasUnpublished(),
-		outageReason:     s.backoff.outageReason(),
+		outageReason:     s.outlets.outageReason(),
 		isBlockedByLocks: s.buffer.isBlockedByLocks(),
 		paused:           s.lanes.pauseReasons(maxReportedTopics),
 	}, now)

@@ -103,7 +103,7 @@ func (s *planner) noteNotification(now time.Time, next outlook) {
 func (s *planner) nextRead(now time.Time) (*read, time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.buffer.hasRoom() && !s.keepsOrder {
+	if s.mayBeCrowded && slices.ContainsFunc(s.outlets.all, s.isCrowded) {
 		s.holdCrowdingKeys()
 	}
 	switch {
@@ -122,12 +122,22 @@ func (s *planner) nextRead(now time.Time) (*read, time.Time) {
 	return nil, s.poller.nextPoll()
 }
 
-// holdCrowdingKeys makes room in a full buffer, by dropping the newer events of each key that has too many
-// and holding the key. When a key's events go one per round trip to the broker, a key with a long backlog
-// would otherwise fill the buffer and set the pace for all. The caller holds the mutex.
+// isCrowded reports whether an outlet sends one event of a key per round trip, and has no room to read more. A key
+// with a long backlog could then set the pace for all. The caller holds the mutex.
+func (s *planner) isCrowded(o *outlet) bool {
+	return !o.keepsOrder && (!s.buffer.hasRoom() || !o.allowance.hasRoom())
+}
+
+// holdCrowdingKeys makes room for the crowded outlets, by dropping the newer events of each key that has too many
+// and holding the key. The caller holds the mutex.
 func (s *planner) holdCrowdingKeys() {
+	s.mayBeCrowded = false
+	crowded := map[*outlet]bool{}
+	for _, o := range s.outlets.all {
+		crowded[o] = s.isCrowded(o)
+	}
 	for queue := range s.buffer.queues() {
-		if !s.held.isDraining(queue.key) && s.buffer.trim(queue) {
+		if crowded[queue.outlet] && !s.held.isDraining(queue.key) && s.buffer.trim(queue) {
 			s.held.holdCrowding(queue.key)
 		}
 	}
@@ -136,7 +146,7 @@ func (s *planner) holdCrowdingKeys() {
 
 // planRound lines up a read of the draining keys and, if a poll is due, a scan of every topic. The caller holds the mutex.
 func (s *planner) planRound(now time.Time) {
-	s.lanes.merge(s.shards.active(), now)
+	s.lanes.merge(s.shards.active(), s.outlets.hasRoom, now)
 	if s.held.anyDraining() {
 		s.round.add(turn{kind: keyScan})
 	}
@@ -149,22 +159,52 @@ func (s *planner) planRound(now time.Time) {
 // takeTurn returns the round's next read that is still worth making, or nil if none is left. The caller holds the mutex.
 func (s *planner) takeTurn(now time.Time) *read {
 	for t, ok := s.round.next(); ok; t, ok = s.round.next() {
+		var next *read
 		if t.kind == keyScan {
-			if keys := s.held.planScan(s.buffer.isRunningLow); keys != nil {
-				keys.Limits = s.buffer.readLimits(slices.Min(keys.Floors))
-				s.buffer.share.beginRead(&keys.Limits)
-				return &read{turn: t, keys: keys}
-			}
-		} else if scan, ok := s.lanes.beginScan(t, s.shards.active(), now); ok {
-			scan.Limits = s.buffer.readLimits(scan.Floor)
-			s.buffer.share.beginRead(&scan.Limits)
-			if t.kind == probeScan {
-				scan.Events = 1
-			}
-			return &read{turn: t, scan: scan}
+			next = s.beginKeyScan(t)
+		} else {
+			next = s.beginScan(t, now)
+		}
+		if next != nil {
+			return next
 		}
 	}
 	return nil
+}
+
+// beginKeyScan returns a read of the draining keys that need more events, or nil. The caller holds the mutex.
+func (s *planner) beginKeyScan(t turn) *read {
+	keys := s.held.planScan(func(key driver.Key) bool { return s.buffer.isRunningLow(key) && s.outlets.hasRoom(key.Topic) })
+	if keys == nil {
+		return nil
+	}
+	keys.Limits = s.buffer.readLimits(slices.Min(keys.Floors))
+	for _, key := range keys.Keys {
+		s.outlets.of(key.Topic).allowance.narrow(&keys.Limits)
+	}
+	s.buffer.share.beginRead(&keys.Limits)
+	return &read{turn: t, keys: keys}
+}
+
+// beginScan returns the read for any other turn, or nil if it has lost its point. The caller holds the mutex.
+func (s *planner) beginScan(t turn, now time.Time) *read {
+	t.topics = slices.DeleteFunc(slices.Clone(t.topics), func(topic string) bool {
+		allowance := &s.outlets.of(topic).allowance
+		return allowance.isUsedUp() || t.kind == laneScan && !allowance.hasRoom() // A probe needs room for only one event.
+	})
+	scan, ok := s.lanes.beginScan(t, s.shards.active(), now)
+	if !ok {
+		return nil
+	}
+	scan.Limits = s.buffer.readLimits(scan.Floor)
+	for _, topic := range t.topics {
+		s.outlets.of(topic).allowance.narrow(&scan.Limits)
+	}
+	s.buffer.share.beginRead(&scan.Limits)
+	if t.kind == probeScan {
+		scan.Events = 1
+	}
+	return &read{turn: t, scan: scan}
 }
 
 // finishRead takes in the page that a read has returned. A read that failed needs no call: it has moved no
@@ -172,11 +212,15 @@ func (s *planner) takeTurn(now time.Time) *read {
 func (s *planner) finishRead(r *read, page driver.Page, now time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.mayBeCrowded = true
 	admit := func(record driver.Record) { s.admit(record, now.Add(record.QueuedAt.Sub(page.Now))) }
 	if r.turn.kind == keyScan {
 		s.held.finishScan(r.keys, page, admit)
 	} else {
 		for _, record := range page.Records {
+			if r.turn.kind == mainScan && s.outlets.of(record.Topic).allowance.isUsedUp() {
+				s.lanes.setApart(record.Topic)
+			}
 			// Older events of the key or the topic may have been dropped from the buffer during the read,
 			// and this record must not overtake them.
 			if !s.held.hasUnwrittenHold(record.Key) && s.lanes.accepts(r.turn.kind, record.Topic) {
@@ -201,12 +245,13 @@ func (s *planner) finishRead(r *read, page driver.Page, now time.Time) {
 // admit puts an event in the buffer, and queues its key to be sent unless the key has unpublished events
 // there already. The caller holds the mutex.
 func (s *planner) admit(record driver.Record, queuedAt time.Time) {
-	queue, isNew := s.buffer.add(record, queuedAt)
+	o := s.outlets.of(record.Topic)
+	queue, isNew := s.buffer.add(record, queuedAt, o)
 	if !isNew {
 		return
 	}
 	if s.lanes.isPaused(record.Topic) {
-		s.blame.isolate(queue) // The event tests a topic that the broker has refused, so it goes in a batch alone.
+		o.blame.isolate(queue) // The event tests a topic that the broker has refused, so it goes in a batch alone.
 	}
-	s.sendQueue.push(queue)
+	o.sendQueue.push(queue)
 }

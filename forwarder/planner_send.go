@@ -34,27 +34,28 @@ type topicChange struct {
 	reason   string
 }
 
-// nextBatch returns a batch to publish, or else when to ask again if nothing changes before then. The zero
+// nextBatch returns a batch to publish through an outlet, or else when to ask again if nothing changes before then. The zero
 // time stands for never. To keep each key (a topic and an aggregate id) in order, the batch's keys go in no
 // other batch until finishBatch is called.
-func (s *planner) nextBatch(now time.Time) (*batch, time.Time) {
+func (s *planner) nextBatch(o *outlet, now time.Time) (*batch, time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if sendAt := s.backoff.nextSend(); now.Before(sendAt) {
+	if sendAt := o.backoff.nextSend(); now.Before(sendAt) {
 		return nil, sendAt
 	}
-	b, retryAt := s.sendQueue.next(now)
+	b, retryAt := o.sendQueue.next(now)
 	if b != nil {
-		b.publishedBefore = s.blame.publishedSoFar()
+		b.publishedBefore = o.blame.publishedSoFar()
 	}
 	return b, retryAt
 }
 
 // finishBatch takes in the outcome of each of a batch's events, and the broker's health just after the batch.
-func (s *planner) finishBatch(b *batch, outcomes []error, broker health, now time.Time) batchNews {
+func (s *planner) finishBatch(o *outlet, b *batch, outcomes []error, broker health, now time.Time) batchNews {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.sendQueue.finish(b)
+	o.sendQueue.finish(b)
+	hadRoom := o.allowance.hasRoom()
 	var news batchNews
 	var failures []failedKey
 	anyPublished := false
@@ -77,18 +78,21 @@ func (s *planner) finishBatch(b *batch, outcomes []error, broker health, now tim
 			s.statistics.noteThrottle(cause, now)
 		}
 		if !queue.isEmpty() && (cause == nil || classify(cause) == notSent) {
-			s.sendQueue.push(queue)
+			o.sendQueue.push(queue)
 		}
 	}
 	if !anyPublished {
-		news.outage = s.backoff.noteFailedBatch(failures, broker, now)
+		news.outage = o.backoff.noteFailedBatch(failures, broker, now)
 	}
 	if len(failures) > 0 {
-		s.handleFailures(failures, b, broker, now)
+		s.handleFailures(o, failures, b, broker, now)
 		s.buffer.chargeShare()
 	}
 	if s.shards.surplus() != 0 {
 		s.dropSurplus() // Failed events of the shards (groups of keys) being given up are left to their next owner.
+	}
+	if !hadRoom && o.allowance.hasRoom() {
+		s.poller.pollNow() // The last poll left the outlet's topics out.
 	}
 	news.hasTopicChanges = len(s.topicChanges) > 0
 	return news
@@ -109,10 +113,10 @@ func leadingSuccesses(outcomes []error) (count int, failure error) {
 func (s *planner) markPublished(queue *keyQueue, events []*event, news *batchNews, now time.Time) {
 	s.statistics.notePublished(events, now)
 	s.ackQueue.push(events)
-	s.blame.notePublished(queue, len(events))
+	queue.outlet.blame.notePublished(queue, len(events))
 	s.buffer.markPublished(queue, len(events))
 	topic := queue.key.Topic
-	if s.backoff.notePublished(topic) {
+	if queue.outlet.backoff.notePublished(topic) {
 		news.brokerWorks = true
 	}
 	if s.lanes.resume(topic) {
@@ -124,22 +128,23 @@ func (s *planner) markPublished(queue *keyQueue, events []*event, news *batchNew
 
 // handleFailures asks [blame] what to do about each key that failed in a batch, such as to retry it or set
 // it aside, and does that. The caller holds the mutex.
-func (s *planner) handleFailures(failures []failedKey, b *batch, broker health, now time.Time) {
+func (s *planner) handleFailures(o *outlet, failures []failedKey, b *batch, broker health, now time.Time) {
 	var bisected []*keyQueue
 	refused := map[string]string{}
 	for _, failed := range failures {
 		queue := failed.queue
-		v := s.blame.judge(failed, evidence{
-			batch: b, broker: broker, isTopicPaused: s.lanes.isPaused(queue.key.Topic), isBufferFull: !s.buffer.hasRoom(),
+		v := o.blame.judge(failed, evidence{
+			batch: b, broker: broker, isTopicPaused: s.lanes.isPaused(queue.key.Topic),
+			isBufferFull: !s.buffer.hasRoom() || !o.allowance.hasRoom(),
 		})
 		switch v.action {
 		case noAction:
 		case sendAgain:
-			s.sendQueue.push(queue)
+			o.sendQueue.push(queue)
 		case sendLater:
 			// Only other events can show whose failure it was, so a huge event must leave room to read them.
 			s.buffer.refundCopies(queue)
-			s.sendQueue.pushAt(queue, now.Add(v.delay))
+			o.sendQueue.pushAt(queue, now.Add(v.delay))
 		case bisect:
 			bisected = append(bisected, queue)
 		case holdKey:
@@ -150,7 +155,7 @@ func (s *planner) handleFailures(failures []failedKey, b *batch, broker health, 
 			refused[queue.key.Topic] = v.pauseReason
 		}
 	}
-	s.sendQueue.pushSuspectsFirst(bisected)
+	o.sendQueue.pushSuspectsFirst(bisected)
 	if len(refused) > 0 {
 		s.pauseTopics(refused, now)
 	}

@@ -16,7 +16,7 @@ func newTestSchedule(t *testing.T) *planner {
 	t.Helper()
 	config, err := Config{}.resolve()
 	require.NoError(t, err)
-	s := newPlanner(config, smallSizes, transports.Traits{}, steadyDelays{})
+	s := newPlanner(config, smallSizes, partsOf(modelTransport{simulation: &simulation{broker: &modelBroker{}}}), steadyDelays{})
 	s.updateShards(driver.Share{Owned: driver.Only(0), Fair: 1})
 	return s
 }
@@ -34,16 +34,16 @@ func answerRead(t *testing.T, s *planner, page driver.Page) *read {
 func sendOne(t *testing.T, s *planner, record driver.Record, outcome error) batchNews {
 	t.Helper()
 	answerRead(t, s, driver.Page{Records: []driver.Record{record}, More: true})
-	b, _ := s.nextBatch(epoch)
-	return s.finishBatch(b, []error{outcome}, healthUnknown, epoch)
+	b, _ := s.nextBatch(s.outlets.all[0], epoch)
+	return s.finishBatch(s.outlets.all[0], b, []error{outcome}, healthUnknown, epoch)
 }
 
 func TestAHugeEventFillsTheBufferUntilItFails(t *testing.T) {
 	s := newTestSchedule(t)
 	answerRead(t, s, driver.Page{Records: []driver.Record{recordOf(keyA, 1, 16<<20)}})
 	require.False(t, s.buffer.hasRoom())
-	b, _ := s.nextBatch(epoch)
-	s.finishBatch(b, []error{errUnclassified}, healthUnknown, epoch)
+	b, _ := s.nextBatch(s.outlets.all[0], epoch)
+	s.finishBatch(s.outlets.all[0], b, []error{errUnclassified}, healthUnknown, epoch)
 	require.True(t, s.buffer.hasRoom())
 }
 
@@ -72,9 +72,9 @@ func TestAHoldIsWrittenBeforeTheNextReadAndBeforeAHandOver(t *testing.T) {
 func TestPausesAndResumptionsWaitToBeLoggedInOrder(t *testing.T) {
 	s := newTestSchedule(t)
 	answerRead(t, s, driver.Page{Records: []driver.Record{recordOf(keyB, 1, 1)}, More: true})
-	slow, _ := s.nextBatch(epoch)
+	slow, _ := s.nextBatch(s.outlets.all[0], epoch)
 	require.True(t, sendOne(t, s, recordOf(keyA, 2, 1), transports.ErrTopicRefused).hasTopicChanges)
-	s.finishBatch(slow, []error{nil}, healthUnknown, epoch)
+	s.finishBatch(s.outlets.all[0], slow, []error{nil}, healthUnknown, epoch)
 	require.Equal(t, []topicChange{{topic: "t", isPaused: true, reason: "topic refused"}, {topic: "t"}}, s.takeTopicChanges())
 	require.Empty(t, s.takeTopicChanges())
 }
@@ -107,8 +107,8 @@ func TestARefusedTopicIsProbedOnTimeThoughNoPollIsDue(t *testing.T) {
 	s.noteNotification(epoch, outlook{})
 	quiet, found := driver.Page{WillNotify: true}, driver.Page{Records: []driver.Record{recordOf(keyA, 1, 1)}, WillNotify: true}
 	answerRead(t, s, found)
-	b, _ := s.nextBatch(epoch)
-	s.finishBatch(b, []error{transports.ErrTopicRefused}, healthUnknown, epoch)
+	b, _ := s.nextBatch(s.outlets.all[0], epoch)
+	s.finishBatch(s.outlets.all[0], b, []error{transports.ErrTopicRefused}, healthUnknown, epoch)
 	answerRead(t, s, quiet)
 	_, retryAt := s.nextRead(epoch)
 	require.Equal(t, s.lanes.byTopic[keyA.Topic].probeAt, retryAt)

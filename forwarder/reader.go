@@ -89,7 +89,7 @@ func (r *reader) read(ctx context.Context, next *read) error {
 	}
 	r.telemetry.countRead(ctx, page)
 	r.planner.finishRead(next, page, time.Now())
-	r.wakeSender.raise()
+	r.planner.outlets.wakeSenders()
 	return nil
 }
 

@@ -26,8 +26,7 @@ type turn struct {
 type turnKind int
 
 const (
-	// mainScan reads all topics but those that have a lane, a scan of their own, because they have a weight
-	// or the broker has refused them.
+	// mainScan reads all topics but those that have a lane, a scan of their own.
 	mainScan turnKind = iota
 	// laneScan reads the turn's topics.
 	laneScan

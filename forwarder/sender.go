@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/outbox/outbox"
@@ -13,30 +14,38 @@ import (
 	"github.com/outbox/outbox/transports"
 )
 
-// senders is the number of sender goroutines, and so the most batches in flight. With two, one batch is
-// encoded while the broker stores the other.
-const senders = 2
-
 // sender is a goroutine that takes batches from the planner, which decides what the relay does next,
 // publishes them, and brings back each event's outcome: nil or an error.
 type sender struct {
 	*term
+	outlet *outlet
+	// outageLog tells of the outlet's failures and recoveries.
+	outageLog *retry.FailureLog
+}
+
+// start runs up to count senders in the group. Each starts the next when it gets its first batch, so that a tenant
+// with one event does not cost a hundred goroutines.
+func (s sender) start(ctx, grace context.Context, senders group, count int) {
+	if count > 0 {
+		senders.Go(func() { s.run(ctx, grace, sync.OnceFunc(func() { s.start(ctx, grace, senders, count-1) })) })
+	}
 }
 
 // run starts batches until ctx ends. A batch that has started uses the context grace, which lasts
 // a while after ctx, so that its outcome is known.
-func (s sender) run(ctx, grace context.Context) {
+func (s sender) run(ctx, grace context.Context, startNextSender func()) {
 	for ctx.Err() == nil {
 		b, retryAt := s.nextBatch(time.Now())
 		if b == nil {
-			s.env.await(ctx.Done(), retryAt, s.wakeSender, nil)
+			s.env.await(ctx.Done(), retryAt, s.outlet.wake, nil)
 			continue
 		}
-		s.wakeSender.raise() // There may be enough for the other sender too.
+		startNextSender()
+		s.outlet.wake.raise() // There may be enough for another sender too.
 		outcomes := s.publish(grace, b)
 		s.telemetry.recordLags(grace, b, outcomes)
 		broker := s.brokerHealth(ctx, outcomes)
-		news := s.planner.finishBatch(b, outcomes, broker, time.Now())
+		news := s.planner.finishBatch(s.outlet, b, outcomes, broker, time.Now())
 		s.logNews(news)
 		s.wakeAcknowledger.raise()
 		s.wakeReader.raise()
@@ -49,7 +58,7 @@ func (s sender) nextBatch(now time.Time) (b *batch, retryAt time.Time) {
 	if s.lease.remaining(now) == 0 {
 		return nil, time.Time{}
 	}
-	return s.planner.nextBatch(now)
+	return s.planner.nextBatch(s.outlet, now)
 }
 
 // publish returns an outcome for each event of the batch. An event that cannot be made into a message fails without reaching
@@ -94,7 +103,7 @@ func (s sender) callTransport(ctx context.Context, messages []transports.Message
 	ctx, cancel := context.WithTimeout(ctx, s.config.PublishTimeout)
 	defer cancel()
 	finish := s.telemetry.beginSend(ctx, messages)
-	outcomes = s.transport.PublishBatch(ctx, messages)
+	outcomes = s.outlet.transport.PublishBatch(ctx, messages)
 	timedOut = ctx.Err() != nil
 	if len(outcomes) != len(messages) {
 		miscounted := fmt.Errorf("%w: the transport gave %d outcomes for %d messages",
@@ -112,7 +121,7 @@ func (s sender) brokerHealth(ctx context.Context, outcomes []error) health {
 	}
 	ctx, cancel := context.WithTimeout(ctx, min(s.config.PublishTimeout, retry.MaxOutageDelay))
 	defer cancel()
-	switch err := s.transport.Ping(ctx); {
+	switch err := s.outlet.transport.Ping(ctx); {
 	case err == nil:
 		return brokerUp
 	case errors.Is(err, errors.ErrUnsupported):
@@ -124,10 +133,10 @@ func (s sender) brokerHealth(ctx context.Context, outcomes []error) health {
 
 func (s sender) logNews(news batchNews) {
 	if news.brokerWorks {
-		s.log.broker.Recovered()
+		s.outageLog.Recovered()
 	}
 	if news.outage != nil {
-		s.log.broker.Failed(news.outage)
+		s.outageLog.Failed(news.outage)
 	}
 	if news.throttle != nil {
 		s.log.throttled(news.throttle)

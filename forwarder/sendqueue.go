@@ -9,7 +9,7 @@ import (
 
 // sendQueue decides which keys go in the next batch for the broker. A key is a topic and an aggregate id. A
 // key with unpublished events is in one place at a time: ready, delayed, among the suspects, or in a batch.
-// That is what keeps the two senders, the goroutines that publish, from reordering a key's events. A key
+// That is what keeps the senders, the goroutines that publish, from reordering a key's events. A key
 // whose events have all been dropped stays in its list, and is discarded when it comes up.
 type sendQueue struct {
 	// maxEvents and maxBytes limit a batch. Its last event may take it past maxBytes.
@@ -25,7 +25,7 @@ type sendQueue struct {
 	// delayed keys have failed, and wait to be tried again.
 	delayed []delayedKey
 	// suspects are the keys that may only go in a batch of limited size, to find out which event makes batches fail.
-	// They go before the ready keys, but in one batch at a time, so that the other sender keeps delivering.
+	// They go before the ready keys, but in one batch at a time, so that other senders keep delivering.
 	suspects            []*keyQueue
 	areSuspectsInFlight bool
 }
@@ -36,6 +36,8 @@ type readyList struct {
 	keys   []*keyQueue
 	// sorted is how many keys at the front have been put in order of topic.
 	sorted int
+	// credit is how far the list is owed a turn, where a batch has only one event.
+	credit int
 }
 
 type delayedKey struct {
@@ -103,7 +105,11 @@ func (q *sendQueue) next(now time.Time) (*batch, time.Time) {
 		b.ofSuspects = len(b.events) > 0
 		q.areSuspectsInFlight = b.ofSuspects
 	}
-	if !b.ofSuspects {
+	switch {
+	case b.ofSuspects:
+	case q.maxEvents == 1:
+		q.fillInTurn(b)
+	default:
 		q.fillByWeight(b)
 	}
 	if len(b.events) == 0 {
@@ -150,6 +156,28 @@ func (q *sendQueue) fillByWeight(b *batch) {
 	}
 	for _, list := range q.ready {
 		q.fillFrom(b, list, q.maxEvents, q.maxBytes)
+	}
+}
+
+// fillInTurn takes one event. Such a batch cannot be shared, so the lists take turns in proportion to their weights.
+func (q *sendQueue) fillInTurn(b *batch) {
+	for len(b.events) == 0 {
+		var next *readyList
+		totalWeight := 0
+		for _, list := range q.ready {
+			if len(list.keys) > 0 {
+				list.credit += list.weight
+				totalWeight += list.weight
+				if next == nil || list.credit > next.credit {
+					next = list
+				}
+			}
+		}
+		if next == nil {
+			return
+		}
+		next.credit -= totalWeight
+		next.keys = q.fill(b, next.keys, 1, q.maxBytes)
 	}
 }
 

@@ -42,6 +42,19 @@ func TestABatchIsSharedByWeightAndNoRoomGoesUnused(t *testing.T) {
 	require.Equal(t, "awaa", nextTopics(&q))
 }
 
+func TestBatchesOfOneEventTakeTurnsByWeight(t *testing.T) {
+	q := newSendQueue(map[string]TopicConfig{"w": {Weight: 3}}, 1, 100, false)
+	pushTopics(&q, "aaaawwwwww")
+	order := ""
+	for range 11 {
+		if b, _ := q.next(epoch); b != nil {
+			require.Len(t, b.events, 1)
+			order += b.events[0].queue.key.Topic
+		}
+	}
+	require.Equal(t, "wawwwawwaa", order)
+}
+
 func TestAKeyHasManyEventsInABatchOnlyIfTheTransportKeepsOrder(t *testing.T) {
 	for keepsOrder, sent := range map[bool][]int64{false: {1}, true: {1, 2, 3, 4}} {
 		q := newSendQueue(nil, 4, 100, keepsOrder)

@@ -24,6 +24,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/outbox/outbox/internal/driver"
+	"github.com/outbox/outbox/transports"
 )
 
 var (
@@ -112,6 +113,8 @@ type simulation struct {
 	writePercent int
 	// storeFaultOdds is n if one store call in n fails, or 0 if none does.
 	storeFaultOdds int
+	// hasSlowOutlet sends two of the topics one event at a time, and apart from the third.
+	hasSlowOutlet bool
 	// isCalm is set once nothing more is written and no new fault strikes.
 	isCalm bool
 	// open holds the rows of each key's open transaction. unordered is that of a writer who takes no lock on its key.
@@ -143,7 +146,8 @@ func simulate(t *testing.T, seed uint64, trace io.Writer) (struck map[string]boo
 		s := &simulation{
 			t: t, random: random, trace: trace, began: time.Now(), struck: struck, open: map[driver.Key][]*modelRow{},
 			writePercent: 1 + random.IntN(5), storeFaultOdds: []int{0, 15, 40, 100}[random.IntN(4)],
-			store: &modelStore{holds: map[driver.Key]time.Time{}, maxUnsettled: 2 << (seed % 11), span: 1},
+			hasSlowOutlet: seed%8 > 4,
+			store:         &modelStore{holds: map[driver.Key]time.Time{}, maxUnsettled: 2 << (seed % 11), span: 1},
 			broker: &modelBroker{
 				keepsOrder: seed%3 == 0, canPing: seed%4 < 3, refusing: map[string]bool{}, owed: map[driver.Key][]*modelRow{},
 			},
@@ -203,6 +207,9 @@ func (s *simulation) run() {
 		if term := relay.forwarder.lastRenewed.Load(); term != nil {
 			require.Zero(s.t, term.planner.buffer.bytes)
 			require.Empty(s.t, term.planner.buffer.keys)
+			for _, o := range term.planner.outlets.all {
+				require.Zero(s.t, o.allowance.events+o.allowance.bytes)
+			}
 		}
 		relay.stop()
 	}
@@ -291,6 +298,11 @@ func (s *simulation) checkBuffer(relay *modelRelay) {
 	if len(buffer.events) > relay.forwarder.sizes.buffer || buffer.bytes > s.config.MaxBufferBytes+largestModelEvent {
 		s.failf("the buffer holds %d events and %d bytes", len(buffer.events), buffer.bytes)
 	}
+	for _, o := range term.planner.outlets.all {
+		if a := o.allowance; a.maxEvents > 0 && a.events > a.maxEvents {
+			s.failf("a slow outlet holds %d events", a.events)
+		}
+	}
 	for _, e := range buffer.events {
 		if !relay.session.isOver && !relay.session.owned.Has(e.Shard) {
 			s.failf("shard %d was handed over before event %d was acknowledged", e.Shard, e.Sequence)
@@ -301,8 +313,18 @@ func (s *simulation) checkBuffer(relay *modelRelay) {
 func (s *simulation) startRelay() {
 	s.started++
 	relay := &modelRelay{process: process{random: s.random}, name: fmt.Sprint("relay", s.started)}
-	f, err := New(modelSource{s, relay}, modelTransport{s, relay}, s.config)
+	f, err := New(modelSource{s, relay}, modelTransport{s, relay, 0}, s.config)
 	require.NoError(s.t, err)
+	if s.hasSlowOutlet {
+		batched, slow := modelTransport{s, relay, 0}, modelTransport{s, relay, 3}
+		f.parts = transportParts{all: []transports.Transport{batched, slow}, of: func(topic string) transports.Transport {
+			if topic == "topic2" {
+				return batched
+			}
+			return slow
+		}}
+		f.log = newRelayLog(s.config.Logger, len(f.parts.all))
+	}
 	f.env = &relay.process
 	f.sizes = sizes{batch: 5, buffer: 16, perKey: 2}
 	ctx, stop := context.WithCancel(s.t.Context())

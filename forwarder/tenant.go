@@ -38,8 +38,8 @@ func (r *tenantRelay) startTenant(ctx context.Context, found driver.Tenant) *ten
 	config.MaxBufferBytes /= tenantBufferParts
 	t := &tenant{Tenant: found, listener: newListener(), alarm: newSignal(), forwarder: &Forwarder{
 		source: r.tenants.Source(found.Schema), transport: r.common.transport, config: config, setup: setup,
-		log: newRelayLog(config.Logger), telemetry: r.common.telemetry, env: r.common.env, sizes: r.common.sizes,
-		tenant: found.Schema, budget: r.budget,
+		log: newRelayLog(config.Logger, len(r.common.parts.all)), telemetry: r.common.telemetry, env: r.common.env,
+		parts: r.common.parts, sizes: r.common.sizes, tenant: found.Schema, budget: r.budget,
 	}}
 	ctx, t.retire = context.WithCancel(ctx)
 	r.running.Go(func() { r.serve(ctx, t) })

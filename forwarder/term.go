@@ -25,7 +25,7 @@ type term struct {
 	// listener brings the store's hints of new events.
 	listener *listener
 	// The term's goroutines raise these signals when they may have made work for one another.
-	wakeReader, wakeSender, wakeAcknowledger signal
+	wakeReader, wakeAcknowledger signal
 	// topicLog is held while pauses and resumptions of topics are logged, so that two senders cannot reorder the lines.
 	topicLog    sync.Mutex
 	deadLetters chan<- DeadLetter
@@ -33,8 +33,8 @@ type term struct {
 
 func newTerm(f *Forwarder, session driver.Session, listener *listener, deadLetters chan<- DeadLetter) *term {
 	t := &term{
-		Forwarder: f, session: session, planner: newPlanner(f.config, f.sizes, f.transport.Traits(), f.env),
-		listener: listener, wakeReader: newSignal(), wakeSender: newSignal(), wakeAcknowledger: newSignal(),
+		Forwarder: f, session: session, planner: newPlanner(f.config, f.sizes, f.parts, f.env),
+		listener: listener, wakeReader: newSignal(), wakeAcknowledger: newSignal(),
 		deadLetters: deadLetters,
 	}
 	t.planner.buffer.share.budget = f.budget
@@ -48,8 +48,8 @@ func (t *term) run(ctx, grace context.Context) error {
 	sending, stopSending := context.WithCancel(ctx)
 	sendersDone := make(chan struct{})
 	senderGroup, acknowledgerGroup := t.env.newGroup(), t.env.newGroup()
-	for range senders {
-		senderGroup.Go(func() { sender{t}.run(sending, grace) })
+	for i, o := range t.planner.outlets.all {
+		sender{t, o, t.log.outlets[i]}.start(sending, grace, senderGroup, o.senders)
 	}
 	for number := range acknowledgers {
 		acknowledgerGroup.Go(func() { acknowledger{t, number, sendersDone}.run(grace) })

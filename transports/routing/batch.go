@@ -48,10 +48,11 @@ type subBatch struct {
 // PublishBatch implements [transports.Transport]. It sends to all brokers at once, and returns when all have answered.
 func (r *Router) PublishBatch(ctx context.Context, messages []transports.Message) []error {
 	byBroker, outcomes := r.split(messages)
-	hasOtherBrokers := len(r.brokers) > 1
+	// A router that takes messages one by one sends them all to the same brokers, so no success is another broker's alone.
+	others := company{hasOtherBrokers: len(r.brokers) > 1, isAlwaysMirrored: r.traits.Concurrency > 0}
 	var sending sync.WaitGroup
 	for name, sub := range byBroker {
-		sending.Go(func() { sub.outcomes = r.brokers[name].publish(ctx, sub.messages, hasOtherBrokers) })
+		sending.Go(func() { sub.outcomes = r.brokers[name].publish(ctx, sub.messages, others) })
 	}
 	sending.Wait()
 	for _, name := range slices.Sorted(maps.Keys(byBroker)) {

@@ -60,20 +60,25 @@ func (b *broker) refusal() error {
 	return b.named(fmt.Errorf("%w: %s", transports.ErrTopicRefused, *cause))
 }
 
+// company is how a broker stands to the others of its router.
+type company struct {
+	hasOtherBrokers, isAlwaysMirrored bool
+}
+
 // publish sends messages to the broker, and returns exactly one outcome for each, with the broker's name in every error.
-func (b *broker) publish(ctx context.Context, messages []transports.Message, hasOtherBrokers bool) []error {
+func (b *broker) publish(ctx context.Context, messages []transports.Message, others company) []error {
 	outcomes := slices.Clone(b.transport.PublishBatch(ctx, messages))
 	if len(outcomes) != len(messages) {
 		miscounted := fmt.Errorf("%w: %d outcomes for %d messages", transports.ErrUnavailable, len(outcomes), len(messages))
 		outcomes = slices.Repeat([]error{miscounted}, len(messages))
 	}
 	// A router with only one broker needs no circuit breaker: the forwarder backs off on every topic, which is right then.
-	mayBeDownAlone := hasOtherBrokers && !slices.Contains(outcomes, nil)
+	mayBeDownAlone := others.hasOtherBrokers && !slices.Contains(outcomes, nil)
 	for i, outcome := range outcomes {
 		switch {
 		case mayBeDownAlone && errors.Is(outcome, transports.ErrUnavailable):
 			b.watch(context.WithoutCancel(ctx))
-		case mayBeDownAlone && !hasKnownScope(outcome):
+		case mayBeDownAlone && !others.isAlwaysMirrored && !hasKnownScope(outcome):
 			// The forwarder would take the other brokers' acknowledgements as proof that this broker works, and count
 			// an unclassified error against the event's limited attempts. Reported as a partition's failure, the error
 			// costs the event no attempt.

@@ -3,6 +3,7 @@
 package routing
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,6 +26,8 @@ type Router struct {
 	routes  routes.Table
 	brokers map[string]*broker
 	traits  transports.Traits
+	// parts has what [Router.Part] returns for each route, or is nil if that is always the router itself.
+	parts []*Router
 }
 
 // New returns a router. It does not touch the brokers.
@@ -32,6 +35,15 @@ func New(config Config) (*Router, error) {
 	if err := config.check(); err != nil {
 		return nil, err
 	}
+	r := newPart(config)
+	if r.parts = partsByRoute(config); r.parts != nil {
+		r.traits.Concurrency = 0 // Whoever drives the router as a whole must not send to its other brokers one by one.
+	}
+	return r, nil
+}
+
+// newPart returns a router that is not divided further.
+func newPart(config Config) *Router {
 	r := &Router{brokers: map[string]*broker{}, traits: transports.Traits{KeepsOrder: true}}
 	var systems []string
 	for _, route := range config.Routes {
@@ -42,11 +54,14 @@ func New(config Config) (*Router, error) {
 			traits := config.Brokers[name].Traits()
 			systems = append(systems, traits.System)
 			r.traits.KeepsOrder = r.traits.KeepsOrder && traits.KeepsOrder
+			if traits.Concurrency > 0 {
+				r.traits.Concurrency = min(cmp.Or(r.traits.Concurrency, traits.Concurrency), traits.Concurrency)
+			}
 		}
 	}
 	slices.Sort(systems)
 	r.traits.System = strings.Join(slices.Compact(systems), "+")
-	return r, nil
+	return r
 }
 
 // Traits implements [transports.Transport]. The router keeps order within a batch only if all its brokers do, and its

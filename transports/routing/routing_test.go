@@ -81,6 +81,25 @@ func TestOnlyItsOwnBrokersAcknowledgementsPutTheBlameOnAnEvent(t *testing.T) {
 	require.NotErrorIs(t, outcome, transports.ErrPartitionUnavailable)
 }
 
+func TestRoutesToASlowBrokerFormPartsOfTheirOwn(t *testing.T) {
+	fast := &fake{traits: transports.Traits{KeepsOrder: true}}
+	slow := &fake{traits: transports.Traits{Concurrency: 7}, outcomes: map[string]error{"bad": errors.New("no reason")}}
+	router := newRouter(t, fast, slow,
+		routing.Route{Topic: "hook.fast", To: toA}, routing.Route{Topic: "hook.*", To: toB}, routing.Route{Topic: "mail", To: toB},
+		routing.Route{Topic: "both", To: toBoth}, routing.Route{Topic: "order", To: toA})
+	require.Same(t, router.Part("order"), router.Part("hook.fast"))
+	require.Same(t, router.Part("mail"), router.Part("hook.x"))
+	require.NotSame(t, router.Part("mail"), router.Part("both"))
+	require.Equal(t, fast.traits, router.Part("order").Traits())
+	require.Equal(t, 7, router.Part("both").Traits().Concurrency)
+	require.Zero(t, router.Traits().Concurrency)
+	tt.RequireOutcomes(t, tt.Send(t, router.Part("stray"), tt.Message("stray", "k", "")), transports.ErrTopicRefused)
+	for _, topic := range []string{"mail", "both"} {
+		outcome := tt.Send(t, router.Part(topic), tt.Message(topic, "k", "bad"))[0]
+		require.NotErrorIs(t, outcome, transports.ErrPartitionUnavailable, "a bad event must be able to become a dead letter")
+	}
+}
+
 func TestMistakesInRoutesAreNamed(t *testing.T) {
 	for want, routes := range map[string][]routing.Route{
 		"no routes":           nil,

@@ -51,10 +51,15 @@ type Table []Route
 // Find returns the first route that matches a topic. If there is none, it returns the zero
 // Route, which goes to no broker and renames nothing, and false.
 func (t Table) Find(topic string) (Route, bool) {
-	if i := slices.IndexFunc(t, func(route Route) bool { return route.Matches(topic) }); i >= 0 {
+	if i := t.Index(topic); i >= 0 {
 		return t[i], true
 	}
 	return Route{}, false
+}
+
+// Index returns the position of the first route that matches a topic, or -1.
+func (t Table) Index(topic string) int {
+	return slices.IndexFunc(t, func(route Route) bool { return route.Matches(topic) })
 }
 
 // FindByBrokerTopic returns the first route that gives some topic this name at its brokers, and whether there is one.

@@ -46,5 +46,9 @@ func Message(record *driver.Record, topicPrefix string) (transports.Message, err
 	if record.TraceState != "" {
 		headers[outbox.HeaderTraceState] = record.TraceState
 	}
-	return transports.Message{Topic: topicPrefix + record.Topic, Key: record.AggregateID, Message: msg}, nil
+	result := transports.Message{Topic: topicPrefix + record.Topic, Key: record.AggregateID, Message: msg}
+	if record.ReplayOf != 0 {
+		result.Replay = record.Sequence
+	}
+	return result, nil
 }
