@@ -15,7 +15,8 @@ func TestEachLayerLinksOnlyWhatItNeeds(t *testing.T) {
 		require.NoError(t, err)
 		return string(output)
 	}
-	require.Equal(t, []string{"github.com/google/uuid", "github.com/outbox/outbox/internal/recording", "github.com/outbox/outbox"}, strings.Fields(linked(".")))
+	const module = "github.com/outbox/outbox"
+	require.Equal(t, []string{"github.com/google/uuid", module + "/internal/recording", module}, strings.Fields(linked(".")))
 	for pkg, forbidden := range map[string][]string{
 		"./doctor/finding":          {sarama, amqp, redis, pgx, gorm, "watermill"},
 		"./transports":              {sarama, amqp, redis, pgx, gorm},
@@ -33,6 +34,10 @@ func TestEachLayerLinksOnlyWhatItNeeds(t *testing.T) {
 		"./transports/kafka":        {amqp, redis, pgx},
 		"./transports/rabbitmq":     {sarama, redis, pgx},
 		"./transports/redisstreams": {sarama, amqp, pgx},
+		"./transports/bullmq":       {sarama, amqp, pgx, "watermill-redisstream"},
+		"./transports/webhook":      {sarama, amqp, redis, pgx},
+		"./transports/sqs":          {sarama, amqp, redis, pgx},
+		"./transports/brokers":      {pgx},
 		"./cmd/outbox":              {gorm, "mattn/go-sqlite3", "testify"},
 		"./store/mysql":             {sarama, amqp, redis, gorm, "watermill"},
 		"./store/sqlite":            {sarama, amqp, redis, gorm, "watermill"},
@@ -40,6 +45,9 @@ func TestEachLayerLinksOnlyWhatItNeeds(t *testing.T) {
 		packages := linked(pkg)
 		if pkg != "./cmd/outbox" {
 			require.NotRegexp(t, `go-sql-driver|mattn/go-sqlite3|modernc|glebarez|gorm.io/driver/(mysql|sqlite)`, packages, pkg)
+		}
+		if pkg != "./cmd/outbox" && pkg != "./transports/sqs" {
+			require.NotContains(t, packages, "github.com/aws", pkg)
 		}
 		for _, name := range forbidden {
 			require.NotContains(t, packages, name, pkg)

@@ -20,7 +20,7 @@ import (
 
 var (
 	seed    = flag.Uint64("seed", 0, "the seed of a failure to try again; by default a random one")
-	brokers = flag.String("brokers", "kafka,rabbitmq-quorum,redis", "the brokers that the suite runs on")
+	brokers = flag.String("brokers", "kafka,rabbitmq-quorum,redis,bullmq,webhook", "the brokers that the suite runs on")
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
@@ -59,7 +59,7 @@ func rabbitMQ(queueType, parameters string) func(*testing.T) conformance.Config 
 	}
 }
 
-// singleNodes start each built-in broker.
+// singleNodes start each built-in broker but SQS, whose SDK these tests must not link.
 var singleNodes = map[string]func(*testing.T) conformance.Config{
 	"kafka": func(t *testing.T) conformance.Config {
 		server := testenv.Own(t, kafkatest.Start, "auto.create.topics.enable=false")
@@ -71,6 +71,15 @@ var singleNodes = map[string]func(*testing.T) conformance.Config{
 	"redis": func(t *testing.T) conformance.Config {
 		server := testenv.Own(t, redistest.Start, "proto-max-bulk-len 1mb")
 		return onOwnDatabase(t, must(t)(target.FromURL(server.URL())), target.Faults{KillBroker: server.Crash})
+	},
+	"bullmq": func(t *testing.T) conformance.Config {
+		server := testenv.Own(t, redistest.Start, "proto-max-bulk-len 1mb")
+		url := strings.Replace(server.URL(), "redis", "bullmq", 1)
+		return onOwnDatabase(t, must(t)(target.FromURL(url)), target.Faults{KillBroker: server.Crash})
+	},
+	"webhook": func(t *testing.T) conformance.Config {
+		broker, kill, err := target.Webhook("http://" + testenv.UnusedAddress(t))
+		return onOwnDatabase(t, must(t)(broker, err), target.Faults{KillBroker: kill})
 	},
 }
 

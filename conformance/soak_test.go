@@ -38,11 +38,18 @@ func requireAllStruck(t *testing.T, result conformance.Result, except string) {
 // The brokers take turns, since on a small machine they would starve one another.
 func TestSoak(t *testing.T) {
 	for name, start := range singleNodes {
+		hasOwnConsumers := name == "bullmq" || name == "webhook"
+		if hasOwnConsumers && *atEffects {
+			continue
+		}
 		t.Run(name, func(t *testing.T) {
 			config := start(t)
 			config.WAL, config.SoakAtEffects = *onWAL, *atEffects
 			if config.Events = *events; strings.HasPrefix(name, "rabbitmq") && !*atEffects {
 				config.Topics = 32 // A queue gives one message per round trip.
+			}
+			if hasOwnConsumers {
+				config.Events /= 5 // All of their events stay in memory.
 			}
 			requireAllStruck(t, conformance.Soak(t, config, *faults), "leader killed")
 		})

@@ -103,21 +103,22 @@ func checkBroker(ctx context.Context, options Options, topics []string) []findin
 	if options.Broker == nil {
 		return []finding.Finding{check.Skip("pass --broker-url", "no broker was given")}
 	}
-	var findings []finding.Finding
-	switch err := options.Broker.Ping(ctx); {
-	case errors.Is(err, errors.ErrUnsupported):
-		findings = append(findings, check.Skip("check the broker by hand", "this transport cannot be pinged"))
-	case err != nil:
-		// The transport's checks still run: the broker may only be full or read-only, or be one of
-		// several brokers behind the transport.
-		findings = append(findings, check.Fail("check the broker and its URL; events wait in the outbox meanwhile", "%v", err))
-	default:
-		findings = append(findings, check.OK("it takes messages"))
-	}
+	pingErr := options.Broker.Ping(ctx)
 	var prefixed []string
 	for _, topic := range topics {
 		prefixed = append(prefixed, options.TopicPrefix+topic)
 	}
 	slices.Sort(prefixed)
-	return append(findings, transports.Diagnose(ctx, options.Broker, slices.Compact(prefixed))...)
+	// The transport's checks run even if the ping has failed: the broker may only be full or read-only, or be one of
+	// several brokers behind the transport.
+	own := transports.Diagnose(ctx, options.Broker, slices.Compact(prefixed))
+	switch {
+	case pingErr == nil:
+		return slices.Insert(own, 0, check.OK("it takes messages"))
+	case !errors.Is(pingErr, errors.ErrUnsupported):
+		return slices.Insert(own, 0, check.Fail("check the broker and its URL; events wait in the outbox meanwhile", "%v", pingErr))
+	case len(own) == 0:
+		return []finding.Finding{check.Skip("check the broker by hand", "this transport cannot be pinged")}
+	}
+	return own
 }

@@ -112,8 +112,9 @@ jars() {
   mv "$cache/$1/partial" "$cache/$1/libs"
 }
 jars kafka
+jars elasticmq
 [ "${1:-}" != debezium ] || jars debezium
 
-# For the Node.js example.
+# For the Node.js example, and the tests that run BullMQ's own workers.
 found npm || fetch nodejs npm
-[ -d "$here/../examples/node/node_modules" ] || npm ci --silent --ignore-scripts --prefix "$here/../examples/node"
+[ -d "$here/../examples/node/node_modules/bullmq5" ] || npm ci --silent --ignore-scripts --prefix "$here/../examples/node"

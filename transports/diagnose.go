@@ -7,7 +7,7 @@ import (
 )
 
 // Diagnoser is an optional interface of a [Transport] that can check its broker's settings for package doctor. The
-// transports for Kafka, RabbitMQ and Redis Streams implement it.
+// built-in transports implement it.
 type Diagnoser interface {
 	// Diagnose returns what could stop or lose the events of these topics, which have the names that the broker knows
 	// them by. It must change nothing at the broker. A check that could not be made is reported as a finding too, at

@@ -61,7 +61,7 @@ type Subscriber interface {
 }
 
 // LagReader is an optional interface of a [Subscriber] or a [Transport] that can tell how far behind a consumer is.
-// Those for Kafka, RabbitMQ and Redis Streams implement it.
+// Those for Kafka, RabbitMQ, Redis Streams and SQS implement it.
 type LagReader interface {
 	// Lag returns how many of a topic's messages the broker still owes to a consumer, as nearly as it can tell. The
 	// topic has the name that the broker knows it by. Lag changes nothing at the broker, and returns soon after ctx ends.

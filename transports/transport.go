@@ -1,6 +1,7 @@
 // Package transports is the contract between the outbox and a message broker. The forwarder, which reads the outbox's
 // pending events, publishes them through a [Transport], and consumers read through a [Subscriber]. The subpackages
-// implement both for Kafka, RabbitMQ and Redis Streams, and [Wrap] makes a Transport of any other Watermill publisher.
+// implement both for Kafka, RabbitMQ, Redis Streams and SQS, and a Transport for BullMQ and webhooks. [Wrap] makes a
+// Transport of any other Watermill publisher.
 //
 // A transport only sends messages and classifies their failures. The forwarder batches, orders and retries. A message's
 // outcome is the error that the transport returns for it, and its key is the id of its event's aggregate.

@@ -15,7 +15,12 @@ import (
 
 type redisTarget struct {
 	rawURL string
-	url    redisconn.URL
+	redisServers
+}
+
+// redisServers is the Redis behind a broker.
+type redisServers struct {
+	url redisconn.URL
 }
 
 func redisBroker(url string) (Broker, error) {
@@ -23,7 +28,7 @@ func redisBroker(url string) (Broker, error) {
 	if err != nil {
 		return Broker{}, err
 	}
-	r := redisTarget{url, parsed}
+	r := redisTarget{url, redisServers{parsed}}
 	return Broker{
 		Open: func(dial Dial) (transports.Transport, error) {
 			return asInterface[transports.Transport](redisstreams.Dialer(dial).Open(url))
@@ -38,7 +43,7 @@ func (r redisTarget) openSubscriber(dial Dial, topic string, concurrency int) (m
 }
 
 // withClient connects for a single call, past any injected fault.
-func (r redisTarget) withClient(ctx context.Context, use func(redis.UniversalClient) error) error {
+func (r redisServers) withClient(ctx context.Context, use func(redis.UniversalClient) error) error {
 	deployment := redisconn.Open(r.url, nil)
 	defer deployment.Close()
 	if err := deployment.Use(ctx, use); err != nil {
@@ -59,13 +64,13 @@ func (r redisTarget) delete(ctx context.Context, topic string) error {
 	})
 }
 
-// durability reads the persistence settings of the node that holds the topic, and adds whether
+// durability reads the persistence settings of the node that holds a key, and adds whether
 // the URL makes each publish wait for the disk (wait_disk) or for replicas (wait_replicas).
-func (r redisTarget) durability(ctx context.Context, topic string) (Durability, error) {
+func (r redisServers) durability(ctx context.Context, key string) (Durability, error) {
 	var settings map[string]string
 	err := r.withClient(ctx, func(client redis.UniversalClient) (err error) {
 		if cluster, isCluster := client.(*redis.ClusterClient); isCluster {
-			if client, err = cluster.MasterForKey(ctx, topic); err != nil {
+			if client, err = cluster.MasterForKey(ctx, key); err != nil {
 				return err
 			}
 		}

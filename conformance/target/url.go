@@ -2,30 +2,37 @@ package target
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"net"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/outbox/outbox"
-	"github.com/outbox/outbox/internal/broker/redisconn"
-	"github.com/outbox/outbox/internal/support/urls"
+	"github.com/outbox/outbox/internal/broker/destinations"
 	"github.com/outbox/outbox/transports"
 )
 
-// FromURL returns one of the built-in brokers, for a Kafka, RabbitMQ or Redis URL such as
-// kafka://localhost:9092. It does not connect. The URL's user must be allowed to create and delete topics.
+// FromURL returns one of the built-in brokers, for a URL such as kafka://localhost:9092. It does not connect. The URL's
+// user must be allowed to create and delete topics. For an http:// URL see [Webhook], and for SQS package conformance/sqs.
 func FromURL(url string) (Broker, error) {
-	if err := urls.CheckScheme(url, append([]string{"kafka", "kafkas", "amqp", "amqps"}, redisconn.Schemes...)...); err != nil {
-		return Broker{}, err
-	}
-	switch urls.Scheme(url) {
-	case "kafka", "kafkas":
+	switch destinations.Of(url) {
+	case destinations.Kafka:
 		return kafkaBroker(url)
-	case "amqp", "amqps":
+	case destinations.RabbitMQ:
 		return RabbitMQ(url, "quorum")
+	case destinations.Redis, destinations.Valkey:
+		return redisBroker(url)
+	case destinations.BullMQ:
+		return bullBroker(url)
+	case destinations.Webhook:
+		broker, _, err := Webhook(url)
+		return broker, err
+	case destinations.SQS:
+		return Broker{}, errors.New("this package does not link the AWS SDK; open the URL with package conformance/sqs")
+	default:
+		return Broker{}, destinations.CheckScheme(url)
 	}
-	return redisBroker(url)
 }
 
 // synced is the strongest [Durability.Promise]. Brokers that make it must spell it alike, to be compared.

@@ -15,9 +15,9 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/outbox/outbox/transports"
-	"github.com/outbox/outbox/transports/brokers"
 	"github.com/outbox/outbox/transports/cloudevents"
 	"github.com/outbox/outbox/transports/routing"
+	"github.com/outbox/outbox/transports/webhook"
 )
 
 // A route, which sends some topics to some brokers, refers to the brokers of --broker-url and --mirror-url by these names.
@@ -28,7 +28,7 @@ const (
 
 func brokerURLFlag() cli.Flag {
 	return stringFlag("broker-url", "",
-		"broker `URL`: kafka://, amqp://, redis://, valkey:// or redis+sentinel://; for TLS, kafkas:// and so on")
+		"broker `URL`: kafka://, amqp://, redis://, valkey://, sqs://, bullmq:// or https://; for TLS, kafkas:// and so on")
 }
 
 func topicPrefixFlag() cli.Flag {
@@ -43,6 +43,8 @@ func destinationFlags() []cli.Flag {
 		topicPrefixFlag(),
 		stringFlag("cloudevents-source", "", "add CloudEvents headers, with `URI` as the source"),
 		boolFlag("cloudevents-underscore", "on RabbitMQ, start those headers' names with cloudEvents_, not cloudEvents:"),
+		intFlag("webhook-concurrency", webhook.DefaultConcurrency,
+			"most requests at once to each webhook; they are signed with $OUTBOX_WEBHOOK_SECRET"),
 	}
 }
 
@@ -73,14 +75,14 @@ func (d *destination) checkAtStart(ctx context.Context, logger *slog.Logger) err
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	if len(d.routing.Routes) == 0 {
-		return d.transport.Ping(ctx)
+		return ping(ctx, d.transport)
 	}
 	names := slices.Sorted(maps.Keys(d.routing.Brokers))
 	failures := make([]error, len(names))
 	var pings sync.WaitGroup
 	for i, name := range names {
 		pings.Go(func() {
-			if err := d.routing.Brokers[name].Ping(ctx); err != nil {
+			if err := ping(ctx, d.routing.Brokers[name]); err != nil {
 				failures[i] = fmt.Errorf("broker %q: %w", name, err)
 			}
 		})
@@ -99,6 +101,14 @@ func (d *destination) checkAtStart(ctx context.Context, logger *slog.Logger) err
 	return nil
 }
 
+// ping counts a transport that cannot tell as up.
+func ping(ctx context.Context, transport transports.Transport) error {
+	if err := transport.Ping(ctx); !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	return nil
+}
+
 // openDestination opens the brokers that the flags and the config file name, without connecting.
 func openDestination(command *cli.Command, file configFile) (*destination, error) {
 	d := &destination{prefix: setting(command, "topic-prefix", file.TopicPrefix)}
@@ -113,15 +123,12 @@ func silenceRedisClient() { logging.Disable() }
 
 func (d *destination) open(command *cli.Command, file configFile) (err error) {
 	silenceRedisClient()
-	headers := cloudevents.Config{
-		Source:         setting(command, "cloudevents-source", file.CloudEventsSource),
-		AMQPUnderscore: command.Bool("cloudevents-underscore"),
-	}
-	if headers.AMQPUnderscore && headers.Source == "" {
-		return errors.New("--cloudevents-underscore needs --cloudevents-source")
+	options, err := brokerOptionsOf(command, file)
+	if err != nil {
+		return err
 	}
 	if len(file.Brokers)+len(file.Routes) == 0 && command.String("mirror-url") == "" {
-		if d.transport, err = d.openBroker(command.String("broker-url"), headers); err != nil {
+		if d.transport, err = d.openBroker(defaultBroker, command.String("broker-url"), options); err != nil {
 			return fmt.Errorf("--broker-url: %w", err)
 		}
 		return nil
@@ -130,11 +137,11 @@ func (d *destination) open(command *cli.Command, file configFile) (err error) {
 	if err != nil {
 		return err
 	}
-	return d.openRoutes(urls, routes, headers)
+	return d.openRoutes(urls, routes, options)
 }
 
 // openRoutes opens each broker that a route goes to, once, and puts a routing transport in front of them.
-func (d *destination) openRoutes(urls map[string]string, routes []routeEntry, headers cloudevents.Config) (err error) {
+func (d *destination) openRoutes(urls map[string]string, routes []routeEntry, options brokerOptions) (err error) {
 	config := routing.Config{Brokers: map[string]transports.Transport{}}
 	d.urls = map[string]string{}
 	for _, route := range routes {
@@ -148,7 +155,7 @@ func (d *destination) openRoutes(urls map[string]string, routes []routeEntry, he
 			}
 			if url, err = expand(url); err == nil && config.Brokers[name] == nil {
 				d.urls[name] = url
-				config.Brokers[name], err = d.openBroker(url, headers)
+				config.Brokers[name], err = d.openBroker(name, url, options)
 			}
 			if err != nil {
 				return fmt.Errorf("broker %q: %w", name, err)
@@ -193,25 +200,26 @@ func routesOf(command *cli.Command, file configFile) (urls map[string]string, ro
 	return urls, routes, nil
 }
 
-func (d *destination) openBroker(url string, headers cloudevents.Config) (transports.Transport, error) {
-	broker, err := brokers.Open(url)
+func (d *destination) openBroker(name, url string, options brokerOptions) (transports.Transport, error) {
+	broker, err := options.open(name, url)
 	if err != nil {
 		return nil, err
 	}
 	d.opened = append(d.opened, broker)
-	if headers.Source != "" {
-		return cloudevents.WrapWith(broker, headers)
+	if options.cloudEvents.Source != "" {
+		return cloudevents.WrapWith(broker, options.cloudEvents)
 	}
 	return broker, nil
 }
 
-// openLagBroker opens the broker of --broker-url, without connecting. The broker is nil if that flag is empty.
+// openLagBroker opens the broker of --broker-url, without connecting. The broker is nil if that flag is empty,
+// or if no consumer can subscribe there.
 func openLagBroker(command *cli.Command) (_ transports.Transport, closeBroker func(), _ error) {
-	if command.String("broker-url") == "" {
+	if url := command.String("broker-url"); url == "" || !hasSubscriber(url) {
 		return nil, func() {}, nil
 	}
 	silenceRedisClient()
-	broker, err := brokers.Open(command.String("broker-url"))
+	broker, err := brokerOptions{}.open(defaultBroker, command.String("broker-url"))
 	if err != nil {
 		return nil, func() {}, usagef("--broker-url: %w", err)
 	}

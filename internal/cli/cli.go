@@ -48,7 +48,7 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 func newRoot() *cli.Command {
 	root := &cli.Command{
 		Name:  "outbox",
-		Usage: "publish events from an outbox in PostgreSQL, MySQL or SQLite to Kafka, RabbitMQ or Redis Streams",
+		Usage: "publish events from an outbox in PostgreSQL, MySQL or SQLite to Kafka, RabbitMQ, Redis, SQS, BullMQ or webhooks",
 		Description: `Every flag can also be set by its OUTBOX_* variable, which keeps passwords out of the process list.
 
 Examples:

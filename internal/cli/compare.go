@@ -13,9 +13,8 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/outbox/outbox/conformance/target"
+	"github.com/outbox/outbox/internal/broker/destinations"
 	"github.com/outbox/outbox/internal/harness/compare"
-	"github.com/outbox/outbox/internal/support/urls"
 )
 
 func compareCommand() *cli.Command {
@@ -24,6 +23,7 @@ func compareCommand() *cli.Command {
 		Usage: "run one workload through several brokers, and compare speed, recovery and guarantees",
 		Description: `It works in tables and topics of its own, which it removes, also on Ctrl-C. Faults strike only its own
 connections, but the load is real: keep it off busy servers. It exits with 1 if a guarantee is broken.
+For webhooks, give a free port, as in http://127.0.0.1:8099: it listens there itself.
 
 Examples:
   outbox compare --broker-url redis://localhost --broker-url kafka://localhost --html-file report.html
@@ -142,11 +142,11 @@ func brokersToCompare(brokerURLs []string) (brokers []compare.Candidate, _ error
 		if strings.Count(url, "://") > 1 {
 			return nil, errors.New("--broker-url has several URLs; repeat the flag for each")
 		}
-		broker, err := target.FromURL(url)
+		broker, err := openTarget(url)
 		if err != nil {
 			return nil, fmt.Errorf("--broker-url number %d: %w", i+1, err)
 		}
-		name := productName(urls.Scheme(url))
+		name := string(destinations.Of(url))
 		seen[name]++
 		if seen[name] > 1 {
 			name = fmt.Sprint(name, " ", seen[name])
@@ -154,18 +154,6 @@ func brokersToCompare(brokerURLs []string) (brokers []compare.Candidate, _ error
 		brokers = append(brokers, compare.Candidate{Broker: broker, Name: name})
 	}
 	return brokers, nil
-}
-
-func productName(scheme string) string {
-	switch {
-	case strings.HasPrefix(scheme, "kafka"):
-		return "Kafka"
-	case strings.HasPrefix(scheme, "amqp"):
-		return "RabbitMQ"
-	case strings.HasPrefix(scheme, "valkey"):
-		return "Valkey"
-	}
-	return "Redis"
 }
 
 // checkWritable tries the file that a flag names, so that a bad path shows before the long run and not after it.

@@ -25,6 +25,8 @@ type configFile struct {
 	Retention         string                `yaml:"retention"`
 	TopicPrefix       string                `yaml:"topic_prefix"`
 	CloudEventsSource string                `yaml:"cloudevents_source"`
+	// WebhookSecrets is by the broker's name.
+	WebhookSecrets map[string]oneOrMore `yaml:"webhook_secrets"`
 }
 
 type routeEntry struct {
@@ -104,6 +106,11 @@ func parseConfig(text []byte) (config configFile, _ error) {
 		if !brokerName.MatchString(name) {
 			return config, errors.New(
 				"under brokers, write a name of letters, digits, '.', '_' and '-', then a colon, a space and the URL")
+		}
+	}
+	for name, secrets := range config.WebhookSecrets {
+		if config.Brokers[name] == "" && name != defaultBroker && name != mirrorBroker || len(secrets) == 0 {
+			return config, errors.New("under webhook_secrets, write a name from brokers, then a colon, a space and its secret")
 		}
 	}
 	for i, route := range config.Routes {

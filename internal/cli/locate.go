@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v3"
 
 	"github.com/outbox/outbox/internal/broker/routes"
 	"github.com/outbox/outbox/transports"
-	"github.com/outbox/outbox/transports/brokers"
 )
 
 // This file finds where a relay would publish a topic, for the commands that read it there.
@@ -50,7 +50,7 @@ func (l location) blame(err error) error {
 
 func (l location) openSubscriber(config transports.SubscriberConfig) (transports.Subscriber, error) {
 	config.Consumer = cmp.Or(config.Consumer, "tail") // A subscriber needs a name, and `outbox tail` may have none.
-	subscriber, err := brokers.OpenSubscriber(l.url, config)
+	subscriber, err := openSubscriber(l.url, config)
 	if err != nil {
 		return nil, usagef("the broker's URL or --consumer: %w", l.blame(err))
 	}
@@ -88,7 +88,12 @@ func locate(command *cli.Command, topics ...string) (locations []location, _ err
 			return nil, usagef("the topic %q has no route in --config; "+
 				"give its name in the outbox, before any prefix or renaming", topic)
 		}
-		for _, name := range route.To {
+		// A mirror to a destination that cannot be read must not keep the topic from being read at the other.
+		readable := slices.DeleteFunc(slices.Clone(route.To), func(name string) bool { return !hasSubscriber(relays.urls[name]) })
+		if len(readable) == 0 {
+			readable = route.To // Opening a subscriber will say why there is none.
+		}
+		for _, name := range readable {
 			locations = append(locations, location{broker: name, url: relays.urls[name], topic: route.BrokerTopic(topic)})
 		}
 	}

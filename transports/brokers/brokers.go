@@ -1,52 +1,70 @@
-// Package brokers opens any built-in transport by its URL, so that a change of broker is a change of configuration. It
+// Package brokers opens a built-in transport by its URL, so that a change of broker is a change of configuration. It
 // links the clients of Kafka, RabbitMQ and Redis: a program that needs only one can call that transport's Open instead.
+//
+// It leaves out SQS, so as not to link the AWS SDK. Package sqs has an Open and an OpenSubscriber of the same shape.
 package brokers
 
 import (
-	"github.com/outbox/outbox/internal/broker/redisconn"
-	"github.com/outbox/outbox/internal/support/urls"
+	"errors"
+	"fmt"
+
+	"github.com/outbox/outbox/internal/broker/destinations"
 	"github.com/outbox/outbox/transports"
+	"github.com/outbox/outbox/transports/bullmq"
 	"github.com/outbox/outbox/transports/kafka"
 	"github.com/outbox/outbox/transports/rabbitmq"
 	"github.com/outbox/outbox/transports/redisstreams"
+	"github.com/outbox/outbox/transports/webhook"
 )
 
 // Open returns a publisher for a URL. The scheme is kafka, amqp, redis or valkey, with an "s" added for TLS. For
 // Sentinels, add "+sentinel" to a Redis or Valkey scheme, as in rediss+sentinel. [kafka.Open], [rabbitmq.Open] and
-// [redisstreams.Open] describe the rest of the URL.
+// [redisstreams.Open] describe the rest of the URL. It also takes the URLs of [bullmq.Open] and [webhook.Open].
 //
 // The publisher connects on first use; call its Ping to check the connection sooner. Unknown parameters are refused,
 // and errors never quote the password.
 func Open(url string) (transports.Publisher, error) {
-	switch urls.Scheme(url) {
-	case "kafka", "kafkas":
+	switch destinations.Of(url) {
+	case destinations.Kafka:
 		return asPublisher(kafka.Open(url))
-	case "amqp", "amqps":
+	case destinations.RabbitMQ:
 		return asPublisher(rabbitmq.Open(url))
-	}
-	if redisconn.IsURL(url) {
+	case destinations.Webhook:
+		return asPublisher(webhook.Open(url))
+	case destinations.BullMQ:
+		return asPublisher(bullmq.Open(url))
+	case destinations.Redis, destinations.Valkey:
 		return asPublisher(redisstreams.Open(url))
+	default:
+		return nil, unknownScheme(url)
 	}
-	return nil, unknownScheme(url)
 }
 
-// OpenSubscriber returns a subscriber for a URL that [Open] takes. It does not connect.
+// OpenSubscriber returns a subscriber for a URL that [Open] takes. It does not connect. For BullMQ and webhooks, which
+// have consumers of their own, the error wraps [errors.ErrUnsupported].
 func OpenSubscriber(url string, config transports.SubscriberConfig) (transports.Subscriber, error) {
-	switch urls.Scheme(url) {
-	case "kafka", "kafkas":
+	switch destinations.Of(url) {
+	case destinations.Kafka:
 		return asSubscriber(kafka.OpenSubscriber(url, config))
-	case "amqp", "amqps":
+	case destinations.RabbitMQ:
 		return asSubscriber(rabbitmq.OpenSubscriber(url, config))
-	}
-	if redisconn.IsURL(url) {
+	case destinations.Webhook:
+		return nil, fmt.Errorf("a webhook has no subscriber, as its endpoint gets the events: %w", errors.ErrUnsupported)
+	case destinations.BullMQ:
+		return nil, fmt.Errorf("BullMQ has no subscriber, as its own Workers take the jobs: %w", errors.ErrUnsupported)
+	case destinations.Redis, destinations.Valkey:
 		return asSubscriber(redisstreams.OpenSubscriber(url, config))
+	default:
+		return nil, unknownScheme(url)
 	}
-	return nil, unknownScheme(url)
 }
 
 // unknownScheme returns the error for a URL that no transport takes, with the list of the schemes that would do.
 func unknownScheme(url string) error {
-	return urls.CheckScheme(url, append([]string{"kafka", "kafkas", "amqp", "amqps"}, redisconn.Schemes...)...)
+	if destinations.Of(url) == destinations.SQS {
+		return errors.New("this package does not link the AWS SDK; open the URL with package transports/sqs")
+	}
+	return destinations.CheckScheme(url)
 }
 
 // asPublisher converts a constructor's result to the interface. Returning that result directly would turn the nil

@@ -29,8 +29,8 @@ type Config struct {
 // sequence, and subject and partitionkey, which are both the aggregate id. If an event has its own header of such a
 // name, that header is kept.
 //
-// The headers' names start with "cloudEvents:" on RabbitMQ and with "ce_" elsewhere. Since the names depend on the
-// broker, wrap each broker's transport, and not a routing.Router that sends to several brokers.
+// The headers' names start with "cloudEvents:" on RabbitMQ, "ce-" on a webhook and "ce_" elsewhere. Since the names
+// depend on the broker, wrap each broker's transport, and not a routing.Router that sends to several brokers.
 //
 // Source is a URI reference that names the service, such as "/shop/orders".
 func Wrap(transport transports.Transport, source string) (transports.Transport, error) {
@@ -46,7 +46,10 @@ func WrapWith(transport transports.Transport, config Config) (transports.Transpo
 		return nil, err
 	}
 	w := wrapper{Transport: transport, source: config.Source, prefix: "ce_"}
-	if transport.Traits().System == "rabbitmq" {
+	switch transport.Traits().System {
+	case "webhook":
+		w.prefix = "ce-"
+	case "rabbitmq":
 		w.prefix = "cloudEvents:"
 		if config.AMQPUnderscore {
 			w.prefix = "cloudEvents_"
@@ -106,7 +109,8 @@ func (w wrapper) withAttributes(m transports.Message) transports.Message {
 			headers[header] = attribute.value
 		}
 	}
-	return transports.Message{Topic: m.Topic, Key: m.Key, Message: msg}
+	m.Message = msg
+	return m
 }
 
 // zeroPadded pads a sequence number to the 19 digits of the largest int64, because the CloudEvents sequence extension

@@ -1,15 +1,14 @@
 package redisstreams
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"math"
-	"strconv"
-	"sync"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/outbox/outbox/internal/broker/redisconn"
 	"github.com/outbox/outbox/transports"
 	"github.com/outbox/outbox/transports/internal/outcomes"
 )
@@ -117,7 +116,7 @@ func (b batch) store(ctx context.Context, server primary, positions []int) (fail
 		transactions = b.followRedirects(ctx, server.cluster, transactions)
 	}
 	for _, tx := range transactions {
-		hasForbiddenKey := tx.firstError(isKeyForbidden) != nil
+		hasForbiddenKey := tx.firstError(redisconn.IsKeyForbidden) != nil
 		for i, command := range tx.commands {
 			position := tx.positions[i]
 			switch err := command.Err(); {
@@ -160,7 +159,7 @@ func (b batch) buildTransactions(ctx context.Context, server primary, positions 
 	onePerTopic := server.cluster != nil || isOpaque(server.client) // A transaction cannot span slots or servers.
 	byGroup := map[string]*transaction{}
 	rejected := map[[2]string]bool{}
-	bulkLimit := sync.OnceValue(func() int { return server.bulkLimit(ctx) })
+	checkSize := redisconn.NewSizeCheck(ctx, server.client)
 	encoder := newEncoder(b.config, len(positions))
 	for _, i := range positions {
 		m := b.messages[i]
@@ -170,10 +169,7 @@ func (b batch) buildTransactions(ctx context.Context, server primary, positions 
 			continue
 		}
 		args, err := encoder.xadd(m)
-		if size := len(m.Message.Payload); size > minBulkLimit && size > bulkLimit() {
-			err = fmt.Errorf("its payload has %d bytes; the server's proto-max-bulk-len is %d", size, bulkLimit())
-		}
-		if err != nil {
+		if err = cmp.Or(checkSize(len(m.Message.Payload)), err); err != nil {
 			rejected[topicAndKey] = true
 			b.collector.Set(fmt.Errorf("%w: %w", transports.ErrRejected, err), i)
 			continue
@@ -192,19 +188,4 @@ func (b batch) buildTransactions(ctx context.Context, server primary, positions 
 		tx.positions = append(tx.positions, i)
 	}
 	return transactions
-}
-
-// minBulkLimit is the lowest value that proto-max-bulk-len can have, so a payload up to this size needs no check.
-const minBulkLimit = 1 << 20
-
-// bulkLimit asks the server for proto-max-bulk-len, the most bytes in a command's argument. The server drops the
-// connection over a longer argument, which would look like an outage and not like a bad message. If the server will not
-// say, the result is no limit.
-func (s primary) bulkLimit(ctx context.Context) int {
-	const setting = "proto-max-bulk-len"
-	limit, err := strconv.Atoi(s.client.ConfigGet(ctx, setting).Val()[setting])
-	if err != nil {
-		return math.MaxInt
-	}
-	return limit
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
@@ -122,14 +121,14 @@ func (p *Publisher) diagnosePrimary(ctx context.Context, server primary, topics 
 			findings = append(findings, p.diagnoseGrowth(ctx, server.client, topic)...)
 		}
 	}
-	findings = append(findings, p.diagnoseSettings(ctx, server)...)
+	findings = append(findings, p.config.durability().DiagnoseSettings(ctx, server.client, check)...)
 	text, err := server.client.Info(ctx).Result()
 	if err != nil {
 		return append(findings, check.Skip("allow the user +info, or check free memory and replicas by hand",
 			"the server does not answer INFO"))
 	}
-	info := parseInfo(text)
-	findings = slices.Concat(findings, diagnoseMemory(info), p.diagnoseReplication(info))
+	info := redisconn.ParseInfo(text)
+	findings = slices.Concat(findings, diagnoseMemory(info), p.config.durability().DiagnoseReplication(info, check))
 	switch {
 	case info["cluster_enabled"] != "1" || isOpaque(server.client):
 		return findings
@@ -140,94 +139,18 @@ func (p *Publisher) diagnosePrimary(ctx context.Context, server primary, topics 
 	return append(findings, diagnoseSlots(ctx, server)...)
 }
 
-// diagnoseSettings checks the server's settings for persistence and eviction.
-func (p *Publisher) diagnoseSettings(ctx context.Context, server primary) (findings []finding.Finding) {
-	settings := map[string]string{}
-	for _, name := range []string{"appendonly", "appendfsync", "maxmemory", "maxmemory-policy"} {
-		values, err := server.client.ConfigGet(ctx, name).Result()
-		if err != nil || values[name] == "" {
-			const cure = "check by hand for appendonly yes, appendfsync always and maxmemory-policy noeviction"
-			return []finding.Finding{check.Skip(cure, "the server does not show %s through CONFIG GET", name)}
-		}
-		settings[name] = values[name]
-	}
-	switch fsync := settings["appendfsync"]; {
-	case settings["appendonly"] != "yes":
-		findings = append(findings, check.Fail("set appendonly yes and appendfsync always",
-			"appendonly is off, so a restart loses acknowledged events"))
-	case fsync != "always" && !p.config.WaitDisk:
-		findings = append(findings, check.Warn("set appendfsync always, or add wait_disk=true to the URL",
-			"appendfsync is %s, so a power cut can lose acknowledged events", fsync))
-	case fsync == "no":
-		findings = append(findings, check.Fail("set appendfsync always or everysec",
-			"appendfsync is no, so wait_disk waits in vain"))
-	}
-	if policy := settings["maxmemory-policy"]; settings["maxmemory"] != "0" && strings.HasPrefix(policy, "allkeys") {
-		findings = append(findings, check.Fail("set maxmemory-policy noeviction",
-			"maxmemory-policy is %s, which can evict whole streams", policy))
-	}
-	return findings
-}
-
-// serverInfo holds the fields of an answer to INFO or CLUSTER INFO, by name.
-type serverInfo map[string]string
-
-func parseInfo(text string) serverInfo {
-	info := serverInfo{}
-	for line := range strings.Lines(text) {
-		name, value, _ := strings.Cut(strings.TrimSpace(line), ":")
-		info[name] = value
-	}
-	return info
-}
-
-// number returns a field as a number, or 0 if the field is missing or is no number.
-func (info serverInfo) number(name string) int64 {
-	n, _ := strconv.ParseInt(info[name], 10, 64)
-	return n
-}
-
-func diagnoseMemory(info serverInfo) []finding.Finding {
+func diagnoseMemory(info redisconn.Info) []finding.Finding {
 	const cure = "raise maxmemory, or add trim=acknowledged to the relays' URL"
-	limit := info.number("maxmemory")
-	used := info.number("used_memory") - info.number("mem_not_counted_for_evict")
+	limit := info.Number("maxmemory")
+	used := info.Number("used_memory") - info.Number("mem_not_counted_for_evict")
 	switch {
 	case limit == 0 || strings.HasPrefix(info["maxmemory_policy"], "allkeys"):
-		// The server never fills up: it has no limit, or it evicts keys, which diagnoseSettings reports.
+		// The server never fills up: it has no limit, or it evicts keys, which DiagnoseSettings reports.
 	case limit-used < minFreeMemory:
 		return []finding.Finding{check.Fail(cure,
 			"the server is full: less than 1 MiB of maxmemory is free, so batches are refused")}
 	case used > limit/10*9:
 		return []finding.Finding{check.Warn(cure, "over 90%% of maxmemory is in use")}
-	}
-	return nil
-}
-
-func (p *Publisher) diagnoseReplication(info serverInfo) []finding.Finding {
-	if info["role"] == "slave" {
-		return []finding.Finding{check.Fail("give the primary's address, list all the servers in the URL, or use Sentinel",
-			"the server is a replica of %s:%s, so writes are refused or lost", info["master_host"], info["master_port"])}
-	}
-	const silentAfterSeconds = 10 // A replica reports every second, and stays listed for a minute after it stops.
-	connected := int(info.number("connected_slaves"))
-	inStep := 0
-	for n := range connected {
-		// A replica's field looks like slave0:ip=10.0.0.2,port=6379,state=online,offset=42,lag=0.
-		replica := parseInfo(strings.NewReplacer(",", "\n", "=", ":").Replace(info[fmt.Sprint("slave", n)]))
-		if replica["state"] == "online" && replica.number("lag") < silentAfterSeconds {
-			inStep++
-		}
-	}
-	switch wanted := p.config.WaitReplicas; {
-	case wanted == 0 && connected > 0:
-		return []finding.Finding{check.Warn("add wait_replicas=1 to the URL, and keep two replicas for each primary",
-			"no write waits for a replica, so a failover can lose acknowledged events")}
-	case inStep < wanted:
-		return []finding.Finding{check.Fail("bring replicas back, or lower wait_replicas",
-			"%d replicas are in step, and wait_replicas is %d", inStep, wanted)}
-	case wanted > 0 && inStep == wanted:
-		return []finding.Finding{check.Warn("add a replica",
-			"every replica is waited for, so a failover or the loss of one stops publishing until it is back")}
 	}
 	return nil
 }
@@ -240,8 +163,8 @@ func diagnoseSlots(ctx context.Context, server primary) (findings []finding.Find
 		return []finding.Finding{check.Skip("allow the user +cluster|info +cluster|nodes, or run redis-cli --cluster check",
 			"the server does not show the state of the slots")}
 	}
-	info := parseInfo(state)
-	if uncovered := clusterSlots - info.number("cluster_slots_assigned") + info.number("cluster_slots_fail"); uncovered > 0 {
+	info := redisconn.ParseInfo(state)
+	if uncovered := clusterSlots - info.Number("cluster_slots_assigned") + info.Number("cluster_slots_fail"); uncovered > 0 {
 		findings = append(findings, check.Fail(redisconn.UncoveredSlotsCure,
 			"%d of the Cluster's slots have no working primary", uncovered))
 	}

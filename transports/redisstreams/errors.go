@@ -3,7 +3,6 @@ package redisstreams
 import (
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/redis/go-redis/v9"
 
@@ -19,15 +18,10 @@ func topicRefusal(err error) error {
 		return fmt.Errorf("%w: %w; rename or delete that key, or set a topic prefix", transports.ErrTopicRefused, err)
 	case redis.HasErrorPrefix(err, "CLUSTERDOWN Hash slot not served"):
 		return fmt.Errorf("%w: %w", transports.ErrTopicRefused, redisconn.Explain(err))
-	case isKeyForbidden(err), redis.HasErrorPrefix(err, "The stream has exhausted"):
+	case redisconn.IsKeyForbidden(err), redis.HasErrorPrefix(err, "The stream has exhausted"):
 		return fmt.Errorf("%w: %w", transports.ErrTopicRefused, err)
 	}
 	return nil
-}
-
-// isKeyForbidden reports whether the user's ACL forbids a key, as opposed to a command.
-func isKeyForbidden(err error) bool {
-	return redis.HasErrorPrefix(err, "NOPERM") && strings.Contains(err.Error(), "to access")
 }
 
 // isShardDown reports whether a Cluster client knows the primary of a slot to have failed.
@@ -59,7 +53,7 @@ func readError(key string, err error) error {
 		return nil
 	case redis.HasErrorPrefix(err, "WRONGTYPE"):
 		return fmt.Errorf("redis: key %q is not a stream; rename it or use another topic: %w", key, err)
-	case isKeyForbidden(err):
+	case redisconn.IsKeyForbidden(err):
 		return fmt.Errorf("redis: allow this user the keys that start with %q: %w", key, err)
 	case redis.HasErrorPrefix(err, "NOPERM"):
 		return fmt.Errorf("redis: %w", redisconn.Explain(err))

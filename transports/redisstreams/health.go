@@ -192,7 +192,7 @@ func (p *Publisher) probe(ctx context.Context, server primary, key string, wasFu
 	write := probeWrite(ctx, key, padding)
 	server.execute(ctx, p.config, []*transaction{{commands: []*redis.StringCmd{write}}})
 	switch err := write.Err(); {
-	case isExpectedProbeError(err), isKeyForbidden(err): // A server that refuses only this key still works.
+	case isExpectedProbeError(err), redisconn.IsKeyForbidden(err): // A server that refuses only this key still works.
 		return nil
 	case server.cluster != nil && redisconn.IsRedirect(err):
 		server.cluster.ReloadState(ctx) // The node works, but the key's slot is not where the client thought.

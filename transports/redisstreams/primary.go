@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -99,11 +98,7 @@ func (s primary) dropReadOnlyConnection(ctx context.Context, stream string) {
 // It queues MULTI and EXEC by hand in a plain pipeline. WAIT covers only the writes of its own connection, and does not
 // wait if it is inside MULTI, so it must follow EXEC in the same pipeline, which go-redis's TxPipeline does not allow.
 func executeDirect(ctx context.Context, client *redis.Client, config Config, transactions []*transaction) {
-	timeLeft := time.Minute
-	if deadline, limited := ctx.Deadline(); limited {
-		// WAIT's timeout is half of timeLeft, and must not round down to 0 ms, which would mean no limit.
-		timeLeft = max(time.Until(deadline), 2*time.Millisecond)
-	}
+	timeLeft := redisconn.TimeLeft(ctx)
 	pipeline := client.WithTimeout(timeLeft).Pipeline()
 	multis := make([]*redis.StatusCmd, len(transactions))
 	execs := make([]*redis.SliceCmd, len(transactions))
@@ -116,7 +111,7 @@ func executeDirect(ctx context.Context, client *redis.Client, config Config, tra
 		_ = pipeline.Process(ctx, execs[i])
 	}
 	// The wait ends well before the deadline, so that a lack of replicas is not taken for a hung primary.
-	waitOutcome := queueWait(ctx, pipeline, config, timeLeft/2)
+	waitOutcome := config.durability().QueueWait(ctx, pipeline, timeLeft/2)
 	_, pipelineErr := pipeline.Exec(ctx)
 	notDurable := waitOutcome()
 	for i, tx := range transactions {

@@ -45,6 +45,10 @@ type Config struct {
 // waits reports whether each batch ends in a WAIT or a WAITAOF.
 func (c Config) waits() bool { return c.WaitReplicas > 0 || c.WaitDisk }
 
+func (c Config) durability() redisconn.Durability {
+	return redisconn.Durability{WaitReplicas: c.WaitReplicas, WaitDisk: c.WaitDisk}
+}
+
 // Publisher is a [transports.Publisher] for Redis Streams. It is safe for concurrent use.
 type Publisher struct {
 	deployment *redisconn.Deployment

@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
+	"github.com/outbox/outbox/internal/testing/redisstock"
 	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
@@ -22,7 +23,7 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m, redistest.URL("Example")) }
 
-var underTest = tt.For(redisstreams.Open, redisstreams.OpenSubscriber, redistest.StockSubscriber)
+var underTest = tt.For(redisstreams.Open, redisstreams.OpenSubscriber, redisstock.Subscriber)
 
 func connect(t *testing.T, server *redistest.Server) *redis.Client {
 	t.Helper()

@@ -3,6 +3,7 @@ package redisconn
 import (
 	"errors"
 	"net"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -22,6 +23,11 @@ func isFromReplica(err error) bool {
 // IsRedirect reports whether a Cluster node did not run a command because the command's key is, or may be, on another
 // node.
 func IsRedirect(err error) bool { return hasErrorPrefix(err, "MOVED ", "ASK ", "TRYAGAIN") }
+
+// IsKeyForbidden reports whether the user's ACL forbids a key, as opposed to a command.
+func IsKeyForbidden(err error) bool {
+	return redis.HasErrorPrefix(err, "NOPERM") && strings.Contains(err.Error(), "to access")
+}
 
 // hasErrorPrefix reports whether err is a reply of the server that starts with one of the prefixes.
 func hasErrorPrefix(err error, prefixes ...string) bool {

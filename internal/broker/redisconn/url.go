@@ -35,11 +35,10 @@ type URL struct {
 	// SentinelUsername and SentinelPassword are the Sentinels' own login.
 	SentinelUsername, SentinelPassword string
 
-	// MaxLen is about how many entries a stream is trimmed to, and WaitReplicas how many replicas must confirm a write.
-	// WaitDisk makes a write wait for a sync to disk. They, and TrimAcknowledged, become the fields of
-	// redisstreams.Config with the same names.
-	MaxLen, WaitReplicas       int
-	WaitDisk, TrimAcknowledged bool
+	Durability
+	// MaxLen and TrimAcknowledged become the fields of redisstreams.Config with the same names.
+	MaxLen           int
+	TrimAcknowledged bool
 }
 
 // ParseURL parses a URL with one of the [Schemes]. Its errors never quote a password.
@@ -48,8 +47,13 @@ func ParseURL(raw string) (URL, error) {
 	if err != nil {
 		return URL{}, err
 	}
-	parsed := URL{Addresses: u.Addresses(6379)}
-	known := []string{"max_len", "trim", "wait_replicas", "wait_disk"}
+	return ReadURL(u, "max_len", "trim")
+}
+
+// ReadURL reads the servers, the login and the durability from a URL, which may also have the caller's own parameters.
+func ReadURL(u *urls.URL, ownParameters ...string) (parsed URL, err error) {
+	parsed.Addresses = u.Addresses(6379)
+	known := slices.Concat(ownParameters, []string{"wait_replicas", "wait_disk"})
 	database := strings.Trim(u.Path, "/")
 	if strings.HasSuffix(u.Scheme, sentinelSuffix) {
 		known = append(known, "sentinel_username", "sentinel_password")
@@ -59,7 +63,7 @@ func ParseURL(raw string) (URL, error) {
 			return URL{}, fmt.Errorf("the URL lacks the name that the Sentinels monitor; write %s://host/mymaster", u.Scheme)
 		}
 	} else if u.Params.Has("sentinel_password") {
-		return URL{}, errors.New("sentinel_password goes only with the scheme redis+sentinel://")
+		return URL{}, fmt.Errorf("sentinel_password goes only with the scheme %s+sentinel://", u.Scheme)
 	}
 	if err := parsed.readParameters(u, known); err != nil {
 		return URL{}, err
@@ -107,8 +111,8 @@ func serverOptions(u *urls.URL, database string) (options redis.Options, err err
 	var hasPassword bool
 	options.Password, hasPassword = u.User.Password()
 	if options.Username != "" && !hasPassword {
-		return options, errors.New("the URL has a user name and no password; " +
-			"write redis://:password@host or redis://user:password@host")
+		return options, fmt.Errorf("the URL has a user name and no password; "+
+			"write %[1]s://:password@host or %[1]s://user:password@host", u.Scheme)
 	}
 	if database != "" {
 		if options.DB, err = strconv.Atoi(database); err != nil || options.DB < 0 {
@@ -119,8 +123,11 @@ func serverOptions(u *urls.URL, database string) (options redis.Options, err err
 	return options, err
 }
 
-// secureScheme returns the form with TLS of one of the [Schemes], such as rediss+sentinel for redis+sentinel.
+// secureScheme returns the form with TLS of a scheme, such as rediss+sentinel for redis+sentinel.
 func secureScheme(scheme string) string {
-	// A Replacer uses the first pair that matches, so "rediss" is listed before "redis" to keep it from getting another "s".
-	return strings.NewReplacer("rediss", "rediss", "redis", "rediss", "valkeys", "valkeys", "valkey", "valkeys").Replace(scheme)
+	product, _, _ := strings.Cut(scheme, "+")
+	if product != "redis" && strings.HasSuffix(product, "s") {
+		return scheme
+	}
+	return product + "s" + strings.TrimPrefix(scheme, product)
 }

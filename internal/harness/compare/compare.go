@@ -66,5 +66,8 @@ func ping(ctx context.Context, broker Candidate) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	return transport.Ping(ctx)
+	if err := transport.Ping(ctx); !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	return nil
 }

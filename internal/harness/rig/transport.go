@@ -119,7 +119,8 @@ func (t *faultyTransport) publishPartly(ctx context.Context, messages []transpor
 			}
 		}
 	}
-	if len(failedKeys) > 0 && slices.Contains(outcomes, nil) {
+	// Where each batch is one message, the requests that are under way together are what is partly accepted.
+	if len(failedKeys) > 0 && (slices.Contains(outcomes, nil) || t.Traits().Concurrency > 0) {
 		t.publishing.PartlyAccepted.Add(1)
 	}
 	return outcomes

@@ -149,6 +149,12 @@ func IsHost(text string) bool {
 	return hostName.MatchString(text) || err == nil && (address.Zone() == "" || hostName.MatchString(address.Zone()))
 }
 
+// IsLoopback reports whether a host, without a port or brackets, is this machine.
+func IsLoopback(host string) bool {
+	address, err := netip.ParseAddr(host)
+	return strings.EqualFold(host, "localhost") || err == nil && address.IsLoopback()
+}
+
 // checkHost returns an error unless host is a name or an IP address, with or without a port.
 func checkHost(host string) error {
 	parsed, err := url.Parse("//" + host)
@@ -180,8 +186,10 @@ func (u *URL) Addresses(defaultPort int) []string {
 // Allow returns an error if a parameter is repeated or unknown. The known parameters are the named ones, and those that
 // [URL.TLS] reads. An unknown name anywhere after a secret is not quoted, since an unencoded & may have split it off
 // that secret.
-func (u *URL) Allow(names ...string) error {
-	names = slices.Concat(names, tlsParams)
+func (u *URL) Allow(names ...string) error { return u.AllowOnly(slices.Concat(names, tlsParams)...) }
+
+// AllowOnly is [URL.Allow] for a URL that has no settings for TLS.
+func (u *URL) AllowOnly(names ...string) error {
 	lastSecret := ""
 	for i, pair := range strings.FieldsFunc(u.RawQuery, func(r rune) bool { return r == '&' }) {
 		name, _, _ := strings.Cut(pair, "=")

@@ -80,11 +80,21 @@ func TestTheNodeExample(t *testing.T) {
 	require.Equal(t, "0 Signed up user 1.\n", signUp("민수@example.com"))
 	require.Contains(t, signUp("민수@example.com"), "1 duplicate key")
 	require.Equal(t, 1, db.Count("outbox_events"))
-	startRelay(t, db.URL, url)
-	next, _ := anyStock.Subscribe(t, url, "user")
-	msg := next()
-	require.Equal(t, []string{"1", "user.signed_up", `{"id":1,"email":"민수@example.com"}`},
-		[]string{msg.Metadata["aggregate_id"], msg.Metadata["event_type"], string(msg.Payload)})
+	startRelay(t, db.URL, strings.Replace(url, "redis", "bullmq", 1)+"?attempts=5&remove_on_complete=1000")
+	worker := startProcess(t, node, []string{"OUTBOX_DATABASE_URL=" + db.URL, "REDIS_URL=" + url}, "../../../examples/node/welcome.mjs")
+	worker.waitForLog("Welcomed user 1 at 민수@example.com.")
+
+	db.WaitUntilDrained()
+	output, err := command(t, db, "replay", "--topic", "user")
+	require.NoError(t, err, output)
+	db.WaitUntilDrained()
+	signUp("ada@example.com")
+	worker.waitForLog("at ada@example.com.")
+	worker.terminate()
+	require.Equal(t, 2, strings.Count(worker.Logged(), "Welcomed"))
+	client := redistest.Shared(t).Client()
+	defer client.Close()
+	require.EqualValues(t, 3, client.ZCard(t.Context(), "bull:user:completed").Val(), "the replay is a job too")
 }
 
 const aroundTheSnippet = `package main

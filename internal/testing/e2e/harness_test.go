@@ -19,6 +19,7 @@ import (
 	"github.com/outbox/outbox/internal/support/urls"
 	"github.com/outbox/outbox/internal/testing/kafkatest"
 	"github.com/outbox/outbox/internal/testing/rabbitmqtest"
+	"github.com/outbox/outbox/internal/testing/redisstock"
 	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/stock"
@@ -70,7 +71,7 @@ var anyStock stock.Opener = func(url string) (message.Subscriber, error) {
 	case "amqp", "amqps":
 		return rabbitmqtest.StockSubscriber(url)
 	default:
-		return redistest.StockSubscriber(url)
+		return redisstock.Subscriber(url)
 	}
 }
 

@@ -41,7 +41,7 @@ func StartConnector(
 	if err != nil {
 		return nil, fmt.Errorf("run scripts/install-servers.sh debezium: %w", err)
 	}
-	jvm, err := javaCommand(jar)
+	jvm, err := servers.JavaCommand(jar)
 	if err != nil {
 		return nil, err
 	}

@@ -43,7 +43,7 @@ func (s *Server) start(ctx context.Context, cluster []*Server, settings []string
 	if err != nil {
 		return err
 	}
-	jvm, err := javaCommand(jar)
+	jvm, err := servers.JavaCommand(jar)
 	if err != nil {
 		return err
 	}

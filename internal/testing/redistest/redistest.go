@@ -5,13 +5,9 @@ package redistest
 import (
 	"testing"
 
-	"github.com/ThreeDotsLabs/watermill-redisstream/pkg/redisstream"
-	"github.com/ThreeDotsLabs/watermill/message"
-	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/outbox/outbox/internal/testing/testenv"
-	"github.com/outbox/outbox/transports/redisstreams"
 )
 
 var shared = testenv.Share(Start, "proto-max-bulk-len 1mb")
@@ -27,15 +23,3 @@ func URL(example string) testenv.Variable { return testenv.BrokerURL(example, "R
 
 // go-redis would log each failed dial, and these tests kill servers on purpose.
 func init() { logging.Disable() }
-
-// StockSubscriber returns Watermill's own ("stock") Redis subscriber, and is a
-// [stock.Opener]. The subscriber joins no consumer group.
-func StockSubscriber(url string) (message.Subscriber, error) {
-	options, _, err := redisstreams.ParseURL(url)
-	if err != nil {
-		return nil, err
-	}
-	return redisstream.NewSubscriber(redisstream.SubscriberConfig{
-		Client: redis.NewClient(options), FanOutOldestId: "0", DisableIndefiniteInitialBlock: true,
-	}, nil)
-}

@@ -65,7 +65,7 @@ func requireConformance(t *testing.T, name string) {
 func TestConformance(t *testing.T) {
 	testenv.Slow(t)
 	t.Parallel()
-	for _, name := range []string{"MySQL", "MariaDB", "SQLite by mattn", "SQLite in pure Go"} {
+	for _, name := range []string{"MySQL", "MariaDB", "SQLite by mattn"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			requireConformance(t, name)

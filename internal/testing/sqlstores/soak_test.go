@@ -19,6 +19,8 @@ var (
 
 func TestEveryScenarioWithoutTriggers(t *testing.T) { requireConformance(t, "MySQL without triggers") }
 
+func TestEveryScenarioOnSQLiteInPureGo(t *testing.T) { requireConformance(t, "SQLite in pure Go") }
+
 // The databases take turns, since on a small machine they would starve one another.
 func TestSoak(t *testing.T) {
 	for name, start := range conformanceTargets {

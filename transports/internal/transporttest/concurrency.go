@@ -24,7 +24,7 @@ type Dial = func(ctx context.Context, network, address string) (net.Conn, error)
 // Broker is a running server for [Transport.Concurrency].
 type Broker struct {
 	URL string
-	// Process is killed and restarted.
+	// Process is killed and restarted. It is nil for an emulator that would lose its messages.
 	Process *servers.Process
 	// CheckStored may be nil. It is the function that [Transport.Subscribing] takes.
 	CheckStored func(topic string) error
@@ -51,6 +51,9 @@ func (tr Transport) Concurrency(t *testing.T, broker Broker) {
 			})
 		}
 	})
+	if broker.Process == nil {
+		return
+	}
 	t.Run("the unhandled come again after a restart of the broker", func(t *testing.T) {
 		testenv.Slow(t)
 		topic := testenv.Name()

@@ -2,6 +2,7 @@ package transporttest
 
 import (
 	"errors"
+	"slices"
 	"strconv"
 	"testing"
 
@@ -24,7 +25,13 @@ func PublishNumbers(t *testing.T, publisher transports.Publisher, topic string, 
 			batch = append(batch, Message(topic, strconv.Itoa(key), strconv.Itoa(n)))
 		}
 	}
-	require.NoError(t, errors.Join(Send(t, publisher, batch...)...))
+	size := keys // A batch may have only one message of each key, unless the transport keeps order.
+	if publisher.Traits().KeepsOrder {
+		size = max(1, len(batch))
+	}
+	for part := range slices.Chunk(batch, size) {
+		require.NoError(t, errors.Join(Send(t, publisher, part...)...))
+	}
 }
 
 // ExpectNumbers checks that the next messages count from 1 to last for each of so many keys, and acknowledges them.

@@ -86,13 +86,12 @@ func (tr Transport) Subscribing(t *testing.T, url string, server *servers.Proces
 	t.Helper()
 	for name, test := range map[string]func(*testing.T, string){
 		"each consumer gets all, from before it ran": tr.eachConsumerGetsAll,
-		"order holds through nacks and restarts":     tr.orderHoldsThroughNacksAndRestarts,
-		"processes share a consumer in order":        tr.processesShareAConsumer,
 		"a tail takes nothing":                       tr.aTailTakesNothing,
 		"mistakes are named":                         tr.mistakesAreNamed,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, url) })
 	}
+	tr.Sharing(t, url)
 	t.Run("rides out a restart of the broker", func(t *testing.T) {
 		topic, publisher := testenv.Name(), tr.Open(t, url)
 		_, messages := tr.Subscribe(t, url, "c"+topic, topic)
@@ -111,6 +110,13 @@ func (tr Transport) Subscribing(t *testing.T, url string, server *servers.Proces
 		Publish(t, publisher, topic, "k", "after")
 		Expect(t, messages, "in hand", "behind it", "after")
 	})
+}
+
+// Sharing is the part of [Transport.Subscribing] that holds even where a topic has only one consumer.
+func (tr Transport) Sharing(t *testing.T, url string) {
+	t.Helper()
+	t.Run("order holds through nacks and restarts", func(t *testing.T) { tr.orderHoldsThroughNacksAndRestarts(t, url) })
+	t.Run("processes share a consumer in order", func(t *testing.T) { tr.processesShareAConsumer(t, url) })
 }
 
 func (tr Transport) eachConsumerGetsAll(t *testing.T, url string) {
