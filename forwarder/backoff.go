@@ -1,22 +1,30 @@
 package forwarder
 
 import (
+	"slices"
 	"time"
 
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/internal/support/retry"
 )
 
-// singleFailuresOfAnOutage is how many events that go one by one must fail in a row, with errors of no known kind, to
-// suggest an outage. So long a run is rare even if a third of all events are bad.
-const singleFailuresOfAnOutage = 10
+// Where events go one by one, errors of no known kind are counted until an event is published.
+const (
+	// failuresToReport is how many put their reason in the status report, even if they are all one event's.
+	failuresToReport = 3
+	// keysOfAnOutage is how many different keys must fail to suggest an outage. So long a run is rare even if a third of
+	// all events are bad.
+	keysOfAnOutage = 10
+)
 
 // brokerBackoff delays all sending to a broker while it seems to be down.
 type brokerBackoff struct {
 	delays delays
 	// sendsSingly is whether each batch has one event. If so, singleFailures counts the errors of no known kind since
-	// an event was last published.
+	// an event was last published, and failedKeys has their first few keys.
 	sendsSingly    bool
 	singleFailures int
+	failedKeys     []driver.Key
 	// outages counts the batches in a row that have met an outage, and reason is the error of the latest such batch.
 	outages int
 	reason  string
@@ -35,7 +43,7 @@ func (b *brokerBackoff) outageReason() string { return b.reason }
 // notePublished starts the delays again from the shortest, and reports whether the log may say that the broker works.
 // After a failure, only the topic that failed can show that, since another topic may go to another broker.
 func (b *brokerBackoff) notePublished(topic string) (brokerWorks bool) {
-	b.outages, b.singleFailures = 0, 0
+	b.outages, b.singleFailures, b.failedKeys = 0, 0, nil
 	b.reason = ""
 	if b.failedTopic == topic {
 		b.failedTopic = ""
@@ -55,13 +63,13 @@ func (b *brokerBackoff) noteFailedBatch(failures []failedKey, broker health, now
 			b.failedTopic = failed.queue.key.Topic
 		}
 	}
-	if b.sendsSingly {
-		b.singleFailures += counts[unclassified]
+	if b.sendsSingly && counts[unclassified] > 0 {
+		b.noteSingleFailure(failures[0])
 	}
 	isDown := broker == brokerDown && cause != nil
 	// With no ping to show the broker's health, errors of no known kind suggest an outage only if they hit
 	// more than one key (topic and aggregate id), since a single failure may be the fault of one bad event.
-	areManyFailing := counts[unclassified] > 1 || counts[unclassified] > 0 && b.singleFailures >= singleFailuresOfAnOutage
+	areManyFailing := counts[unclassified] > 1 || counts[unclassified] > 0 && len(b.failedKeys) >= keysOfAnOutage
 	seemsDown := broker == healthUnknown && (counts[unavailable] > 0 || areManyFailing)
 	switch {
 	case now.Before(b.until):
@@ -77,4 +85,13 @@ func (b *brokerBackoff) noteFailedBatch(failures []failedKey, broker health, now
 		b.until = now.Add(b.delays.outageDelay(1))
 	}
 	return cause
+}
+
+func (b *brokerBackoff) noteSingleFailure(failed failedKey) {
+	if b.singleFailures++; b.singleFailures >= failuresToReport {
+		b.reason = retry.Reason(failed.cause)
+	}
+	if len(b.failedKeys) < keysOfAnOutage && !slices.Contains(b.failedKeys, failed.queue.key) {
+		b.failedKeys = append(b.failedKeys, failed.queue.key)
+	}
 }

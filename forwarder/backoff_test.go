@@ -1,11 +1,13 @@
 package forwarder
 
 import (
+	"strconv"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/transports"
 )
 
@@ -52,4 +54,21 @@ func TestWhichFailedBatchesDelaySending(t *testing.T) {
 		require.Equal(t, test.delays, b.nextSend().After(epoch), name)
 		require.Equal(t, test.isOutage, b.outageReason() != "", name)
 	}
+}
+
+func TestEventsThatGoOneByOneShowAnOutageOnlyIfManyKeysFail(t *testing.T) {
+	b := brokerBackoff{delays: steadyDelays{}, sendsSingly: true}
+	fail := func(aggregateID int) {
+		failure := failedKey{queueOf(driver.Key{AggregateID: strconv.Itoa(aggregateID)}), errUnclassified}
+		require.Error(t, b.noteFailedBatch([]failedKey{failure}, healthUnknown, epoch))
+	}
+	for try := range 3 * keysOfAnOutage {
+		fail(try % 2)
+	}
+	require.Zero(t, b.nextSend())
+	require.NotEmpty(t, b.outageReason())
+	for aggregateID := range keysOfAnOutage {
+		fail(aggregateID)
+	}
+	require.True(t, b.nextSend().After(epoch))
 }

@@ -22,6 +22,8 @@ package forwarder
 
 import (
 	"cmp"
+	"iter"
+	"maps"
 	"slices"
 	"time"
 
@@ -170,6 +172,8 @@ func (h *heldKeys) stopDraining(matches func(driver.HeldKey) bool) {
 }
 
 func (h *heldKeys) isDraining(key driver.Key) bool { return h.draining[key] != nil }
+
+func (h *heldKeys) drainingKeys() iter.Seq[driver.Key] { return maps.Keys(h.draining) }
 
 func (h *heldKeys) anyDraining() bool { return len(h.draining) > 0 }
 

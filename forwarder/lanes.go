@@ -6,7 +6,7 @@ package forwarder
 // which rises as events are read. A lane is a topic that the main scan leaves out, and that is read apart, from floors of
 // its own. A topic with a weight, a configured share of the relay's throughput, always has a lane. Any other topic gets one
 // when the broker refuses it, so that its backlog neither fills the relay's in-memory buffer nor keeps the main floor down.
-// So does a topic whose slow destination has used up its allowance in the buffer, as outlet.go describes.
+// So does a topic whose slow destination has used up its allowance in the buffer, as allowance.go describes.
 //
 // For example, the main floor is at 500 when the broker refuses event 480 of the topic "mail":
 //

@@ -6,18 +6,12 @@ package forwarder
 // normally has one. Behind a router, each destination that takes events one by one, as a webhook does, gets another, so
 // that no other route waits for it, backs off with it, or serves as proof that it works.
 //
-// Outlets share the in-memory buffer, so those slow ones have an allowance there. For example, with one webhook:
-//
-//  1. Its topic "mail" has a backlog. The scan of all topics admits mail events until the outlet holds 4,000, half the buffer.
-//  2. At the next mail event, the topic gets a lane: the scan goes on without it, and it is read apart.
-//  3. The lane is read only while the outlet holds at most 2,000 events, and then by no more than would fit.
-//  4. Once the lane has caught up, the scan of all topics reads mail again.
+// Outlets share the in-memory buffer, so those slow ones have an [allowance] there.
 
 import (
 	"cmp"
 	"slices"
 
-	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/transports"
 	"github.com/outbox/outbox/transports/routing"
 )
@@ -93,65 +87,38 @@ func newOutlets(parts transportParts, config Config, buffer *buffer, delays dela
 		for _, o := range slow {
 			o.allowance.maxEvents = max(2, buffer.sizes.buffer/2/len(slow))
 			o.allowance.maxBytes = max(2, buffer.maxBytes/2/len(slow))
+			o.allowance.maxDraining = max(2, maxDrainingKeys/2/len(slow))
 		}
 	}
 	return result
 }
 
 // of takes a topic's name without the prefix.
-func (os *outlets) of(topic string) *outlet {
-	if len(os.all) == 1 {
-		return os.all[0]
+func (set *outlets) of(topic string) *outlet {
+	if len(set.all) == 1 {
+		return set.all[0]
 	}
-	return os.all[slices.Index(os.parts.all, os.parts.of(os.topicPrefix+topic))]
+	return set.all[slices.Index(set.parts.all, set.parts.of(set.topicPrefix+topic))]
 }
 
 // keepOrder reports whether every outlet takes many events of a key in one batch.
-func (os *outlets) keepOrder() bool {
-	return !slices.ContainsFunc(os.all, func(o *outlet) bool { return !o.keepsOrder })
+func (set *outlets) keepOrder() bool {
+	return !slices.ContainsFunc(set.all, func(o *outlet) bool { return !o.keepsOrder })
 }
 
-// hasRoom reports whether more events of a topic are worth reading, as far as its outlet's allowance goes.
-func (os *outlets) hasRoom(topic string) bool { return os.of(topic).allowance.hasRoom() }
+// mayRead reports whether a topic's outlet has room in its allowance for another read.
+func (set *outlets) mayRead(topic string) bool { return set.of(topic).allowance.fitsRead() }
 
-func (os *outlets) wakeSenders() {
-	for _, o := range os.all {
+func (set *outlets) wakeSenders() {
+	for _, o := range set.all {
 		o.wake.raise()
 	}
 }
 
 // outageReason returns why a broker seems to be down, or "" if none does.
-func (os *outlets) outageReason() (reason string) {
-	for _, o := range os.all {
+func (set *outlets) outageReason() (reason string) {
+	for _, o := range set.all {
 		reason = cmp.Or(reason, o.backoff.outageReason())
 	}
 	return reason
-}
-
-// allowance counts an outlet's unpublished events in the buffer, and limits them unless maxEvents is zero.
-type allowance struct {
-	events, bytes       int
-	maxEvents, maxBytes int
-}
-
-func (a *allowance) charge(events, bytes int) {
-	a.events += events
-	a.bytes += bytes
-}
-
-func (a *allowance) isUsedUp() bool {
-	return a.maxEvents > 0 && (a.events >= a.maxEvents || a.bytes >= a.maxBytes)
-}
-
-// hasRoom reports whether the result of a read that has been narrowed would fit.
-func (a *allowance) hasRoom() bool {
-	return a.maxEvents == 0 || a.events <= a.maxEvents/2 && a.bytes <= a.maxBytes/2
-}
-
-// narrow lowers the limits of a read that may return events of the outlet.
-func (a *allowance) narrow(limits *driver.Limits) {
-	if a.maxEvents > 0 {
-		limits.Events = min(limits.Events, a.maxEvents/2)
-		limits.Bytes = min(limits.Bytes, a.maxBytes/2)
-	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/outbox/outbox/forwarder"
 	"github.com/outbox/outbox/internal/testing/testenv"
+	"github.com/outbox/outbox/store"
 	"github.com/outbox/outbox/transports"
 	"github.com/outbox/outbox/transports/routing"
 )
@@ -61,6 +62,57 @@ func TestAHungEndpointWithABacklogHoldsUpNoOtherRoute(t *testing.T) {
 	release()
 	db.WaitUntilDrained()
 	endpoint.requireOnceInOrder(t, 12_000)
+}
+
+func TestAnEndpointsTopicsTakeTurnsByWeight(t *testing.T) {
+	weights := map[string]forwarder.TopicConfig{"hook1": {Weight: 3}, "hook2": {Weight: 1}}
+	db, endpoint, _, _ := runningWithEndpoint(t, forwarder.Config{Topics: weights, MaxBufferBytes: 16 << 10})
+	released, release := context.WithCancel(t.Context())
+	defer release()
+	endpoint.follow(func(transports.Message) error {
+		<-released.Done()
+		return nil
+	})
+	const each = 1500
+	for _, topic := range []string{"hook1", "hook2", "hook3"} {
+		db.Fill(topic, "k", each, each)
+	}
+	release()
+	db.WaitUntilDrained()
+	endpoint.requireOnceInOrder(t, 3*each)
+	early := map[string]int{}
+	for _, m := range endpoint.messages()[:each] {
+		early[m.Topic]++
+	}
+	require.Greater(t, early["shop.hook1"], 2*early["shop.hook2"])
+	require.Greater(t, min(early["shop.hook2"], early["shop.hook3"]), each/10)
+}
+
+func TestAnEndpointsHeldKeysLeaveRoomForThoseOfOtherRoutes(t *testing.T) {
+	config := forwarder.Config{PublishTimeout: time.Hour, MaxBufferBytes: 16 << 10, RetryBackoff: time.Millisecond}
+	db, endpoint, broker, _ := runningWithEndpoint(t, config)
+	endpoint.follow(func(transports.Message) error { return transports.ErrRejected })
+	db.Fill("hook", "k", 2000, 2000)
+	db.WaitForCount(2000, "outbox_log WHERE status = 'dead'")
+	var isHanging atomic.Bool
+	released, release := context.WithCancel(t.Context())
+	defer release()
+	endpoint.follow(func(transports.Message) error {
+		isHanging.Store(true)
+		<-released.Done()
+		return nil
+	})
+	_, err := db.Store.RetryDead(t.Context(), store.Filter{Topic: "hook"})
+	require.NoError(t, err)
+	testenv.WaitFor(t, "the endpoint to hang", isHanging.Load)
+
+	broker.follow(failing("flaky", errors.New("try later")))
+	db.Commit(event("order", "k", "flaky"))
+	db.WaitForCount(1, "outbox_events WHERE topic = 'order' AND attempts > 0")
+	broker.follow(nil)
+	broker.waitFor(t, "flaky")
+	release()
+	db.WaitUntilDrained()
 }
 
 func TestAKeyThatHangsAtAnEndpointHoldsUpNoOtherKey(t *testing.T) {

@@ -30,6 +30,8 @@ type planner struct {
 	round  round
 	lanes  lanes
 	held   heldKeys
+	// unlistedTopics are left out when the due holds are listed, since their outlets have all the draining keys that they may.
+	unlistedTopics map[string]*outlet
 	// mayBeCrowded is set if events were read since the buffer was last searched for keys that have too many.
 	mayBeCrowded bool
 
@@ -46,6 +48,8 @@ func newPlanner(config Config, sizes sizes, parts transportParts, delays delays)
 	buffer := newBuffer(sizes, config.MaxBufferBytes)
 	outlets := newOutlets(parts, config, &buffer, delays)
 	return &planner{
+		unlistedTopics: map[string]*outlet{},
+
 		buffer:   buffer,
 		poller:   newPoller(config),
 		lanes:    newLanes(config.Topics, delays),

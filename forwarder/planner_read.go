@@ -6,6 +6,7 @@ package forwarder
 // are checked again before they enter the in-memory buffer.
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -74,7 +75,20 @@ func (s *planner) wantsDueKeys(now time.Time) (shards driver.Shards, exceptTopic
 	if s.shards.active() == 0 || !s.held.wantsList(now) {
 		return 0, nil, false
 	}
-	return s.shards.active(), s.lanes.pausedTopics(), true
+	if len(s.unlistedTopics) > 0 {
+		draining := s.countDraining()
+		maps.DeleteFunc(s.unlistedTopics, func(_ string, o *outlet) bool { return draining[o] <= o.allowance.maxDraining/2 })
+	}
+	return s.shards.active(), slices.AppendSeq(s.lanes.pausedTopics(), maps.Keys(s.unlistedTopics)), true
+}
+
+// countDraining counts each outlet's draining keys. The caller holds the mutex.
+func (s *planner) countDraining() map[*outlet]int {
+	counts := map[*outlet]int{}
+	for key := range s.held.drainingKeys() {
+		counts[s.outlets.of(key.Topic)]++
+	}
+	return counts
 }
 
 // postponeDueKeys puts off the next listing of the holds that have come due.
@@ -89,7 +103,23 @@ func (s *planner) postponeDueKeys(until time.Time) {
 func (s *planner) startDraining(due []driver.HeldKey, now time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	draining, listed := s.countDraining(), len(due)
+	due = slices.DeleteFunc(due, func(held driver.HeldKey) bool {
+		o := s.outlets.of(held.Topic)
+		if o.allowance.maxDraining == 0 || s.held.isDraining(held.Key) {
+			return false
+		}
+		if draining[o] >= o.allowance.maxDraining {
+			s.unlistedTopics[held.Topic] = o
+			return true
+		}
+		draining[o]++
+		return false
+	})
 	s.held.startDraining(due, s.lanes.isPaused, now)
+	if len(due) < listed {
+		s.held.postponeList(now.Add(s.held.listInterval)) // Other outlets' holds may have been behind those in the list.
+	}
 }
 
 // noteNotification has the table polled soon. It is called when the store sends a notification of new events.
@@ -125,7 +155,7 @@ func (s *planner) nextRead(now time.Time) (*read, time.Time) {
 // isCrowded reports whether an outlet sends one event of a key per round trip, and has no room to read more. A key
 // with a long backlog could then set the pace for all. The caller holds the mutex.
 func (s *planner) isCrowded(o *outlet) bool {
-	return !o.keepsOrder && (!s.buffer.hasRoom() || !o.allowance.hasRoom())
+	return !o.keepsOrder && (!s.buffer.hasRoom() || !o.allowance.fitsRead())
 }
 
 // holdCrowdingKeys makes room for the crowded outlets, by dropping the newer events of each key that has too many
@@ -146,7 +176,7 @@ func (s *planner) holdCrowdingKeys() {
 
 // planRound lines up a read of the draining keys and, if a poll is due, a scan of every topic. The caller holds the mutex.
 func (s *planner) planRound(now time.Time) {
-	s.lanes.merge(s.shards.active(), s.outlets.hasRoom, now)
+	s.lanes.merge(s.shards.active(), s.outlets.mayRead, now)
 	if s.held.anyDraining() {
 		s.round.add(turn{kind: keyScan})
 	}
@@ -158,7 +188,7 @@ func (s *planner) planRound(now time.Time) {
 
 // takeTurn returns the round's next read that is still worth making, or nil if none is left. The caller holds the mutex.
 func (s *planner) takeTurn(now time.Time) *read {
-	for t, ok := s.round.next(); ok; t, ok = s.round.next() {
+	for t, ok := s.nextTurn(); ok; t, ok = s.nextTurn() {
 		var next *read
 		if t.kind == keyScan {
 			next = s.beginKeyScan(t)
@@ -172,9 +202,26 @@ func (s *planner) takeTurn(now time.Time) *read {
 	return nil
 }
 
+// nextTurn returns a turn that has waited for room and now has it, or else the round's next. The caller holds the mutex.
+func (s *planner) nextTurn() (turn, bool) {
+	for _, o := range s.outlets.all {
+		if t, ok := o.allowance.nextTurn(); ok {
+			return t, true
+		}
+	}
+	return s.round.next()
+}
+
 // beginKeyScan returns a read of the draining keys that need more events, or nil. The caller holds the mutex.
 func (s *planner) beginKeyScan(t turn) *read {
-	keys := s.held.planScan(func(key driver.Key) bool { return s.buffer.isRunningLow(key) && s.outlets.hasRoom(key.Topic) })
+	keys := s.held.planScan(func(key driver.Key) bool {
+		isLow, allowance := s.buffer.isRunningLow(key), &s.outlets.of(key.Topic).allowance
+		if isLow && !allowance.fitsRead() {
+			allowance.wait(t)
+			return false
+		}
+		return isLow
+	})
 	if keys == nil {
 		return nil
 	}
@@ -188,10 +235,7 @@ func (s *planner) beginKeyScan(t turn) *read {
 
 // beginScan returns the read for any other turn, or nil if it has lost its point. The caller holds the mutex.
 func (s *planner) beginScan(t turn, now time.Time) *read {
-	t.topics = slices.DeleteFunc(slices.Clone(t.topics), func(topic string) bool {
-		allowance := &s.outlets.of(topic).allowance
-		return allowance.isUsedUp() || t.kind == laneScan && !allowance.hasRoom() // A probe needs room for only one event.
-	})
+	t.topics = s.topicsWithRoom(t)
 	scan, ok := s.lanes.beginScan(t, s.shards.active(), now)
 	if !ok {
 		return nil
@@ -207,6 +251,24 @@ func (s *planner) beginScan(t turn, now time.Time) *read {
 	return &read{turn: t, scan: scan}
 }
 
+// topicsWithRoom returns those of a turn's topics that may be read now, and has the others wait. The caller holds the mutex.
+func (s *planner) topicsWithRoom(t turn) (topics []string) {
+	left := map[*allowance][]string{}
+	for _, topic := range t.topics {
+		switch allowance := &s.outlets.of(topic).allowance; {
+		case allowance.fitsRead(), t.kind == probeScan && allowance.fitsEvent():
+			topics = append(topics, topic)
+		case t.kind == laneScan:
+			left[allowance] = append(left[allowance], topic)
+		}
+	}
+	for allowance, waiting := range left {
+		t.topics = waiting
+		allowance.wait(t)
+	}
+	return topics
+}
+
 // finishRead takes in the page that a read has returned. A read that failed needs no call: it has moved no
 // floor, the sequence number after which the next scan starts.
 func (s *planner) finishRead(r *read, page driver.Page, now time.Time) {
@@ -218,7 +280,7 @@ func (s *planner) finishRead(r *read, page driver.Page, now time.Time) {
 		s.held.finishScan(r.keys, page, admit)
 	} else {
 		for _, record := range page.Records {
-			if r.turn.kind == mainScan && s.outlets.of(record.Topic).allowance.isUsedUp() {
+			if r.turn.kind == mainScan && !s.outlets.of(record.Topic).allowance.fitsEvent() {
 				s.lanes.setApart(record.Topic)
 			}
 			// Older events of the key or the topic may have been dropped from the buffer during the read,

@@ -55,7 +55,6 @@ func (s *planner) finishBatch(o *outlet, b *batch, outcomes []error, broker heal
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	o.sendQueue.finish(b)
-	hadRoom := o.allowance.hasRoom()
 	var news batchNews
 	var failures []failedKey
 	anyPublished := false
@@ -90,9 +89,6 @@ func (s *planner) finishBatch(o *outlet, b *batch, outcomes []error, broker heal
 	}
 	if s.shards.surplus() != 0 {
 		s.dropSurplus() // Failed events of the shards (groups of keys) being given up are left to their next owner.
-	}
-	if !hadRoom && o.allowance.hasRoom() {
-		s.poller.pollNow() // The last poll left the outlet's topics out.
 	}
 	news.hasTopicChanges = len(s.topicChanges) > 0
 	return news
@@ -135,7 +131,7 @@ func (s *planner) handleFailures(o *outlet, failures []failedKey, b *batch, brok
 		queue := failed.queue
 		v := o.blame.judge(failed, evidence{
 			batch: b, broker: broker, isTopicPaused: s.lanes.isPaused(queue.key.Topic),
-			isBufferFull: !s.buffer.hasRoom() || !o.allowance.hasRoom(),
+			isBufferFull: !s.buffer.hasRoom() || !o.allowance.fitsRead(),
 		})
 		switch v.action {
 		case noAction:

@@ -21,6 +21,8 @@ type turn struct {
 	// credit is how much more this turn may read before the next turn comes up; see creditPerBatch. Only
 	// the turn of a topic with a weight ([TopicConfig.Weight]) has any.
 	credit int
+	// isUnderWay is set once the turn has made a read.
+	isUnderWay bool
 }
 
 type turnKind int
@@ -63,6 +65,7 @@ func (r *round) charge(t turn, page driver.Page) {
 		t.credit--
 	}
 	if page.More && t.credit > 0 {
+		t.isUnderWay = true
 		r.turns = slices.Insert(r.turns, 0, t)
 	}
 }

@@ -1,4 +1,4 @@
--- Adds jobs to one queue, in order. It returns 1, or 0 if the queue is paused.
+-- Adds jobs to one queue, in order. It returns 1 if the queue is paused, and then adds none, or else 0.
 -- ARGV has the start of a job's key, the time in milliseconds and the priority, and then each job's id, name, data and options.
 local meta, waiting, prioritized, priorityCounter, marker, events = unpack(KEYS)
 local keyStart, now, priority = ARGV[1], ARGV[2], tonumber(ARGV[3])
@@ -6,7 +6,7 @@ local keyStart, now, priority = ARGV[1], ARGV[2], tonumber(ARGV[3])
 -- Versions 5 and 6 keep a paused queue's jobs in different lists. In the wrong one a job is lost, or jumps ahead.
 local isPaused, keptEvents = unpack(redis.call('HMGET', meta, 'paused', 'opts.maxLenEvents'))
 if isPaused then
-  return 0
+  return 1
 end
 keptEvents = keptEvents or 10000
 
@@ -29,4 +29,4 @@ for i = 4, #ARGV, 4 do
       'name', name, 'data', ARGV[i + 2], 'opts', ARGV[i + 3], 'timestamp', now, 'delay', '0', 'priority', ARGV[3])
   end
 end
-return 1
+return 0

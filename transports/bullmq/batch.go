@@ -104,8 +104,8 @@ func (b batch) sendTo(ctx context.Context, server *redis.Client, parts []queuePa
 	_, _ = pipeline.Exec(ctx) // Each command has its own error.
 	notDurable := waitOutcome()
 	for i, part := range parts {
-		wasAdded, err := scripts[i].Bool()
-		if err == nil && !wasAdded {
+		isPaused, err := scripts[i].Bool()
+		if err == nil && isPaused {
 			err = errPaused
 		}
 		outcome := classify(cmp.Or(err, notDurable))

@@ -48,11 +48,11 @@ type subBatch struct {
 // PublishBatch implements [transports.Transport]. It sends to all brokers at once, and returns when all have answered.
 func (r *Router) PublishBatch(ctx context.Context, messages []transports.Message) []error {
 	byBroker, outcomes := r.split(messages)
-	// A router that takes messages one by one sends them all to the same brokers, so no success is another broker's alone.
-	others := company{hasOtherBrokers: len(r.brokers) > 1, isAlwaysMirrored: r.traits.Concurrency > 0}
+	// A router that takes messages one by one sends them all to the same brokers, so a success is every broker's.
+	protect := safeguards{breaksCircuit: len(r.brokers) > 1, sparesAttempts: len(r.brokers) > 1 && r.traits.Concurrency == 0}
 	var sending sync.WaitGroup
 	for name, sub := range byBroker {
-		sending.Go(func() { sub.outcomes = r.brokers[name].publish(ctx, sub.messages, others) })
+		sending.Go(func() { sub.outcomes = r.brokers[name].publish(ctx, sub.messages, protect) })
 	}
 	sending.Wait()
 	for _, name := range slices.Sorted(maps.Keys(byBroker)) {

@@ -60,25 +60,27 @@ func (b *broker) refusal() error {
 	return b.named(fmt.Errorf("%w: %s", transports.ErrTopicRefused, *cause))
 }
 
-// company is how a broker stands to the others of its router.
-type company struct {
-	hasOtherBrokers, isAlwaysMirrored bool
+// safeguards keep one broker's failure from being misread because the router has others.
+type safeguards struct {
+	// breaksCircuit has the broker watched after an outage. sparesAttempts keeps its unclassified errors from counting
+	// against events.
+	breaksCircuit, sparesAttempts bool
 }
 
 // publish sends messages to the broker, and returns exactly one outcome for each, with the broker's name in every error.
-func (b *broker) publish(ctx context.Context, messages []transports.Message, others company) []error {
+func (b *broker) publish(ctx context.Context, messages []transports.Message, protect safeguards) []error {
 	outcomes := slices.Clone(b.transport.PublishBatch(ctx, messages))
 	if len(outcomes) != len(messages) {
 		miscounted := fmt.Errorf("%w: %d outcomes for %d messages", transports.ErrUnavailable, len(outcomes), len(messages))
 		outcomes = slices.Repeat([]error{miscounted}, len(messages))
 	}
 	// A router with only one broker needs no circuit breaker: the forwarder backs off on every topic, which is right then.
-	mayBeDownAlone := others.hasOtherBrokers && !slices.Contains(outcomes, nil)
+	storedNothing := !slices.Contains(outcomes, nil)
 	for i, outcome := range outcomes {
 		switch {
-		case mayBeDownAlone && errors.Is(outcome, transports.ErrUnavailable):
+		case protect.breaksCircuit && storedNothing && errors.Is(outcome, transports.ErrUnavailable):
 			b.watch(context.WithoutCancel(ctx))
-		case mayBeDownAlone && !others.isAlwaysMirrored && !hasKnownScope(outcome):
+		case protect.sparesAttempts && storedNothing && !hasKnownScope(outcome):
 			// The forwarder would take the other brokers' acknowledgements as proof that this broker works, and count
 			// an unclassified error against the event's limited attempts. Reported as a partition's failure, the error
 			// costs the event no attempt.

@@ -2,17 +2,22 @@ package sqs
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 	"github.com/aws/smithy-go"
+	"github.com/aws/smithy-go/middleware"
 
 	"github.com/outbox/outbox/transports"
 )
+
+const credentialsCure = "check the AWS credentials" //nolint:gosec // This is advice.
 
 // errorCode is SQS's name for a failure. Most have two spellings, from its older and its newer protocol, so codes are
 // matched by a part of their text.
@@ -26,12 +31,32 @@ func codeOf(err error) errorCode {
 	return ""
 }
 
-// brief returns SQS's answer without the SDK's wrapping, whose request id would make each failure look like a new one.
-func brief(err error) error {
-	if answer, found := errors.AsType[smithy.APIError](err); found {
-		return answer
+// withPlainErrors has a client's errors say only what can be relied on and logged.
+func withPlainErrors(options *awssqs.Options) {
+	plain := middleware.InitializeMiddlewareFunc("outbox errors", func(
+		ctx context.Context, input middleware.InitializeInput, next middleware.InitializeHandler,
+	) (middleware.InitializeOutput, middleware.Metadata, error) {
+		output, metadata, err := next.HandleInitialize(ctx, input)
+		return output, metadata, plainError(err)
+	})
+	options.APIOptions = append(options.APIOptions, func(stack *middleware.Stack) error {
+		return stack.Initialize.Add(plain, middleware.Before)
+	})
+}
+
+func plainError(err error) error {
+	answer, isAnswer := errors.AsType[smithy.APIError](err)
+	// The SDK names a call's own operation only later. So one that is named by now is another service's, asked for credentials.
+	_, isAboutCredentials := errors.AsType[*smithy.OperationError](err)
+	switch {
+	case isAboutCredentials: // The text is kept and the cause is not, whose AccessDenied would pass for SQS's.
+		return errors.New(err.Error() + "; " + credentialsCure)
+	case !isAnswer:
+		return err
+	case codeOf(answer).has("token", "signature", "unrecognizedclient"): // The message can quote a session's token.
+		return &smithy.GenericAPIError{Code: answer.ErrorCode(), Message: credentialsCure}
 	}
-	return err
+	return answer // The SDK's wrapping has a request id, which would make each failure look like a new one.
 }
 
 func (c errorCode) has(parts ...string) bool {
@@ -82,9 +107,4 @@ func entryError(failed types.BatchResultErrorEntry) error {
 	return fmt.Errorf("%s: %s", aws.ToString(failed.Code), aws.ToString(failed.Message))
 }
 
-func unavailable(err error) error {
-	if codeOf(err).has("token", "signature", "unrecognizedclient") || strings.Contains(err.Error(), "get credentials") {
-		err = fmt.Errorf("%w; check the AWS credentials", err)
-	}
-	return fmt.Errorf("%w: %w", transports.ErrUnavailable, err)
-}
+func unavailable(err error) error { return fmt.Errorf("%w: %w", transports.ErrUnavailable, err) }

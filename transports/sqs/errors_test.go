@@ -1,6 +1,7 @@
 package sqs_test
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -10,8 +11,10 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
+	"github.com/aws/smithy-go"
 	"github.com/stretchr/testify/require"
 
+	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/transports"
 	tt "github.com/outbox/outbox/transports/internal/transporttest"
@@ -82,6 +85,24 @@ func TestAPingNeedsCredentialsAndNoPermission(t *testing.T) {
 	require.NoError(t, scriptedPublisher(t, "GetQueueUrl", failure(403, "AccessDenied")).Ping(t.Context()))
 	err := scriptedPublisher(t, "GetQueueUrl", failure(403, "InvalidClientTokenId")).Ping(t.Context())
 	require.ErrorContains(t, err, "check the AWS credentials")
+
+	quoting := answer{403, `{"__type": "SignatureDoesNotMatch", "message": "x-amz-security-token:` + servers.Password + `"}`}
+	err = scriptedPublisher(t, "GetQueueUrl", quoting).Ping(t.Context())
+	require.ErrorContains(t, err, "SignatureDoesNotMatch")
+	require.NotContains(t, err.Error(), servers.Password)
+}
+
+func TestARefusedRoleIsAnOutage(t *testing.T) {
+	t.Parallel()
+	refusal := &smithy.OperationError{ServiceID: "STS", OperationName: "AssumeRole", Err: &smithy.GenericAPIError{Code: "AccessDenied"}}
+	publisher, err := sqs.New(awssqs.New(scripted(t, nil).Options(), func(options *awssqs.Options) {
+		options.Credentials = aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) { return aws.Credentials{}, refusal })
+	}), sqs.Config{})
+	require.NoError(t, err)
+	for _, err := range []error{publisher.Ping(t.Context()), tt.Send(t, publisher, tt.Message("t", "k", "x"))[0]} {
+		require.ErrorIs(t, err, transports.ErrUnavailable)
+		require.ErrorContains(t, err, "check the AWS credentials")
+	}
 }
 
 func TestTheDoctorWarnsOfQueuesThatLoseOrReorder(t *testing.T) {

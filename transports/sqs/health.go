@@ -29,7 +29,7 @@ func (p *Publisher) Ping(ctx context.Context) error {
 	if code := codeOf(err); err == nil || code.isMissingQueue() || code.isForbidden() {
 		return nil
 	}
-	return unavailable(brief(err))
+	return unavailable(err)
 }
 
 // Lag implements [transports.LagReader]. A queue has one consumer, so the name is ignored.

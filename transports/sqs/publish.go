@@ -100,7 +100,6 @@ func (p *Publisher) exchange(ctx context.Context, c *call) (outcomeOf func(entry
 	url, err := p.queues.urlOf(ctx, c.topic)
 	if err == nil {
 		answer, err = p.queues.client.SendMessageBatch(ctx, &awssqs.SendMessageBatchInput{QueueUrl: &url, Entries: c.entries})
-		err = brief(err)
 	}
 	if err != nil {
 		return func(string) error { return classifyCall(err) }

@@ -40,7 +40,7 @@ func (q *queues) urlOf(ctx context.Context, topic string) (string, error) {
 	}
 	found, err := q.client.GetQueueUrl(ctx, &awssqs.GetQueueUrlInput{QueueName: &name})
 	if err != nil {
-		return "", fmt.Errorf("the queue %q: %w", name, brief(err))
+		return "", fmt.Errorf("the queue %q: %w", name, err)
 	}
 	url := aws.ToString(found.QueueUrl)
 	q.urls.Store(topic, url)

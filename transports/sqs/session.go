@@ -30,6 +30,8 @@ const (
 	// pollTime is how long SQS keeps an empty poll waiting. It is short because a poll is never abandoned: SQS would
 	// still hand it messages, which would then be hidden from everyone.
 	pollTime = 2 * time.Second
+	// pollTimeout is when a poll counts as hung.
+	pollTimeout = pollTime + 10*time.Second
 	// farewellTimeout is how long an ending session tries to delete what was handled, and to give the rest back.
 	farewellTimeout = 3 * time.Second
 )
@@ -39,11 +41,11 @@ type session struct {
 	client     *awssqs.Client
 	url        string
 	visibility time.Duration
-	hand       *hand
+	inFlight   *inFlight
 }
 
 func newSession(client *awssqs.Client, url string, visibility time.Duration, limit int) *session {
-	return &session{client: client, url: url, visibility: visibility, hand: newHand(limit)}
+	return &session{client: client, url: url, visibility: visibility, inFlight: newInFlight(limit)}
 }
 
 func (s *session) run(ctx context.Context, dispatcher *delivery.Dispatcher, markHealthy func()) error {
@@ -59,13 +61,13 @@ func (s *session) run(ctx context.Context, dispatcher *delivery.Dispatcher, mark
 	defer cancel()
 	// Whatever these calls miss comes again when its time-out ends.
 	_ = s.deleteHandled(farewell)
-	_ = s.hide(farewell, s.hand.unhandledExpiring(time.Now(), time.Now().Add(s.visibility)), 0)
+	_ = s.setVisibility(farewell, s.inFlight.unhandledExpiring(time.Now(), time.Now().Add(s.visibility)), 0)
 	return err
 }
 
 // receive feeds messages to the handlers until ctx ends or a poll fails.
 func (s *session) receive(ctx context.Context, feed *delivery.Feed, markHealthy func()) error {
-	for s.hand.awaitRoom(ctx) {
+	for s.inFlight.awaitRoom(ctx) {
 		askedAt := time.Now()
 		received, err := s.poll(ctx)
 		if err != nil {
@@ -73,12 +75,12 @@ func (s *session) receive(ctx context.Context, feed *delivery.Feed, markHealthy 
 		}
 		markHealthy()
 		// All are held before the first is offered, since offering can take as long as a handler does.
-		receipts := s.hand.add(received, askedAt.Add(s.visibility))
+		receipts := s.inFlight.add(received, askedAt.Add(s.visibility))
 		if s.isLate() {
 			return errExpired
 		}
 		for i := range received {
-			if !feed.Add(decode(received[i]), func() { s.hand.markHandled(receipts[i]) }) {
+			if !feed.Add(decode(received[i]), func() { s.inFlight.markHandled(receipts[i]) }) {
 				break
 			}
 		}
@@ -89,7 +91,9 @@ func (s *session) receive(ctx context.Context, feed *delivery.Feed, markHealthy 
 var errExpired = errors.New("sqs: messages could not be kept invisible in time; if that happens often, raise visibility_timeout")
 
 // isLate reports whether a message is in the last tenth of its time, which is kept for stopping the handlers.
-func (s *session) isLate() bool { return s.hand.anyExpiresBefore(time.Now().Add(s.visibility / 10)) }
+func (s *session) isLate() bool {
+	return s.inFlight.anyExpiresBefore(time.Now().Add(s.visibility / 10))
+}
 
 // watch returns an error once the session is late, as when a call to SQS hangs.
 func (s *session) watch(ctx context.Context) error {
@@ -103,7 +107,7 @@ func (s *session) watch(ctx context.Context) error {
 
 // poll outlasts ctx by as long as SQS may take to answer it.
 func (s *session) poll(ctx context.Context) ([]types.Message, error) {
-	polling, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.visibility)
+	polling, cancel := context.WithTimeout(context.WithoutCancel(ctx), min(s.visibility, pollTimeout))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(pollTime+time.Second, cancel) })()
 	answer, err := s.client.ReceiveMessage(polling, &awssqs.ReceiveMessageInput{
@@ -126,27 +130,27 @@ func (s *session) keep(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		case <-ticker.C:
-		case <-s.hand.hasHandled:
+		case <-s.inFlight.hasHandled:
 		}
 		now := time.Now()
-		due := s.hand.unhandledExpiring(now, now.Add(s.visibility*2/3))
-		if err := s.hide(ctx, due, s.visibility); err != nil {
+		due := s.inFlight.unhandledExpiring(now, now.Add(s.visibility*2/3))
+		if err := s.setVisibility(ctx, due, s.visibility); err != nil {
 			return fmt.Errorf("sqs: extend the visibility time-out: %w", classifyCall(err))
 		}
-		s.hand.extend(due, now.Add(s.visibility))
+		s.inFlight.extend(due, now.Add(s.visibility))
 		if err := s.deleteHandled(ctx); err != nil {
 			return fmt.Errorf("sqs: delete handled messages: %w", classifyCall(err))
 		}
 	}
 }
 
-// hide makes messages invisible for a time from now. With zero, it gives them back.
-func (s *session) hide(ctx context.Context, receipts []*receipt, duration time.Duration) error {
+// setVisibility makes messages invisible for a time from now. With zero, it gives them back.
+func (s *session) setVisibility(ctx context.Context, receipts []*receipt, duration time.Duration) error {
 	return inCalls(receipts, func(part []*receipt) ([]types.BatchResultErrorEntry, error) {
 		input := &awssqs.ChangeMessageVisibilityBatchInput{QueueUrl: &s.url}
 		for i, r := range part {
 			input.Entries = append(input.Entries, types.ChangeMessageVisibilityBatchRequestEntry{
-				Id: aws.String(strconv.Itoa(i)), ReceiptHandle: r.handle, VisibilityTimeout: seconds(duration),
+				Id: aws.String(strconv.Itoa(i)), ReceiptHandle: r.token, VisibilityTimeout: seconds(duration),
 			})
 		}
 		answer, err := s.client.ChangeMessageVisibilityBatch(ctx, input)
@@ -158,17 +162,17 @@ func (s *session) hide(ctx context.Context, receipts []*receipt, duration time.D
 }
 
 func (s *session) deleteHandled(ctx context.Context) error {
-	return inCalls(s.hand.handled(), func(part []*receipt) ([]types.BatchResultErrorEntry, error) {
+	return inCalls(s.inFlight.handled(), func(part []*receipt) ([]types.BatchResultErrorEntry, error) {
 		input := &awssqs.DeleteMessageBatchInput{QueueUrl: &s.url}
 		for i, r := range part {
-			entry := types.DeleteMessageBatchRequestEntry{Id: aws.String(strconv.Itoa(i)), ReceiptHandle: r.handle}
+			entry := types.DeleteMessageBatchRequestEntry{Id: aws.String(strconv.Itoa(i)), ReceiptHandle: r.token}
 			input.Entries = append(input.Entries, entry)
 		}
 		answer, err := s.client.DeleteMessageBatch(ctx, input)
 		if err != nil {
 			return nil, err
 		}
-		s.hand.remove(part) // One that has failed comes again, as a duplicate.
+		s.inFlight.remove(part) // One that has failed comes again, as a duplicate.
 		return answer.Failed, nil
 	})
 }

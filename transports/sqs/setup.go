@@ -20,11 +20,10 @@ func (s *Subscriber) setUp(ctx context.Context, topic string) (string, error) {
 	defer cancel()
 	s.queues.urls.Delete(topic) // The queue may have been deleted since it was last found.
 	url, err := s.queues.urlOf(ctx, topic)
+	owner := s.consumer
 	if codeOf(err).isMissingQueue() {
 		url, err = s.create(ctx, topic)
-	}
-	owner := ""
-	if err == nil {
+	} else if err == nil {
 		owner, err = s.claim(ctx, url)
 	}
 	switch {
@@ -49,7 +48,10 @@ func (s *Subscriber) create(ctx context.Context, topic string) (url string, _ er
 		attributes["DeduplicationScope"] = "messageGroup"
 		attributes["FifoThroughputLimit"] = "perMessageGroupId"
 	}
-	created, err := s.queues.client.CreateQueue(ctx, &awssqs.CreateQueueInput{QueueName: &name, Attributes: attributes})
+	created, err := s.queues.client.CreateQueue(ctx, &awssqs.CreateQueueInput{
+		// The tag cannot follow in a call of its own, since SQS may take a second to know a new queue.
+		QueueName: &name, Attributes: attributes, Tags: map[string]string{consumerTag: s.consumer},
+	})
 	if err != nil {
 		return "", fmt.Errorf("create the missing queue %q: %w", name, err)
 	}

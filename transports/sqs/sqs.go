@@ -21,8 +21,9 @@ import (
 
 const (
 	defaultVisibilityTimeout = 30 * time.Second
-	// The least visibility time-out leaves room for a long poll and an extension. The most is SQS's own.
-	minVisibilityTimeout, maxVisibilityTimeout = 5 * time.Second, 12 * time.Hour
+	// The least visibility time-out leaves room for a long poll and an extension. The most leaves room for many
+	// extensions, within the 12 hours for which SQS can hide a message.
+	minVisibilityTimeout, maxVisibilityTimeout = 5 * time.Second, time.Hour
 	// maxEntries is the most messages that one call sends, receives, deletes or extends.
 	maxEntries = 10
 	// maxCalls is how many such calls a batch makes at once.
@@ -33,7 +34,7 @@ const (
 type Config struct {
 	// Standard makes a topic the standard queue "<topic>", in place of a FIFO queue. Such a queue keeps no order.
 	Standard bool
-	// VisibilityTimeout is how long a subscriber hides a message from other processes, from 5 seconds to 12 hours. It is
+	// VisibilityTimeout is how long a subscriber hides a message from other processes, from 5 seconds to an hour. It is
 	// renewed while the message is in hand, so it is the time that a crashed process's keys wait. The default is 30 s.
 	VisibilityTimeout time.Duration
 }
@@ -44,7 +45,7 @@ func (c Config) resolve(client *awssqs.Client) (Config, error) {
 	case client == nil:
 		return c, errors.New("sqs: the client is nil")
 	case c.VisibilityTimeout < minVisibilityTimeout || c.VisibilityTimeout > maxVisibilityTimeout:
-		return c, fmt.Errorf("sqs: the visibility time-out is %s; use 5s to 12h", c.VisibilityTimeout)
+		return c, fmt.Errorf("sqs: the visibility time-out is %s; use 5s to 1h", c.VisibilityTimeout)
 	}
 	c.VisibilityTimeout = c.VisibilityTimeout.Truncate(time.Second) // SQS counts in whole seconds.
 	return c, nil
@@ -87,7 +88,7 @@ func New(client *awssqs.Client, config Config) (*Publisher, error) {
 	if err != nil {
 		return nil, err
 	}
-	withoutRetries := awssqs.New(client.Options(), func(options *awssqs.Options) { options.RetryMaxAttempts = 1 })
+	withoutRetries := awssqs.New(client.Options(), withPlainErrors, func(options *awssqs.Options) { options.RetryMaxAttempts = 1 })
 	return &Publisher{queues: &queues{client: withoutRetries, isStandard: config.Standard}}, nil
 }
 

@@ -149,7 +149,7 @@ func TestMistakesInURLsAreNamed(t *testing.T) {
 		"sqs://eu-west-1/orders":                       "takes no queue",
 		"sqs://eu-west-1?queue_type=fast":              "fifo or standard",
 		"sqs://eu-west-1?visibility_timeout=30":        "such as 30s",
-		"sqs://eu-west-1?visibility_timeout=500ms":     "5s to 12h",
+		"sqs://eu-west-1?visibility_timeout=500ms":     "5s to 1h",
 		"sqs://eu-west-1?cacertfile=x":                 "is unknown",
 	} {
 		_, err := sqs.Open(url)

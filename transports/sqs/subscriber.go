@@ -47,8 +47,8 @@ func NewSubscriber(client *awssqs.Client, config Config, subscriber transports.S
 		return nil, err
 	}
 	return &Subscriber{
-		queues: &queues{client: client, isStandard: config.Standard}, config: config,
-		consumer: subscriber.Consumer, concurrency: subscriber.Concurrency,
+		queues: &queues{client: awssqs.New(client.Options(), withPlainErrors), isStandard: config.Standard},
+		config: config, consumer: subscriber.Consumer, concurrency: subscriber.Concurrency,
 		logger: cmp.Or(subscriber.Logger, slog.Default()), subscriptions: delivery.NewSubscriptions(),
 	}, nil
 }
@@ -92,8 +92,8 @@ func (s *Subscriber) Lag(ctx context.Context, _, topic string) (int64, error) {
 	return s.queues.lag(ctx, topic)
 }
 
-// Close ends the subscriptions, and makes their unhandled messages visible again. It waits up to two seconds for a poll
-// that is under way. It is safe to repeat.
+// Close ends the subscriptions, and makes their unhandled messages visible again. It waits for a poll that is under
+// way, which takes two seconds, and six at most if SQS does not answer. It is safe to repeat.
 func (s *Subscriber) Close() error {
 	s.subscriptions.Close()
 	return nil

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -73,7 +74,7 @@ func (p *Publisher) post(ctx context.Context, m transports.Message) error {
 	got, err := p.exchange(ctx, request{http.MethodPost, p.url, headers, m.Message.Payload})
 	switch {
 	case err == nil:
-		return p.judge(got, time.Now())
+		return p.judge(got, m.Message.UUID, time.Now())
 	case isConnected.Load():
 		// The event may be what makes the handler hang or crash. The forwarder finds out, from whether others get through.
 		return err
@@ -105,7 +106,11 @@ func (p *Publisher) exchange(ctx context.Context, r request) (reply, error) {
 		return reply{}, p.explain(err)
 	}
 	prepared.URL, prepared.Header = &r.url, r.headers
-	response, err := p.client.Do(prepared)
+	if user := r.url.User; user != nil {
+		password, _ := user.Password()
+		prepared.SetBasicAuth(user.Username(), password)
+	}
+	response, err := p.client.RoundTrip(prepared)
 	if err != nil {
 		return reply{}, p.explain(err)
 	}
@@ -121,6 +126,9 @@ func (p *Publisher) explain(err error) error {
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("no answer from %s in time; have it answer sooner, or raise the publish time-out: %w", p.url.Host, err)
+	}
+	if strings.Contains(err.Error(), "malformed") { // Go quotes the reply, which could echo the request.
+		return fmt.Errorf("the answer from %s is not HTTP; check the port, and whether it takes https://", p.url.Host)
 	}
 	return fmt.Errorf("no answer from %s: %w", p.url.Host, err)
 }

@@ -14,6 +14,10 @@ import (
 // Most statuses do not say whose fault a failure is. Receivers answer 400 to a wrong secret as well as to a bad payload, and
 // 404 to a wrong URL as well as to an unknown order. So those failures are left unclassified, and the forwarder, which retries
 // events, counts one against its event only while other events get through. A wrong secret then makes no dead letter.
+//
+// Three statuses are taken at their word only if the answer before agrees. A 422 refuses its event for good just after a
+// success, since a receiver that was deployed wrongly gives it to all. A 410 or a 503 silences the endpoint just after the same
+// status for another event, since some receivers give it for one order.
 
 const (
 	// busyWait and goneWait are how long nothing is sent after such a status, if it comes without Retry-After.
@@ -29,18 +33,20 @@ type reply struct {
 	retryAfter string
 }
 
-// judge returns the outcome of a message that got this reply, and notes any wait that the reply asks for.
-func (p *Publisher) judge(got reply, now time.Time) error {
-	p.endpoint.noteAnswer(now)
-	if got.status >= 200 && got.status < 300 {
+func isSuccess(status int) bool { return status >= 200 && status < 300 }
+
+// judge returns the outcome of the message with this id, and notes any wait that its reply asks for.
+func (p *Publisher) judge(got reply, id string, now time.Time) error {
+	before := p.endpoint.noteAnswer(answer{status: got.status, id: id, at: now})
+	if isSuccess(got.status) {
 		return nil
 	}
 	failure := p.describe(got)
-	switch got.status {
-	case http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity, http.StatusRequestHeaderFieldsTooLarge:
+	isTooLarge := got.status == http.StatusRequestEntityTooLarge || got.status == http.StatusRequestHeaderFieldsTooLarge
+	if isTooLarge || got.status == http.StatusUnprocessableEntity && isSuccess(before.status) {
 		return fmt.Errorf("%w: %w", transports.ErrRejected, failure)
 	}
-	if wait := got.wait(now); wait > 0 {
+	if wait := got.wait(before.status == got.status && before.id != id, now); wait > 0 {
 		failure = fmt.Errorf("%w: %w; nothing is sent to it for %s", transports.ErrUnavailable, failure, wait.Round(time.Second))
 		p.endpoint.keepQuiet(now.Add(wait), failure)
 	}
@@ -62,8 +68,8 @@ func (p *Publisher) describe(got reply) error {
 	return fmt.Errorf("%s answered %s%s", p.url.Host, status, cure)
 }
 
-// wait returns how long a failing endpoint is to be left alone, or zero.
-func (r reply) wait(now time.Time) (wait time.Duration) {
+// wait returns how long a failing endpoint is to be left alone, or zero. isShared says that another event got the same status.
+func (r reply) wait(isShared bool, now time.Time) (wait time.Duration) {
 	if seconds, err := strconv.ParseUint(r.retryAfter, 10, 64); err == nil {
 		wait = time.Duration(min(seconds, uint64(longestWait/time.Second))) * time.Second //nolint:gosec // It is capped.
 	} else if at, err := http.ParseTime(r.retryAfter); err == nil {
@@ -72,9 +78,9 @@ func (r reply) wait(now time.Time) (wait time.Duration) {
 	switch {
 	case wait > 0:
 		return wait
-	case r.status == http.StatusTooManyRequests || r.status == http.StatusServiceUnavailable:
+	case r.status == http.StatusTooManyRequests || r.status == http.StatusServiceUnavailable && isShared:
 		return busyWait
-	case r.status == http.StatusGone:
+	case r.status == http.StatusGone && isShared:
 		return goneWait
 	}
 	return 0
@@ -82,23 +88,31 @@ func (r reply) wait(now time.Time) (wait time.Duration) {
 
 // endpointState is what the endpoint's replies have shown. It is safe for concurrent use.
 type endpointState struct {
-	mu         sync.Mutex
-	answeredAt time.Time
+	mu     sync.Mutex
+	latest answer
 	// Nothing is sent before quietUntil, and quietCause is the outcome of messages meanwhile.
 	quietUntil time.Time
 	quietCause error
 }
 
-func (s *endpointState) noteAnswer(now time.Time) {
+// answer is the status that the event with this id got.
+type answer struct {
+	status int
+	id     string
+	at     time.Time
+}
+
+func (s *endpointState) noteAnswer(next answer) (before answer) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.answeredAt = now
+	before, s.latest = s.latest, next
+	return before
 }
 
 func (s *endpointState) hasAnsweredSince(since time.Time) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.answeredAt.After(since)
+	return s.latest.at.After(since)
 }
 
 // keepQuiet never shortens a wait, since replies to requests that were under way can come in any order.

@@ -50,8 +50,9 @@ type Config struct {
 
 // Publisher is a [transports.Publisher] for one endpoint. It is safe for concurrent use.
 type Publisher struct {
-	url    url.URL
-	client *http.Client
+	url url.URL
+	// client is not an [http.Client], so that nothing could follow a redirect.
+	client *http.Transport
 	keys   signingKeys
 	// slots is a semaphore for requests.
 	slots    chan struct{}
@@ -97,7 +98,7 @@ func parseURL(raw string) (url.URL, error) {
 	return parsed.URL, nil
 }
 
-func newClient(base *http.Transport, concurrency int) *http.Client {
+func newClient(base *http.Transport, concurrency int) *http.Transport {
 	transport := cmp.Or(base, &http.Transport{Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true}).Clone()
 	transport.MaxIdleConns, transport.MaxIdleConnsPerHost = concurrency, concurrency
 	transport.MaxResponseHeaderBytes = maxReplyBytes
@@ -106,10 +107,7 @@ func newClient(base *http.Transport, concurrency int) *http.Client {
 	transport.TLSHandshakeTimeout = cmp.Or(transport.TLSHandshakeTimeout, silenceTimeout)
 	// HTTP/2 sends every request on one connection, which would stay in use for minutes after its far end had vanished.
 	transport.HTTP2 = cmp.Or(transport.HTTP2, &http.HTTP2Config{SendPingTimeout: silenceTimeout, PingTimeout: silenceTimeout})
-	return &http.Client{
-		Transport:     transport,
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}
+	return transport
 }
 
 // Traits implements [transports.Transport].

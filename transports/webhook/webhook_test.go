@@ -126,19 +126,48 @@ func TestEachStatusHasItsOutcome(t *testing.T) {
 		return publisher, sendOne(t, publisher)
 	}
 	for status, want := range map[int]error{
-		200: nil, 202: nil, 204: nil, 413: transports.ErrRejected, 422: transports.ErrRejected, 431: transports.ErrRejected,
-		410: transports.ErrUnavailable, 429: transports.ErrUnavailable, 503: transports.ErrUnavailable,
+		200: nil, 202: nil, 204: nil, 413: transports.ErrRejected, 431: transports.ErrRejected, 429: transports.ErrUnavailable,
 	} {
 		_, err := answer(status)
 		require.ErrorIs(t, err, want, status)
 	}
-	for _, status := range []int{301, 302, 307, 308, 400, 401, 403, 404, 409, 500, 502, 504} {
+	for _, status := range []int{301, 302, 307, 308, 400, 401, 403, 404, 409, 410, 422, 500, 502, 503, 504} {
 		publisher, err := answer(status)
 		requireUnclassified(t, err)
 		require.ErrorContains(t, err, strconv.Itoa(status))
 		require.ErrorIs(t, publisher.Ping(t.Context()), errors.ErrUnsupported, "an answer does not show that events are taken")
 	}
 	require.Empty(t, strayRequests, "a redirect was followed")
+}
+
+func TestSomeStatusesCountOnlyIfTheAnswerBeforeAgrees(t *testing.T) {
+	echo := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		status, _ := strconv.Atoi(string(body))
+		w.WriteHeader(status)
+	})
+	good := tt.Message("t", "good", "200")
+	for _, status := range []string{"410", "503"} {
+		publisher, bad := open(t, echo, webhook.Config{}), tt.Message("t", "bad", status)
+		requireUnclassified(t, tt.Send(t, publisher, bad)[0])
+		requireUnclassified(t, tt.Send(t, publisher, bad)[0])
+		tt.RequireOutcomes(t, tt.Send(t, publisher, tt.Message("t", "other", status)), transports.ErrUnavailable)
+	}
+	publisher := open(t, echo, webhook.Config{})
+	tt.RequireOutcomes(t, tt.Send(t, publisher, good), nil)
+	tt.RequireOutcomes(t, tt.Send(t, publisher, tt.Message("t", "a", "422")), transports.ErrRejected)
+	requireUnclassified(t, tt.Send(t, publisher, tt.Message("t", "b", "422"))[0])
+}
+
+func TestAReplyThatEchoesTheRequestStaysOutOfErrors(t *testing.T) {
+	echo := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {
+			fmt.Fprintf(conn, "POST %s HTTP/1.1\r\n\r\n", r.RequestURI)
+			_, _ = io.Copy(io.Discard, conn)
+			_ = conn.Close()
+		}
+	})
+	require.ErrorContains(t, sendOne(t, open(t, echo, webhook.Config{})), "is not HTTP")
 }
 
 func TestNothingIsSentUntilRetryAfterHasPassed(t *testing.T) {
@@ -183,15 +212,15 @@ func TestTimeAndTheReplysSizeAreBounded(t *testing.T) {
 	require.ErrorIs(t, outcomes[1], transports.ErrNotSent)
 
 	for name, chunk := range map[string][]byte{"endless": make([]byte, 1<<20), "stalled": nil} {
-		hungUp := make(chan int)
+		hungUp := make(chan struct{})
 		publisher := open(t, serve(t, func(w http.ResponseWriter, r *http.Request) {
 			_, _ = io.Copy(io.Discard, r.Body)
-			written := 0
-			for _ = http.NewResponseController(w).Flush(); chunk != nil && r.Context().Err() == nil; written++ {
+			_ = http.NewResponseController(w).Flush()
+			for chunk != nil && r.Context().Err() == nil {
 				_, _ = w.Write(chunk)
 			}
 			<-r.Context().Done()
-			hungUp <- written
+			close(hungUp)
 		}), webhook.Config{})
 		require.NoError(t, publisher.PublishBatch(t.Context(), []transports.Message{tt.Message("t", "a", "{}")})[0], name)
 		<-hungUp
