@@ -116,7 +116,8 @@ func checkBroker(ctx context.Context, options Options, topics []string) []findin
 	case pingErr == nil:
 		return slices.Insert(own, 0, check.OK("it takes messages"))
 	case !errors.Is(pingErr, errors.ErrUnsupported):
-		return slices.Insert(own, 0, check.Fail("check the broker and its URL; events wait in the outbox meanwhile", "%v", pingErr))
+		const cure = "check the broker and its URL; events wait in the outbox meanwhile"
+		return slices.Insert(own, 0, check.Fail(cure, "%v", pingErr))
 	case len(own) == 0:
 		return []finding.Finding{check.Skip("check the broker by hand", "this transport cannot be pinged")}
 	}

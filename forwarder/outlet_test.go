@@ -66,7 +66,7 @@ func TestAHungEndpointWithABacklogHoldsUpNoOtherRoute(t *testing.T) {
 
 func TestAnEndpointsTopicsTakeTurnsByWeight(t *testing.T) {
 	weights := map[string]forwarder.TopicConfig{"hook1": {Weight: 3}, "hook2": {Weight: 1}}
-	db, endpoint, _, _ := runningWithEndpoint(t, forwarder.Config{Topics: weights, MaxBufferBytes: 16 << 10})
+	db, endpoint, _, _ := runningWithEndpoint(t, forwarder.Config{Topics: weights, MaxBufferBytes: 2 << 10})
 	released, release := context.WithCancel(t.Context())
 	defer release()
 	endpoint.follow(func(transports.Message) error {

@@ -1,6 +1,7 @@
 package forwarder
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -45,14 +46,14 @@ func TestABatchIsSharedByWeightAndNoRoomGoesUnused(t *testing.T) {
 func TestBatchesOfOneEventTakeTurnsByWeight(t *testing.T) {
 	q := newSendQueue(map[string]TopicConfig{"w": {Weight: 3}}, 1, 100, false)
 	pushTopics(&q, "aaaawwwwww")
-	order := ""
+	var order strings.Builder
 	for range 11 {
 		if b, _ := q.next(epoch); b != nil {
 			require.Len(t, b.events, 1)
-			order += b.events[0].queue.key.Topic
+			order.WriteString(b.events[0].queue.key.Topic)
 		}
 	}
-	require.Equal(t, "wawwwawwaa", order)
+	require.Equal(t, "wawwwawwaa", order.String())
 }
 
 func TestAKeyHasManyEventsInABatchOnlyIfTheTransportKeepsOrder(t *testing.T) {

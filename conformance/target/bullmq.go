@@ -58,7 +58,9 @@ func (b *bullTarget) openReader(dial Dial, _ string) (message.Subscriber, error)
 }
 
 // read returns waiting jobs as a worker would take them, from the list's right end. If there are none, it waits as a worker does.
-func (b *bullTarget) read(ctx context.Context, client redis.UniversalClient, queue string, position int64) ([]*message.Message, error) {
+func (b *bullTarget) read(
+	ctx context.Context, client redis.UniversalClient, queue string, position int64,
+) ([]*message.Message, error) {
 	ids, err := client.LRange(ctx, b.queues.Key(queue, "wait"), -position-jobsPerCall, -position-1).Result()
 	if err == nil && len(ids) == 0 {
 		if err = client.BZPopMin(ctx, time.Second, b.queues.Key(queue, "marker")).Err(); errors.Is(err, redis.Nil) {

@@ -87,7 +87,8 @@ func (p *Publisher) diagnoseServer(ctx context.Context, server *redis.Client) []
 	findings := p.url.Redis.DiagnoseSettings(ctx, server, check)
 	info, err := server.Info(ctx, "replication").Result()
 	if err != nil {
-		return append(findings, check.Skip("allow the user +info, or check the replicas by hand", "the server does not answer INFO"))
+		return append(findings, check.Skip("allow the user +info, or check the replicas by hand",
+			"the server does not answer INFO"))
 	}
 	return append(findings, p.url.Redis.DiagnoseReplication(redisconn.ParseInfo(info), check)...)
 }
@@ -106,7 +107,8 @@ func (p *Publisher) diagnoseQueue(ctx context.Context, server *redis.Client, que
 	case err != nil:
 		return []finding.Finding{check.Fail("mend that", "the queue %q cannot be read: %v", queue, classify(err))}
 	case isPaused:
-		return []finding.Finding{check.Warn("resume it; its events wait in the outbox meanwhile", "the queue %q is paused", queue)}
+		return []finding.Finding{check.Warn("resume it; its events wait in the outbox meanwhile",
+			"the queue %q is paused", queue)}
 	case plain+prioritized == 0:
 		return nil
 	}

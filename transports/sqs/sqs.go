@@ -88,8 +88,9 @@ func New(client *awssqs.Client, config Config) (*Publisher, error) {
 	if err != nil {
 		return nil, err
 	}
-	withoutRetries := awssqs.New(client.Options(), withPlainErrors, func(options *awssqs.Options) { options.RetryMaxAttempts = 1 })
-	return &Publisher{queues: &queues{client: withoutRetries, isStandard: config.Standard}}, nil
+	withoutRetries := func(options *awssqs.Options) { options.RetryMaxAttempts = 1 }
+	client = awssqs.New(client.Options(), withPlainErrors, withoutRetries)
+	return &Publisher{queues: &queues{client: client, isStandard: config.Standard}}, nil
 }
 
 // Traits implements [transports.Transport]. SQS can store a call's third message and refuse its second, so a batch must

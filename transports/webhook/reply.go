@@ -71,7 +71,7 @@ func (p *Publisher) describe(got reply) error {
 // wait returns how long a failing endpoint is to be left alone, or zero. isShared says that another event got the same status.
 func (r reply) wait(isShared bool, now time.Time) (wait time.Duration) {
 	if seconds, err := strconv.ParseUint(r.retryAfter, 10, 64); err == nil {
-		wait = time.Duration(min(seconds, uint64(longestWait/time.Second))) * time.Second //nolint:gosec // It is capped.
+		wait = time.Duration(min(seconds, uint64(longestWait/time.Second))) * time.Second
 	} else if at, err := http.ParseTime(r.retryAfter); err == nil {
 		wait = min(at.Sub(now), longestWait)
 	}

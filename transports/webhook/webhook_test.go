@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -88,12 +89,10 @@ func TestAnEventsHeadersArriveAndCannotSteerTheRequest(t *testing.T) {
 	endpoint, requests := record(t)
 	publisher := open(t, strings.Replace(endpoint, "://", "://shop:p%2Fw@", 1), webhook.Config{})
 	sent := tt.Message("주문 %", "k", "x")
-	for name, value := range map[string]string{
+	maps.Copy(sent.Message.Metadata, map[string]string{
 		"Host": "elsewhere", "Authorization": "Bearer x", "webhook-id": "forged", "Content-Length": "0", "a b&c": "1\r\nEvil: 서울+",
 		"empty": "", outbox.HeaderContentType: "text/plain; charset=utf-8", outbox.HeaderTraceParent: "00-1-2-01",
-	} {
-		sent.Message.Metadata[name] = value
-	}
+	})
 	tt.RequireOutcomes(t, tt.Send(t, publisher, sent), nil)
 	got := <-requests
 	user, password, _ := got.BasicAuth()

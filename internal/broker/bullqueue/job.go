@@ -63,7 +63,8 @@ func NewJob(m transports.Message, options JobOptions) (job Job, err error) {
 		job.ID = fmt.Sprint(job.ID, replayMark, m.Replay)
 	}
 	options.Headers = headers
-	if !(outbox.Event{ContentType: headers[outbox.HeaderContentType]}).IsJSON() || !json.Valid(job.Data) || !utf8.Valid(job.Data) {
+	claimsJSON := outbox.Event{ContentType: headers[outbox.HeaderContentType]}.IsJSON()
+	if !claimsJSON || !json.Valid(job.Data) || !utf8.Valid(job.Data) {
 		options.Encoding = base64Encoding
 		job.Data = append(base64.StdEncoding.AppendEncode([]byte{'"'}, job.Data), '"')
 	}

@@ -46,7 +46,8 @@ func ParseURL(raw string) (URL, error) {
 	case u.User != nil:
 		return URL{}, errors.New("the URL takes no login; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or use a role")
 	case len(u.Hosts) > 1 || !regionName.MatchString(parsed.Region):
-		return URL{}, errors.New("the URL must name a region, as in sqs://eu-west-1; for another endpoint, set AWS_ENDPOINT_URL_SQS")
+		return URL{}, errors.New("the URL must name a region, as in sqs://eu-west-1; " +
+			"for another endpoint, set AWS_ENDPOINT_URL_SQS")
 	case strings.Trim(u.Path, "/") != "":
 		return URL{}, errors.New("the URL takes no queue, since each topic has its own; to name one, rename the topic in a route")
 	}
