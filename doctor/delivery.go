@@ -66,7 +66,7 @@ func checkRelayErrors(relays []store.RelayStatus) (findings []finding.Finding) {
 	for _, relay := range relays {
 		if relay.BrokerError != "" {
 			findings = append(findings, delivery.Fail(
-				"mend the broker; the relay carries on by itself",
+				"mend that cause; the relay carries on by itself",
 				"relay %q cannot publish: %s", relay.Name, relay.BrokerError))
 		}
 		if relay.DatabaseError != "" {
@@ -106,7 +106,7 @@ func checkTopicBlocked(topic store.TopicStatus, config store.Config) (findings [
 	switch {
 	case topic.Dead > 0:
 		findings = append(findings, delivery.Fail(health.DeadLetterCure(flags),
-			"topic %q has %d dead letters and %d held keys: %s", topic.Topic, topic.Dead, topic.HeldKeys, topic.LastError))
+			"topic %q has dead letters (%d) and held keys (%d): %s", topic.Topic, topic.Dead, topic.HeldKeys, topic.LastError))
 	case topic.HeldKeys > 0:
 		cure := "mend the cause, and they retry by themselves; " +
 			"or find them with `outbox events --failing " + flags + "` and discard them by id"

@@ -1,6 +1,7 @@
 package forwarder
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -64,7 +65,9 @@ func (b *brokerBackoff) noteFailedBatch(failures []failedKey, broker health, now
 		}
 	}
 	if b.sendsSingly && counts[unclassified] > 0 {
-		b.noteSingleFailure(failures[0])
+		// Until it spends an attempt, only the log and the status report can lead an operator to the event.
+		cause = fmt.Errorf("event %s: %w", failures[0].queue.oldest().ID, cause)
+		b.noteSingleFailure(failures[0].queue.key, cause)
 	}
 	isDown := broker == brokerDown && cause != nil
 	// With no ping to show the broker's health, errors of no known kind suggest an outage only if they hit
@@ -87,11 +90,11 @@ func (b *brokerBackoff) noteFailedBatch(failures []failedKey, broker health, now
 	return cause
 }
 
-func (b *brokerBackoff) noteSingleFailure(failed failedKey) {
+func (b *brokerBackoff) noteSingleFailure(key driver.Key, cause error) {
 	if b.singleFailures++; b.singleFailures >= failuresToReport {
-		b.reason = retry.Reason(failed.cause)
+		b.reason = retry.Reason(cause)
 	}
-	if len(b.failedKeys) < keysOfAnOutage && !slices.Contains(b.failedKeys, failed.queue.key) {
-		b.failedKeys = append(b.failedKeys, failed.queue.key)
+	if len(b.failedKeys) < keysOfAnOutage && !slices.Contains(b.failedKeys, key) {
+		b.failedKeys = append(b.failedKeys, key)
 	}
 }

@@ -59,14 +59,14 @@ func TestWhichFailedBatchesDelaySending(t *testing.T) {
 func TestEventsThatGoOneByOneShowAnOutageOnlyIfManyKeysFail(t *testing.T) {
 	b := brokerBackoff{delays: steadyDelays{}, sendsSingly: true}
 	fail := func(aggregateID int) {
-		failure := failedKey{queueOf(driver.Key{AggregateID: strconv.Itoa(aggregateID)}), errUnclassified}
+		failure := failedKey{queueOf(driver.Key{AggregateID: strconv.Itoa(aggregateID)}, 1), errUnclassified}
 		require.Error(t, b.noteFailedBatch([]failedKey{failure}, healthUnknown, epoch))
 	}
 	for try := range 3 * keysOfAnOutage {
 		fail(try % 2)
 	}
 	require.Zero(t, b.nextSend())
-	require.NotEmpty(t, b.outageReason())
+	require.Contains(t, b.outageReason(), "event 00000000-")
 	for aggregateID := range keysOfAnOutage {
 		fail(aggregateID)
 	}

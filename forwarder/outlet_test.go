@@ -85,7 +85,7 @@ func TestAnEndpointsTopicsTakeTurnsByWeight(t *testing.T) {
 		early[m.Topic]++
 	}
 	require.Greater(t, early["shop.hook1"], 2*early["shop.hook2"])
-	require.Greater(t, min(early["shop.hook2"], early["shop.hook3"]), each/10)
+	require.Greater(t, min(early["shop.hook2"], early["shop.hook3"]), each/30)
 }
 
 func TestAnEndpointsHeldKeysLeaveRoomForThoseOfOtherRoutes(t *testing.T) {

@@ -100,6 +100,7 @@ func TestAMistakeInTheFileIsNamed(t *testing.T) {
 	db := testenv.NewDatabase(t)
 	url := "redis://:" + servers.Password + "@" + testenv.UnusedAddress(t)
 	brokers := "brokers:\n  main: " + url + "\n"
+	hook := "brokers:\n  main: http://" + testenv.UnusedAddress(t) + "\nwebhook_secrets:\n  main: "
 	for text, want := range map[string]string{
 		"":                             "it is empty",
 		url:                            "cannot make",
@@ -111,6 +112,14 @@ func TestAMistakeInTheFileIsNamed(t *testing.T) {
 		brokers + "retension: 7d":      "line 3: field retension is unknown",
 		brokers + "routes: [{topic: 'a, b', to: main}]":                  "has a comma",
 		brokers + "topic_prefix: ${NO_SUCH}.":                            "${NO_SUCH} is not set",
+		brokers + "webhook_secret: x":                                    "or webhook_secrets",
+		brokers + "webhook_secrets: " + servers.Password:                 "each under a broker's name",
+		brokers + "webhook_secrets: {main: {old: x}}":                    "a list of them",
+		brokers + "webhook_secrets: {mian: x}":                           `the brokers are ["main"]`,
+		brokers + "webhook_secrets: {main: x}":                           "is not a webhook",
+		hook + "$SECRET":                                                 "with braces",
+		hook + "[${OLD}, ${NEW}]":                                        "${NAME} in brackets",
+		hook + servers.Password:                                          "secret 1 is not whsec_",
 		brokers + "retention: 7":                                         "a whole number and a unit",
 		brokers + "  main: " + url:                                       "already defined",
 		brokers + "---\nretention: 7d":                                   "more than one document",

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -110,7 +112,8 @@ func parseConfig(text []byte) (config configFile, _ error) {
 	}
 	for name, secrets := range config.WebhookSecrets {
 		if config.Brokers[name] == "" && name != defaultBroker && name != mirrorBroker || len(secrets) == 0 {
-			return config, errors.New("under webhook_secrets, write a name from brokers, then a colon, a space and its secret")
+			return config, fmt.Errorf("under webhook_secrets, write a broker's name, then a colon, a space and its secret; "+
+				"the brokers are %q", slices.Sorted(maps.Keys(config.Brokers)))
 		}
 	}
 	for i, route := range config.Routes {

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -51,6 +52,9 @@ func (l location) blame(err error) error {
 func (l location) openSubscriber(config transports.SubscriberConfig) (transports.Subscriber, error) {
 	config.Consumer = cmp.Or(config.Consumer, "tail") // A subscriber needs a name, and `outbox tail` may have none.
 	subscriber, err := openSubscriber(l.url, config)
+	if errors.Is(err, errors.ErrUnsupported) {
+		return nil, l.blame(err)
+	}
 	if err != nil {
 		return nil, usagef("the broker's URL or --consumer: %w", l.blame(err))
 	}

@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/urfave/cli/v3"
 
@@ -47,22 +48,30 @@ func brokerOptionsOf(command *cli.Command, file configFile) (brokerOptions, erro
 
 // open returns the publisher for the broker that has this name in the routes. It does not connect.
 func (o brokerOptions) open(name, url string) (transports.Publisher, error) {
-	switch destinations.Of(url) {
-	case destinations.SQS:
+	switch kind := destinations.Of(url); {
+	case kind == destinations.Webhook:
+		return o.openWebhook(url, o.webhookSecrets[name])
+	case len(o.webhookSecrets[name]) > 0:
+		return nil, errors.New("it has an entry in webhook_secrets, and is not a webhook; move that to the webhook's name")
+	case kind == destinations.SQS:
 		return sqs.Open(url)
-	case destinations.Webhook:
-		config := webhook.Config{Concurrency: o.webhookConcurrency}
-		for _, secret := range o.webhookSecrets[name] {
-			expanded, err := expand(secret)
-			if err != nil {
-				return nil, fmt.Errorf("webhook_secrets: %w", err)
-			}
-			config.Secrets = append(config.Secrets, expanded)
-		}
-		return webhook.New(url, config)
-	default:
-		return brokers.Open(url)
 	}
+	return brokers.Open(url)
+}
+
+func (o brokerOptions) openWebhook(url string, secrets []string) (transports.Publisher, error) {
+	config := webhook.Config{Concurrency: o.webhookConcurrency}
+	for _, secret := range secrets {
+		expanded, err := expand(secret)
+		if err != nil {
+			return nil, fmt.Errorf("webhook_secrets: %w", err)
+		}
+		if strings.HasPrefix(expanded, "$") {
+			return nil, errors.New("webhook_secrets: write a variable with braces, as ${NAME}")
+		}
+		config.Secrets = append(config.Secrets, expanded)
+	}
+	return webhook.New(url, config)
 }
 
 func hasSubscriber(url string) bool {

@@ -17,7 +17,8 @@ import (
 // yamlTerms replaces the library's phrases with ours. Where two phrases match at the same
 // place, the one that is listed first wins.
 var yamlTerms = strings.NewReplacer(
-	"not found in type cli.configFile", "is unknown; use brokers, routes, topics, retention, topic_prefix or cloudevents_source",
+	"not found in type cli.configFile",
+	"is unknown; use brokers, routes, topics, retention, topic_prefix, cloudevents_source or webhook_secrets",
 	"not found in type cli.routeEntry", "is unknown; a route has topic, to and rename",
 	"not found in type cli.topicEntry", "is unknown; a topic has weight and let_pass",
 	"already set in type cli.configFile", "appears twice",
@@ -29,6 +30,8 @@ var yamlTerms = strings.NewReplacer(
 	"[]cli.routeEntry", "a list of routes, each starting with -",
 	"map[string]cli.topicEntry", "topics, each a name and its settings",
 	"map[string]string", "brokers, each a name and a URL",
+	"map[string]cli.oneOrMore", "secrets, each under a broker's name",
+	"[]string", "a value or a list of them",
 	"cli.configFile", "settings such as `retention: 7d`",
 	"cli.routeEntry", "a route with topic and to",
 	"cli.topicEntry", "settings such as {weight: 10}",
@@ -68,7 +71,7 @@ func explainYAML(err error) error {
 	text := strings.Join(messages, "; ")
 	if !wellFormed {
 		text += "; save it as UTF-8 without ``` fences, use plain spaces and no tabs, " +
-			"and put quotes around a value that starts with * or {"
+			"and put quotes around a value that starts with * or {, and around ${NAME} in brackets"
 	}
 	return errors.New(text)
 }

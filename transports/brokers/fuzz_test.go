@@ -20,6 +20,7 @@ func FuzzURL(f *testing.F) {
 		{"kafka://u:", "@a.test:9092,[::1]?sasl=scram-sha-512&version=2.8.0"}, {" 'AMQP://u:", "@a.test/%2F?heartbeat=5'"},
 		{"rediss://:", "@a.test/2?max_len=10"}, {"amqp://u:", "/x@a.test"}, {"redis://:", "%zz#@a.test"},
 		{"valkeys+sentinel://u:", "@a.test,b.test/m/1?sentinel_password=p&wait_replicas=1"},
+		{"bullmq://:", "@a.test?attempts=3&backoff=fixed:1s&remove_on_fail=9"}, {"https://u:", "@a.test/hooks?token=t"},
 	} {
 		f.Add(seed[0], seed[1])
 	}

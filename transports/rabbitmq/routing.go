@@ -72,6 +72,8 @@ func parseRouting(u *urls.URL) (*routing, error) {
 		return nil, fmt.Errorf("the URL's exchange must be one name, of up to %d bytes and with no placeholder", maxShortString)
 	case !hasOnly(r.key, topicPlaceholder, typePlaceholder, aggregatePlaceholder):
 		return nil, errors.New("the URL's routing_key has an unknown placeholder; use {topic}, {event_type} or {aggregate_id}")
+	case strings.Contains(r.key+u.Params.Get("bind"), "${"):
+		return nil, errors.New("a placeholder in the URL's routing_key or bind takes no $; write it as {topic}")
 	case !hasOnly(strings.Join(r.patterns, ","), topicPlaceholder):
 		return nil, errors.New("the URL's bind may have only the placeholder {topic}; " +
 			"write * for any word, and %23 for any words")

@@ -112,7 +112,7 @@ func TestAMistakeInRoutingIsNamed(t *testing.T) {
 		"routing_key=a": "add exchange=NAME", "exchange=": "add exchange=NAME", "exchange={topic}": "no placeholder",
 		"exchange=e&routing_key={type}": "use {topic}", "exchange=e&routing_key={event_type": "use {topic}",
 		"exchange=e&bind={event_type}": "only the placeholder", "exchange=e&bind=order.#": "%23",
-		"exchange=e&unroutable=drop": "dead or skip",
+		"exchange=e&unroutable=drop": "dead or skip", "exchange=e&routing_key=${event_type}": "takes no $",
 	} {
 		_, err := rabbitmq.Open("amqp://host?" + parameters)
 		require.ErrorContains(t, err, says, parameters)

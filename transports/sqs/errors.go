@@ -56,7 +56,9 @@ func plainError(err error) error {
 	case codeOf(answer).has("token", "signature", "unrecognizedclient"): // The message can quote a session's token.
 		return &smithy.GenericAPIError{Code: answer.ErrorCode(), Message: credentialsCure}
 	}
-	return answer // The SDK's wrapping has a request id, which would make each failure look like a new one.
+	// The SDK's wrapping has a request id, which would make each failure look like a new one.
+	code := strings.TrimPrefix(answer.ErrorCode(), "com.amazonaws.sqs#")
+	return &smithy.GenericAPIError{Code: code, Message: strings.TrimSuffix(answer.ErrorMessage(), ".")}
 }
 
 func (c errorCode) has(parts ...string) bool {

@@ -143,14 +143,15 @@ func TestMistakesInURLsAreNamed(t *testing.T) {
 		t.Setenv(name, value)
 	}
 	for url, want := range map[string]string{
-		"sqs://key:" + servers.Password + "@eu-west-1": "AWS_ACCESS_KEY_ID",
-		"sqs://localhost:9324":                         "AWS_ENDPOINT_URL_SQS",
-		"sqs://sqs.eu-west-1.amazonaws.com/1/orders":   "must name a region",
-		"sqs://eu-west-1/orders":                       "takes no queue",
-		"sqs://eu-west-1?queue_type=fast":              "fifo or standard",
-		"sqs://eu-west-1?visibility_timeout=30":        "such as 30s",
-		"sqs://eu-west-1?visibility_timeout=500ms":     "5s to 1h",
-		"sqs://eu-west-1?cacertfile=x":                 "is unknown",
+		"sqs://key:" + servers.Password + "@eu-west-1":   "AWS_ACCESS_KEY_ID",
+		"sqs://localhost:9324":                           "AWS_ENDPOINT_URL_SQS",
+		"sqs://sqs.eu-west-1.amazonaws.com/1/orders":     "must name a region",
+		"sqs://eu-west-1?endpoint=http://localhost:9324": "AWS_ENDPOINT_URL_SQS",
+		"sqs://eu-west-1/orders":                         "takes no queue",
+		"sqs://eu-west-1?queue_type=fast":                "fifo or standard",
+		"sqs://eu-west-1?visibility_timeout=30":          "such as 30s",
+		"sqs://eu-west-1?visibility_timeout=500ms":       "5s to 1h",
+		"sqs://eu-west-1?cacertfile=x":                   "is unknown",
 	} {
 		_, err := sqs.Open(url)
 		require.ErrorContains(t, err, want)

@@ -90,6 +90,8 @@ func parseURL(raw string) (url.URL, error) {
 		return url.URL{}, err
 	case len(parsed.Hosts) > 1:
 		return url.URL{}, errors.New("the URL has several hosts; give one, and mirror the topic to reach another")
+	case strings.HasPrefix(parsed.Host, "sqs.") && strings.HasSuffix(parsed.Host, ".amazonaws.com"):
+		return url.URL{}, errors.New("the URL is that of an SQS queue; write sqs://REGION, and name the topic as the queue")
 	case strings.ContainsAny(urls.Clean(raw), "{}"):
 		return url.URL{}, errors.New("the URL takes no {placeholder}; give each topic a route, or read the header Outbox-Topic")
 	case strings.Contains(urls.Clean(raw), " "):

@@ -287,6 +287,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		{url: "shop.invalid" + privateTail, secret: goodSecret, want: "no scheme"},
 		{url: "https://a.invalid,b.invalid", secret: goodSecret, want: "several hosts"},
 		{url: "https://shop.invalid/{topic}", secret: goodSecret, want: "placeholder"},
+		{url: "https://sqs.eu-west-1.amazonaws.com/1/order.fifo", secret: goodSecret, want: "sqs://REGION"},
 		{url: good + " x", secret: goodSecret, want: "%20"},
 		{url: "https://shop:12/" + servers.Password + "@shop.invalid", secret: goodSecret, want: "percent-encode"},
 	} {

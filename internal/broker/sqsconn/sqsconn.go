@@ -28,6 +28,9 @@ var (
 	queueName = regexp.MustCompile(`^(?:[\w-]{1,75}\.fifo|[\w-]{1,80})$`)
 )
 
+var errNoRegion = errors.New("the URL must name a region, as in sqs://eu-west-1; " +
+	"an endpoint goes in AWS_ENDPOINT_URL_SQS, and credentials in the SDK's usual variables")
+
 // URL is a parsed SQS URL. Standard and VisibilityTimeout become the fields of the transport's Config.
 type URL struct {
 	Region            string
@@ -37,17 +40,19 @@ type URL struct {
 
 // ParseURL parses sqs://REGION and its parameters.
 func ParseURL(raw string) (URL, error) {
-	u, err := urls.Parse(raw, "sqs")
-	if err != nil {
+	if err := urls.CheckScheme(raw, "sqs"); err != nil {
 		return URL{}, err
+	}
+	u, err := urls.Parse(raw, "sqs")
+	if err != nil || u.Params.Has("endpoint") { // Package urls would advise on hosts and passwords, which this URL has none of.
+		return URL{}, errNoRegion
 	}
 	parsed := URL{Region: strings.ToLower(u.Host)}
 	switch {
 	case u.User != nil:
 		return URL{}, errors.New("the URL takes no login; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or use a role")
 	case len(u.Hosts) > 1 || !regionName.MatchString(parsed.Region):
-		return URL{}, errors.New("the URL must name a region, as in sqs://eu-west-1; " +
-			"for another endpoint, set AWS_ENDPOINT_URL_SQS")
+		return URL{}, errNoRegion
 	case strings.Trim(u.Path, "/") != "":
 		return URL{}, errors.New("the URL takes no queue, since each topic has its own; to name one, rename the topic in a route")
 	}

@@ -60,7 +60,7 @@ func TestAPoisonEventHoldsOnlyItsKeyUntilRetriedOrDiscarded(t *testing.T) {
 		         SELECT $1, n % 100, 'other', json_build_object('n', $2 + n) FROM generate_series(1, 1000) n`, topic, 1+behind)
 		r := startProgram(t, plainBuild(t), db.URL, url)
 		db.WaitForCount(1000, "outbox_history")
-		waitForDiagnosis(t, db, "has 1 dead letters and 1 held keys")
+		waitForDiagnosis(t, db, "has dead letters (1) and held keys (1)")
 		require.Equal(t, behind, db.Count("outbox_log WHERE status = 'pending' AND attempts = 0"))
 
 		db.Exec(`UPDATE outbox_events SET headers = NULL, payload = '{"n": 1}' WHERE sequence = 1`)
