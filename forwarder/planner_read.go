@@ -203,7 +203,11 @@ func (s *planner) takeTurn(now time.Time) *read {
 }
 
 // nextTurn returns a turn that has waited for room and now has it, or else the round's next. The caller holds the mutex.
+// A turn that is partly done goes on first, or its topic would get less than its weight's share.
 func (s *planner) nextTurn() (turn, bool) {
+	if s.round.hasTurnUnderWay() {
+		return s.round.next()
+	}
 	for _, o := range s.outlets.all {
 		if t, ok := o.allowance.nextTurn(); ok {
 			return t, true

@@ -56,6 +56,8 @@ func (r *round) next() (turn, bool) {
 	return t, true
 }
 
+func (r *round) hasTurnUnderWay() bool { return len(r.turns) > 0 && r.turns[0].isUnderWay }
+
 // charge takes the cost of a read from its turn's credit. If credit is left and there is more to read, the turn
 // comes up again at once.
 func (r *round) charge(t turn, page driver.Page) {
