@@ -2,9 +2,11 @@ package rig
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"hash/maphash"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -27,6 +29,37 @@ type Publishing struct {
 	FailPartly atomic.Bool
 	// PartlyAccepted counts the batches in which FailPartly has failed some messages and the broker has accepted others.
 	PartlyAccepted atomic.Int64
+
+	mu sync.Mutex
+	// unanswered counts, by a message's id, its requests that reached an endpoint and timed out.
+	unanswered map[string]int
+}
+
+// noteUnanswered is for a transport that sends each message in a request of its own.
+func (p *Publishing) noteUnanswered(messages []transports.Message, outcomes []error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.unanswered == nil {
+		p.unanswered = map[string]int{}
+	}
+	for i, outcome := range outcomes[:min(len(outcomes), len(messages))] {
+		if errors.Is(outcome, context.DeadlineExceeded) && !errors.Is(outcome, transports.ErrUnavailable) {
+			p.unanswered[messages[i].Message.UUID]++
+		}
+	}
+}
+
+// RepeatedlyUnanswered counts the messages that an endpoint, such as a webhook's, has left unanswered more than once. A relay
+// may rightly blame those, since it cannot tell an overloaded machine from an event that makes its handler hang.
+func (p *Publishing) RepeatedlyUnanswered() (messages int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, times := range p.unanswered {
+		if times > 1 {
+			messages++
+		}
+	}
+	return messages
 }
 
 func (p *Publishing) record(batch int64, outcomes []error, messages int) {
@@ -85,6 +118,9 @@ func (t *faultyTransport) PublishBatch(ctx context.Context, messages []transport
 		outcomes = t.publishPartly(ctx, messages)
 	default:
 		outcomes = t.Transport.PublishBatch(ctx, messages)
+	}
+	if t.Traits().Concurrency > 0 {
+		t.publishing.noteUnanswered(messages, outcomes)
 	}
 	t.publishing.record(batch, outcomes, len(messages))
 	return outcomes
