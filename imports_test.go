@@ -31,6 +31,7 @@ func TestEachLayerLinksOnlyWhatItNeeds(t *testing.T) {
 		"./conformance/history":     {sarama, amqp, redis, pgx, gorm, "watermill"},
 		"./conformance":             {"testify"},
 		"./doctor":                  {sarama, amqp, redis, gorm},
+		"./console":                 {sarama, amqp, redis, gorm, "chromedp"},
 		"./transports/kafka":        {amqp, redis, pgx},
 		"./transports/rabbitmq":     {sarama, redis, pgx},
 		"./transports/redisstreams": {sarama, amqp, pgx},

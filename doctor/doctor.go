@@ -12,6 +12,7 @@ import (
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/doctor/finding"
 	"github.com/outbox/outbox/internal/driver"
+	"github.com/outbox/outbox/internal/health"
 	"github.com/outbox/outbox/internal/support/examine"
 	"github.com/outbox/outbox/store"
 	"github.com/outbox/outbox/store/wal"
@@ -62,11 +63,11 @@ func Examine(ctx context.Context, events *store.Store, options Options) []findin
 	run(func(ctx context.Context) []finding.Finding {
 		status, err := events.Status(ctx)
 		if err != nil {
-			return []finding.Finding{delivery.Skip("mend the other findings and run the doctor again", "%v", err)}
+			return []finding.Finding{health.Delivery.Skip("mend the other findings and run the doctor again", "%v", err)}
 		}
 		topics = append(topics, topicsInUse(ctx, events, status)...)
-		return slices.Concat(checkDelivery(status, events.Config(), options.OldAfter),
-			checkConsumers(ctx, status.Subscriptions, events.Config(), options))
+		return slices.Concat(health.CheckDelivery(status, events.Config(), options.OldAfter),
+			health.CheckConsumers(ctx, status.Subscriptions, events.Config(), options.Broker, options.OldAfter))
 	})
 	run(func(ctx context.Context) []finding.Finding { return driver.Of(events).Diagnose(ctx, options.OldAfter) })
 	run(func(ctx context.Context) []finding.Finding { return checkBroker(ctx, options, topics) })

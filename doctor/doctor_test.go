@@ -33,7 +33,7 @@ func TestItFindsEachFaultOfTheDatabase(t *testing.T) {
 		"warning delivery: 2 of 64 shards":                           "DELETE FROM outbox_leases WHERE shard < 2",
 		`problem delivery: relay "r" cannot publish: refused`:        `UPDATE outbox_relays SET report = '{"broker_error": "refused"}'`,
 		`problem delivery: topic "t" is paused with 0 pending: full`: `UPDATE outbox_relays SET report = '{"paused": {"t": "full"}}'`,
-		`1 dead letters .*: bad => .*retry --topic 'it'\\''s'`:       "UPDATE outbox_events SET dead_at = now(), last_error = 'bad'",
+		`dead letters \(1\).*: bad => .*retry --topic 'it'\\''s'`:    "UPDATE outbox_events SET dead_at = now(), last_error = 'bad'",
 		`problem delivery: relay "r" cannot use the tables: denied`:  `UPDATE outbox_relays SET report = '{"database_error": "denied"}'`,
 		"warning delivery: .*the oldest for 2h.*--weight": `UPDATE outbox_events SET created_at = now() - interval '2 hours';
 			UPDATE outbox_relays SET report = '{"lags": {"other": {"80": 5}}}'`,

@@ -91,6 +91,9 @@ found "$cache/mariadb/usr/sbin/mariadbd" /usr/sbin/mariadbd mariadbd ||
 found "$cache/mysql-server/bin/mysqld" "$cache/mysql-server/usr/sbin/mysqld" "${OUTBOX_MYSQLD:-/nonexistent}" ||
   if found micromamba; then fetch mysql-server ''; else unpack mysql-server mysql-server-core-8.0 mysql-server-core; fi
 
+# For the console's tests in a browser.
+found chromium chromium-browser google-chrome '/Applications/Google Chrome.app' || from_debian chromium
+
 java -version 2>&1 | grep -E 'version "(1[7-9]|[2-9][0-9])' >/dev/null || fetch openjdk default-jre-headless
 
 # Java from conda-forge has authorities of its own. Behind a company's proxy, Maven needs the system's.

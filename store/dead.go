@@ -1,6 +1,39 @@
 package store
 
-import "context"
+import (
+	"context"
+	"time"
+
+	"github.com/outbox/outbox/internal/driver"
+)
+
+// MaxDeadGroups is the most groups that [Store.DeadGroups] returns.
+const MaxDeadGroups = 100
+
+// DeadGroup is the dead letters of one topic that have the same error.
+type DeadGroup struct {
+	// Consumer is empty for the relays' dead letters.
+	Consumer string `json:"consumer,omitempty"`
+	Topic    string `json:"topic"`
+	Error    string `json:"error"`
+	Count    int64  `json:"count"`
+	// LatestAt is when the last of them became a dead letter.
+	LatestAt time.Time `json:"latest_at"`
+}
+
+// DeadGroups counts the matching dead letters by their errors, and returns the largest groups, largest first. With
+// [Filter.Consumer] they are that consumer's, and otherwise the relays'.
+func (s *Store) DeadGroups(ctx context.Context, filter Filter) ([]DeadGroup, error) {
+	selection, err := s.resolve(ctx, filter)
+	if err != nil {
+		return nil, err
+	}
+	groups, err := s.db.DeadGroups(ctx, selection, MaxDeadGroups)
+	return convertEach(groups, func(g driver.DeadGroup) DeadGroup {
+		g.LatestAt = g.LatestAt.UTC()
+		return DeadGroup(g)
+	}), err
+}
 
 // CountDead returns how many dead letters (events that are tried no more) match. They are what
 // [Store.RetryDead] and [Store.DiscardDead] would change. To list them, use [Store.Events].

@@ -28,6 +28,13 @@ const (
 	Scheduled EventStatus = "scheduled"
 )
 
+func (s EventStatus) check() error {
+	if !slices.Contains([]EventStatus{"", Pending, Dead, Published, Discarded, Replayed, Scheduled}, s) {
+		return fmt.Errorf("outbox: the status %q is unknown; use pending, dead, published, discarded, replayed or scheduled", s)
+	}
+	return nil
+}
+
 // StoredEvent is an event as the tables hold it. Its JSON form is a line of an export by [Store.Prune].
 type StoredEvent struct {
 	// Consumer names the consumer whose inbox has parked this message (stored it for later). It is empty for an outbox's event.
@@ -116,9 +123,8 @@ func (s *Store) Events(ctx context.Context, query Query) ([]StoredEvent, error) 
 	if limit < 0 || limit > MaxQueryLimit {
 		return nil, fmt.Errorf("outbox: the limit is %d; use 1 to %d", limit, MaxQueryLimit)
 	}
-	if !slices.Contains([]EventStatus{"", Pending, Dead, Published, Discarded, Replayed, Scheduled}, query.Status) {
-		return nil, fmt.Errorf("outbox: the status %q is unknown; "+
-			"use pending, dead, published, discarded, replayed or scheduled", query.Status)
+	if err := query.Status.check(); err != nil {
+		return nil, err
 	}
 	selection, err := s.resolve(ctx, query.Filter)
 	if err != nil {

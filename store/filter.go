@@ -33,6 +33,11 @@ type Filter struct {
 	// PublishedSince selects the events that were published or discarded at or after this time, whenever they
 	// were enqueued. Use it to replay what a broker lost in a crash, which is what it received most recently.
 	PublishedSince time.Time
+	// Error selects the events whose last error is exactly this text, as [DeadGroup.Error] has it.
+	Error string
+	// FinishedBy selects the events that were published, were discarded or became dead letters at or before this time. Of a
+	// consumer's messages it selects only dead letters. It keeps a change from reaching events that came after a count.
+	FinishedBy time.Time
 }
 
 // AnyConsumer is a [Filter.Consumer] that matches every consumer.
@@ -41,7 +46,8 @@ const AnyConsumer = "*"
 // IsZero reports whether no field is set.
 func (f Filter) IsZero() bool {
 	return !f.All && f.Consumer == "" && f.IDs == nil && f.Topic == "" && f.Type == "" && f.AggregateID == "" &&
-		f.Name == "" && f.Since.IsZero() && f.Until.IsZero() && f.OlderThan == 0 && f.PublishedSince.IsZero()
+		f.Name == "" && f.Since.IsZero() && f.Until.IsZero() && f.OlderThan == 0 && f.PublishedSince.IsZero() &&
+		f.Error == "" && f.FinishedBy.IsZero()
 }
 
 // resolveForChange is [Store.resolve] for an operation that changes events. It refuses a filter that selects
@@ -60,7 +66,7 @@ func (s *Store) resolveForChange(ctx context.Context, f Filter) (driver.Selectio
 func (s *Store) resolve(ctx context.Context, f Filter) (driver.Selection, error) {
 	selection := driver.Selection{
 		Consumer: f.Consumer, IDs: f.IDs, Topic: f.Topic, Type: f.Type, AggregateID: f.AggregateID, Name: f.Name,
-		Since: f.Since, Until: f.Until, PublishedSince: f.PublishedSince,
+		Since: f.Since, Until: f.Until, PublishedSince: f.PublishedSince, Error: f.Error, FinishedBy: f.FinishedBy,
 	}
 	switch {
 	case f.IDs != nil && len(f.IDs) == 0:

@@ -118,6 +118,18 @@ func openDestination(command *cli.Command, file configFile) (*destination, error
 	return d, nil
 }
 
+// openOptionalDestination returns a destination with no transport if neither the flags nor the file name a broker.
+func openOptionalDestination(command *cli.Command) (*destination, error) {
+	file, err := readConfigFile(command)
+	if err != nil {
+		return nil, err
+	}
+	if command.String("broker-url")+command.String("mirror-url") == "" && len(file.Brokers) == 0 {
+		return &destination{prefix: setting(command, "topic-prefix", file.TopicPrefix)}, nil
+	}
+	return openDestination(command, file)
+}
+
 // silenceRedisClient keeps go-redis from printing each failed dial to standard error.
 func silenceRedisClient() { logging.Disable() }
 

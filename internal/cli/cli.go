@@ -59,7 +59,7 @@ Examples:
   outbox doctor`,
 		Commands: []*cli.Command{
 			migrateCommand(), grantsCommand(), relayCommand(), monitorCommand(), statusCommand(), doctorCommand(),
-			consumersCommand(), eventsCommand(), deadCommand(), scheduledCommand(), replayCommand(),
+			consoleCommand(), consumersCommand(), eventsCommand(), deadCommand(), scheduledCommand(), replayCommand(),
 			pruneCommand(), eraseCommand(), tailCommand(), subscribeCommand(), awaitCommand(),
 			importCommand(), debeziumCommand(), compareCommand(), versionCommand(),
 		},

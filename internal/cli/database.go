@@ -59,9 +59,16 @@ func withStore(action func(context.Context, *cli.Command, *store.Store) error) c
 func openStore(
 	ctx context.Context, command *cli.Command, urlFlag string, config store.Config,
 ) (_ *store.Store, closePool func(), _ error) {
-	db, err := parseDatabase(command, urlFlag)
+	return openStoreAt(ctx, command, urlFlag, command.String(urlFlag), config)
+}
+
+// openStoreAt is openStore for one of the URLs of a flag that may have several.
+func openStoreAt(
+	ctx context.Context, command *cli.Command, urlFlag, url string, config store.Config,
+) (_ *store.Store, closePool func(), _ error) {
+	db, err := database.Parse(url)
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, usagef("--%s: %w", urlFlag, err)
 	}
 	pool, err := db.Connect(ctx, connectOptions(command, urlFlag))
 	if err != nil {

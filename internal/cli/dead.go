@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/urfave/cli/v3"
 
@@ -13,12 +14,13 @@ import (
 func deadCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "dead",
-		Usage: "list, show, retry or discard dead letters",
+		Usage: "list, show, group, retry or discard dead letters",
 		Description: `These are the relays' dead letters, and those of the consumers whose inboxes are in this database. Both are
 listed; to change a consumer's, name it with --consumer.
 
 Examples:
   outbox dead list --topic order
+  outbox dead groups
   outbox dead show 0198c0de-7a11-7000-8000-5e1ec7ed1d00
   outbox dead retry --topic order --event-type order.paid --dry-run
   outbox dead retry --consumer inventory --all
@@ -27,11 +29,40 @@ Examples:
 			showCommand("list", "list dead letters", filterAndConsumerFlags(), store.Query{Status: store.Dead}),
 			showCommand("show", "show dead letters with their headers and payloads", filterAndConsumerFlags(),
 				store.Query{Status: store.Dead, WithPayloads: true}),
+			deadGroupsCommand(),
 			changeDeadCommand("retry", "send dead letters again, each before the events held behind it",
 				"retried", (*store.Store).RetryDead),
 			changeDeadCommand("discard", "move dead letters to history, and let the events behind them go",
 				"discarded", (*store.Store).DiscardDead),
 		},
+	}
+}
+
+func deadGroupsCommand() *cli.Command {
+	return &cli.Command{
+		Name: "groups", Usage: "count dead letters by their errors, which --error then selects",
+		Flags: append(filterAndConsumerFlags(), jsonFlag()),
+		Action: withStore(func(ctx context.Context, command *cli.Command, events *store.Store) error {
+			filter, err := parseFilter(command)
+			if err != nil {
+				return err
+			}
+			groups, err := events.DeadGroups(ctx, filter)
+			if err == nil && filter.Consumer == "" {
+				var parked []store.DeadGroup
+				filter.Consumer = store.AnyConsumer
+				parked, err = events.DeadGroups(ctx, filter)
+				groups = append(groups, parked...)
+			}
+			if err != nil {
+				return err
+			}
+			return report(command, groups, func(out io.Writer, groups []store.DeadGroup) error {
+				return table(out, "DEAD,CONSUMER,TOPIC,LATEST,ERROR", groups, func(g store.DeadGroup) []any {
+					return []any{g.Count, g.Consumer, g.Topic, g.LatestAt.Format(time.RFC3339), g.Error}
+				})
+			})
+		}),
 	}
 }
 

@@ -51,17 +51,11 @@ func examine(ctx context.Context, command *cli.Command, events *store.Store) err
 	if options.WAL, err = openWAL(command, events, wal.DefaultMaxSlotLagBytes); err != nil {
 		return err
 	}
-	file, err := readConfigFile(command)
+	broker, err := openOptionalDestination(command)
 	if err != nil {
 		return err
 	}
-	broker := &destination{}
-	if command.String("broker-url")+command.String("mirror-url") != "" || len(file.Brokers) > 0 {
-		if broker, err = openDestination(command, file); err != nil {
-			return err
-		}
-		defer broker.Close()
-	}
+	defer broker.Close()
 	findings, err := examineOutboxes(ctx, command, events, broker, options)
 	if err != nil {
 		return err

@@ -44,13 +44,14 @@ func refuseEmpty(command *cli.Command, selectors ...string) error {
 // which means set aside in its database because they, or earlier messages of their keys, have failed.
 func filterAndConsumerFlags() []cli.Flag {
 	return append(filterFlags(),
+		exactFlag("error", "the exact `TEXT` of the last error"),
 		stringFlag("consumer", "", "turn from the outbox's events to those that consumer `NAME` has parked; '*' is any"))
 }
 
 // parseFilter reads the flags that select events. The command's arguments are further event ids.
 func parseFilter(command *cli.Command) (filter store.Filter, err error) {
 	err = refuseEmpty(command,
-		"consumer", "topic", "event-type", "aggregate-id", "name", "since", "until", "published-since", "older-than")
+		"consumer", "topic", "event-type", "aggregate-id", "name", "error", "since", "until", "published-since", "older-than")
 	if err != nil {
 		return filter, err
 	}
@@ -64,6 +65,7 @@ func parseFilter(command *cli.Command) (filter store.Filter, err error) {
 		Type:        command.String("event-type"),
 		AggregateID: command.String("aggregate-id"),
 		Name:        command.String("name"),
+		Error:       command.String("error"),
 	}
 	for _, text := range append(command.StringSlice("id"), command.Args().Slice()...) {
 		id, err := uuid.Parse(strings.TrimSpace(text))

@@ -54,7 +54,8 @@ Examples:
 			durationFlag("retry-backoff", forwarder.DefaultRetryBackoff,
 				"wait after an event's first failure; it doubles each time"),
 			durationFlag("max-retry-backoff", forwarder.DefaultMaxRetryBackoff, "longest wait between an event's attempts"),
-		}, logFlags()),
+			stringFlag("console-listen", "", "also serve the console on `ADDRESS`, such as 127.0.0.1:8080"),
+		}, consoleFlags(), logFlags()),
 		Action: withStore(relay),
 	}
 }
@@ -108,6 +109,13 @@ func relay(ctx context.Context, command *cli.Command, events *store.Store) error
 			return err
 		}
 		defer stop() //nolint:errcheck // The process is ending.
+	}
+	if command.String("console-listen") != "" {
+		stop, err := serveConsole(ctx, command, "console-listen", broker, config.Logger)
+		if err != nil {
+			return err
+		}
+		defer stop()
 	}
 	if err := relay.Run(ctx); err != nil {
 		return err

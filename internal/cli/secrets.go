@@ -28,7 +28,8 @@ func refuseMisplacedSecrets(command *cli.Command) error {
 	}
 	for _, flag := range slices.Concat(command.Flags, command.Root().Flags) {
 		name := flag.Names()[0]
-		if strings.HasSuffix(name, "-url") || name == "aggregate-id" || name == "header" { // These may be any text, even a URL.
+		if strings.HasSuffix(name, "-url") || name == "aggregate-id" || name == "header" || name == "error" {
+			// These may be any text, even a URL.
 			continue
 		}
 		if urls.IsConnectionString(command.String(name) + strings.Join(command.StringSlice(name), ",")) {

@@ -19,6 +19,10 @@ type Inspector interface {
 	// it returns at least that many: the earliest if the selection has a Since, and otherwise the latest.
 	// Scheduled events are found only by their status, ids or name, and it returns those that are due first.
 	Events(ctx context.Context, lookup Lookup) ([]StoredEvent, error)
+	// Walk takes one step through one set of rows, whose cost does not grow with the tables.
+	Walk(ctx context.Context, step Step) (Stretch, error)
+	// InboxRecords returns the records that the consumers' inboxes have of some events, in any order.
+	InboxRecords(ctx context.Context, ids []uuid.UUID) ([]InboxRecord, error)
 	// Overview gathers what a status report needs. Its cost must not grow with the backlog or the history.
 	Overview(ctx context.Context) (Overview, error)
 }
@@ -32,6 +36,8 @@ type Inspector interface {
 // topic and aggregate id wait for it. So does any message that a consumer has parked (stored for later).
 type DeadLetters interface {
 	CountDead(ctx context.Context, selection Selection) (int64, error)
+	// DeadGroups counts the dead letters by consumer, topic and error, and returns the largest groups, largest first.
+	DeadGroups(ctx context.Context, selection Selection, limit int) ([]DeadGroup, error)
 	// RetryDead makes dead letters pending again, with no attempts used, and their keys due to be read again. It leaves
 	// alone an event that becomes a dead letter during the call, since the operator has not seen that failure.
 	RetryDead(ctx context.Context, selection Selection) (int64, error)
@@ -91,6 +97,24 @@ type Selection struct {
 	Since, Until time.Time
 	// PublishedSince selects only events that entered history at or after this time.
 	PublishedSince time.Time
+	// Error selects only events whose last error is exactly this.
+	Error string
+	// FinishedBy selects only dead letters, and rows of history, that have been so since this time or earlier.
+	FinishedBy time.Time
+}
+
+// DeadGroup has the fields of store.DeadGroup, which describes them.
+type DeadGroup struct {
+	Consumer, Topic, Error string
+	Count                  int64
+	LatestAt               time.Time
+}
+
+// InboxRecord has the fields of store.InboxRecord, which describes them.
+type InboxRecord struct {
+	Consumer string
+	ID       uuid.UUID
+	At       time.Time
 }
 
 // Lookup is a search for events.

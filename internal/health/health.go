@@ -1,5 +1,5 @@
-// Package health judges how a consumer is getting on, and words the cure. The command, the doctor
-// and the metrics all use it, so that they agree on what is stuck or falling behind.
+// Package health judges an outbox and its consumers by their status, and words the cure. The command, the doctor, the
+// console and the metrics all use it, so that they agree on what is stuck or falling behind.
 package health
 
 import (

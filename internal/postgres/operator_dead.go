@@ -30,6 +30,21 @@ func (d *Driver) CountDead(ctx context.Context, selection driver.Selection) (cou
 	return count, err
 }
 
+// DeadGroups reads every dead letter that matches.
+func (d *Driver) DeadGroups(ctx context.Context, selection driver.Selection, limit int) (groups []driver.DeadGroup, _ error) {
+	t, consumer := eventsTable, "''"
+	if selection.Consumer != "" {
+		t, consumer = parkedTable, "consumer"
+	}
+	query := selecting(t, "dead_at IS NOT NULL", selection).in(fmt.Sprintf(`
+		SELECT %s, topic, coalesce(last_error, '') COLLATE "C", count(*), greatest(max(dead_at), 'epoch') FROM %s
+		WHERE {where} GROUP BY 1, 2, 3 ORDER BY 4 DESC, 5 DESC LIMIT %d`, consumer, t, limit))
+	err := d.transact(ctx, query.each(collect(&groups, func(g *driver.DeadGroup) []any {
+		return []any{&g.Consumer, &g.Topic, &g.Error, &g.Count, &g.LatestAt}
+	})))
+	return groups, err
+}
+
 // RetryDead changes the rows in place, so that each keeps its sequence, and so its turn in its key.
 func (d *Driver) RetryDead(ctx context.Context, selection driver.Selection) (int64, error) {
 	if selection.Consumer != "" {

@@ -64,16 +64,12 @@ func (d *Driver) Events(ctx context.Context, lookup driver.Lookup) ([]driver.Sto
 	statements := []statement{sqlOf("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")}
 	for _, rows := range rowsFor(lookup) {
 		order := "e.sequence" + direction
-		columns := storedColumns(rows.table, lookup.WithPayloads)
-		scan := func(row pgx.Row) (driver.StoredEvent, error) { return scanStored(row) }
+		columns, scan := readerOf(rows.table, lookup.WithPayloads)
 		switch rows.table {
 		case historyTable:
 			order = "e.finished_at" + direction + ", " + order
 		case scheduledTable:
-			order, columns, scan = "e.deliver_at, e.number", scheduledColumns(lookup.WithPayloads), scanScheduled
-		case parkedTable:
-			columns = parkedColumns(lookup.WithPayloads)
-			scan = func(row pgx.Row) (driver.StoredEvent, error) { return scanParked(row, lookup.WithPayloads) }
+			order = "e.deliver_at, e.number"
 		default:
 		}
 		query := fmt.Sprintf("SELECT %s FROM %s e WHERE {where} ORDER BY %s LIMIT %d", columns, rows.table, order, lookup.Limit)
@@ -88,6 +84,23 @@ func (d *Driver) Events(ctx context.Context, lookup driver.Lookup) ([]driver.Sto
 		return nil, err
 	}
 	return events, nil
+}
+
+// scanEvent reads an event's columns, and then any further ones.
+type scanEvent func(row pgx.Row, further ...any) (driver.StoredEvent, error)
+
+// readerOf returns the columns of a table's events, and the function that reads them.
+func readerOf(t table, withPayloads bool) (columns string, scan scanEvent) {
+	switch t {
+	case scheduledTable:
+		return scheduledColumns(withPayloads), scanScheduled
+	case parkedTable:
+		return parkedColumns(withPayloads), func(row pgx.Row, further ...any) (driver.StoredEvent, error) {
+			return scanParked(row, withPayloads, further...)
+		}
+	default:
+		return storedColumns(t, withPayloads), scanStored
+	}
 }
 
 // storedColumns lists what [scanStored] reads, from the events table or from history.

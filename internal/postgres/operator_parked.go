@@ -4,6 +4,7 @@ import (
 	"context"
 	"strconv"
 
+	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
@@ -39,12 +40,14 @@ func parkedColumns(withPayloads bool) string {
 		header_names, header_values, CASE WHEN ` + strconv.FormatBool(withPayloads) + ` THEN payload END`
 }
 
-func scanParked(row pgx.Row, withPayloads bool) (driver.StoredEvent, error) {
+func scanParked(row pgx.Row, withPayloads bool, further ...any) (driver.StoredEvent, error) {
 	var e driver.StoredEvent
 	var finishedAt pgtype.Timestamptz
 	var names, values [][]byte
-	err := row.Scan(&e.Consumer, &e.ID, &e.Sequence, &e.Status, &e.Topic, &e.AggregateID, &e.Type, &e.CreatedAt, &finishedAt,
-		&e.Attempts, &e.LastError, &names, &values, &e.PayloadBinary)
+	err := row.Scan(append([]any{
+		&e.Consumer, &e.ID, &e.Sequence, &e.Status, &e.Topic, &e.AggregateID, &e.Type, &e.CreatedAt, &finishedAt,
+		&e.Attempts, &e.LastError, &names, &values, &e.PayloadBinary,
+	}, further...)...)
 	e.CreatedAt, e.FinishedAt = e.CreatedAt.UTC(), finishedAt.Time.UTC()
 	e.CompleteParked(asHeaders(names, values), withPayloads)
 	return e, err
@@ -69,4 +72,22 @@ func (d *Driver) changeParked(ctx context.Context, selection driver.Selection, a
 		WITH changed AS (UPDATE public.outbox_parked SET `+assignments+` WHERE {where} RETURNING 1)
 		SELECT count(*) FROM changed`).into(&changed))
 	return changed, err
+}
+
+// inboxRecordsSQL hops through the primary key from one consumer to the next, since the key does not start with the id.
+const inboxRecordsSQL = `
+	WITH RECURSIVE names AS (
+		SELECT min(consumer) AS name FROM public.outbox_inbox
+		UNION ALL
+		SELECT (SELECT min(consumer) FROM public.outbox_inbox WHERE consumer > name) FROM names WHERE name IS NOT NULL
+	)
+	SELECT name, wanted.id, i.received_at FROM names, unnest($1::uuid[]) wanted(id), LATERAL (
+		SELECT received_at FROM public.outbox_inbox WHERE consumer = name AND id = wanted.id OFFSET 0) i`
+
+// InboxRecords costs a look-up for each consumer and id.
+func (d *Driver) InboxRecords(ctx context.Context, ids []uuid.UUID) (records []driver.InboxRecord, _ error) {
+	err := d.transact(ctx, indexesOnly, sqlOf(inboxRecordsSQL, asUUIDs(ids)).each(collect(&records, func(i *driver.InboxRecord) []any {
+		return []any{&i.Consumer, &i.ID, &i.At}
+	})))
+	return records, err
 }

@@ -20,10 +20,10 @@ func scheduledColumns(withPayloads bool) string {
 		coalesce(name, ''), deliver_at`
 }
 
-func scanScheduled(row pgx.Row) (driver.StoredEvent, error) {
+func scanScheduled(row pgx.Row, further ...any) (driver.StoredEvent, error) {
 	var name string
 	var deliverAt time.Time
-	event, err := scanStored(row, &name, &deliverAt)
+	event, err := scanStored(row, append([]any{&name, &deliverAt}, further...)...)
 	event.Name, event.DeliverAt = name, deliverAt.UTC()
 	return event, err
 }

@@ -50,6 +50,18 @@ func selecting(t table, state string, selection driver.Selection) condition {
 		// The index is on the aggregate id's hash, so the hash is compared too.
 		c = c.and("hashtext(aggregate_id) = hashtext(?::text) AND aggregate_id = ?", selection.AggregateID)
 	}
+	switch {
+	case t == scheduledTable && (selection.Error != "" || !selection.FinishedBy.IsZero()):
+		return c.and("?::boolean", false) // A scheduled event has not been tried.
+	case selection.FinishedBy.IsZero():
+	case t == historyTable:
+		c = c.and("finished_at <= ?::timestamptz", selection.FinishedBy)
+	default:
+		c = c.and("dead_at <= ?::timestamptz", selection.FinishedBy)
+	}
+	if selection.Error != "" {
+		c = c.and("last_error = ?::text", selection.Error)
+	}
 	enqueuedAt := "created_at"
 	if t == scheduledTable {
 		enqueuedAt = "scheduled_at"

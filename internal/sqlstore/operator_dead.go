@@ -27,6 +27,25 @@ func (d *Driver) CountDead(ctx context.Context, selection driver.Selection) (int
 	return d.count(ctx, rows.table, d.matching(rows, selection))
 }
 
+// DeadGroups reads every dead letter that matches.
+func (d *Driver) DeadGroups(ctx context.Context, selection driver.Selection, limit int) (groups []driver.DeadGroup, _ error) {
+	rows, consumer := deadRows, "''"
+	if selection.Consumer != "" {
+		rows.table, consumer = parkedTable, "consumer"
+	}
+	query := fmt.Sprintf(`
+		SELECT %s, destination, last_error, count(*), %s FROM %s WHERE %s
+		GROUP BY 1, 2, 3 ORDER BY 4 DESC, 5 DESC LIMIT %d`,
+		consumer, asText("max(dead_at)"), rows.table.name, d.matching(rows, selection), limit)
+	err := d.Use(ctx, func(c Conn) (err error) {
+		groups, err = Rows(ctx, c, query, func(g *driver.DeadGroup) []any {
+			return []any{&g.Consumer, &g.Topic, textInto(&g.Error), &g.Count, timeInto(&g.LatestAt)}
+		})
+		return err
+	})
+	return groups, err
+}
+
 // RetryDead changes the rows in place, so that each keeps its sequence, and so its turn in its key.
 func (d *Driver) RetryDead(ctx context.Context, selection driver.Selection) (int64, error) {
 	return d.changeDead(ctx, selection, d.retry, d.retryParked())

@@ -2,7 +2,11 @@ package sqlstore
 
 import (
 	"cmp"
+	"context"
 	"database/sql"
+	"fmt"
+
+	"github.com/google/uuid"
 
 	"github.com/outbox/outbox/internal/driver"
 )
@@ -56,4 +60,24 @@ func (d *Driver) retryParked() change {
 
 func (d *Driver) discardParked() change {
 	return setting(parkedTable, "due_at = NULL, dead_at = NULL, discarded_at = "+d.now()+", holds_key = FALSE")
+}
+
+// InboxRecords hops through the primary key from one consumer to the next, since the key does not start with the id.
+func (d *Driver) InboxRecords(ctx context.Context, ids []uuid.UUID) (records []driver.InboxRecord, _ error) {
+	err := d.Use(ctx, func(c Conn) error {
+		for consumer := ""; ; {
+			found, err := c.One(ctx,
+				"SELECT consumer FROM outbox_inbox WHERE consumer > "+d.syntax.Text(consumer)+" ORDER BY consumer LIMIT 1", &consumer)
+			if err != nil || !found {
+				return err
+			}
+			query := fmt.Sprintf("SELECT consumer, id, %s FROM outbox_inbox WHERE consumer = %s AND id IN (%s)",
+				asText("received_at"), d.syntax.Text(consumer), idList(ids))
+			own, err := Rows(ctx, c, query, func(i *driver.InboxRecord) []any { return []any{&i.Consumer, &i.ID, timeInto(&i.At)} })
+			if records = append(records, own...); err != nil {
+				return err
+			}
+		}
+	})
+	return records, err
 }

@@ -43,6 +43,16 @@ func (d *Driver) matching(rows rowSet, selection driver.Selection) string {
 	if len(selection.IDs) > 0 {
 		terms = append(terms, "id IN ("+idList(selection.IDs)+")")
 	}
+	switch {
+	case rows.table == scheduledTable && (selection.Error != "" || !selection.FinishedBy.IsZero()):
+		return "FALSE" // A scheduled event has not been tried.
+	case selection.FinishedBy.IsZero():
+	case rows.table == historyTable:
+		terms = append(terms, "finished_at <= "+TimeLiteral(selection.FinishedBy))
+	default:
+		terms = append(terms, "dead_at <= "+TimeLiteral(selection.FinishedBy))
+	}
+	equalIfSet("last_error", selection.Error)
 	enqueuedAt := "created_at"
 	if rows.table == scheduledTable {
 		enqueuedAt = "scheduled_at"

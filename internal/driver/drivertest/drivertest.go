@@ -38,7 +38,7 @@ type check struct {
 
 var checks = slices.Concat(
 	writerChecks, scanChecks, listenChecks, sessionChecks, holdChecks,
-	scheduledChecks, operatorChecks, historyChecks, eraseChecks, inboxChecks, subscriptionChecks)
+	scheduledChecks, operatorChecks, walkChecks, historyChecks, eraseChecks, inboxChecks, subscriptionChecks)
 
 // overlapChecks have several transactions write at once, which a database with one writer cannot.
 var overlapChecks = []check{

@@ -86,6 +86,7 @@ func TestCompareOnSQSBullMQAndWebhooks(t *testing.T) {
 	t.Parallel()
 	db, redis := testenv.NewDatabase(t), testenv.Own(t, redistest.Start)
 	output, err := command(t, db, slices.Concat(smallComparison, []string{
+		"--rate", "10", // On a busy machine, the emulator of SQS never catches up with more.
 		"--faults", "cut", "--broker-url", sqstest.Shared(t).URL() + "?visibility_timeout=10s",
 		"--broker-url", strings.Replace(redis.URL(), "redis", "bullmq", 1), "--broker-url", "http://" + testenv.UnusedAddress(t),
 	})...)

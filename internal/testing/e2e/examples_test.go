@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -141,4 +143,22 @@ func TestTheREADMESnippetIsShortAndWorks(t *testing.T) {
 	startProcess(t, program, nil, db.URL, url)
 	next, _ := anyStock.Subscribe(t, url, "order")
 	require.JSONEq(t, `{"ID": 1, "Cents": 1999}`, string(next().Payload))
+}
+
+func TestTheConsolesDemo(t *testing.T) {
+	t.Parallel()
+	demo := startProcess(t, builder("examples/console")(t), nil)
+	demo.waitForLog("Ctrl-C")
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, regexp.MustCompile(`http://\S+`).FindString(demo.Logged()), nil)
+	require.NoError(t, err)
+	shown := regexp.MustCompile(`(?s)See \d+ dead letters.*larger than the topic allows.*the warehouse.*mailer.*payment.captured`)
+	testenv.WaitFor(t, "both failures, and the slow consumer", func() bool {
+		response, err := http.DefaultClient.Do(request)
+		require.NoError(t, err)
+		defer response.Body.Close()
+		page, err := io.ReadAll(response.Body)
+		require.NoError(t, err)
+		return shown.Match(page)
+	})
+	demo.terminate()
 }

@@ -39,7 +39,7 @@ func TestEveryCommandInTheRunbookRuns(t *testing.T) {
 		}
 		output, err := cmd.CombinedOutput()
 		if i == 0 {
-			require.Contains(t, string(output), "has 2 dead letters")
+			require.Contains(t, string(output), "has dead letters (2)")
 			require.Error(t, err)
 			continue
 		}

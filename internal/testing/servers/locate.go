@@ -50,3 +50,8 @@ func Promtool() (string, error) { return Locate("prometheus/usr/bin/promtool", "
 
 // Node returns the path of Node.js.
 func Node() (string, error) { return Locate("nodejs/bin/node", "node") }
+
+// Chromium returns the path of a browser.
+func Chromium() (string, error) {
+	return Locate("chromium", "chromium-browser", "google-chrome", "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome")
+}

@@ -1,4 +1,4 @@
-package doctor
+package health
 
 import (
 	"fmt"
@@ -8,16 +8,16 @@ import (
 
 	"github.com/outbox/outbox/doctor/finding"
 	"github.com/outbox/outbox/internal/driver"
-	"github.com/outbox/outbox/internal/health"
 	"github.com/outbox/outbox/internal/support/examine"
 	"github.com/outbox/outbox/store"
 )
 
-const delivery = examine.Check("delivery")
+// Delivery is the doctor's check of whether events are moving.
+const Delivery = examine.Check("delivery")
 
-// checkDelivery reports, from an outbox's status, whatever keeps events from reaching the broker or from being
+// CheckDelivery reports, from an outbox's status, whatever keeps events from reaching the broker or from being
 // handled by a consumer that uses package inbox. An event counts as late once it is older than oldAfter.
-func checkDelivery(status store.Status, config store.Config, oldAfter time.Duration) []finding.Finding {
+func CheckDelivery(status store.Status, config store.Config, oldAfter time.Duration) []finding.Finding {
 	findings := slices.Concat(checkRelaysRunning(status), checkRelayErrors(status.Relays))
 	relaysAreSound := len(findings) == 0
 	for _, topic := range status.Topics {
@@ -30,10 +30,16 @@ func checkDelivery(status store.Status, config store.Config, oldAfter time.Durat
 	}
 	findings = append(findings, checkOverdue(status, oldAfter)...)
 	findings = append(findings, checkRelaysSlowed(status.Relays)...)
-	for _, consumer := range status.Consumers {
+	findings = append(findings, CheckParked(status.Consumers, config)...)
+	return Delivery.OrOK(findings, "nothing is paused, dead or late; live relays: %d", len(status.Relays))
+}
+
+// CheckParked is the part of [CheckDelivery] that holds for a database which has only consumers.
+func CheckParked(parked []store.ConsumerStatus, config store.Config) (findings []finding.Finding) {
+	for _, consumer := range parked {
 		findings = append(findings, describeConsumer(consumer, config))
 	}
-	return delivery.OrOK(findings, "nothing is paused, dead or late; live relays: %d", len(status.Relays))
+	return findings
 }
 
 // checkRelaysRunning reports if some or all events have nothing to publish them: neither a relay nor Debezium.
@@ -41,16 +47,16 @@ func checkRelaysRunning(status store.Status) []finding.Finding {
 	switch {
 	case len(status.Relays) == 0 && status.Debezium:
 		if !slices.ContainsFunc(status.Slots, isReadByDebezium) {
-			return []finding.Finding{delivery.Fail(
+			return []finding.Finding{Delivery.Fail(
 				"start the connector, or `outbox relay`",
 				"the outbox is set up for Debezium, and no connector is reading")}
 		}
 	case len(status.Relays) == 0:
-		return []finding.Finding{delivery.Fail(
+		return []finding.Finding{Delivery.Fail(
 			"start `outbox relay`, or the service that runs the forwarder",
 			"no relay is running")}
 	case status.UnownedShards > 0:
-		return []finding.Finding{delivery.Warn(
+		return []finding.Finding{Delivery.Warn(
 			"this passes within a lease after a relay starts or dies; if it lasts, read the relays' logs",
 			"%d of %d shards have no relay", status.UnownedShards, driver.ShardCount)}
 	}
@@ -65,12 +71,12 @@ func isReadByDebezium(slot store.SlotStatus) bool {
 func checkRelayErrors(relays []store.RelayStatus) (findings []finding.Finding) {
 	for _, relay := range relays {
 		if relay.BrokerError != "" {
-			findings = append(findings, delivery.Fail(
+			findings = append(findings, Delivery.Fail(
 				"mend that cause; the relay carries on by itself",
 				"relay %q cannot publish: %s", relay.Name, relay.BrokerError))
 		}
 		if relay.DatabaseError != "" {
-			findings = append(findings, delivery.Fail(
+			findings = append(findings, Delivery.Fail(
 				"mend that, and run the doctor with the relay's role; it carries on by itself",
 				"relay %q cannot use the tables: %s", relay.Name, relay.DatabaseError))
 		}
@@ -82,12 +88,12 @@ func checkRelayErrors(relays []store.RelayStatus) (findings []finding.Finding) {
 func checkRelaysSlowed(relays []store.RelayStatus) (findings []finding.Finding) {
 	for _, relay := range relays {
 		if relay.ThrottledBecause != "" {
-			findings = append(findings, delivery.Warn(
+			findings = append(findings, Delivery.Warn(
 				"raise the broker's quota, or give urgent topics a --weight",
 				"relay %q is slowed down by its broker: %s", relay.Name, relay.ThrottledBecause))
 		}
 		if relay.OffWALBecause != "" {
-			findings = append(findings, delivery.Warn(
+			findings = append(findings, Delivery.Warn(
 				"if it lasts, run the doctor with --source wal; events still flow, a little later",
 				"relay %q reads the table, not the WAL: %s", relay.Name, relay.OffWALBecause))
 		}
@@ -98,19 +104,19 @@ func checkRelaysSlowed(relays []store.RelayStatus) (findings []finding.Finding) 
 // checkTopicBlocked reports if a topic is paused, or if some of its aggregates wait behind an event that has failed.
 func checkTopicBlocked(topic store.TopicStatus, config store.Config) (findings []finding.Finding) {
 	if topic.PausedBecause != "" {
-		findings = append(findings, delivery.Fail(
+		findings = append(findings, Delivery.Fail(
 			"mend the cause that it names; the topic then resumes by itself within seconds",
 			"topic %q is paused with %d pending: %s", topic.Topic, topic.Pending, topic.PausedBecause))
 	}
-	flags := health.TopicFlags(config, topic.Topic)
+	flags := TopicFlags(config, topic.Topic)
 	switch {
 	case topic.Dead > 0:
-		findings = append(findings, delivery.Fail(health.DeadLetterCure(flags),
+		findings = append(findings, Delivery.Fail(DeadLetterCure(flags),
 			"topic %q has dead letters (%d) and held keys (%d): %s", topic.Topic, topic.Dead, topic.HeldKeys, topic.LastError))
 	case topic.HeldKeys > 0:
 		cure := "mend the cause, and they retry by themselves; " +
 			"or find them with `outbox events --failing " + flags + "` and discard them by id"
-		findings = append(findings, delivery.Warn(cure,
+		findings = append(findings, Delivery.Warn(cure,
 			"topic %q has %d keys waiting to retry: %s", topic.Topic, topic.HeldKeys, topic.LastError))
 	}
 	return findings
@@ -129,13 +135,13 @@ func checkTopicLate(topic store.TopicStatus, status store.Status, oldAfter time.
 	switch {
 	case len(status.Relays) == 0: // With no relay and no finding about that, Debezium is what publishes.
 		const cure = "read the connector's log, and check the slot's name in its heartbeat.action.query"
-		return []finding.Finding{delivery.Fail(cure, "%s", summary)}
+		return []finding.Finding{Delivery.Fail(cure, "%s", summary)}
 	case !slices.ContainsFunc(status.Topics, isMoving):
 		const cure = "no topic is moving; unless the relays have just started, read their logs and restart them"
-		return []finding.Finding{delivery.Fail(cure, "%s", summary)}
+		return []finding.Finding{Delivery.Fail(cure, "%s", summary)}
 	default:
 		const cure = "watch it drain with `outbox status --watch`; if it must go first, give it a --weight"
-		return []finding.Finding{delivery.Warn(cure, "%s", summary)}
+		return []finding.Finding{Delivery.Warn(cure, "%s", summary)}
 	}
 }
 
@@ -150,20 +156,20 @@ func checkOverdue(status store.Status, oldAfter time.Duration) []finding.Finding
 	if status.Debezium {
 		cure = "run `outbox debezium enable` again, since the heartbeat of an earlier release does not enqueue them"
 	}
-	return []finding.Finding{delivery.Fail(cure,
+	return []finding.Finding{Delivery.Fail(cure,
 		"scheduled events are overdue: %d, the first by %s", status.Scheduled.Overdue, age.Round(time.Second))}
 }
 
 // describeConsumer returns the finding for a consumer of an inbox. There always is one, because
 // a status lists only the consumers that have dead letters or waiting messages.
 func describeConsumer(c store.ConsumerStatus, config store.Config) finding.Finding {
-	flags := health.ConsumerFlags(config, c.Consumer, c.Topic)
+	flags := ConsumerFlags(config, c.Consumer, c.Topic)
 	if c.Dead > 0 {
-		return delivery.Fail(health.DeadLetterCure(flags),
-			"consumer %q has %d dead letters of topic %q, and %d messages waiting: %s",
-			c.Consumer, c.Dead, c.Topic, c.Waiting, c.LastError)
+		return Delivery.Fail(DeadLetterCure(flags),
+			"consumer %q of topic %q has dead letters (%d) and waiting messages (%d): %s",
+			c.Consumer, c.Topic, c.Dead, c.Waiting, c.LastError)
 	}
-	return delivery.Warn(
+	return Delivery.Warn(
 		"they retry by themselves while the consumer runs; see `outbox events "+flags+"`",
 		"consumer %q has %d messages of topic %q waiting: %s", c.Consumer, c.Waiting, c.Topic, c.LastError)
 }
