@@ -83,8 +83,8 @@ func BenchmarkConsole(b *testing.B) {
 	t.fillForConsole()
 	for range *rounds {
 		t.timePages()
-		t.countOverviewQueries()
 	}
+	t.countOverviewQueries()
 }
 
 func (t *trial) timePages() {
@@ -94,12 +94,14 @@ func (t *trial) timePages() {
 	next := regexp.MustCompile(`href="\./(events\?after=[^"]+)"`).FindStringSubmatch(c.get(t.tb, "events"))
 	require.NotNil(t.tb, next)
 	daysAgo := time.Now().UTC().AddDate(0, 0, -3).Format(time.DateOnly)
+	hourAgo := time.Now().UTC().Add(-time.Hour).Format(time.RFC3339)
 	var slowest float64
 	for _, page := range []struct{ name, address, shows string }{
 		{"events", "events", "common"},
 		{"next-page", html.UnescapeString(next[1]), "common"},
 		{"by-topic", "events?topic=topic3&status=published", "topic3"},
-		{"by-time", "events?until=" + daysAgo, "common"},
+		{"by-time", "events?status=published&until=" + daysAgo, "common"},
+		{"by-time-in-any-status", "events?until=" + daysAgo, "after="}, // It may stop among the unpublished rows, and offer to go on.
 		{"by-aggregate", "events?aggregate=77", "topic7"},
 		{"by-rare-type", "events?type=rare", "after="},
 		{"event", "event?id=" + published, "billing"},
@@ -109,6 +111,7 @@ func (t *trial) timePages() {
 		{"one-group", "letters?topic=topic7&error=refusal-17", "refusal-17"},
 		{"consumers-group", "letters?consumer=billing&error=failure-17", "failure-17"},
 		{"confirm-all", "confirm?do=retry", "200,000"},
+		{"confirm-replay", "confirm?do=replay&since=" + hourAgo, "Replay 3"},
 		{"scheduled", "scheduled", "reminder"},
 	} {
 		began := time.Now()
@@ -118,6 +121,7 @@ func (t *trial) timePages() {
 	}
 
 	// The overview does not wait long for its first reading, so the time until it has figures is taken as well.
+	c = t.openConsole()
 	began := time.Now()
 	body := c.get(t.tb, "")
 	slowest = max(slowest, t.record("overview-ms", milliseconds(time.Since(began))))
