@@ -35,21 +35,24 @@ var (
 	retry = action{
 		Name: "retry", Verb: "Retry", Noun: "dead letter", Done: "retried", nextPage: "dead",
 		Consequence: "Each is tried again with no attempts used, before the events that are held behind it.",
-		count:       byFilter((*store.Store).CountDead), apply: byFilter((*store.Store).RetryDead), bound: boundByDeath,
+		count:       byFilter((*store.Store).CountDead),
+		apply:       byFilter((*store.Store).RetryDead), bound: boundByDeath,
 	}
 	discard = action{
 		Name: "discard", Verb: "Discard", Noun: "dead letter", Done: "discarded", nextPage: "dead", IsFinal: true,
 		Consequence: "They are given up, and the events that are held behind them go on without them.",
-		count:       byFilter((*store.Store).CountDead), apply: byFilter((*store.Store).DiscardDead), bound: boundByDeath,
+		count:       byFilter((*store.Store).CountDead),
+		apply:       byFilter((*store.Store).DiscardDead), bound: boundByDeath,
 	}
 	cancelScheduled = action{
 		Name: "cancel", Verb: "Cancel", Noun: "scheduled event", Done: "cancelled", nextPage: "scheduled", IsFinal: true,
 		Consequence: "They are removed, and are not kept in history.",
-		count:       byFilter((*store.Store).CountScheduled), apply: byFilter((*store.Store).CancelScheduled), bound: boundByEnqueue,
+		count:       byFilter((*store.Store).CountScheduled),
+		apply:       byFilter((*store.Store).CancelScheduled), bound: boundByEnqueue,
 	}
 	replay = action{
 		Name: "replay", Verb: "Replay", Noun: "event", Done: "queued to be sent again", nextPage: "events",
-		Consequence: "Every consumer of their topics gets them again, with their original ids. An inbox drops those that it has seen.",
+		Consequence: "Every consumer of their topics gets them again, with the same ids. An inbox drops those that it has seen.",
 		count:       replaying(true), apply: replaying(false), bound: boundByFinish,
 	}
 
@@ -66,7 +69,8 @@ func byFilter(
 
 func replaying(isDryRun bool) func(*store.Store, context.Context, selection) (int64, error) {
 	return func(events *store.Store, ctx context.Context, s selection) (int64, error) {
-		result, err := events.Replay(ctx, store.ReplayOptions{Filter: s.filter, Discarded: s.status == store.Discarded, DryRun: isDryRun})
+		options := store.ReplayOptions{Filter: s.filter, Discarded: s.status == store.Discarded, DryRun: isDryRun}
+		result, err := events.Replay(ctx, options)
 		if isDryRun {
 			return int64(result.Matched), err
 		}
@@ -98,7 +102,7 @@ func (v *visit) requestedAction() (action, selection, error) {
 		err = badRequest("Nothing is selected", "Go back, and tick at least one row.")
 	case a.Name == replay.Name && !hasRange:
 		err = badRequest("A replay needs a range", "Go back, and give a start or an aggregate.")
-	case a.Name != replay.Name && !(f.Since.IsZero() && f.Until.IsZero()):
+	case a.Name != replay.Name && (!f.Since.IsZero() || !f.Until.IsZero()):
 		// Lists go by the time of death or of delivery, and these actions by that of enqueue.
 		err = badRequest("This action takes no range of times", "Go back, and tick the rows.")
 	}

@@ -45,8 +45,9 @@ type charts struct{ Backlog, Rate, Lag chart }
 
 func newCharts(samples []sample, figuresOf func(sample) figures) charts {
 	return charts{
-		Backlog: newChart(samples, func(s sample) float64 { return figuresOf(s).pending }, func(n float64) string { return number(int64(n)) }),
-		Rate:    newChart(samples, func(s sample) float64 { return figuresOf(s).perSecond }, rate),
-		Lag:     newChart(samples, func(s sample) float64 { return figuresOf(s).lagSeconds }, seconds),
+		Backlog: newChart(samples, func(s sample) float64 { return figuresOf(s).pending },
+			func(n float64) string { return number(int64(n)) }),
+		Rate: newChart(samples, func(s sample) float64 { return figuresOf(s).perSecond }, rate),
+		Lag:  newChart(samples, func(s sample) float64 { return figuresOf(s).lagSeconds }, seconds),
 	}
 }

@@ -18,7 +18,7 @@ import (
 const mostTextBytes, mostBinaryBytes = 64 << 10, 4 << 10
 
 var errNoSuchEvent = notFound("No event has this id",
-	"It may have been pruned from history, or its transaction may have been rolled back.")
+	"It may have been pruned from history or cancelled, or its transaction may have been rolled back.")
 
 // eventPage is an event's whole trip.
 type eventPage struct {
@@ -124,6 +124,7 @@ func showPayload(payload []byte) *shownPayload {
 	if len(payload) <= mostTextBytes/16 && json.Indent(&indented, payload, "", "  ") == nil {
 		payload = indented.Bytes()
 	}
-	shown.Text, shown.IsCut = strings.ToValidUTF8(string(payload[:min(len(payload), mostTextBytes)]), ""), len(payload) > mostTextBytes
+	shown.Text = strings.ToValidUTF8(string(payload[:min(len(payload), mostTextBytes)]), "")
+	shown.IsCut = len(payload) > mostTextBytes
 	return shown
 }

@@ -69,7 +69,8 @@ func (v *visit) blockersOf(ctx context.Context, place int, consumer, aggregateID
 }
 
 func (v *visit) buttonsFor(place int, event store.StoredEvent, actions ...action) []button {
-	its := with(nil, "id", event.ID.String(), "status", string(event.Status), "consumer", event.Consumer, "in", placeParameter(place))
+	its := with(nil, "id", event.ID.String(), "status", string(event.Status),
+		"consumer", event.Consumer, "in", placeParameter(place))
 	return v.buttons(its, actions...)
 }
 
@@ -136,7 +137,8 @@ func (v *visit) readPlace(ctx context.Context, place int, events []store.StoredE
 	if err != nil {
 		return err
 	}
-	parked, err := inboxes.Events(ctx, store.Query{Filter: store.Filter{Consumer: store.AnyConsumer, IDs: ids}, Limit: store.MaxQueryLimit})
+	ofAnyConsumer := store.Filter{Consumer: store.AnyConsumer, IDs: ids}
+	parked, err := inboxes.Events(ctx, store.Query{Filter: ofAnyConsumer, Limit: store.MaxQueryLimit})
 	if err != nil {
 		return err
 	}
@@ -149,7 +151,8 @@ func (v *visit) readPlace(ctx context.Context, place int, events []store.StoredE
 		all.byEvent[message.ID] = append(all.byEvent[message.ID], v.fateOf(place, message, blockers))
 	}
 	for _, record := range records {
-		if slices.ContainsFunc(parked, func(m store.StoredEvent) bool { return m.ID == record.ID && m.Consumer == record.Consumer }) {
+		isIts := func(m store.StoredEvent) bool { return m.ID == record.ID && m.Consumer == record.Consumer }
+		if slices.ContainsFunc(parked, isIts) {
 			continue
 		}
 		f := fate{Consumer: record.Consumer, State: handled, At: record.At}
@@ -167,7 +170,8 @@ func (v *visit) addUnseen(place int, events []store.StoredEvent, all *consumerFa
 	for _, s := range latest.value.Subscriptions {
 		for _, event := range events {
 			isInHand := latest.isRecent() && s.Oldest != nil && s.Oldest.ID == event.ID
-			isOwed := s.Topic == v.watcher.topicPrefix+event.Topic && (event.Status == store.Published || event.Status == store.Replayed)
+			wasSent := event.Status == store.Published || event.Status == store.Replayed
+			isOwed := wasSent && s.Topic == v.watcher.topicPrefix+event.Topic
 			hasRecord := slices.ContainsFunc(all.byEvent[event.ID], func(f fate) bool { return f.Consumer == s.Consumer })
 			switch {
 			case hasRecord:

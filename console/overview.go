@@ -185,7 +185,8 @@ func (v *visit) consumerRows(place int, status store.Status) (rows []consumerRow
 		}
 		its := []string{"consumer", parked.Consumer, "topic", parked.Topic, "in", placeParameter(place)}
 		rows[i].Dead, rows[i].DeadLink = parked.Dead, v.link("letters", nil, its...)
-		rows[i].Waiting, rows[i].WaitingLink = parked.Waiting, v.link("events", nil, append(its, "status", string(store.Pending))...)
+		rows[i].Waiting = parked.Waiting
+		rows[i].WaitingLink = v.link("events", nil, append(its, "status", string(store.Pending))...)
 	}
 	return rows
 }

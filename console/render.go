@@ -21,7 +21,7 @@ func serveAsset(w http.ResponseWriter, r *http.Request, name string) bool {
 		return false
 	}
 	w.Header().Set("Cache-Control", "private, max-age=60")
-	http.ServeFileFS(w, r, files, "assets/"+name)
+	http.ServeFileFS(w, r, files, "assets/"+name) //nolint:gosec // The name has no slash, and the files are embedded.
 	return true
 }
 

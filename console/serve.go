@@ -124,6 +124,8 @@ func (v *visit) admit(name string, route route) error {
 	switch method := strings.Replace(v.request.Method, http.MethodHead, http.MethodGet, 1); {
 	case !v.access.MayLook:
 		refusal = forbidden("You may not see this console", "Sign in, or ask whoever runs it for access.")
+	case route.isAction && v.access.Actor == "":
+		refusal = forbidden("Nobody can act without a name", "Sign in, or have whoever runs this console set Access.Actor.")
 	case route.isAction && !v.access.MayAct:
 		refusal = forbidden("You may only look", "Ask whoever runs this console for the right to act.")
 	case v.origins.Check(v.request) != nil:

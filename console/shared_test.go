@@ -17,7 +17,7 @@ const scriptPause = 2 * time.Second
 
 func TestTenVisitorsCauseNoMoreReadingsThanOne(t *testing.T) {
 	readings := func(visitors int, takes time.Duration) (count int64) {
-		synctest.Test(t, func(t *testing.T) {
+		synctest.Test(t, func(*testing.T) {
 			var reads atomic.Int64
 			s := shared[int]{slot: statusSlot, timeout: time.Minute, read: func(context.Context, int) (int, error) {
 				time.Sleep(takes)

@@ -84,7 +84,8 @@ func summarize(ctx context.Context, events *store.Store, oldAfter time.Duration)
 		health.CheckConsumers(ctx, status.Subscriptions, config, nil, oldAfter))
 	total := withSample(nil, status.Topics)[0].total()
 	return tenantRow{
-		Name: config.Schema, Pending: int64(total.pending), PerSecond: total.perSecond, Dead: snapshot{Status: status}.deadLetters(),
+		Name: config.Schema, Pending: int64(total.pending), PerSecond: total.perSecond,
+		Dead:  snapshot{Status: status}.deadLetters(),
 		Worst: slices.MinFunc(findings, func(a, b finding.Finding) int { return byUrgency(a.Level, b.Level) }),
 	}
 }

@@ -45,5 +45,6 @@ func (v *visit) fail(err error) {
 			"This page tries again by itself. If that goes on, check the database, and run `outbox doctor`.",
 		}}
 	}
-	_ = render(v, view{template: "trouble", title: body.Title, status: body.Status, isLive: !isKnown}, body) // Nothing is left to try.
+	shownAs := view{template: "trouble", title: body.Title, status: body.Status, isLive: !isKnown}
+	_ = render(v, shownAs, body) // Nothing is left to try.
 }

@@ -91,7 +91,7 @@ func offer(ctx context.Context, out chan<- *message.Message, msg *message.Messag
 }
 
 // Lag implements [transports.LagReader].
-func (s *subscriber) Lag(_ context.Context, _, topic string) (int64, error) {
+func (s *subscriber) Lag(_ context.Context, _, topic string) (int64, error) { //nolint:unparam // The interface has it.
 	return int64(len(s.broker.from(topic, s.position.Load()))), nil
 }
 

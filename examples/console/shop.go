@@ -35,7 +35,8 @@ func takeOrder(ctx context.Context, db *sql.DB, events *store.Store, number int)
 	event := func(topic, eventType string) outbox.Event {
 		return outbox.Event{
 			AggregateType: "order", AggregateID: order, Topic: topic, Type: eventType, Headers: map[string]string{"shop": "web"},
-			Payload: fmt.Appendf(nil, `{"order": %q, "item": %q, "cents": %d}`, order, items[number%len(items)], 990+number%7*500),
+			Payload: fmt.Appendf(nil, `{"order": %q, "item": %q, "cents": %d}`,
+				order, items[number%len(items)], 990+number%7*500),
 		}
 	}
 	all := []outbox.Event{event("order", "order.placed"), event("order", "order.paid"), event("payment", "payment.captured")}

@@ -96,6 +96,9 @@ func serveConsole(
 			return stop, err
 		}
 		config.Inboxes, closers = append(config.Inboxes, inbox), append(closers, closePool)
+		if err := inbox.CheckSchema(ctx); err != nil {
+			return stop, fmt.Errorf("--inbox-url number %d: %w", len(config.Inboxes), err)
+		}
 	}
 	events, closePool, err := openStore(ctx, command, "database-url", storeConfig(command))
 	if err != nil {

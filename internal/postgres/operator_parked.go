@@ -86,7 +86,8 @@ const inboxRecordsSQL = `
 
 // InboxRecords costs a look-up for each consumer and id.
 func (d *Driver) InboxRecords(ctx context.Context, ids []uuid.UUID) (records []driver.InboxRecord, _ error) {
-	err := d.transact(ctx, indexesOnly, sqlOf(inboxRecordsSQL, asUUIDs(ids)).each(collect(&records, func(i *driver.InboxRecord) []any {
+	query := sqlOf(inboxRecordsSQL, asUUIDs(ids))
+	err := d.transact(ctx, indexesOnly, query.each(collect(&records, func(i *driver.InboxRecord) []any {
 		return []any{&i.Consumer, &i.ID, &i.At}
 	})))
 	return records, err

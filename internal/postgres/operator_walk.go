@@ -130,7 +130,8 @@ func (d *Driver) edgeOf(ctx context.Context, t track, step driver.Step) (edge *d
 			span = span.and(t.at+sign+"?::timestamptz", step.After.At)
 		}
 	}
-	query := fmt.Sprintf("SELECT %s, %s FROM %s e WHERE {where} ORDER BY %s OFFSET %d LIMIT 1", t.at, number, t.table, order, step.Span)
+	query := fmt.Sprintf("SELECT %s, %s FROM %s e WHERE {where} ORDER BY %s OFFSET %d LIMIT 1",
+		t.at, number, t.table, order, step.Span)
 	err := d.transact(ctx, indexesOnly, span.in(query).each(func(row pgx.Row) error {
 		var at pgtype.Timestamptz
 		edge = &driver.Position{}

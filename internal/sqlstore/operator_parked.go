@@ -67,13 +67,16 @@ func (d *Driver) InboxRecords(ctx context.Context, ids []uuid.UUID) (records []d
 	err := d.Use(ctx, func(c Conn) error {
 		for consumer := ""; ; {
 			found, err := c.One(ctx,
-				"SELECT consumer FROM outbox_inbox WHERE consumer > "+d.syntax.Text(consumer)+" ORDER BY consumer LIMIT 1", &consumer)
+				"SELECT consumer FROM outbox_inbox WHERE consumer > "+d.syntax.Text(consumer)+" ORDER BY consumer LIMIT 1",
+				&consumer)
 			if err != nil || !found {
 				return err
 			}
 			query := fmt.Sprintf("SELECT consumer, id, %s FROM outbox_inbox WHERE consumer = %s AND id IN (%s)",
 				asText("received_at"), d.syntax.Text(consumer), idList(ids))
-			own, err := Rows(ctx, c, query, func(i *driver.InboxRecord) []any { return []any{&i.Consumer, &i.ID, timeInto(&i.At)} })
+			own, err := Rows(ctx, c, query, func(i *driver.InboxRecord) []any {
+				return []any{&i.Consumer, &i.ID, timeInto(&i.At)}
+			})
 			if records = append(records, own...); err != nil {
 				return err
 			}
