@@ -32,8 +32,9 @@ test-short: servers
 soak: debezium
 	go test -count=1 -timeout 3h -v -tags soak -run 'Soak|Clusters' ./conformance
 	go test -count=1 -timeout 3h -v -tags soak -run Soak ./conformance -effects
-	go test -race -count=1 -timeout 45m -tags soak -run Suite ./conformance -brokers rabbitmq-classic,rabbitmq-topic -wal-brokers redis,kafka,rabbitmq-quorum,rabbitmq-classic
+	go test -race -count=1 -timeout 45m -tags soak -run 'Suite|OnTheWAL' ./conformance -brokers rabbitmq-classic,rabbitmq-topic -wal-brokers redis,kafka,rabbitmq-quorum,rabbitmq-classic
 	go test -race -count=1 -timeout 30m -tags soak -run EveryScenarioOnReplicatedRedis ./conformance
+	go test -race -count=1 -timeout 15m -tags soak -run ThreeTenants ./internal/harness/scenario
 	go test -count=1 -timeout 2h -v -tags soak -run 'Soak|EveryScenario' ./internal/testing/sqlstores
 	go test -count=1 -timeout 30m -tags soak -run Debezium ./internal/testing/e2e
 	go test -count=1 -timeout 30m -run Interleaving ./forwarder -seeds 2000

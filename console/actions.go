@@ -56,7 +56,9 @@ var (
 		count:       replaying(true), apply: replaying(false), bound: boundByFinish,
 	}
 
-	actions = map[string]action{retry.Name: retry, discard.Name: discard, cancelScheduled.Name: cancelScheduled, replay.Name: replay}
+	actions = map[string]action{
+		retry.Name: retry, discard.Name: discard, cancelScheduled.Name: cancelScheduled, replay.Name: replay,
+	}
 )
 
 func byFilter(

@@ -1,3 +1,5 @@
+//go:build soak
+
 package conformance_test
 
 import (
@@ -16,7 +18,7 @@ import (
 	"github.com/outbox/outbox/store/wal"
 )
 
-// These are the scenarios in which it matters most where the relays read. `make soak` plays the others too.
+// These are the scenarios in which it matters most where the relays read. TestSuiteOnTheWAL plays the others.
 func TestSlotAndDatabaseFaultsOnTheWAL(t *testing.T) {
 	testenv.Slow(t)
 	t.Parallel()
