@@ -196,7 +196,8 @@ func TestSearchesHaveAddressesAndPages(t *testing.T) {
 	require.Equal(t, "./events?topic=order", s.do(http.MethodGet, "events?aggregate=&topic=order+&status=").Header().Get("Location"))
 
 	page, rows := "", 0
-	for next := []string{"", "events?topic=order"}; next != nil; next = regexp.MustCompile(`href="([^"]+)" rel="next"`).FindStringSubmatch(page) {
+	nextLink := regexp.MustCompile(`href="([^"]+)" rel="next"`)
+	for next := []string{"", "events?topic=order"}; next != nil; next = nextLink.FindStringSubmatch(page) {
 		page = s.read(http.StatusOK, next[1])
 		rows += strings.Count(page, ">filled</a>")
 		require.NotContains(t, page, "noted")
@@ -205,7 +206,8 @@ func TestSearchesHaveAddressesAndPages(t *testing.T) {
 
 	id := testenv.Value[string](db, "SELECT id::text FROM outbox_events WHERE event_type = 'noted'")
 	for address, want := range map[string]string{
-		"find?q=+" + id: "<h1>noted</h1>", "find?q=0198c0de-7a11-7000-8000-5e1ec7ed1d00": "Timeline", "find?q=nobody": "No event has this aggregate id",
+		"find?q=+" + id: "<h1>noted</h1>", "find?q=0198c0de-7a11-7000-8000-5e1ec7ed1d00": "Timeline",
+		"find?q=nobody": "No event has this aggregate id",
 		"events?type=noted&status=pending&since=2020-01-01": ">noted</a>", "events?until=2020-01-01T10:00:00%2B09:00": "No event matches",
 	} {
 		require.Contains(t, s.read(http.StatusOK, address), want)

@@ -8,15 +8,12 @@ import (
 	"time"
 
 	"github.com/google/uuid"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/outbox/outbox/doctor/finding"
 	"github.com/outbox/outbox/internal/health"
+	"github.com/outbox/outbox/internal/support/parallel"
 	"github.com/outbox/outbox/store"
 )
-
-// tenantsAtOnce is how many tenants are read at the same time.
-const tenantsAtOnce = 4
 
 // tenantDirectory has the readings of all tenants that visitors share.
 type tenantDirectory struct {
@@ -39,7 +36,7 @@ func newTenantDirectory(tenants *store.Tenants, oldAfter time.Duration) *tenantD
 	d.summaries.slot, d.summaries.timeout = statusSlot, 2*time.Minute
 	d.summaries.read = func(ctx context.Context, _ []tenantRow) ([]tenantRow, error) {
 		stores, err := d.list(ctx)
-		rows := forEach(stores, func(events *store.Store) tenantRow { return summarize(ctx, events, oldAfter) })
+		rows := parallel.Map(stores, func(events *store.Store) tenantRow { return summarize(ctx, events, oldAfter) })
 		slices.SortStableFunc(rows, func(a, b tenantRow) int { return byUrgency(a.Worst.Level, b.Worst.Level) })
 		return rows, err
 	}
@@ -57,21 +54,6 @@ func (d *tenantDirectory) find(ctx context.Context, schema string) (*store.Store
 		return stores[i], nil
 	}
 	return nil, cmp.Or(err, notFound("There is no such tenant", "Pick one from the list of all tenants."))
-}
-
-// forEach returns what a function gives for each store, in their order.
-func forEach[T any](stores []*store.Store, read func(*store.Store) T) []T {
-	results := make([]T, len(stores))
-	var reading errgroup.Group
-	reading.SetLimit(tenantsAtOnce)
-	for i, events := range stores {
-		reading.Go(func() error {
-			results[i] = read(events)
-			return nil
-		})
-	}
-	_ = reading.Wait() // Any failure is a part of its result.
-	return results
 }
 
 func summarize(ctx context.Context, events *store.Store, oldAfter time.Duration) tenantRow {
@@ -134,7 +116,7 @@ func (v *visit) findAmongTenants(ctx context.Context, id uuid.UUID) error {
 		return err
 	}
 	// A tenant that cannot be read counts as not having it. The list of tenants says what is wrong with those.
-	hasEvent := forEach(stores, func(events *store.Store) bool {
+	hasEvent := parallel.Map(stores, func(events *store.Store) bool {
 		found, _ := events.Events(ctx, store.Query{Filter: store.Filter{IDs: []uuid.UUID{id}}, Limit: 1})
 		return len(found) > 0
 	})

@@ -65,19 +65,25 @@ cloudevents_source: /shop
 	db.Fill("mirrored", "k", 1, 1)
 	relayAll(t, db, "--broker-url", one.URL(), "--mirror-url", two.URL())
 	db.Fill("routed", "k", 1, 1)
-	relayAll(t, db, "--broker-url", one.URL(), "--mirror-url", two.URL(), "--config", fileWith(t, "routes: [{topic: routed, to: default, rename: renamed}]"))
+	relayAll(t, db, "--broker-url", one.URL(), "--mirror-url", two.URL(),
+		"--config", fileWith(t, "routes: [{topic: routed, to: default, rename: renamed}]"))
 
-	for server, want := range map[*redistest.Server][]string{one: {"shop.order.v2", "shop.audit", "flag.audit", "mirrored", "renamed"}, two: {"shop.order.v2", "mirrored", "renamed"}} {
+	for server, want := range map[*redistest.Server][]string{
+		one: {"shop.order.v2", "shop.audit", "flag.audit", "mirrored", "renamed"},
+		two: {"shop.order.v2", "mirrored", "renamed"},
+	} {
 		client := server.Client()
 		require.ElementsMatch(t, want, client.Keys(t.Context(), "*").Val())
 		require.NoError(t, client.Close())
 		tailed := decoded[tailedMessage](t, "tail", "shop.order.v2", "--broker-url", server.URL(), "--from-start", "--limit", "1")
-		require.Equal(t, []string{`{"n" : 1}`, "/shop", tailed.ID}, []string{tailed.Payload, tailed.Headers["ce_source"], tailed.Headers["ce_id"]})
+		require.Equal(t, []string{`{"n" : 1}`, "/shop", tailed.ID},
+			[]string{tailed.Payload, tailed.Headers["ce_source"], tailed.Headers["ce_id"]})
 	}
 }
 
 func TestAFileAsEditorsSaveItReadsTheSame(t *testing.T) {
-	const clean = "brokers:\n  main: redis://localhost\nroutes:\n  - topic: 주문\n    to: main\ntopics:\n  2024: {weight: 10, let_pass: true}\nretention: 7d\n"
+	const clean = "brokers:\n  main: redis://localhost\nroutes:\n  - topic: 주문\n    to: main\n" +
+		"topics:\n  2024: {weight: 10, let_pass: true}\nretention: 7d\n"
 	want := configFile{
 		Brokers: map[string]string{"main": "redis://localhost"}, Routes: []routeEntry{{Topic: "주문", To: oneOrMore{"main"}}},
 		Topics: map[string]topicEntry{"2024": {Weight: "10", LetPass: true}}, Retention: "7d",
@@ -149,9 +155,11 @@ func TestTailPrintsSafelyAndTakesNothingFromAConsumer(t *testing.T) {
 	for range 2 {
 		require.Equal(t, topic+" is ready for inventory.\n", succeed(t, "subscribe", "--consumer", "inventory", "--topic", topic))
 	}
-	db.Exec(`INSERT INTO outbox_events (topic, aggregate_id, event_type, payload_binary) VALUES ($1, e'k\x1b[2J', 'text', e'a\nb'), ($1, e'k\x1b[2J', 'bytes', '\xff')`, topic)
+	db.Exec(`INSERT INTO outbox_events (topic, aggregate_id, event_type, payload_binary)
+	         VALUES ($1, e'k\x1b[2J', 'text', e'a\nb'), ($1, e'k\x1b[2J', 'bytes', '\xff')`, topic)
 	relayAll(t, db)
-	require.Regexp(t, `^\S+  \S+  k\\x1b\[2J  text  a\\nb\n.*bytes  \(1 bytes of binary.*\n$`, succeed(t, "tail", topic, "--from-start", "--limit", "2"))
+	require.Regexp(t, `^\S+  \S+  k\\x1b\[2J  text  a\\nb\n.*bytes  \(1 bytes of binary.*\n$`,
+		succeed(t, "tail", topic, "--from-start", "--limit", "2"))
 	client := redis.Client()
 	defer client.Close()
 	groups := client.XInfoGroups(t.Context(), topic).Val()

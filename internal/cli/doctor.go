@@ -11,6 +11,7 @@ import (
 
 	"github.com/outbox/outbox/doctor"
 	"github.com/outbox/outbox/doctor/finding"
+	"github.com/outbox/outbox/internal/support/parallel"
 	"github.com/outbox/outbox/sensitive"
 	"github.com/outbox/outbox/store"
 	"github.com/outbox/outbox/store/wal"
@@ -91,7 +92,7 @@ func examineOutboxes(
 			return nil, err
 		}
 	}
-	findings := mergeFindings(stores, forEachTenant(stores, func(tenant *store.Store) []finding.Finding {
+	findings := mergeFindings(stores, parallel.Map(stores, func(tenant *store.Store) []finding.Finding {
 		options := options
 		options.Broker, options.TopicPrefix = brokers[tenant].transport, brokers[tenant].prefix
 		return doctor.Examine(ctx, tenant, options)

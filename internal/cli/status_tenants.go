@@ -9,6 +9,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/outbox/outbox/internal/support/parallel"
 	"github.com/outbox/outbox/store"
 )
 
@@ -28,7 +29,7 @@ func showTenantsStatus(ctx context.Context, command *cli.Command, events *store.
 	var unread int64
 	err := showOrWatch(ctx, command, printTenantsStatus, func() (tenantsStatus, error) {
 		stores, err := tenantStores(ctx, command, events)
-		statuses := forEachTenant(stores, func(tenant *store.Store) tenantStatus {
+		statuses := parallel.Map(stores, func(tenant *store.Store) tenantStatus {
 			ctx, cancel := context.WithTimeout(ctx, connectTimeout) // A tenant's tables may be locked.
 			defer cancel()
 			status, err := tenant.Status(ctx)

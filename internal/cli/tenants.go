@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	"github.com/urfave/cli/v3"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/outbox/outbox/internal/broker/routes"
 	"github.com/outbox/outbox/internal/driver"
@@ -14,9 +13,6 @@ import (
 )
 
 // This file finds the tenants that --schemas names: the matching schemas, each with an outbox of its own.
-
-// tenantsAtOnce is how many tenants a command reads at the same time.
-const tenantsAtOnce = 4
 
 func schemasFlag() cli.Flag {
 	return listFlag("schemas", "work on the outbox in every schema that matches `PATTERN`, such as 'tenant_*'")
@@ -48,21 +44,6 @@ func tenantStores(ctx context.Context, command *cli.Command, events *store.Store
 			"and only * is special", command.StringSlice("schemas"))
 	}
 	return stores, err
-}
-
-// forEachTenant returns what a function gives for each store, in their order.
-func forEachTenant[T any](stores []*store.Store, read func(*store.Store) T) []T {
-	results := make([]T, len(stores))
-	var reading errgroup.Group
-	reading.SetLimit(tenantsAtOnce)
-	for i, events := range stores {
-		reading.Go(func() error {
-			results[i] = read(events)
-			return nil
-		})
-	}
-	_ = reading.Wait() // Any failure is a part of its result.
-	return results
 }
 
 // forTenant returns the destination with a schema in the place of {tenant} in the topics' names, for a command that
