@@ -27,11 +27,17 @@ func (p *Publisher) Ping(ctx context.Context) error {
 		return err
 	}
 	if !p.endpoint.hasAnsweredSince(time.Now().Add(-answerMemory)) {
-		if _, err := p.probe(ctx, url.URL{Scheme: p.url.Scheme, Host: p.url.Host, Opaque: "*"}); err != nil {
+		if err := p.reach(ctx); err != nil {
 			return fmt.Errorf("%w: %w", transports.ErrUnavailable, err)
 		}
 	}
 	return errOnlyAnEventTells
+}
+
+// reach asks whether the server is there, without troubling the endpoint's handler.
+func (p *Publisher) reach(ctx context.Context) error {
+	_, err := p.probe(ctx, url.URL{Scheme: p.url.Scheme, Host: p.url.Host, Opaque: "*"})
+	return err
 }
 
 // probe fails only if there is no reply, since an endpoint that takes events may answer OPTIONS with any status.

@@ -75,8 +75,9 @@ func (p *Publisher) post(ctx context.Context, m transports.Message) error {
 	switch {
 	case err == nil:
 		return p.judge(got, m.Message.UUID, time.Now())
-	case isConnected.Load():
+	case isConnected.Load() && (ctx.Err() != nil || p.reach(ctx) == nil):
 		// The event may be what makes the handler hang or crash. The forwarder finds out, from whether others get through.
+		// An outage breaks the pooled connections too, one request after another, so the server must still be there.
 		return err
 	}
 	return fmt.Errorf("%w: %w", transports.ErrUnavailable, err)

@@ -248,6 +248,26 @@ func TestAnEndpointThatCannotBeReachedIsAnOutage(t *testing.T) {
 	require.ErrorIs(t, sendOne(t, trusting), transports.ErrUnavailable)
 }
 
+func TestABrokenConnectionIsAnOutageOnlyIfTheServerHasGoneToo(t *testing.T) {
+	server := httptest.NewUnstartedServer(nil)
+	server.Config.Handler = http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		switch body, _ := io.ReadAll(r.Body); string(body) {
+		case "stop":
+			_ = server.Listener.Close()
+			panic(http.ErrAbortHandler)
+		case "hang up":
+			panic(http.ErrAbortHandler)
+		}
+	})
+	server.Config.SetKeepAlivesEnabled(false) // No connection outlives the listener.
+	server.Start()
+	defer server.Close()
+	publisher := open(t, server.URL, webhook.Config{})
+	require.NoError(t, sendOne(t, publisher))
+	requireUnclassified(t, tt.Send(t, publisher, tt.Message("t", "a", "hang up"))[0])
+	tt.RequireOutcomes(t, tt.Send(t, publisher, tt.Message("t", "b", "stop")), transports.ErrUnavailable)
+}
+
 func TestAPingDoesNotReachTheHandler(t *testing.T) {
 	for _, hasHTTP2 := range []bool{false, true} {
 		var requests atomic.Int64

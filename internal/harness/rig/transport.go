@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -31,7 +32,7 @@ type Publishing struct {
 	PartlyAccepted atomic.Int64
 
 	mu sync.Mutex
-	// unanswered counts, by a message's id, its requests that reached an endpoint and timed out.
+	// unanswered counts, by a message's id, its requests that had a connection, and then timed out or lost it.
 	unanswered map[string]int
 }
 
@@ -43,14 +44,22 @@ func (p *Publishing) noteUnanswered(messages []transports.Message, outcomes []er
 		p.unanswered = map[string]int{}
 	}
 	for i, outcome := range outcomes[:min(len(outcomes), len(messages))] {
-		if errors.Is(outcome, context.DeadlineExceeded) && !errors.Is(outcome, transports.ErrUnavailable) {
+		if isUnanswered(outcome) {
 			p.unanswered[messages[i].Message.UUID]++
 		}
 	}
 }
 
+// isUnanswered is false for a failure to connect, which a transport has no excuse for leaving unclassified.
+func isUnanswered(outcome error) bool {
+	if failed, found := errors.AsType[*net.OpError](outcome); found && failed.Op == "dial" {
+		return false
+	}
+	return outcome != nil && !errors.Is(outcome, transports.ErrUnavailable) && !errors.Is(outcome, transports.ErrNotSent)
+}
+
 // RepeatedlyUnanswered counts the messages that an endpoint, such as a webhook's, has left unanswered more than once. A relay
-// may rightly blame those, since it cannot tell an overloaded machine from an event that makes its handler hang.
+// may rightly blame those, since it cannot tell two short outages from an event that makes its handler hang or crash.
 func (p *Publishing) RepeatedlyUnanswered() (messages int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

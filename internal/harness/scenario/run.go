@@ -205,8 +205,8 @@ func (r *runner) awaitFlow(ctx context.Context, mostBehind int) error {
 
 // checkAttempts fails if any published event has a failed attempt on its record. A relay must
 // count an attempt only if the event itself is at fault. That is true only of the poison
-// event, which is made for the broker to refuse, and is discarded instead of published. On an
-// overloaded machine, it also seems true of those whose webhook requests keep timing out.
+// event, which is made for the broker to refuse, and is discarded instead of published. It
+// also seems true of an event whose webhook request goes unanswered twice while the server is there.
 func (r *runner) checkAttempts(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, r.Patience)
 	defer cancel()
