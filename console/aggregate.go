@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/outbox/outbox/internal/paging"
 	"github.com/outbox/outbox/store"
 )
 
@@ -51,14 +52,12 @@ func (v *visit) aggregate(ctx context.Context) error {
 		return err
 	}
 	body := aggregatePage{ID: id, IsCut: len(events) == timelineLength, AllLink: v.link("events", nil, "aggregate", id)}
-	upcoming, err := v.watcher.store.Browse(ctx, store.PageQuery{Filter: filter, Status: store.Scheduled})
+	upcoming, mayBeMore, err := v.firstScheduled(ctx, filter)
 	if err != nil {
 		return err
 	}
-	for _, listed := range upcoming.Events {
-		events = append(events, listed.StoredEvent)
-	}
-	if upcoming.Next != "" {
+	events = append(events, upcoming...)
+	if mayBeMore {
 		body.ScheduledLink = v.link("scheduled", nil, "aggregate", id)
 	}
 	if body.Blockers, err = v.blockersOf(ctx, 0, "", id); err != nil {
@@ -71,4 +70,17 @@ func (v *visit) aggregate(ctx context.Context) error {
 	}
 	body.Blockers, body.Unread = slices.Concat(body.Blockers, consumed.blockers), consumed.Unread
 	return render(v, view{template: "aggregate", title: "Aggregate " + id, isLive: true}, body)
+}
+
+// firstScheduled finds the events by paging, which takes a bounded time although they have no index on the aggregate.
+func (v *visit) firstScheduled(ctx context.Context, filter store.Filter) (_ []store.StoredEvent, mayBeMore bool, _ error) {
+	page, err := paging.Read(ctx, v.watcher.store, paging.Query{Filter: filter, Status: store.Scheduled})
+	if err != nil || len(page.Events) == 0 {
+		return nil, page.Next != "", err
+	}
+	for _, event := range page.Events {
+		filter.IDs = append(filter.IDs, event.ID)
+	}
+	events, err := v.watcher.store.Events(ctx, store.Query{Filter: filter, Status: store.Scheduled, Limit: paging.Size})
+	return events, page.Next != "", err
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/console"
+	"github.com/outbox/outbox/internal/paging"
 	"github.com/outbox/outbox/internal/testing/testenv"
 	"github.com/outbox/outbox/store"
 )
@@ -155,6 +156,7 @@ func TestAnActionReachesOnlyWhatWasCounted(t *testing.T) {
 	}
 	schedule("first")
 	require.Contains(t, s.read(http.StatusOK, "scheduled"), "first")
+	require.Contains(t, s.read(http.StatusOK, "aggregate?id=k"), `data-state="scheduled"`)
 	cancel := s.confirm("do=cancel", "Cancel 1 scheduled event?")
 	schedule("second")
 	require.Contains(t, s.act(cancel), "1 scheduled event cancelled.")
@@ -191,7 +193,7 @@ func TestAnErasedEventDoesNotPassForHandled(t *testing.T) {
 func TestSearchesHaveAddressesAndPages(t *testing.T) {
 	s, db := newSite(t)
 	require.Contains(t, s.read(http.StatusOK, "events"), "No events yet")
-	db.Fill("order", "k", 10, store.PageSize+5)
+	db.Fill("order", "k", 10, paging.Size+5)
 	db.Commit(testenv.Event("audit", "0198c0de-7a11-7000-8000-5e1ec7ed1d00", "noted"))
 	require.Equal(t, "./events?topic=order", s.do(http.MethodGet, "events?aggregate=&topic=order+&status=").Header().Get("Location"))
 
@@ -202,7 +204,7 @@ func TestSearchesHaveAddressesAndPages(t *testing.T) {
 		rows += strings.Count(page, ">filled</a>")
 		require.NotContains(t, page, "noted")
 	}
-	require.Equal(t, store.PageSize+5, rows)
+	require.Equal(t, paging.Size+5, rows)
 
 	id := testenv.Value[string](db, "SELECT id::text FROM outbox_events WHERE event_type = 'noted'")
 	for address, want := range map[string]string{

@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/outbox/outbox/internal/driver"
 	"github.com/outbox/outbox/store"
 )
 
@@ -133,7 +134,7 @@ func (v *visit) readPlace(ctx context.Context, place int, events []store.StoredE
 		ids[i] = event.ID
 	}
 	// The records come first. The other way round, a message that is parked in between would pass for handled.
-	records, err := inboxes.InboxRecords(ctx, ids...)
+	records, err := driver.Of(inboxes).InboxRecords(ctx, ids)
 	if err != nil {
 		return err
 	}

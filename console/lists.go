@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/outbox/outbox/internal/paging"
 	"github.com/outbox/outbox/store"
 )
 
@@ -31,7 +32,7 @@ type listPage struct {
 }
 
 type eventRow struct {
-	store.Listed
+	paging.Event
 	Link, AggregateLink string
 }
 
@@ -66,7 +67,7 @@ func (v *visit) find(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	upcoming, err := v.watcher.store.Browse(ctx, store.PageQuery{Filter: filter, Status: store.Scheduled})
+	upcoming, err := paging.Read(ctx, v.watcher.store, paging.Query{Filter: filter, Status: store.Scheduled})
 	switch {
 	case err != nil:
 		return err
@@ -100,7 +101,7 @@ func (v *visit) list(ctx context.Context, page string, shown view, status store.
 		return render(v, shown, body)
 	}
 	after := v.query.Get("after")
-	found, err := s.database.store.Browse(ctx, store.PageQuery{Filter: s.filter, Status: cmp.Or(status, s.status), After: after})
+	found, err := paging.Read(ctx, s.database.store, paging.Query{Filter: s.filter, Status: cmp.Or(status, s.status), After: after})
 	if err != nil {
 		return err
 	}

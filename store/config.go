@@ -4,11 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
-	"strings"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/internal/driver"
@@ -17,7 +13,7 @@ import (
 
 const (
 	// DefaultTablePrefix gives the names outbox_events, outbox_log and so on.
-	DefaultTablePrefix = "outbox_"
+	DefaultTablePrefix = driver.DefaultTablePrefix
 	// DefaultMaxPayloadBytes leaves room for headers within Kafka's default message limit, which is the
 	// lowest among the supported brokers.
 	DefaultMaxPayloadBytes = 1_000_000
@@ -47,20 +43,14 @@ type Config struct {
 	Validators []outbox.Validator
 }
 
-var tablePrefixPattern = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,31}$`)
-
 // resolve fills in the defaults, and checks the settings.
 func (c Config) resolve() (Config, error) {
-	c.TablePrefix = cmp.Or(c.TablePrefix, DefaultTablePrefix)
+	names, err := driver.Names(c.Schema, c.TablePrefix)
+	c.TablePrefix = names.TablePrefix
 	c.MaxPayloadBytes = cmp.Or(c.MaxPayloadBytes, DefaultMaxPayloadBytes)
-	const maxIdentifierBytes = 63
 	switch {
-	case !tablePrefixPattern.MatchString(c.TablePrefix):
-		return c, fmt.Errorf("outbox: table prefix %q must be up to 32 lower-case letters, digits and underscores, "+
-			"and not start with a digit", c.TablePrefix)
-	case len(c.Schema) > maxIdentifierBytes || !utf8.ValidString(c.Schema) || strings.ContainsFunc(c.Schema, unicode.IsControl):
-		return c, fmt.Errorf("outbox: schema %q must be up to %d bytes of UTF-8 without control characters",
-			c.Schema, maxIdentifierBytes)
+	case err != nil:
+		return c, err
 	case slices.ContainsFunc(c.Validators, func(v outbox.Validator) bool { return v == nil }):
 		return c, errors.New("outbox: Validators has a nil function")
 	case c.MaxPayloadBytes < 0 || c.MaxPayloadBytes > outbox.MaxPayloadBytes:
@@ -75,11 +65,4 @@ func (c Config) tables() postgres.Tables {
 
 func (c Config) forDriver() driver.Config {
 	return driver.Config{Schema: c.Schema, TablePrefix: c.TablePrefix, MaxPayloadBytes: c.MaxPayloadBytes, LockKeys: c.LockKeys}
-}
-
-// ForDriver is how the packages mysql and sqlite check the settings. Applications have
-// no use for it, and it is not covered by the compatibility promise.
-func (c Config) ForDriver() (driver.Config, error) {
-	c, err := c.resolve()
-	return c.forDriver(), err
 }

@@ -160,6 +160,8 @@ func TestAMistakeNamesItsCauseAndHidesPasswords(t *testing.T) {
 		{operate("consumers", "--consumer", "nobody"), exitFailure, "no inbox in this database has such a consumer"},
 		{operate("consumers", "--broker-url", "nats://u:"+secret+"@"+nowhere), exitUsage, `scheme "nats" is unknown`},
 		{operate("consumers", "park", "--id", uuid.NewString()), exitUsage, "name one --consumer"},
+		{operate("consumers", "park", "--consumer", "c", uuid.NewString()), exitFailure, "no process of the consumer"},
+		{operate("consumers", "park", "--consumer", "c", uuid.NewString(), uuid.NewString()), exitUsage, "name one --consumer"},
 		{operate("consumers", "park", "--consumer", "c", "--id", "42"), exitUsage, "must be a UUID"},
 		{operate("consumers", "park", "--consumer", "c", "--id", uuid.NewString()), exitFailure, "no process of the consumer"},
 		{operate("await", "--topic", "t"), exitUsage, "name the --consumer"},

@@ -31,6 +31,10 @@ func consoleFlags() []cli.Flag {
 }
 
 func consoleCommand() *cli.Command {
+	listen := &cli.StringFlag{
+		Name: "listen", Value: "127.0.0.1:8080", Usage: "serve the console on `ADDRESS`", OnlyOnce: true, Config: trimmed,
+		Sources: variable("console-listen"), // OUTBOX_LISTEN is the address of a relay's metrics.
+	}
 	return &cli.Command{
 		Name:  "console",
 		Usage: "serve a web page that shows what is wrong, follows events, and mends dead letters",
@@ -40,8 +44,7 @@ Examples:
   outbox console
   outbox console --listen 127.0.0.1:9000 --console-payloads --inbox-url postgres://localhost/inventory
   OUTBOX_CONSOLE_PASSWORD=... outbox console --listen :8080 --schemas 'tenant_*'`,
-		Flags: slices.Concat([]cli.Flag{stringFlag("listen", "127.0.0.1:8080", "serve the console on `ADDRESS`")},
-			consoleFlags(), destinationFlags(), []cli.Flag{schemasFlag()}, logFlags()),
+		Flags: slices.Concat([]cli.Flag{listen}, consoleFlags(), destinationFlags(), []cli.Flag{schemasFlag()}, logFlags()),
 		Action: func(ctx context.Context, command *cli.Command) error {
 			logger, err := newLogger(command)
 			if err != nil {

@@ -102,3 +102,13 @@ func TestDeadLettersAreGroupedAndSelectedByTheirErrors(t *testing.T) {
 	_, stdout, _ = run(t.Context(), "dead", "retry", "--error", "too large", "--database-url", db.URL)
 	require.Equal(t, "2 dead letters retried.\n", stdout)
 }
+
+func TestTheConsoleLeavesTheMetricsAddressToTheRelay(t *testing.T) {
+	t.Setenv("OUTBOX_LISTEN", "127.0.0.1:1")
+	t.Setenv("OUTBOX_CONSOLE_LISTEN", "no port")
+	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
+	defer cancel()
+	var log testenv.Log
+	require.NotZero(t, Run(ctx, []string{"outbox", "console", "--database-url", testenv.NewDatabase(t).URL}, &log, &log))
+	require.Contains(t, log.Logged(), "port")
+}

@@ -36,8 +36,9 @@ Examples:
 		},
 		Action: withStore(showConsumers),
 		Commands: []*cli.Command{{
-			Name:  "park",
-			Usage: "have a running consumer give up on the event that it is stuck on, as a dead letter",
+			Name:      "park",
+			ArgsUsage: "[ID]",
+			Usage:     "have a running consumer give up on the event that it is stuck on, as a dead letter",
 			Description: `The handler is interrupted and its transaction rolled back. Later events of the same key wait behind
 the dead letter, and other keys flow.`,
 			Flags: []cli.Flag{
@@ -206,12 +207,13 @@ type parkedEvent struct {
 
 func park(ctx context.Context, command *cli.Command, events *store.Store) error {
 	consumer := command.String("consumer")
-	if consumer == "" || consumer == store.AnyConsumer || command.String("id") == "" {
+	ids := slices.DeleteFunc(append(command.Args().Slice(), command.String("id")), func(id string) bool { return id == "" })
+	if consumer == "" || consumer == store.AnyConsumer || len(ids) != 1 {
 		return usagef("name one --consumer, and the --id of the event that `outbox consumers` shows in its hands")
 	}
-	id, err := uuid.Parse(command.String("id"))
+	id, err := uuid.Parse(ids[0])
 	if err != nil {
-		return usagef("--id must be a UUID, as `outbox consumers` shows it: %w", err)
+		return usagef("an event's id must be a UUID, as `outbox consumers` shows it: %w", err)
 	}
 	if err := events.ParkInHand(ctx, consumer, id); err != nil {
 		return err

@@ -1,5 +1,14 @@
 package driver
 
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
 // Config is the part of a store.Config that a driver needs. Package store has checked it, and filled in its defaults.
 type Config struct {
 	// Schema is empty if the connection decides where the tables are. TablePrefix needs no quoting.
@@ -7,4 +16,24 @@ type Config struct {
 	MaxPayloadBytes     int
 	// LockKeys makes each enqueue lock its aggregate ids until the transaction ends.
 	LockKeys bool
+}
+
+// DefaultTablePrefix is store.DefaultTablePrefix.
+const DefaultTablePrefix = "outbox_"
+
+var tablePrefixPattern = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,31}$`)
+
+// Names checks a schema's name and a prefix, and returns settings that have just those, with the default prefix if it is empty.
+func Names(schema, tablePrefix string) (Config, error) {
+	names := Config{Schema: schema, TablePrefix: cmp.Or(tablePrefix, DefaultTablePrefix)}
+	const maxIdentifierBytes = 63
+	switch {
+	case !tablePrefixPattern.MatchString(names.TablePrefix):
+		return names, fmt.Errorf("outbox: table prefix %q must be up to 32 lower-case letters, digits and underscores, "+
+			"and not start with a digit", tablePrefix)
+	case len(schema) > maxIdentifierBytes || !utf8.ValidString(schema) || strings.ContainsFunc(schema, unicode.IsControl):
+		return names, fmt.Errorf("outbox: schema %q must be up to %d bytes of UTF-8 without control characters",
+			schema, maxIdentifierBytes)
+	}
+	return names, nil
 }

@@ -110,11 +110,13 @@ type DeadGroup struct {
 	LatestAt               time.Time
 }
 
-// InboxRecord has the fields of store.InboxRecord, which describes them.
+// InboxRecord is an inbox's record that its consumer has taken an event in. The consumer has handled the
+// event, unless that is among its parked messages, or has been erased from those.
 type InboxRecord struct {
 	Consumer string
 	ID       uuid.UUID
-	At       time.Time
+	// At is when the event was first handled or parked.
+	At time.Time
 }
 
 // Lookup is a search for events.

@@ -33,18 +33,18 @@ func New(db *sql.DB, config store.Config) (*store.Store, error) {
 // MigrationSQL is [store.MigrationSQL] for MySQL and MariaDB. Each of the script's statements commits by itself.
 // The last creates a trigger, and may be left out if the account cannot run it.
 func MigrationSQL(config store.Config, fromVersion int) (string, error) {
-	resolved, err := config.ForDriver()
+	names, err := driver.Names(config.Schema, config.TablePrefix)
 	if err != nil {
 		return "", err
 	}
-	return mysql.MigrationSQL(resolved, migrations, fromVersion)
+	return mysql.MigrationSQL(names, migrations, fromVersion)
 }
 
 // GrantSQL is [store.GrantSQL] for MySQL and MariaDB. The account is written as name@host, or as a name for name@%.
 func GrantSQL(config store.Config, duty store.Duty, account string) (string, error) {
-	resolved, err := config.ForDriver()
+	names, err := driver.Names(config.Schema, config.TablePrefix)
 	if err != nil {
 		return "", err
 	}
-	return mysql.GrantSQL(resolved, string(duty), account)
+	return mysql.GrantSQL(names, string(duty), account)
 }

@@ -37,9 +37,9 @@ func New(db *sql.DB, config store.Config) (*store.Store, error) {
 
 // MigrationSQL is [store.MigrationSQL] for SQLite. Run PRAGMA journal_mode = WAL too, outside the transaction.
 func MigrationSQL(config store.Config, fromVersion int) (string, error) {
-	resolved, err := config.ForDriver()
-	if err := cmp.Or(err, sqlite.CheckConfig(resolved)); err != nil {
+	names, err := driver.Names(config.Schema, config.TablePrefix)
+	if err := cmp.Or(err, sqlite.CheckConfig(names)); err != nil {
 		return "", err
 	}
-	return migrations.SQL(resolved.TablePrefix, fromVersion)
+	return migrations.SQL(names.TablePrefix, fromVersion)
 }

@@ -1,80 +1,77 @@
-package store
+// Package paging lists events a page at a time, for the console. It stays quick in a large history, since it stops
+// searching after about a tenth of a second. A page can therefore be short, or empty, and still have a next one.
+package paging
 
 import (
-	"bytes"
 	"context"
-	"encoding/base64"
-	"encoding/binary"
-	"errors"
 	"time"
 
 	"github.com/outbox/outbox/internal/driver"
+	"github.com/outbox/outbox/store"
 )
 
 const (
-	// PageSize is the most events on a [Page].
-	PageSize = 50
-	// browseSpan is about how many rows one query of a search looks at, and browseTime how long a search starts new queries.
-	browseSpan = 10_000
-	browseTime = 100 * time.Millisecond
+	// Size is the most events on a [Page].
+	Size = 50
+	// searchSpan is about how many rows one query of a search looks at, and searchTime how long a search starts new queries.
+	searchSpan = 10_000
+	searchTime = 100 * time.Millisecond
 )
 
-// PageQuery says which page of events [Store.Browse] returns.
-type PageQuery struct {
-	// Filter selects the events. Its Since and Until here bound the time by which they are listed, which is [Listed.At].
-	Filter
+// Query says which page to read.
+type Query struct {
+	// Filter selects the events, and must be valid. Its Since and Until here bound [Event.At], and its other times do not count.
+	store.Filter
 	// Status narrows them to one status, if set. Scheduled events are found only by theirs.
-	Status EventStatus
+	Status store.EventStatus
 	// After is the [Page.Next] of the page before, for the same filter and status. It is empty for the first page.
 	After string
 }
 
 // Page is a part of a list of events.
 type Page struct {
-	Events []Listed
+	Events []Event
 	// Next is where the list goes on, as text that fits in a URL. It is empty if nothing is left to search.
 	Next string
 	// SearchedTo is set if the page was cut short to save time. All events up to that point in the list have been searched.
 	SearchedTo time.Time
 }
 
-// Listed is an event without its payload and headers.
-type Listed struct {
-	StoredEvent
+// Event is an event without its payload and headers.
+type Event struct {
+	driver.StoredEvent
 	// At is when it was published, was discarded or became a dead letter; or else when it was queued, or is due.
 	At time.Time
 }
 
-// Browse pages through events, latest first, or through scheduled events in the order in which they are due.
-//
-// Unlike [Store.Events] it stays quick in a large history, since it stops searching after about a tenth of a second. A page
-// can therefore be short, or empty, and still have a Next. An event that changes its status meanwhile may be missed.
-func (s *Store) Browse(ctx context.Context, query PageQuery) (page Page, _ error) {
-	if err := query.Status.check(); err != nil {
-		return page, err
-	}
-	selection, err := s.resolve(ctx, query.Filter)
-	if err != nil {
-		return page, err
-	}
+// Read returns events latest first, or scheduled events in the order in which they are due. An event that changes its
+// status between two pages may be missed.
+func Read(ctx context.Context, events *store.Store, query Query) (page Page, err error) {
 	walks := walksFor(query)
 	if err := walks.resume(query.After); err != nil {
 		return page, err
 	}
+	if err := events.CheckSchema(ctx); err != nil {
+		return page, err
+	}
+	selection := driver.Selection{
+		Consumer: query.Consumer, IDs: query.IDs, Topic: query.Topic, Type: query.Type, AggregateID: query.AggregateID,
+		Name: query.Name, Error: query.Error, Since: query.Since, Until: query.Until,
+	}
 	start := walks.bookmark()
-	for began := time.Now(); len(page.Events) < PageSize; {
+	for began := time.Now(); len(page.Events) < Size; {
 		w := walks.next()
 		switch {
 		case w == nil:
 			return page, nil
 		case len(w.ahead.Events) > 0:
 			page.Events = append(page.Events, w.take())
-		case time.Since(began) > browseTime && !w.at.IsStart() && walks.bookmark() != start: // Every page must get somewhere.
+		case time.Since(began) > searchTime && !w.at.IsStart() && walks.bookmark() != start: // Every page must get somewhere.
 			page.Next, page.SearchedTo = walks.bookmark(), w.at.At.UTC()
 			return page, nil
 		default:
-			w.ahead, err = s.db.Walk(ctx, driver.Step{
-				Selection: selection, Status: w.status, After: w.at, Limit: PageSize + 1, Span: browseSpan,
+			w.ahead, err = driver.Of(events).Walk(ctx, driver.Step{
+				Selection: selection, Status: w.status, After: w.at, Limit: Size + 1, Span: searchSpan,
 			})
 			if err != nil {
 				return Page{}, err
@@ -97,10 +94,10 @@ type walk struct {
 	isDone bool
 }
 
-func (w *walk) take() Listed {
+func (w *walk) take() Event {
 	event := w.ahead.Events[0]
 	w.at = w.ahead.Positions[0]
-	listed := Listed{storedEvent(event), w.at.At.UTC()}
+	listed := Event{event, w.at.At.UTC()}
 	w.ahead.Events, w.ahead.Positions = w.ahead.Events[1:], w.ahead.Positions[1:]
 	w.settle()
 	return listed
@@ -129,7 +126,7 @@ func (w *walk) head() time.Time {
 type walks []*walk
 
 // walksFor puts history first, so that an event which is published meanwhile is not listed twice.
-func walksFor(query PageQuery) walks {
+func walksFor(query Query) walks {
 	if query.Status != "" || query.Consumer != "" {
 		return walks{{status: driver.EventStatus(query.Status)}}
 	}
@@ -148,49 +145,4 @@ func (all walks) next() (next *walk) {
 		}
 	}
 	return next
-}
-
-// A bookmark has two numbers for each walk: the microseconds of its time, and its number, or doneMark.
-const doneMark = -1
-
-func (all walks) bookmark() string {
-	var marks []byte
-	for _, w := range all {
-		microseconds, number := w.at.At.UnixMicro(), w.at.Number
-		if w.at.At.IsZero() {
-			microseconds = 0
-		}
-		if w.isDone {
-			number = doneMark
-		}
-		marks = binary.AppendVarint(binary.AppendVarint(marks, microseconds), number)
-	}
-	return base64.RawURLEncoding.EncodeToString(marks)
-}
-
-var errBookmark = errors.New("outbox: the page's position is not from this search; start again from the first page")
-
-func (all walks) resume(bookmark string) error {
-	if bookmark == "" {
-		return nil
-	}
-	marks, err := base64.RawURLEncoding.DecodeString(bookmark)
-	if err != nil {
-		return errBookmark
-	}
-	reader := bytes.NewReader(marks)
-	for _, w := range all {
-		microseconds, timeErr := binary.ReadVarint(reader)
-		number, numberErr := binary.ReadVarint(reader)
-		if timeErr != nil || numberErr != nil {
-			return errBookmark
-		}
-		if w.at.Number, w.isDone = number, number == doneMark; microseconds != 0 {
-			w.at.At = time.UnixMicro(microseconds)
-		}
-	}
-	if reader.Len() > 0 {
-		return errBookmark
-	}
-	return nil
 }

@@ -1,0 +1,54 @@
+package paging
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/binary"
+	"errors"
+	"time"
+)
+
+// A bookmark has two numbers for each walk: the microseconds of its time, and its number, or doneMark.
+const doneMark = -1
+
+func (all walks) bookmark() string {
+	var marks []byte
+	for _, w := range all {
+		microseconds, number := w.at.At.UnixMicro(), w.at.Number
+		if w.at.At.IsZero() {
+			microseconds = 0
+		}
+		if w.isDone {
+			number = doneMark
+		}
+		marks = binary.AppendVarint(binary.AppendVarint(marks, microseconds), number)
+	}
+	return base64.RawURLEncoding.EncodeToString(marks)
+}
+
+var errBookmark = errors.New("outbox: the page's position is not from this search; start again from the first page")
+
+func (all walks) resume(bookmark string) error {
+	if bookmark == "" {
+		return nil
+	}
+	marks, err := base64.RawURLEncoding.DecodeString(bookmark)
+	if err != nil {
+		return errBookmark
+	}
+	reader := bytes.NewReader(marks)
+	for _, w := range all {
+		microseconds, timeErr := binary.ReadVarint(reader)
+		number, numberErr := binary.ReadVarint(reader)
+		if timeErr != nil || numberErr != nil {
+			return errBookmark
+		}
+		if w.at.Number, w.isDone = number, number == doneMark; microseconds != 0 {
+			w.at.At = time.UnixMicro(microseconds)
+		}
+	}
+	if reader.Len() > 0 {
+		return errBookmark
+	}
+	return nil
+}
