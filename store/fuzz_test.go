@@ -64,6 +64,7 @@ func FuzzImportMapping(f *testing.F) {
 	for _, seed := range [][2]string{
 		{"header.tenant", "Tenant"}, {"header.x'); --", `a"; DROP TABLE old; --`}, {"topic", "outbox_$1 {where} %s"}, {"header.ID", "c"},
 		{"header.", "c"}, {"created_at", "c"}, {"headers", "c"}, {"header.\x00", "c"}, {"header.imported_from", "c"},
+		{"header.tenant", `c."a.b".d`},
 	} {
 		f.Add(seed[0], seed[1])
 	}

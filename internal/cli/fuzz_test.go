@@ -65,3 +65,20 @@ func FuzzDatabaseURL(f *testing.F) {
 }
 
 var readsFiles = regexp.MustCompile(`file|cert|key|service`)
+
+func FuzzAMisplacedURLShowsNoPassword(f *testing.F) {
+	for _, seed := range [][2]string{{"--schema=", ""}, {"--databse-url=", "?a=b"}, {"--from-version=", `"`}, {"", " x"}} {
+		f.Add(seed[0], seed[1])
+	}
+	f.Fuzz(func(t *testing.T, before, after string) {
+		const password = "k7Qz9xW"
+		if strings.Contains(before+after, password) || readsFiles.MatchString(before+after) {
+			t.Skip("it has the password elsewhere, or would read a file")
+		}
+		var output bytes.Buffer
+		// With --print the command connects to nothing.
+		args := []string{"outbox", "migrate", "--print", before + "postgres://u:" + password + "@a.test/shop" + after}
+		Run(t.Context(), args, &output, &output)
+		require.NotContains(t, output.String(), password)
+	})
+}

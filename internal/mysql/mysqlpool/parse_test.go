@@ -1,6 +1,7 @@
 package mysqlpool
 
 import (
+	"net/url"
 	"strings"
 	"testing"
 
@@ -66,5 +67,15 @@ func FuzzParseQuotesNoPassword(f *testing.F) {
 		if _, err := Parse(before + "password=" + password + after); err != nil && !strings.Contains(before+after, password) {
 			require.NotContains(t, err.Error(), password)
 		}
+	})
+}
+
+func FuzzAnEncodedPasswordSurvives(f *testing.F) {
+	f.Add(`p@tcp(x):/?#% ,"'주`)
+	f.Fuzz(func(t *testing.T, password string) {
+		config, err := Parse("mysql://" + url.UserPassword("app", password+".").String() + "@a.test/shop")
+		require.NoError(t, err)
+		require.Equal(t, []string{"app", password + ".", "a.test:3306", "shop"},
+			[]string{config.User, config.Passwd, config.Addr, config.DBName})
 	})
 }

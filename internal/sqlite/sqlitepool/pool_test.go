@@ -1,6 +1,7 @@
 package sqlitepool
 
 import (
+	"net/url"
 	"path/filepath"
 	"testing"
 
@@ -34,4 +35,20 @@ func TestAMistakeIsNamed(t *testing.T) {
 		_, err := Parse(raw)
 		require.ErrorContains(t, err, says, raw)
 	}
+}
+
+func FuzzTheDriverOpensTheFileThatTheURLNames(f *testing.F) {
+	for _, seed := range []string{"sqlite:shop.db", "file:/a%3Fb%23c.db?cache=shared", "jdbc:sqlite://100%.db", " 'sqlite:a b#c'"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, raw string) {
+		path, err := Parse(raw)
+		if err != nil {
+			return
+		}
+		opened, err := url.Parse(DSN(path, 1))
+		require.NoError(t, err)
+		require.True(t, filepath.IsAbs(path))
+		require.Equal(t, []string{"", path, "immediate"}, []string{opened.Host, opened.Path, opened.Query().Get("_txlock")})
+	})
 }
