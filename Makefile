@@ -29,17 +29,34 @@ check:
 test-short: servers
 	go test -short -vet=off -p 5 -parallel 6 -timeout 5m ./...
 
-soak: debezium
-	go test -count=1 -timeout 3h -v -tags soak -run 'Soak|Clusters' ./conformance
+# Each part can be run by itself. They must not run at once, since they would starve one another.
+SOAK_PARTS := soak-effects soak-deliveries soak-clusters soak-suites soak-databases soak-processes
+.PHONY: $(SOAK_PARTS)
+soak:
+	@$(MAKE) --no-print-directory --keep-going --jobs 1 $(SOAK_PARTS)
+
+soak-effects: servers
 	go test -count=1 -timeout 3h -v -tags soak -run Soak ./conformance -effects
-	go test -race -count=1 -timeout 45m -tags soak -run 'Suite|OnTheWAL' ./conformance -brokers rabbitmq-classic,rabbitmq-topic -wal-brokers redis,kafka,rabbitmq-quorum,rabbitmq-classic
+
+soak-deliveries: servers
+	go test -count=1 -timeout 3h -v -tags soak -run Soak ./conformance
+
+soak-clusters: servers
+	go test -count=1 -timeout 1h -v -tags soak -run Clusters ./conformance
 	go test -race -count=1 -timeout 30m -tags soak -run EveryScenarioOnReplicatedRedis ./conformance
+
+soak-suites: servers
+	go test -race -count=1 -timeout 45m -tags soak -run 'Suite|OnTheWAL' ./conformance -brokers rabbitmq-classic,rabbitmq-topic -wal-brokers redis,kafka,rabbitmq-quorum,rabbitmq-classic
 	go test -race -count=1 -timeout 15m -tags soak -run ThreeTenants ./internal/harness/scenario
+
+soak-databases: servers
 	go test -count=1 -timeout 2h -v -tags soak -run 'Soak|EveryScenario' ./internal/testing/sqlstores
+
+soak-processes: debezium
 	go test -count=1 -timeout 30m -tags soak -run Debezium ./internal/testing/e2e
 	go test -count=1 -timeout 30m -run Interleaving ./forwarder -seeds 2000
 	go test -count=1 -timeout 30m -run 'Backlog|OpenWriter' ./forwarder -backlog 2000000
-	go test -race -count=1 -timeout 30m -run 'RelayProcesses|APoisonEvent|ACutOver' ./internal/testing/e2e -events 100000 -every-broker
+	go test -race -count=1 -timeout 30m -run 'RelayProcesses|APoisonEvent|ACutOver|RollingUpgrade' ./internal/testing/e2e -events 100000 -every-broker
 
 compare: servers
 	@mkdir -p bin

@@ -21,7 +21,7 @@ import (
 )
 
 var (
-	events    = flag.Int("events", 1_000_000, "how many events each single node gets; a cluster gets a twentieth")
+	events    = flag.Int("events", 1_000_000, "how many events Kafka, RabbitMQ and Redis get; others get a fifth, and a cluster a twentieth")
 	onWAL     = flag.Bool("wal", false, "have the relays read the WAL")
 	atEffects = flag.Bool("effects", false, "judge at the effects of concurrent consumers")
 	faults    = flag.Int("faults", 100, "how many faults each single node gets")
@@ -38,8 +38,9 @@ func requireAllStruck(t *testing.T, result conformance.Result, except string) {
 // The brokers take turns, since on a small machine they would starve one another.
 func TestSoak(t *testing.T) {
 	for name, start := range singleNodes {
-		hasOwnConsumers := name == "bullmq" || name == "webhook"
-		if hasOwnConsumers && *atEffects {
+		// BullMQ and webhooks have consumers of their own, and keep all events in memory. RabbitMQ's variants share its consumer.
+		isMain := name == "kafka" || name == "rabbitmq-quorum" || name == "redis"
+		if !isMain && *atEffects {
 			continue
 		}
 		t.Run(name, func(t *testing.T) {
@@ -48,8 +49,8 @@ func TestSoak(t *testing.T) {
 			if config.Events = *events; strings.HasPrefix(name, "rabbitmq") && !*atEffects {
 				config.Topics = 32 // A queue gives one message per round trip.
 			}
-			if hasOwnConsumers {
-				config.Events /= 5 // All of their events stay in memory.
+			if !isMain {
+				config.Events /= 5
 			}
 			requireAllStruck(t, conformance.Soak(t, config, *faults), "leader killed")
 		})
