@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -130,14 +129,9 @@ func run(ctx context.Context, db *gorm.DB, brokerURL string) error {
 `
 
 func TestTheREADMESnippetIsShortAndWorks(t *testing.T) {
-	readme, err := os.ReadFile("../../../README.md")
-	require.NoError(t, err)
-	snippet := regexp.MustCompile("(?s)```go\n(.*?)```").FindStringSubmatch(string(readme))[1]
+	snippet := goBlocksOf(t, "../../../README.md")[0]
 	require.LessOrEqual(t, strings.Count(snippet, "\n"), 15)
-	source, program := filepath.Join(t.TempDir(), "main.go"), filepath.Join(t.TempDir(), "readme")
-	require.NoError(t, os.WriteFile(source, fmt.Appendf(nil, aroundTheSnippet, snippet), 0o600))
-	output, err := exec.CommandContext(t.Context(), "go", "build", "-o", program, source).CombinedOutput()
-	require.NoError(t, err, string(output))
+	program := buildSource(t, fmt.Sprintf(aroundTheSnippet, snippet))
 
 	db, url := testenv.EmptyDatabase(t, testenv.Postgres(t)), testenv.Own(t, redistest.Start).URL()
 	startProcess(t, program, nil, db.URL, url)
