@@ -20,8 +20,8 @@ type Schedule struct {
 // IsZero reports whether no field is set, as in an event that is published without waiting.
 func (s Schedule) IsZero() bool { return s.At.IsZero() && s.After == 0 && s.Name == "" }
 
-// Validate returns an [*InvalidEventError] if no store would accept the schedule.
-func (s Schedule) Validate() error {
+// validate returns an [*InvalidEventError] if no store would accept the schedule.
+func (s Schedule) validate() error {
 	const lastYear = 9998 // The table refuses the last day of 9999, which in some time zones has five digits.
 	switch year := s.At.UTC().Year(); {
 	case !s.At.IsZero() && s.After != 0:

@@ -60,7 +60,7 @@ func (e Event) Validate() error {
 	if problem := e.payloadProblem(); problem != "" {
 		return &InvalidEventError{"Payload", problem}
 	}
-	return e.Schedule.Validate()
+	return e.Schedule.validate()
 }
 
 // textProblem says what is wrong with a text, in words that follow the field's name, or returns "".

@@ -87,7 +87,7 @@ func boundByDeath(s *selection, at time.Time) {
 	}
 }
 
-func boundByFinish(s *selection, at time.Time) { s.filter.FinishedBy = at }
+func boundByFinish(s *selection, at time.Time) { s.filter.FinishedAsOf = at }
 
 func boundByEnqueue(s *selection, at time.Time) { s.filter.Until = at }
 
@@ -95,6 +95,7 @@ func boundByEnqueue(s *selection, at time.Time) { s.filter.Until = at }
 func (v *visit) requestedAction() (action, selection, error) {
 	a, isKnown := actions[v.query.Get("do")]
 	s, err := v.selection()
+	s.filter.All = true // The visitor confirms a count, also for a selection of everything.
 	f := s.filter
 	switch hasRange := !f.Since.IsZero() || f.AggregateID != "" || f.IDs != nil; {
 	case err != nil:

@@ -4,8 +4,8 @@
 //	handler, err := console.New(events, console.Config{Authorize: authorize})
 //	mux.Handle("/admin/outbox/", handler)
 //
-// Its pages are rendered in Go from embedded files, and load nothing from elsewhere. It has no SQL, and calls the
-// same methods of package store as the command does.
+// Its pages are rendered in Go from embedded files, and load nothing from elsewhere. It has no SQL, and changes
+// things through the same methods of package store as the command does.
 package console
 
 import (

@@ -72,9 +72,9 @@ func (v *visit) readDeadOwner(ctx context.Context, place int, consumer string, n
 		owner.Place = v.placeName(place)
 	}
 	for _, group := range groups {
-		its := with(all, "consumer", group.Consumer, "topic", group.Topic, "error", group.Error)
+		its := with(all, "consumer", group.Consumer, "topic", group.Topic, "error", group.LastError)
 		row := deadGroup{DeadGroup: group, Link: v.link("letters", its)}
-		if group.Error != "" { // Without an error to select by, the buttons would reach the topic's other groups too.
+		if group.LastError != "" { // Without an error to select by, the buttons would reach the topic's other groups too.
 			row.Buttons = v.buttons(its, retry, discard)
 		}
 		owner.Groups, owner.Count = append(owner.Groups, row), owner.Count+group.Count

@@ -21,7 +21,7 @@ func FuzzAddress(f *testing.F) {
 	for page, query := range []string{
 		"status=dead&since=2026-01-31T09:00&after=AgQ", "id=0198c0de-7a11-7000-8000-5e1ec7ed1d00", "id=k", "consumer=*",
 		"error=" + markup, "name=n&aggregate=k", "until=9999-12-31&topic=" + markup, "q=" + markup, "do=replay&topic=t&in=0", "done=1",
-		"topic=%00&aggregate=%ff", "id=%00",
+		"topic=%00&aggregate=%ff", "id=%00", "", "", "after=x",
 	} {
 		f.Add(uint8(page), query)
 	}

@@ -3,6 +3,7 @@ package console
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/http"
 	"net/url"
 	"strings"
@@ -102,7 +103,9 @@ func (v *visit) list(ctx context.Context, page string, shown view, status store.
 	}
 	after := v.query.Get("after")
 	found, err := paging.Read(ctx, s.database.store, paging.Query{Filter: s.filter, Status: cmp.Or(status, s.status), After: after})
-	if err != nil {
+	if errors.Is(err, paging.ErrBookmark) {
+		return badRequest("The address has a position that is not from this search", "Start again from the first page.")
+	} else if err != nil {
 		return err
 	}
 	for _, event := range found.Events {

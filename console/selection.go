@@ -42,7 +42,7 @@ func (v *visit) selection() (s selection, err error) {
 	q := v.query
 	s = selection{status: store.EventStatus(q.Get("status")), parameters: url.Values{}, filter: store.Filter{
 		Consumer: q.Get("consumer"), Topic: q.Get("topic"), Type: q.Get("type"), AggregateID: q.Get("aggregate"),
-		Name: q.Get("name"), Error: q.Get("error"),
+		ScheduleName: q.Get("name"), LastError: q.Get("error"),
 	}}
 	for _, selector := range append(selectors, selector{parameter: "in"}) {
 		if q.Get(selector.parameter) != "" {

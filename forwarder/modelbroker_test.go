@@ -50,7 +50,7 @@ type modelTransport struct {
 }
 
 func (m modelTransport) Traits() transports.Traits {
-	return transports.Traits{KeepsOrder: m.broker.keepsOrder, Concurrency: m.concurrency}
+	return transports.Traits{KeepsOrder: m.broker.keepsOrder, MaxSingleRequests: m.concurrency}
 }
 
 func (m modelTransport) Ping(context.Context) error {

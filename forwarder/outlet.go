@@ -75,8 +75,8 @@ func newOutlets(parts transportParts, config Config, buffer *buffer, delays dela
 			backoff: brokerBackoff{delays: delays}, blame: newBlame(config, delays),
 		}
 		batchSize := buffer.sizes.batch
-		if traits.Concurrency > 0 {
-			o.senders, o.keepsOrder, o.backoff.sendsSingly = traits.Concurrency, false, true
+		if traits.MaxSingleRequests > 0 {
+			o.senders, o.keepsOrder, o.backoff.sendsSingly = traits.MaxSingleRequests, false, true
 			batchSize = 1
 			slow = append(slow, o)
 		}

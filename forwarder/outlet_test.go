@@ -22,7 +22,7 @@ const endpointConcurrency = 5
 type scriptedEndpoint struct{ scriptedBroker }
 
 func (*scriptedEndpoint) Traits() transports.Traits {
-	return transports.Traits{Concurrency: endpointConcurrency}
+	return transports.Traits{MaxSingleRequests: endpointConcurrency}
 }
 
 func (*scriptedEndpoint) Ping(context.Context) error { return errors.ErrUnsupported }

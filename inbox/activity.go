@@ -191,12 +191,12 @@ func (a *activity) report() driver.ConsumerReport {
 	maps.DeleteFunc(a.inHand, func(_ uuid.UUID, known *inHand) bool {
 		return !known.failedAt.IsZero() && time.Since(known.failedAt) > forgetAfter
 	})
-	report := driver.ConsumerReport{Process: processName(), Lag: a.lag, InHand: len(a.inHand)}
+	report := driver.ConsumerReport{Process: processName(), LagMessages: a.lag, InHand: len(a.inHand)}
 	if time.Since(a.failedAt) <= forgetAfter {
 		report.Error = a.failure
 	}
 	if !a.owedSince.IsZero() {
-		report.OwedSeconds = time.Since(a.owedSince).Seconds()
+		report.BehindSeconds = time.Since(a.owedSince).Seconds()
 	}
 	if !a.progressAt.IsZero() {
 		report.SinceProgressSeconds = new(time.Since(a.progressAt).Seconds())
@@ -211,7 +211,7 @@ func (a *activity) report() driver.ConsumerReport {
 		report.Oldest = new(describe(oldest.arrival))
 		report.Oldest.AgeSeconds, report.Oldest.IsStuck = age.Seconds(), age >= a.stuckAfter
 		if oldest.turn != nil && oldest.turn.messages > 1 {
-			report.Oldest.Batch = oldest.turn.messages
+			report.Oldest.BatchSize = oldest.turn.messages
 		}
 	}
 	return report

@@ -15,7 +15,7 @@ func TestAReportSaysHowLongThereHasBeenALagWithoutABreak(t *testing.T) {
 		for _, lag := range []*int64{new(int64(3)), new(int64(9)), new(int64(0)), new(int64(1)), nil} {
 			a.noteLag(lag)
 			time.Sleep(5 * time.Second)
-			owed = append(owed, a.report().OwedSeconds)
+			owed = append(owed, a.report().BehindSeconds)
 		}
 		require.Equal(t, []float64{5, 10, 0, 5, 0}, owed)
 	})

@@ -113,7 +113,7 @@ func TestAStuckHandlerIsLoggedAndReportedAndAnOperatorCanParkItsEvent(t *testing
 			})
 			require.Equal(t, []string{"inventory", topic, "order.paid", "k"}, []string{stuck.Consumer, stuck.Topic, stuck.Oldest.Type, stuck.Oldest.AggregateID})
 			require.Equal(t, []int{1, 1}, []int{stuck.Processes, stuck.InHand})
-			require.GreaterOrEqual(t, *stuck.Lag, int64(3))
+			require.GreaterOrEqual(t, *stuck.LagMessages, int64(3))
 			require.WithinRange(t, stuck.LastProgressAt, stuck.LastSeenAt.Add(-time.Minute), stuck.LastSeenAt)
 			if name == "in an outage" {
 				require.Equal(t, "tax service down", stuck.Error)
@@ -140,7 +140,7 @@ func TestAStuckBatchIsReportedWithItsSize(t *testing.T) {
 	r, from := newRig(t), newStream(0, labelled("a", "sound"), labelled("b", "hung"), labelled("c", "sound"))
 	consumeBatches(t, r.inbox(inbox.Config{}), from, inbox.BatchConfig{Size: 3, Wait: time.Hour},
 		forEach(hangingOn(t, hangs["on its context"])))
-	r.awaitSubscription("the batch", func(s store.SubscriptionStatus) bool { return s.Oldest != nil && s.Oldest.Batch == 3 })
+	r.awaitSubscription("the batch", func(s store.SubscriptionStatus) bool { return s.Oldest != nil && s.Oldest.BatchSize == 3 })
 }
 
 // named is a subscriber with a consumer's name of its own, under which alone it has no lag.
@@ -165,7 +165,7 @@ func TestASubscriberWithAnotherNameIsPointedOutAndItsOwnLagReported(t *testing.T
 	r := newRig(t)
 	in := r.inbox(inbox.Config{})
 	testenv.Background(t, func(ctx context.Context) error { return in.Consume(ctx, named{newStream(0), "stock"}, topic, apply) })
-	require.Zero(t, *r.awaitSubscription("a lag", func(s store.SubscriptionStatus) bool { return s.Lag != nil }).Lag)
+	require.Zero(t, *r.awaitSubscription("a lag", func(s store.SubscriptionStatus) bool { return s.LagMessages != nil }).LagMessages)
 	require.Contains(t, r.log.Logged(), "subscriber=stock")
 }
 

@@ -78,14 +78,14 @@ func insert(ctx context.Context, tx store.SQLTx, receipt string, events []outbox
 
 func insertStored(ctx context.Context, tx driver.Tx, receipt string, event store.StoredEvent) error {
 	encoded, err := json.Marshal(event)
-	if err == nil && event.Name != "" {
-		_, err = cancel(ctx, tx, event.Name)
+	if err == nil && event.ScheduleName != "" {
+		_, err = cancel(ctx, tx, event.ScheduleName)
 	}
 	if err != nil {
 		return err
 	}
 	const insertSQL = "INSERT INTO outboxtest_events (receipt, event, name, drained) VALUES (?, ?, ?, false)"
-	_, err = tx.ExecContext(ctx, insertSQL, receipt, string(encoded), event.Name)
+	_, err = tx.ExecContext(ctx, insertSQL, receipt, string(encoded), event.ScheduleName)
 	return err
 }
 

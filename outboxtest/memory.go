@@ -103,7 +103,7 @@ func asStored(e outbox.Event) store.StoredEvent {
 		PayloadBinary: bytes.Clone(e.Payload),
 	}
 	if !e.Schedule.IsZero() {
-		stored.Status, stored.Name, stored.DeliverAt = store.Scheduled, e.Schedule.Name, e.Schedule.At
+		stored.Status, stored.ScheduleName, stored.DeliverAt = store.Scheduled, e.Schedule.Name, e.Schedule.At
 		if stored.DeliverAt.IsZero() {
 			stored.DeliverAt = stored.CreatedAt.Add(e.Schedule.After)
 		}
@@ -137,8 +137,8 @@ func (l *eventList) put(event store.StoredEvent) {
 		l.events = append(l.events, event)
 		return
 	}
-	if event.Name != "" {
-		l.cancel(event.Name)
+	if event.ScheduleName != "" {
+		l.cancel(event.ScheduleName)
 	}
 	l.waiting = earliestFirst(append(l.waiting, event))
 }
@@ -146,7 +146,7 @@ func (l *eventList) put(event store.StoredEvent) {
 // cancel removes the scheduled event of a name, and reports whether there was one. The caller holds the mutex.
 func (l *eventList) cancel(name string) bool {
 	before := len(l.waiting)
-	l.waiting = slices.DeleteFunc(l.waiting, func(e store.StoredEvent) bool { return e.Name == name })
+	l.waiting = slices.DeleteFunc(l.waiting, func(e store.StoredEvent) bool { return e.ScheduleName == name })
 	return len(l.waiting) < before
 }
 

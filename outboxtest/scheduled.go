@@ -58,7 +58,7 @@ func (o *Outbox) matchingScheduled(want outbox.Event) (all, found []outbox.Event
 
 func hasSchedule(got store.StoredEvent, want outbox.Schedule) bool {
 	isDueAt := func(at time.Time) bool { return got.DeliverAt.Sub(at).Abs() < time.Second }
-	return equalIfSet(got.Name, want.Name) &&
+	return equalIfSet(got.ScheduleName, want.Name) &&
 		(want.At.IsZero() || isDueAt(want.At)) &&
 		(want.After == 0 || isDueAt(got.CreatedAt.Add(want.After)))
 }
@@ -73,7 +73,7 @@ func earliestFirst(events []store.StoredEvent) []store.StoredEvent {
 func broughtForward(event store.StoredEvent, by time.Duration, now time.Time) store.StoredEvent {
 	event.CreatedAt, event.DeliverAt = event.CreatedAt.Add(-by), event.DeliverAt.Add(-by)
 	if !event.DeliverAt.After(now) {
-		event.Status, event.Name, event.DeliverAt, event.CreatedAt = "", "", time.Time{}, now
+		event.Status, event.ScheduleName, event.DeliverAt, event.CreatedAt = "", "", time.Time{}, now
 	}
 	return event
 }

@@ -23,8 +23,9 @@ flags() {
 
 [ -n "$(flags "$work/base")" ] || { echo "docs/cli.md of $base has no table of flags" >&2 && exit 1; }
 {
-  # SchemaVersion is meant to rise.
-  "$apidiff" -m -incompatible "$work/base.api" "$work/head.api" 2>"$work/log" | sed '/store.SchemaVersion: value changed/d' ||
+  # SchemaVersion is meant to rise, and CONTRIBUTING.md exempts the others.
+  "$apidiff" -m -incompatible "$work/base.api" "$work/head.api" 2>"$work/log" |
+    sed -E '/store.SchemaVersion: value changed|store\.OnDriver:|Router\)\.Part:|conformance\.Database\./d' ||
     { cat "$work/log" >&2 && exit 1; }
   comm -23 <(flags "$work/base") <(flags .) | sed 's/.*/- outbox &: removed/'
   git diff --name-only --no-renames --diff-filter=DM "$base" -- store/migrations 'store/*/migrations/*' 'store/testdata/v*' | sed 's/.*/- &: changed after its release/'

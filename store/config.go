@@ -13,7 +13,7 @@ import (
 
 const (
 	// DefaultTablePrefix gives the names outbox_events, outbox_log and so on.
-	DefaultTablePrefix = driver.DefaultTablePrefix
+	DefaultTablePrefix = "outbox_"
 	// DefaultMaxPayloadBytes leaves room for headers within Kafka's default message limit, which is the
 	// lowest among the supported brokers.
 	DefaultMaxPayloadBytes = 1_000_000

@@ -13,10 +13,10 @@ const MaxDeadGroups = 100
 // DeadGroup is the dead letters of one topic that have the same error.
 type DeadGroup struct {
 	// Consumer is empty for the relays' dead letters.
-	Consumer string `json:"consumer,omitempty"`
-	Topic    string `json:"topic"`
-	Error    string `json:"error"`
-	Count    int64  `json:"count"`
+	Consumer  string `json:"consumer,omitempty"`
+	Topic     string `json:"topic"`
+	LastError string `json:"last_error"`
+	Count     int64  `json:"count"`
 	// LatestAt is when the last of them became a dead letter.
 	LatestAt time.Time `json:"latest_at"`
 }

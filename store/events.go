@@ -52,9 +52,9 @@ type StoredEvent struct {
 	CreatedAt     time.Time   `json:"created_at"`
 	// FinishedAt is when it was published, was discarded or became a dead letter.
 	FinishedAt time.Time `json:"finished_at,omitzero"`
-	// DeliverAt and Name are set while the event is [Scheduled]. It then has no Sequence.
-	DeliverAt time.Time `json:"deliver_at,omitzero"`
-	Name      string    `json:"name,omitempty"`
+	// DeliverAt and ScheduleName are set while the event is [Scheduled]. It then has no Sequence.
+	DeliverAt    time.Time `json:"deliver_at,omitzero"`
+	ScheduleName string    `json:"schedule_name,omitempty"`
 	// Erased is true if [Store.Erase] has removed the event's payload, headers and error.
 	Erased bool `json:"erased,omitempty"`
 	// Attempts counts the failures that the event itself caused, which a broker's outage is not. An operator's retry resets it.
@@ -75,7 +75,7 @@ func storedEvent(e driver.StoredEvent) StoredEvent {
 		Consumer: e.Consumer, ID: e.ID, Sequence: e.Sequence, Status: EventStatus(e.Status),
 		Topic: e.Topic, AggregateType: e.AggregateType, AggregateID: e.AggregateID, Type: e.Type,
 		SchemaVersion: e.SchemaVersion, ContentType: e.ContentType, CreatedAt: e.CreatedAt, FinishedAt: e.FinishedAt,
-		DeliverAt: e.DeliverAt, Name: e.Name, Erased: e.Erased,
+		DeliverAt: e.DeliverAt, ScheduleName: e.ScheduleName, Erased: e.Erased,
 		Attempts: e.Attempts, LastError: e.LastError, TraceParent: e.TraceParent, TraceState: e.TraceState,
 		Headers: e.Headers, Payload: e.Payload, PayloadBinary: e.PayloadBinary,
 	}
@@ -86,7 +86,7 @@ func (e StoredEvent) Event() outbox.Event {
 	event := outbox.Event{
 		ID: e.ID, AggregateType: e.AggregateType, AggregateID: e.AggregateID, Type: e.Type, Topic: e.Topic,
 		Payload: e.PayloadBinary, ContentType: e.ContentType, SchemaVersion: e.SchemaVersion, Headers: e.Headers,
-		Schedule: outbox.Schedule{At: e.DeliverAt, Name: e.Name},
+		Schedule: outbox.Schedule{At: e.DeliverAt, Name: e.ScheduleName},
 	}
 	if e.Payload != "" {
 		event.Payload = []byte(e.Payload)

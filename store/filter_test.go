@@ -2,6 +2,7 @@ package store_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/google/uuid"
 	"github.com/stretchr/testify/require"
@@ -16,7 +17,7 @@ func TestAChangeToEveryEventMustBeAskedFor(t *testing.T) {
 	db.Exec("UPDATE outbox_events SET dead_at = now()")
 
 	var noneFound []uuid.UUID
-	for _, filter := range []store.Filter{{IDs: noneFound}, {IDs: noneFound, Consumer: "billing"}} {
+	for _, filter := range []store.Filter{{IDs: noneFound}, {IDs: noneFound, Consumer: "billing"}, {FinishedAsOf: time.Now()}} {
 		_, err := db.Store.DiscardDead(ctx, filter)
 		require.ErrorContains(t, err, "set All")
 		_, err = db.Store.RetryDead(ctx, filter)

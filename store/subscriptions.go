@@ -24,12 +24,12 @@ type SubscriptionStatus struct {
 	LastSeenAt time.Time `json:"last_seen_at"`
 	// LastProgressAt is when a message was last handled, parked or found to be a duplicate, if a report tells.
 	LastProgressAt time.Time `json:"last_progress_at,omitzero"`
-	// Lag is how many messages the broker still owes to the consumer. It is nil if no process is running,
+	// LagMessages is how many messages the broker still owes to the consumer. It is nil if no process is running,
 	// or if the subscriber cannot tell.
-	Lag *int64 `json:"lag"`
-	// OwedSeconds is how long a running process has seen a lag without a break. It tells a consumer that has
+	LagMessages *int64 `json:"lag_messages"`
+	// BehindSeconds is how long a running process has seen a lag without a break. It tells a consumer that has
 	// stalled from one that was idle until a moment ago.
-	OwedSeconds float64 `json:"owed_seconds"`
+	BehindSeconds float64 `json:"behind_seconds"`
 	// DelaySeconds is how long ago the broker's latest event had been enqueued when it arrived. A replayed event
 	// counts from its first enqueue. It is 0 if nothing has arrived for a minute.
 	DelaySeconds float64 `json:"delay_seconds"`
@@ -49,8 +49,8 @@ type InHandStatus struct {
 	AgeSeconds  float64   `json:"age_seconds"`
 	// Stuck is true past 30 seconds, or past the inbox's handler time-out if that is longer.
 	Stuck bool `json:"stuck"`
-	// Batch is the size of the batch that the message leads, or 0. Any message of a batch may be the slow one.
-	Batch int `json:"batch,omitempty"`
+	// BatchSize is the size of the batch that the message leads, or 0. Any message of a batch may be the slow one.
+	BatchSize int `json:"batch_size,omitempty"`
 	// Process is the host name and the id of the process that has it.
 	Process string `json:"process"`
 }
@@ -80,17 +80,17 @@ func (s *SubscriptionStatus) add(reporting driver.ReportingSubscription) {
 	}
 	s.Processes++
 	s.InHand += report.InHand
-	s.OwedSeconds = max(s.OwedSeconds, report.OwedSeconds)
+	s.BehindSeconds = max(s.BehindSeconds, report.BehindSeconds)
 	s.DelaySeconds = max(s.DelaySeconds, report.DelaySeconds)
 	s.Error = cmp.Or(report.Error, s.Error)
 	// Each process reports the whole consumer's lag, but on RabbitMQ only the one that reads knows all of it.
-	if report.Lag != nil && (s.Lag == nil || *report.Lag > *s.Lag) {
-		s.Lag = report.Lag
+	if report.LagMessages != nil && (s.LagMessages == nil || *report.LagMessages > *s.LagMessages) {
+		s.LagMessages = report.LagMessages
 	}
 	if oldest := report.Oldest; oldest != nil && (s.Oldest == nil || oldest.AgeSeconds > s.Oldest.AgeSeconds) {
 		s.Oldest = &InHandStatus{
 			ID: oldest.ID, Type: oldest.Type, AggregateID: oldest.AggregateID,
-			AgeSeconds: oldest.AgeSeconds, Stuck: oldest.IsStuck, Batch: oldest.Batch, Process: report.Process,
+			AgeSeconds: oldest.AgeSeconds, Stuck: oldest.IsStuck, BatchSize: oldest.BatchSize, Process: report.Process,
 		}
 	}
 }

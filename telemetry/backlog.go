@@ -164,8 +164,8 @@ func (g *gauges) observeSubscriptions(observer metric.Observer, subscriptions []
 		if s.Oldest != nil {
 			inHandAge = s.Oldest.AgeSeconds
 		}
-		if s.Lag != nil {
-			observer.ObserveFloat64(g.lag, float64(*s.Lag), labels)
+		if s.LagMessages != nil {
+			observer.ObserveFloat64(g.lag, float64(*s.LagMessages), labels)
 		}
 		observer.ObserveFloat64(g.processes, float64(s.Processes), labels)
 		observer.ObserveFloat64(g.delay, s.DelaySeconds, labels)

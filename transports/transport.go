@@ -25,9 +25,9 @@ type Message struct {
 	Key string
 	// Message holds the event's id as its UUID, the headers as its Metadata, and the payload.
 	Message *message.Message
-	// Replay is zero unless an operator has had the event sent again from history. It then differs for each replay, so that
-	// a broker which drops repeated ids can tell a replay from a retry.
-	Replay int64
+	// ReplayID is zero unless an operator has had the event sent again from history. It then differs for each replay, so
+	// that a broker which drops repeated ids can tell a replay from a retry.
+	ReplayID int64
 }
 
 // Transport sends batches of messages to a broker. It must be safe for concurrent use. The forwarder never closes a
@@ -49,7 +49,7 @@ type Transport interface {
 	// and must not retry in a way that lets a key's later message be stored first.
 	//
 	// PublishBatch must return soon after ctx ends, with [ErrUnavailable] for each message that it is still waiting
-	// for. With [Traits.Concurrency] that error may be unclassified, since the message itself may be what takes so long.
+	// for. With [Traits.MaxSingleRequests] that error may be unclassified, since the message may be what takes so long.
 	// PublishBatch must not change the messages.
 	PublishBatch(ctx context.Context, messages []Message) []error
 
@@ -73,10 +73,10 @@ type Traits struct {
 	//
 	// Without KeepsOrder a batch holds one message per key, so each key advances by one message per round trip.
 	KeepsOrder bool
-	// Concurrency, if above zero, says that each message is a request of its own, which may be slow, and how many the
-	// destination takes at once. The forwarder then calls PublishBatch with one message at a time, up to that many times
-	// at once, so that no key waits for another's answer.
-	Concurrency int
+	// MaxSingleRequests, if above zero, says that each message is a request of its own, which may be slow, and how many
+	// the destination takes at once. The forwarder then calls PublishBatch with one message at a time, up to that many
+	// times at once, so that no key waits for another's answer. A transport that sends batches leaves it zero.
+	MaxSingleRequests int
 }
 
 // Publisher is a [Transport] that is also an ordinary Watermill publisher, for use without a forwarder. Its Close

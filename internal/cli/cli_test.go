@@ -225,8 +225,8 @@ func TestHelpShowsEachVariableAndNoValue(t *testing.T) {
 		help := succeed(t, append(path, "--help")...)
 		require.NotContains(t, help, "s3cret")
 		for _, flag := range command.Flags {
-			if flag.Names()[0] == "name" && path[0] == "scheduled" {
-				continue // OUTBOX_NAME is a relay's.
+			if flag.Names()[0] == "listen" && path[0] == "console" {
+				continue // OUTBOX_LISTEN is a relay's.
 			}
 			require.Contains(t, help, "$OUTBOX_"+strings.ToUpper(strings.ReplaceAll(flag.Names()[0], "-", "_")))
 		}

@@ -16,7 +16,6 @@ import (
 	"github.com/outbox/outbox/console"
 	"github.com/outbox/outbox/doctor"
 	"github.com/outbox/outbox/internal/database"
-	"github.com/outbox/outbox/internal/support/urls"
 	"github.com/outbox/outbox/store"
 )
 
@@ -26,14 +25,17 @@ func consoleFlags() []cli.Flag {
 		stringFlag("console-password", "", "`PASSWORD` of the console, with any user name; it is required beyond loopback"),
 		boolFlag("console-payloads", "show payloads in the console"),
 		boolFlag("console-read-only", "let nobody retry, discard, replay or cancel in the console"),
-		listFlag("inbox-url", "`URL` of another database whose consumers the console shows; repeat it for each"),
+		&cli.GenericFlag{
+			Name: "inbox-url", Value: new(connectionStrings), Sources: variable("inbox-url"),
+			Usage: "`URL` of another database whose consumers the console shows; repeat it, or in the variable give one a line",
+		},
 	}
 }
 
 func consoleCommand() *cli.Command {
+	// It has no variable, since a relay in the same environment would take either name for an address of its own.
 	listen := &cli.StringFlag{
 		Name: "listen", Value: "127.0.0.1:8080", Usage: "serve the console on `ADDRESS`", OnlyOnce: true, Config: trimmed,
-		Sources: variable("console-listen"), // OUTBOX_LISTEN is the address of a relay's metrics.
 	}
 	return &cli.Command{
 		Name:  "console",
@@ -148,14 +150,24 @@ func newConsole(
 	return console.New(events, config)
 }
 
-// inboxURLs mends a URL with several hosts, which the flag has split at its commas.
-func inboxURLs(command *cli.Command) (whole []string) {
-	for i, part := range command.StringSlice("inbox-url") {
-		if startsURL := urls.Scheme(part) != "" || strings.HasPrefix(part, "sqlite:"); i == 0 || startsURL {
-			whole = append(whole, part)
-		} else {
-			whole[len(whole)-1] += "," + part
+// connectionStrings is the value of a flag that can be repeated. Unlike a list flag, it is not split at commas, which
+// a password or a list of hosts may have. In its variable, each string is on a line of its own.
+type connectionStrings []string
+
+func (c *connectionStrings) Set(text string) error {
+	for line := range strings.Lines(text) {
+		if line = strings.TrimSpace(line); line != "" {
+			*c = append(*c, line)
 		}
 	}
-	return whole
+	return nil
+}
+
+func (c *connectionStrings) Get() any { return c }
+
+// String shows nothing, since the help would print it.
+func (*connectionStrings) String() string { return "" }
+
+func inboxURLs(command *cli.Command) []string {
+	return *command.Generic("inbox-url").(*connectionStrings)
 }

@@ -46,7 +46,10 @@ func TestTheConsoleOnLoopbackRefusesForeignHosts(t *testing.T) {
 	id := testenv.Value[string](db, "SELECT id::text FROM outbox_events")
 	inventory.Exec("INSERT INTO outbox_inbox (consumer, id) VALUES ('inventory', $1)", id)
 	severalHosts := strings.Replace(inventory.URL, "@", "@"+testenv.UnusedAddress(t)+",", 1)
-	get := startConsole(t, "console", "--database-url", db.URL, "--inbox-url", severalHosts, "--listen")
+	third := testenv.NewDatabase(t)
+	third.Exec("INSERT INTO outbox_inbox (consumer, id) VALUES ('mailer', $1)", id)
+	asJDBC := strings.Replace(third.URL, "postgres://", "postgresql://", 1)
+	get := startConsole(t, "console", "--database-url", db.URL, "--inbox-url", severalHosts, "--inbox-url", "jdbc:"+asJDBC, "--listen")
 	for host, want := range map[string]int{
 		"localhost:8080": http.StatusOK, "[::1]:8080": http.StatusOK, "127.0.0.1": http.StatusOK,
 		"rebound.test:8080": http.StatusMisdirectedRequest, "127.0.0.1.rebound.test": http.StatusMisdirectedRequest,
@@ -57,6 +60,7 @@ func TestTheConsoleOnLoopbackRefusesForeignHosts(t *testing.T) {
 	_, page := get("event?id="+id, func(*http.Request) {})
 	require.Contains(t, page, "Payloads are hidden")
 	require.Contains(t, page, "<h3>inventory")
+	require.Contains(t, page, "<h3>mailer")
 }
 
 func TestARelayServesTheConsoleBehindAPassword(t *testing.T) {
@@ -99,16 +103,6 @@ func TestDeadLettersAreGroupedAndSelectedByTheirErrors(t *testing.T) {
 	db.Exec("UPDATE outbox_events SET dead_at = now(), last_error = CASE WHEN sequence = 1 THEN 'rare' ELSE 'too large' END")
 	_, stdout, _ := run(t.Context(), "dead", "groups", "--database-url", db.URL)
 	require.Regexp(t, `(?s)\n2 .*order.*too large\n1 .*rare`, stdout)
-	_, stdout, _ = run(t.Context(), "dead", "retry", "--error", "too large", "--database-url", db.URL)
+	_, stdout, _ = run(t.Context(), "dead", "retry", "--last-error", "too large", "--database-url", db.URL)
 	require.Equal(t, "2 dead letters retried.\n", stdout)
-}
-
-func TestTheConsoleLeavesTheMetricsAddressToTheRelay(t *testing.T) {
-	t.Setenv("OUTBOX_LISTEN", "127.0.0.1:1")
-	t.Setenv("OUTBOX_CONSOLE_LISTEN", "no port")
-	ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
-	defer cancel()
-	var log testenv.Log
-	require.NotZero(t, Run(ctx, []string{"outbox", "console", "--database-url", testenv.NewDatabase(t).URL}, &log, &log))
-	require.Contains(t, log.Logged(), "port")
 }

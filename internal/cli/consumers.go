@@ -171,7 +171,7 @@ func consumerCells(row *consumerRow) []any {
 		oldest = fmt.Sprintf("%s for %s, %q of %q", e.ID, seconds(e.AgeSeconds), e.Type, e.AggregateID)
 	}
 	return []any{
-		row.Consumer, row.Topic, row.State, processes, lagCell(row.Lag), ago(row.LastProgressAt),
+		row.Consumer, row.Topic, row.State, processes, lagCell(row.LagMessages), ago(row.LastProgressAt),
 		row.InHand, row.Dead, row.Waiting, oldest,
 	}
 }

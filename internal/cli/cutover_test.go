@@ -75,11 +75,11 @@ func awaitOutcome(t *testing.T, db *testenv.Database, flags string) string {
 func TestAwaitChecksTheRelaysAndPassesOnlyOnATopicThatIsIdle(t *testing.T) {
 	t.Parallel()
 	db := withHistory(t)
-	heartbeat(t, db, "caught-up", "order", driver.ConsumerReport{Lag: new(int64(0))})
-	heartbeat(t, db, "caught-up", "quiet", driver.ConsumerReport{Lag: new(int64(0))})
-	heartbeat(t, db, "renamed", "shop.order.v2", driver.ConsumerReport{Lag: new(int64(0))})
-	heartbeat(t, db, "behind", "quiet", driver.ConsumerReport{Lag: new(int64(5))})
-	heartbeat(t, db, "busy", "quiet", driver.ConsumerReport{Lag: new(int64(0)), InHand: 1})
+	heartbeat(t, db, "caught-up", "order", driver.ConsumerReport{LagMessages: new(int64(0))})
+	heartbeat(t, db, "caught-up", "quiet", driver.ConsumerReport{LagMessages: new(int64(0))})
+	heartbeat(t, db, "renamed", "shop.order.v2", driver.ConsumerReport{LagMessages: new(int64(0))})
+	heartbeat(t, db, "behind", "quiet", driver.ConsumerReport{LagMessages: new(int64(5))})
+	heartbeat(t, db, "busy", "quiet", driver.ConsumerReport{LagMessages: new(int64(0)), InHand: 1})
 	heartbeat(t, db, "blind", "quiet", driver.ConsumerReport{})
 	const strict, lately = "--require-mirror", "--published-since 1h "
 	for _, c := range []struct {

@@ -40,7 +40,7 @@ Examples:
 
 func deadGroupsCommand() *cli.Command {
 	return &cli.Command{
-		Name: "groups", Usage: "count dead letters by their errors, which --error then selects",
+		Name: "groups", Usage: "count dead letters by their errors, which --last-error then selects",
 		Flags: append(filterAndConsumerFlags(), jsonFlag()),
 		Action: withStore(func(ctx context.Context, command *cli.Command, events *store.Store) error {
 			filter, err := parseFilter(command)
@@ -59,7 +59,7 @@ func deadGroupsCommand() *cli.Command {
 			}
 			return report(command, groups, func(out io.Writer, groups []store.DeadGroup) error {
 				return table(out, "DEAD,CONSUMER,TOPIC,LATEST,ERROR", groups, func(g store.DeadGroup) []any {
-					return []any{g.Count, g.Consumer, g.Topic, g.LatestAt.Format(time.RFC3339), g.Error}
+					return []any{g.Count, g.Consumer, g.Topic, g.LatestAt.Format(time.RFC3339), g.LastError}
 				})
 			})
 		}),

@@ -80,7 +80,7 @@ func showEvents(ctx context.Context, command *cli.Command, events *store.Store, 
 	if len(found) == 0 && len(filter.IDs) > 0 {
 		return errNoSuchEvent(query.Status)
 	}
-	if len(found) == 0 && filter.Name != "" {
+	if len(found) == 0 && filter.ScheduleName != "" {
 		return errNotScheduled
 	}
 	if mayBeMore { // The note is deferred so that it comes after the list.
@@ -139,7 +139,7 @@ func printInFull(out io.Writer, events []store.StoredEvent) {
 		line("event type", fmt.Sprintf("%s, version %d", e.Type, e.SchemaVersion))
 		switch {
 		case e.Status == store.Scheduled:
-			line("name", e.Name)
+			line("name", e.ScheduleName)
 			line("scheduled", e.CreatedAt.Format(time.RFC3339Nano))
 			line("due", e.DeliverAt.Format(time.RFC3339Nano))
 		case e.Consumer == "":

@@ -44,14 +44,14 @@ func refuseEmpty(command *cli.Command, selectors ...string) error {
 // which means set aside in its database because they, or earlier messages of their keys, have failed.
 func filterAndConsumerFlags() []cli.Flag {
 	return append(filterFlags(),
-		exactFlag("error", "the exact `TEXT` of the last error"),
+		exactFlag("last-error", "the exact `TEXT` of the last error"),
 		stringFlag("consumer", "", "turn from the outbox's events to those that consumer `NAME` has parked; '*' is any"))
 }
 
 // parseFilter reads the flags that select events. The command's arguments are further event ids.
 func parseFilter(command *cli.Command) (filter store.Filter, err error) {
-	err = refuseEmpty(command,
-		"consumer", "topic", "event-type", "aggregate-id", "name", "error", "since", "until", "published-since", "older-than")
+	err = refuseEmpty(command, "consumer", "topic", "event-type", "aggregate-id", "schedule-name", "last-error",
+		"since", "until", "published-since", "older-than")
 	if err != nil {
 		return filter, err
 	}
@@ -60,17 +60,17 @@ func parseFilter(command *cli.Command) (filter store.Filter, err error) {
 		return filter, usagef("OUTBOX_ID is empty; give it a value or unset it")
 	}
 	filter = store.Filter{
-		Consumer:    command.String("consumer"),
-		Topic:       command.String("topic"),
-		Type:        command.String("event-type"),
-		AggregateID: command.String("aggregate-id"),
-		Name:        command.String("name"),
-		Error:       command.String("error"),
+		Consumer:     command.String("consumer"),
+		Topic:        command.String("topic"),
+		Type:         command.String("event-type"),
+		AggregateID:  command.String("aggregate-id"),
+		ScheduleName: command.String("schedule-name"),
+		LastError:    command.String("last-error"),
 	}
 	for _, text := range append(command.StringSlice("id"), command.Args().Slice()...) {
 		id, err := uuid.Parse(strings.TrimSpace(text))
 		if err != nil && strings.Contains(command.FullName(), " scheduled ") {
-			return filter, usagef("an event's id must be a UUID; to select one by its name, write --name NAME")
+			return filter, usagef("an event's id must be a UUID; to select one by its name, write --schedule-name NAME")
 		} else if err != nil {
 			return filter, usagef("an event's id must be a UUID, as `outbox events` shows it: %w", err)
 		}

@@ -121,12 +121,12 @@ func TestAConsumerThatIsBehindIsSeenEverywhere(t *testing.T) {
 	}
 	db.Fill(topic, "k", 1, 5)
 	relayAll(t, db, "--broker-url", url)
-	heartbeat(t, db, "gone", topic, driver.ConsumerReport{Lag: new(int64(0))})
-	heartbeat(t, db, "gone", topic+"-idle", driver.ConsumerReport{Lag: new(int64(9))})
+	heartbeat(t, db, "gone", topic, driver.ConsumerReport{LagMessages: new(int64(0))})
+	heartbeat(t, db, "gone", topic+"-idle", driver.ConsumerReport{LagMessages: new(int64(9))})
 	db.Exec("UPDATE outbox_subscriptions SET seen_at = now() - interval '1 hour', expires_at = now()")
-	heartbeat(t, db, "late", topic, driver.ConsumerReport{Lag: new(int64(40)), DelaySeconds: 600, SinceProgressSeconds: new(0.1)})
-	heartbeat(t, db, "stalled", topic, driver.ConsumerReport{Lag: new(int64(2)), OwedSeconds: 90})
-	heartbeat(t, db, "busy", topic, driver.ConsumerReport{Lag: new(int64(5)), OwedSeconds: 900, SinceProgressSeconds: new(0.1)})
+	heartbeat(t, db, "late", topic, driver.ConsumerReport{LagMessages: new(int64(40)), DelaySeconds: 600, SinceProgressSeconds: new(0.1)})
+	heartbeat(t, db, "stalled", topic, driver.ConsumerReport{LagMessages: new(int64(2)), BehindSeconds: 90})
+	heartbeat(t, db, "busy", topic, driver.ConsumerReport{LagMessages: new(int64(5)), BehindSeconds: 900, SinceProgressSeconds: new(0.1)})
 
 	type seen struct {
 		state health.State
@@ -134,8 +134,8 @@ func TestAConsumerThatIsBehindIsSeenEverywhere(t *testing.T) {
 	}
 	var got []seen
 	for _, row := range decoded[[]consumerRow](t, append([]string{"consumers"}, flags...)...) {
-		require.NotNil(t, row.Lag, row.LagError)
-		got = append(got, seen{row.State, *row.Lag})
+		require.NotNil(t, row.LagMessages, row.LagError)
+		got = append(got, seen{row.State, *row.LagMessages})
 	}
 	require.Equal(t, []seen{{health.Running, 5}, {health.Unattended, 5}, {health.Stopped, 0}, {health.Late, 40}, {health.Stalled, 5}}, got,
 		"each has the larger of its live and its reported lag")
@@ -163,7 +163,7 @@ func TestABrokerThatDoesNotAnswerHidesNothingElse(t *testing.T) {
 	db.Exec("UPDATE outbox_subscriptions SET seen_at = now() - interval '1 hour', expires_at = now()")
 	const hostile = "x\x1b[2J\u202e\nforged"
 	heartbeat(t, db, "stuck", "it's"+hostile, driver.ConsumerReport{
-		Process: hostile, Lag: new(int64(300)), InHand: 1,
+		Process: hostile, LagMessages: new(int64(300)), InHand: 1,
 		Oldest: &driver.MessageInHand{ID: uuid.New(), Type: hostile, AggregateID: hostile, AgeSeconds: 45, IsStuck: true},
 	})
 	heartbeat(t, db, "failing", "order", driver.ConsumerReport{Error: "refused " + hostile})

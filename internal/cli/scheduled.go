@@ -22,8 +22,8 @@ func scheduledCommand() *cli.Command {
 
 Examples:
   outbox scheduled list --aggregate-id 42
-  outbox scheduled show --name payment-deadline:42
-  outbox scheduled cancel --name payment-deadline:42
+  outbox scheduled show --schedule-name payment-deadline:42
+  outbox scheduled cancel --schedule-name payment-deadline:42
   outbox scheduled cancel --event-type reminder.due --dry-run`,
 		Commands: []*cli.Command{
 			showCommand("list", "list scheduled events", scheduledFilterFlags(), store.Query{Status: store.Scheduled}),
@@ -40,15 +40,15 @@ Examples:
 
 func scheduledFilterFlags() []cli.Flag {
 	flags := slices.DeleteFunc(filterFlags(), func(flag cli.Flag) bool { return flag.Names()[0] == "published-since" })
-	// It has no variable, since OUTBOX_NAME is a relay's name.
-	return append(flags, &cli.StringFlag{Name: "name", Usage: "the `NAME` that the event was scheduled under", OnlyOnce: true})
+	return append(flags, exactFlag("schedule-name", "the `NAME` that the event was scheduled under"))
 }
 
 var errNotScheduled = errors.New("no such event is scheduled: it has come due or was cancelled, or does not match the flags")
 
 func cancelScheduled(ctx context.Context, command *cli.Command, events *store.Store) error {
 	if filter, err := parseFilter(command); err == nil && filter.IsZero() && !command.Bool("all") {
-		return usagef("say which events, by id or with --name, --topic, --event-type, --aggregate-id or a time; or pass --all")
+		return usagef("say which events, by id or with --schedule-name, --topic, --event-type, --aggregate-id or a time; " +
+			"or pass --all")
 	}
 	filter, err := requireSelection(command)
 	if err != nil {
@@ -64,7 +64,7 @@ func cancelScheduled(ctx context.Context, command *cli.Command, events *store.St
 	switch {
 	case err != nil:
 		return failedAfter(summary, err)
-	case result.Events == 0 && (len(filter.IDs) > 0 || filter.Name != ""):
+	case result.Events == 0 && (len(filter.IDs) > 0 || filter.ScheduleName != ""):
 		return errNotScheduled
 	}
 	return report(command, result, func(out io.Writer, _ changeResult) error {
@@ -75,7 +75,7 @@ func cancelScheduled(ctx context.Context, command *cli.Command, events *store.St
 
 func printScheduled(out io.Writer, events []store.StoredEvent) error {
 	return table(out, "ID,DUE,NAME,TOPIC,AGGREGATE ID,EVENT TYPE", events, func(e store.StoredEvent) []any {
-		return []any{e.ID, e.DeliverAt.Format(time.RFC3339), cmp.Or(e.Name, "-"), e.Topic, e.AggregateID, e.Type}
+		return []any{e.ID, e.DeliverAt.Format(time.RFC3339), cmp.Or(e.ScheduleName, "-"), e.Topic, e.AggregateID, e.Type}
 	})
 }
 

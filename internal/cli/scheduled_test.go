@@ -22,10 +22,10 @@ func TestScheduledEventsAreListedCountedAndCancelled(t *testing.T) {
 	require.Contains(t, failure(t, exitFailure, "doctor"), "scheduled events are overdue: 1")
 
 	require.Contains(t, failure(t, exitUsage, "scheduled", "cancel"), "--all")
-	require.Contains(t, failure(t, exitUsage, "scheduled", "cancel", "overdue"), "--name NAME")
-	require.Contains(t, failure(t, exitUsage, "scheduled", "cancel", "--name", ""), "--name is empty")
+	require.Contains(t, failure(t, exitUsage, "scheduled", "cancel", "overdue"), "--schedule-name NAME")
+	require.Contains(t, failure(t, exitUsage, "scheduled", "cancel", "--schedule-name", ""), "--schedule-name is empty")
 	require.Equal(t, "2 scheduled events would be cancelled.\n", succeed(t, "scheduled", "cancel", "--all", "--dry-run"))
-	require.Equal(t, "1 scheduled event cancelled.\n", succeed(t, "scheduled", "cancel", "--name", "overdue"))
-	require.Contains(t, failure(t, exitFailure, "scheduled", "cancel", "--name", "overdue"), "it has come due or was cancelled")
+	require.Equal(t, "1 scheduled event cancelled.\n", succeed(t, "scheduled", "cancel", "--schedule-name", "overdue"))
+	require.Contains(t, failure(t, exitFailure, "scheduled", "cancel", "--schedule-name", "overdue"), "it has come due or was cancelled")
 	require.Equal(t, store.ScheduledStatus{Waiting: 1}, decoded[store.Status](t, "status").Scheduled)
 }

@@ -28,7 +28,7 @@ func refuseMisplacedSecrets(command *cli.Command) error {
 	}
 	for _, flag := range slices.Concat(command.Flags, command.Root().Flags) {
 		name := flag.Names()[0]
-		if strings.HasSuffix(name, "-url") || name == "aggregate-id" || name == "header" || name == "error" {
+		if strings.HasSuffix(name, "-url") || name == "aggregate-id" || name == "header" || name == "last-error" {
 			// These may be any text, even a URL.
 			continue
 		}

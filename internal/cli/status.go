@@ -148,7 +148,7 @@ func printSubscriptions(out io.Writer, status statusView) error {
 	err := table(out, heading, status.Subscriptions, func(s store.SubscriptionStatus) []any {
 		state := health.Judge(s, health.DefaultLateAfter)
 		notes = append(notes, consumerTrouble(s, state, status.config)...)
-		return []any{s.Consumer, s.Topic, state, s.Processes, lagCell(s.Lag), ago(s.LastProgressAt)}
+		return []any{s.Consumer, s.Topic, state, s.Processes, lagCell(s.LagMessages), ago(s.LastProgressAt)}
 	})
 	if status.lagError != nil {
 		notes = append(notes, "The broker did not tell the lag of a consumer that has stopped: "+status.lagError.Error())

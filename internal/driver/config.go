@@ -18,14 +18,14 @@ type Config struct {
 	LockKeys bool
 }
 
-// DefaultTablePrefix is store.DefaultTablePrefix.
-const DefaultTablePrefix = "outbox_"
+// defaultTablePrefix repeats the released constant of package store, which this package cannot import.
+const defaultTablePrefix = "outbox_"
 
 var tablePrefixPattern = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,31}$`)
 
 // Names checks a schema's name and a prefix, and returns settings that have just those, with the default prefix if it is empty.
 func Names(schema, tablePrefix string) (Config, error) {
-	names := Config{Schema: schema, TablePrefix: cmp.Or(tablePrefix, DefaultTablePrefix)}
+	names := Config{Schema: schema, TablePrefix: cmp.Or(tablePrefix, defaultTablePrefix)}
 	const maxIdentifierBytes = 63
 	switch {
 	case !tablePrefixPattern.MatchString(names.TablePrefix):

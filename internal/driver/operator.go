@@ -91,23 +91,23 @@ type Selection struct {
 	Topic       string
 	Type        string
 	AggregateID string
-	// Name selects only the scheduled event of this name.
-	Name string
+	// ScheduleName selects only the scheduled event of this name.
+	ScheduleName string
 	// Since and Until bound the time of enqueue, or of parking. Since is inclusive and Until is not.
 	Since, Until time.Time
 	// PublishedSince selects only events that entered history at or after this time.
 	PublishedSince time.Time
-	// Error selects only events whose last error is exactly this.
-	Error string
-	// FinishedBy selects only dead letters, and rows of history, that have been so since this time or earlier.
-	FinishedBy time.Time
+	// LastError selects only events whose last error is exactly this.
+	LastError string
+	// FinishedAsOf selects only dead letters, and rows of history, that have been so since this time or earlier.
+	FinishedAsOf time.Time
 }
 
 // DeadGroup has the fields of store.DeadGroup, which describes them.
 type DeadGroup struct {
-	Consumer, Topic, Error string
-	Count                  int64
-	LatestAt               time.Time
+	Consumer, Topic, LastError string
+	Count                      int64
+	LatestAt                   time.Time
 }
 
 // InboxRecord is an inbox's record that its consumer has taken an event in. The consumer has handled the
@@ -157,7 +157,7 @@ type StoredEvent struct {
 	SchemaVersion                           int
 	ContentType                             string
 	CreatedAt, FinishedAt, DeliverAt        time.Time
-	Name                                    string
+	ScheduleName                            string
 	Erased                                  bool
 	Attempts                                int
 	LastError, TraceParent, TraceState      string

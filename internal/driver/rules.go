@@ -71,7 +71,8 @@ func CheckScheduleName(name string) error {
 	if name == "" {
 		return &outbox.InvalidEventError{Field: "Schedule.Name", Reason: "is required to cancel an event"}
 	}
-	return outbox.Schedule{Name: name}.Validate()
+	// The other fields are valid, so any error is about the name.
+	return outbox.Event{AggregateID: "-", Type: "-", Payload: []byte("{}"), Schedule: outbox.Schedule{Name: name}}.Validate()
 }
 
 // Guard wraps [Receipts], through which the GORM plugin enqueues, so that the rules are checked before each enqueue.

@@ -54,10 +54,10 @@ type ConsumerReport struct {
 	Process string `json:"process"`
 	// SinceProgressSeconds is nil until a message has been handled, parked or found to be a duplicate.
 	SinceProgressSeconds *float64 `json:"since_progress_seconds,omitempty"`
-	// Lag is nil unless the broker has lately told it.
-	Lag *int64 `json:"lag,omitempty"`
-	// OwedSeconds is how long every reading of Lag has been above zero.
-	OwedSeconds float64 `json:"owed_seconds,omitempty"`
+	// LagMessages is nil unless the broker has lately told it.
+	LagMessages *int64 `json:"lag,omitempty"`
+	// BehindSeconds is how long every reading of LagMessages has been above zero.
+	BehindSeconds float64 `json:"behind_seconds,omitempty"`
 	// DelaySeconds is how old the broker's latest message was when it arrived, if that was within the last minute.
 	DelaySeconds float64 `json:"delay_seconds,omitempty"`
 	InHand       int     `json:"in_hand,omitempty"`
@@ -75,8 +75,8 @@ type MessageInHand struct {
 	AgeSeconds  float64   `json:"age_seconds"`
 	// IsStuck is true if that is longer than the consumer expects.
 	IsStuck bool `json:"stuck"`
-	// Batch is the size of the batch whose handler is running on the message, if that has several.
-	Batch int `json:"batch,omitempty"`
+	// BatchSize is the size of the batch whose handler is running on the message, if that has several.
+	BatchSize int `json:"batch,omitempty"`
 }
 
 // ReportingSubscription is a subscription's last report.

@@ -56,7 +56,7 @@ const (
 
 // Judge returns a subscription's state.
 func Judge(s store.SubscriptionStatus, lateAfter time.Duration) State {
-	isOwed := s.Lag != nil && *s.Lag > 0
+	isOwed := s.LagMessages != nil && *s.LagMessages > 0
 	switch {
 	case isOwed && IsMissed(s):
 		return Unattended
@@ -83,7 +83,7 @@ func IsMissed(s store.SubscriptionStatus) bool {
 
 // withoutProgress returns how long a running consumer has been owed messages and has dealt with none.
 func withoutProgress(s store.SubscriptionStatus) time.Duration {
-	return min(duration(s.OwedSeconds), s.LastSeenAt.Sub(s.LastProgressAt))
+	return min(duration(s.BehindSeconds), s.LastSeenAt.Sub(s.LastProgressAt))
 }
 
 func duration(seconds float64) time.Duration {
@@ -93,16 +93,16 @@ func duration(seconds float64) time.Duration {
 // Explain says what is wrong with a subscription in a state, and what to do. Both are empty if nothing is wrong.
 func Explain(s store.SubscriptionStatus, state State, config store.Config) (summary, cure string) {
 	who := fmt.Sprintf("consumer %q of topic %q", s.Consumer, s.Topic)
-	if s.Lag != nil {
-		who += fmt.Sprintf(" is %d behind and", *s.Lag)
+	if s.LagMessages != nil {
+		who += fmt.Sprintf(" is %d behind and", *s.LagMessages)
 	}
 	look := "`outbox consumers " + ConsumerFlags(config, s.Consumer, s.Topic) + "`"
 	switch state {
 	case Stuck:
 		summary = fmt.Sprintf("%s is stuck: process %s has had the event %s (%q of %q) in hand for %s", who,
 			s.Oldest.Process, s.Oldest.ID, s.Oldest.Type, s.Oldest.AggregateID, duration(s.Oldest.AgeSeconds))
-		if s.Oldest.Batch > 0 { // Parking the event that is shown would most likely make a dead letter of a sound one.
-			return fmt.Sprintf("%s, in a batch of %d", summary, s.Oldest.Batch),
+		if s.Oldest.BatchSize > 0 { // Parking the event that is shown would most likely make a dead letter of a sound one.
+			return fmt.Sprintf("%s, in a batch of %d", summary, s.Oldest.BatchSize),
 				"free what its handler waits for, or set the inbox's HandlerTimeout, which finds and parks the slow event"
 		}
 		return summary, "free what its handler waits for, or make the event a dead letter with " +

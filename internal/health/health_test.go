@@ -22,24 +22,24 @@ func TestOnlyAConsumerThatNeedsAttentionIsReported(t *testing.T) {
 		status status
 		want   health.State
 	}{
-		"idle for an hour":       {running(status{Lag: none, LastProgressAt: hourAgo}), health.Running},
-		"idle until just now":    {running(status{Lag: some, OwedSeconds: 4, LastProgressAt: hourAgo}), health.Running},
-		"just started":           {running(status{Lag: some, OwedSeconds: 30}), health.Running},
-		"busy, between messages": {running(status{Lag: some, OwedSeconds: 3600, LastProgressAt: now, DelaySeconds: 20}), health.Running},
+		"idle for an hour":       {running(status{LagMessages: none, LastProgressAt: hourAgo}), health.Running},
+		"idle until just now":    {running(status{LagMessages: some, BehindSeconds: 4, LastProgressAt: hourAgo}), health.Running},
+		"just started":           {running(status{LagMessages: some, BehindSeconds: 30}), health.Running},
+		"busy, between messages": {running(status{LagMessages: some, BehindSeconds: 3600, LastProgressAt: now, DelaySeconds: 20}), health.Running},
 		"within a long time-out": {
-			running(status{Lag: some, OwedSeconds: 90, InHand: 1, Oldest: &store.InHandStatus{AgeSeconds: 90}}), health.Running,
+			running(status{LagMessages: some, BehindSeconds: 90, InHand: 1, Oldest: &store.InHandStatus{AgeSeconds: 90}}), health.Running,
 		},
-		"caught up with a replay": {running(status{Lag: none, DelaySeconds: 3600}), health.Running},
+		"caught up with a replay": {running(status{LagMessages: none, DelaySeconds: 3600}), health.Running},
 		"stuck, with no lag":      {running(status{InHand: 1, Oldest: &store.InHandStatus{Stuck: true}}), health.Stuck},
 		"in an outage":            {running(status{Error: "down", Oldest: &store.InHandStatus{Stuck: true}}), health.Failing},
-		"late":                    {running(status{Lag: some, LastProgressAt: now, DelaySeconds: 301}), health.Late},
-		"no longer progressing":   {running(status{Lag: some, OwedSeconds: 61, LastProgressAt: hourAgo}), health.Stalled},
-		"never progressing":       {running(status{Lag: some, OwedSeconds: 61}), health.Stalled},
-		"stopped and owed":        {status{Lag: some, LastSeenAt: hourAgo}, health.Unattended},
-		"stopped and not owed":    {status{Lag: none, LastSeenAt: hourAgo}, health.Stopped},
+		"late":                    {running(status{LagMessages: some, LastProgressAt: now, DelaySeconds: 301}), health.Late},
+		"no longer progressing":   {running(status{LagMessages: some, BehindSeconds: 61, LastProgressAt: hourAgo}), health.Stalled},
+		"never progressing":       {running(status{LagMessages: some, BehindSeconds: 61}), health.Stalled},
+		"stopped and owed":        {status{LagMessages: some, LastSeenAt: hourAgo}, health.Unattended},
+		"stopped and not owed":    {status{LagMessages: none, LastSeenAt: hourAgo}, health.Stopped},
 		"stopped, with no broker": {status{LastSeenAt: hourAgo}, health.Stopped},
-		"restarting":              {status{Lag: some, LastSeenAt: now.Add(-10 * time.Second)}, health.Stopped},
-		"retired":                 {status{Lag: some, LastSeenAt: now.AddDate(0, 0, -8)}, health.Stopped},
+		"restarting":              {status{LagMessages: some, LastSeenAt: now.Add(-10 * time.Second)}, health.Stopped},
+		"retired":                 {status{LagMessages: some, LastSeenAt: now.AddDate(0, 0, -8)}, health.Stopped},
 	} {
 		state := health.Judge(c.status, health.DefaultLateAfter)
 		assert.Equal(t, c.want, state, name)
@@ -49,7 +49,7 @@ func TestOnlyAConsumerThatNeedsAttentionIsReported(t *testing.T) {
 }
 
 func TestNobodyIsToldToParkTheFirstEventOfAStuckBatch(t *testing.T) {
-	stuck := store.SubscriptionStatus{Oldest: &store.InHandStatus{Stuck: true, Batch: 20}}
+	stuck := store.SubscriptionStatus{Oldest: &store.InHandStatus{Stuck: true, BatchSize: 20}}
 	summary, cure := health.Explain(stuck, health.Stuck, store.Config{})
 	assert.Contains(t, summary, "in a batch of 20")
 	assert.Contains(t, cure, "HandlerTimeout")

@@ -27,8 +27,8 @@ func AskBroker(
 	for i, s := range subscriptions {
 		asking.Go(func() error {
 			lag, err := transports.Lag(ctx, broker, s.Consumer, s.Topic)
-			if failures[i] = err; err == nil && (s.Lag == nil || lag > *s.Lag) {
-				s.Lag = &lag
+			if failures[i] = err; err == nil && (s.LagMessages == nil || lag > *s.LagMessages) {
+				s.LagMessages = &lag
 			}
 			return nil
 		})

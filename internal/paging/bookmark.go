@@ -26,7 +26,8 @@ func (all walks) bookmark() string {
 	return base64.RawURLEncoding.EncodeToString(marks)
 }
 
-var errBookmark = errors.New("outbox: the page's position is not from this search; start again from the first page")
+// ErrBookmark means that [Query.After] is not from a page of the same query.
+var ErrBookmark = errors.New("the page's position is not from this search; start again from the first page")
 
 func (all walks) resume(bookmark string) error {
 	if bookmark == "" {
@@ -34,21 +35,21 @@ func (all walks) resume(bookmark string) error {
 	}
 	marks, err := base64.RawURLEncoding.DecodeString(bookmark)
 	if err != nil {
-		return errBookmark
+		return ErrBookmark
 	}
 	reader := bytes.NewReader(marks)
 	for _, w := range all {
 		microseconds, timeErr := binary.ReadVarint(reader)
 		number, numberErr := binary.ReadVarint(reader)
 		if timeErr != nil || numberErr != nil {
-			return errBookmark
+			return ErrBookmark
 		}
 		if w.at.Number, w.isDone = number, number == doneMark; microseconds != 0 {
 			w.at.At = time.UnixMicro(microseconds)
 		}
 	}
 	if reader.Len() > 0 {
-		return errBookmark
+		return ErrBookmark
 	}
 	return nil
 }

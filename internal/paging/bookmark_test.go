@@ -13,7 +13,7 @@ func FuzzABookmarkIsRefusedOrKept(f *testing.F) {
 	f.Fuzz(func(t *testing.T, bookmark string) {
 		first, second := walksFor(Query{}), walksFor(Query{})
 		if err := first.resume(bookmark); err != nil {
-			require.ErrorIs(t, err, errBookmark)
+			require.ErrorIs(t, err, ErrBookmark)
 			return
 		}
 		require.NoError(t, second.resume(first.bookmark()))

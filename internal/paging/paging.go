@@ -56,7 +56,7 @@ func Read(ctx context.Context, events *store.Store, query Query) (page Page, err
 	}
 	selection := driver.Selection{
 		Consumer: query.Consumer, IDs: query.IDs, Topic: query.Topic, Type: query.Type, AggregateID: query.AggregateID,
-		Name: query.Name, Error: query.Error, Since: query.Since, Until: query.Until,
+		ScheduleName: query.ScheduleName, LastError: query.LastError, Since: query.Since, Until: query.Until,
 	}
 	start := walks.bookmark()
 	for began := time.Now(); len(page.Events) < Size; {

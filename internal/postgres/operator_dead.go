@@ -40,7 +40,7 @@ func (d *Driver) DeadGroups(ctx context.Context, selection driver.Selection, lim
 		SELECT %s, topic, coalesce(last_error, '') COLLATE "C", count(*), greatest(max(dead_at), 'epoch') FROM %s
 		WHERE {where} GROUP BY 1, 2, 3 ORDER BY 4 DESC, 5 DESC LIMIT %d`, consumer, t, limit))
 	err := d.transact(ctx, query.each(collect(&groups, func(g *driver.DeadGroup) []any {
-		return []any{&g.Consumer, &g.Topic, &g.Error, &g.Count, &g.LatestAt}
+		return []any{&g.Consumer, &g.Topic, &g.LastError, &g.Count, &g.LatestAt}
 	})))
 	return groups, err
 }

@@ -47,7 +47,7 @@ func rowsFor(lookup driver.Lookup) []rowSet {
 		return []rowSet{rowsByStatus[lookup.Status]}
 	}
 	rows := []rowSet{rowsByStatus[driver.Pending], rowsByStatus[driver.Dead], {historyTable, "true"}}
-	if len(lookup.IDs) > 0 || lookup.Name != "" {
+	if len(lookup.IDs) > 0 || lookup.ScheduleName != "" {
 		rows = append(rows, rowsByStatus[driver.Scheduled])
 	}
 	return rows

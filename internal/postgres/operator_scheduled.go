@@ -24,7 +24,7 @@ func scanScheduled(row pgx.Row, further ...any) (driver.StoredEvent, error) {
 	var name string
 	var deliverAt time.Time
 	event, err := scanStored(row, append([]any{&name, &deliverAt}, further...)...)
-	event.Name, event.DeliverAt = name, deliverAt.UTC()
+	event.ScheduleName, event.DeliverAt = name, deliverAt.UTC()
 	return event, err
 }
 

@@ -51,24 +51,24 @@ func selecting(t table, state string, selection driver.Selection) condition {
 		c = c.and("hashtext(aggregate_id) = hashtext(?::text) AND aggregate_id = ?", selection.AggregateID)
 	}
 	switch {
-	case t == scheduledTable && (selection.Error != "" || !selection.FinishedBy.IsZero()):
+	case t == scheduledTable && (selection.LastError != "" || !selection.FinishedAsOf.IsZero()):
 		return c.and("?::boolean", false) // A scheduled event has not been tried.
-	case selection.FinishedBy.IsZero():
+	case selection.FinishedAsOf.IsZero():
 	case t == historyTable:
-		c = c.and("finished_at <= ?::timestamptz", selection.FinishedBy)
+		c = c.and("finished_at <= ?::timestamptz", selection.FinishedAsOf)
 	default:
-		c = c.and("dead_at <= ?::timestamptz", selection.FinishedBy)
+		c = c.and("dead_at <= ?::timestamptz", selection.FinishedAsOf)
 	}
-	if selection.Error != "" {
-		c = c.and("last_error = ?::text", selection.Error)
+	if selection.LastError != "" {
+		c = c.and("last_error = ?::text", selection.LastError)
 	}
 	enqueuedAt := "created_at"
 	if t == scheduledTable {
 		enqueuedAt = "scheduled_at"
 	}
-	if selection.Name != "" {
+	if selection.ScheduleName != "" {
 		if t == scheduledTable {
-			c = c.and("name = ?::text", selection.Name)
+			c = c.and("name = ?::text", selection.ScheduleName)
 		} else {
 			c = c.and("?::boolean", false) // No other table has names.
 		}

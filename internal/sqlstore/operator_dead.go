@@ -39,7 +39,7 @@ func (d *Driver) DeadGroups(ctx context.Context, selection driver.Selection, lim
 		consumer, asText("max(dead_at)"), rows.table.name, d.matching(rows, selection), limit)
 	err := d.Use(ctx, func(c Conn) (err error) {
 		groups, err = Rows(ctx, c, query, func(g *driver.DeadGroup) []any {
-			return []any{&g.Consumer, &g.Topic, textInto(&g.Error), &g.Count, timeInto(&g.LatestAt)}
+			return []any{&g.Consumer, &g.Topic, textInto(&g.LastError), &g.Count, timeInto(&g.LatestAt)}
 		})
 		return err
 	})

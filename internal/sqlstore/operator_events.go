@@ -38,7 +38,7 @@ func rowsFor(lookup driver.Lookup) []rowSet {
 		return []rowSet{failingRows}
 	case lookup.Status != "":
 		return []rowSet{rowsByStatus[lookup.Status]}
-	case len(lookup.IDs) > 0 || lookup.Name != "":
+	case len(lookup.IDs) > 0 || lookup.ScheduleName != "":
 		return append(anywhere, scheduledRows)
 	}
 	return anywhere
@@ -126,12 +126,12 @@ func (d *Driver) storedColumns(t table, withPayloads bool) string {
 func scanStored(rows *sql.Rows, withPayloads bool) (e driver.StoredEvent, _ error) {
 	var headers, payload []byte
 	var isBinary bool
-	err := rows.Scan(&e.Sequence, &e.Status, &e.Attempts, textInto(&e.LastError), textInto(&e.Name),
+	err := rows.Scan(&e.Sequence, &e.Status, &e.Attempts, textInto(&e.LastError), textInto(&e.ScheduleName),
 		timeInto(&e.CreatedAt), timeInto(&e.FinishedAt), timeInto(&e.DeliverAt), &e.Topic,
 		&e.ID, textInto(&e.AggregateType), &e.AggregateID, &e.Type, &e.SchemaVersion, textInto(&e.ContentType),
 		textInto(&e.TraceParent), textInto(&e.TraceState), &e.Erased, &headers, &isBinary, &payload)
-	if strings.HasPrefix(e.Name, "\x00") {
-		e.Name = "" // On MySQL the name is the primary key, so an event without one has a name that no user can give.
+	if strings.HasPrefix(e.ScheduleName, "\x00") {
+		e.ScheduleName = "" // On MySQL the name is the primary key, so an event without one has a name that no user can give.
 	}
 	if isBinary || e.Erased {
 		e.ContentType = cmp.Or(e.ContentType, driver.BinaryContentType)

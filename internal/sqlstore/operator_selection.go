@@ -44,20 +44,20 @@ func (d *Driver) matching(rows rowSet, selection driver.Selection) string {
 		terms = append(terms, "id IN ("+idList(selection.IDs)+")")
 	}
 	switch {
-	case rows.table == scheduledTable && (selection.Error != "" || !selection.FinishedBy.IsZero()):
+	case rows.table == scheduledTable && (selection.LastError != "" || !selection.FinishedAsOf.IsZero()):
 		return "FALSE" // A scheduled event has not been tried.
-	case selection.FinishedBy.IsZero():
+	case selection.FinishedAsOf.IsZero():
 	case rows.table == historyTable:
-		terms = append(terms, "finished_at <= "+TimeLiteral(selection.FinishedBy))
+		terms = append(terms, "finished_at <= "+TimeLiteral(selection.FinishedAsOf))
 	default:
-		terms = append(terms, "dead_at <= "+TimeLiteral(selection.FinishedBy))
+		terms = append(terms, "dead_at <= "+TimeLiteral(selection.FinishedAsOf))
 	}
-	equalIfSet("last_error", selection.Error)
+	equalIfSet("last_error", selection.LastError)
 	enqueuedAt := "created_at"
 	if rows.table == scheduledTable {
 		enqueuedAt = "scheduled_at"
-		equalIfSet("name", selection.Name)
-	} else if selection.Name != "" {
+		equalIfSet("name", selection.ScheduleName)
+	} else if selection.ScheduleName != "" {
 		return "FALSE" // No other table has names.
 	}
 	if !selection.Since.IsZero() {

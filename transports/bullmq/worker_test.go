@@ -198,7 +198,7 @@ func workersGetAReplayAndNotARepeat(t *testing.T, version string) {
 	n.do("work")
 	original := tt.Message(n.queue, "k", "1")
 	replay := original
-	replay.Replay = 77
+	replay.ReplayID = 77
 	tt.RequireOutcomes(t, tt.Send(t, publisher, original, original, replay, replay, tt.Message(n.queue, "k", "2")), nil, nil, nil, nil, nil)
 	require.Equal(t, original.Message.UUID, n.next().ID)
 	require.Equal(t, original.Message.UUID+"-replay-77", n.next().ID)

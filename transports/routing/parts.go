@@ -9,6 +9,7 @@ import (
 // one, as a webhook does, form a part for each list of brokers. All other routes form one part together.
 //
 // A forwarder that is given a *Router drives each part by itself, so that a slow endpoint holds up no other route.
+// Applications have no use for the method, and it is not covered by the compatibility promise.
 func (r *Router) Part(topic string) *Router {
 	if r.parts == nil {
 		return r
@@ -40,7 +41,7 @@ func partsByRoute(config Config) []*Router {
 
 // partName is the same for the routes of one part, and differs between parts.
 func (c Config) partName(route Route) string {
-	if !slices.ContainsFunc(route.To, func(name string) bool { return c.Brokers[name].Traits().Concurrency > 0 }) {
+	if !slices.ContainsFunc(route.To, func(name string) bool { return c.Brokers[name].Traits().MaxSingleRequests > 0 }) {
 		return ""
 	}
 	return fmt.Sprintf("%q", slices.Sorted(slices.Values(route.To)))

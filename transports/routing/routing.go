@@ -37,7 +37,7 @@ func New(config Config) (*Router, error) {
 	}
 	r := newPart(config)
 	if r.parts = partsByRoute(config); r.parts != nil {
-		r.traits.Concurrency = 0 // Whoever drives the router as a whole must not send to its other brokers one by one.
+		r.traits.MaxSingleRequests = 0 // Whoever drives the router as a whole must not send to its other brokers one by one.
 	}
 	return r, nil
 }
@@ -54,8 +54,8 @@ func newPart(config Config) *Router {
 			traits := config.Brokers[name].Traits()
 			systems = append(systems, traits.System)
 			r.traits.KeepsOrder = r.traits.KeepsOrder && traits.KeepsOrder
-			if traits.Concurrency > 0 {
-				r.traits.Concurrency = min(cmp.Or(r.traits.Concurrency, traits.Concurrency), traits.Concurrency)
+			if traits.MaxSingleRequests > 0 {
+				r.traits.MaxSingleRequests = min(cmp.Or(r.traits.MaxSingleRequests, traits.MaxSingleRequests), traits.MaxSingleRequests)
 			}
 		}
 	}
@@ -70,6 +70,7 @@ func (r *Router) Traits() transports.Traits { return r.traits }
 
 // Routes returns a copy of the routes. A forwarder reports them, which is how a status report tells which relays
 // mirror. A transport that wraps a router should have this method too, or its relay counts as one that does not mirror.
+// Rather wrap each broker's transport: behind a wrapper, every route waits for the slowest webhook.
 func (r *Router) Routes() []Route {
 	copies := make([]Route, len(r.routes))
 	for i, route := range r.routes {

@@ -83,7 +83,7 @@ func TestOnlyItsOwnBrokersAcknowledgementsPutTheBlameOnAnEvent(t *testing.T) {
 
 func TestRoutesToASlowBrokerFormPartsOfTheirOwn(t *testing.T) {
 	fast := &fake{traits: transports.Traits{KeepsOrder: true}}
-	slow := &fake{traits: transports.Traits{Concurrency: 7}, outcomes: map[string]error{"bad": errors.New("no reason")}}
+	slow := &fake{traits: transports.Traits{MaxSingleRequests: 7}, outcomes: map[string]error{"bad": errors.New("no reason")}}
 	router := newRouter(t, fast, slow,
 		routing.Route{Topic: "hook.fast", To: toA}, routing.Route{Topic: "hook.*", To: toB}, routing.Route{Topic: "mail", To: toB},
 		routing.Route{Topic: "both", To: toBoth}, routing.Route{Topic: "order", To: toA})
@@ -91,8 +91,8 @@ func TestRoutesToASlowBrokerFormPartsOfTheirOwn(t *testing.T) {
 	require.Same(t, router.Part("mail"), router.Part("hook.x"))
 	require.NotSame(t, router.Part("mail"), router.Part("both"))
 	require.Equal(t, fast.traits, router.Part("order").Traits())
-	require.Equal(t, 7, router.Part("both").Traits().Concurrency)
-	require.Zero(t, router.Traits().Concurrency)
+	require.Equal(t, 7, router.Part("both").Traits().MaxSingleRequests)
+	require.Zero(t, router.Traits().MaxSingleRequests)
 	tt.RequireOutcomes(t, tt.Send(t, router.Part("stray"), tt.Message("stray", "k", "")), transports.ErrTopicRefused)
 	for _, topic := range []string{"mail", "both"} {
 		outcome := tt.Send(t, router.Part(topic), tt.Message(topic, "k", "bad"))[0]

@@ -71,8 +71,8 @@ func encode(m transports.Message, isStandard bool) (entry types.SendMessageBatch
 	}
 	// For five minutes, SQS acknowledges and drops a repeated id. That spares consumers a retry, but must not swallow a replay.
 	deduplicationID := m.Message.UUID
-	if m.Replay != 0 {
-		deduplicationID = fmt.Sprint(deduplicationID, "-replay-", m.Replay)
+	if m.ReplayID != 0 {
+		deduplicationID = fmt.Sprint(deduplicationID, "-replay-", m.ReplayID)
 	}
 	entry.MessageGroupId, entry.MessageDeduplicationId = asLegalID(m.Key), asLegalID(deduplicationID)
 	return entry, size, nil

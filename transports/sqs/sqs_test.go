@@ -104,7 +104,7 @@ func TestARetryIsDroppedAndAReplayIsNot(t *testing.T) {
 	_, messages := transport.Subscribe(t, url, "c", topic)
 	publisher, m := transport.Open(t, url), tt.Message(topic, "k", "event")
 	for _, replay := range []int64{0, 0, 7, 7, 8} {
-		m.Replay = replay
+		m.ReplayID = replay
 		tt.RequireOutcomes(t, tt.Send(t, publisher, m), nil)
 	}
 	tt.Publish(t, publisher, topic, "k", "end")

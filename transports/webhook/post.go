@@ -76,8 +76,8 @@ func (p *Publisher) post(ctx context.Context, m transports.Message) error {
 	case err == nil:
 		return p.judge(got, m.Message.UUID, time.Now())
 	case isConnected.Load() && (ctx.Err() != nil || p.reach(ctx) == nil):
-		// The event may be what makes the handler hang or crash. The forwarder finds out, from whether others get through.
-		// An outage breaks the pooled connections too, one request after another, so the server must still be there.
+		// The event may be what makes the handler hang or hang up. The forwarder finds out, from whether others get through.
+		// An outage breaks the pooled connections too, so a broken one counts only if the server still answers.
 		return err
 	}
 	return fmt.Errorf("%w: %w", transports.ErrUnavailable, err)

@@ -114,7 +114,7 @@ func newClient(base *http.Transport, concurrency int) *http.Transport {
 
 // Traits implements [transports.Transport].
 func (p *Publisher) Traits() transports.Traits {
-	return transports.Traits{System: "webhook", Concurrency: cap(p.slots)}
+	return transports.Traits{System: "webhook", MaxSingleRequests: cap(p.slots)}
 }
 
 // Publish implements Watermill's publisher, and waits for every answer.

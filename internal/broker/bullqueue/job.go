@@ -59,8 +59,8 @@ func NewJob(m transports.Message, options JobOptions) (job Job, err error) {
 	if len(job.ID) < minIDBytes || strings.Contains(job.ID, ":") {
 		return job, errors.New("its id cannot name a job; use a UUID")
 	}
-	if m.Replay != 0 { // BullMQ drops a job whose id it still has.
-		job.ID = fmt.Sprint(job.ID, replayMark, m.Replay)
+	if m.ReplayID != 0 { // BullMQ drops a job whose id it still has.
+		job.ID = fmt.Sprint(job.ID, replayMark, m.ReplayID)
 	}
 	options.Headers = headers
 	claimsJSON := outbox.Event{ContentType: headers[outbox.HeaderContentType]}.IsJSON()

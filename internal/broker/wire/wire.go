@@ -48,7 +48,7 @@ func Message(record *driver.Record, topicPrefix string) (transports.Message, err
 	}
 	result := transports.Message{Topic: topicPrefix + record.Topic, Key: record.AggregateID, Message: msg}
 	if record.ReplayOf != 0 {
-		result.Replay = record.Sequence
+		result.ReplayID = record.Sequence
 	}
 	return result, nil
 }

@@ -116,21 +116,21 @@ func checkDeadGroups(f *fixture) {
 	groups := func(selection driver.Selection, limit int) (found []string) {
 		for _, g := range must(f.Driver.DeadGroups(f.ctx, selection, limit)).in(f) {
 			f.WithinDuration(beforeLast, g.LatestAt, patience)
-			found = append(found, fmt.Sprint(g.Count, g.Consumer, "/", g.Topic, "/", g.Error))
+			found = append(found, fmt.Sprint(g.Count, g.Consumer, "/", g.Topic, "/", g.LastError))
 		}
 		return found
 	}
 	f.Equal([]string{"3/t/" + twoLines, "1/t/Other", "1/t/other"}, groups(driver.Selection{}, 10))
 	f.Len(groups(driver.Selection{}, 2), 2)
-	f.Equal([]string{"1c/t/" + twoLines}, groups(driver.Selection{Consumer: driver.AnyConsumer, Error: twoLines}, 10))
+	f.Equal([]string{"1c/t/" + twoLines}, groups(driver.Selection{Consumer: driver.AnyConsumer, LastError: twoLines}, 10))
 
-	f.Empty(f.statuses(driver.Lookup{Selection: driver.Selection{Error: twoLines}, Status: driver.Scheduled}))
-	seen := driver.Selection{Error: twoLines, FinishedBy: beforeLast}
+	f.Empty(f.statuses(driver.Lookup{Selection: driver.Selection{LastError: twoLines}, Status: driver.Scheduled}))
+	seen := driver.Selection{LastError: twoLines, FinishedAsOf: beforeLast}
 	f.Len(f.statuses(driver.Lookup{Selection: seen}), 2)
 	f.EqualValues(2, must(f.Driver.DiscardDead(f.ctx, seen)).in(f))
 	f.EqualValues(3, must(f.Driver.CountDead(f.ctx, driver.Selection{})).in(f))
 	f.Empty(f.statuses(driver.Lookup{Selection: seen}), "they have been discarded since")
-	discardedByNow := driver.Selection{FinishedBy: must(f.Driver.Now(f.ctx)).in(f)}
+	discardedByNow := driver.Selection{FinishedAsOf: must(f.Driver.Now(f.ctx)).in(f)}
 	f.Len(f.statuses(driver.Lookup{Selection: discardedByNow, Status: driver.Discarded}), 2)
 	seen.Consumer = "c"
 	f.Zero(must(f.Driver.RetryDead(f.ctx, seen)).in(f))

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"io"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -50,12 +52,17 @@ func (p *Publishing) noteUnanswered(messages []transports.Message, outcomes []er
 	}
 }
 
-// isUnanswered is false for a failure to connect, which a transport has no excuse for leaving unclassified.
+// isUnanswered reports whether an outcome is unclassified, and is neither an answer nor a failure to connect.
 func isUnanswered(outcome error) bool {
-	if failed, found := errors.AsType[*net.OpError](outcome); found && failed.Op == "dial" {
+	if outcome == nil || errors.Is(outcome, transports.ErrUnavailable) {
 		return false
 	}
-	return outcome != nil && !errors.Is(outcome, transports.ErrUnavailable) && !errors.Is(outcome, transports.ErrNotSent)
+	if failed, found := errors.AsType[*net.OpError](outcome); found {
+		return failed.Op != "dial"
+	}
+	// Package http does not export its error for a pooled connection that turns out to be closed.
+	return errors.Is(outcome, context.DeadlineExceeded) || errors.Is(outcome, io.EOF) || errors.Is(outcome, io.ErrUnexpectedEOF) ||
+		strings.Contains(outcome.Error(), "closed idle connection")
 }
 
 // RepeatedlyUnanswered counts the messages that an endpoint, such as a webhook's, has left unanswered more than once. A relay
@@ -128,7 +135,7 @@ func (t *faultyTransport) PublishBatch(ctx context.Context, messages []transport
 	default:
 		outcomes = t.Transport.PublishBatch(ctx, messages)
 	}
-	if t.Traits().Concurrency > 0 {
+	if t.Traits().MaxSingleRequests > 0 {
 		t.publishing.noteUnanswered(messages, outcomes)
 	}
 	t.publishing.record(batch, outcomes, len(messages))
@@ -165,7 +172,7 @@ func (t *faultyTransport) publishPartly(ctx context.Context, messages []transpor
 		}
 	}
 	// Where each batch is one message, the requests that are under way together are what is partly accepted.
-	if len(failedKeys) > 0 && (slices.Contains(outcomes, nil) || t.Traits().Concurrency > 0) {
+	if len(failedKeys) > 0 && (slices.Contains(outcomes, nil) || t.Traits().MaxSingleRequests > 0) {
 		t.publishing.PartlyAccepted.Add(1)
 	}
 	return outcomes

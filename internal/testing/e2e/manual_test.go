@@ -65,12 +65,16 @@ func TestGettingStarted(t *testing.T) {
 }
 
 // snippetImports are what a snippet may use without saying so. A name that two packages share stands for ours.
-var snippetImports = append(strings.Fields(`context database/sql errors fmt net/http os testing time
+var snippetImports = append(strings.Fields(`context database/sql errors fmt net/http os path/filepath sync testing time
+	github.com/IBM/sarama github.com/ThreeDotsLabs/watermill/pubsub/gochannel github.com/stretchr/testify/assert
 	github.com/ThreeDotsLabs/watermill/message github.com/jackc/pgx/v5 github.com/jackc/pgx/v5/pgxpool
 	github.com/stretchr/testify/require gorm.io/gorm`), strings.Fields(strings.ReplaceAll(`@ @/conformance @/conformance/target @/console
 	@/doctor @/forwarder @/inbox @/ormadapter @/outboxtest @/sensitive @/store @/store/mysql @/store/wal @/telemetry @/transports
 	@/transports/brokers @/transports/kafka @/transports/rabbitmq @/transports/redisstreams @/transports/routing
 	@/transports/sqs @/transports/webhook`, "@", module))...)
+
+// Of the packages that are called sqlite, one page means the suite's, and the others GORM's dialect.
+const suitesSQLite, gormsSQLite = module + "/conformance/sqlite", "github.com/glebarez/sqlite"
 
 // snippetNames are the names that the manual uses throughout.
 const snippetNames = `
@@ -98,12 +102,13 @@ type Order struct {
 `
 
 // readersOwn matches the errors that a snippet may have: it leaves some names to the reader, and goes on after its last line.
-var readersOwn = regexp.MustCompile(`^undefined: \w+$|not used|^missing return`)
+var readersOwn = regexp.MustCompile(`not used|^missing return|^undefined: (Invoice|Paid(V\d)?|User|book|breaker|errTooLate|` +
+	`handle|insertAll|mail|mux|newService|onPaidV\d|order|orderpb|proto|reserve|router|signedIn|subscribed|throttle)$`)
 
 func TestTheManualsGoFitsTheAPI(t *testing.T) {
 	t.Parallel()
 	listing, err := exec.CommandContext(t.Context(), "go", slices.Concat(
-		[]string{"list", "-export", "-deps", "-f", "{{.ImportPath}}={{.Export}}"}, snippetImports)...).Output()
+		[]string{"list", "-export", "-deps", "-f", "{{.ImportPath}}={{.Export}}", suitesSQLite, gormsSQLite}, snippetImports)...).Output()
 	require.NoError(t, err)
 	exports := map[string]string{}
 	for line := range strings.Lines(string(listing)) {
@@ -112,12 +117,16 @@ func TestTheManualsGoFitsTheAPI(t *testing.T) {
 	}
 	positions := token.NewFileSet()
 	packages := importer.ForCompiler(positions, "gc", func(path string) (io.ReadCloser, error) { return os.Open(exports[path]) })
-	head := fmt.Sprintf("package snippet\nimport (\n\"%s\"\n)\n", strings.Join(snippetImports, "\"\n\""))
 
 	pages, err := filepath.Glob("../../../docs/*.md")
 	require.NoError(t, err)
 	checked := 0
 	for _, page := range append(pages, "../../../README.md") {
+		sqlite := gormsSQLite
+		if filepath.Base(page) == "conformance.md" {
+			sqlite = suitesSQLite
+		}
+		head := fmt.Sprintf("package snippet\nimport (\n%q\n\"%s\"\n)\n", sqlite, strings.Join(snippetImports, "\"\n\""))
 		for _, block := range goBlocksOf(t, page) {
 			if strings.HasPrefix(block, "package main") {
 				continue // TestGettingStarted runs it.

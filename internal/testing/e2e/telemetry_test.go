@@ -137,7 +137,7 @@ func TestMetricsAndProbes(t *testing.T) {
 	db.Exec("UPDATE outbox_events SET " + poison("") + " WHERE sequence = 1")
 	db.Fill("refusing", "k", 1, 3)
 	parkDeadLetter(t, db)
-	report := driver.ConsumerReport{Lag: new(int64(7))}
+	report := driver.ConsumerReport{LagMessages: new(int64(7))}
 	_, err := driver.Of(db.Store).Inbox("inventory").Subscription("order").Heartbeat(t.Context(), report, time.Hour)
 	require.NoError(t, err)
 	monitor := exec.CommandContext(t.Context(), raceBuild(t), "monitor", "--database-url", db.URL, "--listen", monitorAddress)

@@ -102,7 +102,7 @@ func TestPlainSQLSchedulesReplacesAndCancels(t *testing.T) {
 			"INSERT INTO outbox_scheduled (deliver_at, aggregate_id, event_type, payload) VALUES ('2001-01-01', '1', 'unnamed', '{}')")
 		waiting, err := db.Store.Events(t.Context(), store.Query{Status: store.Scheduled})
 		require.NoError(t, err)
-		require.Equal(t, []string{"", "a"}, []string{waiting[0].Name, waiting[1].Name})
+		require.Equal(t, []string{"", "a"}, []string{waiting[0].ScheduleName, waiting[1].ScheduleName})
 		b := &broker{}
 		b.relay(t, db.Store, forwarder.Config{})
 		require.Equal(t, []string{"unnamed", "replacement"}, typesOf(b.await(t, 2)))
