@@ -82,7 +82,12 @@ func (v *visit) overview(ctx context.Context) error {
 			findings = append(findings, unreadInbox(v.placeName(place), r.err))
 			continue
 		}
-		findings = append(findings, r.value.findings...)
+		for _, f := range r.value.findings {
+			if place > 0 && f.Cure != "" {
+				f.Cure += "; for the command, --database-url is that of " + v.placeName(place)
+			}
+			findings = append(findings, f)
+		}
 		body.Consumers = append(body.Consumers, v.consumerRows(place, r.value.Status)...)
 		body.Dead += r.value.deadLetters()
 	}

@@ -28,8 +28,10 @@ func examine(t *testing.T, databaseURL string, options doctor.Options) string {
 func TestItFindsEachFaultOfTheDatabase(t *testing.T) {
 	server := testenv.DurablePostgres(t)
 	for want, sql := range map[string]string{
-		"problem schema: .*outbox_holds has been dropped":            "DROP TABLE outbox_holds",
-		"problem delivery: no relay is running":                      "DELETE FROM outbox_relays",
+		"problem schema: .*outbox_holds has been dropped": "DROP TABLE outbox_holds",
+		"problem delivery: no relay is running":           "DELETE FROM outbox_relays",
+		"warning delivery: .*no event waits.*only consumers": `DELETE FROM outbox_relays; DELETE FROM outbox_events;
+			INSERT INTO outbox_subscriptions VALUES (gen_random_uuid(), now(), now() + interval '1 hour', NULL, 'c', 't', '{}')`,
 		"warning delivery: 2 of 64 shards":                           "DELETE FROM outbox_leases WHERE shard < 2",
 		`problem delivery: relay "r" cannot publish: refused`:        `UPDATE outbox_relays SET report = '{"broker_error": "refused"}'`,
 		`problem delivery: topic "t" is paused with 0 pending: full`: `UPDATE outbox_relays SET report = '{"paused": {"t": "full"}}'`,

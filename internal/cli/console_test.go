@@ -61,6 +61,15 @@ func TestTheConsoleOnLoopbackRefusesForeignHosts(t *testing.T) {
 	require.Contains(t, page, "Payloads are hidden")
 	require.Contains(t, page, "<h3>inventory")
 	require.Contains(t, page, "<h3>mailer")
+
+	third.Exec(`INSERT INTO outbox_subscriptions VALUES (gen_random_uuid(), now(), now() + interval '1 hour', NULL, 'mailer', 'order',
+		'{"error": "down"}')`)
+	testenv.WaitFor(t, "a cure that names its database", func() bool {
+		_, page := get("", func(*http.Request) {})
+		return strings.Contains(page, "database number 2") && strings.Contains(page, "--database-url is that of")
+	})
+	_, _, stderr := run(t.Context(), "dead", "list", "--database-url", db.URL)
+	require.Contains(t, stderr, "a database of its own")
 }
 
 func TestARelayServesTheConsoleBehindAPassword(t *testing.T) {

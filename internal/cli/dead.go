@@ -103,7 +103,8 @@ func changeDeadCommand(name, usage, done string, method deadMethod) *cli.Command
 			if filter.Consumer == "" {
 				mentionConsumersDeadLetters(ctx, command, events, filter)
 			} else if result.Events == 0 {
-				fmt.Fprintln(command.Root().ErrWriter, "Nothing matched. `outbox consumers` shows the names and topics.")
+				fmt.Fprintln(command.Root().ErrWriter, "Nothing matched. `outbox consumers` shows the names and topics.",
+					inItsOwnDatabase)
 			}
 			if result.Events == 0 && len(filter.IDs) > 0 {
 				return errNoSuchEvent(store.Dead)
@@ -115,6 +116,8 @@ func changeDeadCommand(name, usage, done string, method deadMethod) *cli.Command
 		}),
 	}
 }
+
+const inItsOwnDatabase = "If a consumer has a database of its own, give that as --database-url."
 
 // mentionConsumersDeadLetters warns if the filter also matches dead letters that consumers
 // keep in their own tables. Retry and discard leave those alone without --consumer, but

@@ -83,6 +83,9 @@ func showEvents(ctx context.Context, command *cli.Command, events *store.Store, 
 	if len(found) == 0 && filter.ScheduleName != "" {
 		return errNotScheduled
 	}
+	if len(found) == 0 && query.Consumer != "" {
+		defer fmt.Fprintln(command.Root().ErrWriter, inItsOwnDatabase)
+	}
 	if mayBeMore { // The note is deferred so that it comes after the list.
 		defer fmt.Fprintf(command.Root().ErrWriter, "There may be more than these %d; narrow the search or raise --limit.\n",
 			len(found))

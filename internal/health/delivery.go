@@ -51,6 +51,10 @@ func checkRelaysRunning(status store.Status) []finding.Finding {
 				"start the connector, or `outbox relay`",
 				"the outbox is set up for Debezium, and no connector is reading")}
 		}
+	case len(status.Relays) == 0 && len(status.Subscriptions) > 0 && len(status.Topics) == 0 && status.Scheduled.Waiting == 0:
+		return []finding.Finding{Delivery.Warn(
+			"nothing, if this database has only consumers; else start `outbox relay`, or the service that runs the forwarder",
+			"this database has no relay, and no event waits for one")}
 	case len(status.Relays) == 0:
 		return []finding.Finding{Delivery.Fail(
 			"start `outbox relay`, or the service that runs the forwarder",
