@@ -17,7 +17,7 @@ import (
 
 func FuzzAnEventsTextStaysInsideItsHeaders(f *testing.F) {
 	for _, seed := range [][2]string{
-		{"Authorization", "a"}, {"ce-subject", "주\r\nHost: b"}, {"content-type", "a\nb: c"}, {"traceparent", "\xff"},
+		{"Authorization", "a"}, {"ce-subject", "주\r\nHost: b"}, {"content-type", "a\nb: c"}, {"traceparent", "\xff%"},
 	} {
 		f.Add(seed[0], seed[1])
 	}

@@ -69,6 +69,12 @@ func write(running context.Context, pool *pgxpool.Pool, events *store.Store, lab
 	ctx := context.WithoutCancel(running)
 	for pace := time.Tick(20 * time.Millisecond); running.Err() == nil; <-pace {
 		err := pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+			// On a busy machine the consumers would otherwise fall ever further behind.
+			var isAhead bool
+			if err := tx.QueryRow(ctx, `SELECT (SELECT coalesce(sum(version), 0) FROM accounts)
+				- (SELECT count(*) FROM effects) - (SELECT count(*) FROM outbox_parked) > 100`).Scan(&isAhead); err != nil || isAhead {
+				return err
+			}
 			c := change{Account: rand.IntN(accounts), Writer: label}
 			if err := tx.QueryRow(ctx, `INSERT INTO accounts VALUES ($1, 1)
 				ON CONFLICT (id) DO UPDATE SET version = accounts.version + 1 RETURNING version`, c.Account).Scan(&c.Version); err != nil {
