@@ -102,7 +102,8 @@ func (v *visit) list(ctx context.Context, page string, shown view, status store.
 		return render(v, shown, body)
 	}
 	after := v.query.Get("after")
-	found, err := paging.Read(ctx, s.database.store, paging.Query{Filter: s.filter, Status: cmp.Or(status, s.status), After: after})
+	query := paging.Query{Filter: s.filter, Status: cmp.Or(status, s.status), After: after}
+	found, err := paging.Read(ctx, s.database.store, query)
 	if errors.Is(err, paging.ErrBookmark) {
 		return badRequest("The address has a position that is not from this search", "Start again from the first page.")
 	} else if err != nil {

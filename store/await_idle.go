@@ -73,11 +73,15 @@ func awaitNoLag(ctx context.Context, options AwaitOptions, brokerTopics []string
 			return errNoPublishedEvents(
 				"no running consumer %q reports on the topic %q; check both names with `outbox consumers`",
 				options.Consumer, brokerTopics[0])
-		case !slices.ContainsFunc(running, func(s SubscriptionStatus) bool { return s.LagMessages == nil || *s.LagMessages > 0 || s.InHand > 0 }):
+		case !slices.ContainsFunc(running, mayBeOwed):
 			return nil
 		case !isWaiting:
 			options.warn("history has no such events; waiting for the consumer to report that its broker owes it nothing")
 		}
 		retry.Sleep(ctx, statusInterval) // If ctx ends, the next call fails.
 	}
+}
+
+func mayBeOwed(s SubscriptionStatus) bool {
+	return s.LagMessages == nil || *s.LagMessages > 0 || s.InHand > 0
 }

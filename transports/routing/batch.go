@@ -49,7 +49,8 @@ type subBatch struct {
 func (r *Router) PublishBatch(ctx context.Context, messages []transports.Message) []error {
 	byBroker, outcomes := r.split(messages)
 	// A router that takes messages one by one sends them all to the same brokers, so a success is every broker's.
-	protect := safeguards{breaksCircuit: len(r.brokers) > 1, sparesAttempts: len(r.brokers) > 1 && r.traits.MaxSingleRequests == 0}
+	hasSeveral := len(r.brokers) > 1
+	protect := safeguards{breaksCircuit: hasSeveral, sparesAttempts: hasSeveral && r.traits.MaxSingleRequests == 0}
 	var sending sync.WaitGroup
 	for name, sub := range byBroker {
 		sending.Go(func() { sub.outcomes = r.brokers[name].publish(ctx, sub.messages, protect) })

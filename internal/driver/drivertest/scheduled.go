@@ -201,7 +201,8 @@ func checkScheduledOperator(f *fixture) {
 	byName := driver.Lookup{Selection: driver.Selection{ScheduleName: "a"}, Limit: 9, WithPayloads: true}
 	found := must(f.Driver.Events(f.ctx, byName)).in(f)
 	f.Len(found, 1)
-	f.Equal([]any{"a", "{}", time.Hour}, []any{found[0].ScheduleName, found[0].Payload, found[0].DeliverAt.Sub(found[0].CreatedAt)})
+	f.Equal([]any{"a", "{}", time.Hour},
+		[]any{found[0].ScheduleName, found[0].Payload, found[0].DeliverAt.Sub(found[0].CreatedAt)})
 	counted := must(f.Driver.Overview(f.ctx)).in(f).Scheduled
 	f.Equal([]int64{3, 1}, []int64{counted.Waiting, counted.Overdue})
 	f.InDelta(patience.Seconds()/2, counted.OverdueSeconds, patience.Seconds()/2, "it counts from when it was written")

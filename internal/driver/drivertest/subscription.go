@@ -32,7 +32,9 @@ func checkReports(f *fixture) {
 	subscription := f.subscribe()
 	f.False(must(f.Driver.RequestPark(f.ctx, "other", uuid.New())).in(f))
 	f.True(must(f.Driver.RequestPark(f.ctx, "consumer", id)).in(f))
-	report := driver.ConsumerReport{Process: "p", LagMessages: new(int64(3)), Oldest: &driver.MessageInHand{ID: id, AggregateID: "주문"}}
+	report := driver.ConsumerReport{
+		Process: "p", LagMessages: new(int64(3)), Oldest: &driver.MessageInHand{ID: id, AggregateID: "주문"},
+	}
 	for _, want := range []uuid.UUID{id, uuid.Nil} {
 		f.Equal(want, must(subscription.Heartbeat(f.ctx, report, time.Hour)).in(f))
 	}

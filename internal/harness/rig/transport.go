@@ -61,8 +61,8 @@ func isUnanswered(outcome error) bool {
 		return failed.Op != "dial"
 	}
 	// Package http does not export its error for a pooled connection that turns out to be closed.
-	return errors.Is(outcome, context.DeadlineExceeded) || errors.Is(outcome, io.EOF) || errors.Is(outcome, io.ErrUnexpectedEOF) ||
-		strings.Contains(outcome.Error(), "closed idle connection")
+	return errors.Is(outcome, context.DeadlineExceeded) || errors.Is(outcome, io.EOF) ||
+		errors.Is(outcome, io.ErrUnexpectedEOF) || strings.Contains(outcome.Error(), "closed idle connection")
 }
 
 // RepeatedlyUnanswered counts the messages that an endpoint, such as a webhook's, has left unanswered more than once. A relay

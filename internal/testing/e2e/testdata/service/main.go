@@ -25,7 +25,15 @@ import (
 	"github.com/outbox/outbox/transports/brokers"
 )
 
-const accounts = 50
+const (
+	accounts = 50
+	aheadSQL = `SELECT (SELECT coalesce(sum(version), 0) FROM accounts)
+		- (SELECT count(*) FROM effects) - (SELECT count(*) FROM outbox_parked) > 100`
+	changeSQL = `INSERT INTO accounts VALUES ($1, 1)
+		ON CONFLICT (id) DO UPDATE SET version = accounts.version + 1 RETURNING version`
+	effectSQL = `INSERT INTO effects (account, version, writer, consumer)
+		SELECT $1, $2, $3, $4 WHERE $1 NOT IN (SELECT account FROM frozen)`
+)
 
 var subscriberConfig = transports.SubscriberConfig{Consumer: "ledger"}
 
@@ -71,13 +79,11 @@ func write(running context.Context, pool *pgxpool.Pool, events *store.Store, lab
 		err := pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
 			// On a busy machine the consumers would otherwise fall ever further behind.
 			var isAhead bool
-			if err := tx.QueryRow(ctx, `SELECT (SELECT coalesce(sum(version), 0) FROM accounts)
-				- (SELECT count(*) FROM effects) - (SELECT count(*) FROM outbox_parked) > 100`).Scan(&isAhead); err != nil || isAhead {
+			if err := tx.QueryRow(ctx, aheadSQL).Scan(&isAhead); err != nil || isAhead {
 				return err
 			}
 			c := change{Account: rand.IntN(accounts), Writer: label}
-			if err := tx.QueryRow(ctx, `INSERT INTO accounts VALUES ($1, 1)
-				ON CONFLICT (id) DO UPDATE SET version = accounts.version + 1 RETURNING version`, c.Account).Scan(&c.Version); err != nil {
+			if err := tx.QueryRow(ctx, changeSQL, c.Account).Scan(&c.Version); err != nil {
 				return err
 			}
 			event, err := outbox.NewEvent("account", strconv.Itoa(c.Account), "account.changed", c)
@@ -97,14 +103,14 @@ func write(running context.Context, pool *pgxpool.Pool, events *store.Store, lab
 // consume fails on the accounts that the table "frozen" lists.
 func consume(ctx context.Context, pool *pgxpool.Pool, events *store.Store, label string) error {
 	in, inboxErr := inbox.New(events, pool, inbox.Config{Consumer: "ledger", MaxAttempts: 2, RetryBackoff: 10 * time.Millisecond})
-	handle, handlerErr := inbox.ByType(inbox.On("account.changed", 1, func(ctx context.Context, tx pgx.Tx, e inbox.Event[change]) error {
-		inserted, err := tx.Exec(ctx, `INSERT INTO effects (account, version, writer, consumer)
-			SELECT $1, $2, $3, $4 WHERE $1 NOT IN (SELECT account FROM frozen)`, e.Payload.Account, e.Payload.Version, e.Payload.Writer, label)
+	apply := func(ctx context.Context, tx pgx.Tx, e inbox.Event[change]) error {
+		inserted, err := tx.Exec(ctx, effectSQL, e.Payload.Account, e.Payload.Version, e.Payload.Writer, label)
 		if err == nil && inserted.RowsAffected() == 0 {
 			return errors.New("the account is frozen")
 		}
 		return err
-	}))
+	}
+	handle, handlerErr := inbox.ByType(inbox.On("account.changed", 1, apply))
 	subscriber, subscriberErr := brokers.OpenSubscriber(os.Getenv("OUTBOX_BROKER_URL"), subscriberConfig)
 	if err := errors.Join(inboxErr, handlerErr, subscriberErr); err != nil {
 		return err
