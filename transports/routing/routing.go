@@ -54,8 +54,8 @@ func newPart(config Config) *Router {
 			traits := config.Brokers[name].Traits()
 			systems = append(systems, traits.System)
 			r.traits.KeepsOrder = r.traits.KeepsOrder && traits.KeepsOrder
-			if traits.MaxSingleRequests > 0 {
-				r.traits.MaxSingleRequests = min(cmp.Or(r.traits.MaxSingleRequests, traits.MaxSingleRequests), traits.MaxSingleRequests)
+			if most := traits.MaxSingleRequests; most > 0 {
+				r.traits.MaxSingleRequests = min(cmp.Or(r.traits.MaxSingleRequests, most), most)
 			}
 		}
 	}

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"go/ast"
 	"go/importer"
@@ -135,11 +136,10 @@ func TestTheManualsGoFitsTheAPI(t *testing.T) {
 				block = "func _() error {\n" + block + "}"
 			}
 			file, err := parser.ParseFile(positions, filepath.Base(page), head+block+snippetNames, 0)
-			if !assert.NoError(t, err, block) {
-				continue
-			}
+			require.NoError(t, err, block)
 			config := types.Config{Importer: packages, Error: func(err error) {
-				assert.Regexp(t, readersOwn, err.(types.Error).Msg, "%s:\n%s", filepath.Base(page), block)
+				found, _ := errors.AsType[types.Error](err)
+				assert.Regexp(t, readersOwn, found.Msg, "%s:\n%s", filepath.Base(page), block)
 			}}
 			_, _ = config.Check("snippet", positions, []*ast.File{file}, nil) // The function above gets every error.
 			checked++
