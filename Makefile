@@ -47,7 +47,7 @@ soak-clusters: servers
 
 soak-suites: servers
 	go test -race -count=1 -timeout 45m -tags soak -run 'Suite|OnTheWAL' ./conformance -brokers rabbitmq-classic,rabbitmq-topic -wal-brokers redis,kafka,rabbitmq-quorum,rabbitmq-classic
-	go test -race -count=1 -timeout 15m -tags soak -run ThreeTenants ./internal/harness/scenario
+	go test -race -count=1 -timeout 20m -tags soak ./internal/harness/scenario
 
 soak-databases: servers
 	go test -count=1 -timeout 2h -v -tags soak -run 'Soak|EveryScenario' ./internal/testing/sqlstores

@@ -1,3 +1,5 @@
+//go:build soak
+
 package scenario_test
 
 import (
