@@ -111,7 +111,8 @@ func TestAStuckHandlerIsLoggedAndReportedAndAnOperatorCanParkItsEvent(t *testing
 			stuck := r.awaitSubscription("a stuck event", func(s store.SubscriptionStatus) bool {
 				return s.Oldest != nil && s.Oldest.ID == id && s.Oldest.Stuck
 			})
-			require.Equal(t, []string{"inventory", topic, "order.paid", "k"}, []string{stuck.Consumer, stuck.Topic, stuck.Oldest.Type, stuck.Oldest.AggregateID})
+			require.Equal(t, []string{"inventory", topic, "order.paid", "k"},
+				[]string{stuck.Consumer, stuck.Topic, stuck.Oldest.Type, stuck.Oldest.AggregateID})
 			require.Equal(t, []int{1, 1}, []int{stuck.Processes, stuck.InHand})
 			require.GreaterOrEqual(t, *stuck.LagMessages, int64(3))
 			require.WithinRange(t, stuck.LastProgressAt, stuck.LastSeenAt.Add(-time.Minute), stuck.LastSeenAt)

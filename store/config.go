@@ -45,7 +45,7 @@ type Config struct {
 
 // resolve fills in the defaults, and checks the settings.
 func (c Config) resolve() (Config, error) {
-	names, err := driver.Names(c.Schema, c.TablePrefix)
+	names, err := driver.ResolveNames(c.Schema, c.TablePrefix)
 	c.TablePrefix = names.TablePrefix
 	c.MaxPayloadBytes = cmp.Or(c.MaxPayloadBytes, DefaultMaxPayloadBytes)
 	switch {

@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/urfave/cli/v3"
@@ -149,24 +148,6 @@ func newConsole(
 	config.Doctor = doctor.Options{Broker: broker.transport, TopicPrefix: broker.prefix}
 	return console.New(events, config)
 }
-
-// connectionStrings is the value of a flag that can be repeated. Unlike a list flag, it is not split at commas, which
-// a password or a list of hosts may have. In its variable, each string is on a line of its own.
-type connectionStrings []string
-
-func (c *connectionStrings) Set(text string) error {
-	for line := range strings.Lines(text) {
-		if line = strings.TrimSpace(line); line != "" {
-			*c = append(*c, line)
-		}
-	}
-	return nil
-}
-
-func (c *connectionStrings) Get() any { return c }
-
-// String shows nothing, since the help would print it.
-func (*connectionStrings) String() string { return "" }
 
 func inboxURLs(command *cli.Command) []string {
 	return *command.Generic("inbox-url").(*connectionStrings)

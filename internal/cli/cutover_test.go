@@ -21,9 +21,10 @@ const (
 	plainRelay     = `{"setup": {"keeps_history": true}}`
 	forgetfulRelay = `{"setup": {"keeps_history": false, "routes": [{"topic": "*", "to": ["old", "new"]}]}}`
 	exceptingRelay = `{"setup": {"keeps_history": true, "routes": [{"topic": "order", "to": ["old"]}, {"topic": "*", "to": ["old", "new"]}]}}`
-	renamingRelay  = `{"setup": {"keeps_history": true, "topic_prefix": "shop.", "routes": [{"topic": "shop.order", "to": ["old", "new"], "rename": "{topic}.v2"}]}}`
-	routedRelay    = `{"setup": {"keeps_history": true, "routes": [{"topic": "order", "rename": "shop.{topic}", "to": ["old"]}]}}`
-	releasedRelay  = `{"lags": {"order": {"80": 5}}}`
+	renamingRelay  = `{"setup": {"keeps_history": true, "topic_prefix": "shop.",
+		"routes": [{"topic": "shop.order", "to": ["old", "new"], "rename": "{topic}.v2"}]}}`
+	routedRelay   = `{"setup": {"keeps_history": true, "routes": [{"topic": "order", "rename": "shop.{topic}", "to": ["old"]}]}}`
+	releasedRelay = `{"lags": {"order": {"80": 5}}}`
 )
 
 func pretendRelays(db *testenv.Database, reports ...string) {
@@ -157,7 +158,8 @@ func TestRunningRelaysSayWhatTheyMirror(t *testing.T) {
 	start("--name", "both", "--topic-prefix", "shop.", "--config", fileWith(t, "brokers: {new: '"+url+"'}\n"+
 		`routes: [{topic: audit, to: default}, {topic: "*", to: [default, new]}]`))
 	db.WaitForCount(2, "outbox_relays WHERE report::text LIKE '%setup%'") // They are idle, and report all the same.
-	require.Regexp(t, `MIRRORS\nboth .* \* but audit to default\+new\nplain .* nothing\nr1 .* \?\n$`, succeed(t, "status", "--database-url", db.URL))
+	require.Regexp(t, `MIRRORS\nboth .* \* but audit to default\+new\nplain .* nothing\nr1 .* \?\n$`,
+		succeed(t, "status", "--database-url", db.URL))
 	require.Contains(t, awaitOutcome(t, db, "--topic audit"), `["plain"] keep no history`)
 
 	db.Exec("DELETE FROM outbox_relays WHERE name = 'r1'")
@@ -185,7 +187,8 @@ topic_prefix: shop.`)
 	require.Contains(t, stderr, "has no route")
 
 	t.Setenv("OUTBOX_CONFIG", file)
-	require.Equal(t, "as.given is ready for c.\n", succeed(t, "subscribe", "--broker-url", one.URL(), "--consumer", "c", "--topic", "as.given"))
+	require.Equal(t, "as.given is ready for c.\n",
+		succeed(t, "subscribe", "--broker-url", one.URL(), "--consumer", "c", "--topic", "as.given"))
 	for server, want := range map[*redistest.Server][]string{one: {"shop.order.v2", "as.given"}, two: {"shop.order.v2", "shop.audit"}} {
 		client := server.Client()
 		require.ElementsMatch(t, want, client.Keys(t.Context(), "*").Val())

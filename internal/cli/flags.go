@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/docker/go-units"
@@ -75,3 +76,21 @@ func jsonFlag() cli.Flag { return boolFlag("json", "print JSON") }
 func listFlag(name, usage string) cli.Flag {
 	return &cli.StringSliceFlag{Name: name, Usage: usage, Sources: variable(name), Config: trimmed}
 }
+
+// connectionStrings is the value of a flag that can be repeated. Unlike a list flag, it is not split at commas, which
+// a password or a list of hosts may have. In its variable, each string is on a line of its own.
+type connectionStrings []string
+
+func (c *connectionStrings) Set(text string) error {
+	for line := range strings.Lines(text) {
+		if line = strings.TrimSpace(line); line != "" {
+			*c = append(*c, line)
+		}
+	}
+	return nil
+}
+
+func (c *connectionStrings) Get() any { return c }
+
+// String shows nothing, since the help would print it.
+func (*connectionStrings) String() string { return "" }

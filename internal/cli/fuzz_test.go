@@ -15,7 +15,8 @@ import (
 
 func FuzzConfigFile(f *testing.F) {
 	for _, seed := range []string{
-		"brokers:\n  a: redis://a.test\n  b: kafka://b.test\nroutes:\n  - {topic: order*, to: [a, b], rename: 'x.{topic}'}\n  - {topic: '*', to: a}\n",
+		"brokers:\n  a: redis://a.test\n  b: kafka://b.test\n" +
+			"routes:\n  - {topic: order*, to: [a, b], rename: 'x.{topic}'}\n  - {topic: '*', to: a}\n",
 		"topics:\n  order: &w {weight: 10, let_pass: true}\n  payment: {<<: *w}\nretention: 7d\ntopic_prefix: shop.\ncloudevents_source: /shop\n",
 		"---\nroutes: [{topic: a, to: }]\n---\n",
 	} {

@@ -14,7 +14,8 @@ func TestScheduledEventsAreListedCountedAndCancelled(t *testing.T) {
 	t.Setenv("OUTBOX_DATABASE_URL", db.URL)
 	t.Setenv("OUTBOX_NAME", "a relay's name")
 	db.Exec(`INSERT INTO outbox_scheduled (name, deliver_at, scheduled_at, aggregate_id, event_type, payload) VALUES
-		(E'later\x1b[2J', '2999-01-01Z', now(), '1', 'a', '{"n": 1}'), ('overdue', now() - interval '1 hour', now() - interval '2 hours', '2', 'b', '2')`)
+		(E'later\x1b[2J', '2999-01-01Z', now(), '1', 'a', '{"n": 1}'),
+		('overdue', now() - interval '1 hour', now() - interval '2 hours', '2', 'b', '2')`)
 	require.Regexp(t, `(?s)overdue +events +2 +b.*2999-01-01T00:00:00Z +later\\x1b`, succeed(t, "scheduled", "list"))
 	require.Regexp(t, `(?s)due +2999.*payload +{"n": 1}`, succeed(t, "scheduled", "show", "--aggregate-id", "1"))
 	require.Contains(t, succeed(t, "status"), "Scheduled: 2, of which 1 overdue, the first by 1h0m")

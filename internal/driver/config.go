@@ -23,8 +23,9 @@ const defaultTablePrefix = "outbox_"
 
 var tablePrefixPattern = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,31}$`)
 
-// Names checks a schema's name and a prefix, and returns settings that have just those, with the default prefix if it is empty.
-func Names(schema, tablePrefix string) (Config, error) {
+// ResolveNames checks a schema's name and a table prefix, and fills in the default prefix. The result has only those
+// two fields, which is all that the SQL of migrations and grants needs.
+func ResolveNames(schema, tablePrefix string) (Config, error) {
 	names := Config{Schema: schema, TablePrefix: cmp.Or(tablePrefix, defaultTablePrefix)}
 	const maxIdentifierBytes = 63
 	switch {

@@ -8,7 +8,8 @@ import (
 	"time"
 )
 
-// A bookmark has two numbers for each walk: the microseconds of its time, and its number, or doneMark.
+// A bookmark is the text in [Page.Next]. For each [walk], the progress through one set of rows, it has the position's
+// time in microseconds, and then the position's number, or doneMark if the walk has reached its end.
 const doneMark = -1
 
 func (all walks) bookmark() string {

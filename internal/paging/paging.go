@@ -1,5 +1,8 @@
 // Package paging lists events a page at a time, for the console. It stays quick in a large history, since it stops
 // searching after about a tenth of a second. A page can therefore be short, or empty, and still have a next one.
+//
+// A walk is the progress through one set of rows, such as history or the dead letters, in the order of its index. A page
+// merges one or more walks, and a bookmark records where each of them stands, so that the next page can go on from there.
 package paging
 
 import (

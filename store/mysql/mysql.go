@@ -33,7 +33,7 @@ func New(db *sql.DB, config store.Config) (*store.Store, error) {
 // MigrationSQL is [store.MigrationSQL] for MySQL and MariaDB. Each of the script's statements commits by itself.
 // The last creates a trigger, and may be left out if the account cannot run it.
 func MigrationSQL(config store.Config, fromVersion int) (string, error) {
-	names, err := driver.Names(config.Schema, config.TablePrefix)
+	names, err := driver.ResolveNames(config.Schema, config.TablePrefix)
 	if err != nil {
 		return "", err
 	}
@@ -42,7 +42,7 @@ func MigrationSQL(config store.Config, fromVersion int) (string, error) {
 
 // GrantSQL is [store.GrantSQL] for MySQL and MariaDB. The account is written as name@host, or as a name for name@%.
 func GrantSQL(config store.Config, duty store.Duty, account string) (string, error) {
-	names, err := driver.Names(config.Schema, config.TablePrefix)
+	names, err := driver.ResolveNames(config.Schema, config.TablePrefix)
 	if err != nil {
 		return "", err
 	}

@@ -37,7 +37,7 @@ func New(db *sql.DB, config store.Config) (*store.Store, error) {
 
 // MigrationSQL is [store.MigrationSQL] for SQLite. Run PRAGMA journal_mode = WAL too, outside the transaction.
 func MigrationSQL(config store.Config, fromVersion int) (string, error) {
-	names, err := driver.Names(config.Schema, config.TablePrefix)
+	names, err := driver.ResolveNames(config.Schema, config.TablePrefix)
 	if err := cmp.Or(err, sqlite.CheckConfig(names)); err != nil {
 		return "", err
 	}

@@ -66,7 +66,7 @@ func isUnanswered(outcome error) bool {
 }
 
 // RepeatedlyUnanswered counts the messages that an endpoint, such as a webhook's, has left unanswered more than once. A relay
-// may rightly blame those, since it cannot tell two short outages from an event that makes its handler hang or crash.
+// may rightly blame those, since it cannot tell two short outages from an event that makes its handler hang or hang up.
 func (p *Publishing) RepeatedlyUnanswered() (messages int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -52,7 +52,8 @@ func (b textbook) forward(ctx context.Context, connections sandbox.Pool, transpo
 				coalesce(convert_to(payload::text, 'UTF8'), payload_binary), headers, created_at
 				FROM `+schema+`.outbox_events WHERE sequence > $1 ORDER BY sequence LIMIT 100 FOR UPDATE SKIP LOCKED`, cursor)
 			records, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (r driver.Record, _ error) {
-				return r, row.Scan(&r.Sequence, &r.ID, &r.Topic, &r.AggregateID, &r.AggregateType, &r.Type, &r.ContentType, &r.SchemaVersion, &r.Payload, &r.Headers, &r.CreatedAt)
+				return r, row.Scan(&r.Sequence, &r.ID, &r.Topic, &r.AggregateID, &r.AggregateType, &r.Type,
+					&r.ContentType, &r.SchemaVersion, &r.Payload, &r.Headers, &r.CreatedAt)
 			})
 			for _, r := range records {
 				mark := func() {
@@ -174,7 +175,8 @@ func configFor(t *testing.T, url string) scenario.Config {
 	broker, err := target.FromURL(url)
 	require.NoError(t, err)
 	config := scenario.Config{Seed: 1, Events: 500}
-	config.Rig.Database, config.Rig.Broker, config.Rig.Patience = pgsandbox.Provider{Config: testenv.NewDatabase(t).Pool.Config()}, broker, testenv.Patience
+	config.Rig.Database = pgsandbox.Provider{Config: testenv.NewDatabase(t).Pool.Config()}
+	config.Rig.Broker, config.Rig.Patience = broker, testenv.Patience
 	return config
 }
 

@@ -39,19 +39,18 @@ func buildRelease(t *testing.T) programs {
 
 // deployment is two relays, two consumers and two writers on one database.
 type deployment struct {
-	t       *testing.T
-	db      *testenv.Database
-	env     []string
-	running [6]*process
+	t         *testing.T
+	db        *testenv.Database
+	brokerURL string
+	env       []string
+	running   [6]*process
 }
 
 var roles = [6]string{"relay", "relay", "consume", "consume", "write", "write"}
 
 func (d *deployment) start(slot int, version programs) {
 	if roles[slot] == "relay" {
-		name := testenv.Name()
-		d.running[slot] = startProcess(d.t, version.command, d.env, "relay", "--name", name)
-		d.running[slot].name = name
+		d.running[slot] = startProgram(d.t, version.command, d.db.URL, d.brokerURL)
 		d.running[slot].waitForShards(d.db)
 		return
 	}
@@ -104,7 +103,8 @@ func TestARollingUpgradeUnderLoadAndBack(t *testing.T) {
 		db.Exec(`CREATE TABLE accounts (id integer PRIMARY KEY, version integer); CREATE TABLE marks (LIKE accounts);
 			CREATE TABLE frozen (account integer);
 			CREATE TABLE effects (number serial, account integer, version integer, writer text, consumer text)`)
-		d := &deployment{t: t, db: db, env: []string{"OUTBOX_DATABASE_URL=" + db.URL, "OUTBOX_BROKER_URL=" + url, "TOPIC=" + topic}}
+		env := []string{"OUTBOX_DATABASE_URL=" + db.URL, "OUTBOX_BROKER_URL=" + url, "TOPIC=" + topic}
+		d := &deployment{t: t, db: db, brokerURL: url, env: env}
 		d.operate(release, "migrate")
 		d.operate(release, "subscribe", "--consumer", "ledger", "--topic", topic)
 		for slot := range roles {
