@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/outbox/outbox"
 	"github.com/outbox/outbox/internal/testing/redistest"
 	"github.com/outbox/outbox/internal/testing/servers"
 	"github.com/outbox/outbox/internal/testing/testenv"
@@ -157,9 +158,11 @@ func TestTailPrintsSafelyAndTakesNothingFromAConsumer(t *testing.T) {
 	}
 	db.Exec(`INSERT INTO outbox_events (topic, aggregate_id, event_type, payload_binary)
 	         VALUES ($1, e'k\x1b[2J', 'text', e'a\nb'), ($1, e'k\x1b[2J', 'bytes', '\xff')`, topic)
+	db.Exec(`INSERT INTO outbox_events (topic, aggregate_id, event_type, content_type, payload_binary)
+	         VALUES ($1, e'k\x1b[2J', 'deleted', $2, '')`, topic, outbox.ContentTypeTombstone)
 	relayAll(t, db)
-	require.Regexp(t, `^\S+  \S+  k\\x1b\[2J  text  a\\nb\n.*bytes  \(1 bytes of binary.*\n$`,
-		succeed(t, "tail", topic, "--from-start", "--limit", "2"))
+	require.Regexp(t, `^\S+  \S+  k\\x1b\[2J  text  a\\nb\n.*bytes  \(1 bytes of binary.*\n.*deleted  \(tombstone\)\n$`,
+		succeed(t, "tail", topic, "--from-start", "--limit", "3"))
 	client := redis.Client()
 	defer client.Close()
 	groups := client.XInfoGroups(t.Context(), topic).Val()

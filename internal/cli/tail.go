@@ -106,8 +106,11 @@ func printMessage(command *cli.Command, msg *message.Message) error {
 	if command.Bool("json") {
 		return writeJSON(out, tailed, "")
 	}
-	if tailed.PayloadBinary != nil {
+	switch {
+	case tailed.PayloadBinary != nil:
 		tailed.Payload = fmt.Sprintf("(%d bytes of binary; --json shows them)", len(msg.Payload))
+	case len(msg.Payload) == 0 && msg.Metadata[outbox.HeaderContentType] == outbox.ContentTypeTombstone:
+		tailed.Payload = "(tombstone)"
 	}
 	cells := []string{
 		msg.Metadata[outbox.HeaderOccurredAt], msg.UUID,
