@@ -125,10 +125,15 @@ func (p *overviewPage) sortFindings(findings []finding.Finding, areComplete bool
 	slices.SortStableFunc(findings, func(a, b finding.Finding) int { return byUrgency(a.Level, b.Level) })
 	counts := map[finding.Level]int64{}
 	for _, f := range findings {
-		if counts[f.Level]++; f.Level == finding.OK {
-			p.Passed = append(p.Passed, f)
-		} else {
+		counts[f.Level]++
+		if f.Level != finding.OK {
 			p.Findings = append(p.Findings, f)
+			continue
+		}
+		// What is fine in the outbox's database has not passed if the same check found trouble in a consumer's.
+		hasFailed := slices.ContainsFunc(p.Findings, func(trouble finding.Finding) bool { return trouble.Check == f.Check })
+		if !hasFailed || !isFromSnapshot(f) {
+			p.Passed = append(p.Passed, f)
 		}
 	}
 	switch problems, warnings := counts[finding.Problem], counts[finding.Warning]; {

@@ -71,8 +71,7 @@ func (c *console) newWatcher(events *store.Store, isOutbox bool) *watcher {
 	w.checks.slot, w.checks.timeout = checksSlot, 2*time.Minute
 	w.checks.read = func(ctx context.Context, _ []finding.Finding) ([]finding.Finding, error) {
 		findings := slices.DeleteFunc(doctor.Examine(ctx, events, options), func(f finding.Finding) bool {
-			isInSnapshot := f.Check == string(health.Delivery) || f.Check == string(health.Consumers)
-			return isInSnapshot || f.Check == "broker" && options.Broker == nil
+			return isFromSnapshot(f) || f.Check == "broker" && options.Broker == nil
 		})
 		return findings, nil
 	}
@@ -105,4 +104,9 @@ func (s snapshot) deadLetters() (count int64) {
 		count += consumer.Dead
 	}
 	return count
+}
+
+// isFromSnapshot reports whether a finding is of a check that is made on each database's snapshot.
+func isFromSnapshot(f finding.Finding) bool {
+	return f.Check == string(health.Delivery) || f.Check == string(health.Consumers)
 }
