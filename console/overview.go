@@ -131,6 +131,7 @@ func (p *overviewPage) sortFindings(findings []finding.Finding, areComplete bool
 			continue
 		}
 		// What is fine in the outbox's database has not passed if the same check found trouble in a consumer's.
+		// Other checks have a finding for each thing examined, such as each broker, and those that are fine stay listed.
 		hasFailed := slices.ContainsFunc(p.Findings, func(trouble finding.Finding) bool { return trouble.Check == f.Check })
 		if !hasFailed || !isFromSnapshot(f) {
 			p.Passed = append(p.Passed, f)

@@ -322,7 +322,8 @@ func TestAFaultThatDoesNotStrikeIsNeverAPass(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			config := configFor(t, redistest.Shared(t).URL())
-			config.Events, config.Rig.Patience, config.Faults = 20, 8*time.Second, target.Faults{KillBroker: sham, KillLeader: sham, KillDatabase: sham}
+			config.Events, config.Rig.Patience = 20, 8*time.Second
+			config.Faults = target.Faults{KillBroker: sham, KillLeader: sham, KillDatabase: sham}
 			open := config.Rig.Broker.Open
 			config.Rig.Broker.Open = func(target.Dial) (transports.Transport, error) { return open(new(net.Dialer).DialContext) }
 			config.Rig.Broker.Poison = func(*outbox.Event) {}
