@@ -66,8 +66,10 @@ func Examine(ctx context.Context, events *store.Store, options Options) []findin
 			return []finding.Finding{health.Delivery.Skip("mend the other findings and run the doctor again", "%v", err)}
 		}
 		topics = append(topics, topicsInUse(ctx, events, status)...)
-		return slices.Concat(health.CheckDelivery(status, events.Config(), options.OldAfter),
-			health.CheckConsumers(ctx, status.Subscriptions, events.Config(), options.Broker, options.OldAfter))
+		delivery := health.CheckDelivery(status, events.Config(), options.OldAfter)
+		consumers := health.CheckConsumers(ctx, status.Subscriptions, events.Config(), options.Broker, options.OldAfter)
+		const noneHere = "none reports to this database; for one with a database of its own, run the doctor on that"
+		return slices.Concat(delivery, health.Consumers.OrOK(consumers, noneHere))
 	})
 	run(func(ctx context.Context) []finding.Finding { return driver.Of(events).Diagnose(ctx, options.OldAfter) })
 	run(func(ctx context.Context) []finding.Finding { return checkBroker(ctx, options, topics) })

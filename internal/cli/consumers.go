@@ -92,9 +92,9 @@ func showConsumers(ctx context.Context, command *cli.Command, events *store.Stor
 			row.State = unreported
 		}
 	}
-	return report(command, rows, func(out io.Writer, rows []*consumerRow) error {
+	return report(command, rows, withDatabaseReminder(command, func(out io.Writer, rows []*consumerRow) error {
 		return printConsumers(out, rows, events.Config())
-	})
+	}))
 }
 
 // unreported is the state of a consumer that has no reports in this database, and so may be running or not.
@@ -218,10 +218,10 @@ func park(ctx context.Context, command *cli.Command, events *store.Store) error 
 	if err := events.ParkInHand(ctx, consumer, id); err != nil {
 		return err
 	}
-	return report(command, parkedEvent{consumer, id}, func(out io.Writer, _ parkedEvent) error {
+	return report(command, parkedEvent{consumer, id}, withDatabaseReminder(command, func(out io.Writer, _ parkedEvent) error {
 		cure := health.DeadLetterCure(health.MessageFlags(events.Config(), consumer, id))
 		_, err := fmt.Fprintf(out, "%s is a dead letter of %s. Later events of its key wait behind it, and other keys flow.\n"+
 			"To do: %s\n", id, printable(consumer), printable(cure))
 		return err
-	})
+	}))
 }

@@ -61,7 +61,7 @@ func examine(ctx context.Context, command *cli.Command, events *store.Store) err
 	if err != nil {
 		return err
 	}
-	if err := report(command, findings, printFindings); err != nil {
+	if err := report(command, findings, withDatabaseReminder(command, printFindings)); err != nil {
 		return err
 	}
 	var problems int64

@@ -68,6 +68,7 @@ func showOrWatch[T any](
 	if err != nil {
 		return err
 	}
+	asText = withDatabaseReminder(command, asText)
 	if !command.Bool("watch") {
 		return report(command, status, asText)
 	}
