@@ -209,7 +209,7 @@ func TestSearchesHaveAddressesAndPages(t *testing.T) {
 	id := testenv.Value[string](db, "SELECT id::text FROM outbox_events WHERE event_type = 'noted'")
 	for address, want := range map[string]string{
 		"find?q=+" + id: "<h1>noted</h1>", "find?q=0198c0de-7a11-7000-8000-5e1ec7ed1d00": "Timeline",
-		"find?q=nobody": "No event has this aggregate id",
+		"find?q=nobody": "No event has this aggregate id", "events?status=dead": "under Dead letters",
 		"events?type=noted&status=pending&since=2020-01-01": ">noted</a>", "events?until=2020-01-01T10:00:00%2B09:00": "No event matches",
 	} {
 		require.Contains(t, s.read(http.StatusOK, address), want)
@@ -266,4 +266,14 @@ func TestTenantsAreListedByTroubleAndKeptApart(t *testing.T) {
 	s.act(s.confirm("do=discard&tenant=shop_b", "Discard 1 dead letter?"))
 	require.Equal(t, []int{1, 0}, []int{db.Count("shop_a.outbox_events"), db.Count("shop_b.outbox_events")})
 	require.Contains(t, s.Logged(), "tenant=shop_b")
+}
+
+func TestAPausedTopicIsNeverAmongThoseLeftOut(t *testing.T) {
+	s, db := newSite(t)
+	db.Exec(`INSERT INTO outbox_events (topic, aggregate_id, event_type, payload)
+		SELECT 'topic' || n % 100, n, 'e', '{}' FROM generate_series(1, 500) n`)
+	kill(db, "e", "refused")
+	db.PretendRelay(`{"paused": {"halted": "full"}}`)
+	s.await("", "1 quieter topic left out")
+	require.Contains(t, s.read(http.StatusOK, ""), `href="./events?topic=halted"`)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -91,15 +92,15 @@ func (v *visit) overview(ctx context.Context) error {
 		body.Consumers = append(body.Consumers, v.consumerRows(place, r.value.Status)...)
 		body.Dead += r.value.deadLetters()
 	}
-	body.sortFindings(findings, checks.isRecent())
+	body.judge(findings, checks.isRecent())
 	v.describeOutbox(&body, own.value)
 	return render(v, shown, body)
 }
 
-// readPlaces returns the latest snapshot of each place.
+// readPlaces returns the latest snapshot of each database. Place 0 is the outbox's own, and the others are consumers'.
 func (v *visit) readPlaces(ctx context.Context) (readings []reading[snapshot]) {
 	for _, place := range v.places() {
-		place.snapshots.peek() // All are started before any is waited for.
+		place.snapshots.refresh() // All reads are started before any is waited for.
 	}
 	for _, place := range v.places() {
 		readings = append(readings, place.snapshots.get(ctx))
@@ -121,7 +122,8 @@ func byUrgency(a, b finding.Level) int {
 	return slices.Index(mostUrgentFirst, a) - slices.Index(mostUrgentFirst, b)
 }
 
-func (p *overviewPage) sortFindings(findings []finding.Finding, areComplete bool) {
+// judge divides findings into Findings and Passed, and gives the Verdict.
+func (p *overviewPage) judge(findings []finding.Finding, areComplete bool) {
 	slices.SortStableFunc(findings, func(a, b finding.Finding) int { return byUrgency(a.Level, b.Level) })
 	counts := map[finding.Level]int64{}
 	for _, f := range findings {
@@ -132,6 +134,7 @@ func (p *overviewPage) sortFindings(findings []finding.Finding, areComplete bool
 		}
 		// What is fine in the outbox's database has not passed if the same check found trouble in a consumer's.
 		// Other checks have a finding for each thing examined, such as each broker, and those that are fine stay listed.
+		// OK sorts last, so p.Findings is complete by now.
 		hasFailed := slices.ContainsFunc(p.Findings, func(trouble finding.Finding) bool { return trouble.Check == f.Check })
 		if !hasFailed || !isFromSnapshot(f) {
 			p.Passed = append(p.Passed, f)
@@ -163,7 +166,12 @@ func (v *visit) describeOutbox(body *overviewPage, s snapshot) {
 
 	topics := slices.Clone(s.Topics)
 	if len(topics) > mostRows { // A short list stays in the order of the names, so that its rows do not jump about.
-		need := func(t store.TopicStatus) int64 { return int64(len(t.PausedBecause)) + t.Dead + t.HeldKeys }
+		need := func(t store.TopicStatus) int64 {
+			if t.PausedBecause != "" {
+				return math.MaxInt64 // Nothing of a paused topic moves.
+			}
+			return t.Dead + t.HeldKeys
+		}
 		slices.SortStableFunc(topics, func(a, b store.TopicStatus) int {
 			return cmp.Or(cmp.Compare(need(b), need(a)), cmp.Compare(b.Pending, a.Pending))
 		})

@@ -16,7 +16,7 @@ func TestACheckThatFailsInOneDatabaseIsNotListedAsPassed(t *testing.T) {
 	brokerUp := finding.Finding{Check: "broker", Level: finding.OK}
 	brokerDown := finding.Finding{Check: "broker", Level: finding.Problem}
 	var page overviewPage
-	page.sortFindings([]finding.Finding{soundOutbox, soundConsumers, brokerUp, deadInInbox, brokerDown}, true)
+	page.judge([]finding.Finding{soundOutbox, soundConsumers, brokerUp, deadInInbox, brokerDown}, true)
 	require.Equal(t, []finding.Finding{deadInInbox, brokerDown}, page.Findings)
 	require.Equal(t, []finding.Finding{soundConsumers, brokerUp}, page.Passed)
 }
