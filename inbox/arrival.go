@@ -69,7 +69,7 @@ func refOf(topic, messageID, aggregateID string) driver.MessageRef {
 	case err != nil && topic == "": // It is from [Inbox.Once].
 		ref.ID = uuid.NewSHA1(uuid.Nil, []byte(messageID))
 	case err != nil:
-		ref.FormerID = uuid.NewSHA1(uuid.Nil, []byte(messageID))
+		ref.FormerID = uuid.NewSHA1(uuid.Nil, []byte(messageID)) // Consumers of PostgreSQL's schema 1 record it under this.
 		ref.ID = uuid.NewSHA1(ref.FormerID, []byte(topic))
 	}
 	ref.Key = ref.ID

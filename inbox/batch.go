@@ -156,6 +156,7 @@ func (in *Inbox[Tx]) processBatch(arrivals []*arrival, handle BatchHandler[Tx]) 
 	case err == nil, reached == notTaken, isOutage(err), lifetime.Err() != nil:
 		return err
 	}
+	// The handler has failed, or some message could not be taken and it is not known which. Halving finds it.
 	half := len(arrivals) / 2
 	if err := in.processBatch(arrivals[:half], handle); err != nil {
 		return err

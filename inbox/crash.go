@@ -35,14 +35,15 @@ func (in *Inbox[Tx]) tryWithMarks(
 	ctx context.Context, arrivals []*arrival, handle boundHandler[Tx], stop *interruption,
 ) (outcome, error) {
 	s := arrivals[0].subscription
-	// suspicion is what the marks say now. Afterwards they say no more than ceiling, whose first value changes nothing.
+	// suspicion is what the marks say now. When they are given up, it is lowered to at most ceiling. Culprit is the
+	// highest suspicion, so unless the handler runs or the culprit is blamed, each message keeps the one that it has.
 	suspicion, ceiling := driver.Unsuspected, driver.Culprit
 	if in.transact == nil || arrivals[0].isParked || s.marks.areWanted(arrivals) {
 		ids := idsOf(arrivals)
 		var err error
 		suspicion, err = s.marks.mark(ctx, ids, !arrivals[0].isParked)
 		defer func() { s.marks.unmark(ctx, ids, suspicion, ceiling) }()
-		if err != nil && in.transact == nil {
+		if err != nil && in.transact == nil { // A transaction is safe without a mark, and only the search for a killer is lost.
 			return notTaken, err
 		}
 	}
@@ -62,7 +63,7 @@ func (in *Inbox[Tx]) tryWithMarks(
 		}
 		defer releaseWithin(s.activity.stuckAfter, oneSuspect.Release)()
 	}
-	if s.terms.Slots != nil {
+	if s.terms.Slots != nil { // The subscriber has a Concurrency, so its handlers could use up the pool.
 		if !in.connections.Acquire(ctx) {
 			return notTaken, ctx.Err()
 		}

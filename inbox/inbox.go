@@ -22,6 +22,8 @@ import (
 	"github.com/outbox/outbox/store"
 )
 
+// The comment at the top of process.go follows a message through this package.
+
 // Handler applies a message in a transaction, where it may also enqueue follow-up
 // events. It must not commit or roll back. Messages of different keys may be handled
 // at the same time.

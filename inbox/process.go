@@ -13,9 +13,18 @@ import (
 //
 //   - If that commits, the message is done.
 //   - If a new message cannot be taken, it is a duplicate or its key has a parked message. It is then
-//     parked in its turn, which does nothing to a duplicate.
+//     parked behind that one, which does nothing to a duplicate.
 //   - If the handler fails, the message is parked with the error, to be tried again later.
 //   - If the database fails, nothing is stored, and the message comes again from where it was.
+//
+// On its way to the handler, a message passes these in order:
+//
+//	process       here: parks it if the try fails
+//	tryInTurn     try.go: waits until no earlier try at the same message is running
+//	tryWithMarks  crash.go: guards against a message that kills the process, and waits for a connection
+//	try           try.go: starts a goroutine, and gives it up if it ignores an interruption
+//	handleInTx    try.go: takes the message in a transaction; or handleWithoutTx
+//	watchHandler  try.go: calls the handler, with its time-out
 
 var errBypassed = errors.New("outbox: this message did not come through the inbox's Subscriber, so nothing would retry it; " +
 	"give the router inbox.Subscriber(subscriber)")

@@ -93,6 +93,7 @@ func (s *subscription) run(ctx context.Context, onLive func(context.Context, *me
 		}
 		s.activity.noteArrival(msg.Metadata)
 		if delivery.IsRedelivery(msg.Context()) {
+			// Only a broker that drops what it redelivers too often, as RabbitMQ does, marks a message so.
 			// This is not done in the background, since a key's messages must be parked in the order of arrival.
 			s.parkRedelivery(ctx, msg)
 		} else {

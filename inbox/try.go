@@ -31,7 +31,7 @@ type outcome int
 const (
 	// notTaken means that the handler did not run, or that the database has undone or lost its work.
 	notTaken outcome = iota
-	// finished means that any error is the handler's.
+	// finished means that any error counts against the messages. It is the handler's, or a reason not to run it, such as a crash.
 	finished
 	// disconnected means that the handler ran, and the connection was lost.
 	disconnected
@@ -118,6 +118,7 @@ func (in *Inbox[Tx]) try(ctx context.Context, arrivals []*arrival, handle boundH
 			return reached, nil
 		}
 	case <-time.After(interruptionGrace):
+		// A commit that was already under way may still succeed. The message is then recorded, and parking it does nothing.
 		isLeftRunning.Store(true)
 		in.config.Logger.ErrorContext(ctx, "outbox: a handler ignores its context, and is left running without its transaction",
 			"id", arrivals[0].ID, "topic", arrivals[0].Topic, "cause", stop.cause)
@@ -185,7 +186,7 @@ func (in *Inbox[Tx]) handleInTx(ctx context.Context, arrivals []*arrival, handle
 		return notTaken, nil
 	case !taken, errors.Is(err, driver.ErrFailover):
 		return notTaken, err
-	case connectedAfterFailure, handlerErr == nil && in.pool.IsAnswer(err):
+	case connectedAfterFailure, handlerErr == nil && in.pool.IsAnswer(err): // The connection outlived the handler or the commit.
 		return finished, cmp.Or(handlerErr, err)
 	}
 	return disconnected, cmp.Or(handlerErr, err)
