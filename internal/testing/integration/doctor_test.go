@@ -33,7 +33,7 @@ func TestAHealthyOutboxPassesEveryCheck(t *testing.T) {
 	db.PretendRelay("{}")
 	db.Commit(testenv.Event("t", "k", "e"))
 	found := examine(t, db, redistest.Shared(t).URL(), doctor.Options{Validator: sensitive.Check})
-	require.Regexp(t, `^(ok .*\n){14}$`, found)
+	require.Regexp(t, `^(ok .*\n){15}$`, found)
 }
 
 func TestTheDoctorChecksRedis(t *testing.T) {
