@@ -35,15 +35,16 @@ func (in *Inbox[Tx]) tryWithMarks(
 	ctx context.Context, arrivals []*arrival, handle boundHandler[Tx], stop *interruption,
 ) (outcome, error) {
 	s := arrivals[0].subscription
-	// suspicion is what the marks say now. When they are given up, it is lowered to at most ceiling. Culprit is the
-	// highest suspicion, so unless the handler runs or the culprit is blamed, each message keeps the one that it has.
+	// suspicion is what the marks say now. When they are given up, it is lowered to at most ceiling. No mark says
+	// more than Culprit, so unless the handler runs or the culprit is blamed, each message keeps the suspicion that it has.
 	suspicion, ceiling := driver.Unsuspected, driver.Culprit
 	if in.transact == nil || arrivals[0].isParked || s.marks.areWanted(arrivals) {
 		ids := idsOf(arrivals)
 		var err error
 		suspicion, err = s.marks.mark(ctx, ids, !arrivals[0].isParked)
 		defer func() { s.marks.unmark(ctx, ids, suspicion, ceiling) }()
-		if err != nil && in.transact == nil { // A transaction is safe without a mark, and only the search for a killer is lost.
+		// A handler with a transaction goes on unmarked: only the search for a message that kills the process is lost.
+		if err != nil && in.transact == nil {
 			return notTaken, err
 		}
 	}

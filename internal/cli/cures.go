@@ -3,7 +3,6 @@ package cli
 import (
 	"fmt"
 	"io"
-	"os"
 	"strings"
 
 	"github.com/urfave/cli/v3"
@@ -13,8 +12,9 @@ import (
 // which holds a password. If the flag has overridden its variable, a pasted `outbox dead discard` would act on the
 // variable's database, so the text then ends with a reminder.
 func withDatabaseReminder[T any](command *cli.Command, asText func(io.Writer, T) error) func(io.Writer, T) error {
-	inVariable := strings.TrimSpace(os.Getenv("OUTBOX_DATABASE_URL"))
-	if inVariable == "" || inVariable == command.String("database-url") {
+	source := variable("database-url")
+	inVariable, _ := source.Lookup()
+	if inVariable = strings.TrimSpace(inVariable); inVariable == "" || inVariable == command.String("database-url") {
 		return asText
 	}
 	return func(out io.Writer, result T) error {

@@ -63,16 +63,19 @@ func TestTheDoctorChecksKafkaAndCreatesNoTopic(t *testing.T) {
 	admin, err := server.Admin()
 	require.NoError(t, err)
 	defer admin.Close()
-	require.NoError(t, admin.CreateTopic("risky", &sarama.TopicDetail{NumPartitions: 1, ReplicationFactor: 1, ConfigEntries: map[string]*string{
-		"cleanup.policy": new("compact"), "unclean.leader.election.enable": new("true"),
-	}}, false))
+	require.NoError(t, admin.CreateTopic("risky", &sarama.TopicDetail{
+		NumPartitions: 1, ReplicationFactor: 1,
+		ConfigEntries: map[string]*string{"cleanup.policy": new("compact"), "unclean.leader.election.enable": new("true")},
+	}, false))
 	db := testenv.NewDatabase(t)
 	var found string
 	testenv.WaitFor(t, "the topic to be known", func() bool {
 		found = examine(t, db, server.URL(), doctor.Options{Topics: []string{"risky", "missing"}})
 		return strings.Contains(found, "is compacted")
 	})
-	for _, want := range []string{"replication factor 1", "min.insync.replicas=1", "can elect a leader that lacks", `problem kafka: topic "missing"`} {
+	for _, want := range []string{
+		"replication factor 1", "min.insync.replicas=1", "can elect a leader that lacks", `problem kafka: topic "missing"`,
+	} {
 		require.Contains(t, found, want)
 	}
 	topics, err := admin.ListTopics()
